@@ -1,0 +1,1 @@
+from tfbuild.tasks import *

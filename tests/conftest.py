@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from support import FOLDERS, GIT_ENVIRONMENT, Repo
+
+# No client may probe for a cloud host, and no test may depend on this machine's git settings.
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", **GIT_ENVIRONMENT}
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def built(repo):
+    """60 images in three classes, built into 6 train and 2 test shards."""
+    repo.fill(["cat", "dog", "owl"], range(20))
+    repo.configure(FOLDERS + "[splits]\ntrain = 0.8\ntest = 0.2\n[shards]\nrecords = 8\n")
+    repo.build()
+    return repo

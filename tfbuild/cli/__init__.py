@@ -1,0 +1,83 @@
+"""The `tfbuild` command. Each module under `commands` is one verb, loaded only when it is used."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from tfbuild.cli.console import Console
+from tfbuild.errors import ConfigError, TfbuildError, explained
+from tfbuild.text import suggestion
+from tfbuild.version import VERSION
+
+COMMANDS = {
+    "init": "look at a folder of data, and write the settings for it",
+    "build": "bring the shards up to date",
+    "status": "say what a build would do, and why",
+    "verify": "hash every source and shard afresh against the index",
+    "reshard": "place the records as a first build would, by copying",
+    "clean": "remove the shards and caches, and keep the index",
+    "report": "draw a page of what the shards hold",
+    "diff": "compare the index with a git revision's",
+    "resolve": "join the two sides of an index with a merge conflict",
+    "push": "build, then upload the changed shards to object storage",
+    "pull": "download the shards that the index names",
+    "inspect": "show what is in anyone's record files",
+    "merge": "merge and shuffle anyone's record files",
+    "create": "write shards from a JSON manifest, with no dataset.toml",
+    "imagenet": "write shards from the ImageNet folders, with no dataset.toml",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    console = Console()
+    try:
+        options = _parser(next((word for word in arguments if not word.startswith("-")), None)).parse_args(arguments)
+        console = Console(quiet=getattr(options, "quiet", False), json=getattr(options, "json", False))
+        with explained():
+            status: int = options.run(options, console)
+            sys.stdout.flush()
+        return status
+    except TfbuildError as error:
+        console.close()
+        console.error(str(error))
+        return error.exit_status
+    except BrokenPipeError:  # as in `tfbuild status | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        console.interrupted()
+        raise
+
+
+def _parser(verb: str | None) -> argparse.ArgumentParser:
+    if verb is not None and verb not in COMMANDS:
+        raise ConfigError(f'"{verb}" is not a tfbuild command. {suggestion(verb, COMMANDS)}')
+    parser = argparse.ArgumentParser(
+        prog="tfbuild",
+        description="make for TFRecord shards: rewrites only what is stale.",
+        epilog="example:\n  tfbuild init photos/ && tfbuild build\n\n`tfbuild COMMAND --help` says more.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tfbuild {VERSION}")
+    _add_quiet(parser)
+    verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = verbs.add_parser(name, help=summary, formatter_class=parser.formatter_class, allow_abbrev=False)
+        if name == verb:
+            module = importlib.import_module(f"tfbuild.cli.commands.{name}")
+            command.description, command.epilog = module.__doc__, f"example:\n  {module.EXAMPLE}"
+            module.add_arguments(command)
+            _add_quiet(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _add_quiet(parser: argparse.ArgumentParser) -> None:
+    # Suppressed, so that it works on either side of the verb.
+    parser.add_argument(
+        "-q", "--quiet", action="store_true", default=argparse.SUPPRESS, help="print only warnings, errors and answers"
+    )

@@ -1,0 +1,1 @@
+"""One module a verb: its docstring is its help, with `EXAMPLE`, `add_arguments` and `run`."""

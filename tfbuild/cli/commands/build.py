@@ -1,0 +1,32 @@
+"""Brings the shards up to date, rewriting only the stale ones. Datasets that they copy from are built first."""
+
+import argparse
+from contextlib import closing
+
+from tfbuild.cli.console import Console
+from tfbuild.cli.options import add_json, add_names, add_threads, print_datasets
+from tfbuild.cli.words import describe_build
+from tfbuild.engine.build import Build
+from tfbuild.engine.dataset import select, with_upstream
+from tfbuild.engine.workers import Workers
+
+EXAMPLE = "tfbuild build flowers --threads 8"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_names(parser)
+    add_threads(parser)
+    parser.add_argument("--fresh", action="store_true", help="forget the index first: splits and label ids may change")
+    add_json(parser)
+
+
+def run(options: argparse.Namespace, console: Console) -> int:
+    chosen, results = select(options.names), {}
+    with closing(Workers(options.threads)) as workers:
+        for dataset in with_upstream(chosen):
+            fresh = options.fresh and dataset.folder in chosen
+            results[dataset.name] = Build(dataset, workers, console, fresh).run()
+            console.say(describe_build(results[dataset.name]))
+    if options.json:
+        print_datasets(results)
+    return 0

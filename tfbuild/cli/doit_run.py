@@ -1,0 +1,126 @@
+"""What doit's tasks share during one run, and the reporter that speaks for them."""
+
+import multiprocessing
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from types import TracebackType
+from typing import Any
+
+from doit.exceptions import BaseFail, TaskFailed, UnmetDependency
+from doit.reporter import ConsoleReporter
+from doit.task import Task
+
+from tfbuild.cli.console import Console
+from tfbuild.engine.build import Build
+from tfbuild.engine.workers import Stopped, Workers
+from tfbuild.errors import TfbuildError, explained
+
+
+class Run:
+    def __init__(self) -> None:
+        self.tasks: dict[str, Task] = {}
+        self.builds: dict[str, Build] = {}  # between scanning and publishing
+        self.one_scan_at_a_time = threading.Lock()
+        self.everything_selected = False
+        self._workers: Workers | None = None
+        self._errors: set[str] = set()
+        sys.excepthook = self._without_traceback
+
+    @cached_property
+    def console(self) -> Console:
+        return Console()
+
+    def task(self, name: str, action: Callable[[], object] | None = None, **attributes: Any) -> Task:
+        """Doit's own capture of output is global, and so would lose that of other threads."""
+        actions = None if action is None else [self.guarded(action)]
+        self.tasks[name] = Task(name, actions, io={"capture": False}, meta={"tfbuild": True}, **attributes)
+        return self.tasks[name]
+
+    def guarded(self, action: Callable[[], object]) -> Callable[[], BaseFail | None]:
+        """An action fails by raising our error or by returning False. Either way it has said why."""
+
+        def tfbuild() -> BaseFail | None:
+            try:
+                if multiprocessing.parent_process():
+                    raise TfbuildError(
+                        "tfbuild's tasks share a plan, which doit's process runner loses. Use -P thread."
+                    )
+                with explained():
+                    if action() is not False:
+                        return None
+            except TfbuildError as error:
+                if str(error) not in self._errors:  # a full disk stops every shard alike
+                    self._errors.add(str(error))
+                    self.console.error(str(error))
+            except (Stopped, BrokenPipeError):
+                pass
+            return TaskFailed("see above", report=False)
+
+        return tfbuild
+
+    def option(self, verb: str, dataset: str, name: str) -> Any:
+        """A flag given after `VERB:DATASET`, or after `VERB`."""
+        options = (self.tasks[task].options or {} for task in (f"{verb}:{dataset}", verb))
+        return next(filter(None, (each.get(name) for each in options)), None)
+
+    def workers(self, threads: int | None = None) -> Workers:
+        if self._workers is None or threads not in (None, self._workers.threads):
+            self._workers = Workers(threads)
+        return self._workers
+
+    def close(self) -> None:
+        self.console.close()
+        if self._workers:
+            self._workers.close()
+
+    def _without_traceback(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if issubclass(kind, KeyboardInterrupt):
+            self.console.interrupted()
+        sys.__excepthook__(kind, error, trace)
+
+
+class Reporter(ConsoleReporter):  # type: ignore[misc]
+    """Doit's console reporter for the user's own tasks. Ours say what they did themselves."""
+
+    run: Run
+
+    def initialize(self, tasks: dict[str, Task], selected_tasks: Sequence[str]) -> None:
+        """Our default of several threads must not make `doit build verify` run both at once."""
+        self.run.console  # noqa: B018 - binds the streams before any task captures them
+        earlier: dict[str, str] = {}
+        for selected in selected_tasks:
+            for task in (
+                [tasks[name] for name in tasks[selected].task_dep] if tasks[selected].has_subtask else [tasks[selected]]
+            ):
+                verb, _, dataset = task.name.partition(":")
+                if _is_ours(task) and dataset and verb not in ("scan", "shard"):
+                    first_step = tasks[f"scan:{dataset}"] if verb == "build" else task
+                    if dataset in earlier and not _depends(tasks, earlier[dataset], first_step.name):
+                        first_step.task_dep.append(earlier[dataset])
+                    earlier[dataset] = task.name
+
+    def execute_task(self, task: Task) -> None:
+        if not _is_ours(task):
+            super().execute_task(task)
+
+    def skip_uptodate(self, task: Task) -> None:
+        if not _is_ours(task):
+            super().skip_uptodate(task)
+
+    def add_failure(self, task: Task, fail: BaseFail) -> None:
+        if not (_is_ours(task) and isinstance(fail, UnmetDependency)):
+            super().add_failure(task, fail)
+
+    def complete_run(self) -> None:
+        self.run.close()
+        super().complete_run()
+
+
+def _is_ours(task: Task) -> bool:
+    return bool(task.meta and task.meta.get("tfbuild"))
+
+
+def _depends(tasks: dict[str, Task], name: str, on: str) -> bool:
+    return name == on or any(_depends(tasks, each, on) for each in tasks[name].task_dep)

@@ -1,0 +1,57 @@
+"""Results, in words. doit's tasks and the commands share them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tfbuild.text import counted, some
+
+if TYPE_CHECKING:
+    from tfbuild.engine.build import BuildResult
+    from tfbuild.engine.status import Status
+    from tfbuild.engine.verify import Verification
+
+_MOST_SHARDS = 20
+
+
+def describe_build(result: BuildResult) -> str:
+    noun = "record" if result.layout == "records" else "image"
+    changes = [f"+{counted(result.added, noun)}"] * bool(result.added)
+    changes += [
+        f"{count:,} {what}" for what, count in (("changed", result.changed), ("removed", result.removed)) if count
+    ]
+    if not changes and not result.written:
+        return f"{result.name}: up to date; {counted(result.records, 'record')} in {counted(result.shards, 'shard')}"
+    changes += [f"{len(result.skipped):,} skipped"] * bool(result.skipped)
+    wrote = f"wrote {len(result.written):,} of {counted(result.shards, 'shard')} in {result.seconds:.1f} s"
+    return f"{result.name}: {', '.join(changes)}; {wrote}" if changes else f"{result.name}: {wrote}"
+
+
+def describe_status(name: str, status: Status) -> str:
+    if status.up_to_date:
+        lines = [f"{name}: up to date; {counted(status.records, 'record')} in {counted(status.shards, 'shard')}"]
+    elif status.problems:
+        lines = [f"{name}: a build would fail"]
+    elif status.stale_shards:
+        lines = [f"{name}: a build would write {len(status.stale_shards):,} of {counted(status.shards, 'shard')}"]
+    else:
+        lines = [f"{name}: not up to date"]
+    details = [line for problem in status.problems for line in problem.splitlines()]
+    for what, keys in (("added", status.added), ("changed", status.changed), ("removed", status.removed)):
+        details += [f"{len(keys):,} {what}: {some(keys, 5)}"] * bool(keys)
+    shards_by_reason: dict[str, list[str]] = {}
+    for shard, reason in status.reasons.items():
+        shards_by_reason.setdefault(reason, []).append(shard)
+    if len(status.reasons) <= _MOST_SHARDS:
+        details += [f"{shard}: {reason}" for shard, reason in status.reasons.items()]
+    else:
+        details += [f"{some(shards)}: {reason}" for reason, shards in shards_by_reason.items()]
+    return "\n".join(lines + [f"  {line}" for line in (*details, *status.other_work, *status.advice)])
+
+
+def describe_verification(name: str, result: Verification) -> str:
+    if result.ok:
+        return f"{name}: verified; {counted(result.records, 'record')} in {counted(result.shards, 'shard')}"
+    lines = (line for difference in result.differences for line in difference.splitlines())
+    heading = f"{name}: {counted(len(result.differences), 'difference')} from the index"
+    return "\n".join([heading, *(f"  {line}" for line in lines), *result.remedies])

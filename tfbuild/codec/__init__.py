@@ -1,0 +1,1 @@
+"""Bytes: record framing, the Example proto, layouts, and images."""

@@ -1,0 +1,120 @@
+"""Checks an image's boxes against the image, and brings them into the stored image's frame, as 0..1."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from tfbuild.codec.images import Picture, Target, upright_size
+from tfbuild.codec.values import typed_values
+from tfbuild.errors import BadExample
+from tfbuild.model import Box, Boxes
+
+Turn = Callable[[float, float], tuple[float, float]]
+
+# Where a point of the file's own pixels lands once the image is upright, by EXIF orientation.
+_TO_UPRIGHT: dict[int, Turn] = {
+    1: lambda x, y: (x, y),
+    2: lambda x, y: (1 - x, y),
+    3: lambda x, y: (1 - x, 1 - y),
+    4: lambda x, y: (x, 1 - y),
+    5: lambda x, y: (y, x),
+    6: lambda x, y: (1 - y, x),
+    7: lambda x, y: (1 - y, 1 - x),
+    8: lambda x, y: (y, 1 - x),
+}
+_FROM_UPRIGHT = _TO_UPRIGHT | {6: _TO_UPRIGHT[8], 8: _TO_UPRIGHT[6]}
+_EDGES = ("object/bbox/xmin", "object/bbox/ymin", "object/bbox/xmax", "object/bbox/ymax")
+_POINTS = (
+    ("object/keypoint/x", "object/keypoint/y", "object/keypoint/visibility"),
+    ("object/parts/x", "object/parts/y", "object/parts/v"),
+)
+_FLAGS = ("object/is_crowd", "object/difficult")
+_REMEDY = 'Correct it, or set [boxes] invalid = "clip" or "drop"'
+
+
+def settle_boxes(
+    boxes: Boxes, picture: Picture, target: Target, invalid: str, warn: Callable[[str], None]
+) -> tuple[list[str | None], dict[str, list[Any]]]:
+    """The class of each box that is kept, and the boxes as one list a field. Raises BadExample."""
+    (width, height), turn = _frame(boxes, picture, target, warn)
+    unit = (width, height) if boxes.pixels else (1, 1)
+    shrink = target.width * target.height / (width * height)
+    labels: list[str | None] = []
+    columns: dict[str, list[Any]] = defaultdict(list)
+    for number, box in enumerate(boxes.items, start=1):
+        edges = (box.xmin / unit[0], box.ymin / unit[1], box.xmax / unit[0], box.ymax / unit[1])
+        described = f"box {number} (x {box.xmin:g} to {box.xmax:g}, y {box.ymin:g} to {box.ymax:g})"
+        if not all(map(math.isfinite, edges)):
+            raise BadExample(f"{described} has a value that is not a number. Correct it")
+        if wrong_unit := _wrong_unit(box, boxes.pixels, width, height):
+            raise BadExample(f"{described} {wrong_unit}")
+        left, right = sorted(_clip(x) for x in edges[::2])
+        top, bottom = sorted(_clip(y) for y in edges[1::2])
+        empty = left == right or top == bottom
+        if fault := _fault(edges, empty, width, height):
+            if invalid == "bad":
+                raise BadExample(f"{described} {fault}. {_REMEDY}")
+            dropped = invalid == "drop" or empty
+            warn("an invalid box, which was dropped" if dropped else "an invalid box, which was mended")
+            if dropped:
+                continue
+        (x1, y1), (x2, y2) = turn(left, top), turn(right, bottom)
+        for name, edge in zip(_EDGES, (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), strict=True):
+            columns[name].append(edge)
+        area = (right - left) * width * (bottom - top) * height if box.area is None else box.area
+        columns["object/pixel_area"].append(area * shrink)
+        for name, value in _box_fields(box, unit, turn).items():
+            columns[name].extend(value if isinstance(value, list | tuple) else (value,))
+        labels.append(box.label)
+    return labels, columns
+
+
+def _frame(boxes: Boxes, picture: Picture, target: Target, warn: Callable[[str], None]) -> tuple[tuple[int, int], Turn]:
+    """The size of the picture that the boxes were drawn on, and the way from there to the stored one."""
+    as_filed, upright = (picture.width, picture.height), upright_size(picture)
+    if as_filed != upright and boxes.size == as_filed:
+        return as_filed, _TO_UPRIGHT[picture.orientation if target.turned else 1]
+    if picture.orientation != 1 and boxes.items and (as_filed == upright or boxes.size != upright):
+        warn("an EXIF orientation, and boxes that are assumed to be drawn on the upright image")
+    elif boxes.items and boxes.size not in (None, upright) and boxes.size and min(boxes.size) > 0:
+        warn("another size than the annotation says; the image's own size is used")
+    return upright, _FROM_UPRIGHT[1 if target.turned else picture.orientation]
+
+
+def _wrong_unit(box: Box, pixels: bool, width: int, height: int) -> str:
+    """Clipping would turn these into boxes that look valid, so they are bad under every setting."""
+    edges = (box.xmin, box.ymin, box.xmax, box.ymax)
+    if not pixels and min(box.xmax, box.ymax) >= 2:
+        return "looks like pixel values, where 0..1 belongs. Divide by the image's width and height"
+    if pixels and min(width, height) > 2 and max(edges) <= 1 and any(edge % 1 for edge in edges):
+        return "looks like 0..1 values, where pixels belong. Multiply by the image's width and height"
+    return ""
+
+
+def _fault(edges: tuple[float, float, float, float], empty: bool, width: int, height: int) -> str:
+    left, top, right, bottom = edges
+    if left > right or top > bottom:
+        return "is reversed"
+    if max(-left * width, (right - 1) * width, -top * height, (bottom - 1) * height) > 1 + 1e-6:
+        return f"reaches outside the {width} x {height} image"
+    return "has no area" if empty else ""
+
+
+def _box_fields(box: Box, unit: tuple[int, int], turn: Turn) -> dict[str, Any]:
+    fields = dict.fromkeys(_FLAGS, 0) | (box.fields or {})
+    for x_name, y_name, visibility_name in _POINTS:
+        if x_name in fields and y_name in fields:
+            xs, ys = (typed_values(name, "float", fields[name]) for name in (x_name, y_name))
+            visible = typed_values(visibility_name, "int64", fields.get(visibility_name) or [1] * len(xs))
+            # An unlabelled point is (0, 0) by convention, and stays there.
+            points = [
+                turn(x / unit[0], y / unit[1]) if seen or x or y else (0.0, 0.0)
+                for x, y, seen in zip(xs, ys, visible, strict=True)
+            ]
+            fields[x_name], fields[y_name] = [x for x, _ in points], [y for _, y in points]
+    return fields
+
+
+def _clip(value: float) -> float:
+    return min(1.0, max(0.0, value))

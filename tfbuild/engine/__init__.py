@@ -1,0 +1,1 @@
+"""Scans, writes and verifies: where sources, plans and the store meet."""

@@ -1,0 +1,243 @@
+"""A build in three steps, which doit runs as tasks: prepare, write each stale shard, publish."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tfbuild.engine.dataset import Dataset
+from tfbuild.engine.listener import Listener, Progress
+from tfbuild.engine.stale import changes_index, stale_shards
+from tfbuild.engine.survey import Survey, list_bad
+from tfbuild.engine.workers import Workers
+from tfbuild.errors import TfbuildError, explained
+from tfbuild.hashing import digest
+from tfbuild.model import Index, Member, Plan, Removed, Shard, Skipped
+from tfbuild.plan.drift import drift
+from tfbuild.store import disk
+from tfbuild.store.cache import Cache
+from tfbuild.store.git import rule_that_ignores
+from tfbuild.store.index import INDEX, REMOVED, SKIPPED, IndexFiles, NoIndex, encode_index, encode_list, list_name
+from tfbuild.store.shelf import ShardFile
+from tfbuild.text import counted, printable, shown, some
+
+if TYPE_CHECKING:
+    from tfbuild.engine.origins import Origins
+
+
+class BuildResult(Struct, frozen=True):
+    """What a build did."""
+
+    name: str
+    layout: str
+    fingerprint: str
+    records: int
+    shards: int
+    added: int
+    changed: int
+    removed: int
+    skipped: list[str]  # every example that the index leaves out, not only the new ones
+    written: list[str]
+    seconds: float
+
+
+class Build:
+    def __init__(self, dataset: Dataset, workers: Workers, listener: Listener, fresh: bool = False) -> None:
+        self.dataset, self._workers, self._listener, self._fresh = dataset, workers, listener, fresh
+        self._output = dataset.output()
+        self._survey: Survey | None = None
+        self._origins: Origins | None = None
+        self._written: dict[str, ShardFile] = {}
+        self._codecs: dict[str, str] = {}
+        self._progress = Progress()
+        self._lock = threading.Lock()
+
+    def run(self) -> BuildResult:
+        """All three steps, without doit."""
+        with closing(self):
+            self.prepare()
+            return self.publish()
+
+    def prepare(self) -> None:
+        self._started = time.monotonic()
+        output = self._output
+        with explained(output.places.output):
+            output.lock(self._listener.say)
+            output.open(forgive_damage=self._fresh)
+            self._old: IndexFiles = NoIndex(output.places.records) if self._fresh else output.files
+            self.plan = self._make_plan()
+            index = self.plan.index
+            self._shelf = output.shelf(splits=index.splits)
+            self._shelf.refuse_strays(shard.name for _, shard in index.shards())
+            output.derived().refuse_strangers(index)
+            self.stale = stale_shards(self.plan, self._old.index, self._shelf)
+            output.sweep(self._shelf)
+        records = sum(index.shard(planned.slot).records for planned, _ in self.stale.values())
+        self._progress = self._listener.progress(f"{self.dataset.name}: writing", records, "records")
+
+    def _make_plan(self) -> Plan:
+        dataset = self.dataset
+        cache = Cache(dataset.places.cache, read=True, write=True)
+        self._survey = survey = Survey(dataset, self._old, cache, self._workers, self._listener)
+        if blockers := survey.blockers():
+            raise TfbuildError("\n".join(blockers))
+        for warning in survey.warnings:
+            self._listener.warn(f"{dataset.name}: {warning}")
+        if survey.bad:
+            self._listener.warn(
+                f"{dataset.name}: skipped {counted(len(survey.bad), 'bad input')}:\n{list_bad(survey.bad)}"
+            )
+        return survey.plan
+
+    def _material(self, member: Member) -> tuple[str, bytes]:
+        assert self._survey is not None
+        return self._survey.material(member)
+
+    def write(self, name: str) -> None:
+        """Stages one shard, if it is stale. Threads may call this side by side."""
+        if name not in self.stale:
+            return
+        from tfbuild.engine.origins import Origins
+        from tfbuild.engine.writer import ChangedRecord, ShardJob
+
+        planned, index, places = self.stale[name][0], self.plan.index, self.dataset.places
+        with explained(places.staging):
+            with self._lock:
+                disk.make_folder(places.staging)
+                origins = self._origins = self._origins or Origins(
+                    self._old, index, self._shelf, places.scratch, self._workers, self._material
+                )
+                members = self._old.members(planned.was) if planned.members is None and planned.was else planned.members
+            recipe = index.shard(planned.slot).recipe
+            for from_source in (False, True):
+                try:
+                    items = [origins.item(member, from_source) for member in members or ()]
+                    job = ShardJob(
+                        str(places.staging), recipe, index.style, index.labels, index.rules.compression, items
+                    )
+                    written = self._workers.write(job, self._progress.advance)
+                    break
+                except ChangedRecord:
+                    if from_source or self._survey is None:
+                        raise
+            with self._lock:
+                self._written[name] = ShardFile(Path(written.path), written.xxh3, recipe)
+                self._shelf.add(self._written[name])
+                self._codecs |= written.codecs
+
+    def _write_the_rest(self) -> None:
+        names = [name for name in self.stale if name not in self._written]
+        if names:
+            from concurrent.futures import ThreadPoolExecutor
+
+            pool = ThreadPoolExecutor(self._workers.shards_at_once, "tfbuild-shard")
+            try:
+                list(pool.map(self.write, names))
+            except KeyboardInterrupt:
+                self._workers.close()
+                raise
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def publish(self) -> BuildResult:
+        """Also writes the stale shards that nobody has written yet."""
+        self._write_the_rest()
+        self._progress.close()
+        output, plan = self._output, self.plan
+        with explained(output.places.output):
+            plan.index = self._with_written_shards(plan.index)
+            changed = self._fresh or changes_index(plan, output.files.index)
+            output.publish(plan.index, self._shelf, self._changed_files() if changed else None)
+            if self._survey:
+                self._survey.note_agreement(output.files.data or b"")
+            index = output.files.require()
+            skipped = [index.describe(each.source, each.key) for each in output.files.skipped()]
+            self._advise(index, skipped)
+        counts = len(plan.shards), len(plan.added), len(plan.changed), len(plan.removed)
+        seconds = round(time.monotonic() - self._started, 3)
+        self.close()
+        return BuildResult(
+            self.dataset.name,
+            index.style.layout,
+            index.fingerprint,
+            index.records,
+            *counts,
+            skipped,
+            sorted(self._written),
+            seconds,
+        )
+
+    def _with_written_shards(self, index: Index) -> Index:
+        files = self._shelf.match(shard for _, shard in index.shards() if not shard.xxh3) | self._written
+        surprises = [s.name for _, s in index.shards() if s.name in files and s.xxh3 not in ("", files[s.name].xxh3)]
+
+        def completed(shard: Shard) -> Shard:
+            file = files.get(shard.name)
+            return replace(shard, xxh3=file.xxh3, bytes=os.path.getsize(file.path)) if file else shard
+
+        splits = {
+            name: replace(split, shards=list(map(completed, split.shards))) for name, split in index.splits.items()
+        }
+        if surprises:
+            versions = [
+                f"{n} {index.codecs[n]} then, {v} now" for n, v in self._codecs.items() if index.codecs.get(n, v) != v
+            ]
+            self._listener.warn(
+                f"{index.name}: {some(surprises)} came out with other bytes than the index records, because an encoder "
+                f"differs ({'; '.join(versions) or 'another build of Pillow or zlib'}). The index now has the new bytes"
+            )
+        codecs = index.codecs if splits == index.splits else dict(sorted((index.codecs | self._codecs).items()))
+        return replace(index, splits=splits, codecs=codecs)
+
+    def _changed_files(self) -> Iterator[tuple[str, bytes]]:
+        """One at a time, since all the lists together can be large."""
+        plan, index = self.plan, self.plan.index
+        for planned in plan.shards:
+            if planned.members is not None:
+                data = encode_list(planned.members, Member)
+                shards = index.splits[planned.slot[0]].shards
+                shards[planned.slot[1]] = replace(shards[planned.slot[1]], members=digest(data))
+                yield list_name(planned.slot), data
+            elif planned.was and planned.was != planned.slot:
+                yield list_name(planned.slot), self._old.raw_list(list_name(planned.was))
+        if plan.removed_list:
+            index = replace(index, removed=digest(data := encode_list(plan.removed_list, Removed)))
+            yield REMOVED, data
+        if plan.skipped_list:
+            index = replace(index, skipped=digest(data := encode_list(plan.skipped_list, Skipped)))
+            yield SKIPPED, data
+        yield INDEX, encode_index(index)
+
+    def _advise(self, index: Index, skipped: list[str]) -> None:
+        dataset, listener = self.dataset, self._listener
+        for note in self.plan.notes:
+            listener.say(f"{dataset.name}: {printable(note)}")
+        if self._survey and len(skipped) > len(self._survey.bad):
+            reasons = shown(dataset.places.records / SKIPPED)
+            listener.warn(
+                f"{dataset.name}: {counted(len(skipped), 'bad input')} left out ({some(skipped)}); see {reasons}"
+            )
+        if dataset.places.is_drop_in:
+            return
+        for advice in reshard_advice(index):
+            listener.say(f"{dataset.name}: {advice}")
+        first_list = list_name((next(iter(index.splits)), 0))
+        if rule := rule_that_ignores(dataset.places.records, INDEX, first_list):
+            listener.warn(
+                f"{dataset.name}: git ignores the index, because of {printable(rule)}. It holds the splits and the "
+                "label ids, so commit it: remove that rule. The folder's own .gitignore keeps the shards out"
+            )
+
+    def close(self) -> None:
+        self._progress.close()
+        self._output.unlock()
+
+
+def reshard_advice(index: Index) -> list[str]:
+    return [f"{printable(words)}. `doit reshard:{index.name}` evens that out" for words in drift(index)]

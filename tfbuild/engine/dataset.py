@@ -1,0 +1,179 @@
+"""A dataset: its settings, its sources and its places. And the datasets of a repo."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from tfbuild.codec.layouts import Layout, layout_of, style_of
+from tfbuild.config import FILE_NAME, Config, Images, read_config
+from tfbuild.errors import ConfigError
+from tfbuild.hashing import digest_of
+from tfbuild.model import FORMAT, Index, Rules, Style
+from tfbuild.sources import parse_sources
+from tfbuild.sources.common.label_lists import read_vocabulary
+from tfbuild.sources.common.reader import Reader, locate
+from tfbuild.sources.common.source import Source
+from tfbuild.sources.common.vocabulary import Vocabulary
+from tfbuild.store.output import Output
+from tfbuild.store.places import Places
+from tfbuild.text import nfc, shown, suggestion
+
+
+class Dataset:
+    def __init__(
+        self, name: str, folder: Path, config: Config, sources: list[Source], places: Places, afresh: bool = False
+    ) -> None:
+        """Paths in the settings are relative to `folder`. `afresh` deals the shards out again after any change."""
+        self.name, self.folder, self.config, self.sources, self.places = name, folder, config, sources, places
+        self.afresh = afresh
+
+    @classmethod
+    def load(cls, folder: Path) -> "Dataset":
+        folder = locate(Path.cwd(), str(folder))
+        if not (folder / FILE_NAME).is_file():
+            raise ConfigError(f"{shown(folder)} has no {FILE_NAME}. Give a dataset's folder.")
+        config = read_config(folder / FILE_NAME)
+        records = folder / "records"
+        with _blaming(folder / FILE_NAME):
+            sources = parse_sources(config.source)
+            if config.output is not None and "://" in config.output:
+                raise ConfigError(f'output = "{config.output}" is a URL. Build locally, and push to a [remote].')
+        output = records if config.output is None else locate(folder, config.output)
+        output = records if output.resolve() == records.resolve() else output
+        return cls(nfc(folder.name), folder, config, sources, Places(records, output))
+
+    def output(self, trust_signatures: bool = True) -> Output:
+        return Output(self.places, self.name, self.config.shards.name, trust_signatures)
+
+    def upstream(self) -> list[Path]:
+        """The datasets that it copies from, and that are built first."""
+        return [folder for source in self.sources if (folder := source.upstream(self.folder))]
+
+    @contextmanager
+    def blaming_settings(self) -> Iterator[None]:
+        """Some settings prove wrong only when they meet the data."""
+        with _blaming(None if self.places.is_drop_in else self.folder / FILE_NAME):
+            yield
+
+    @cached_property
+    def style(self) -> Style:
+        config = self.config
+        finished = {source.title: source.finished_style(self.folder) for source in self.sources}
+        first = next(iter(finished.values()))
+        if first and all(finished.values()):
+            if config.features or config.images != Images():
+                raise ConfigError("[images] and [features] cannot change records that are copied. Remove them.")
+            style = first
+        else:
+            layout = config.layout or (first.layout if first else self.sources[0].default_layout(self.folder))
+            style = style_of(layout, config)
+        for name, theirs in finished.items():
+            if (
+                theirs
+                and "records" in (theirs.layout, style.layout)
+                and not (all(finished.values()) and theirs == style)
+            ):
+                raise ConfigError("a records source does not mix with other kinds. Give it a dataset of its own.")
+            if theirs and _shape(theirs) != _shape(style, config.layout):
+                raise ConfigError(
+                    f'the source "{name}" has the layout {_shape(theirs)}, but this dataset has '
+                    f"{_shape(style, config.layout)}. Records are copied, so give both the same layout and [features]."
+                )
+        return style
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.style)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return read_vocabulary(self.config.labels, self.folder, self.layout.first_id)
+
+    def reader(self) -> Reader:
+        return Reader(self.folder, self.config, self.layout, self.vocabulary, self._outputs)
+
+    @cached_property
+    def _outputs(self) -> tuple[Path, ...]:
+        # A drop-in command owns only its own prefix in the output folder.
+        return () if self.places.is_drop_in else (self.places.records.resolve(), self.places.output.resolve())
+
+    def blank_index(self) -> Index:
+        """Today's settings, and no examples."""
+        config, style = self.config, self.style
+        rules = Rules(
+            seed=config.seed,
+            shuffle=config.shards.shuffle,
+            ratios=config.splits.ratios,
+            compression=config.shards.compression,
+            check=config.images.check,
+            first_id=self.vocabulary.first_id,
+            renumber=config.labels.renumber,
+            offsets=config.shards.offsets,
+        )
+        # Unset values are left out, so that a setting added in a later release makes nothing stale.
+        images = {key: value for key, value in style.images.items() if value is not None}
+        own = {key: {k: v for k, v in feature.items() if v is not None} for key, feature in style.own_features.items()}
+        style_hash = digest_of(style.layout, style.revision, images, own)
+        return Index(FORMAT, self.name, "", style, style_hash, rules, {}, {}, {}, [], [], "", "", {})
+
+
+def _shape(style: Style, layout: str | None = None) -> str:
+    own = ", ".join(f"{key}: {feature['type']}" for key, feature in style.own_features.items())
+    return f"{layout or style.layout} (revision {style.revision}{own and ', with '}{own})"
+
+
+@contextmanager
+def _blaming(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        if path is None or FILE_NAME in str(error):
+            raise
+        raise ConfigError(f"{shown(path)}: {error}") from None
+
+
+def find_repo(start: Path) -> Path | None:
+    """The nearest folder, from `start` upwards, that has datasets."""
+    return next((folder for folder in (start, *start.parents) if dataset_folders(folder)), None)
+
+
+def dataset_folders(repo: Path) -> dict[str, Path]:
+    files = sorted(repo.glob(f"datasets/*/{FILE_NAME}"))
+    return {nfc(file.parent.name): file.parent for file in files if not file.parent.name.startswith(".")}
+
+
+def select(names: Iterable[str]) -> list[Path]:
+    """The folders of the named datasets of the repo that we are in, or of all."""
+    repo = find_repo(Path.cwd())
+    if repo is None:
+        raise ConfigError(f"there is no datasets/NAME/{FILE_NAME} here or above. `tfbuild init PATH` writes one.")
+    folders = dataset_folders(repo)
+    by_path = {folder.resolve(): name for name, folder in folders.items()}
+    chosen = [nfc(name) if nfc(name) in folders else by_path.get(Path(name).resolve(), name) for name in names]
+    for name in chosen:
+        if name not in folders:
+            raise ConfigError(
+                f'there is no dataset "{name}" in {shown(repo / "datasets")}. {suggestion(name, folders)}'
+            )
+    return [folders[name] for name in chosen or folders]
+
+
+def with_upstream(folders: Iterable[Path]) -> list[Dataset]:
+    """Loads these datasets and those that they copy from, each after its upstream."""
+    loaded: dict[Path, Dataset] = {}
+
+    def visit(folder: Path, downstream: tuple[Path, ...]) -> None:
+        real = folder.resolve()
+        if real in downstream:
+            circle = " -> ".join(each.name for each in (*downstream[downstream.index(real) :], real))
+            raise ConfigError(f"{shown(folder / FILE_NAME)}: its sources form a cycle, {circle}. Remove one of them.")
+        if real not in loaded:
+            dataset = Dataset.load(folder)
+            for upstream in dataset.upstream():
+                visit(upstream, (*downstream, real))
+            loaded[real] = dataset
+
+    for folder in folders:
+        visit(folder, ())
+    return list(loaded.values())

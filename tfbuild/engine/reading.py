@@ -1,0 +1,137 @@
+"""Applies what holds for every format to a source's examples: filters, splits, `[labels]`, and one example a key."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from tfbuild.config import Splits
+from tfbuild.errors import BadExample, ConfigError
+from tfbuild.model import Boxes, Declared, Example, split_problem
+from tfbuild.sources.common.reader import Reader
+from tfbuild.sources.common.source import Part, Source, glob_matcher
+from tfbuild.text import counted, nfc, printable, shown
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(Example).decode
+
+
+def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None) -> Iterator[Example]:
+    """The part's examples, in its order. When the first comes, `reader` knows all that the part declares."""
+    included, excluded = glob_matcher(source.include), glob_matcher(source.exclude)
+    classes, divided = (
+        _Classes(reader),
+        len(reader.config.source) == 1 and reader.config.splits.ratios != Splits().ratios,
+    )
+    split_problems = cache(split_problem)
+    packed: dict[str, bytes] = {}  # far smaller than the objects
+    repeats = 0
+    for example in source.read(part, reader):
+        example.key = nfc(example.key)
+        if included or excluded:
+            names = (example.key, nfc(example.path))
+            if (included and not any(map(included, names))) or (excluded and any(map(excluded, names))):
+                continue
+        example.split = source.split or example.split
+        if example.split is None and not divided and not example.problem and (path := held_out or reader.held_out):
+            raise ConfigError(
+                f'{shown(path)} is named like held-out data, but would go into train. Give its source a split = "...".'
+            )
+        if example.split is not None and (problem := split_problems(example.split)):
+            example.problem = example.problem or f'its split "{example.split}" {problem}'
+        if not source.labelled:
+            example.label, example.boxes = None, None
+        elif not classes.resolve(example):
+            continue
+        data = _packed(example)
+        if (earlier := packed.get(example.key)) and not source.last_duplicate_wins:
+            data, is_repeat = _duplicate(_unpack(earlier), _unpack(data), source)
+            repeats += is_repeat
+        packed[example.key] = data
+    if repeats:
+        reader.warn(f'the source "{source.title}" lists {counted(repeats, "example")} again, alike; each is kept once')
+    classes.finish(source.labelled)
+    for key in list(packed):
+        yield _unpack(packed.pop(key))
+
+
+def _packed(example: Example) -> bytes:
+    try:
+        if "\0" not in example.path:
+            return _pack(replace(example, path="") if example.problem else example)
+        problem = "its file name has a NUL in it. Correct it"
+    except UnicodeError:
+        problem = "its name or annotation is not valid Unicode. Rename the file, or correct the text"
+    except (OverflowError, RecursionError):
+        problem = "its annotation has a number or a nesting that is too large. Correct it"
+    example.key = printable(example.key)
+    return _pack(Example(example.key, where=printable(example.where), problem=problem))
+
+
+def _duplicate(first: Example, second: Example, source: Source) -> tuple[bytes, bool]:
+    """What stands for a key that came twice, and whether the second was a mere repeat."""
+    alike = replace(first, where="") == replace(second, where="")
+    if alike or first.problem:
+        return _pack(first), alike
+    can_choose = "on_duplicate" in source.__struct_fields__
+    problem = (
+        "comes twice, with different files or annotations. Remove one" + can_choose * ', or set on_duplicate = "last"'
+    )
+    where = f"{first.where} and {os.path.basename(second.where)}" if first.where else ""
+    return _pack(Example(first.key, where=where, problem=problem)), False
+
+
+class _Classes:
+    """Puts a source's class names through `[labels]`."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._names: dict[str, str | BadExample | None] = {}
+
+    def _name(self, name: str) -> str | BadExample | None:
+        if name not in self._names:
+            try:
+                self._names[name] = self._reader.vocabulary.resolve(name, self._reader.declared.classes.get(name))
+            except BadExample as error:
+                self._names[name] = error
+        return self._names[name]
+
+    def _checked(self, name: str, example: Example) -> str | None:
+        resolved = self._name(name)
+        if isinstance(resolved, BadExample):
+            example.problem = example.problem or str(resolved)
+            return name
+        return resolved
+
+    def resolve(self, example: Example) -> bool:
+        """Returns whether the example is kept."""
+        if example.label is not None:
+            example.label = self._checked(example.label, example)
+            if example.label is None:
+                return False
+        if example.boxes:
+            boxes = ((box, box.label and self._checked(box.label, example)) for box in example.boxes.items)
+            kept = [replace(box, label=name) for box, name in boxes if name or not box.label]
+            example.boxes = Boxes(kept, example.boxes.pixels, example.boxes.size)
+        if example.stored and example.stored.boxes:
+            names = [self._checked(name, example) for name in example.stored.boxes]
+            if None in names:
+                example.problem = "has a box of a dropped class, and its record is only copied. Drop the class upstream"
+            example.stored.boxes = tuple(filter(None, names))
+        return True
+
+    def finish(self, labelled: bool) -> None:
+        raw = self._reader.declared
+        resolved = Declared(warnings=raw.warnings, features=raw.features, box_classes=raw.box_classes)
+        resolved.seen = {
+            name.encode(errors="replace").decode() for name in self._names.values() if isinstance(name, str)
+        }
+        # Where classes are joined, the one that keeps its name gives the id.
+        for name in sorted(raw.classes if labelled else (), key=lambda name: self._name(name) != name):
+            if isinstance(new := self._name(name), str):
+                resolved.classes.setdefault(new, raw.classes[name])
+        resolved.texts = {name: text for name, text in raw.texts.items() if self._name(name) == name}
+        self._reader.declared = resolved

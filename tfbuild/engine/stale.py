@@ -1,0 +1,20 @@
+"""Compares a plan with the shards at hand."""
+
+from tfbuild.model import Index, Plan, PlannedShard
+from tfbuild.store.shelf import Shelf
+
+
+def stale_shards(plan: Plan, old: Index | None, shelf: Shelf) -> dict[str, tuple[PlannedShard, str]]:
+    """The shards to be written, by name, each with its reason. One that needs only a new name is not among them."""
+    at_hand = shelf.match(shard for _, shard in plan.index.shards())
+    stale = {}
+    for planned in plan.shards:
+        name = plan.index.shard(planned.slot).name
+        if name not in at_hand:
+            on_disk = old and planned.was and old.shard(planned.was).name in shelf.published
+            stale[name] = planned, planned.reason or ("differs from the index" if on_disk else "missing")
+    return stale
+
+
+def changes_index(plan: Plan, old: Index | None) -> bool:
+    return plan.index != old or plan.removed_list is not None or plan.skipped_list is not None

@@ -1,0 +1,102 @@
+"""What a build would do, and why. Nothing is written."""
+
+from msgspec import Struct
+
+from tfbuild.engine.build import reshard_advice
+from tfbuild.engine.dataset import Dataset
+from tfbuild.engine.listener import Listener
+from tfbuild.engine.stale import changes_index, stale_shards
+from tfbuild.engine.survey import Survey
+from tfbuild.engine.workers import Workers
+from tfbuild.errors import TfbuildError, explained
+from tfbuild.model import Member, Plan
+from tfbuild.store.cache import Cache
+from tfbuild.store.index import INDEX
+from tfbuild.store.output import Output
+from tfbuild.store.shelf import Shelf
+from tfbuild.text import counted, nfc, shown, some
+
+
+class Status(Struct):
+    """What a build would do. Examples are given by key, or as SOURCE:KEY where there are several sources."""
+
+    up_to_date: bool
+    added: list[str] = []
+    changed: list[str] = []
+    removed: list[str] = []
+    stale_shards: list[str] = []
+    reasons: dict[str, str] = {}  # by stale shard
+    other_work: list[str] = []  # what a build would do besides writing shards
+    problems: list[str] = []  # what would make it fail
+    advice: list[str] = []
+    records: int = 0
+    shards: int = 0
+
+
+def statuses(datasets: list[Dataset], workers: Workers, listener: Listener) -> dict[str, Status]:
+    """Each dataset comes after its upstream."""
+    results: dict[str, Status] = {}
+    for dataset in datasets:
+        upstream = (nfc(folder.name) for folder in dataset.upstream())
+        stale = [name for name in upstream if name in results and not results[name].up_to_date]
+        results[dataset.name] = _status(dataset, workers, listener, stale)
+    return results
+
+
+def _status(dataset: Dataset, workers: Workers, listener: Listener, stale_upstream: list[str]) -> Status:
+    """`stale_upstream` names the datasets that it copies from and that are not up to date."""
+    waiting = [f"{name}, which it copies from, is built first" for name in stale_upstream]
+    if any(not (folder / "records" / INDEX).exists() for folder in dataset.upstream()):
+        return Status(False, other_work=waiting)
+    with explained(dataset.places.output):
+        output = dataset.output()
+        output.open()
+        survey = Survey(dataset, output.files, Cache(dataset.places.cache, read=True, write=False), workers, listener)
+        plan, old = survey.plan, output.files.index
+        shelf = output.shelf(splits=plan.index.splits)
+        stale = {name: reason for name, (_, reason) in stale_shards(plan, old, shelf).items()}
+        problems = survey.blockers()
+        try:
+            shelf.refuse_strays(shard.name for _, shard in plan.index.shards())
+            output.derived().refuse_strangers(plan.index)
+        except TfbuildError as error:
+            problems.append(str(error))
+        other_work = [*waiting, *plan.notes, *_other_work(plan, output, shelf, bool(stale))]
+    return Status(
+        not (stale or other_work or problems),
+        *keys_that_differ(plan),
+        stale_shards=list(stale),
+        reasons=stale,
+        other_work=other_work,
+        problems=problems,
+        advice=reshard_advice(plan.index),
+        records=plan.index.records,
+        shards=len(plan.shards),
+    )
+
+
+def keys_that_differ(plan: Plan) -> tuple[list[str], list[str], list[str]]:
+    """The added, the changed and the removed."""
+    several = len(plan.index.sources.keys() | {member.source for member in plan.removed}) > 1
+
+    def keys(members: list[Member]) -> list[str]:
+        return sorted(f"{member.source}:{member.key}" if several else member.key for member in members)
+
+    return keys(plan.added), keys(plan.changed), keys(plan.removed)
+
+
+def _other_work(plan: Plan, output: Output, shelf: Shelf, writes_shards: bool) -> list[str]:
+    work = ["an interrupted build is finished"] * output.interrupted
+    matched = shelf.match(shard for _, shard in plan.index.shards())
+    if renamed := [name for name, file in matched.items() if file.path != output.places.output / name]:
+        work.append(f"{counted(len(renamed), 'shard')} at hand only need{'s' * (len(renamed) == 1)} renaming")
+    if writes_shards:
+        return work
+    kept = {file.path.name for file in matched.values()}
+    if obsolete := [name for name in shelf.published if name not in kept]:
+        work.append(f"the index no longer lists {some(obsolete)}")
+    if changes_index(plan, output.files.index):
+        work.append("the index is updated")
+    elif files := output.derived().stale(output.files):
+        work.append(f"{some([shown(path) for path in files])} must be written")
+    return work

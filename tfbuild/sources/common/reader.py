@@ -1,0 +1,184 @@
+"""A source's view of the world: its settings, the file system, and a place for what it has to say."""
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tfbuild.codec.images import LFS_POINTER, LFS_PROBLEM
+from tfbuild.codec.layouts import Layout
+from tfbuild.config import Config
+from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
+from tfbuild.model import Declared, Dependency
+from tfbuild.sources.common import dependencies
+from tfbuild.sources.common.vocabulary import Vocabulary
+from tfbuild.text import decode_text, nfc, shown
+
+IMAGE_EXTENSIONS = frozenset(
+    "jpg jpeg jpe jfif jif pjpeg mpo png apng gif webp bmp dib tif tiff avif heic heif ppm pgm pbm pnm jp2 j2k".split()  # noqa: SIM905
+)
+_LITTER = frozenset(("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"))
+_HELD_OUT = re.compile(
+    r"(?:(?<![A-Za-z])(?i:val|valid|validation|test)|Val|Valid|Validation|Test)(?:ing|sets?)?(?![a-z])"
+)
+
+
+class Listing(NamedTuple):
+    """Names, sorted, without litter."""
+
+    files: list[str]
+    folders: list[str]
+
+
+def extension(name: str) -> str:
+    stem, _, last = name.rpartition(".")
+    return last.lower() if stem else ""
+
+
+def locate(folder: Path, written: str) -> Path:
+    """A path as the settings give it: relative to the dataset, perhaps with `~` or Windows' backslashes."""
+    path = Path(os.path.abspath(folder / os.path.expanduser(written)))
+    return path if "\\" not in written or path.exists() else locate(folder, written.replace("\\", "/"))
+
+
+class Reader:
+    def __init__(
+        self, folder: Path, config: Config, layout: Layout, vocabulary: Vocabulary, outputs: tuple[Path, ...]
+    ) -> None:
+        self.folder, self.config, self.layout, self.vocabulary = folder, config, layout, vocabulary
+        self.outputs = outputs  # the dataset's own output folders, resolved: never a source
+        self.declared = Declared()
+        self.dependencies: list[Dependency] = []
+        self.held_out: Path | None = None  # a path whose name says that it is no training data
+
+    def warn(self, text: str) -> None:
+        self.declared.warnings.append(text)
+
+    def declare(self, name: str, id: int | None = None) -> None:
+        """A class, which exists even without examples, and the id that the source gives it."""
+        if self.declared.classes.get(name) is None:
+            self.declared.classes[name] = id
+
+    def where(self, path: Path) -> str:
+        """The start of an example's `where`."""
+        return os.path.relpath(path, self.folder).encode(errors="backslashreplace").decode()
+
+    def paths(self, pattern: str) -> list[Path]:
+        """What a source's `path` names, sorted. A name with [ or * in it is first tried as it stands."""
+        path = locate(self.folder, pattern)
+        if self.exists(path) or not glob.has_magic(pattern):
+            matches = [path] if self.exists(path) else []
+        else:
+            base = self.glob_base(pattern)
+            matches = sorted(set(self._glob(base, path.relative_to(base).parts, ())))
+        if not matches:
+            raise TfbuildError(
+                f"{shown(path)} {'matches nothing' if glob.has_magic(pattern) else 'does not exist'}. "
+                "Correct the source's path, or mount its disk."
+            )
+        self.held_out = next((each for each in matches if _HELD_OUT.search(each.name)), self.held_out)
+        return matches
+
+    def glob_base(self, pattern: str) -> Path:
+        """The path itself or, of a glob, the folder before its first wildcard."""
+        path = locate(self.folder, pattern)
+        while glob.has_magic(pattern) and glob.has_magic(str(path)) and not path.exists():
+            path = path.parent
+        return path
+
+    def _glob(self, path: Path, parts: tuple[str, ...], above: tuple[str, ...]) -> Iterator[Path]:
+        if not parts:
+            yield path
+        elif self.is_folder(path) and (real := os.path.realpath(path)) not in above:
+            files, folders = self.listing(path)
+            if parts[0] == "**":
+                yield from self._glob(path, parts[1:], above)
+                for name in folders:
+                    yield from self._glob(path / name, parts, (*above, real))
+            else:
+                for name in (*folders, *files) if len(parts) == 1 else folders:
+                    if fnmatch.fnmatchcase(nfc(name), nfc(parts[0])):
+                        yield from self._glob(path / name, parts[1:], ())
+
+    def exists(self, path: Path) -> bool:
+        return bool(self._kind(path))
+
+    def is_file(self, path: Path) -> bool:
+        return self._kind(path) == "file"
+
+    def is_folder(self, path: Path) -> bool:
+        return self._kind(path).startswith("folder")
+
+    def _kind(self, path: Path) -> str:
+        name = os.fsencode(path)
+        self.dependencies.append(Dependency("kind", name, answer := dependencies.kind_answer(name)))
+        return answer
+
+    def listing(self, folder: Path) -> Listing:
+        files, folders, names = [], [], []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                names.append(name := entry.name)
+                if name[0] == "." or name in _LITTER:
+                    continue
+                # Where a link leads can change while the listing stays the same.
+                is_link = entry.is_symlink() and (extension(name) not in IMAGE_EXTENSIONS or os.path.isdir(entry))
+                if not (self.is_folder(folder / name) if is_link else entry.is_dir(follow_symlinks=False)):
+                    files.append(name)
+                elif not self._is_output(folder / name):
+                    folders.append(name)
+        answer = dependencies.listing_answer([os.fsencode("\0".join(names))])
+        self.dependencies.append(Dependency("listing", os.fsencode(folder), answer))
+        return Listing(sorted(files, key=nfc), sorted(folders, key=nfc))
+
+    def _is_output(self, folder: Path) -> bool:
+        return any(folder.name == output.name and folder.resolve() == output for output in self.outputs)
+
+    def walk(self, root: Path) -> Iterator[tuple[str, list[str]]]:
+        """Each folder below `root` as a prefix such as "a/b/", with its files. Follows links, but not loops."""
+
+        def descend(folder: Path, prefix: str, chain: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
+            files, folders = self.listing(folder)
+            yield prefix, files
+            for name in folders:
+                real = (folder / name).resolve()
+                if not any(above.is_relative_to(real) for above in chain):
+                    yield from descend(folder / name, f"{prefix}{name}/", (*chain, real))
+
+        return descend(root, "", (root.parent.resolve(), root.resolve()))
+
+    def is_image(self, folder: Path, name: str) -> bool:
+        """By its extension or, if it has none, by its first bytes."""
+        if suffix := extension(name):
+            return suffix in IMAGE_EXTENSIONS
+        path = os.fsencode(folder / name)
+        self.dependencies.append(Dependency("format", path, answer := dependencies.format_answer(path)))
+        return bool(answer)
+
+    def read_bytes(self, path: Path) -> bytes:
+        dependency = self.watch(path)
+        data = path.read_bytes()
+        if data.startswith(LFS_POINTER):
+            raise TfbuildError(f"{shown(path)} {LFS_PROBLEM}.")
+        dependency.answer = digest(data)
+        return data
+
+    def read_text(self, path: Path) -> str:
+        try:
+            return decode_text(self.read_bytes(path))
+        except UnicodeError:
+            raise TfbuildError(f"{shown(path)} is not text, or its encoding is unknown. Save it as UTF-8.") from None
+
+    def watch(self, path: Path) -> Dependency:
+        """Call this before reading a file in some other way. With its hash as the `answer`, a touch is no change."""
+        name = os.fsencode(path)
+        self.dependencies.append(dependency := Dependency("content", name, "", dependencies.settled_signature(name)))
+        return dependency
+
+    def never_cache(self) -> None:
+        """For examples that come from no file."""
+        self.dependencies.append(Dependency("never", b"", ""))

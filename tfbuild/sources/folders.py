@@ -1,0 +1,87 @@
+"""`CLASS/**/image`, or `SPLIT/CLASS/**/image`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.model import Example
+from tfbuild.sources.common.reader import Reader, extension
+from tfbuild.sources.common.source import Part, Source, glob_matcher
+from tfbuild.text import counted, nfc, shown, some
+
+SPLIT_FOLDERS = frozenset(("train", "val", "valid", "validation", "test"))
+_UNREADABLE_IMAGES = frozenset(("cr2", "cr3", "nef", "arw", "dng", "orf", "raf", "rw2", "jxl", "psd", "svg", "dcm"))
+
+
+class Folders(Source, frozen=True):
+    def parts(self, reader: Reader) -> Iterator[Part]:
+        """One for each class folder. Its name is the start of its examples' keys."""
+        base = reader.glob_base(self.path)
+        roots = [root for root in reader.paths(self.path) if root.is_dir()]
+        if not roots:
+            raise TfbuildError(f"{shown(base)} is not a folder. Set the source's path to the folder of class folders.")
+        for root in roots:
+            prefix = "" if root == base else f"{root.relative_to(base).as_posix()}/"
+            if not self.labelled:
+                yield Part(prefix, root)
+                continue
+            folders = self._class_folders(root, prefix, reader)
+            if not _are_splits(root, folders):
+                yield from self._classes(root, prefix, folders, None, reader)
+                continue
+            for name in folders:
+                inner = self._class_folders(root / name, f"{prefix}{name}/", reader)
+                yield from self._classes(root / name, f"{prefix}{name}/", inner, name.lower(), reader)
+
+    def _classes(
+        self, root: Path, prefix: str, folders: list[str], split: str | None, reader: Reader
+    ) -> Iterator[Part]:
+        for name, count in Counter(map(nfc, folders)).items():
+            if count > 1:
+                raise TfbuildError(
+                    f'{shown(root)} has two folders "{name}", with accents encoded differently. Join them.'
+                )
+        return (Part(f"{prefix}{name}/", root / name, name, split) for name in folders)
+
+    def _class_folders(self, root: Path, prefix: str, reader: Reader) -> list[str]:
+        files, folders = reader.listing(root)
+        excluded = glob_matcher(self.exclude) or (lambda path: False)
+        if loose := [name for name in files if reader.is_image(root, name) and not excluded(nfc(prefix + name))]:
+            reader.warn(
+                f"left out {counted(len(loose), 'image')} in {shown(root)} outside any class folder ({some(loose)}). "
+                "Move them into one or, if they have no labels, give them a source with labelled = false"
+            )
+        real = root.resolve()
+        loops = {
+            name for name in folders if (root / name).is_symlink() and real.is_relative_to((root / name).resolve())
+        }
+        return [name for name in folders if name not in loops and not excluded(nfc(prefix + name))]
+
+    def read(self, part: Part, reader: Reader) -> Iterator[Example]:
+        split, by_split, unreadable = part.split, False, []
+        for prefix, files in reader.walk(part.root):
+            if part.label is None:
+                by_split = by_split if prefix else _are_splits(part.root, reader.listing(part.root).folders)
+                split = prefix.partition("/")[0].lower() or None if by_split else None
+            folder = part.root / prefix
+            for name in files:
+                if reader.is_image(folder, name):
+                    yield Example(part.name + prefix + name, prefix + name, part.label, split)
+                elif extension(name) in _UNREADABLE_IMAGES:
+                    unreadable.append(part.name + prefix + name)
+        if unreadable:
+            reader.warn(f"left out {some(unreadable)}: raw, vector and layered images must be exported as JPEG or PNG")
+
+
+def _are_splits(root: Path, folders: list[str]) -> bool:
+    names = {name.lower() for name in folders}
+    if "train" in names and len(names & SPLIT_FOLDERS) > 1 and (others := sorted(names - SPLIT_FOLDERS)):
+        raise ConfigError(
+            f"{shown(root)} has split folders beside others ({some(others)}), so it is unclear which are classes. "
+            "Add the others to the source's exclude, or give each split a source of its own."
+        )
+    return bool(names) and names <= SPLIT_FOLDERS
+
+
+SOURCE = Folders

@@ -1,0 +1,125 @@
+"""Keeps the files that follow from the index in step with it: label files, offsets, and the copy beside the shards."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+from msgspec import Struct
+
+from tfbuild.codec.framing import record_offsets
+from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
+from tfbuild.model import Index, Shard
+from tfbuild.store import disk
+from tfbuild.store.index import INDEX, IndexFiles, list_hashes
+from tfbuild.store.journal import remove_other_lists
+from tfbuild.store.ledger import Ledger
+from tfbuild.store.places import Places
+from tfbuild.store.sidecars import GIT_FILES, LABEL_FILES, label_files
+from tfbuild.text import shown
+
+
+class Wanted(Struct):
+    hash: str
+    content: Callable[[], bytes]
+
+
+class DerivedFiles:
+    def __init__(self, places: Places, ledger: Ledger, earlier: list[Index]) -> None:
+        """What the `earlier` indexes call for is ours to replace."""
+        self._places, self._ledger = places, ledger
+        self._folders = [places.records, places.output] if places.mirrored else [places.records]
+        self._ours = {path for index in earlier for path in self._paths(index)}
+
+    def _paths(self, index: Index) -> Iterator[Path]:
+        yield from (folder / name for name in label_files(index) for folder in self._folders)
+        if index.rules.offsets:
+            yield from (self._offsets_path(shard) for _, shard in index.shards())
+
+    def _offsets_path(self, shard: Shard) -> Path:
+        return self._places.output / "offsets" / f"{shard.name}.idx"
+
+    def _is_ours(self, path: Path) -> bool:
+        return path in self._ours or self._ledger.hash_of(path) in self._ledger.published
+
+    def refuse_strangers(self, index: Index) -> None:
+        """A file that tfbuild did not write is never overwritten."""
+        content = label_files(index)
+        for path in self._paths(index):
+            same = path.name in content and self._ledger.hash_of(path) == digest(content[path.name])
+            if path.exists() and not same and not self._is_ours(path):
+                raise TfbuildError(f"{shown(path)} was not written by tfbuild, which needs that name. Move it away.")
+
+    def _wanted(self, files: IndexFiles, with_output: bool) -> dict[Path, Wanted]:
+        index, output = files.require(), self._places.output
+        folders = self._folders if with_output else self._folders[:1]
+        texts = label_files(index).items()
+        wanted = {folder / name: _given(data) for name, data in texts for folder in folders}
+        if with_output and index.rules.offsets:
+            for _, shard in index.shards():
+                if self._ledger.hash_of(output / shard.name) == shard.xxh3:
+                    wanted[self._offsets_path(shard)] = self._offsets(shard)
+        if with_output and self._places.mirrored:
+            for name, hash in list_hashes(index).items():
+                wanted[output / name] = Wanted(hash, partial(files.raw_list, name))
+            wanted[output / INDEX] = _given(files.data or b"")
+        return wanted
+
+    def _offsets(self, shard: Shard) -> Wanted:
+        def content() -> bytes:
+            offsets = record_offsets(str(self._places.output / shard.name))
+            return "".join(f"{start} {end - start}\n" for start, end in pairwise(offsets)).encode()
+
+        if shard.xxh3 not in self._ledger.offsets:
+            self._ledger.offsets[shard.xxh3] = digest(content())
+        return Wanted(self._ledger.offsets[shard.xxh3], content)
+
+    def stale(self, files: IndexFiles, with_output: bool = True) -> list[Path]:
+        """What is missing or differs. Line ends that git changed do not count."""
+        return [
+            path
+            for path, wanted in self._wanted(files, with_output).items()
+            if self._ledger.hash_of(path) != wanted.hash
+            and not (path.is_file() and digest(path.read_bytes().replace(b"\r\n", b"\n")) == wanted.hash)
+        ]
+
+    def update(self, files: IndexFiles) -> list[str]:
+        """Returns the hashes of the files that are now in place."""
+        places, wanted = self._places, self._wanted(files, with_output=True)
+        if not places.is_drop_in:
+            wanted |= {
+                places.records / n: _given(data) for n, data in GIT_FILES.items() if not (places.records / n).exists()
+            }
+        touched = set()
+        for path in self.obsolete(wanted):
+            disk.remove(path)
+            touched.add(path.parent)
+        for path, each in wanted.items():
+            if self._ledger.hash_of(path) != each.hash:
+                disk.make_folder(path.parent)
+                scratch = places.state if path.parent == places.records else places.output_state
+                disk.replace_file(path, each.content(), scratch)
+                self._ledger.note(path, each.hash)
+                touched.add(path.parent)
+        for folder in sorted(touched):
+            disk.sync_folder(folder)
+        if places.mirrored:
+            remove_other_lists(places.output / "index", list_hashes(files.require()))
+        if places.output / "offsets" in touched:
+            with contextlib.suppress(OSError):  # it is not empty
+                (places.output / "offsets").rmdir()
+        hashes = {shard.xxh3 for _, shard in files.require().shards()}
+        self._ledger.offsets = {shard: hash for shard, hash in self._ledger.offsets.items() if shard in hashes}
+        return [each.hash for path, each in wanted.items() if path.name not in GIT_FILES]
+
+    def obsolete(self, wanted: dict[Path, Wanted]) -> list[Path]:
+        offsets = self._places.output / "offsets"
+        candidates = [folder / name for folder in self._folders for name in LABEL_FILES]
+        candidates += [offsets / name for name in disk.names_in(offsets)]
+        return [path for path in candidates if path not in wanted and path.is_file() and self._is_ours(path)]
+
+
+def _given(data: bytes) -> Wanted:
+    return Wanted(digest(data), lambda: data)

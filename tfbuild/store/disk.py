@@ -1,0 +1,99 @@
+"""Every change that tfbuild makes to an output folder goes through here, so that tests can fail each step."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfbuild.errors import explained
+
+_MOST_PIECES = 1024  # IOV_MAX
+
+
+def create(path: Path) -> int:
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
+
+
+def write(descriptor: int, pieces: Sequence[bytes]) -> None:
+    for start in range(0, len(pieces), _MOST_PIECES):
+        batch = pieces[start : start + _MOST_PIECES]
+        written = os.writev(descriptor, batch)
+        if written < sum(map(len, batch)):
+            rest = memoryview(b"".join(batch))[written:]
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+
+
+def sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+
+
+def rename(source: Path, target: Path) -> None:
+    os.replace(source, target)
+
+
+def remove(path: Path) -> None:
+    """A file or an empty folder, if it is there."""
+    with contextlib.suppress(FileNotFoundError):
+        (os.rmdir if path.is_dir() and not path.is_symlink() else os.unlink)(path)
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        sync_folder(path.parent)
+
+
+# The rest is made of the steps above.
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with explained(path):
+            sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def new_file(path: Path, durable: bool = True) -> Iterator[int]:
+    """A file to write to. It is synced at the end, or removed if anything fails."""
+    with explained(path):
+        descriptor = create(path)
+        try:
+            yield descriptor
+            if durable:
+                sync(descriptor)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                remove(path)
+            raise
+        finally:
+            os.close(descriptor)
+
+
+def write_file(path: Path, data: bytes, durable: bool = True) -> None:
+    with new_file(path, durable) as descriptor:
+        write(descriptor, [data])
+
+
+def replace_file(path: Path, data: bytes, scratch: Path, durable: bool = True) -> None:
+    """Readers see the old content or the new. `scratch` is a folder on the same file system."""
+    write_file(temporary := scratch / "replacing", data, durable)
+    rename(temporary, path)
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def remove_tree(path: Path) -> None:
+    if not path.is_symlink():
+        for name in names_in(path):
+            remove_tree(path / name)
+    remove(path)

@@ -1,0 +1,82 @@
+"""Changes the index's many files as one.
+
+The new files are gathered in a folder. Renaming that to `journal-BASE`, where BASE is the hash of the `index.json`
+that it replaces, is the commit point: from then on, the next run finishes the job.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
+from tfbuild.store import disk
+from tfbuild.store.index import INDEX, LIST_NAME, IndexFiles, list_hashes
+from tfbuild.store.ledger import Ledger
+from tfbuild.store.places import Places
+
+
+def _journal(places: Places) -> Path:
+    """Its name changes when git swaps the index, and then nobody finds it."""
+    index = places.records / INDEX
+    return places.state / f"journal-{digest(index.read_bytes() if index.exists() else b'')}"
+
+
+def commit(places: Places, files: Iterable[tuple[str, bytes]]) -> IndexFiles:
+    """`files` are the lists that change, and `index.json`."""
+    discard(places)
+    draft = places.state / "journal-draft"
+    disk.make_folder(draft / "index")
+    for name, data in files:
+        disk.write_file(draft / name, data)
+    disk.sync_folder(draft / "index")
+    disk.sync_folder(draft)
+    disk.rename(draft, journal := _journal(places))
+    disk.sync_folder(places.state)
+    return IndexFiles(places.records, overlay=journal)
+
+
+def pending(places: Places) -> IndexFiles | None:
+    """The index that a committed journal leads to, if that can still be reached whole."""
+    if not any(name.startswith("journal-") for name in disk.names_in(places.state)):
+        return None
+    journal = _journal(places)
+    if not (journal / INDEX).exists():
+        return None
+    try:
+        files = IndexFiles(places.records, overlay=journal)
+        for name in list_hashes(files.require()):
+            files.raw_list(name)
+    except TfbuildError:
+        return None
+    return files
+
+
+def install(places: Places, ledger: Ledger, files: IndexFiles) -> None:
+    """Renames the committed files in, `index.json` last."""
+    journal, lists = _journal(places), places.records / "index"
+    hashes = list_hashes(files.require())
+    disk.make_folder(lists)
+    for name, hash in hashes.items():
+        if (journal / name).exists():
+            disk.rename(journal / name, places.records / name)
+            ledger.note(places.records / name, hash)
+    remove_other_lists(lists, hashes)
+    disk.sync_folder(lists)
+    disk.rename(journal / INDEX, places.records / INDEX)
+    disk.sync_folder(places.records)
+    discard(places)
+
+
+def remove_other_lists(lists: Path, hashes: dict[str, str]) -> None:
+    for name in disk.names_in(lists):
+        if f"index/{name}" not in hashes and LIST_NAME.fullmatch(name):
+            with open(lists / name, "rb") as file:
+                ours = b'{"columns":' in file.read(200)
+            if ours:
+                disk.remove(lists / name)
+
+
+def discard(places: Places) -> None:
+    for name in disk.names_in(places.state):
+        if name.startswith("journal-"):
+            disk.remove_tree(places.state / name)

@@ -1,0 +1,73 @@
+"""Reading text as people save it, and writing it for people to read."""
+
+import codecs
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def decode_text(data: bytes) -> str:
+    """Decodes by the byte order mark, else as UTF-16, UTF-8 or Windows-1252. Raises UnicodeError if none fits."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding)
+    head = data[:256]
+    if head.count(0) * 4 > len(head):
+        return data.decode("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("cp1252")
+
+
+def nfc(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def printable(text: str) -> str:
+    """Escapes what would move a terminal's cursor or break a line."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shown(path: str | os.PathLike[str]) -> str:
+    """A path for a message: relative where it lies below the working folder."""
+    full = os.path.abspath(path)
+    return printable(full.removeprefix(os.path.join(os.getcwd(), "")))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun[-1] in 'sx' else 's'}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    listed = ", ".join(map(printable, names[:most]))
+    return listed if len(names) <= most else f"{listed} and {len(names) - most:,} more"
+
+
+def human_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that gives the nearest spelling among the choices, or else some of them."""
+    import difflib
+
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+        return f'Did you mean "{printable(by_folded[nearest[0]])}"?'
+    return f"Choose from: {some(list(by_folded.values()), 12)}." if by_folded else ""
