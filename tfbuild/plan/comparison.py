@@ -1,0 +1,145 @@
+"""What happened to the examples, the classes and the settings between two indexes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from tfbuild.model import Index, Lists, Member
+
+KINDS = ("added", "removed", "changed", "moved", "relabelled")
+
+
+class Placed(NamedTuple):
+    member: Member
+    split: str
+
+
+class Change(NamedTuple):
+    """An added example is its own `old`, and a removed one its own `new`."""
+
+    old: Placed
+    new: Placed
+
+    def classes(self) -> tuple[list[str], list[str]]:
+        """Those that it lost, and those that it gained."""
+        before, after = Counter(self.old.member.classes), Counter(self.new.member.classes)
+        return sorted(before - after), sorted(after - before)
+
+
+class Comparison(Struct):
+    old: Index | None
+    new: Index | None
+    changes: dict[str, list[Change]]  # by kind; one example may have several
+    notes: list[tuple[str, ...]]  # a sentence with a {} for each name, then the names
+
+
+def compare(old: Index | None, old_lists: Lists, new: Index | None, new_lists: Lists) -> Comparison:
+    gone, come = _only_in(old, old_lists, new), _only_in(new, new_lists, old)
+    lasting = old.sources.keys() & new.sources.keys() if old and new else set()
+    identities: tuple[Callable[[Placed], Hashable], ...] = (
+        lambda each: (each.member.source, each.member.key, each.member.hash),
+        # A renamed source is known by its keys.
+        lambda each: (each.member.source in lasting and each.member.source, each.member.key, each.member.hash),
+        # Of identical images, the likeliest is the one that moved.
+        lambda each: (each.member.hash, each.member.classes, each.split),
+        lambda each: (each.member.hash, each.member.key.rpartition("/")[2]),
+        lambda each: each.member.hash,
+        # Last, since a moved image may have taken another's name.
+        lambda each: (each.member.source in lasting and each.member.source, each.member.key),
+    )
+    changes: dict[str, list[Change]] = {kind: [] for kind in KINDS}
+    for identity in identities:
+        pairs, gone, come = _paired(gone, come, identity)
+        for pair in pairs:
+            for kind in _kinds(pair, lasting):
+                changes[kind].append(pair)
+    changes["added"], changes["removed"] = ([Change(each, each) for each in rest] for rest in (come, gone))
+    for found in changes.values():
+        found.sort(key=lambda change: change.new.member.id)
+    notes = [*_class_notes(old, new), *_setting_notes(old, new)] if old and new else []
+    if (old.skipped if old else "") != (new.skipped if new else ""):
+        notes += _skipped_notes(old_lists, new_lists, new)
+    return Comparison(old, new, {kind: found for kind, found in changes.items() if found}, notes)
+
+
+def _only_in(index: Index | None, lists: Lists, other: Index | None) -> list[Placed]:
+    """The members of the lists that the other index lacks. The rest are not opened."""
+    shared = {(slot[0], shard.members) for slot, shard in other.shards()} if other else set()
+    slots = [slot for slot, shard in index.shards() if (slot[0], shard.members) not in shared] if index else []
+    return [Placed(member, slot[0]) for slot in slots for member in lists.members(slot)]
+
+
+def _paired(
+    gone: list[Placed], come: list[Placed], identity: Callable[[Placed], Hashable]
+) -> tuple[list[Change], list[Placed], list[Placed]]:
+    """The pairs with one identity, and what is left on each side."""
+    if not gone or not come:
+        return [], gone, come
+    waiting = defaultdict(list)
+    for each in gone:
+        waiting[identity(each)].append(each)
+    pairs, unmatched = [], []
+    for each in come:
+        if not (candidates := waiting.get(identity(each))):
+            unmatched.append(each)
+        elif (earlier := candidates.pop()) != each:
+            pairs.append(Change(earlier, each))
+    return pairs, [each for left in waiting.values() for each in left], unmatched
+
+
+def _kinds(change: Change, lasting_sources: set[str]) -> Iterator[str]:
+    old, new = change.old.member, change.new.member
+    # A box more or less is a changed annotation; a box of another class in its place is a new label.
+    relabelled = old.label != new.label or (old.boxes != new.boxes and all(change.classes()))
+    renamed = old.key != new.key or (old.source != new.source and bool({old.source, new.source} & lasting_sources))
+    if relabelled:
+        yield "relabelled"
+    if old.hash != new.hash or (not relabelled and (old.annotation, old.boxes) != (new.annotation, new.boxes)):
+        yield "changed"
+    if change.old.split != change.new.split or (renamed and not relabelled):
+        yield "moved"
+
+
+def _class_notes(old: Index, new: Index) -> Iterator[tuple[str, ...]]:
+    for before, after in ((old.labels, new.labels), (old.box_labels, new.box_labels)):
+        earlier = {label.name: label for label in before}
+        for label in after:
+            if (was := earlier.pop(label.name, None)) is None:
+                yield f"new class {{}}, with id {label.id}", label.name
+            elif was.id != label.id:
+                yield f"the id of {{}} went from {was.id} to {label.id}", label.name
+            elif was.text != label.text:
+                yield "the text of {} is now {}", label.name, label.text or label.name
+        yield from ((f"the class {{}}, with id {label.id}, is gone", label.name) for label in earlier.values())
+
+
+def _setting_notes(old: Index, new: Index) -> Iterator[tuple[str, ...]]:
+    before, after = _settings(old), _settings(new)
+    for name in after:
+        if name in before and before[name] != after[name]:
+            yield "{} went from {} to {}", name, *(msgspec.json.encode(each[name]).decode() for each in (before, after))
+    if old.sources.keys() != new.sources.keys():
+        yield "the sources went from {} to {}", ", ".join(old.sources), ", ".join(new.sources)
+
+
+def _settings(index: Index) -> dict[str, Any]:
+    style = index.style
+    return {
+        "layout": style.layout,
+        "layout revision": style.revision,
+        **{f"[images] {key}": value for key, value in style.images.items()},
+        "[features]": style.own_features,
+        **msgspec.structs.asdict(index.rules),
+        **{f"the shard size of {name}": split.sizing for name, split in index.splits.items()},
+    }
+
+
+def _skipped_notes(old: Lists, new: Lists, index: Index | None) -> Iterator[tuple[str, ...]]:
+    before, after = ({(row.source, row.key): row for row in lists.skipped()} for lists in (old, new))
+    for id in sorted(after.keys() - before.keys()):
+        yield "newly skipped: {}, because: {}", index.describe(*id) if index else id[1], after[id].reason
+    if mended := len(before.keys() - after.keys()):
+        yield (f"no longer skipped: {mended:,}",)
