@@ -1,11 +1,12 @@
 """The TFRecord container: length, CRC of the length, payload, CRC of the payload."""
 
 import os
+import re
 import struct
 import zlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import google_crc32c
 
@@ -19,6 +20,10 @@ BLOCK = 1 << 20
 
 Compression = Literal["none", "gzip", "zlib"]
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
+_WINDOW = 1 << 16
+_NO_PADDING = re.compile(rb"[^\0]")  # tapes and some archivers pad with zeros
+_GZIP_MAGIC = re.compile(rb"\x1f\x8b\x08")
+_MIDDLE_OF_HEADER = re.compile(rb"\0\0\0\0(?!\0\0\0\0)")  # the upper half of a length, and then a CRC
 _header = struct.Struct("<QI")
 _footer = struct.Struct("<I")
 
@@ -30,6 +35,9 @@ class DamagedRecord(TfbuildError):
 
     def __str__(self) -> str:
         return f"{shown(self.path)}: record {self.position}, at offset {self.offset}, {self.cause}"
+
+
+OnDamage = Callable[[DamagedRecord], None] | None
 
 
 def _masked(crc: int) -> int:
@@ -61,7 +69,7 @@ def is_intact(header: bytes, payload: bytes | memoryview, footer: bytes) -> bool
 def detect(path: str) -> Compression | None:
     """How a record file is compressed, or None if it is none. An empty file is one without records."""
     with open(path, "rb") as file:
-        head = file.read(1 << 16)
+        head = file.read(_WINDOW)
     # Plain comes first, since a length can look like GZIP's magic.
     if not head or payload_length(head) is not None:
         return "none"
@@ -80,87 +88,125 @@ def detect(path: str) -> Compression | None:
     return None
 
 
+def detect_damaged(path: str) -> Compression | None:
+    """Where `detect` finds nothing: the way of reading the file that finds a whole record further on."""
+    for compression in ("gzip", "zlib", "none"):
+        if next(record_views(path, compression, lambda damage: None), None):
+            return compression
+    return None
+
+
 def blocks(path: str, compression: Compression) -> Iterator[bytes]:
     """A file's content, decompressed, in bounded blocks. Raises zlib.error after the last good one."""
-    with open(path, "rb", buffering=0) as file:
+    with open(path, "rb") as file:
         if compression == "none":
             yield from iter(lambda: file.read(BLOCK), b"")
             return
-        inflater = None
-        while data := file.read(1 << 16):
-            while data:
-                if inflater is None:
-                    if not (data := data.lstrip(b"\0")):  # tapes and some archivers pad with zeros
-                        break
-                    inflater = zlib.decompressobj(_WINDOW_BITS[compression])
-                before = inflater.copy()
-                try:
-                    yield inflater.decompress(data, BLOCK)
-                except zlib.error:
-                    # The failed call withheld what it had decoded up to the damage.
-                    yield from (before.decompress(data[at : at + 1]) for at in range(len(data)))
-                    raise
-                data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-                if inflater.eof:
-                    inflater = None
-        if inflater is not None:
-            yield inflater.flush()
-            if not inflater.eof:
-                raise zlib.error("the file ends too early")
+        damage = None
+        while _seek(file, _NO_PADDING):
+            start = file.tell()
+            try:
+                yield from _member(file, compression)
+            except zlib.error as error:
+                damage = damage or error
+                file.seek(start + 1)
+                if compression != "gzip" or not _seek(file, _GZIP_MAGIC):
+                    break
+        if damage:
+            raise damage
+
+
+def _member(file: BinaryIO, compression: Compression) -> Iterator[bytes]:
+    """One compressed stream. The file is left at its end, where another may follow."""
+    inflater = zlib.decompressobj(_WINDOW_BITS[compression])
+    while not inflater.eof:
+        data, before = inflater.unconsumed_tail or file.read(_WINDOW), inflater.copy()
+        try:
+            block = inflater.decompress(data, BLOCK)
+        except zlib.error:
+            # The failed call withheld what it had decoded up to the damage.
+            yield from (before.decompress(data[at : at + 1]) for at in range(len(data)))
+            raise
+        if not (data or block or inflater.eof):
+            raise zlib.error("the file ends too early")
+        yield block
+    file.seek(-len(inflater.unused_data), os.SEEK_CUR)
+
+
+def _seek(file: BinaryIO, pattern: re.Pattern[bytes]) -> bool:
+    """Moves to the next match, of up to three bytes, if there is one."""
+    while window := file.read(_WINDOW):
+        if match := pattern.search(window):
+            file.seek(match.start() - len(window), os.SEEK_CUR)
+            return True
+        file.seek(-2 if len(window) == _WINDOW else 0, os.SEEK_CUR)
+    return False
 
 
 class _Stream:
     """Reads exact amounts from blocks, so that a false length costs no more memory than the file holds."""
 
     def __init__(self, source: Iterator[bytes]) -> None:
-        self._source, self._block, self._at = source, b"", 0
+        self._source, self._block, self._at = source, memoryview(b""), 0
         self.offset = 0
         self.error = ""
 
-    def read(self, size: int) -> bytes:
-        pieces = []
-        while size > len(self._block) - self._at:
-            pieces.append(self._block[self._at :])
-            size -= len(pieces[-1])
-            try:
-                self._block, self._at = next(self._source), 0
-            except (StopIteration, zlib.error) as error:
-                self.error = self.error or str(error)
-                self._block, self._at, size = b"", 0, 0
-        pieces.append(self._block[self._at : self._at + size])
+    def read(self, size: int) -> memoryview:
+        """Copies only what spans blocks."""
+        data = self._block[self._at : self._at + size]
         self._at += size
-        data = b"".join(pieces)
+        if len(data) < size:
+            data = self._completed(data, size - len(data))
         self.offset += len(data)
         return data
 
-    def unread(self, data: bytes) -> None:
-        self._block, self._at = data + self._block[self._at :], 0
+    def _completed(self, start: memoryview, missing: int) -> memoryview:
+        pieces = [start]
+        try:
+            while missing:
+                self._block, self._at = memoryview(next(self._source)), missing
+                pieces.append(self._block[:missing])
+                missing -= len(pieces[-1])
+        except (StopIteration, zlib.error) as error:
+            self.error = self.error or str(error)
+        return memoryview(b"".join(pieces))
+
+    def unread(self, data: bytes | memoryview) -> None:
+        if len(data) <= self._at <= len(self._block):
+            self._at -= len(data)
+        else:
+            self._block, self._at = memoryview(b"".join((data, self._block[self._at :]))), 0
         self.offset -= len(data)
+
+    def at_boundary(self) -> bool:
+        """Whether a header, or the end, comes next."""
+        self.unread(header := self.read(HEADER))
+        return not header or payload_length(header) is not None
 
     def seek_header(self) -> None:
         """Moves to the next thing that has a header's CRC, or to the end."""
-        while len(window := self.read(1 << 16)) >= HEADER:
-            # The upper half of any valid length is zero.
-            at = window.find(b"\0\0\0\0", 4)
-            while at != -1 and payload_length(window[at - 4 : at + 8]) is None:
-                at = window.find(b"\0\0\0\0", at + 1)
-            self.unread(window[at - 4 :] if at != -1 else window[1 - HEADER :])
-            if at != -1:
+        while len(window := self.read(_WINDOW)) >= HEADER:
+            match = _MIDDLE_OF_HEADER.search(window, 4)
+            while match and payload_length(window[match.start() - 4 :]) is None:
+                match = _MIDDLE_OF_HEADER.search(window, match.start() + 1)
+            self.unread(window[match.start() - 4 :] if match else window[1 - HEADER :])
+            if match:
                 return
 
 
-def read_records(
-    path: str, compression: Compression, on_damage: Callable[[DamagedRecord], None] | None = None
-) -> Iterator[tuple[int, bytes]]:
-    """Yields each record's offset and payload. Damage is raised or, given `on_damage`, reported and passed over."""
+def record_views(path: str, compression: Compression, on_damage: OnDamage = None) -> Iterator[tuple[int, memoryview]]:
+    """Yields each record's offset and payload. Damage is raised or, given `on_damage`, reported and passed over.
+
+    A view keeps its whole block in memory.
+    """
     stream = _Stream(blocks(path, compression))
-    position = 0
+    position, whole = 0, True
 
     def damaged(offset: int, cause: str) -> None:
+        nonlocal whole
         if stream.error:
             cause = f"is lost in a damaged {compression.upper()} stream ({stream.error})"
-        stream.error = ""
-        error = DamagedRecord(path, position, offset, cause)
+        whole, error = False, DamagedRecord(path, position, offset, cause)
         if on_damage is None:
             raise error
         on_damage(error)
@@ -174,17 +220,23 @@ def read_records(
             stream.unread(header[1:])
             stream.seek_header()
         else:
-            payload, footer = stream.read(length), stream.read(4)
-            if is_intact(header, payload, footer):
+            rest = stream.read(length + 4)
+            payload, cut = rest[:length], len(rest) < length + 4
+            if not cut and _footer.unpack_from(rest, length)[0] == _masked(google_crc32c.value(payload)):
                 yield offset, payload
             else:
-                damaged(offset, "is cut short" if len(footer) < 4 else "fails its checksum")
-                # A cut record that was written over hides the start of whole ones.
-                stream.unread(payload + footer)
-                stream.seek_header()
+                damaged(offset, "is cut short" if cut else "fails its checksum")
+                if cut or not stream.at_boundary():  # a cut record hides the start of what was appended to it
+                    stream.unread(rest)
+                    stream.seek_header()
         position += 1
-    if stream.error:
+    if stream.error and whole:
         damaged(stream.offset, "")
+
+
+def read_records(path: str, compression: Compression, on_damage: OnDamage = None) -> Iterator[tuple[int, bytes]]:
+    """`record_views`, with payloads that can be kept."""
+    return ((offset, bytes(view)) for offset, view in record_views(path, compression, on_damage))
 
 
 def record_offsets(path: str) -> "array[int]":

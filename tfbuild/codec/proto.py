@@ -17,6 +17,7 @@ Features = dict[str, tuple[FeatureType | None, list[Any]]]
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _TYPES: dict[str, FeatureType] = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}
+_FIRST_FIELD = 0x0A  # the tag of Example.features, Features.feature and Entry.key alike
 _SCHEMA: dict[str, list[tuple[str, Any]]] = {
     "BytesList": [("value", [_Field.TYPE_BYTES])],
     "FloatList": [("value", [_Field.TYPE_FLOAT])],
@@ -105,3 +106,43 @@ def decode_example(payload: bytes) -> Features | None:
         for field, values in entry.value.ListFields():
             features[entry.key] = _TYPES[field.name], list(values.value)
     return features
+
+
+def skim_example(payload: memoryview) -> dict[bytes, memoryview] | None:
+    """Each feature's entry by its key, or None if the payload is not laid out as an Example. No value is touched."""
+    entries = {}
+    try:
+        size, at = _varint(payload, 1)
+        end = at + size
+        if payload[0] != _FIRST_FIELD or end != len(payload):
+            return None
+        while at < end:
+            start, size, at = at, payload[at + 1], at + 2
+            if size > 0x7F:
+                size, at = _varint(payload, start + 1)
+            key_size, key_at = payload[at + 1], at + 2
+            if key_size > 0x7F:
+                key_size, key_at = _varint(payload, at + 1)
+            if payload[start] != _FIRST_FIELD or payload[at] != _FIRST_FIELD or key_size > size:
+                return None
+            at += size
+            entries[payload[key_at : key_at + key_size].tobytes()] = payload[start:at]
+    except IndexError:
+        return None
+    return entries if at == end else None
+
+
+def decode_entry(entry: bytes) -> list[Any]:
+    """The values in one of `skim_example`'s entries."""
+    features = decode_example(b"".join(encode_example([entry]))) or {}
+    return next((values for _, values in features.values()), [])
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    """A length, and where it ends. Raises IndexError."""
+    value = 0
+    for count, byte in enumerate(data[at : at + 5]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, at + count + 1
+    raise IndexError

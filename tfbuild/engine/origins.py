@@ -45,7 +45,7 @@ def open_for_copying(job: OpenJob) -> Opened:
     path, inode = job.path, os.stat(job.path).st_ino if os.path.exists(job.path) else 0
     if job.expected_hash and not (inode and digest_file(path) == job.expected_hash):
         raise TfbuildError(f"{shown(path)} is missing, or differs from its index. Build or pull its dataset first.")
-    if (compression := framing.detect(path)) in ("gzip", "zlib"):
+    if (compression := framing.detect(path) or framing.detect_damaged(path)) in ("gzip", "zlib"):
         disk.make_folder(Path(job.scratch))
         path = os.path.join(job.scratch, os.urandom(8).hex())
         # What a damaged stream lacks was either passed over by the scan, or fails when it is copied.

@@ -1,0 +1,44 @@
+"""Merges anyone's record files, plain or compressed, into even shards. Every payload is copied byte for byte."""
+
+import argparse
+from contextlib import closing
+
+from tfbuild.cli.console import Console
+from tfbuild.cli.options import positive
+from tfbuild.cli.words import describe_build
+from tfbuild.engine.build import Build
+from tfbuild.engine.merge import merger
+from tfbuild.engine.workers import Workers
+
+EXAMPLE = "tfbuild merge --path_to_records parts/ --output_file out/train --num_shards 10"
+
+_TRUTHS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--path_to_records", required=True, metavar="PATH", help="a folder (searched at any depth), a file or a glob")
+    add("--output_file", required=True, metavar="OUT", help="the shards are named OUT-00000-of-00010 and so on")
+    add("--num_shards", type=positive, default=10, metavar="N", help="how many shards to write (default: 10)")
+    _add_boolean(parser, "shuffle", True, "shuffle across all the files; --noshuffle keeps their order")
+    _add_boolean(parser, "salvage", False, "keep the whole records of a damaged file, and count the rest")
+
+
+def _add_boolean(parser: argparse.ArgumentParser, name: str, default: bool, help: str) -> None:
+    """As absl spells them: --name, --name=false, --noname."""
+    help = f"{help} (default: {str(default).lower()})"
+    parser.add_argument(f"--{name}", nargs="?", type=_truth, const=True, default=default, metavar="BOOL", help=help)
+    parser.add_argument(f"--no{name}", dest=name, action="store_false", help=argparse.SUPPRESS)
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in _TRUTHS:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return _TRUTHS[text.lower()]
+
+
+def run(options: argparse.Namespace, console: Console) -> int:
+    dataset = merger(options.path_to_records, options.output_file, options.num_shards, options.shuffle, options.salvage)
+    with closing(Workers()) as workers:
+        console.say(describe_build(Build(dataset, workers, console).run()))
+    return 0
