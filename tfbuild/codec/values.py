@@ -26,7 +26,7 @@ def _bytes(value: Any) -> bytes:
         return value
     if isinstance(value, str):
         return value.encode()
-    if value is None:
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
         raise TypeError
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # a writer of JSON may spell 7 as 7.0

@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -22,6 +23,7 @@ _UP_TO_A_WORD = re.compile(rb'(?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"|-(?!I))*+(NaN|-?
 _NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 _STEP = 1 << 20
+_LINES = msgspec.json.Decoder(msgspec.Raw)
 
 
 class JsonFile:
@@ -51,6 +53,24 @@ class JsonFile:
             raise
         except msgspec.DecodeError as error:
             self._refuse(str(error), start, len(self.data) if end is None else end)
+
+    def items(self) -> Iterator[tuple[str, msgspec.Raw]]:
+        """The items of a list, or the values of JSON Lines, each with its place for messages."""
+        is_list = re.match(rb"\s*\[", self.data)
+        try:
+            items = self.decode(list[msgspec.Raw]) if is_list else _LINES.decode_lines(self.data)
+        except msgspec.DecodeError as error:
+            self._refuse(str(error), 0, len(self.data))
+        items.reverse()  # so that each is freed as it is used
+        number, start = 0 if is_list else 1, 0
+        while items:
+            item = items.pop()
+            if is_list:
+                number += 1
+            else:
+                found = self.data.find(item, start)
+                number, start = number + self.data.count(b"\n", start, found + len(item)), found + len(item)
+            yield f"entry {number}" if is_list else f"line {number}", item
 
     def _refuse(self, error: str, start: int, end: int) -> NoReturn:
         malformed = re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", error)

@@ -10,6 +10,7 @@ class Vocabulary(Struct):
     first_id: int
     ids: dict[str, int] | None = None  # from the label file
     file: str = ""
+    aliases: dict[str, str] = {}  # the label file's other names for its classes
     texts: dict[str, str] = {}
     rename: dict[str, str] = {}
     drop: frozenset[str] = frozenset()
@@ -19,10 +20,19 @@ class Vocabulary(Struct):
         name = nfc(name)
         if self.ids is not None and name == str(given) and name not in self.ids and name not in self.rename:
             name = next((known for known, id in self.ids.items() if id == given), name)  # a bare id
-        renamed = self.rename.get(name, name)
+        renamed = self._renamed(name)
         if name in self.drop or renamed in self.drop:
             return None
         if self.ids is not None and renamed not in self.ids:
             hint = suggestion(renamed, self.ids)
             raise BadExample(f'the class "{renamed}" is not in {self.file}. {hint} Add it there, or rename or drop it')
         return renamed
+
+    def lacks(self, name: str) -> bool:
+        """Whether the label file leaves out a class that is not dropped either."""
+        name = nfc(name)
+        return self.ids is not None and name not in self.drop and self._renamed(name) not in self.ids
+
+    def _renamed(self, name: str) -> str:
+        name = self.rename.get(name, name)
+        return self.aliases.get(name, name)

@@ -1,0 +1,36 @@
+"""Writes a JSON manifest's images to PREFIX-00000-of-0000N, in the annotated layout.
+What cannot be read is left out, and listed. Running it again rewrites only the shards that changed."""
+
+import argparse
+
+from tfbuild.cli.console import Console
+from tfbuild.cli.options import add_threads, positive
+from tfbuild.cli.words import describe_build
+from tfbuild.engine.create import ManifestFile, build_shards, checked_prefix
+from tfbuild.errors import ConfigError
+
+EXAMPLE = "tfbuild create --dataset_path train.json --prefix train --output_dir records --shards 10"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--dataset_path", required=True, metavar="FILE", help="the manifest; its file names start at the working folder"
+    )
+    add("--prefix", required=True, help="the start of the shards' names, such as train")
+    add("--output_dir", required=True, metavar="FOLDER", help="where the shards go")
+    add("--shards", required=True, type=positive, metavar="N", help="how many shards to write")
+    add_threads(parser)
+    add("--shuffle", action=argparse.BooleanOptionalAction, default=True, help="else the manifest's order is kept")
+
+
+def run(options: argparse.Namespace, console: Console) -> int:
+    try:
+        source = ManifestFile(
+            format="manifest", path=options.dataset_path, images=".", split=checked_prefix(options.prefix)
+        )
+    except ValueError as error:
+        raise ConfigError(f"--dataset_{error}.") from None
+    result = build_shards(source, options.output_dir, options.shards, options.threads, options.shuffle, console)
+    console.say(describe_build(result))
+    return 0

@@ -1,0 +1,43 @@
+"""A JSON list, or JSON Lines, of entries such as `{"filename": ..., "id": ..., "class": {...}, "object": {...}}`."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from tfbuild.errors import TfbuildError
+from tfbuild.model import Example
+from tfbuild.sources.common.entries import Entries
+from tfbuild.sources.common.json_files import JsonFile, plain
+from tfbuild.sources.common.listed import Listed
+from tfbuild.sources.common.reader import Reader
+from tfbuild.sources.common.source import Part
+from tfbuild.text import shown
+
+
+class Manifest(Listed, frozen=True):
+    layout: ClassVar[str] = "annotated"
+
+    def read(self, part: Part, reader: Reader) -> Iterator[Example]:
+        """Each entry is decoded twice, which takes far less memory than keeping them all."""
+        paths = self.files(reader)
+        files = [JsonFile(reader, path) for path in paths]
+        entries = Entries(reader, self.labelled, (entry for file in files for _, entry in _entries(file)))
+        for find, file in zip(self.finders(paths, part, reader), files, strict=True):
+            where = reader.where(file.path)
+            for place, entry in _entries(file):
+                yield entries.example(entry, f"{where}, {place}", find)
+
+
+def _entries(file: JsonFile) -> Iterator[tuple[str, Any]]:
+    for place, raw in file.items():
+        try:
+            entry = plain(raw)
+        except ValueError:
+            raise TfbuildError(f"{shown(file.path)}, {place}: a number has too many digits. Correct it.") from None
+        is_whole_file = len(raw) + 16 > len(file.data) and isinstance(entry, dict) and place.startswith("line")
+        if is_whole_file and not entry.keys() & {"id", "filename"}:
+            remedy = 'Set format = "coco"' if "annotations" in entry else 'Write [{"filename": ..., "id": ...}, ...]'
+            raise TfbuildError(f"{shown(file.path)} holds one object, where a list of entries belongs. {remedy}.")
+        yield place, entry
+
+
+SOURCE = Manifest
