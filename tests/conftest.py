@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from support import FOLDERS, GIT_ENVIRONMENT, Repo
@@ -19,3 +20,21 @@ def built(repo):
     repo.configure(FOLDERS + "[splits]\ntrain = 0.8\ntest = 0.2\n[shards]\nrecords = 8\n")
     repo.build()
     return repo
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    """Lets the stat cache trust files at once, as it would after two seconds."""
+    monkeypatch.setattr("tfbuild.signatures._SETTLING_NS", 0)
+
+
+_listening = []
+sys.addaudithook(lambda event, arguments: _listening and event == "open" and _listening[0].append(str(arguments[0])))
+
+
+@pytest.fixture
+def opened():
+    """The path of every file that this process opens during the test."""
+    _listening.append(paths := [])
+    yield paths
+    _listening.clear()

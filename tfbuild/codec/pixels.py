@@ -3,7 +3,6 @@
 import io
 import struct
 import warnings
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import PIL
 from PIL import Image, JpegImagePlugin
 
-from tfbuild.codec import jpeg
+from tfbuild.codec import jpeg, png
 from tfbuild.codec.images import MAX_PIXELS, Picture, Target, check_pixel_count
 from tfbuild.config import Images
 from tfbuild.errors import BadExample
@@ -74,35 +73,11 @@ def _chunk_names(webp: bytes) -> Iterator[bytes]:
 
 def check(data: bytes, kind: str) -> None:
     if kind == "png":
-        _check_png_chunks(data)
+        png.check_chunks(data)
     with _opened(data, kind) as image:
         image.load()
         if image.mode in ("I", "F"):
             _eight_bits(image)
-
-
-def _check_png_chunks(data: bytes) -> None:
-    """TensorFlow fails on a wrong checksum, a short pixel stream or a missing end, all of which Pillow lets pass."""
-    at, name, inflater, view = 8, b"", zlib.decompressobj(), memoryview(data)
-    try:
-        while name != b"IEND":
-            size, name = struct.unpack_from(">I4s", data, at)
-            end = at + 8 + size
-            if struct.unpack_from(">I", data, end)[0] != zlib.crc32(view[at + 4 : end]) and name[:1].isupper():
-                raise ValueError("a checksum is wrong")
-            if name[:1].isupper() and name not in (b"IHDR", b"PLTE", b"IDAT", b"IEND"):
-                raise ValueError("it has a chunk that libpng does not know")
-            pending = data[at + 8 : end] if name == b"IDAT" else b""
-            while pending and not inflater.eof:
-                inflater.decompress(pending, 1 << 20)
-                pending = inflater.unconsumed_tail
-            at = end + 4
-        inflater.flush()
-        if not inflater.eof:
-            raise ValueError("its pixels end early")
-    except (struct.error, ValueError, zlib.error) as error:
-        cause = "it is cut short" if isinstance(error, struct.error) else error
-        raise BadExample(f"is a damaged PNG ({cause}). Download or export it again") from None
 
 
 def load(data: bytes) -> None:

@@ -139,11 +139,11 @@ class Build:
             pool = ThreadPoolExecutor(self._workers.shards_at_once, "tfbuild-shard")
             try:
                 list(pool.map(self.write, names))
-            except KeyboardInterrupt:
-                self._workers.close()
+            except Exception:
+                pool.shutdown(cancel_futures=True)  # shards that are under way are finished, and kept
                 raise
             finally:
-                pool.shutdown(cancel_futures=True)
+                pool.shutdown(wait=False, cancel_futures=True)  # but Ctrl-C waits for nothing
 
     def publish(self) -> BuildResult:
         """Also writes the stale shards that nobody has written yet."""

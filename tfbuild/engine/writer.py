@@ -81,7 +81,7 @@ def write_shard(job: ShardJob, workers: Workers, advance: Callable[[int], None] 
             advance(run.stop - run.start)
         if compressor:
             emit([compressor.flush()])
-    with explained():
+    with explained(staging):
         disk.rename(unfinished, finished := staged_path(staging, job.recipe, hasher.hexdigest()))
 
     codecs = {"zlib": zlib.ZLIB_RUNTIME_VERSION} if compressor else {}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tfbuild.config import Config
+from tfbuild.errors import ConfigError
 from tfbuild.model import Findings, Index, Label, Lists, Member, Plan, Removed, Skipped, Slot
 from tfbuild.plan.changes import Changes, Seat, as_removed, same_example
 from tfbuild.plan.labels import lookalikes, number_classes
@@ -13,7 +14,7 @@ from tfbuild.plan.leaks import leak_warnings
 from tfbuild.plan.roster import Roster
 from tfbuild.plan.source_ids import allot_source_ids
 from tfbuild.plan.splits import SplitChooser, group_of
-from tfbuild.text import counted
+from tfbuild.text import counted, suggestion
 
 # Searching the raw lists for one word costs about a hundredth of parsing them.
 _MOST_WORDS = 64
@@ -70,6 +71,9 @@ def plan_build(
 
     order = None if config.shards.shuffle else (found.member.id for found in findings)
     plan.index, plan.shards = roster.finish(plan.index, config.shards, afresh, order)
+    known = plan.index.splits.keys() | config.splits.ratios.keys() | old.splits.keys()
+    for split in sorted(set(config.splits.frozen) - known) if plan.index.splits else ():
+        raise ConfigError(f'[splits] frozen names "{split}", which is no split. {suggestion(split, sorted(known))}')
     _settle_side_lists(plan, old, lists, findings, removed, [*left, *remembered])
 
     def arriving() -> Iterator[tuple[Member, str]]:

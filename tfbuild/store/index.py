@@ -21,7 +21,18 @@ SKIPPED = "index/skipped.jsonl"
 LIST_NAME = re.compile(r".+-\d{5}\.jsonl|removed\.jsonl|skipped\.jsonl")
 
 Row = TypeVar("Row", Member, Removed, Skipped)
-_CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
+CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
+# A field that is added later goes after these and stays out of the seal, so that older readers can ignore it.
+_SEALED_FIELDS = {
+    "Index": 14,
+    "Style": 4,
+    "Rules": 8,
+    "FeatureSpec": 2,
+    "Label": 4,
+    "Split": 5,
+    "Sizing": 3,
+    "Shard": 9,
+}
 _RESTORE = (
     "The index holds the splits and the label ids, so it is never rebuilt silently. Restore it from git "
     "(git checkout -- {folder}), or start over with `tfbuild build --fresh`."
@@ -85,16 +96,17 @@ def encode_index(index: Index) -> bytes:
 
 
 def _seal(index: Index) -> str:
-    """Catches an edit or a flipped bit that leaves valid JSON. Fields that later releases add are not part of it."""
-    shards = [
-        (slot, s.name, s.records, s.bytes, s.xxh3, s.members, s.recipe, s.content, s.source_bytes, s.top_class)
-        for slot, s in index.shards()
-    ]
-    counts = {name: (split.records, split.classes, split.given) for name, split in index.splits.items()}
-    labels = [(label.id, label.name) for label in (*index.labels, *index.box_labels)]
-    return digest_of(
-        index.fingerprint, index.style_hash, index.sources, index.removed, index.skipped, labels, counts, shards
-    )
+    """Catches an edit or a flipped bit that leaves valid JSON."""
+
+    def sealed(value: object) -> object:
+        if isinstance(value, msgspec.Struct):
+            fields = msgspec.structs.astuple(value)[: _SEALED_FIELDS[type(value).__name__]]
+            return [sealed(field) for field in fields]
+        if isinstance(value, dict):
+            return {key: sealed(item) for key, item in value.items()}
+        return [sealed(item) for item in value] if isinstance(value, list) else value
+
+    return digest_of(sealed(index))
 
 
 def decode_index(data: bytes, path: Path) -> Index:
@@ -126,7 +138,7 @@ def _check_names(index: Index) -> None:
 
 
 def _damaged(path: Path, folder: Path, data: bytes, cause: str) -> TfbuildError:
-    if _CONFLICT.search(data):
+    if CONFLICT.search(data):
         return TfbuildError(f"{shown(path)} has a merge conflict. Run `tfbuild resolve`, which joins the two sides.")
     if data.startswith(b"version https://git-lfs"):
         return TfbuildError(f"{shown(path)} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")

@@ -68,12 +68,16 @@ def install(places: Places, ledger: Ledger, files: IndexFiles) -> None:
 
 
 def remove_other_lists(lists: Path, hashes: dict[str, str]) -> None:
+    removed = False
     for name in disk.names_in(lists):
         if f"index/{name}" not in hashes and LIST_NAME.fullmatch(name):
             with open(lists / name, "rb") as file:
                 ours = b'{"columns":' in file.read(200)
             if ours:
                 disk.remove(lists / name)
+                removed = True
+    if removed:
+        disk.sync_folder(lists)
 
 
 def discard(places: Places) -> None:

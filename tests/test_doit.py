@@ -1,0 +1,94 @@
+"""The tasks behave as doit's users expect."""
+
+import os
+import pty
+import re
+import subprocess
+
+from support import BIN, FOLDERS, HANG, Repo
+
+
+def test_list_status_build_verify_clean(built):
+    built.fill(["ant"], range(10))
+    assert {"build", "status", "verify", "reshard"} <= set(built.doit("list", "--quiet").split())
+    assert "a build would write 2 of 9 shards" in built.doit("status")
+    assert built.process("doit", "verify:d", "--no-shards").status == 1
+    lines = built.doit("build", "--threads", 1, "verify").splitlines()
+    assert re.fullmatch(r"d: \+10 images; wrote 2 of 9 shards in \d+\.\d s", lines[-2])
+    assert lines[-1] == "d: verified; 70 records in 9 shards"
+    assert "would remove 9 shards" in built.doit("clean", "--dry-run")
+    built.doit("clean")
+    assert not built.shards()
+    built.doit("verify", "--no-shards")
+    assert sorted(os.listdir(built.root)) in (["datasets", "dodo.py"], ["__pycache__", "datasets", "dodo.py"])
+
+
+def test_each_shard_is_a_task(built):
+    built.shards("test")[0].unlink()
+    lines = built.doit("-n", 1, "-r", "console").splitlines()
+    assert ".  shard:d:test-00000-of-00002" in lines
+    assert sum(line.startswith("-- shard:d:") for line in lines) == 7
+
+
+def test_a_users_task_runs_after_the_build(built):
+    with open(built.root / "dodo.py", "a") as dodo:
+        dodo.write(
+            "def task_train():\n"
+            "    return {'actions': ['cp datasets/d/records/labels.txt seen'], 'task_dep': ['build:d']}\n"
+        )
+    built.fill(["ant"], [0])
+    assert ".  train" in built.doit("train")
+    assert "3:ant" in (built.root / "seen").read_text()
+
+
+def test_a_users_own_config_does_not_reshard(built):
+    built.fill(["ant"], range(10))
+    built.build()
+    digests = built.digests()
+    (built.root / "dodo.py").write_text("from tfbuild.tasks import *\nDOIT_CONFIG = {'verbosity': 2}\n")
+    built.doit()
+    assert built.digests() == digests
+
+
+def test_one_broken_dataset_leaves_the_others(built):
+    Repo(built.root, "broken").configure(FOLDERS + "recrods = 1\n")
+    built.fill(["ant"], [0])
+    ran = built.process("doit", "--continue")
+    assert ran.status != 0
+    assert ran.text.count("error:") == 1
+    assert "ant/0.jpg" in built.by_key()
+
+
+def test_other_ways_of_running_cannot_publish_wrongly(built):
+    built.fill(["ant"], range(10))
+    ran = built.process("doit", "-n", 2, "-P", "process")
+    assert (ran.status != 0, "-P thread" in ran.text, len(built.records())) == (True, True, 60)
+    assert built.process("doit", "build:typo").status != 0
+    built.doit("--single", "build:d")
+    built.ok("verify")
+
+
+def test_a_build_imports_no_tensorflow_and_a_no_op_nothing_heavy(built):
+    def imported():
+        said = built.process("doit", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
+        return set(re.findall(r"\| +([\w.]+)$", said, re.MULTILINE))
+
+    built.fill(["ant"], [0])
+    assert {"simplejpeg", "tensorflow", "PIL"} & imported() == {"simplejpeg"}
+    assert {"tfbuild.tasks", "numpy", "rich", "google.protobuf", "fsspec"} & imported() == {"tfbuild.tasks"}
+
+
+def test_a_terminal_gets_a_bar_and_its_cursor_back(built):
+    built.fill(["ant"], range(10))
+    with open(built.root / "dodo.py", "a") as dodo:
+        dodo.write("import tfbuild.cli.console\ntfbuild.cli.console._SECONDS_BEFORE_A_BAR = 0\n")
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    subprocess.run(
+        [BIN / "doit"], cwd=built.root, stdout=terminal, stderr=terminal, env=environment, timeout=HANG, check=True
+    )
+    shown = os.read(screen, 1 << 16).decode(errors="replace")
+    os.close(screen)
+    os.close(terminal)
+    assert re.search(r"d: checking .* images/s, \d+ s left", shown)
+    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")

@@ -1,0 +1,136 @@
+"""Teams on git, with the real git."""
+
+import shutil
+import subprocess
+
+import pytest
+from support import Repo, picture
+
+
+def clone(repo, *options):
+    repo.git("clone", *options, repo.root, target := repo.root.with_name("clone"))
+    return Repo(target)
+
+
+def is_clean(repo):
+    return repo.git("status", "--porcelain") == ""
+
+
+@pytest.fixture
+def committed(built):
+    built.commit()
+    return built
+
+
+def test_git_takes_the_index_and_not_the_shards(committed):
+    tracked = {name.removeprefix("datasets/d/records/") for name in committed.git("ls-files", committed.out).split()}
+    assert {".gitignore", "index.json", "labels.txt", "index/train-00000.jsonl"} <= tracked
+    assert not [name for name in tracked if name.startswith(("train", "test", ".tfbuild"))]
+
+
+def test_a_build_warns_if_git_ignores_the_index(committed):
+    assert "git ignores" not in committed.ok("build")
+    committed.git("rm", "-r", "--cached", committed.out)
+    (committed.root / ".gitignore").write_text("records/\n")
+    assert "git ignores the index, because of .gitignore:1:records/" in committed.ok("build")
+
+
+@pytest.mark.parametrize("autocrlf", ["false", "true"])
+def test_a_clone_rebuilds_the_same_bytes_and_stays_clean(committed, autocrlf):
+    mate = clone(committed, "-c", f"core.autocrlf={autocrlf}")
+    assert (b"\r\n" in (mate.dataset / "dataset.toml").read_bytes()) == (autocrlf == "true")
+    mate.ok("verify", "--no-shards")
+    mate.build()
+    assert mate.digests() == committed.digests()
+    assert is_clean(mate)
+
+
+def test_a_pull_rewrites_only_what_the_commit_did(committed):
+    mate = clone(committed)
+    mate.build()
+    committed.fill(["ant"], range(10))
+    committed.write("images/cat/7.jpg", picture("new"))
+    written = committed.build()
+    committed.commit()
+    mate.git("pull")
+    assert "is left from another index" in mate.fails("verify")
+    assert mate.build() == written
+    assert mate.digests() == committed.digests()
+    assert is_clean(mate)
+
+
+def test_switching_branches_and_back(committed):
+    main = committed.digests()
+    committed.git("switch", "-c", "more")
+    for key in list(committed.by_key("train"))[:8]:
+        (committed.images / key).unlink()
+    committed.build()
+    committed.fill(["ant"], range(10))
+    committed.build()
+    committed.commit()
+    more = committed.digests()
+    for branch, digests in (("main", main), ("more", more)):
+        committed.git("switch", branch)
+        assert len(committed.build()) == 2
+        assert committed.digests() == digests
+        assert is_clean(committed)
+
+
+def test_lfs_pointers_are_an_error_even_when_skipping(committed):
+    committed.configure('on_error = "skip"\n' + (committed.dataset / "dataset.toml").read_text())
+    if shutil.which("git-lfs"):
+        committed.git("lfs", "install", "--local")
+        committed.git("lfs", "track", "*.jpg", "*.jsonl")
+        committed.git("add", "--renormalize", ".")
+        committed.commit()
+        mate = clone(committed)
+        assert (mate.out / "index/test-00000.jsonl").read_text().startswith('{"columns"')
+    else:
+        mate = committed
+        mate.write("images/cat/7.jpg", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
+    said = mate.fails("build")
+    assert "cat/7.jpg" in said
+    assert "git lfs pull" in said
+
+
+def diverge(repo, change_theirs=lambda: None):
+    """Both branches add images and a class. Returns each side's splits."""
+    sides = []
+    for branch, new_class, numbers in (("theirs", "elk", range(20, 30)), ("main", "ant", range(30, 36))):
+        repo.git("switch", "-C", branch, "main")
+        repo.fill(["cat", new_class], numbers)
+        if branch == "theirs":
+            (repo.images / "dog/0.jpg").unlink()
+            change_theirs()
+        repo.build()
+        repo.commit()
+        sides.append(repo.splits())
+    del sides[1]["dog/0.jpg"]
+    return sides
+
+
+@pytest.mark.parametrize("how", ["merge", "rebase", "cherry-pick", "merge and commit the markers"])
+def test_resolve_keeps_every_split_and_renumbers_one_class(committed, how):
+    theirs, ours = diverge(committed)
+    committed.git(how.split()[0], "theirs", check=False)
+    if "commit" in how:
+        committed.commit()
+    assert "tfbuild resolve" in committed.fails("build")
+    loser, winner = ("ant", "elk") if how == "rebase" else ("elk", "ant")
+    assert f'the new class "{loser}" is renumbered from 3 to 4' in committed.ok("resolve")
+    assert committed.git("ls-files", "--unmerged") == ""
+    committed.build()
+    assert committed.splits() == theirs | ours
+    assert committed.labels() == {"cat": 0, "dog": 1, "owl": 2, winner: 3, loser: 4}
+    assert committed.by_key()["elk/20.jpg"]["class/label"] == [committed.labels()["elk"]]
+    assert subprocess.run(["grep", "-rl", "<<<<<<<", committed.out], check=False).returncode == 1
+    committed.ok("verify")
+    assert "no conflict" in committed.ok("resolve")
+
+
+def test_resolve_follows_the_side_that_changed_the_ratios(committed):
+    theirs, ours = diverge(committed, lambda: committed.reconfigure("0.8\ntest = 0.2", "0.5\ntest = 0.5"))
+    committed.git("merge", "theirs", check=False)
+    committed.ok("resolve")
+    committed.build()
+    assert committed.splits() == ours | theirs

@@ -1,0 +1,120 @@
+"""Nothing drifts or leaks between splits."""
+
+import shutil
+from collections import Counter
+
+import pytest
+from support import FOLDERS, picture
+
+
+def keys_in(splits, wanted):
+    return sorted(key for key, split in splits.items() if split == wanted)
+
+
+@pytest.mark.parametrize("sizes", [[1] * 40, [2, 3, 5, 7, 11, 13], [3] * 15, [1, 1, 50]])
+def test_ratios_are_met_in_each_class_and_overall(repo, sizes):
+    ratios = {"train": 0.7, "val": 0.2, "test": 0.1}
+    for number, size in enumerate(sizes):
+        repo.fill([f"c{number}"], range(size))
+    repo.configure(FOLDERS + "[splits]\n" + "".join(f"{name} = {ratio}\n" for name, ratio in ratios.items()))
+    repo.build()
+    splits = repo.splits()
+    counts = Counter((key.split("/")[0], split) for key, split in splits.items())
+    for name, ratio in ratios.items():
+        assert all(abs(counts[f"c{number}", name] - ratio * size) < 1 for number, size in enumerate(sizes))
+        assert abs(len(keys_in(splits, name)) - ratio * sum(sizes)) <= 1
+
+
+def test_images_that_come_one_by_one_keep_the_ratios(built):
+    for number in range(20, 35):
+        built.fill(["cat"], [number])
+        built.build()
+    assert built.index()["splits"]["test"]["classes"]["cat"] == 7
+
+
+def test_moved_renumbered_and_returning_images_keep_their_splits(built):
+    def by_bytes():
+        return {r["encoded"][0]: split for split in ("train", "test") for r in built.records(split)}
+
+    before = by_bytes()
+    for number in range(19, -1, -1):
+        (built.images / f"cat/{number}.jpg").rename(built.images / f"cat/{number + 1}.jpg")
+    (built.images / "dog").rename(built.images / "wolf")
+    away = shutil.move(built.images / "owl", built.root)
+    built.build()
+    shutil.move(away, built.images / "bird")
+    built.build()
+    assert by_bytes() == before
+
+
+def test_copies_and_groups_share_a_split_also_later(repo):
+    repo.configure(FOLDERS + "[splits]\ntrain = 0.5\ntest = 0.5\ngroup = '(patient\\d+)_'\n")
+    for names in ("ab", "c"):
+        for number in range(10):
+            for name in names:
+                repo.write(f"images/copies/{number}_{name}.jpg", picture(number))
+                repo.write(f"images/{name}/patient{number}_{name}.jpg", picture(f"{name}{number}"))
+        repo.build()
+    together = Counter(key.split("/")[1].split("_")[0] for key in repo.by_key("test"))
+    assert set(together.values()) == {3}
+    assert len(together) == 10
+
+
+def test_new_ratios_move_the_fewest(built):
+    before = built.splits()
+    built.reconfigure("train = 0.8\ntest = 0.2", "train = 0.7\ntest = 0.2\nval = 0.1")
+    built.build()
+    assert "6 examples moved to another split" in built.said
+    assert Counter((before[key], split) for key, split in built.splits().items()) == {
+        ("train", "train"): 42,
+        ("train", "val"): 6,
+        ("test", "test"): 12,
+    }
+
+
+def test_a_given_split_beats_a_remembered_one(built):
+    built.reconfigure('path = "images"', 'path = "images"\nname = "images"\nsplit = "val"')
+    built.build()
+    assert set(built.splits().values()) == {"val"}
+    built.reconfigure('split = "val"', "")
+    built.build()
+    assert Counter(built.splits().values()) == {"train": 48, "test": 12}
+
+
+def test_a_frozen_split_takes_back_its_own_and_nothing_else(built):
+    test = keys_in(built.splits(), "test")
+    built.reconfigure("[shards]", 'frozen = ["test"]\n[shards]')
+    built.fill(["cat"], range(20, 40))
+    (built.images / test[0]).rename(built.images / "owl/moved.jpg")
+    built.build()
+    assert keys_in(built.splits(), "test") == sorted([*test[1:], "owl/moved.jpg"])
+
+    shutil.copy(built.images / test[1], built.images / "dog/copy.jpg")
+    assert 'dog/copy.jpg: is a copy or group-mate of an example in the frozen split "test"' in built.fails("build")
+    built.configure('on_error = "skip"\n' + (built.dataset / "dataset.toml").read_text())
+    assert built.build() == []
+    built.ok("verify")
+    (built.images / test[1]).unlink()
+    built.build()
+    assert built.splits()["dog/copy.jpg"] == "test"
+
+
+def test_leaks_are_built_with_a_warning_that_names_both(repo):
+    repo.write("images/train/cat/a.jpg", picture(1))
+    repo.write("images/test/cat/b.jpg", picture(1))
+    repo.write("images/train/cat/c.jpg", picture(2))
+    repo.write("images/train/dog/d.jpg", picture(2))
+    repo.configure(FOLDERS)
+    repo.build()
+    assert "test/cat/b.jpg and train/cat/a.jpg are the same image, in test and train" in repo.said
+    assert "train/cat/c.jpg and train/dog/d.jpg are the same image, as cat and dog" in repo.said
+    assert len(repo.records()) == 4
+
+
+def test_a_test_set_does_not_slip_into_train(repo):
+    repo.write("test_images/cat/a.jpg", picture(1))
+    repo.configure(FOLDERS.replace("images", "test_images"))
+    assert "split" in repo.fails("build", status=2)
+    repo.configure(FOLDERS.replace("images", "test_images") + 'split = "test"\n')
+    repo.build()
+    assert repo.splits() == {"cat/a.jpg": "test"}
