@@ -25,10 +25,8 @@ _TO_UPRIGHT: dict[int, Turn] = {
 }
 _FROM_UPRIGHT = _TO_UPRIGHT | {6: _TO_UPRIGHT[8], 8: _TO_UPRIGHT[6]}
 _EDGES = ("object/bbox/xmin", "object/bbox/ymin", "object/bbox/xmax", "object/bbox/ymax")
-_POINTS = (
-    ("object/keypoint/x", "object/keypoint/y", "object/keypoint/visibility"),
-    ("object/parts/x", "object/parts/y", "object/parts/v"),
-)
+KEYPOINT_FIELDS = ("object/keypoint/x", "object/keypoint/y", "object/keypoint/visibility")
+_POINTS = (KEYPOINT_FIELDS, ("object/parts/x", "object/parts/y", "object/parts/v"))
 _FLAGS = ("object/is_crowd", "object/difficult")
 _REMEDY = 'Correct it, or set [boxes] invalid = "clip" or "drop"'
 
@@ -42,19 +40,18 @@ def settle_boxes(
     shrink = target.width * target.height / (width * height)
     labels: list[str | None] = []
     columns: dict[str, list[Any]] = defaultdict(list)
-    for number, box in enumerate(boxes.items, start=1):
+    for box in boxes.items:
         edges = (box.xmin / unit[0], box.ymin / unit[1], box.xmax / unit[0], box.ymax / unit[1])
-        described = f"box {number} (x {box.xmin:g} to {box.xmax:g}, y {box.ymin:g} to {box.ymax:g})"
         if not all(map(math.isfinite, edges)):
-            raise BadExample(f"{described} has a value that is not a number. Correct it")
+            raise BadExample(f"{_described(box)} has a value that is not a number. Correct it")
         if wrong_unit := _wrong_unit(box, boxes.pixels, width, height):
-            raise BadExample(f"{described} {wrong_unit}")
+            raise BadExample(f"{_described(box)} {wrong_unit}")
         left, right = sorted(_clip(x) for x in edges[::2])
         top, bottom = sorted(_clip(y) for y in edges[1::2])
         empty = left == right or top == bottom
         if fault := _fault(edges, empty, width, height):
             if invalid == "bad":
-                raise BadExample(f"{described} {fault}. {_REMEDY}")
+                raise BadExample(f"{_described(box)} {fault}. {_REMEDY}")
             dropped = invalid == "drop" or empty
             warn("an invalid box, which was dropped" if dropped else "an invalid box, which was mended")
             if dropped:
@@ -68,6 +65,12 @@ def settle_boxes(
             columns[name].extend(value if isinstance(value, list | tuple) else (value,))
         labels.append(box.label)
     return labels, columns
+
+
+def _described(box: Box) -> str:
+    """Not by its position, which need not be the one in the file."""
+    name = f' of "{box.label}"' if box.label else ""
+    return f"the box{name} (x {box.xmin:g} to {box.xmax:g}, y {box.ymin:g} to {box.ymax:g})"
 
 
 def _frame(boxes: Boxes, picture: Picture, target: Target, warn: Callable[[str], None]) -> tuple[tuple[int, int], Turn]:

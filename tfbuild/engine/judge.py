@@ -85,10 +85,12 @@ class Judge:
         return f"{shown(Path(self._folder, example.where))}: {image}" if example.where else image
 
     def warnings(self) -> list[str]:
-        return [
-            f"{counted(len(keys), 'image')} {'has' if len(keys) == 1 else 'have'} {what}: {some(keys)}"
-            for what, keys in ((what, list(dict.fromkeys(keys))) for what, keys in self._warned.items())
-        ]
+        warnings = []
+        for what, cases in self._warned.items():
+            keys = list(dict.fromkeys(cases))
+            have, total = "has" if len(keys) == 1 else "have", f" ({len(cases):,} in all)" * (len(cases) > len(keys))
+            warnings.append(f"{counted(len(keys), 'image')} {have} {what}{total}: {some(keys)}")
+        return warnings
 
     def _member(
         self, source: str, labelled: bool, example: Example, checked: Checked | None

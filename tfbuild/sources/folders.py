@@ -6,11 +6,10 @@ from pathlib import Path
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model import Example
-from tfbuild.sources.common.reader import Reader, extension
+from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension
 from tfbuild.sources.common.source import Part, Source, glob_matcher
 from tfbuild.text import counted, nfc, shown, some
 
-SPLIT_FOLDERS = frozenset(("train", "val", "valid", "validation", "test"))
 _UNREADABLE_IMAGES = frozenset(("cr2", "cr3", "nef", "arw", "dng", "orf", "raf", "rw2", "jxl", "psd", "svg", "dcm"))
 
 

@@ -49,7 +49,7 @@ class ImageFinder:
         for prefix, files in self._reader.walk(self.root) if self._reader.is_folder(self.root) else ():
             for name in files:
                 if self._reader.is_image(self.root / prefix, name):
-                    images[_stem(name)].append(prefix + name)
+                    images[stem_of(name)].append(prefix + name)
         return images
 
     @cached_property
@@ -61,7 +61,7 @@ class ImageFinder:
         folder, name = posixpath.split(path)
         wanted = [part for part in folder.casefold().split("/") if part]
         ranked = defaultdict(list)
-        for candidate in self._by_stem.get(_stem(name), ()):
+        for candidate in self._by_stem.get(stem_of(name), ()):
             its_folder, its_name = posixpath.split(nfc(candidate))
             has = [part for part in its_folder.casefold().split("/") if part]
             shared = min(len(wanted), len(has))
@@ -73,5 +73,6 @@ class ImageFinder:
         return ranked[max(ranked)] if ranked else []
 
 
-def _stem(name: str) -> str:
+def stem_of(name: str) -> str:
+    """What names of one image have in common, whatever their case and extension."""
     return nfc(name.rpartition(".")[0] if extension(name) in IMAGE_EXTENSIONS else name).casefold()

@@ -21,6 +21,7 @@ from tfbuild.text import decode_text, nfc, shown
 IMAGE_EXTENSIONS = frozenset(
     "jpg jpeg jpe jfif jif pjpeg mpo png apng gif webp bmp dib tif tiff avif heic heif ppm pgm pbm pnm jp2 j2k".split()  # noqa: SIM905
 )
+SPLIT_FOLDERS = frozenset(("train", "val", "valid", "validation", "test"))
 _LITTER = frozenset(("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"))
 _HELD_OUT = re.compile(
     r"(?:(?<![A-Za-z])(?i:val|valid|validation|test)|Val|Valid|Validation|Test)(?:ing|sets?)?(?![a-z])"

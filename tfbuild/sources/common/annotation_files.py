@@ -1,0 +1,112 @@
+"""What the formats of labelling tools share: where their images lie, what their keys are, and their class ids."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfbuild.errors import BadExample, ConfigError, TfbuildError
+from tfbuild.model import Example
+from tfbuild.sources.common.finder import ImageFinder
+from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, SPLIT_FOLDERS, Reader, extension, locate
+from tfbuild.sources.common.source import Part, Source
+from tfbuild.text import shown
+
+_LEADING_OUT = re.compile(r"^(?:\.\./|/)+")
+
+
+class AnnotationFiles(Source, frozen=True):
+    images: str | None = None
+
+    def usual_places(self, path: Path) -> tuple[str, ...]:
+        """Where this format keeps the images of the annotations at `path`, from the annotations' own folder."""
+        return ()
+
+    def parts(self, reader: Reader) -> Iterable[Part]:
+        """Keys start at the image folder or, of a glob, before its first wildcard: a new match changes no key."""
+        base = reader.glob_base(self.path)
+        is_glob = base != locate(reader.folder, self.path)
+        return [Part("", base if is_glob and self.images is None else self.image_folder(base, reader))]
+
+    def image_folder(self, path: Path, reader: Reader) -> Path:
+        if self.images is not None:
+            if not reader.is_folder(folder := locate(reader.folder, self.images)):
+                raise TfbuildError(f"{shown(folder)} is not a folder. Correct the source's images, or mount its disk.")
+            return folder
+        own = path if path.is_dir() else path.parent
+        usual = next(filter(reader.is_folder, (locate(own, place) for place in self.usual_places(path))), own)
+        return own if usual == own or _holds_images(own) else usual
+
+    def annotation_paths(self, reader: Reader) -> list[Path]:
+        paths = reader.paths(self.path)
+        for folder in (path.parent for path in paths):  # tools export to valid/annotations.json
+            if folder.name.lower() in SPLIT_FOLDERS - {"train"} and not reader.folder.is_relative_to(folder):
+                reader.held_out = reader.held_out or folder
+        return paths
+
+    def require_boxes(self, reader: Reader) -> None:
+        if self.labelled and not reader.layout.has_boxes:
+            raise ConfigError(
+                f'the source "{self.title}" has boxes, which the {reader.layout.name} layout cannot hold. '
+                'Set layout = "detection".'
+            )
+
+
+class NamedImages:
+    """Starts the example of each image that a source's annotation files name."""
+
+    def __init__(self, source: AnnotationFiles, part: Part, reader: Reader) -> None:
+        self._source, self._root, self._reader = source, os.path.join(part.root, ""), reader
+        self._finders: dict[Path, ImageFinder] = {}
+
+    def turn_to(self, path: Path) -> Path:
+        """The names that follow are those in this file, or folder of files. Returns the folder of its images."""
+        folder = self._source.image_folder(path, self._reader)
+        own = path if path.is_dir() else path.parent
+        self._finder = self._finders.setdefault(folder, ImageFinder(self._reader, folder))
+        self._folder = os.path.join(folder, "")
+        self._beside = own if own != folder and self._source.images is None else None
+        return folder
+
+    def example(self, written: str, where: str) -> Example:
+        """It has a `problem` if no one image fits."""
+        name = posixpath.normpath(written.replace("\\", "/"))
+        if self._beside and "\0" not in name and os.path.isfile(beside := os.path.join(self._beside, name)):
+            return example_at(os.path.normpath(beside), self._root, where)
+        try:
+            found = self._finder.find(written)
+        except BadExample as error:
+            if self._beside and "\0" not in name:
+                self._reader.exists(self._beside / name)  # it may yet turn up there
+            key = example_at(os.path.join(self._folder, _LEADING_OUT.sub("", name)), self._root, where).key
+            return Example(key, where=where, problem=str(error))
+        return example_at(found if found[0] == "/" else self._folder + found, self._root, where)
+
+    def report(self) -> None:
+        for finder in self._finders.values():
+            finder.report()
+
+
+def example_at(image: str, root: str, where: str) -> Example:
+    """Both paths are absolute, and `root` ends in a slash. Even outside it, the key holds no path of the machine."""
+    path = image.removeprefix(root)
+    key = _LEADING_OUT.sub("", os.path.relpath(image, root)) if path.startswith(("/", "../")) else path
+    return Example(key, path, where=where)
+
+
+def id_shift(ids: Iterable[int], path: Path, reader: Reader) -> int:
+    """What to add to the ids that a file gives to classes of boxes."""
+    labels = reader.config.labels
+    if 0 not in ids or labels.first_id == 0:
+        return 0
+    if not labels.renumber and labels.file is None:
+        reader.warn(
+            f"{shown(path)} has a class with id 0, which detectors keep for the background: ids are shifted by 1"
+        )
+    return 1
+
+
+def _holds_images(folder: Path) -> bool:
+    with os.scandir(folder) as entries:
+        return any(entry.name[0] != "." and extension(entry.name) in IMAGE_EXTENSIONS for entry in entries)
