@@ -186,12 +186,19 @@ class _Stream:
     def seek_header(self) -> None:
         """Moves to the next thing that has a header's CRC, or to the end."""
         while len(window := self.read(_WINDOW)) >= HEADER:
-            match = _MIDDLE_OF_HEADER.search(window, 4)
-            while match and payload_length(window[match.start() - 4 :]) is None:
-                match = _MIDDLE_OF_HEADER.search(window, match.start() + 1)
-            self.unread(window[match.start() - 4 :] if match else window[1 - HEADER :])
-            if match:
+            for at, _ in _headers(window):
+                self.unread(window[at:])
                 return
+            self.unread(window[1 - HEADER :])
+
+
+def _headers(data: memoryview) -> Iterator[tuple[int, int]]:
+    """Where something has a header's CRC, and where its record would end."""
+    at = -1
+    while match := _MIDDLE_OF_HEADER.search(data, at + 5):
+        at = match.start() - 4
+        if (length := payload_length(data[at:])) is not None:
+            yield at, at + length + OVERHEAD
 
 
 def record_views(path: str, compression: Compression, on_damage: OnDamage = None) -> Iterator[tuple[int, memoryview]]:
@@ -226,7 +233,8 @@ def record_views(path: str, compression: Compression, on_damage: OnDamage = None
                 yield offset, payload
             else:
                 damaged(offset, "is cut short" if cut else "fails its checksum")
-                if cut or not stream.at_boundary():  # a cut record hides the start of what was appended to it
+                # A cut record hides what was appended to it. What lies within a payload is no record of this file.
+                if cut or not stream.at_boundary() or any(end == len(rest) for _, end in _headers(rest)):
                     stream.unread(rest)
                     stream.seek_header()
         position += 1
