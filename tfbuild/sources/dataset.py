@@ -1,5 +1,7 @@
 """Another dataset, read through its index. Its records are copied, with this dataset's ids put in."""
 
+import contextlib
+import glob
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +10,7 @@ from tfbuild.config import FILE_NAME, parse_table
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.hashing import digest
 from tfbuild.model import Example, Index, Stored, Style
-from tfbuild.sources.common.built import Built, find_built
+from tfbuild.sources.common.built import Built, find_built, output_of
 from tfbuild.sources.common.reader import Reader, locate
 from tfbuild.sources.common.source import Part, Source
 from tfbuild.store.index import INDEX, IndexFiles
@@ -22,13 +24,15 @@ class OtherDataset(Source, frozen=True):
             raise ValueError("labelled = false cannot change records that are copied. Set it in the other dataset")
 
     def upstream(self, folder: Path) -> Path | None:
-        """A dataset of this repo, by its name, its folder or its `records`. One from elsewhere is taken as it is."""
+        """A dataset of this repo, by its name or by one of its folders. One from elsewhere is taken as it is."""
         siblings, path = _siblings(folder), locate(folder, self.path).resolve()
-        by_path = (each for each in siblings.values() if path in (each.resolve(), (each / "records").resolve()))
+        by_path = (each for each in siblings.values() if path in _folders_of(each))
         return siblings.get(nfc(self.path.rstrip("/"))) or next(by_path, None)
 
     def _built(self, folder: Path) -> Built:
         path = self.upstream(folder) or locate(folder, self.path)
+        if not path.exists() and glob.has_magic(self.path):
+            raise ConfigError(f'path = "{self.path}" must name one dataset. Give each a [[source]] of its own.')
         if not path.exists() and "/" not in self.path:
             hint = suggestion(self.path, _siblings(folder).keys() - {nfc(folder.name)})
             raise ConfigError(f'there is no dataset or folder "{self.path}". {hint or "Correct the path."}')
@@ -103,6 +107,12 @@ class OtherDataset(Source, frozen=True):
 
 def _siblings(folder: Path) -> dict[str, Path]:
     return {nfc(file.parent.name): file.parent for file in folder.parent.glob(f"*/{FILE_NAME}")}
+
+
+def _folders_of(dataset: Path) -> Iterator[Path]:
+    yield from (dataset.resolve(), (dataset / "records").resolve())
+    with contextlib.suppress(TfbuildError):  # its wrong settings are its own build's to report
+        yield output_of(dataset).resolve()
 
 
 SOURCE = OtherDataset

@@ -1,5 +1,6 @@
 """Anyone's record files. Payloads of any kind are copied byte for byte."""
 
+import contextlib
 import os
 import threading
 from array import array
@@ -19,7 +20,7 @@ from tfbuild.model import Example, Stored, Style
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.record_files import compression_of, find_files
 from tfbuild.sources.common.source import Part, Source, glob_matcher
-from tfbuild.text import counted, nfc, shown, some
+from tfbuild.text import counted, decode_text, nfc, shown, some
 
 _THREADS = 4
 _HASH_BYTES = 16
@@ -43,7 +44,8 @@ class _Scanned:
                 if compression := compression_of(self.path):
                     self._read(compression, salvage, stop)
                 elif self.path.name == "labels.txt":
-                    self.traits.add_label_list(self.path.read_text("utf-8-sig", "replace"))
+                    with contextlib.suppress(UnicodeError):
+                        self.traits.add_label_list(decode_text(self.path.read_bytes()))
         except TfbuildError as error:
             self.error = error
 
@@ -91,7 +93,7 @@ class Records(Source, frozen=True, dict=True):
         files = []
         for path in self._chosen(paths, reader.glob_base(self.path)):
             if self.is_output(path, reader):
-                left_out["this command's own output"].append(path)
+                left_out["its own output"].append(path)
             else:
                 reader.watch(path)
                 files.append(_Scanned(path))

@@ -20,7 +20,7 @@ def find_built(folder: Path) -> Built:
     """`folder` is a dataset's, its output folder or a drop-in command's."""
     if (folder / FILE_NAME).is_file():
         IndexFiles.required(folder / "records")
-        return Built(_output_of(folder), [folder / "records"])
+        return Built(output_of(folder), [folder / "records"])
     if not (indexes := index_folders(folder)):
         cause = f"has no {INDEX} or {FILE_NAME}" if folder.exists() else "does not exist"
         raise TfbuildError(f"{shown(folder)} {cause}. Give the folder of a dataset that is built, or of its shards.")
@@ -29,9 +29,9 @@ def find_built(folder: Path) -> Built:
     if indexes == [folder] and folder.name == "records" and (folder.parent / FILE_NAME).is_file():
         shards = IndexFiles(folder).require().shards()
         if not any((folder / shard.name).exists() for _, shard in shards):
-            return Built(_output_of(folder.parent), indexes)
+            return Built(output_of(folder.parent), indexes)
     return Built(folder, indexes)
 
 
-def _output_of(dataset: Path) -> Path:
+def output_of(dataset: Path) -> Path:
     return locate(dataset, read_config(dataset / FILE_NAME).output or "records")
