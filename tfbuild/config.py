@@ -119,6 +119,29 @@ class OwnFeature(Settings, frozen=True):
     default: str | int | float | None = None
 
 
+class RemoteSettings(Settings, frozen=True):
+    url: str | None = None
+
+    def __post_init__(self) -> None:
+        # No message quotes the URL, since a wrong one may hold a secret.
+        if self.url is None:
+            return
+        scheme, is_url, rest = self.url.partition("://")
+        bucket, _, prefix = rest.partition("/")
+        if is_url and ("@" in bucket or "?" in rest or (":" in bucket and "@" in rest)):
+            raise ValueError("url has credentials or a query in it. Remove them: they come from the environment")
+        if not self.url.strip() or re.search(r"[\x00-\x1f]", self.url):
+            raise ValueError("url is empty or has a control character. Write / between folders")
+        if is_url and scheme in ("s3", "gs"):
+            if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII) or re.search(r"(^|/)\.{0,2}/|(^|/)\.\.?$|#", prefix):
+                raise ValueError(f'url has no usable bucket or prefix. Write it like "{scheme}://bucket/prefix"')
+        elif re.match(r"[A-Za-z][\w+.-]+:", self.url) and not self.url.startswith("file:///"):
+            raise ValueError(
+                'url must be "s3://bucket/prefix", "gs://bucket/prefix" or a folder. '
+                "The address of an S3 server of your own goes into AWS_ENDPOINT_URL"
+            )
+
+
 class Config(Settings, frozen=True):
     source: tuple[dict[str, Any], ...]  # each format checks its own keys
     layout: Literal["classification", "slim", "simple", "imagenet", "annotated", "detection"] | None = None
@@ -131,6 +154,7 @@ class Config(Settings, frozen=True):
     labels: Labels = Labels()
     boxes: Boxes = Boxes()
     features: dict[str, OwnFeature] = {}
+    remote: RemoteSettings = RemoteSettings()
 
 
 S = TypeVar("S", bound=msgspec.Struct)

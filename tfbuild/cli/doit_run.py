@@ -2,7 +2,6 @@
 
 import multiprocessing
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import TracebackType
@@ -13,18 +12,16 @@ from doit.reporter import ConsoleReporter
 from doit.task import Task
 
 from tfbuild.cli.console import Console
-from tfbuild.engine.build import Build
+from tfbuild.cli.options import workers_for
 from tfbuild.engine.workers import Stopped, Workers
-from tfbuild.errors import TfbuildError, explained
+from tfbuild.errors import ConfigError, TfbuildError, explained
 
 
 class Run:
     def __init__(self) -> None:
         self.tasks: dict[str, Task] = {}
-        self.builds: dict[str, Build] = {}  # between scanning and publishing
-        self.one_scan_at_a_time = threading.Lock()
         self.everything_selected = False
-        self._workers: Workers | None = None
+        self._workers: dict[tuple[int | None, str | None], Workers] = {}
         self._errors: set[str] = set()
         sys.excepthook = self._without_traceback
 
@@ -65,15 +62,21 @@ class Run:
         options = (self.tasks[task].options or {} for task in (f"{verb}:{dataset}", verb))
         return next(filter(None, (each.get(name) for each in options)), None)
 
-    def workers(self, threads: int | None = None) -> Workers:
-        if self._workers is None or threads not in (None, self._workers.threads):
-            self._workers = Workers(threads)
-        return self._workers
+    def selected(self, verb: str) -> bool:
+        """Whether it was given without a dataset's name. Only while its subtasks run: later it has options anyway."""
+        return self.tasks[verb].options is not None
+
+    def workers(self, threads: int | None = None, scheduler: str | None = None) -> Workers:
+        if threads is not None and threads < 1:
+            raise ConfigError("--threads takes a whole number above 0.")
+        if (threads, scheduler) not in self._workers:
+            self._workers[threads, scheduler] = workers_for(threads, scheduler)
+        return self._workers[threads, scheduler]
 
     def close(self) -> None:
         self.console.close()
-        if self._workers:
-            self._workers.close()
+        for workers in self._workers.values():
+            workers.close()
 
     def _without_traceback(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if issubclass(kind, KeyboardInterrupt):
@@ -96,9 +99,10 @@ class Reporter(ConsoleReporter):  # type: ignore[misc]
             ):
                 verb, _, dataset = task.name.partition(":")
                 if _is_ours(task) and dataset and verb not in ("scan", "shard"):
-                    first_step = tasks[f"scan:{dataset}"] if verb == "build" else task
-                    if dataset in earlier and not _depends(tasks, earlier[dataset], first_step.name):
-                        first_step.task_dep.append(earlier[dataset])
+                    builds = _depends(tasks, task.name, f"build:{dataset}")
+                    for step in [tasks[f"scan:{dataset}"], task] if builds else [task]:
+                        if dataset in earlier and not _depends(tasks, earlier[dataset], step.name):
+                            step.task_dep.append(earlier[dataset])
                     earlier[dataset] = task.name
 
     def execute_task(self, task: Task) -> None:

@@ -2,8 +2,23 @@
 
 import argparse
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import msgspec
+
+if TYPE_CHECKING:
+    from tfbuild.engine.workers import Workers
+
+# The help of the flags that doit's tasks have too.
+HELP = {
+    "fresh": "forget the index first: splits and label ids may change",
+    "scheduler": "check and write on the Dask cluster at this address",
+    "no-shards": "only the sources: for CI, which has no shards",
+    "no-sources": "only the shards: for a machine with no images",
+    "decode": "also have TensorFlow decode every record",
+    "remote": "only the remote: download and hash what it holds",
+    "force": "replace a remote index that this checkout has not seen",
+}
 
 
 def add_names(parser: argparse.ArgumentParser) -> None:
@@ -14,9 +29,24 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON, alone on standard output")
 
 
+def add_switches(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(f"--{name}", action="store_true", help=HELP[name])
+
+
 def add_threads(parser: argparse.ArgumentParser, flag: str = "--threads", default: int | None = None) -> None:
     words = f"how many threads work on images (default: {default or 'one a core'})"
     parser.add_argument(flag, dest="threads", type=positive, default=default, metavar="N", help=words)
+
+
+def workers_for(threads: int | None, scheduler: str | None) -> "Workers":
+    if scheduler is None:
+        from tfbuild.engine.workers import Workers
+
+        return Workers(threads)
+    from tfbuild.engine.cluster import Cluster
+
+    return Cluster(scheduler, threads)
 
 
 def positive(text: str) -> int:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tfbuild.text import counted, some
+from tfbuild.text import counted, human_size, some
 
 if TYPE_CHECKING:
     from tfbuild.engine.build import BuildResult
+    from tfbuild.engine.pull import Pulled
+    from tfbuild.engine.push import Pushed
     from tfbuild.engine.status import Status
     from tfbuild.engine.verify import Verification
 
@@ -49,9 +51,26 @@ def describe_status(name: str, status: Status) -> str:
     return "\n".join(lines + [f"  {line}" for line in (*details, *status.other_work, *status.advice)])
 
 
-def describe_verification(name: str, result: Verification) -> str:
+def describe_verification(name: str, result: Verification, remote: bool = False) -> str:
     if result.ok:
-        return f"{name}: verified; {counted(result.records, 'record')} in {counted(result.shards, 'shard')}"
+        verdict = "remote verified" if remote else "verified"
+        return f"{name}: {verdict}; {counted(result.records, 'record')} in {counted(result.shards, 'shard')}"
     lines = (line for difference in result.differences for line in difference.splitlines())
     heading = f"{name}: {counted(len(result.differences), 'difference')} from the index"
     return "\n".join([heading, *(f"  {line}" for line in lines), *result.remedies])
+
+
+def describe_push(result: Pushed) -> str:
+    if not result.changed:
+        return f"{result.name}: {result.url} is up to date; {counted(result.shards, 'shard')}"
+    done = [f"uploaded {len(result.uploaded):,} of {counted(result.shards, 'shard')} ({human_size(result.bytes)})"]
+    done += [f"copied {len(result.copied):,} on the server"] * bool(result.copied)
+    done += [f"removed {len(result.removed):,}"] * bool(result.removed)
+    return f"{result.name}: pushed to {result.url}; {', '.join(done)} in {result.seconds:.1f} s"
+
+
+def describe_pull(result: Pulled) -> str:
+    if not result.downloaded:
+        return f"{result.name}: nothing to download; {counted(result.shards, 'shard')}"
+    done = f"downloaded {len(result.downloaded):,} of {counted(result.shards, 'shard')} ({human_size(result.bytes)})"
+    return f"{result.name}: pulled from {result.url}; {done} in {result.seconds:.1f} s"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
+    from tfbuild.engine.dataset import Dataset
     from tfbuild.engine.writer import ShardJob, Written
 
 Job = TypeVar("Job")
@@ -50,6 +51,9 @@ class Workers:
         self._starting, self._light_work = threading.Lock(), threading.Lock()
         self._maps: list[object] = []
         self._stopped = False
+
+    def admit(self, dataset: "Dataset") -> None:
+        """Fails, before any work is done, unless every worker can build this dataset."""
 
     def map(self, function: Callable[[Job], Result], jobs: Iterable[tuple[Job, bool]]) -> Generator[Result, None, None]:
         """Results in order, with few jobs in flight. Each job comes with whether it is light."""

@@ -4,11 +4,10 @@ import argparse
 from contextlib import closing
 
 from tfbuild.cli.console import Console
-from tfbuild.cli.options import add_json, add_names, add_threads, print_datasets
+from tfbuild.cli.options import HELP, add_json, add_names, add_switches, add_threads, print_datasets, workers_for
 from tfbuild.cli.words import describe_build
 from tfbuild.engine.build import Build
 from tfbuild.engine.dataset import select, with_upstream
-from tfbuild.engine.workers import Workers
 
 EXAMPLE = "tfbuild build flowers --threads 8"
 
@@ -16,14 +15,16 @@ EXAMPLE = "tfbuild build flowers --threads 8"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_names(parser)
     add_threads(parser)
-    parser.add_argument("--fresh", action="store_true", help="forget the index first: splits and label ids may change")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help=HELP["scheduler"])
+    add_switches(parser, "fresh")
     add_json(parser)
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
     chosen, results = select(options.names), {}
-    with closing(Workers(options.threads)) as workers:
+    with closing(workers_for(options.threads, options.scheduler)) as workers:
         for dataset in with_upstream(chosen):
+            workers.admit(dataset)
             fresh = options.fresh and dataset.folder in chosen
             results[dataset.name] = Build(dataset, workers, console, fresh).run()
             console.say(describe_build(results[dataset.name]))

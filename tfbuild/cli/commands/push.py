@@ -1,0 +1,38 @@
+"""Builds, then uploads the shards that the dataset's [remote] lacks. The index goes last."""
+
+import argparse
+from contextlib import closing
+
+from tfbuild.cli.console import Console
+from tfbuild.cli.options import add_json, add_names, add_switches, add_threads, print_datasets
+from tfbuild.cli.words import describe_build, describe_push
+from tfbuild.engine.build import Build
+from tfbuild.engine.dataset import with_upstream
+from tfbuild.engine.push import push
+from tfbuild.engine.remote import connect, index_hash, with_remotes
+from tfbuild.engine.workers import Workers
+
+EXAMPLE = "tfbuild push flowers"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_names(parser)
+    add_threads(parser)
+    add_switches(parser, "force")
+    add_json(parser)
+
+
+def run(options: argparse.Namespace, console: Console) -> int:
+    # A remote that is out of reach is named before a long build, not after it.
+    storages = {dataset.folder: connect(dataset) for dataset in with_remotes(options.names)}
+    results = {}
+    with closing(Workers(options.threads)) as workers:
+        for dataset in with_upstream(storages):
+            built_from = index_hash(dataset)
+            console.say(describe_build(Build(dataset, workers, console).run()))
+            if storage := next((each for folder, each in storages.items() if folder.samefile(dataset.folder)), None):
+                results[dataset.name] = push(dataset, storage, console, built_from, options.force)
+                console.say(describe_push(results[dataset.name]))
+    if options.json:
+        print_datasets(results)
+    return 0

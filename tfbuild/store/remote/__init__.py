@@ -1,0 +1,1 @@
+"""A dataset's copy in a bucket, or in a folder elsewhere."""
