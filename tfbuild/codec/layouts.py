@@ -5,8 +5,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from tfbuild.codec.values import typed_values
 from tfbuild.config import Config, Images
-from tfbuild.errors import ConfigError
+from tfbuild.errors import BadExample, ConfigError
 from tfbuild.model import FeatureType, Style
 from tfbuild.text import suggestion
 
@@ -183,7 +184,11 @@ def layout_of(style: Style) -> Layout:
     base = LAYOUTS[style.layout]
     features = {feature.key: feature for feature in base.features}
     for key, own in style.own_features.items():
-        features[key] = _own_feature(key, features.get(key), own, base)
+        features[key] = feature = _own_feature(key, features.get(key), own, base)
+        try:
+            typed_values("its default", feature.type, () if feature.default is None else feature.default)
+        except BadExample as error:
+            raise ConfigError(f'[features] "{key}": {error}.') from None
     return msgspec.structs.replace(base, features=tuple(features.values()))
 
 

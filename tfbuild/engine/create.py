@@ -85,7 +85,7 @@ def build_shards(
     if shards > MAX_SHARDS:
         raise ConfigError(f"{shards:,} shards are too many. Choose at most {MAX_SHARDS:,}.")
     settings = {
-        "source": {"format": source.format, "path": source.path},
+        "source": {"format": source.format, "path": source.path, "split": source.split},
         "layout": "annotated",
         "on_error": "skip",
         "shards": {"count": shards, "shuffle": shuffle},

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tfbuild.config import Splits
+from tfbuild.engine.keyed_bytes import KeyedBytes
 from tfbuild.errors import BadExample, ConfigError
 from tfbuild.model import Boxes, Declared, Example, split_problem
 from tfbuild.sources.common.reader import Reader
@@ -27,7 +28,7 @@ def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None)
         len(reader.config.source) == 1 and reader.config.splits.ratios != Splits().ratios,
     )
     split_problems = cache(split_problem)
-    packed: dict[str, bytes] = {}  # far smaller than the objects
+    packed = KeyedBytes()  # far smaller than the objects
     repeats = 0
     for example in source.read(part, reader):
         example.key = nfc(example.key)
@@ -47,15 +48,14 @@ def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None)
         elif not classes.resolve(example):
             continue
         data = _packed(example)
-        if (earlier := packed.get(example.key)) and not source.last_duplicate_wins:
+        if not source.last_duplicate_wins and (earlier := packed.get(example.key)):
             data, is_repeat = _duplicate(_unpack(earlier), _unpack(data), source)
             repeats += is_repeat
-        packed[example.key] = data
+        packed.set(example.key, data)
     if repeats:
         reader.warn(f'the source "{source.title}" lists {counted(repeats, "example")} again, alike; each is kept once')
     classes.finish(source.labelled)
-    for key in list(packed):
-        yield _unpack(packed.pop(key))
+    yield from map(_unpack, packed.drain())
 
 
 def _packed(example: Example) -> bytes:

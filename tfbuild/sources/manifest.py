@@ -33,8 +33,9 @@ def _entries(file: JsonFile) -> Iterator[tuple[str, Any]]:
             entry = plain(raw)
         except ValueError:
             raise TfbuildError(f"{shown(file.path)}, {place}: a number has too many digits. Correct it.") from None
-        is_whole_file = len(raw) + 16 > len(file.data) and isinstance(entry, dict) and place.startswith("line")
-        if is_whole_file and not entry.keys() & {"id", "filename"}:
+        is_most_of_the_file = 2 * len(raw) > len(file.data)
+        is_no_entry = isinstance(entry, dict) and "id" not in entry and "filename" not in entry
+        if is_no_entry and is_most_of_the_file and bytes(raw) == file.data.strip():
             remedy = 'Set format = "coco"' if "annotations" in entry else 'Write [{"filename": ..., "id": ...}, ...]'
             raise TfbuildError(f"{shown(file.path)} holds one object, where a list of entries belongs. {remedy}.")
         yield place, entry

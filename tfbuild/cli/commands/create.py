@@ -21,7 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output_dir", required=True, metavar="FOLDER", help="where the shards go")
     add("--shards", required=True, type=positive, metavar="N", help="how many shards to write")
     add_threads(parser)
-    add("--shuffle", action=argparse.BooleanOptionalAction, default=True, help="else the manifest's order is kept")
+    add(
+        "--shuffle",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="shuffle (the default), or keep the order",
+    )
 
 
 def run(options: argparse.Namespace, console: Console) -> int:

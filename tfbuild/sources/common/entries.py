@@ -16,7 +16,11 @@ from tfbuild.text import printable, some
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 _EDGE_FIELDS = tuple(f"object/bbox/{edge}" for edge in _EDGES)
 # Fields that people put at the top of an entry, where they would be passed over in silence.
-_MISPLACED = {"label": "class.label", "labels": "class.label", "bbox": "object.bbox", "boxes": "object.bbox"}
+_MISPLACED = {
+    **dict.fromkeys(("label", "labels"), "Move it to class.label"),
+    **dict.fromkeys(("bbox", "boxes"), "Move it to object.bbox"),
+    "split": "Give each split a manifest and a source of its own",
+}
 _NOTHING: dict[str, Any] = {}
 
 Tree = dict[str, tuple[list[str], "Tree"]]  # for each part of an entry: the fields that take it, and its own parts
@@ -70,8 +74,10 @@ class Entries:
                         self._box_classes.count(label, text)
             except BadExample:
                 continue
+        if any("split" in source for source in reader.config.source):
+            top_fields.discard("split")
         for name in sorted(top_fields - self._own if self._labelled else ()):
-            reader.warn(f'the manifest\'s field "{name}" is not read. Move it to {_MISPLACED[name]}')
+            reader.warn(f'the manifest\'s field "{name}" is not read. {_MISPLACED[name]}')
         for names in (self._classes, self._box_classes):
             names.settle()
             for id, name in sorted(names.by_id.items()):

@@ -13,7 +13,7 @@ from tfbuild.sources.common.reader import locate
 from tfbuild.sources.common.vocabulary import Vocabulary
 from tfbuild.text import decode_text, nfc, shown
 
-_ID = r"\s*(-?[0-9]{1,18})\s*"
+_ID = r"\s*(-?[0-9]{1,18})(?:\.0+)?\s*"  # a spreadsheet may write 7 as 7.0
 _PBTXT = re.compile(r"(?:\s|#.*)*+item\s*:?\s*[{<\[]")
 _SYNSET_AND_TEXT = re.compile(r"\s*(n[0-9]{8})\s+(\S.*)")
 _ID_HEADS = frozenset(("id", "index", "idx", "classid", "labelid", "categoryid", "classindex"))
@@ -115,7 +115,7 @@ def _from_pbtxt(text: str) -> Iterator[_Class]:
 
 
 def _from_lines(lines: list[Line], first_id: int, is_table: bool) -> list[_Class]:
-    if classes := _under_a_header(lines, first_id, is_table):
+    if (classes := _under_a_header(lines, first_id, is_table)) is not None:
         return classes
     for separator in ":,;\t":
         pattern = re.compile(f'"?{_ID}"?{separator}(.*)')
@@ -148,27 +148,28 @@ def _cell(at: int, text: str, separator: str) -> str:
     return cells[0] if cells else ""
 
 
-def _under_a_header(lines: list[Line], first_id: int, is_table: bool) -> list[_Class]:
+def _under_a_header(lines: list[Line], first_id: int, is_table: bool) -> list[_Class] | None:
     """A table whose header, perhaps below a title, names its columns. In a plain list, `name` is a class."""
     for position, (_, line) in enumerate(lines[:5]):
         separator = max(",;\t", key=line.count)
         heads = [re.sub(r"[\W_]", "", cell).lower() for cell in line.split(separator)]
         name = next((heads.index(head) for head in _NAME_HEADS if head in heads), None)
         id = next((at for at, head in enumerate(heads) if head in _ID_HEADS), None)
-        if name is None or (id is None and not (is_table and position == 0)):
+        if name is None or any(map(str.isdigit, heads)) or (id is None and not (is_table and position == 0)):
             continue
         if id is None and sum(map(bool, heads)) > 1:
             raise ValueError("its header names no column of ids. Head the two columns id and name")
         classes = []
         for number, (at, row) in enumerate(lines[position + 1 :], first_id):
             cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True)) + [""] * len(heads)
-            if id is not None and not re.fullmatch(_ID, cells[id]):
+            given = None if id is None else re.fullmatch(_ID, cells[id])
+            if id is not None and not given:
                 raise ValueError(f'line {at}: "{cells[id]:.60}" is not a whole number, so it is no id. Correct it')
             if any(map(str.strip, cells[len(heads) :])):
                 raise ValueError(f"line {at}: it has more cells than the header. Put the name in quotes")
-            classes.append(_Class(at, number if id is None else int(cells[id]), cells[name]))
+            classes.append(_Class(at, int(given[1]) if given else number, cells[name]))
         return classes
-    return []
+    return None
 
 
 def _read_texts(path: Path) -> dict[str, str]:
