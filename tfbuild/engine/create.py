@@ -4,9 +4,8 @@ import operator
 import os
 import posixpath
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from pathlib import Path
 from typing import Any, TypeVar
 
 from tfbuild.engine.build import Build, BuildResult
@@ -15,6 +14,7 @@ from tfbuild.engine.listener import Listener
 from tfbuild.engine.workers import Workers
 from tfbuild.errors import ConfigError, explained
 from tfbuild.model import MAX_SHARDS, Example, split_problem
+from tfbuild.sources.common.annotation_files import NamedImages
 from tfbuild.sources.common.entries import Entries, key_of
 from tfbuild.sources.common.json_files import MAX_DEPTH
 from tfbuild.sources.common.reader import Reader
@@ -29,8 +29,8 @@ Entry = TypeVar("Entry", bound=Mapping[str, Any])
 class ManifestFile(Manifest, frozen=True):
     """Its names are taken exactly: the working folder may be a home folder, and no place to look for a likely image."""
 
-    def finders(self, files: list[Path], part: Part, reader: Reader) -> Iterator[Callable[[str], str]]:
-        return (_exactly for _ in files)
+    def find(self, images: NamedImages, name: str) -> str:
+        return _exactly(name)
 
 
 class _InMemory(Source, frozen=True, kw_only=True):

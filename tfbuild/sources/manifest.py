@@ -1,10 +1,12 @@
 """A JSON list, or JSON Lines, of entries such as `{"filename": ..., "id": ..., "class": {...}, "object": {...}}`."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar
 
-from tfbuild.errors import TfbuildError
+from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Example
+from tfbuild.sources.common.annotation_files import NamedImages
 from tfbuild.sources.common.entries import Entries
 from tfbuild.sources.common.json_files import JsonFile, plain
 from tfbuild.sources.common.listed import Listed
@@ -18,13 +20,21 @@ class Manifest(Listed, frozen=True):
 
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
         """Each entry is decoded twice, which takes far less memory than keeping them all."""
-        paths = self.files(reader)
-        files = [JsonFile(reader, path) for path in paths]
+        files = [JsonFile(reader, path) for path in self.files(reader)]
         entries = Entries(reader, self.labelled, (entry for file in files for _, entry in _entries(file)))
-        for find, file in zip(self.finders(paths, part, reader), files, strict=True):
+        images = NamedImages(self, part, reader)
+        find = partial(self.find, images)
+        for file in files:
+            images.turn_to(file.path)
             where = reader.where(file.path)
             for place, entry in _entries(file):
                 yield entries.example(entry, f"{where}, {place}", find)
+        images.report()
+
+    def find(self, images: NamedImages, name: str) -> str:
+        if (found := images.example(name, "")).problem:
+            raise BadExample(f'"{name}": {found.problem}')
+        return found.path
 
 
 def _entries(file: JsonFile) -> Iterator[tuple[str, Any]]:

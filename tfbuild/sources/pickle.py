@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Example
+from tfbuild.sources.common.annotation_files import NamedImages
 from tfbuild.sources.common.class_names import as_id
 from tfbuild.sources.common.listed import Listed
 from tfbuild.sources.common.pickles import PickleError, read_pairs
@@ -24,20 +25,23 @@ class Pickle(Listed, frozen=True):
         files = [_pairs(path, reader) for path in paths]
         # Among names, "50" is a name too.
         numbered = all(as_id(label) is not None for pairs in files for _, label in pairs if isinstance(label, str))
-        for find, path, pairs in zip(self.finders(paths, part, reader), paths, files, strict=True):
+        images = NamedImages(self, part, reader)
+        for path, pairs in zip(paths, files, strict=True):
+            images.turn_to(path)
             where = reader.where(path)
             for number, (name, label) in enumerate(pairs, start=1):
                 if not isinstance(name, str):
                     raise TfbuildError(
                         f"{shown(path)}, entry {number}: its key is no file name. Pickle a {{filename: label}} dict."
                     )
-                example = Example(name, where=f"{where}, entry {number}", fields={"filename": name})
+                example = images.example(name, f"{where}, entry {number}")
+                example.fields = {"filename": name}
                 try:
-                    example.key = example.path = find(name)
                     example.label = _class(label, numbered, reader) if self.labelled else None
                 except BadExample as error:
                     example.problem = str(error)
                 yield example
+        images.report()
 
 
 def _pairs(path: Path, reader: Reader) -> list[tuple[Any, Any]]:

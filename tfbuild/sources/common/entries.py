@@ -121,10 +121,7 @@ class Entries:
         elif not (name := _file_name(entry.get("filename"))):
             raise BadExample("has no filename. Give it one, or the image itself as encoded")
         else:
-            try:
-                example.path = find(name)
-            except BadExample as error:
-                raise BadExample(f'"{name}": {error}') from None
+            example.path = find(name)
 
     def _class(self, of_class: dict[str, Any], fields: dict[str, Any]) -> str | None:
         label, text = _label_and_text(of_class)
