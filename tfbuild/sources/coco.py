@@ -19,6 +19,7 @@ from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part
 from tfbuild.text import counted, shown, some
 
+_SPLIT_IN_NAME = re.compile(r"(?:train|val|test|unlabeled|default)[^_]*$")  # of instances_train2017.json
 Written = int | float | str  # an id, as a file has it
 Id = int | str
 
@@ -55,7 +56,7 @@ class _Annotation(Struct, gc=False):
     id: Written | None = None
     bbox: list[float] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
     keypoints: list[float] | None = None
     segmentation: Raw = Raw()
 
@@ -70,8 +71,9 @@ class Coco(AnnotationFiles, frozen=True):
     layout: ClassVar[str] = "detection"
 
     def usual_places(self, path: Path) -> tuple[str, ...]:
-        split = path.stem.rpartition("_")[2]  # of instances_train2017.json
-        return f"../{split}", f"../images/{split}", f"images/{split}", split, "images", "data", "../images"
+        split = _SPLIT_IN_NAME.search(path.stem)
+        named = [above + split[0] for above in ("images/", "", "../", "../images/")] if split else []
+        return *named, "images", "data", "../images"
 
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
         self.require_boxes(reader)

@@ -2,9 +2,12 @@
 
 import contextlib
 import glob
+import os
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,16 +44,13 @@ class TableSource(AnnotationFiles, frozen=True):
         return self.on_duplicate == "last"
 
     def default_layout(self, folder: Path) -> str:
-        path = locate(folder, self.path)
-        matches = [path] if path.exists() else sorted(glob.glob(self.path, root_dir=folder, recursive=True))
+        path, pattern = locate(folder, self.path), os.path.expanduser(self.path.replace("\\", "/"))
+        first = path if path.exists() else min(glob.iglob(pattern, root_dir=folder, recursive=True), default=path)
         try:
-            text = _head(folder / matches[0])
-        except (OSError, IndexError, UnicodeError):  # the shards may be checked where the sources are not
-            return index.style.layout if (index := IndexFiles(folder / "records").index) else self.layout
-        with contextlib.suppress(TableError):  # `read` says it
-            table = parse_table(text, known_headings(self.columns))
+            table = parse_table(_head(folder / first), known_headings(self.columns))
             return "detection" if Columns(table, self.columns, (), labelled=True).box else self.layout
-        return self.layout
+        except (OSError, UnicodeError, TableError):  # `read` says why, if it comes to that
+            return index.style.layout if (index := IndexFiles(folder / "records").index) else self.layout
 
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
         images = NamedImages(self, part, reader)
@@ -142,16 +142,16 @@ class _Sheet:
                 f"its row has {len(row.cells)} cells, but the table has {self._width} columns. "
                 f'Put quotes around a cell that has a "{self.table.delimiter}" in it'
             )
-        label, split = self.cell(row, "label"), self.cell(row, "split")
+        label, split = self.cell(row, "label"), _split_name(self.cell(row, "split"))
         if "\n" in label or "\r" in label:
             raise BadExample("its class runs over several lines. Correct the cell, or its quotes")
-        label, split = names.get(label, label), split.lower() if split.lower() in SPLIT_FOLDERS else split
+        label = names.get(label, label)
         fields: dict[str, Any] = {feature.field: [] for feature, _ in self._of_box}
         fields |= {f.field: value for f, at in self._of_image if (value := self._value(f, row.cell(at))) is not None}
         if first:
             example.split, example.fields = split or None, fields or None
         elif example.split != (split or None):
-            raise BadExample("its rows are in different splits. Give all the boxes of an image the same one")
+            raise BadExample(f'its rows are in different splits ("{example.split or ""}", "{split}"). Give all one')
         elif example.fields != (fields or None):
             raise BadExample(
                 "its rows differ in a column that [features] reads once an image. "
@@ -229,6 +229,13 @@ def _given_ids(sheets: list[_Sheet], reader: Reader) -> dict[str, str]:
     for cell, id in ids.items():
         reader.declare(names[cell], id + shift)
     return names
+
+
+@lru_cache
+def _split_name(cell: str) -> str:
+    """`Train` and `train.` are no splits of their own."""
+    usual = folded(unicodedata.normalize("NFKC", cell))
+    return usual if usual in SPLIT_FOLDERS else nfc(cell)
 
 
 def _as_digit(cell: str) -> str:

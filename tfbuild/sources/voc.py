@@ -112,10 +112,9 @@ class _Annotations:
 
     def _find_places(self, top: Path, below: str) -> list[Path]:
         """Where the images of the XML files in one folder may lie, the likeliest first."""
-        images = self._source.image_folder(top, self._reader)
-        nearest = self._source.image_folder(top / below, self._reader)
-        beside = (top / below,) if self._source.images is None else ()
-        return list(dict.fromkeys((*beside, images / below, nearest, images)))
+        places = self._source.image_places(top, self._reader)
+        nearest = self._source.image_places(top / below, self._reader)
+        return list(dict.fromkeys((*(place / below for place in places), *nearest, places[-1])))
 
     def _image(self, path: Path, name: str, written: str) -> Example:
         """The image with the XML's own stem comes first: files get renamed, and `<filename>` stays behind."""

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 from tfbuild.errors import BadExample, ConfigError, TfbuildError
@@ -30,13 +31,18 @@ class AnnotationFiles(Source, frozen=True):
         return [Part("", base if is_glob and self.images is None else self.image_folder(base, reader))]
 
     def image_folder(self, path: Path, reader: Reader) -> Path:
+        first, *others = self.image_places(path, reader)
+        return others[0] if others and not _holds_images(first) else first
+
+    def image_places(self, path: Path, reader: Reader) -> list[Path]:
+        """The source's `images`; else the annotations' own folder, and the usual place if there is one."""
         if self.images is not None:
             if not reader.is_folder(folder := locate(reader.folder, self.images)):
                 raise TfbuildError(f"{shown(folder)} is not a folder. Correct the source's images, or mount its disk.")
-            return folder
+            return [folder]
         own = path if path.is_dir() else path.parent
-        usual = next(filter(reader.is_folder, (locate(own, place) for place in self.usual_places(path))), own)
-        return own if usual == own or _holds_images(own) else usual
+        usual = (locate(own, place) for place in self.usual_places(path) if own.is_dir())
+        return [own, *islice((place for place in usual if place != own and reader.is_folder(place)), 1)]
 
     def annotation_paths(self, reader: Reader) -> list[Path]:
         paths = reader.paths(self.path)
@@ -60,25 +66,24 @@ class NamedImages:
         self._source, self._root, self._reader = source, os.path.join(part.root, ""), reader
         self._finders: dict[Path, ImageFinder] = {}
 
-    def turn_to(self, path: Path) -> Path:
-        """The names that follow are those in this file, or folder of files. Returns the folder of its images."""
-        folder = self._source.image_folder(path, self._reader)
-        own = path if path.is_dir() else path.parent
+    def turn_to(self, path: Path) -> None:
+        """The names that follow are those in this file, or folder of files."""
+        folder, places = self._source.image_folder(path, self._reader), self._source.image_places(path, self._reader)
         self._finder = self._finders.setdefault(folder, ImageFinder(self._reader, folder))
         self._folder = os.path.join(folder, "")
-        self._beside = own if own != folder and self._source.images is None else None
-        return folder
+        self._rivals = places if len(places) > 1 else []
 
     def example(self, written: str, where: str) -> Example:
         """It has a `problem` if no one image fits."""
         name = posixpath.normpath(written.replace("\\", "/"))
-        if self._beside and "\0" not in name and os.path.isfile(beside := os.path.join(self._beside, name)):
-            return example_at(os.path.normpath(beside), self._root, where)
+        for place in self._rivals:  # an exact name in either place beats a loose one
+            if os.path.isfile(image := os.path.join(place, name)):
+                return example_at(os.path.normpath(image), self._root, where)
         try:
             found = self._finder.find(written)
         except BadExample as error:
-            if self._beside and "\0" not in name:
-                self._reader.exists(self._beside / name)  # it may yet turn up there
+            for place in self._rivals if "\0" not in name else ():
+                self._reader.exists(place / name)  # it may yet turn up there
             key = example_at(os.path.join(self._folder, _LEADING_OUT.sub("", name)), self._root, where).key
             return Example(key, where=where, problem=str(error))
         return example_at(found if found[0] == "/" else self._folder + found, self._root, where)

@@ -106,6 +106,8 @@ def _known(row: Row, headings: Collection[str]) -> int:
 def _reading(text: str, delimiter: str, headings: Collection[str]) -> Table:
     head = list(islice(_rows(text, delimiter, 0, strict=False), SAMPLE_ROWS))
     named = [at for at, row in enumerate(head) if any(map(names_an_image, row.cells))]
+    evident = next((at for at, row in enumerate(head) if at not in named and _known(row, headings) > 1), 0)
+    named = [at for at in named if at > evident or len(head[at].cells) >= len(head[evident].cells)]  # not a title
     above = head[: named[0]] if named else head
     header = max(above, key=lambda row: (_known(row, headings), sum(map(bool, row.cells))), default=None)
     if header and not _is_header(header, head, headings):

@@ -18,7 +18,7 @@ def parse_row(line: str, names: Mapping[int, str], pose: Pose | None) -> Box | N
     words = [word.rstrip(",") for word in words] if len(words) > 1 else words[0].split(",")
     index, *values = (float(numeral("a value", word)) for word in words)
     if not index.is_integer() or int(index) not in names:
-        raise BadExample(f"has the class {words[0]}, but the names go from {min(names)} to {max(names)}. Add its name")
+        raise BadExample(f"has the class {words[0]}, which is not among the {len(names)} names, counted from 0. Add it")
     name = names[int(index)]
     if pose:
         return _posed(name, values, *pose)

@@ -1,0 +1,138 @@
+"""The `coco` source: instances and keypoints."""
+
+import json
+
+import pytest
+from box_support import add_images, objects, refusal, source
+
+
+def coco(**changes):
+    return {
+        "images": [{"id": 11, "file_name": "a.jpg", "width": 0, "height": -1}, {"id": 12, "file_name": "b.jpg"}],
+        "annotations": [
+            {"id": 1, "image_id": 11, "category_id": 7, "bbox": [50, 20, 100, 50], "area": 1234.5, "iscrowd": 1.0},
+            {
+                "id": 2,
+                "image_id": "11",
+                "category_id": "3",
+                "bbox": [10, 10, "20", 30.0],
+                "segmentation": {"counts": ""},
+            },
+        ],
+        "categories": [{"id": 3, "name": "cat"}, {"id": "7", "name": "dog"}, {"id": 9, "name": "unseen"}],
+    } | changes
+
+
+@pytest.fixture
+def coco_repo(repo):
+    add_images(repo, "a.jpg", "b.jpg")
+    repo.configure(source("coco", "c.json"))
+    repo.write("c.json", json.dumps(coco()))
+    return repo
+
+
+def test_coco_keeps_its_ids_and_defaults_the_rest(coco_repo):
+    assert objects(coco_repo) == {"a.jpg": [("dog", 7, 50, 20, 150, 70), ("cat", 3, 10, 10, 30, 40)], "b.jpg": []}
+    a = coco_repo.by_key()["a.jpg"]
+    assert (a["source_id"], a["object/area"], a["object/is_crowd"]) == ([b"11"], [1234.5, 600], [1, 0])
+    assert coco_repo.labels() == {"cat": 3, "dog": 7, "unseen": 9}
+    coco_repo.configure(source("coco", "c.json", "[labels]\nrenumber = true"))
+    coco_repo.build()
+    assert coco_repo.labels() == {"cat": 1, "dog": 2, "unseen": 3}
+
+
+def test_a_category_with_id_0_shifts_all(coco_repo):
+    coco_repo.write("c.json", json.dumps(coco(categories=[*coco()["categories"], {"id": 0, "name": "owl"}])))
+    assert [box[:2] for box in objects(coco_repo)["a.jpg"]] == [("dog", 8), ("cat", 4)]
+    assert coco_repo.labels()["owl"] == 1 and "shifted by 1" in coco_repo.said
+
+
+def test_a_coco_edit_rewrites_one_shard_and_reordering_none(coco_repo):
+    coco_repo.configure(source("coco", "c.json", "[shards]\ncount = 2"))
+    assert len(coco_repo.build()) == 2
+    data = {key: entries[::-1] for key, entries in coco().items()}
+    coco_repo.write("c.json", json.dumps(data, indent=2, sort_keys=True).encode("utf-16"))
+    assert coco_repo.build() == []
+    data["annotations"][0]["bbox"][0] = 11
+    coco_repo.write("c.json", json.dumps(data))
+    assert len(coco_repo.build()) == 1
+
+
+def test_every_record_of_a_keypoints_file_has_keypoints(coco_repo):
+    data = coco()
+    data["categories"][1]["keypoints"] = ["nose", "tail"]
+    data["annotations"][0]["keypoints"] = [100, 25, 2, 0, 0, 0]
+    coco_repo.write("c.json", json.dumps(data))
+    coco_repo.build()
+    a, b = (coco_repo.by_key()[key] for key in ("a.jpg", "b.jpg"))
+    points = [a[f"object/keypoint/{name}"] for name in ("x", "y", "visibility")]
+    assert points == [[0.5, 0, 0, 0], [0.25, 0, 0, 0], [2, 0, 0, 0]]
+    assert a.keys() == b.keys() and b["object/keypoint/x"] == []
+
+
+def annotated(**fields):
+    return json.dumps(coco(annotations=[{"id": 5, "image_id": 11, "category_id": 3, "bbox": [1, 1, 9, 9]} | fields]))
+
+
+def test_a_polygon_stands_in_for_a_missing_bbox_and_an_orphan_is_counted(coco_repo):
+    coco_repo.write("c.json", annotated(bbox=[], segmentation=[[5, 6, 50, 6, 20, 60]]))
+    assert objects(coco_repo)["a.jpg"] == [("cat", 3, 5, 6, 50, 60)]
+    coco_repo.write("c.json", annotated(image_id=99))
+    assert objects(coco_repo)["a.jpg"] == [] and "left out 1 annotation" in coco_repo.said
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (annotated(category_id=4), "annotation 5 has the category_id 4"),
+        (annotated(bbox=[1, 2, 3]), "a bbox of 3 numbers"),
+        (annotated(bbox=[1, 2, float("nan"), 4]), "not a number"),
+        (annotated(bbox=None, caption="a cat"), "neither a bbox nor a polygon"),
+        (annotated(bbox={"x": 1}), "cannot be read"),
+        (annotated(keypoints=[1, 2, 2, 4]), "4 keypoint values"),
+        (annotated(image_id=None), "annotations[0]"),
+        (json.dumps(coco(images=[{"id": 11, "file_name": name} for name in ("a.jpg", "b.jpg")])), "shares its id"),
+        (json.dumps(coco(categories=[{"id": 3, "name": name} for name in "xy"])), 'to both "x" and "y"'),
+        (json.dumps(coco(annotations=None)), "labelled = false"),
+        (json.dumps(coco())[:-9], "cut short"),
+        ("[]", "not a COCO file"),
+        ('{"info": ' + "[" * 65 + "]" * 65 + "}", "more than 64 deep"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_what_is_wrong_in_coco_is_named(coco_repo, text, words):
+    coco_repo.write("c.json", text)
+    said = refusal(coco_repo)
+    assert words in said and "c.json" in said
+
+
+def test_coco_files_are_joined_by_name_and_find_their_usual_images(repo):
+    add_images(repo, "train2017/a.jpg", "train2017/b.jpg", "val2017/a.jpg", "val2017/b.jpg")
+    repo.write("annotations/instances_train2017.json", json.dumps(coco()))
+    swapped = [{"id": 7, "name": "cat"}, {"id": 3, "name": "dog"}]
+    repo.write("annotations/instances_val2017.json", json.dumps(coco(categories=swapped)))
+    sources = [source("coco", f"annotations/instances_{split}2017.json") for split in ("train", "val")]
+    repo.configure("".join(sources))
+    assert "held-out" in refusal(repo, status=2)
+    repo.configure(sources[0] + sources[1] + 'split = "val"\n')
+    assert [box[:2] for box in objects(repo, "val")["a.jpg"]] == [("cat", 3), ("dog", 7)]
+    assert len({record["source_id"][0] for record in repo.records()}) == 4
+
+
+def test_folders_and_images_near_a_coco_file_are_not_mistaken_for_its_images(repo):
+    add_images(repo, "labels/a.png", "labels/b.png", "preview.png", "images/a.jpg", "images/b.jpg")
+    repo.write("labels.json", json.dumps(coco()))
+    repo.configure(source("coco", "labels.json"))
+    assert objects(repo).keys() == {"images/a.jpg", "images/b.jpg"}
+    (repo.dataset / "preview.png").unlink()
+    assert objects(repo).keys() == {"a.jpg", "b.jpg"}
+
+
+def test_a_glob_of_coco_files_with_filters_and_no_answers(repo):
+    for folder in ("day", "valid"):
+        add_images(repo, f"{folder}/a.jpg", f"{folder}/b.jpg")
+        repo.write(f"{folder}/_annotations.json", json.dumps(coco(annotations=None)))
+    repo.configure(source("coco", "*/_annotations.json", 'labelled = false\nexclude = "day/b.jpg"'))
+    assert "held-out" in refusal(repo, status=2)
+    repo.reconfigure("labelled", 'split = "test"\nlabelled')
+    assert objects(repo) == {"day/a.jpg": [], "valid/a.jpg": [], "valid/b.jpg": []}
