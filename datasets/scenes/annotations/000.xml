@@ -1,0 +1,34 @@
+<annotation>
+  <filename>000.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>10</xmin>
+      <ymin>42</ymin>
+      <xmax>35</xmax>
+      <ymax>79</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>54</xmin>
+      <ymin>52</ymin>
+      <xmax>75</xmax>
+      <ymax>83</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>95</xmin>
+      <ymin>17</ymin>
+      <xmax>117</xmax>
+      <ymax>56</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,25 @@
+<annotation>
+  <filename>001.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>6</xmin>
+      <ymin>54</ymin>
+      <xmax>31</xmax>
+      <ymax>91</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>88</xmin>
+      <ymin>37</ymin>
+      <xmax>117</xmax>
+      <ymax>67</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,25 @@
+<annotation>
+  <filename>002.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>6</xmin>
+      <ymin>51</ymin>
+      <xmax>41</xmax>
+      <ymax>88</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>53</xmin>
+      <ymin>62</ymin>
+      <xmax>76</xmax>
+      <ymax>85</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,25 @@
+<annotation>
+  <filename>003.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>10</xmin>
+      <ymin>50</ymin>
+      <xmax>35</xmax>
+      <ymax>87</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>57</xmin>
+      <ymin>19</ymin>
+      <xmax>75</xmax>
+      <ymax>50</ymax>
+    </bndbox>
+  </object>
+</annotation>

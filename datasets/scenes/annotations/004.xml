@@ -1,0 +1,16 @@
+<annotation>
+  <filename>004.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>91</xmin>
+      <ymin>44</ymin>
+      <xmax>114</xmax>
+      <ymax>67</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,34 @@
+<annotation>
+  <filename>005.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>15</xmin>
+      <ymin>35</ymin>
+      <xmax>33</xmax>
+      <ymax>66</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>47</xmin>
+      <ymin>54</ymin>
+      <xmax>74</xmax>
+      <ymax>82</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>99</xmin>
+      <ymin>13</ymin>
+      <xmax>114</xmax>
+      <ymax>39</ymax>
+    </bndbox>
+  </object>
+</annotation>

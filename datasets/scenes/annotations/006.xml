@@ -1,0 +1,25 @@
+<annotation>
+  <filename>006.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>9</xmin>
+      <ymin>43</ymin>
+      <xmax>28</xmax>
+      <ymax>71</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>47</xmin>
+      <ymin>21</ymin>
+      <xmax>78</xmax>
+      <ymax>67</ymax>
+    </bndbox>
+  </object>
+</annotation>

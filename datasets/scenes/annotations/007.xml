@@ -1,0 +1,34 @@
+<annotation>
+  <filename>007.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>7</xmin>
+      <ymin>26</ymin>
+      <xmax>29</xmax>
+      <ymax>65</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>57</xmin>
+      <ymin>14</ymin>
+      <xmax>72</xmax>
+      <ymax>40</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>96</xmin>
+      <ymin>30</ymin>
+      <xmax>110</xmax>
+      <ymax>54</ymax>
+    </bndbox>
+  </object>
+</annotation>

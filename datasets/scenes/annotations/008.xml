@@ -1,0 +1,25 @@
+<annotation>
+  <filename>008.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>12</xmin>
+      <ymin>46</ymin>
+      <xmax>35</xmax>
+      <ymax>69</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>47</xmin>
+      <ymin>32</ymin>
+      <xmax>80</xmax>
+      <ymax>67</ymax>
+    </bndbox>
+  </object>
+</annotation>

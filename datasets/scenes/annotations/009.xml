@@ -1,0 +1,25 @@
+<annotation>
+  <filename>009.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>2</xmin>
+      <ymin>51</ymin>
+      <xmax>37</xmax>
+      <ymax>88</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>94</xmin>
+      <ymin>29</ymin>
+      <xmax>114</xmax>
+      <ymax>63</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,34 @@
+<annotation>
+  <filename>010.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>10</xmin>
+      <ymin>37</ymin>
+      <xmax>28</xmax>
+      <ymax>68</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>45</xmin>
+      <ymin>49</ymin>
+      <xmax>76</xmax>
+      <ymax>82</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>90</xmin>
+      <ymin>34</ymin>
+      <xmax>115</xmax>
+      <ymax>71</ymax>
+    </bndbox>
+  </object>
+</annotation>

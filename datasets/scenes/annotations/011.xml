@@ -1,0 +1,25 @@
+<annotation>
+  <filename>011.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>44</xmin>
+      <ymin>46</ymin>
+      <xmax>79</xmax>
+      <ymax>83</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>88</xmin>
+      <ymin>46</ymin>
+      <xmax>117</xmax>
+      <ymax>76</ymax>
+    </bndbox>
+  </object>
+</annotation>

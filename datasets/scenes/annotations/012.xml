@@ -1,0 +1,25 @@
+<annotation>
+  <filename>012.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>7</xmin>
+      <ymin>30</ymin>
+      <xmax>32</xmax>
+      <ymax>67</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>95</xmin>
+      <ymin>65</ymin>
+      <xmax>118</xmax>
+      <ymax>88</ymax>
+    </bndbox>
+  </object>
+</annotation>

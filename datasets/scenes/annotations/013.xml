@@ -1,0 +1,25 @@
+<annotation>
+  <filename>013.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>11</xmin>
+      <ymin>63</ymin>
+      <xmax>36</xmax>
+      <ymax>88</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>50</xmin>
+      <ymin>61</ymin>
+      <xmax>73</xmax>
+      <ymax>84</ymax>
+    </bndbox>
+  </object>
+</annotation>

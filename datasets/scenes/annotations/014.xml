@@ -1,0 +1,25 @@
+<annotation>
+  <filename>014.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>4</xmin>
+      <ymin>40</ymin>
+      <xmax>37</xmax>
+      <ymax>75</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>91</xmin>
+      <ymin>36</ymin>
+      <xmax>120</xmax>
+      <ymax>79</ymax>
+    </bndbox>
+  </object>
+</annotation>

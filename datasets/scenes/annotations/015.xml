@@ -1,0 +1,25 @@
+<annotation>
+  <filename>015.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>12</xmin>
+      <ymin>13</ymin>
+      <xmax>27</xmax>
+      <ymax>39</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>52</xmin>
+      <ymin>49</ymin>
+      <xmax>71</xmax>
+      <ymax>77</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,25 @@
+<annotation>
+  <filename>016.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>52</xmin>
+      <ymin>57</ymin>
+      <xmax>75</xmax>
+      <ymax>80</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>89</xmin>
+      <ymin>48</ymin>
+      <xmax>116</xmax>
+      <ymax>76</ymax>
+    </bndbox>
+  </object>
+</annotation>

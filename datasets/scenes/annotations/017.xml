@@ -1,0 +1,34 @@
+<annotation>
+  <filename>017.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>10</xmin>
+      <ymin>60</ymin>
+      <xmax>31</xmax>
+      <ymax>91</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>51</xmin>
+      <ymin>46</ymin>
+      <xmax>70</xmax>
+      <ymax>74</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>92</xmin>
+      <ymin>42</ymin>
+      <xmax>123</xmax>
+      <ymax>88</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,25 @@
+<annotation>
+  <filename>018.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>9</xmin>
+      <ymin>51</ymin>
+      <xmax>30</xmax>
+      <ymax>82</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>94</xmin>
+      <ymin>39</ymin>
+      <xmax>117</xmax>
+      <ymax>73</ymax>
+    </bndbox>
+  </object>
+</annotation>

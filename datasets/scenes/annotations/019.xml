@@ -1,0 +1,34 @@
+<annotation>
+  <filename>019.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>15</xmin>
+      <ymin>25</ymin>
+      <xmax>30</xmax>
+      <ymax>51</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>51</xmin>
+      <ymin>42</ymin>
+      <xmax>78</xmax>
+      <ymax>70</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>99</xmin>
+      <ymin>63</ymin>
+      <xmax>118</xmax>
+      <ymax>91</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,34 @@
+<annotation>
+  <filename>020.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>4</xmin>
+      <ymin>52</ymin>
+      <xmax>37</xmax>
+      <ymax>87</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>46</xmin>
+      <ymin>50</ymin>
+      <xmax>75</xmax>
+      <ymax>80</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>92</xmin>
+      <ymin>41</ymin>
+      <xmax>119</xmax>
+      <ymax>81</ymax>
+    </bndbox>
+  </object>
+</annotation>

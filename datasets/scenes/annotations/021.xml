@@ -1,0 +1,34 @@
+<annotation>
+  <filename>021.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>6</xmin>
+      <ymin>27</ymin>
+      <xmax>37</xmax>
+      <ymax>73</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>49</xmin>
+      <ymin>41</ymin>
+      <xmax>80</xmax>
+      <ymax>74</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>94</xmin>
+      <ymin>32</ymin>
+      <xmax>119</xmax>
+      <ymax>69</ymax>
+    </bndbox>
+  </object>
+</annotation>

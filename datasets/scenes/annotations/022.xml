@@ -1,0 +1,25 @@
+<annotation>
+  <filename>022.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>54</xmin>
+      <ymin>67</ymin>
+      <xmax>77</xmax>
+      <ymax>90</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>93</xmin>
+      <ymin>54</ymin>
+      <xmax>116</xmax>
+      <ymax>77</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,34 @@
+<annotation>
+  <filename>023.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>9</xmin>
+      <ymin>46</ymin>
+      <xmax>34</xmax>
+      <ymax>83</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>54</xmin>
+      <ymin>46</ymin>
+      <xmax>73</xmax>
+      <ymax>74</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>92</xmin>
+      <ymin>25</ymin>
+      <xmax>112</xmax>
+      <ymax>61</ymax>
+    </bndbox>
+  </object>
+</annotation>

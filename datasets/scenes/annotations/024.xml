@@ -1,0 +1,25 @@
+<annotation>
+  <filename>024.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>7</xmin>
+      <ymin>47</ymin>
+      <xmax>32</xmax>
+      <ymax>72</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>50</xmin>
+      <ymin>41</ymin>
+      <xmax>83</xmax>
+      <ymax>76</ymax>
+    </bndbox>
+  </object>
+</annotation>

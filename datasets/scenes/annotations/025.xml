@@ -1,0 +1,34 @@
+<annotation>
+  <filename>025.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>11</xmin>
+      <ymin>31</ymin>
+      <xmax>36</xmax>
+      <ymax>68</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>52</xmin>
+      <ymin>33</ymin>
+      <xmax>77</xmax>
+      <ymax>70</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>89</xmin>
+      <ymin>49</ymin>
+      <xmax>124</xmax>
+      <ymax>86</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,25 @@
+<annotation>
+  <filename>026.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>50</xmin>
+      <ymin>33</ymin>
+      <xmax>72</xmax>
+      <ymax>72</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>93</xmin>
+      <ymin>44</ymin>
+      <xmax>122</xmax>
+      <ymax>74</ymax>
+    </bndbox>
+  </object>
+</annotation>

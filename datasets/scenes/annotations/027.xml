@@ -1,0 +1,34 @@
+<annotation>
+  <filename>027.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>10</xmin>
+      <ymin>41</ymin>
+      <xmax>29</xmax>
+      <ymax>69</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>47</xmin>
+      <ymin>47</ymin>
+      <xmax>78</xmax>
+      <ymax>93</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>88</xmin>
+      <ymin>32</ymin>
+      <xmax>123</xmax>
+      <ymax>69</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,34 @@
+<annotation>
+  <filename>028.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>7</xmin>
+      <ymin>62</ymin>
+      <xmax>32</xmax>
+      <ymax>87</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>47</xmin>
+      <ymin>42</ymin>
+      <xmax>76</xmax>
+      <ymax>72</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>88</xmin>
+      <ymin>44</ymin>
+      <xmax>117</xmax>
+      <ymax>74</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,34 @@
+<annotation>
+  <filename>029.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>5</xmin>
+      <ymin>38</ymin>
+      <xmax>32</xmax>
+      <ymax>78</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>49</xmin>
+      <ymin>23</ymin>
+      <xmax>71</xmax>
+      <ymax>62</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>97</xmin>
+      <ymin>31</ymin>
+      <xmax>113</xmax>
+      <ymax>59</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,16 @@
+<annotation>
+  <filename>030.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>12</xmin>
+      <ymin>36</ymin>
+      <xmax>32</xmax>
+      <ymax>72</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,25 @@
+<annotation>
+  <filename>031.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>54</xmin>
+      <ymin>48</ymin>
+      <xmax>77</xmax>
+      <ymax>71</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>87</xmin>
+      <ymin>33</ymin>
+      <xmax>120</xmax>
+      <ymax>68</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,34 @@
+<annotation>
+  <filename>032.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>10</xmin>
+      <ymin>67</ymin>
+      <xmax>33</xmax>
+      <ymax>90</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>57</xmin>
+      <ymin>55</ymin>
+      <xmax>76</xmax>
+      <ymax>83</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>95</xmin>
+      <ymin>34</ymin>
+      <xmax>117</xmax>
+      <ymax>73</ymax>
+    </bndbox>
+  </object>
+</annotation>

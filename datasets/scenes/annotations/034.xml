@@ -1,0 +1,34 @@
+<annotation>
+  <filename>034.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>4</xmin>
+      <ymin>48</ymin>
+      <xmax>33</xmax>
+      <ymax>78</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>47</xmin>
+      <ymin>43</ymin>
+      <xmax>74</xmax>
+      <ymax>83</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>91</xmin>
+      <ymin>27</ymin>
+      <xmax>118</xmax>
+      <ymax>67</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,34 @@
+<annotation>
+  <filename>035.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>14</xmin>
+      <ymin>45</ymin>
+      <xmax>35</xmax>
+      <ymax>76</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>55</xmin>
+      <ymin>34</ymin>
+      <xmax>75</xmax>
+      <ymax>68</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>94</xmin>
+      <ymin>42</ymin>
+      <xmax>123</xmax>
+      <ymax>85</ymax>
+    </bndbox>
+  </object>
+</annotation>

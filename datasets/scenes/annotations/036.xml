@@ -1,0 +1,34 @@
+<annotation>
+  <filename>036.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>9</xmin>
+      <ymin>55</ymin>
+      <xmax>28</xmax>
+      <ymax>83</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>51</xmin>
+      <ymin>37</ymin>
+      <xmax>80</xmax>
+      <ymax>80</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>97</xmin>
+      <ymin>37</ymin>
+      <xmax>115</xmax>
+      <ymax>68</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,25 @@
+<annotation>
+  <filename>037.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>15</xmin>
+      <ymin>26</ymin>
+      <xmax>31</xmax>
+      <ymax>54</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>91</xmin>
+      <ymin>37</ymin>
+      <xmax>120</xmax>
+      <ymax>80</ymax>
+    </bndbox>
+  </object>
+</annotation>

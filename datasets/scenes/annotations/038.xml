@@ -1,0 +1,34 @@
+<annotation>
+  <filename>038.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>10</xmin>
+      <ymin>34</ymin>
+      <xmax>26</xmax>
+      <ymax>62</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>51</xmin>
+      <ymin>49</ymin>
+      <xmax>78</xmax>
+      <ymax>77</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>90</xmin>
+      <ymin>39</ymin>
+      <xmax>121</xmax>
+      <ymax>85</ymax>
+    </bndbox>
+  </object>
+</annotation>

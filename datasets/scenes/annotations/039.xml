@@ -1,0 +1,34 @@
+<annotation>
+  <filename>039.jpg</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+  </size>
+  <object>
+    <name>house</name>
+    <bndbox>
+      <xmin>5</xmin>
+      <ymin>60</ymin>
+      <xmax>34</xmax>
+      <ymax>90</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <bndbox>
+      <xmin>54</xmin>
+      <ymin>55</ymin>
+      <xmax>77</xmax>
+      <ymax>89</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <bndbox>
+      <xmin>97</xmin>
+      <ymin>16</ymin>
+      <xmax>111</xmax>
+      <ymax>40</ymax>
+    </bndbox>
+  </object>
+</annotation>
