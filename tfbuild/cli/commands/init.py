@@ -1,0 +1,26 @@
+"""Recognises the format and the splits of some data, and writes datasets/NAME/dataset.toml and dodo.py for it.
+
+It moves no data, and overwrites no file.
+"""
+
+import argparse
+
+from tfbuild.cli.console import Console
+from tfbuild.sources import formats
+
+EXAMPLE = "tfbuild init ~/photos/flowers --name flowers"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a folder of data, or one annotation file")
+    parser.add_argument("--name", help="of the dataset (default: the folder's)")
+    words = f"where PATH could be read in several ways: {', '.join(formats())}"
+    parser.add_argument("--format", choices=formats(), metavar="FORMAT", help=words)
+    parser.add_argument("--images", metavar="FOLDER", help="where the images lie far from their annotations")
+
+
+def run(options: argparse.Namespace, console: Console) -> int:
+    from tfbuild.init import init
+
+    init(options.path, options.name, options.format, options.images, console)
+    return 0

@@ -1,0 +1,122 @@
+"""The files below a path, sorted into images and the rest, and what their names say about splits."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from tfbuild.codec.layouts import LAYOUTS
+from tfbuild.config import FILE_NAME, Config
+from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension
+from tfbuild.sources.common.vocabulary import Vocabulary
+from tfbuild.store.index import INDEX
+from tfbuild.store.places import DROP_IN_PREFIX
+from tfbuild.text import counted, decode_text, shown, some
+
+IMAGE_FOLDERS = frozenset(("images", "image", "img", "imgs", "jpegimages"))
+_MOST_FOLDERS_NEARBY = 3000
+_MOST_ALIKE = 60
+_HEAD_BYTES = 1 << 16
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SPLIT_WORD = re.compile(r"(trainval|train|validation|valid|val|test)(?:ing|sets?)?")
+
+
+class Tree:
+    def __init__(self, path: Path, most_folders: int | None = None) -> None:
+        """`path` may be one file."""
+        self.path, self.root = path, path if path.is_dir() else path.parent
+        self.reader = Reader(self.root, Config(source=()), LAYOUTS["classification"], Vocabulary(first_id=0), ())
+        self.images: dict[Path, list[str]] = {}  # by folder, as are the other files
+        self.others: dict[Path, list[str]] = {}
+        self.built: list[Path] = []  # tfbuild's own output folders, which are not entered
+        self._is_nearby = most_folders is not None
+        if path.is_dir():
+            self._walk(most_folders)
+        else:
+            self._take(self.root, [path.name])
+
+    def _walk(self, most_folders: int | None) -> None:
+        waiting: deque[tuple[Path, tuple[Path, ...]]] = deque([(self.root, (self.root.resolve(),))])
+        seen = 0
+        while waiting and seen != most_folders:
+            (folder, chain), seen = waiting.popleft(), seen + 1
+            try:
+                files, folders = self.reader.listing(folder)
+            except PermissionError:
+                if folder == self.root and not self._is_nearby:
+                    raise
+                continue
+            if _is_built(folder, files, folders):
+                self.built.append(folder)
+            elif "pyvenv.cfg" not in files and "conda-meta" not in folders and folder.name != "node_modules":
+                self._take(folder, files)
+                for name in folders:
+                    real = (folder / name).resolve()
+                    if not any(above.is_relative_to(real) for above in chain):  # else a link leads back up
+                        waiting.append((folder / name, (*chain, real)))
+
+    def _take(self, folder: Path, files: list[str]) -> None:
+        for name in files:
+            (self.images if self.reader.is_image(folder, name) else self.others).setdefault(folder, []).append(name)
+
+    @cached_property
+    def image_count(self) -> int:
+        return sum(map(len, self.images.values()))
+
+    @cached_property
+    def surroundings(self) -> "Tree":
+        """Given an annotation file, or a folder of them, the images are often next door."""
+        return Tree(self.root.parent, _MOST_FOLDERS_NEARBY)
+
+    @cached_property
+    def own_folder(self) -> "Tree":
+        return self if self.path == self.root else Tree(self.root, _MOST_FOLDERS_NEARBY)
+
+    def files(self, *extensions: str) -> Iterator[Path]:
+        """Files that may describe many images. A folder full of one kind has a file for each image instead."""
+        for folder, names in self.others.items():
+            for wanted in extensions:
+                if len(alike := [name for name in names if extension(name) == wanted]) <= _MOST_ALIKE:
+                    yield from (folder / name for name in alike if (folder / name).is_file())
+
+    def split_of(self, path: Path) -> str | None:
+        """By its own name, else by the nearest folder above it. Of the root, only a plain name such as val counts."""
+        below = path.relative_to(self.root).parts if path.is_relative_to(self.root) else path.parts[-2:]
+        root = [self.root.name] * (not below or self.root.name.lower() in SPLIT_FOLDERS)
+        return next(filter(None, map(split_named, (*reversed(below), *root))), None)
+
+    def describe(self) -> str:
+        kinds = Counter(extension(name) for names in self.others.values() for name in names)
+        seen = [f"{counted(self.image_count, 'image')} in {some(list(map(shown, self.images)))}"] * bool(self.images)
+        seen += [counted(count, f".{kind} file" if kind else "other file") for kind, count in kinds.most_common(5)]
+        return "; ".join(seen) or "no files"
+
+
+def split_named(name: str) -> str | None:
+    """The split in train2017, seg_test or TrainLabels.csv. One that joins several is "trainval"."""
+    words = (_SPLIT_WORD.fullmatch(word.lower()) for word in _WORD.findall(name))
+    found = {word[1] for word in words if word}
+    return "trainval" if len(found) > 1 and "train" in found else min(found, default=None)
+
+
+def head_of(path: Path) -> str:
+    """The first whole lines of a text file, or nothing."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_HEAD_BYTES)
+    except OSError:
+        return ""
+    for cut in range(4):  # it may end within a character
+        try:
+            text = decode_text(data[: len(data) - cut])
+        except UnicodeError:
+            continue
+        return text if len(data) < _HEAD_BYTES else text.rpartition("\n")[0] or text
+    return ""
+
+
+def _is_built(folder: Path, files: list[str], folders: list[str]) -> bool:
+    if INDEX in files and "index" in folders:
+        return True
+    return bool(files) and FILE_NAME not in files and any(folder.glob(f"{DROP_IN_PREFIX}*/{INDEX}"))
