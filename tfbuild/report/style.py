@@ -72,7 +72,7 @@ input { accent-color: var(--accent); vertical-align: -2px }
 .group { min-width: 0 }
 .group h3 > *, figcaption > * { overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
 .group h3 > span:last-child { flex: none }
-.gallery { display: grid; gap: 12px; grid-template-columns: repeat(auto-fill, minmax(min(45%, 160px), 1fr)) }
+.gallery { display: grid; gap: 12px; grid-template-columns: repeat(auto-fill, minmax(min(100%, 160px), 1fr)) }
 figure { min-width: 0 }
 figcaption { display: grid; margin-top: 4px; font-size: 12px; line-height: 1.35 }
 figcaption span, .conflicts li span { color: var(--soft) }

@@ -1,0 +1,209 @@
+import base64
+import html
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from PIL import Image
+from support import FOLDERS, HANG, Repo, encoded, exif, picture
+
+import tfbuild.report
+from tfbuild.report import sample
+
+COLOURS = {"red": (220, 30, 30), "blue": (30, 30, 220)}
+AWKWARD = ["<script>alert(1)<", '"><img src=x onerror=alert(1)>', "a&amp;b'", "猫 \u202e"]
+# The page allows no script, so a page around it does the measuring.
+PROBE = """<iframe src="r.html" width="380" height="900" style="border: 0"></iframe><pre></pre><script>
+onload = () => {
+  const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
+  const edges = box => {
+    const b = box.getBoundingClientRect(), i = box.parentNode.querySelector("img").getBoundingClientRect();
+    return [(b.left - i.left) / i.width, (b.top - i.top) / i.height,
+            (b.right - i.left) / i.width, (b.bottom - i.top) / i.height];
+  };
+  const seen = {
+    shapes: all("img").map(image => [image.naturalWidth / image.naturalHeight, image.width / image.height]),
+    boxes: all(".box").map(box => [box.textContent, edges(box)]),
+    headings: all("#examples h3 bdi").map(heading => heading.textContent),
+    scripts: all("script, [onerror]").length,
+    requests: frames[0].performance.getEntriesByType("resource").length,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    dead_links: all("a").filter(link => !page.getElementById(link.hash.slice(1))).length,
+  };
+  document.querySelector("pre").textContent = JSON.stringify(seen);
+};
+</script>"""
+
+
+def report(repo):
+    repo.ok("report", repo.dataset.name, "--output", "r.html")
+    return (repo.root / "r.html").read_text()
+
+
+def section(page, name):
+    return re.search(f'<section id="{name}">(.*?)</section>', page)[1]
+
+
+def words(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup.rpartition("</style>")[2])).split())
+
+
+def thumbnails(markup):
+    found = re.findall(r'<img src="data:image/jpeg;base64,([^"]*)" alt="([^"]*)"', markup)
+    return {html.unescape(key): Image.open(io.BytesIO(base64.b64decode(data))) for data, key in found}
+
+
+def fill_with_colours(repo):
+    for name, colour in COLOURS.items():
+        for number in range(5):
+            repo.write(f"images/{name}/{number}.png", encoded(Image.new("RGB", (40 + number, 30), colour), "PNG"))
+
+
+def in_chromium(repo):
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    assert program, "CI needs Chromium"
+    (repo.root / "probe.html").write_text(PROBE)
+    quiet = "gpu quic background-networking component-update sync dev-shm-usage"
+    flags = ["--headless", "--no-first-run", *(f"--disable-{each}" for each in quiet.split())]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files"]
+    flags += [f"--user-data-dir={repo.root / 'profile'}"] + ["--no-sandbox"] * (os.geteuid() == 0)
+    command = [program, *flags, "--dump-dom", (repo.root / "probe.html").as_uri()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=HANG, check=True)
+    return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", done.stdout)[1]))
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+@pytest.mark.parametrize("layout", ["classification", "slim", "simple", "imagenet", "annotated"])
+def test_thumbnails_come_from_the_shards(repo, layout, compression):
+    fill_with_colours(repo)
+    repo.configure(f'layout = "{layout}"\n{FOLDERS}[shards]\nrecords = 4\ncompression = "{compression}"\n')
+    repo.build()
+    shutil.rmtree(repo.images)
+    page = report(repo)
+    drawn = thumbnails(page)
+    assert len(drawn) == 10
+    for key, image in drawn.items():
+        name, number = key.removesuffix(".png").split("/")
+        assert image.size == (40 + int(number), 30)
+        assert image.getpixel((9, 9)) == pytest.approx(COLOURS[name], abs=6)
+    assert "measured in every record" in page
+    assert "width 40 42 44 height 30 30 30" in words(section(page, "image-sizes"))
+
+
+def test_copied_records_are_drawn_if_they_hold_images(built):
+    copy = Repo(built.root, "copy")
+    copy.configure('[source]\nformat = "records"\npath = "../d/records/train-*"\n')
+    copy.build()
+    assert len(thumbnails(report(copy))) == 24
+
+
+def test_pixels_are_shown_as_tensorflow_decodes_them(repo):
+    repo.write("images/a/sideways.jpg", picture(1, size=(40, 20), exif=exif(6)))
+    repo.write("images/a/deep.png", encoded(Image.new("I;16", (8, 8), 0x4000), "PNG"))
+    repo.configure(FOLDERS + "[images]\norient = false\n")
+    repo.build()
+    drawn = thumbnails(report(repo))
+    assert (drawn["a/sideways.jpg"].size, dict(drawn["a/sideways.jpg"].getexif())) == ((40, 20), {})
+    assert drawn["a/deep.png"].getpixel((4, 4)) == pytest.approx((64, 64, 64), abs=2)
+
+
+def test_counts_duplicates_and_skipped_files(repo):
+    repo.fill(["train/cat", "train/dog"], range(4))
+    repo.fill(["test/cat"], range(2))
+    for copy, original in (("test/cat/leak", "cat/0"), ("train/dog/wrong", "cat/1"), ("train/dog/again", "dog/0")):
+        repo.write(f"images/{copy}.jpg", picture(f"train/{original}"))
+    repo.write("images/train/cat/page.jpg", "<html>")
+    repo.configure('on_error = "skip"\n' + FOLDERS)
+    repo.build()
+    page = report(repo)
+    assert "id class train test images 0 cat 4 3 7 1 dog 6 0 6" in words(section(page, "classes"))
+    for finding in ("1 image in more than one split", "1 image under different labels", "test lacks 1 class: dog"):
+        assert finding in page
+    duplicates = words(section(page, "duplicates"))
+    assert set(re.findall(r"\S+\.jpg", duplicates)) == {
+        *("test/cat/leak.jpg", "train/cat/0.jpg"),
+        *("train/dog/wrong.jpg", "train/cat/1.jpg"),
+    }
+    assert "1 repeat within one split and label" in duplicates
+    assert "train/cat/page.jpg is an HTML page" in words(section(page, "skipped"))
+    assert "train-00000-of-00001 10 " in words(section(page, "shards"))
+
+
+def test_empty_shards(repo):
+    repo.fill(["cat"], range(2))
+    repo.configure(FOLDERS + "[shards]\ncount = 20\n")
+    repo.build()
+    assert "20 shards of 0 B to" in report(repo)
+
+
+def test_what_is_sampled_is_said(built, monkeypatch):
+    monkeypatch.setattr(sample, "_MOST_MEASURED", 16)
+    monkeypatch.setattr(sample, "_MOST_THUMBNAILS", 2)
+    page = report(built)
+    assert len(thumbnails(page)) == 2
+    assert re.search(r"A sample: 2 of 60 records.* 1 class went without", page)
+    assert re.search(r"A sample: the first records of 8 shards, 1\d of 60", page)
+    assert "0 cat 16 4 20 1 dog 16 4 20 2 owl 16 4 20" in words(section(page, "classes"))
+
+
+def test_the_page_shrinks_to_its_limit(built, monkeypatch):
+    limit = len(report(built).encode()) - 8000
+    monkeypatch.setattr(tfbuild.report, "MOST_BYTES", limit)
+    page = report(built)
+    assert len(page.encode()) <= limit
+    assert f"A sample: {len(thumbnails(page))} of 60" in page
+
+
+def test_only_an_earlier_report_is_replaced(built):
+    assert report(built) == report(built)
+    for name in ("notes.html", "datasets/d/dataset.toml"):
+        (built.root / name).open("a").close()
+        before = (built.root / name).read_bytes()
+        assert "not an earlier report" in built.fails("report", "d", "--output", name, status=2)
+        assert (built.root / name).read_bytes() == before
+    assert "not an earlier report" in built.fails("report", "d", "--output", "datasets", status=2)
+    assert "wrote d-report.html" in built.ok("report")
+
+
+def test_missing_and_damaged_shards_are_refused(built, monkeypatch):
+    first, second, *_ = built.shards()
+    data = first.read_bytes()
+    first.write_bytes(data[:99] + bytes([data[99] ^ 1]) + data[100:])
+    assert f"differ from the index: {first.name}. Run `doit build:d`" in built.fails("report")
+    monkeypatch.setattr(tfbuild.report, "_MOST_BYTES_HASHED", 0)
+    assert f"{first.name}: record 0, at offset 0, fails its checksum" in built.fails("report")
+    second.unlink()
+    assert second.name in built.fails("report")
+    shutil.rmtree(built.out)
+    assert "build the dataset first" in built.fails("report")
+    assert not list(built.root.glob("*.html"))
+
+
+def test_boxes_and_awkward_names_in_a_browser(repo):
+    repo = Repo(repo.root, "<b>")
+    images, annotations = [], []
+    for number, size in enumerate([(200, 100), (100, 200), (100, 100), (400, 100)], 1):
+        name = f"{AWKWARD[number - 1]}.jpg"
+        repo.write(name, picture(number, size=size))
+        images.append({"id": number, "file_name": name, "width": size[0], "height": size[1]})
+        box = [size[0] * 0.1, size[1] * 0.2, size[0] * 0.5, size[1] * 0.7]
+        annotations.append({"id": number, "image_id": number, "category_id": number, "bbox": box})
+    images.append({"id": 9, "file_name": "<script>missing.jpg"})
+    categories = [{"id": id, "name": name} for id, name in enumerate(AWKWARD, 1)]
+    repo.write("a.json", json.dumps({"images": images, "annotations": annotations, "categories": categories}))
+    repo.configure('on_error = "skip"\n[source]\nformat = "coco"\npath = "a.json"\n')
+    repo.build()
+    assert "4 records 4 boxes 4 classes" in words(report(repo))
+
+    seen = in_chromium(repo)
+    names = [name.replace("\u202e", "\\u202e") for name in AWKWARD]
+    assert seen["headings"] == [text for text, _ in seen["boxes"]] == names
+    assert all(edges == pytest.approx([0.1, 0.2, 0.6, 0.9], abs=0.01) for _, edges in seen["boxes"])
+    assert seen["shapes"] == [pytest.approx([shape, shape], rel=0.03) for shape in (2, 0.5, 1, 4)]
+    assert [seen[key] for key in ("scripts", "requests", "overflow", "dead_links")] == [0, 0, 0, 0]
