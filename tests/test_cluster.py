@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -215,6 +216,8 @@ def test_a_scheduler_that_is_not_there_is_named(twin, monkeypatch):
     monkeypatch.setattr(cluster, "_SECONDS_TO_CONNECT", 0.3)
     with closed_port() as port:
         assert f"127.0.0.1:{port} cannot be reached" in twin.fails("build", "--scheduler", f"127.0.0.1:{port}")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert "cannot be reached" in twin.fails("build", "--scheduler", f"127.0.0.1:{silent.getsockname()[1]}")
     assert "is no address" in twin.fails("build", "--scheduler", "", status=2)
 
 

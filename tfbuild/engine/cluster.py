@@ -6,9 +6,11 @@ import os
 import pickle
 import pkgutil
 import re
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
 from itertools import islice
 from typing import Any
 
@@ -37,20 +39,7 @@ class Cluster(Workers):
     def __init__(self, address: str, threads: int | None = None) -> None:
         """`threads` are for the coordinator's own work."""
         super().__init__(threads)
-        with importing("dask", "distributed", "--scheduler"):
-            import distributed
-
-        if not re.fullmatch(r"(\w+://)?[^\s/@]+:\d{1,5}/?", address):
-            raise ConfigError(f'--scheduler "{printable(address)}" is no address. Write it like tcp://10.0.0.5:8786.')
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs a traceback with each error
-        self._address = address
-        try:
-            self._client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-        except Exception as error:  # whatever listens there may answer anything
-            raise TfbuildError(
-                f"the Dask scheduler at {address} cannot be reached ({printable(str(error))}). "
-                "Check the address, and that `dask scheduler` runs there."
-            ) from None
+        self._address, self._client = address, _connect(address)
         try:
             with self._explained():
                 self._slots = self._wait_for_workers(_SECONDS_FOR_A_FIRST_WORKER)
@@ -183,6 +172,7 @@ class Cluster(Workers):
             if isinstance(error, OSError) and error.filename:  # a worker's disk
                 raise
             cause = printable(" ".join(f"{type(error).__name__}: {error}".split()).rstrip("."))
+            cause = "the scheduler went away" if "scheduler-connection-lost" in cause else cause
             raise TfbuildError(
                 f"the Dask cluster at {self._address} failed ({cause}). Check its scheduler and its workers, "
                 "then build again: finished shards are kept."
@@ -192,6 +182,33 @@ class Cluster(Workers):
         super().close()
         with contextlib.suppress(Exception):  # the scheduler may be gone
             self._client.close(timeout=2)
+
+
+def _connect(address: str) -> Any:
+    with importing("dask", "distributed", "--scheduler"):
+        import distributed
+
+    if not re.fullmatch(r"(\w+://)?[^\s/@]+:\d{1,5}/?", address):
+        raise ConfigError(f'--scheduler "{printable(address)}" is no address. Write it like tcp://10.0.0.5:8786.')
+    for name in ("distributed", "distributed.client"):  # they log each error that is also raised
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    connected: Future[Any] = Future()
+
+    def connect() -> None:
+        try:
+            connected.set_result(distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False))
+        except Exception as error:
+            connected.set_exception(error)
+
+    # Dask's own timeout does not cover a server that accepts the connection and then says nothing.
+    threading.Thread(target=connect, daemon=True).start()
+    try:
+        return connected.result(2 * _SECONDS_TO_CONNECT)
+    except Exception as error:  # whatever listens there may answer anything
+        raise TfbuildError(
+            f"the Dask scheduler at {address} cannot be reached ({printable(str(error)) or 'no answer'}). "
+            "Check the address, and that `dask scheduler` runs there."
+        ) from None
 
 
 def _refuse(problems: Iterable[str]) -> None:
