@@ -123,7 +123,7 @@ def test_folders_and_images_near_a_coco_file_are_not_mistaken_for_its_images(rep
     add_images(repo, "labels/a.png", "labels/b.png", "preview.png", "images/a.jpg", "images/b.jpg")
     repo.write("labels.json", json.dumps(coco()))
     repo.configure(source("coco", "labels.json"))
-    assert objects(repo).keys() == {"images/a.jpg", "images/b.jpg"}
+    assert objects(repo).keys() == {"a.jpg", "b.jpg"}
     (repo.dataset / "preview.png").unlink()
     assert objects(repo).keys() == {"a.jpg", "b.jpg"}
 

@@ -28,7 +28,8 @@ def test_create_lists_what_it_leaves_out_on_every_run(repo):
     assert all(f"{n}.jpg" in first for n in range(20, 25))
     before = repo.identities()
     again = repo.ok(*CREATE, "--shards", 3)
-    assert all(f"id{n}: is missing" in again for n in range(20, 25))
+    assert "each of these 5: is missing" in again
+    assert all(f"\n    id{n}" in again for n in range(20, 25))
     assert repo.identities() == before and list(before) == [f"train-0000{n}-of-00003" for n in range(3)]
     assert [r["id"][0].decode() for r in repo.records()] != [each["id"] for each in entries[:20]]
     repo.fill(["all"], [20])

@@ -143,3 +143,11 @@ def test_names_from_a_table_or_a_file(repo):
     assert repo.build() == []
     repo.write("names.txt", "a\tdonkey\nb bee\n")
     assert "names.txt, line 2: it has no tab" in repo.fails("build")
+
+
+def test_a_rename_or_drop_that_matches_no_class_is_named(built):
+    built.reconfigure("[shards]", '[labels]\nrename = { cta = "dog", owl = "bird" }\ndrop = ["bird", "emu"]\n[shards]')
+    built.build()
+    assert 'renames or drops "cta", which no source has. Did you mean "cat"?' in built.said
+    assert '"emu"' in built.said
+    assert built.said.count("warning") == 2

@@ -99,6 +99,7 @@ class Declared(Struct, omit_defaults=True):
 
     classes: dict[str, int | None] = {}  # with the id that is asked for
     seen: set[str] = set()  # every class that an example has, good or bad
+    matched: set[str] = set()  # the names in `[labels] rename` and `drop` that it has
     texts: dict[str, str] = {}
     box_classes: dict[str, int] = {}  # where boxes are numbered apart from the classes, and written as given
     features: dict[str, "FeatureSpec"] = {}
@@ -110,6 +111,7 @@ class Declared(Struct, omit_defaults=True):
             if self.classes.get(name) is None:
                 self.classes[name] = id
         self.seen |= other.seen
+        self.matched |= other.matched
         self.texts = other.texts | self.texts if other.texts else self.texts
         self.box_classes = other.box_classes | self.box_classes if other.box_classes else self.box_classes
         self.features |= {key: spec for key, spec in other.features.items() if spec.many or key not in self.features}

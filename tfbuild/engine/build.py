@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tfbuild.engine.dataset import Dataset
+from tfbuild.engine.judge import BadInput
 from tfbuild.engine.listener import Listener, Progress
 from tfbuild.engine.stale import changes_index, stale_shards
 from tfbuild.engine.survey import Survey, list_bad
@@ -29,6 +30,8 @@ from tfbuild.text import counted, printable, shown, some
 
 if TYPE_CHECKING:
     from tfbuild.engine.origins import Origins
+
+_MOST_OLD_SKIPS = 5
 
 
 class BuildResult(Struct, frozen=True):
@@ -89,10 +92,6 @@ class Build:
             raise TfbuildError("\n".join(blockers))
         for warning in survey.warnings:
             self._listener.warn(f"{dataset.name}: {warning}")
-        if survey.bad:
-            self._listener.warn(
-                f"{dataset.name}: skipped {counted(len(survey.bad), 'bad input')}:\n{list_bad(survey.bad)}"
-            )
         return survey.plan
 
     def _material(self, member: Member) -> tuple[str, bytes]:
@@ -158,7 +157,8 @@ class Build:
                 self._survey.note_agreement(output.files.data or b"")
             index = output.files.require()
             skipped = [index.describe(each.source, each.key) for each in output.files.skipped()]
-            self._advise(index, skipped)
+            self._list_skipped(index)
+            self._advise(index)
         counts = len(plan.shards), len(plan.added), len(plan.changed), len(plan.removed)
         seconds = round(time.monotonic() - self._started, 3)
         self.close()
@@ -214,15 +214,22 @@ class Build:
             yield SKIPPED, data
         yield INDEX, encode_index(index)
 
-    def _advise(self, index: Index, skipped: list[str]) -> None:
+    def _list_skipped(self, index: Index) -> None:
+        """All that this build found bad, and the first few that an earlier one did."""
+        skipped, places = self._output.files.skipped(), self.dataset.places
+        if self._survey and skipped:
+            new = {each.id for each in self._survey.bad}
+            old = [BadInput.of(each, index) for each in skipped if (each.source, each.key) not in new]
+            listed = self._survey.bad + old[: None if places.is_drop_in else _MOST_OLD_SKIPS]
+            rest = f"\n  and more, in {shown(places.records / SKIPPED)}" * (len(listed) < len(skipped))
+            self._listener.warn(
+                f"{index.name}: skipped {counted(len(skipped), 'bad input')}:\n{list_bad(listed)}{rest}"
+            )
+
+    def _advise(self, index: Index) -> None:
         dataset, listener = self.dataset, self._listener
         for note in self.plan.notes:
             listener.say(f"{dataset.name}: {printable(note)}")
-        if self._survey and len(skipped) > len(self._survey.bad):
-            reasons = shown(dataset.places.records / SKIPPED)
-            listener.warn(
-                f"{dataset.name}: {counted(len(skipped), 'bad input')} left out ({some(skipped)}); see {reasons}"
-            )
         if dataset.places.is_drop_in:
             return
         for advice in reshard_advice(index):

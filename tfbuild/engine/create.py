@@ -20,7 +20,6 @@ from tfbuild.sources.common.json_files import MAX_DEPTH
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part, Source
 from tfbuild.sources.manifest import Manifest
-from tfbuild.store.index import IndexFiles
 from tfbuild.text import nfc, printable
 
 Entry = TypeVar("Entry", bound=Mapping[str, Any])
@@ -92,11 +91,7 @@ def build_shards(
     }
     dataset = drop_in(source.title, output, settings, [source])
     with closing(Workers(threads)) as workers:
-        result = Build(dataset, workers, listener).run()
-    if result.skipped and result.added < result.records:  # a later build lists only what is newly bad
-        lines = (f"  {each.key}: {each.reason}." for each in IndexFiles(dataset.places.records).skipped())
-        listener.warn("\n".join([f"{source.title}: left out, by id:", *lines]))
-    return result
+        return Build(dataset, workers, listener).run()
 
 
 def _count(name: str, value: Any) -> int:

@@ -38,7 +38,7 @@ class Dataset:
         with _blaming(folder / FILE_NAME):
             sources = parse_sources(config.source)
             if config.output is not None and "://" in config.output:
-                raise ConfigError(f'output = "{config.output}" is a URL. Build locally, and push to a [remote].')
+                raise ConfigError("output is a URL. Build locally, and push to a [remote].")
         output = records if config.output is None else locate(folder, config.output)
         output = records if output.resolve() == records.resolve() else output
         return cls(nfc(folder.name), folder, config, sources, Places(records, output))

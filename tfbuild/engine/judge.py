@@ -16,7 +16,7 @@ from tfbuild.codec.values import typed_values
 from tfbuild.engine.dataset import Dataset
 from tfbuild.errors import BadExample
 from tfbuild.hashing import digest_of
-from tfbuild.model import NO_LABEL, Declared, Example, FeatureSpec, Findings, Found, Id, Member, Skipped, Stored
+from tfbuild.model import NO_LABEL, Declared, Example, FeatureSpec, Findings, Found, Id, Index, Member, Skipped, Stored
 from tfbuild.sources.common.source import Source
 from tfbuild.store.cache import Checked
 from tfbuild.text import counted, printable, shown, some
@@ -33,8 +33,15 @@ class Material(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class BadInput(Struct):
+    id: Id
     location: str
     reason: str
+
+    @classmethod
+    def of(cls, skipped: Skipped, index: Index) -> "BadInput":
+        """For one whose file is not at hand."""
+        id = skipped.source, skipped.key
+        return cls(id, printable(index.describe(*id)), skipped.reason)
 
     @property
     def fatal(self) -> bool:
@@ -73,7 +80,7 @@ class Judge:
                 member, material = self._member(name, source.labelled, example, checked)
             except BadExample as error:
                 self.findings.bad.append(Skipped(name, example.key, str(error)))
-                self.bad.append(BadInput(self._location(name, root, example), str(error)))
+                self.bad.append(BadInput((name, example.key), self._location(name, root, example), str(error)))
             else:
                 found[example.key] = Found(member, example.split and sys.intern(example.split), root, _pack(material))
 

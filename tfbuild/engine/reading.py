@@ -23,16 +23,15 @@ _unpack = msgspec.msgpack.Decoder(Example).decode
 def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None) -> Iterator[Example]:
     """The part's examples, in its order. When the first comes, `reader` knows all that the part declares."""
     included, excluded = glob_matcher(source.include), glob_matcher(source.exclude)
-    classes, divided = (
-        _Classes(reader),
-        len(reader.config.source) == 1 and reader.config.splits.ratios != Splits().ratios,
-    )
+    classes = _Classes(reader)
+    # Whoever gives ratios for a dataset's only source means to divide it, whatever it is called.
+    divided = len(reader.config.source) == 1 and reader.config.splits.ratios != Splits().ratios
     split_problems = cache(split_problem)
     packed = KeyedBytes()  # far smaller than the objects
     repeats = 0
     for example in source.read(part, reader):
         example.key = nfc(example.key)
-        if included or excluded:
+        if (included or excluded) and not source.filters_its_files:
             names = (example.key, nfc(example.path))
             if (included and not any(map(included, names))) or (excluded and any(map(excluded, names))):
                 continue
@@ -133,5 +132,9 @@ class _Classes:
         for name in sorted(raw.classes if labelled else (), key=lambda name: self._name(name) != name):
             if isinstance(new := self._name(name), str):
                 resolved.classes.setdefault(new, raw.classes[name])
+        met = {*map(nfc, self._names), *resolved.seen}
+        vocabulary = self._reader.vocabulary
+        met |= {vocabulary.rename[name] for name in met if name in vocabulary.rename}
+        resolved.matched = met & {*vocabulary.rename, *vocabulary.drop}
         resolved.texts = {name: text for name, text in raw.texts.items() if self._name(name) == name}
         self._reader.declared = resolved

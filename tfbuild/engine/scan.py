@@ -27,6 +27,7 @@ from tfbuild.signatures import DISTRUSTED, MISSING, SIGNATURE, if_settled, signa
 from tfbuild.sources.common.dependencies import still_holds
 from tfbuild.sources.common.source import Part, Source
 from tfbuild.store.cache import Cache, Checked, Chunk, DamagedChunk, PartNote, Rows, decode_rows, encode_rows
+from tfbuild.text import suggestion
 from tfbuild.version import VERSION
 
 _CHUNK_ROWS = 4096
@@ -255,6 +256,9 @@ class Scan:
             declared.absorb(note.declared)
         vocabulary = self._dataset.vocabulary
         declared.texts = declared.texts | vocabulary.texts
+        for name in sorted({*vocabulary.rename, *vocabulary.drop} - declared.matched - (vocabulary.ids or {}).keys()):
+            hint = suggestion(name, sorted(declared.seen))
+            declared.warnings.append(f'[labels] renames or drops "{name}", which no source has. {hint}'.rstrip(" ."))
         if vocabulary.ids is not None:
             declared.classes = {name: id for name, id in vocabulary.ids.items() if name not in vocabulary.drop}
         return declared

@@ -32,10 +32,7 @@ class Survey:
             if cache.summary.agrees_with == "":
                 cache.save()  # a build that fails from here on need not check the good images again
             self.plan = _unchanged(self.old) if narrow and not scan.touched else self._plan(self._judge.findings)
-        self.bad = self._judge.bad + [
-            BadInput(printable(self.plan.index.describe(each.source, each.key)), each.reason)
-            for each in self.plan.refused
-        ]
+        self.bad = self._judge.bad + [BadInput.of(each, self.plan.index) for each in self.plan.refused]
         self.warnings = [*self._judge.findings.declared.warnings, *self._judge.warnings(), *self.plan.warnings]
 
     def _known_good(self) -> Mapping[str, str]:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import ClassVar
 
 import xxhash
-from msgspec.structs import force_setattr
 
 from tfbuild.codec import framing
 from tfbuild.codec.layouts import style_of
@@ -66,18 +65,12 @@ class _Scanned:
             yield Stored(path, offset, size, self.hashes[at * _HASH_BYTES : (at + 1) * _HASH_BYTES].hex())
 
 
-class Records(Source, frozen=True, dict=True):
+class Records(Source, frozen=True):
     salvage: bool = False
 
     layout: ClassVar[str] = "records"
+    filters_its_files: ClassVar[bool] = True  # its keys are hashes
     how_to_salvage: ClassVar[str] = "set salvage = true on the source"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        # The filters choose files here. Left in place, they would also be tried on the keys, which are hashes.
-        vars(self)["file_filters"] = self.include, self.exclude
-        force_setattr(self, "include", ())
-        force_setattr(self, "exclude", ())
 
     def finished_style(self, folder: Path) -> Style:
         return style_of(self.layout, Config(source=()))
@@ -123,7 +116,7 @@ class Records(Source, frozen=True, dict=True):
                 yield Example(f"{stored.hash}-{occurrences[stored.hash]}", stored=stored)
 
     def _chosen(self, paths: list[Path], base: Path) -> Iterator[Path]:
-        included, excluded = map(glob_matcher, vars(self)["file_filters"])
+        included, excluded = glob_matcher(self.include), glob_matcher(self.exclude)
         for path in paths:
             name = nfc(path.name if path == base else os.path.relpath(path, base))
             if (not included or included(name)) and not (excluded and excluded(name)):

@@ -32,7 +32,8 @@ class AnnotationFiles(Source, frozen=True):
 
     def image_folder(self, path: Path, reader: Reader) -> Path:
         first, *others = self.image_places(path, reader)
-        return others[0] if others and not _holds_images(first) else first
+        # A stray screenshot beside the annotations must not change every key.
+        return others[0] if others and (_some_images(others[0]) or 1) > _some_images(first) else first
 
     def image_places(self, path: Path, reader: Reader) -> list[Path]:
         """The source's `images`; else the annotations' own folder, and the usual place if there is one."""
@@ -112,6 +113,8 @@ def id_shift(ids: Iterable[int], path: Path, reader: Reader) -> int:
     return 1
 
 
-def _holds_images(folder: Path) -> bool:
+def _some_images(folder: Path) -> int:
+    """How many it holds, up to a number that no stray ones reach."""
     with os.scandir(folder) as entries:
-        return any(entry.name[0] != "." and extension(entry.name) in IMAGE_EXTENSIONS for entry in entries)
+        images = (entry for entry in entries if entry.name[0] != "." and extension(entry.name) in IMAGE_EXTENSIONS)
+        return len(list(islice(images, 100)))

@@ -33,6 +33,7 @@ class Source(Settings, frozen=True, kw_only=True):
     labelled: bool = True
 
     layout: ClassVar[str] = "classification"
+    filters_its_files: ClassVar[bool] = False  # else `include` and `exclude` are tried on each example
 
     def __post_init__(self) -> None:
         if re.match(r"[A-Za-z][\w+.-]+://", self.path):
