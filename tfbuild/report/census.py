@@ -60,6 +60,7 @@ def take_census(files: IndexFiles, progress: Progress) -> Census:
     index = files.require()
     census = Census(_colours(index), {name: Counter() for name in index.splits}, Counter(), {}, {}, [], 0)
     wanted = next(each for most, each in _EXAMPLES_OF_A_CLASS if len(index.labels) <= most)
+    spare = wanted * 4 if index.style.layout in ("detection", "annotated") else wanted
     earliest: defaultdict[str, list[Spot]] = defaultdict(list)
     seen: set[str] = set()
     repeated = set()
@@ -72,13 +73,18 @@ def take_census(files: IndexFiles, progress: Progress) -> Census:
             seen.add(member.hash)
             for name in set(member.classes) if member.boxes else (member.label or NO_CLASS,):
                 images[name] += 1
-                if len(spots := earliest[name]) < wanted or position <= spots[-1].position:
+                if len(spots := earliest[name]) < spare or position <= spots[-1].position:
                     bisect.insort(spots, Spot(position, member.hash, slot, member.source, member.key, member.size))
-                    del spots[wanted:]
+                    del spots[spare:]
         census.boxes.update(name for member in members for name in member.boxes)
         census.mixes[slot] = Counter(census.colours.get(member.main_class, MOST_COLOURS) for member in members)
         progress.advance(len(members))
     del seen
+    taken: set[Spot] = set()
+    for name in sorted(earliest, key=lambda name: (census.total(name), name)):
+        # An image with several classes is shown again only for want of others.
+        earliest[name] = sorted(earliest[name], key=taken.__contains__)[:wanted]
+        taken.update(earliest[name])
     census.earliest = {name: earliest[name] for name in (*census.colours, NO_CLASS) if name in earliest}
     if repeated:
         _count_copies(files, repeated, census)

@@ -21,18 +21,16 @@ def picture(thumbnail: Thumbnail, description: str, colour_of: Callable[[str], s
     named = thumbnail.boxes
     if len(named) > _MOST_BOXES_NAMED:
         named = [box for box in named if box.text == subject][:_MOST_BOXES_NAMED]
-    boxes = (
-        tag(
-            f"b.box.{colour_of(box.text)}", tag("span", box.text) if box.text and box in named else None, style=_at(box)
-        )
-        for box in thumbnail.boxes
-    )
+    boxes = (_box(box, colour_of(box.text), box in named) for box in thumbnail.boxes)
     shape = f"--shape:{min(20, max(0.05, thumbnail.width / thumbnail.height)):.3f}"
     return tag("div.frame", tag("div.picture", tag("img", src=source, alt=description), boxes, style=shape))
 
 
-def _at(box: DrawnBox) -> str:
-    return f"inset:{box.ymin:.1%} {1 - box.xmax:.1%} {1 - box.ymax:.1%} {box.xmin:.1%}"
+def _box(box: DrawnBox, colour: str, is_named: bool) -> Markup:
+    """Its name stands above it, and grows towards the middle, where there is room."""
+    name = tag("span" + ".above" * (box.ymin > 0.1) + ".leftwards" * (box.xmin > 0.6), box.text)
+    edges = f"inset:{box.ymin:.1%} {1 - box.xmax:.1%} {1 - box.ymax:.1%} {box.xmin:.1%}"
+    return tag(f"b.box.{colour}", name if is_named and box.text else None, style=edges)
 
 
 def size_chart(sizes: Counter[tuple[int, int]]) -> Markup:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from tfbuild.model import Index, Skipped
@@ -20,6 +20,7 @@ from tfbuild.version import VERSION
 OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="generator" content="tfbuild report">'
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_SPLITS = 8
+_MOST_GROUPS_UNROLLED = 20
 _MOST_SHARD_ROWS = 12
 _MOST_SHARD_COLUMNS = 200
 
@@ -122,14 +123,18 @@ class Page:
             yield tag("p.note", "None of the records that were read holds an image that can be drawn.")
             return
         words = f"A sample: {len(drawn):,} of {counted(self._index.records, 'record')}, "
-        words += "the earliest of each class in the shards, decoded as they are stored."
+        words += "from the start of the shards, decoded as they are stored."
         if left_out := len(census.earliest) - len(groups):
             words += f" To keep the page small and quick, {counted(left_out, 'class')} went without."
         has_boxes = any(thumbnail.boxes for thumbnail in sample.thumbnails.values())
         switch = tag("label", tag("input", type="checkbox", id="boxes", checked=""), " boxes") if has_boxes else None
         yield tag("div.top", tag("p.note", words), switch)
         widest = max(map(len, census.earliest.values()))
-        yield tag("div.groups", groups, style=f"--across:{6 if widest > 3 else widest}")
+        yield tag(
+            "div.groups" + ".long" * (len(groups) > _MOST_GROUPS_UNROLLED),
+            groups,
+            style=f"--across:{6 if widest > 3 else widest}",
+        )
 
     def _classes(self) -> Iterator[Content]:
         census = self._census
@@ -194,9 +199,9 @@ class Page:
             words = counted(len(shards), "shard")
             if len(shards) > _MOST_SHARD_ROWS:
                 step = -(-len(shards) // _MOST_SHARD_COLUMNS)
-                sizes, counts = sorted(shard.bytes for shard in shards), sorted(shard.records for shard in shards)
-                words += f" of {human_size(sizes[0])} to {human_size(sizes[-1])} and {counts[0]:,} to {counts[-1]:,} "
-                words += "records" + f"; one in {step} is drawn" * (step > 1)
+                sizes = _span([shard.bytes for shard in shards], human_size)
+                counts = _span([shard.records for shard in shards], "{:,}".format)
+                words += f" of {sizes} and {counts} records" + f"; one in {step} is drawn" * (step > 1)
                 figure = tag("div.card", figures.shard_chart(mixed[::step]))
             else:
                 bars = (bar(((f"c{c}", n) for c, n in sorted(mix.items())), s.bytes / largest) for s, mix in mixed)
@@ -253,3 +258,7 @@ class Page:
             yield tag("p.note", "The keys of the first record, for your parser.")
             rows = ([tag("code", key), kind or "", summary(values)] for key, (kind, values) in features)
             yield table([("key", "name"), ("type", "name"), ("value", "")], rows)
+
+
+def _span(values: list[int], in_words: Callable[[int], str]) -> str:
+    return " to ".join(dict.fromkeys((in_words(min(values)), in_words(max(values)))))

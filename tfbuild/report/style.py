@@ -69,6 +69,7 @@ input { accent-color: var(--accent); vertical-align: -2px }
 
 .groups { display: grid; gap: 0 12px;
   grid-template-columns: repeat(auto-fill, minmax(min(100%, calc(var(--across) * 160px)), 1fr)) }
+.long { max-height: 85vh; margin-top: 8px; overflow-y: auto; border-block: 1px solid var(--line) }
 .group { min-width: 0 }
 .group h3 > *, figcaption > * { overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
 .group h3 > span:last-child { flex: none }
@@ -83,6 +84,8 @@ figcaption span, .conflicts li span { color: var(--soft) }
 .box { position: absolute; border: 2px solid var(--colour); box-shadow: 0 0 0 .5px #0009 }
 .box span { position: absolute; top: -2px; left: -2px; max-width: 120px; padding: 0 3px; background: var(--colour);
   color: #0b0d12; font-size: 9.5px; line-height: 12px; overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
+.box .above { top: -13px }
+.box .leftwards { left: auto; right: -2px }
 body:has(#boxes:not(:checked)) .box { display: none }
 
 .scroll { max-height: 560px; margin-top: 10px; overflow: auto }
@@ -113,6 +116,6 @@ tr + tr td { border-top: 1px solid var(--well) }
 .conflicts ul { padding: 0; list-style: none; font-size: 12.5px }
 .conflicts li { display: grid; margin-top: 4px }
 @media (max-width: 600px) { body { padding: 20px 14px } .totals { gap: 12px 26px } }
-@media print { .scroll { max-height: none } nav, label { display: none } }
+@media print { .scroll, .long { max-height: none } nav, label { display: none } }
 """
 )
