@@ -60,6 +60,12 @@ def rows(header, row, numbers):
     return "\n".join([*filter(None, [header]), *(row.format(n=n, pet=PETS[n % 2], id=n % 2) for n in numbers)]) + "\n"
 
 
+def yolo_files(new, folder, numbers):
+    new.photos(folder + "/{n}.jpg", numbers)
+    for n in numbers:
+        new.put(f"{folder.replace('images', 'labels')}/{n}.txt", f"{n % 2} 0.5 0.5 0.2 0.2\n")
+
+
 def each_split(arrange):
     return lambda new: [arrange(new, split, numbers) for split, numbers in SPLITS.items()]
 
@@ -121,9 +127,7 @@ def roboflow_voc(new, split, numbers):
 
 @each_split
 def roboflow_yolo(new, split, numbers):
-    new.photos(f"{split}/images/{{n}}.jpg", numbers)
-    for n in numbers:
-        new.put(f"{split}/labels/{n}.txt", f"{n % 2} 0.5 0.5 0.2 0.2\n")
+    yolo_files(new, f"{split}/images", numbers)
     new.put("data.yaml", "train: ../train/images\nvalid: ../valid/images\ntest: ../test/images\nnames: [cat, dog]\n")
 
 
@@ -142,9 +146,7 @@ def roboflow_retinanet(new, split, numbers):
 
 @each_split
 def yolo_with_classes(new, split, numbers):
-    new.photos(f"images/{split}/{{n}}.jpg", numbers)
-    for n in numbers:
-        new.put(f"labels/{split}/{n}.txt", f"{n % 2} 0.5 0.5 0.2 0.2\n")
+    yolo_files(new, f"images/{split}", numbers)
     new.put("classes.txt", "cat\ndog\n")
 
 

@@ -186,6 +186,12 @@ def test_two_versions_of_one_annotation(new):
     assert "zoo/new.json and zoo/old.json both describe 0.jpg" in new.fails("init", "zoo")
 
 
+def test_annotations_that_are_still_in_git_lfs(new):
+    new.photos("{pet}/{n}.jpg", range(2))
+    new.put("boxes.json", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
+    assert "git lfs pull" in new.fails("init", "zoo")
+
+
 def test_images_without_labels(new):
     new.photos("images/{n}.jpg", range(2))
     assert "--format folders takes the images with no labels" in new.fails("init", "zoo", status=2)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from tfbuild.codec.images import LFS_POINTER, LFS_PROBLEM
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.init import annotations, arrangements
 from tfbuild.init.label_files import label_files
 from tfbuild.init.proposal import Draft, Proposal
-from tfbuild.init.tree import Tree
+from tfbuild.init.tree import Tree, head_of
 from tfbuild.init.trial import Trial, try_out
 from tfbuild.text import counted, shown
 
@@ -47,6 +48,9 @@ def choose(tree: Tree, folder: Path, format: str | None, images: Path | None) ->
 def _recognised(tree: Tree) -> list[Proposal]:
     if (built := arrangements.dataset(tree)) and not built.doubtful:
         return [built]
+    for path in tree.files("json", "jsonl", "csv", "tsv", "yaml", "pkl", "pickle", "tfrecord", "record"):
+        if head_of(path).startswith(LFS_POINTER.decode()):  # or the data would be taken for something else
+            raise TfbuildError(f"{shown(path)} {LFS_PROBLEM}.")
     return [found for recognise in (_ANNOTATED | _ARRANGED).values() if (found := recognise(tree))]
 
 
