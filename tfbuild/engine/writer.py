@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from tfbuild.store.shelf import staged_path
 from tfbuild.text import printable, shown
 
 _SMALL_PIECE = 1 << 14
+_FEW_BATCHES = 4
 
 
 class Encode(Struct, gc=False):
@@ -78,6 +79,8 @@ def write_shard(job: ShardJob, workers: Workers, advance: Callable[[int], None] 
     with disk.new_file(unfinished) as descriptor, closing(results):
         for (run, _), pieces in zip(runs, results, strict=True):
             emit([compressor.compress(piece) for piece in pieces] if compressor else pieces)
+            if len(runs) > _FEW_BATCHES:
+                disk.start_writeback(descriptor)
             advance(run.stop - run.start)
         if compressor:
             emit([compressor.flush()])
@@ -97,7 +100,7 @@ def _records(items: list[Encode | Copy], encoder: RecordEncoder) -> list[bytes]:
     with closing(_Copier()) as copier:
         for item in items:
             pieces += _encode(item, encoder) if isinstance(item, Encode) else copier.copy(item, encoder)
-    return list(_small_ones_joined(pieces))
+    return _small_ones_joined(pieces)
 
 
 def _encode(item: Encode, encoder: RecordEncoder) -> list[bytes]:
@@ -114,7 +117,7 @@ def _encode(item: Encode, encoder: RecordEncoder) -> list[bytes]:
             raise BadExample("makes a record of 2 GiB or more, which TensorFlow cannot parse. Set [images] max_side")
     except BadExample as error:
         raise TfbuildError(f"{shown(path) if material.path else printable(item.member.key)}: {error}.") from None
-    return framing.frame(payload)
+    return framing.frame(_small_ones_joined(payload))
 
 
 class _Copier:
@@ -152,12 +155,12 @@ class _Copier:
             self._path = ""
 
 
-def _small_ones_joined(pieces: list[bytes]) -> Iterator[bytes]:
-    """Fewer calls for whoever hashes and writes them, and still no copy of a large image."""
+def _small_ones_joined(pieces: list[bytes]) -> list[bytes]:
+    """Fewer calls to checksum, hash and write them, and still no copy of a large image."""
+    joined: list[bytes] = []
     start = 0
     for at, piece in enumerate(pieces):
         if len(piece) > _SMALL_PIECE:
-            yield b"".join(pieces[start:at])
-            yield piece
+            joined += b"".join(pieces[start:at]), piece
             start = at + 1
-    yield b"".join(pieces[start:])
+    return [*joined, b"".join(pieces[start:])]

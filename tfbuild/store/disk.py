@@ -24,6 +24,13 @@ def write(descriptor: int, pieces: Sequence[bytes]) -> None:
                 rest = rest[os.write(descriptor, rest) :]
 
 
+def start_writeback(descriptor: int) -> None:
+    """Only a hint. The disk works while we make more, and what it has written leaves the cache to the sources."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def sync(descriptor: int) -> None:
     os.fsync(descriptor)
 
