@@ -94,6 +94,23 @@ def test_gzip_members_after_a_damaged_one_are_salvaged(read):
         assert [each for each in found if each[:1] != b"b"] == numbered("a", 9) + numbered("c", 9)
 
 
+def test_a_lost_gzip_member_is_located_and_not_hidden_by_other_damage(read):
+    first, second, third = (framed(numbered(name, 9)) for name in "abc")
+    rest = flipped(gzip.compress(second), 0) + gzip.compress(third)
+    with pytest.raises(framing.DamagedRecord, match="record 9, at offset 171, is lost in a damaged GZIP"):
+        read(gzip.compress(first) + rest, "gzip", salvage=False)
+    found, damage = read(gzip.compress(flipped(first, 13)) + rest, "gzip")
+    assert (len(found), [each.position for each in damage]) == (17, [0, 9])
+    assert framing.describe_loss(damage) == "1 record or more (19 B)"
+    assert framing.describe_loss(damage[1:]) == "an unknown number of records"
+
+
+def test_lost_records_are_counted_where_their_lengths_survive(read):
+    data = framed(numbered("a", 9))
+    assert framing.describe_loss(read(flipped(flipped(data, 13), 32)[:-5])[1]) == "3 records (52 B)"
+    assert framing.describe_loss(read(data[:33] + bytes(60) + data[93:])[1]) == "1 record or more (76 B)"
+
+
 @pytest.mark.parametrize("length", [0x8B1F, 0x088B1F, 0x9C78])
 def test_a_length_that_looks_like_a_magic_number_is_plain(tmp_path, length):
     (path := tmp_path / "file.gz").write_bytes(framed([bytes(length)]))

@@ -50,7 +50,8 @@ def test_long_values_are_cut_and_names_stay_text(repo):
 def test_damage_is_reported_beside_what_is_whole(repo):
     path = repo.write("a", flipped(framed([b"one", b"two", b"six"]), 32))
     found = inspected(repo, path, status=1)
-    assert (found["records"], found["damage"]) == (2, ["datasets/d/a: record 1, at offset 19, fails its checksum"])
+    assert found["records"] == 2
+    assert found["damage"] == ["datasets/d/a: record 1, at offset 19, fails its checksum; that costs 1 record (19 B)"]
     repo.write("b.tfrecord", "version https://git-lfs.github.com/spec/v1\n")
     assert "git lfs pull" in repo.fails("inspect", repo.dataset)
 
@@ -95,6 +96,12 @@ def test_extraction_stays_inside_and_overwrites_nothing(repo, tmp_path):
     assert inspected(repo, path, "--extract", target)["extracted"] == len(names)
     assert tree(target) == {"mine.jpg": b"mine"} | {written: picture(name) for name, written in names.items()}
     assert not list(outside.iterdir())
+
+
+def test_an_image_of_no_known_format_is_extracted_too(repo):
+    record = example(encoded=[b"<html>"], filename=[b"a.jpg"], note=[b"P1 was here"])
+    repo.ok("inspect", repo.write("a", framed([record])), "--extract", "x")
+    assert tree(repo.root / "x") == {"a.jpg.bin": b"<html>"}
 
 
 def test_masks_and_twins_are_extracted_too(repo):

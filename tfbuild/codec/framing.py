@@ -11,7 +11,7 @@ from typing import BinaryIO, Literal
 import google_crc32c
 
 from tfbuild.errors import TfbuildError
-from tfbuild.text import shown
+from tfbuild.text import counted, human_size, shown
 
 HEADER = 12
 OVERHEAD = 16
@@ -32,12 +32,22 @@ class DamagedRecord(TfbuildError):
     def __init__(self, path: str, position: int, offset: int, cause: str) -> None:
         super().__init__(path, position, offset, cause)
         self.path, self.position, self.offset, self.cause = path, position, offset, cause
+        self.size = 0  # of what was passed over
+        self.is_one_record = False  # otherwise the lengths that would count them are lost too
 
     def __str__(self) -> str:
         return f"{shown(self.path)}: record {self.position}, at offset {self.offset}, {self.cause}"
 
 
 OnDamage = Callable[[DamagedRecord], None] | None
+
+
+def describe_loss(damage: Sequence[DamagedRecord]) -> str:
+    """How many records it cost, as far as that can be known."""
+    if not (sizes := [each.size for each in damage if each.size]):
+        return "an unknown number of records"
+    more = "" if all(each.is_one_record for each in damage) else " or more"
+    return f"{counted(len(sizes), 'record')}{more} ({human_size(sum(sizes))})"
 
 
 def _masked(crc: int) -> int:
@@ -98,22 +108,30 @@ def detect_damaged(path: str) -> Compression | None:
 
 def blocks(path: str, compression: Compression) -> Iterator[bytes]:
     """A file's content, decompressed, in bounded blocks. Raises zlib.error after the last good one."""
+    damage = None
+    for block in _blocks_and_gaps(path, compression):
+        if isinstance(block, zlib.error):
+            damage = damage or block
+        else:
+            yield block
+    if damage:
+        raise damage
+
+
+def _blocks_and_gaps(path: str, compression: Compression) -> Iterator[bytes | zlib.error]:
     with open(path, "rb") as file:
         if compression == "none":
             yield from iter(lambda: file.read(BLOCK), b"")
             return
-        damage = None
         while _seek(file, _NO_PADDING):
             start = file.tell()
             try:
                 yield from _member(file, compression)
             except zlib.error as error:
-                damage = damage or error
+                yield error
                 file.seek(start + 1)
                 if compression != "gzip" or not _seek(file, _GZIP_MAGIC):
                     break
-        if damage:
-            raise damage
 
 
 def _member(file: BinaryIO, compression: Compression) -> Iterator[bytes]:
@@ -146,10 +164,10 @@ def _seek(file: BinaryIO, pattern: re.Pattern[bytes]) -> bool:
 class _Stream:
     """Reads exact amounts from blocks, so that a false length costs no more memory than the file holds."""
 
-    def __init__(self, source: Iterator[bytes]) -> None:
+    def __init__(self, source: Iterator[bytes | zlib.error]) -> None:
         self._source, self._block, self._at = source, memoryview(b""), 0
         self.offset = 0
-        self.error = ""
+        self._gaps: dict[int, str] = {}  # by offset: why a compressed stream broke off there
 
     def read(self, size: int) -> memoryview:
         """Copies only what spans blocks."""
@@ -161,15 +179,20 @@ class _Stream:
         return data
 
     def _completed(self, start: memoryview, missing: int) -> memoryview:
-        pieces = [start]
-        try:
-            while missing:
-                self._block, self._at = memoryview(next(self._source)), missing
-                pieces.append(self._block[:missing])
-                missing -= len(pieces[-1])
-        except (StopIteration, zlib.error) as error:
-            self.error = self.error or str(error)
+        pieces, end = [start], self.offset + len(start) + missing
+        while missing and (block := next(self._source, None)) is not None:
+            if isinstance(block, zlib.error):
+                self._gaps.setdefault(end - missing, str(block))
+                continue
+            self._block, self._at = memoryview(block), missing
+            pieces.append(self._block[:missing])
+            missing -= len(pieces[-1])
         return memoryview(b"".join(pieces))
+
+    def take_gap(self, until: int) -> str:
+        """Why data is missing at or before an offset, if it is and that has not been told yet."""
+        causes = [self._gaps.pop(at) for at in list(self._gaps) if at <= until] if self._gaps else None
+        return causes[0] if causes else ""
 
     def unread(self, data: bytes | memoryview) -> None:
         if len(data) <= self._at <= len(self._block):
@@ -206,24 +229,17 @@ def record_views(path: str, compression: Compression, on_damage: OnDamage = None
 
     A view keeps its whole block in memory.
     """
-    stream = _Stream(blocks(path, compression))
-    position, whole = 0, True
-
-    def damaged(offset: int, cause: str) -> None:
-        nonlocal whole
-        if stream.error:
-            cause = f"is lost in a damaged {compression.upper()} stream ({stream.error})"
-        whole, error = False, DamagedRecord(path, position, offset, cause)
-        if on_damage is None:
-            raise error
-        on_damage(error)
-
-    while header := stream.read(HEADER):
-        offset = stream.offset - len(header)
-        length = payload_length(header)
-        if length is None or length > MAX_RECORD:
+    stream, position = _Stream(_blocks_and_gaps(path, compression)), 0
+    while True:
+        offset, header = stream.offset, stream.read(HEADER)
+        length, cause = payload_length(header), ""
+        if gap := stream.take_gap(offset):  # between two records
+            stream.unread(header)
+        elif not header:
+            return
+        elif length is None or length > MAX_RECORD:
             cut = len(header) < HEADER
-            damaged(offset, "is cut short" if cut else "is 2 GiB or larger" if length else "has a damaged length")
+            cause = "is cut short" if cut else "is 2 GiB or larger" if length else "has a damaged length"
             stream.unread(header[1:])
             stream.seek_header()
         else:
@@ -231,15 +247,22 @@ def record_views(path: str, compression: Compression, on_damage: OnDamage = None
             payload, cut = rest[:length], len(rest) < length + 4
             if not cut and _footer.unpack_from(rest, length)[0] == _masked(google_crc32c.value(payload)):
                 yield offset, payload
-            else:
-                damaged(offset, "is cut short" if cut else "fails its checksum")
-                # A cut record hides what was appended to it. What lies within a payload is no record of this file.
-                if cut or not stream.at_boundary() or any(end == len(rest) for _, end in _headers(rest)):
-                    stream.unread(rest)
-                    stream.seek_header()
-        position += 1
-    if stream.error and whole:
-        damaged(stream.offset, "")
+                position += 1
+                continue
+            cause = "is cut short" if cut else "fails its checksum"
+            # A cut record hides what was appended to it. What lies within a payload is no record of this file.
+            if cut or not stream.at_boundary() or any(end == len(rest) for _, end in _headers(rest)):
+                stream.unread(rest)
+                stream.seek_header()
+        if gap := gap or stream.take_gap(stream.offset):
+            cause = f"is lost in a damaged {compression.upper()} stream ({gap})"
+        error = DamagedRecord(path, position, offset, cause)
+        if on_damage is None:
+            raise error
+        error.size = stream.offset - offset
+        error.is_one_record = not gap and error.size <= (length or 0) + OVERHEAD
+        on_damage(error)
+        position += bool(error.size)
 
 
 def read_records(path: str, compression: Compression, on_damage: OnDamage = None) -> Iterator[tuple[int, bytes]]:

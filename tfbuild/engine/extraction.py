@@ -31,8 +31,7 @@ class Extraction:
             (key, value, kind)
             for key, (type, values) in sorted(features.items())
             for value in (values if type == "bytes" else ())
-            # Ordinary text can start like a PPM file.
-            if (kind := sniff(value)) and (kind != "ppm" or key == _IMAGE)
+            if (kind := _kind(key, value))
         ]
         names = (features[key][1] for key in _NAMES if key in features and features[key][0] == "bytes")
         *folders, name = _safe_parts(next(filter(None, names), [b""])[0]) or [f"{number:06d}"]
@@ -79,6 +78,14 @@ class Extraction:
                 os.close(descriptor)
             self.written += 1
             return
+
+
+def _kind(key: str, value: bytes) -> str | None:
+    """The record's own image comes out whatever it is: a broken one is often why people look."""
+    kind = sniff(value)
+    if key == _IMAGE and value:
+        return kind or "bin"
+    return None if kind == "ppm" else kind  # ordinary text can start like a PPM file
 
 
 def _holds(path: Path, data: bytes) -> bool:

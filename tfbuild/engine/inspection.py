@@ -63,12 +63,14 @@ def inspect(
         for path, compression in files.items():
             with explained(path):
                 result.files.append(file := RecordFile(shown(path), compression, os.path.getsize(path)))
-                for _, payload in framing.read_records(str(path), compression, lambda e: result.damage.append(str(e))):
+                damage: list[framing.DamagedRecord] = []
+                for _, payload in framing.read_records(str(path), compression, damage.append):
                     features = proto.decode_example(payload)
                     if features is not None and visit:
                         visit(result.records, features)
                     _count(result, payload, features)
                     file.records += 1
+                result.damage += [f"{each}; that costs {framing.describe_loss([each])}" for each in damage]
             progress.advance(1)
     result.features = dict(sorted(result.features.items()))
     return result
