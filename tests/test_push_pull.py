@@ -92,6 +92,7 @@ def test_only_a_changed_shard_goes_up_and_the_index_last(pushed, far, monkeypatc
 
 def test_renamed_shards_are_copied_and_only_old_names_removed(pushed, far):
     others = {"README.md": b"mine", "index/notes.txt": b"mine", "backup": pushed.shards()[0].read_bytes()}
+    others["extra-00000-of-00001"] = b"of no split here"
     for name, data in others.items():
         (far / name).write_bytes(data)
     empty_shard(pushed, 2)
@@ -145,6 +146,17 @@ def test_another_checkout_clears_away_an_interrupted_push(pushed, far):
     assert push_that_stops(pushed, lambda number, name: name == "index.json")
     other.ok("push")
     assert files_in(far) == published(other.out)
+
+
+def test_load_refuses_a_copy_of_half_a_push(numbered, far, tmp_path):
+    numbered.reconfigure("records = 2", "count = 1")
+    numbered.ok("push")
+    (numbered.images / "cat").rename(numbered.images / "owl")  # the shard keeps its size
+    assert push_that_stops(numbered, lambda number, name: name == "index.json")
+    with pytest.raises(TfbuildError, match=r"another version than the index\. A push was under way"):
+        tfbuild.load(shutil.copytree(far, tmp_path / "copy"))
+    numbered.ok("push")
+    assert {int(example["label"]) for example in tfbuild.load(far)} == {numbered.labels()["owl"]}
 
 
 def test_a_name_that_an_interrupted_push_only_planned_is_not_ours(built, far):

@@ -94,6 +94,21 @@ def test_files_are_shuffled_each_epoch_and_by_the_seed(repo):
     assert all(sorted(epoch) == numbered("val", 10) for epoch in epochs)
 
 
+def test_load_sees_that_git_swapped_the_index_over_a_shard_of_equal_size(repo):
+    repo.fill(["cat"], range(2))
+    repo.configure(FOLDERS)
+    repo.build()
+    repo.commit()
+    (repo.images / "cat").rename(repo.images / "dog")
+    repo.build()
+    repo.commit()
+    repo.git("checkout", "HEAD~")
+    with pytest.raises(tfbuild.TfbuildError, match="train-00000-of-00001 is of another version"):
+        tfbuild.load(repo.dataset)
+    repo.build()
+    assert [example["label"] for example in loaded(repo.dataset)] == [0, 0]
+
+
 def test_load_says_what_is_wrong(built):
     with pytest.raises(tfbuild.ConfigError, match=r'no split "tset"\. Did you mean "test"'):
         tfbuild.load(built.out, "tset")

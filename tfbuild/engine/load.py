@@ -12,6 +12,9 @@ from tfbuild.model import Index, Shard
 from tfbuild.sources.common.built import find_built
 from tfbuild.sources.common.reader import locate
 from tfbuild.store.index import IndexFiles
+from tfbuild.store.ledger import Ledger
+from tfbuild.store.places import Places
+from tfbuild.store.remote.storage import CLAIMS
 from tfbuild.text import counted, shown, some, suggestion
 
 _FILES_AT_ONCE = 16  # fixed, so that the order is the same on every machine
@@ -37,9 +40,9 @@ def load(
         raise ConfigError(f"{folder} is a URL. Give a local folder; `tfbuild pull` downloads the shards.")
     with explained():
         built = find_built(locate(Path.cwd(), os.fspath(folder)))
-        index, shards = _choose(built.shards, built.indexes, split)
-        runs = _share(shards, worker, workers)
-        _check_files(built.shards, [shard for shard, _, _ in runs])
+        index_folder, index = _choose(built.shards, built.indexes, split)
+        runs = _share(index.splits[split].shards, worker, workers)
+        _check_files(Places(index_folder, built.shards), index, [shard for shard, _, _ in runs])
 
     tf = import_tensorflow()
     paths = tf.constant([os.fsencode(built.shards / shard.name) for shard, _, _ in runs], tf.string)
@@ -57,7 +60,7 @@ def load(
     return records.map(_decoder(index), num_parallel_calls=tf.data.AUTOTUNE) if index.features else records
 
 
-def _choose(output: Path, folders: list[Path], split: str) -> tuple[Index, list[Shard]]:
+def _choose(output: Path, folders: list[Path], split: str) -> tuple[Path, Index]:
     indexes = {folder: IndexFiles(folder).require() for folder in folders}
     having = [folder for folder, index in indexes.items() if split in index.splits]
     if not having:
@@ -68,7 +71,7 @@ def _choose(output: Path, folders: list[Path], split: str) -> tuple[Index, list[
             f'several commands wrote a split "{split}" into {shown(output)}. '
             f"Choose one by the folder of its index: {some(list(map(shown, having)))}."
         )
-    return indexes[having[0]], indexes[having[0]].splits[split].shards
+    return having[0], indexes[having[0]]
 
 
 def _share(shards: list[Shard], worker: int, workers: int) -> list[tuple[Shard, int, int]]:
@@ -83,13 +86,21 @@ def _share(shards: list[Shard], worker: int, workers: int) -> list[tuple[Shard, 
     return runs
 
 
-def _check_files(output: Path, shards: list[Shard]) -> None:
+def _check_files(places: Places, index: Index, shards: list[Shard]) -> None:
     """Now, and not an hour into training."""
-    remedy = "Run `tfbuild build` or `tfbuild pull`."
+    output, ledger, remedy = places.output, Ledger(places.state), "Run `tfbuild build` or `tfbuild pull`."
+    if pushing := (output / CLAIMS).exists():
+        remedy = "A push was under way there. Let it finish or push again, then copy afresh if this is a copy."
     if missing := [shard.name for shard in shards if not (output / shard.name).is_file()]:
         raise TfbuildError(f"{shown(output)} lacks {counted(len(missing), 'shard')}: {some(missing)}. {remedy}")
     if other := [shard.name for shard in shards if (output / shard.name).stat().st_size != shard.bytes]:
         raise TfbuildError(f"{shown(output)}: the index gives another size for {some(other)}. {remedy}")
+    # A new label can leave the size as it was. Hashing is slow, so it needs a sign that shards and index are apart.
+    published = {hash for hash, recipe in ledger.published.items() if recipe}
+    if pushing or (published and published != {shard.xxh3 for _, shard in index.shards()}):
+        for shard in shards:
+            if ledger.hash_of(output / shard.name) != shard.xxh3:
+                raise TfbuildError(f"{shown(output / shard.name)} is of another version than the index. {remedy}")
 
 
 def _decoder(index: Index) -> Callable[[Any], dict[str, Any]]:

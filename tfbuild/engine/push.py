@@ -22,10 +22,8 @@ from tfbuild.store.index import INDEX
 from tfbuild.store.output import Output
 from tfbuild.store.remote.contents import Contents, in_parallel
 from tfbuild.store.remote.seen import has_seen, note_seen
-from tfbuild.store.remote.storage import SCRATCH, Storage
+from tfbuild.store.remote.storage import CLAIMS, SCRATCH, Storage
 from tfbuild.text import printable, shown, some
-
-_CLAIMS = f"{SCRATCH}/claims.json"
 
 
 class Pushed(Struct, frozen=True):
@@ -71,7 +69,7 @@ class _Push:
         self._old, self._old_hash = self._remote.index()
         self._earlier_claims: dict[str, set[str]] = {}
         with contextlib.suppress(ValueError, RecursionError):  # damaged claims prove nothing
-            self._earlier_claims = msgspec.json.decode(self._remote.read(_CLAIMS) or b"{}", type=dict[str, set[str]])
+            self._earlier_claims = msgspec.json.decode(self._remote.read(CLAIMS) or b"{}", type=dict[str, set[str]])
 
     def _local_files(self, output: Output) -> dict[str, _File]:
         files = {}
@@ -165,7 +163,7 @@ class _Push:
         for name, hashes in self._earlier_claims.items():  # that push may still have an upload under way
             claims.setdefault(name, set()).update(hashes)
         data = msgspec.json.encode(claims, order="sorted")
-        self._storage.put(_CLAIMS, data, digest(data))
+        self._storage.put(CLAIMS, data, digest(data))
 
     def _transfer(self, names: list[str], ours: dict[str, str]) -> set[str]:
         """Returns the names that were copied on the server."""

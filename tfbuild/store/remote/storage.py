@@ -16,6 +16,7 @@ from tfbuild.store import disk
 from tfbuild.text import shown
 
 SCRATCH = ".tfbuild-push"  # what an unfinished push keeps on the remote
+CLAIMS = f"{SCRATCH}/claims.json"
 
 
 class Entry(Struct, frozen=True):
