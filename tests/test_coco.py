@@ -136,3 +136,31 @@ def test_a_glob_of_coco_files_with_filters_and_no_answers(repo):
     assert "held-out" in refusal(repo, status=2)
     repo.reconfigure("labelled", 'split = "test"\nlabelled')
     assert objects(repo) == {"day/a.jpg": [], "valid/a.jpg": [], "valid/b.jpg": []}
+
+
+def test_spaces_around_a_name_count_only_where_they_tell_two_categories_apart(coco_repo):
+    names = {3: "cat", 7: "cat ", 9: " owl ", 10: "owl2", 11: "owl2"}
+    coco_repo.write("c.json", json.dumps(coco(categories=[{"id": id, "name": name} for id, name in names.items()])))
+    assert [box[:2] for box in objects(coco_repo)["a.jpg"]] == [("cat ", 7), ("cat", 3)]
+    assert coco_repo.labels() == {"cat": 3, "cat ": 7, "owl": 9, "owl2": 10}
+    said = " ".join(coco_repo.said.split())
+    assert 'rename = { "cat " = "cat" }' in said and "several ids for one name (owl2)" in said
+
+
+def test_the_last_entry_of_an_image_can_win(coco_repo):
+    coco_repo.write("c.json", json.dumps(coco(images=[{"id": id, "file_name": "a.jpg"} for id in (11, 12)])))
+    assert 'on_duplicate = "last"' in refusal(coco_repo)
+    coco_repo.configure(source("coco", "c.json", 'on_duplicate = "last"'))
+    assert objects(coco_repo) == {"a.jpg": []}
+
+
+def test_a_url_for_the_images_is_refused_by_name(coco_repo):
+    coco_repo.configure(source("coco", "c.json", 'images = "gs://bucket/photos"'))
+    assert 'images = "gs://bucket/photos" is a URL' in refusal(coco_repo, status=2)
+
+
+def test_class_folders_beside_boxes_are_said_to_lose_their_classes(coco_repo):
+    add_images(coco_repo, "more/cat/1.jpg")
+    coco_repo.configure(source("coco", "c.json") + source("folders", "more"))
+    assert objects(coco_repo)["cat/1.jpg"] == []
+    assert 'no place for the classes of the source "more"' in " ".join(coco_repo.said.split())

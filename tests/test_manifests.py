@@ -233,3 +233,12 @@ def test_keyed_bytes_act_like_a_dict():
         theirs[key] = b"%d" % number
         ours.set(key, theirs[key])
     assert list(ours.drain()) == list(theirs.values())
+
+
+def test_filters_are_tried_on_the_name_of_an_image_that_is_missing(repo):
+    write(repo, [entry("here"), entry("gone")], MANIFEST + 'include = "*.jpg"\n')
+    (repo.dataset / "gone.jpg").unlink()
+    assert "gone.jpg" in repo.fails("build")
+    repo.configure(MANIFEST + 'exclude = "gone.jpg"\n')
+    repo.build()
+    assert repo.by_key().keys() == {"here.jpg"}

@@ -253,3 +253,11 @@ def test_shards_of_boxes_verify_where_the_table_is_absent(table):
 def test_the_layout_must_suit_the_columns(table):
     assert "has no boxes" in table(CLEAN, top='layout = "detection"\n').fails("build")
     assert "cannot hold" in table(CORNERS + "007.jpg,cat,1,2,30,40\n", top='layout = "slim"\n').fails("build", status=2)
+
+
+def test_nan_among_ids_is_bad_and_renumbers_nothing(table):
+    repo = table("file,label\n007.jpg,7\nsub/b.jpg,NaN\né c.png,3\n", top='on_error = "skip"\n')
+    repo.build()
+    assert {key: record["class/label"] for key, record in repo.by_key().items()} == {"007.jpg": [7], "é c.png": [3]}
+    assert 'its label is "NaN"' in " ".join(repo.said.split())
+    assert classes(table("file,label\n007.jpg,nan\nsub/b.jpg,roti\n")) == {"007.jpg": "nan", "sub/b.jpg": "roti"}

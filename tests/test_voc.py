@@ -112,3 +112,22 @@ def test_voc_folders_and_globs_rewrite_what_changed(repo, path):
     assert repo.build() == []
     repo.write("x/day/a.xml", voc("day", box=(11, 20, 110, 70)))
     assert len(repo.build()) == 1
+
+
+def test_a_glob_of_xml_files_reads_like_their_folder(repo):
+    add_images(repo, "JPEGImages/a.jpg", "JPEGImages/test_tube.jpg")
+    repo.write("Annotations/a.xml", voc())
+    repo.write("Annotations/test_tube.xml", voc(filename="test_tube.jpg"))
+    repo.configure(source("voc", "Annotations/test_*.xml"))
+    assert "named like held-out data" in refusal(repo, status=2)
+    repo.configure(source("voc", "Annotations/*.xml"))
+    assert objects(repo, "train").keys() == {"a.jpg", "test_tube.jpg"}
+
+
+def test_a_test_folder_below_the_path_does_not_reach_train_in_silence(repo):
+    for folder in ("train", "test", "latest"):
+        add_images(repo, f"all/{folder}/a.jpg")
+        repo.write(f"all/{folder}/a.xml", voc())
+    repo.configure(source("voc", "all"))
+    repo.build()
+    assert "1 image in a folder that is named like held-out data (test/a.jpg)" in " ".join(repo.said.split())

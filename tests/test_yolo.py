@@ -136,3 +136,20 @@ def test_a_new_label_file_rewrites_one_shard(yolo):
     assert yolo.build() == []
     yolo.write("labels/train/b.txt", ROW)
     assert len(yolo.build()) == 1
+
+
+def test_a_darknet_export_is_found_by_init(repo):
+    for split in ("train", "valid"):
+        add_images(repo, f"x/{split}/a.jpg")
+        repo.write(f"x/{split}/a.txt", "1" + ROW[1:])
+        repo.write(f"x/{split}/_darknet.labels", "cat\ndog")
+    repo.ok("init", repo.dataset / "x")
+    assert objects(repo, "train") == objects(repo, "valid") == {"a.jpg": [("dog", 2, *BOX)]}
+
+
+def test_init_leaves_out_a_test_folder_that_the_export_names_but_lacks(repo):
+    add_images(repo, "x/train/images/a.jpg")
+    repo.write("x/train/labels/a.txt", ROW)
+    repo.write("x/data.yaml", "train: ../train/images\ntest: ../test/images\nnames: [cat]\n")
+    assert "left out the test split" in repo.ok("init", repo.dataset / "x")
+    assert objects(repo) == {"train/a.jpg": [("cat", 1, *BOX)]}

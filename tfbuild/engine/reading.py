@@ -1,6 +1,7 @@
 """Applies what holds for every format to a source's examples: filters, splits, `[labels]`, and one example a key."""
 
 import os
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -14,10 +15,11 @@ from tfbuild.errors import BadExample, ConfigError
 from tfbuild.model import Boxes, Declared, Example, split_problem
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part, Source, glob_matcher
-from tfbuild.text import counted, nfc, printable, shown
+from tfbuild.text import counted, nfc, printable, shown, some
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(Example).decode
+_IN_HELD_OUT_FOLDER = re.compile(r"(?i)(?:^|/)(?:val|valid|validation|test)[0-9]*/")
 
 
 def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None) -> Iterator[Example]:
@@ -28,7 +30,7 @@ def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None)
     divided = len(reader.config.source) == 1 and reader.config.splits.ratios != Splits().ratios
     split_problems = cache(split_problem)
     packed = KeyedBytes()  # far smaller than the objects
-    repeats = 0
+    repeats, slipping = 0, []
     for example in source.read(part, reader):
         example.key = nfc(example.key)
         if (included or excluded) and not source.filters_its_files:
@@ -36,10 +38,14 @@ def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None)
             if (included and not any(map(included, names))) or (excluded and any(map(excluded, names))):
                 continue
         example.split = source.split or example.split
-        if example.split is None and not divided and not example.problem and (path := held_out or reader.held_out):
-            raise ConfigError(
-                f'{shown(path)} is named like held-out data, but would go into train. Give its source a split = "...".'
-            )
+        if example.split is None and not divided and not example.problem:
+            if path := held_out or reader.held_out:
+                raise ConfigError(
+                    f"{shown(path)} is named like held-out data, but would go into train. "
+                    'Give its source a split = "...".'
+                )
+            if part.label is None and _IN_HELD_OUT_FOLDER.search(example.key):
+                slipping.append(example.key)
         if example.split is not None and (problem := split_problems(example.split)):
             example.problem = example.problem or f'its split "{example.split}" {problem}'
         if not source.labelled:
@@ -53,6 +59,11 @@ def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None)
         packed.set(example.key, data)
     if repeats:
         reader.warn(f'the source "{source.title}" lists {counted(repeats, "example")} again, alike; each is kept once')
+    if slipping:
+        reader.warn(
+            f'the source "{source.title}" gives no split to {counted(len(slipping), "image")} in a folder that is '
+            f"named like held-out data ({some(slipping)}). To keep it out of train, give it a source with a split"
+        )
     classes.finish(source.labelled)
     yield from map(_unpack, packed.drain())
 

@@ -20,9 +20,9 @@ from tfbuild.sources.common.pickles import PickleError, read_pairs
 from tfbuild.sources.common.reader import SPLIT_FOLDERS, extension
 from tfbuild.sources.common.table_columns import Columns, known_headings
 from tfbuild.sources.common.table_text import TableError, folded, names_an_image, parse_table
+from tfbuild.sources.yolo import CLASS_FILES
 
 _OTHER_COCO_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
-_YOLO_CLASSES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _YOLO_ROW = re.compile(r"\s*\d+(?:\.0*)?(?:[ \t]+[-\d.eE]+){4}")
 _RETINANET_COLUMNS = {"image": 1, "xmin": 2, "ymin": 3, "xmax": 4, "ymax": 5, "label": 6}
 _MOST_PICKLE_BYTES = 2**28  # larger ones hold arrays or models
@@ -148,12 +148,14 @@ def yolo(tree: Tree) -> Proposal | None:
     if files := [path for path in tree.files("yaml", "yml") if is_data_file(head_of(path))]:
         proposal = Proposal("yolo", [Draft(path) for path in files])
         proposal.keep([each for each in proposal.drafts if each.path.stem == "data"], "data.yaml is the usual one")
-        if labelled and "test" in set(map(tree.split_of, tree.images)) - set(map(tree.split_of, labelled)):
-            for draft in proposal.drafts:
+        no_answers = labelled and "test" in set(map(tree.split_of, tree.images)) - set(map(tree.split_of, labelled))
+        for draft in proposal.drafts:
+            if no_answers or _lacks_its_test_folder(draft.path):
                 draft.keys["exclude"] = "test"
+        if any("exclude" in draft.keys for draft in proposal.drafts):
             proposal.notes.append("left out the test split, which has no label files")
         return proposal
-    homes = [folder for folder, names in tree.others.items() if any(name in _YOLO_CLASSES for name in names)]
+    homes = [folder for folder, names in tree.others.items() if any(name in CLASS_FILES for name in names)]
     homes = [home.parent if home.name.lower() in ("labels", "images") and home != tree.root else home for home in homes]
     homes = [home for home in dict.fromkeys(homes) if any(folder.is_relative_to(home) for folder in labelled)]
     homes = [home for home in homes if not any(other != home and home.is_relative_to(other) for other in homes)]
@@ -161,6 +163,12 @@ def yolo(tree: Tree) -> Proposal | None:
     if any(stem_of(name[:-4]) in stems for folder in labelled for name in tree.others[folder]):
         homes = [tree.root]  # trying it tells that the list of classes is missing
     return _proposal("yolo", [Draft(home, tree.split_of(home)) for home in homes])
+
+
+def _lacks_its_test_folder(yaml: Path) -> bool:
+    """Roboflow writes this line even for a dataset with no test images."""
+    has_line = re.search(r"(?m)^test: *\.\./test/images\s*$", head_of(yaml))
+    return bool(has_line) and not any((yaml.parent / place).exists() for place in ("test", "../test"))
 
 
 def _has_yolo_rows(folder: Path, names: list[str]) -> bool:

@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 from tfbuild.codec.boxes import KEYPOINT_FIELDS
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Box, Boxes, Example
-from tfbuild.sources.common.annotation_files import AnnotationFiles, NamedImages, id_shift
+from tfbuild.sources.common.annotation_files import AnnotationFiles, NamedImages, id_shift, tidy_names
 from tfbuild.sources.common.json_files import JsonFile
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part
@@ -118,12 +118,12 @@ class _File:
     def _declare(self, categories: list[_Category]) -> dict[Id, str]:
         names: dict[Id, str] = {}
         for category in categories:
-            id = _id(category.id)
-            name = str(category.name).strip() or str(id)
-            if names.setdefault(id, name) != name:
+            id, name = _id(category.id), str(category.name)
+            if names.setdefault(id, name).strip() != name.strip():
                 raise TfbuildError(
                     f'{shown(self._path)} gives the id {id} to both "{names[id]}" and "{name}". Renumber one of them.'
                 )
+        names = tidy_names(names, self._path, self._reader)
         numbers = sorted(id for id in names if isinstance(id, int) and id >= 0)
         shift = id_shift(numbers, self._path, self._reader)
         for number in numbers:

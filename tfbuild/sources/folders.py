@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model import Example
-from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension
+from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension, locate
 from tfbuild.sources.common.source import Part, Source, glob_matcher
 from tfbuild.text import counted, nfc, shown, some
 
@@ -19,7 +19,15 @@ class Folders(Source, frozen=True):
         base = reader.glob_base(self.path)
         roots = [root for root in reader.paths(self.path) if root.is_dir()]
         if not roots:
-            raise TfbuildError(f"{shown(base)} is not a folder. Set the source's path to the folder of class folders.")
+            raise TfbuildError(
+                f"{shown(locate(reader.folder, self.path))} is not a folder. "
+                "Set the source's path to the folder of class folders; include chooses among their files."
+            )
+        if self.labelled and not reader.layout.derives("@label_id"):
+            reader.warn(
+                f'the {reader.layout.name} layout has no place for the classes of the source "{self.title}", so its '
+                "images have no objects. If that is meant, set labelled = false on it"
+            )
         for root in roots:
             prefix = "" if root == base else f"{root.relative_to(base).as_posix()}/"
             if not self.labelled:

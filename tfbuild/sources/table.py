@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from tfbuild.codec.layouts import Feature
 from tfbuild.config import Positive
@@ -32,16 +32,11 @@ _SOLE_CLASS = "object"
 
 class TableSource(AnnotationFiles, frozen=True):
     columns: dict[str, str | Positive] = {}
-    on_duplicate: Literal["bad", "last"] = "bad"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for role in sorted(self.columns.keys() - ROLES):
             raise ValueError(f'columns has no role "{role}". {suggestion(role, ROLES)}')
-
-    @property
-    def last_duplicate_wins(self) -> bool:
-        return self.on_duplicate == "last"
 
     def default_layout(self, folder: Path) -> str:
         path, pattern = locate(folder, self.path), os.path.expanduser(self.path.replace("\\", "/"))
@@ -145,6 +140,8 @@ class _Sheet:
         label, split = self.cell(row, "label"), _split_name(self.cell(row, "split"))
         if "\n" in label or "\r" in label:
             raise BadExample("its class runs over several lines. Correct the cell, or its quotes")
+        if names and _is_nan(label):
+            raise BadExample(f'its label is "{label}", where the other rows have ids. Correct it')
         label = names.get(label, label)
         fields: dict[str, Any] = {feature.field: [] for feature, _ in self._of_box}
         fields |= {f.field: value for f, at in self._of_image if (value := self._value(f, row.cell(at))) is not None}
@@ -219,9 +216,10 @@ def _given_ids(sheets: list[_Sheet], reader: Reader) -> dict[str, str]:
         with _blaming(sheet.path):
             for row in sheet.table.rows():
                 if (cell := sheet.cell(row, "label")) and cell not in ids:
-                    if not (match := _ID.fullmatch(cell)):
+                    if match := _ID.fullmatch(cell):
+                        ids[cell] = int(match[1])
+                    elif not _is_nan(cell):
                         return {}
-                    ids[cell] = int(match[1])
     shift = id_shift(ids.values(), sheets[0].path, reader) if sheets[0].columns.box else 0
     listed = reader.vocabulary.ids
     # A label file knows a class by its name, or else by the id that it ends up with.
@@ -229,6 +227,11 @@ def _given_ids(sheets: list[_Sheet], reader: Reader) -> dict[str, str]:
     for cell, id in ids.items():
         reader.declare(names[cell], id + shift)
     return names
+
+
+def _is_nan(cell: str) -> bool:
+    """Among ids it is a gap, and must not turn them all into names."""
+    return cell.lower() == "nan"
 
 
 @lru_cache

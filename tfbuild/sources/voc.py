@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -13,7 +13,7 @@ from tfbuild.model import Box, Boxes, Example
 from tfbuild.sources.common.annotation_files import AnnotationFiles, NamedImages, example_at
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.numerals import flag, numeral
-from tfbuild.sources.common.reader import Reader, extension
+from tfbuild.sources.common.reader import Reader, extension, locate
 from tfbuild.sources.common.source import Part
 from tfbuild.text import counted, nfc, shown, some
 
@@ -30,6 +30,12 @@ class Voc(AnnotationFiles, frozen=True):
         split = path.name if path.is_dir() else path.parent.name  # of annotations/train
         below = (f"../../{folder}/{split}" for folder in ("JPEGImages", "images"))
         return "JPEGImages", "images", "../JPEGImages", "../images", *below
+
+    def parts(self, reader: Reader) -> Iterable[Part]:
+        """`Annotations/*.xml` has the keys of `Annotations`."""
+        base, path = reader.glob_base(self.path), locate(reader.folder, self.path)
+        is_one_folder = path.parent == base and extension(path.name) == "xml"
+        return [Part("", self.image_folder(base, reader))] if is_one_folder else super().parts(reader)
 
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
         self.require_boxes(reader)

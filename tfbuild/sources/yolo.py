@@ -10,13 +10,14 @@ from typing import Any, ClassVar, Literal
 from tfbuild.codec.boxes import KEYPOINT_FIELDS
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Boxes, Example
-from tfbuild.sources.common.annotation_files import AnnotationFiles, example_at
+from tfbuild.sources.common.annotation_files import AnnotationFiles, example_at, tidy_names
 from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension, locate
 from tfbuild.sources.common.source import Part, glob_matcher
 from tfbuild.sources.common.yolo_rows import Pose, parse_row
 from tfbuild.text import counted, decode_text, nfc, shown, some
 
-_CLASS_LISTS = ("classes.txt", "labels/classes.txt", "images/classes.txt", "obj.names", "classes.names")
+CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_CLASS_LISTS = tuple(folder + name for name in CLASS_FILES for folder in ("", "labels/", "images/"))
 _YAMLS = ("data.yaml", "data.yml", "dataset.yaml")
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 _NO_LABEL_FILE = re.compile(r"classes|readme.*|licen[cs]e|notes|train|val|valid|test")
@@ -48,7 +49,7 @@ class Yolo(AnnotationFiles, frozen=True):
                     f"{shown(path)} has no classes.txt. Add it, or set the source's path to the data YAML."
                 )
             file = file or path
-            is_list = extension(file.name) in ("txt", "names")
+            is_list = extension(file.name) in ("txt", "names", "labels")
             for split, images in dataset.of_folder(file, prefix) if is_list else dataset.of_yaml(file, prefix):
                 yield from dataset.examples(split, images)
             dataset.report()
@@ -115,13 +116,13 @@ class _Dataset:
             names = dict(enumerate(_texts(given or [], "names", path)))
         if count.lstrip("0") not in ("", str(len(names)), str(max(names, default=0) + 1)):
             raise TfbuildError(f"{shown(path)}: nc is {count}, but there are {len(names)} names. Correct one of them.")
-        return {index: name.strip() or str(index) for index, name in names.items()}
+        return names
 
     def _declare(self, names: dict[int, str], path: Path) -> None:
         if self._source.labelled and not names:
             raise TfbuildError(f"{shown(path)} has no names of classes. List them, in the order of their numbers.")
-        self._names, first_id = names, self._reader.config.labels.first_id
-        for index, name in sorted(names.items()):
+        self._names, first_id = tidy_names(names, path, self._reader), self._reader.config.labels.first_id
+        for index, name in sorted(self._names.items()):
             self._reader.declare(name, index + (1 if first_id is None else first_id))
 
     def _locate(self, entry: str, root: str, key: str, yaml: Path) -> Path:

@@ -3,22 +3,34 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import Literal, TypeVar
 
 from tfbuild.errors import BadExample, ConfigError, TfbuildError
 from tfbuild.model import Example
 from tfbuild.sources.common.finder import ImageFinder
 from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, SPLIT_FOLDERS, Reader, extension, locate
-from tfbuild.sources.common.source import Part, Source
-from tfbuild.text import shown
+from tfbuild.sources.common.source import Part, Source, refuse_url
+from tfbuild.text import shown, some
 
 _LEADING_OUT = re.compile(r"^(?:\.\./|/)+")
+Id = TypeVar("Id")
 
 
 class AnnotationFiles(Source, frozen=True):
     images: str | None = None
+    on_duplicate: Literal["bad", "last"] = "bad"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        refuse_url("images", self.images or "")
+
+    @property
+    def last_duplicate_wins(self) -> bool:
+        return self.on_duplicate == "last"
 
     def usual_places(self, path: Path) -> tuple[str, ...]:
         """Where this format keeps the images of the annotations at `path`, from the annotations' own folder."""
@@ -99,6 +111,16 @@ def example_at(image: str, root: str, where: str) -> Example:
     path = image.removeprefix(root)
     key = _LEADING_OUT.sub("", os.path.relpath(image, root)) if path.startswith(("/", "../")) else path
     return Example(key, path, where=where)
+
+
+def tidy_names(names: Mapping[Id, str], path: Path, reader: Reader) -> dict[Id, str]:
+    """A file's classes, by id. Spaces around a name are an accident, unless they are all that tells two apart."""
+    spellings = Counter(name.strip() for name in set(names.values()))
+    tidy = {id: name if spellings[name.strip()] > 1 else name.strip() for id, name in names.items()}
+    tidy = {id: name if name.strip() else str(id) for id, name in tidy.items()}
+    if repeated := sorted(name for name, count in Counter(tidy.values()).items() if count > 1):
+        reader.warn(f"{shown(path)} has several ids for one name ({some(repeated)}); all its boxes get the lowest")
+    return tidy
 
 
 def id_shift(ids: Iterable[int], path: Path, reader: Reader) -> int:

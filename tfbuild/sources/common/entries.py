@@ -96,7 +96,10 @@ class Entries:
         try:
             self._fill(example, entry, find)
         except BadExample as error:
-            return Example(example.key, where=where, problem=printable(str(error)))
+            # `include` and `exclude` are tried on the name, also where the image is missing.
+            name = _file_name(entry.get("filename")) if isinstance(entry, dict) else ""
+            path = printable(name).replace("\\", "/").removeprefix("./")
+            return Example(example.key, path, where=where, problem=printable(str(error)))
         return example
 
     def _fill(self, example: Example, entry: Any, find: Callable[[str], str]) -> None:

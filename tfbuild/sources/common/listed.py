@@ -1,7 +1,6 @@
 """What the manifest and the pickle share: files that list images by name, each with its annotation."""
 
 from pathlib import Path
-from typing import Literal
 
 from tfbuild.errors import TfbuildError
 from tfbuild.sources.common.annotation_files import AnnotationFiles
@@ -9,13 +8,7 @@ from tfbuild.sources.common.reader import Reader
 from tfbuild.text import shown
 
 
-class Listed(AnnotationFiles, frozen=True, kw_only=True):
-    on_duplicate: Literal["bad", "last"] = "bad"
-
-    @property
-    def last_duplicate_wins(self) -> bool:
-        return self.on_duplicate == "last"
-
+class Listed(AnnotationFiles, frozen=True):
     def files(self, reader: Reader) -> list[Path]:
         paths = self.annotation_paths(reader)
         if not (files := [path for path in paths if reader.is_file(path)]):

@@ -81,7 +81,9 @@ class Reader:
                 f"{shown(path)} {'matches nothing' if glob.has_magic(pattern) else 'does not exist'}. "
                 "Correct the source's path, or mount its disk."
             )
-        self.held_out = next((each for each in matches if _HELD_OUT.search(each.name)), self.held_out)
+        # A file of one image's boxes is named after that image, so there the pattern speaks for its matches.
+        named = [path] if extension(path.name) == "xml" else matches
+        self.held_out = next((each for each in named if _HELD_OUT.search(each.name)), self.held_out)
         return matches
 
     def glob_base(self, pattern: str) -> Path:

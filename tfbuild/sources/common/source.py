@@ -36,8 +36,7 @@ class Source(Settings, frozen=True, kw_only=True):
     filters_its_files: ClassVar[bool] = False  # else `include` and `exclude` are tried on each example
 
     def __post_init__(self) -> None:
-        if re.match(r"[A-Za-z][\w+.-]+://", self.path):
-            raise ValueError(f'path = "{self.path}" is a URL. Sources are local: download or mount the data first')
+        refuse_url("path", self.path)
         if not self.path or re.search(r"[\x00-\x1f]", self.path):
             raise ValueError(f"path = {self.path!r} is empty or has a control character. Write / between folders")
         if self.split is not None and (problem := split_problem(self.split)):
@@ -71,6 +70,11 @@ class Source(Settings, frozen=True, kw_only=True):
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
         """Every file is reached through `reader`, which notes what this part depends on."""
         raise NotImplementedError
+
+
+def refuse_url(key: str, path: str) -> None:
+    if re.match(r"[A-Za-z][\w+.-]+://", path):
+        raise ValueError(f'{key} = "{path}" is a URL. Sources are local: download or mount the data first')
 
 
 def glob_matcher(patterns: str | tuple[str, ...]) -> Callable[[str], object] | None:
