@@ -164,3 +164,12 @@ def test_class_folders_beside_boxes_are_said_to_lose_their_classes(coco_repo):
     coco_repo.configure(source("coco", "c.json") + source("folders", "more"))
     assert objects(coco_repo)["cat/1.jpg"] == []
     assert 'no place for the classes of the source "more"' in " ".join(coco_repo.said.split())
+
+
+def test_the_image_folder_beats_a_namesake_beside_the_file_whichever_came_first(repo, settled):
+    add_images(repo, "images/b.jpg", "images/c.jpg", "images/d.jpg", "notes/a.jpg", "notes/b.jpg")
+    repo.write("notes/c.json", json.dumps(coco()))
+    repo.configure(source("coco", "notes/c.json"))
+    assert objects(repo).keys() == {"notes/a.jpg", "b.jpg"}
+    add_images(repo, "images/a.jpg")
+    assert objects(repo).keys() == {"a.jpg", "b.jpg"}

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -78,28 +79,33 @@ class NamedImages:
     def __init__(self, source: AnnotationFiles, part: Part, reader: Reader) -> None:
         self._source, self._root, self._reader = source, os.path.join(part.root, ""), reader
         self._finders: dict[Path, ImageFinder] = {}
+        self._watch = cache(self._note_listing)
 
     def turn_to(self, path: Path) -> None:
         """The names that follow are those in this file, or folder of files."""
         folder, places = self._source.image_folder(path, self._reader), self._source.image_places(path, self._reader)
         self._finder = self._finders.setdefault(folder, ImageFinder(self._reader, folder))
         self._folder = os.path.join(folder, "")
-        self._rivals = places if len(places) > 1 else []
+        self._rivals = sorted(places, key=lambda place: place != folder) if len(places) > 1 else []
 
     def example(self, written: str, where: str) -> Example:
         """It has a `problem` if no one image fits."""
         name = posixpath.normpath(written.replace("\\", "/"))
-        for place in self._rivals:  # an exact name in either place beats a loose one
+        for place in self._rivals if "\0" not in name else ():  # an exact name in either place beats a loose one
             if os.path.isfile(image := os.path.join(place, name)):
                 return example_at(os.path.normpath(image), self._root, where)
+            self._watch(os.path.dirname(image))  # it may yet turn up there
         try:
             found = self._finder.find(written)
         except BadExample as error:
-            for place in self._rivals if "\0" not in name else ():
-                self._reader.exists(place / name)  # it may yet turn up there
             key = example_at(os.path.join(self._folder, _LEADING_OUT.sub("", name)), self._root, where).key
             return Example(key, where=where, problem=str(error))
         return example_at(found if found[0] == "/" else self._folder + found, self._root, where)
+
+    def _note_listing(self, folder: str) -> None:
+        """A name from the labelling machine may lead into a folder that is not ours to list."""
+        if self._reader.is_folder(Path(folder)) and os.access(folder, os.R_OK):
+            self._reader.listing(Path(folder))
 
     def report(self) -> None:
         for finder in self._finders.values():
@@ -119,7 +125,7 @@ def tidy_names(names: Mapping[Id, str], path: Path, reader: Reader) -> dict[Id, 
     tidy = {id: name if spellings[name.strip()] > 1 else name.strip() for id, name in names.items()}
     tidy = {id: name if name.strip() else str(id) for id, name in tidy.items()}
     if repeated := sorted(name for name, count in Counter(tidy.values()).items() if count > 1):
-        reader.warn(f"{shown(path)} has several ids for one name ({some(repeated)}); all its boxes get the lowest")
+        reader.warn(f"{shown(path)} has several ids for one name ({some(repeated)}); they are one class")
     return tidy
 
 
