@@ -146,7 +146,9 @@ def main() -> None:
         "--work", type=Path, default=corpus.WORK, help="takes about 25 GB, and is kept for the next run"
     )
     options = parser.parse_args()
-    os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+    # No yardstick may look for a cloud host or a newer release.
+    os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "LITDATA_DISABLE_VERSION_CHECK": "1"}
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     benchmarks = Benchmarks(options)
     heading()
     for name in options.only:

@@ -92,3 +92,14 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(built):
     os.close(terminal)
     assert re.search(r"d: checking .* images/s, \d+ s left", shown)
     assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
+
+
+def test_tasks_run_in_the_order_given(built):
+    with open(built.root / "dodo.py", "a") as dodo:
+        dodo.write(
+            "def task_fetch():\n"
+            "    return {'actions': ['sleep 0.3; cd datasets/d/images; mkdir ant; cp cat/0.jpg ant']}\n"
+            "def task_train():\n"
+            "    return {'actions': ['grep ant datasets/d/records/labels.txt']}\n"
+        )
+    assert "+1 image" in built.doit("fetch", "build", "train")

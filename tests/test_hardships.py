@@ -283,3 +283,41 @@ def test_names_stay_text_on_a_terminal(repo):
         said = repo.tfbuild(command).text
         assert "\\x1b[31mred" in said
         assert "\x1b" not in said
+
+
+@pytest.mark.parametrize("name", ["labels.txt", "train-00000-of-00006", "index/train-00000.jsonl"])
+def test_an_index_does_not_vouch_for_files_in_a_new_output(built, name):
+    theirs = built.write(f"far/{name}", "mine")
+    built.configure('output = "far"\n' + (built.dataset / "dataset.toml").read_text())
+    assert theirs.name in built.fails("build")
+    built.ok("clean")
+    assert theirs.read_text() == "mine"
+
+
+def test_a_copied_dataset_does_not_take_over_the_output(built, tmp_path):
+    built.configure(f'output = "{tmp_path}/far"\n' + (built.dataset / "dataset.toml").read_text())
+    built.build()
+    shutil.copytree(built.dataset, built.dataset.with_name("e"))
+    assert 'belongs to the dataset "d"' in built.fails("build", "e")
+    assert "output folder of its own" in built.process("doit").err
+    shutil.rmtree(built.dataset)
+    assert "up to date" in built.ok("build")
+
+
+@pytest.mark.parametrize("link", ["images/elk", "images/cat/more.2024"])
+def test_a_linked_folder_that_is_not_mounted_removes_nothing(built, link):
+    disk = built.write("disk/1.jpg", picture(1)).parent
+    (built.dataset / link).symlink_to(disk)
+    built.build()
+    shutil.rmtree(disk)
+    assert f"{link} is a link that leads nowhere" in built.fails("build")
+    assert link in built.status()["problems"][0]
+
+
+def test_fresh_replaces_the_label_files_of_an_index_that_is_lost(built):
+    built.fill(["ant"], [0])
+    built.build()
+    built.ok("clean")
+    built.write("records/index.json", "{")
+    built.build("--fresh")
+    assert built.labels()["ant"] == 0

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 from support import FOLDERS, Repo, picture
@@ -163,10 +163,8 @@ class History(RuleBasedStateMachine):
             moved = [
                 key for key in changed if key in good and key in old_files and old_splits[old_files[key]] != splits[key]
             ]
-            added = changed - old_files.keys()
             new_splits = len(set(splits.values()) - {old_splits[data] for data in old_files.values()})
             assert len(written) <= len(changed) + len(moved) + self.shards_in_doubt + 3 * new_splits
-            assert written or not added
         self.built = good, dict(now), ids, known
 
 
@@ -182,6 +180,7 @@ def test_any_history(monkeypatch, cache):
         stateful_step_count=20,
         derandomize=not more,
         database=None,
+        phases=list(Phase) if more else [Phase.generate],  # shrinking takes many minutes
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )

@@ -118,7 +118,7 @@ def test_damage_is_located_and_can_be_salvaged(repo, pack, at, record):
     assert f"in/hurt: record {record}, at offset {19 * record}, " in said
     assert "--salvage" in said
     assert not repo.shards()
-    assert "4 whole records, and left out the damage in 1 place" in repo.ok(*merge(repo, "--salvage", "--noshuffle"))
+    assert "4 whole records, and left out 1 record" in repo.ok(*merge(repo, "--salvage", "--noshuffle"))
     assert merged(repo) == content[:record] + content[record + 1 :]
     before = repo.identities()
     repo.fails(*merge(repo, "--nosalvage"))

@@ -36,6 +36,11 @@ WRONG = [
     (FOLDERS + FOLDERS, '2 sources are called "images"'),
     (FOLDERS.replace('"images"', "\u201cimages\u201d"), "line 3"),
     ("x = " + "[" * 5000, "nested too deeply"),
+    ('output = "images"\n' + FOLDERS, "is a source"),
+    ('output = "images/cat"\n' + FOLDERS, "holds images"),
+    ('output = "dataset.toml"\n' + FOLDERS, "is not a folder"),
+    (FOLDERS + "[splits]\ngroup = 'a{99999999999999999999}'", "is not a regular"),
+    (FOLDERS + '[shards]\nname = "{split}-{index:{count.x}}"', "[shards]: name"),
     ("", "there is no source"),
 ]
 

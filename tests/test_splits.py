@@ -118,3 +118,65 @@ def test_a_test_set_does_not_slip_into_train(repo):
     repo.configure(FOLDERS.replace("images", "test_images") + 'split = "test"\n')
     repo.build()
     assert repo.splits() == {"cat/a.jpg": "test"}
+
+
+def freeze(repo):
+    test = keys_in(repo.splits(), "test")
+    repo.configure('on_error = "skip"\n' + (repo.dataset / "dataset.toml").read_text())
+    repo.reconfigure("[shards]", 'frozen = ["test"]\n[shards]')
+    return test
+
+
+def test_a_new_image_does_not_inherit_the_frozen_seat_of_one_that_moved(built):
+    key = freeze(built)[0]
+    (built.images / key).rename(built.images / "cat/moved.jpg")
+    built.write(f"images/{key}", picture("new"))
+    built.build()
+    assert (built.splits()["cat/moved.jpg"], built.splits()[key]) == ("test", "train")
+
+
+def test_a_frozen_split_stays_frozen_when_emptied_and_stays_when_its_share_goes(built):
+    test = freeze(built)
+    for key in test:
+        (built.images / key).unlink()
+    built.build()
+    built.fill(["ant"], range(20))
+    built.build()
+    assert list(built.index()["splits"]) == ["train"]
+    built.fill(["cat", "dog", "owl"], range(20))
+    built.build()
+    built.reconfigure("train = 0.8\ntest = 0.2", "train = 1")
+    assert built.build() == []
+    assert keys_in(built.splits(), "test") == test
+    built.ok("verify")
+
+
+def test_a_copy_of_a_frozen_example_is_bad_in_a_given_split_too(repo):
+    repo.fill(["train/cat", "test/cat"], range(2))
+    repo.configure(FOLDERS + '[splits]\nfrozen = ["test"]\n')
+    repo.build()
+    shutil.copy(repo.images / "test/cat/0.jpg", repo.images / "train/cat/leak.jpg")
+    repo.fill(["test/cat"], [2])
+    said = repo.fails("build")
+    assert "leak.jpg: is a copy or group-mate" in said
+    assert 'test/cat/2.jpg: is new to the frozen split "test"' in said
+
+
+def test_a_refusal_does_not_spread_to_its_group(built):
+    built.reconfigure("[shards]", "group = '^(\\w+/\\d+)'\n[shards]")
+    test, train = freeze(built), keys_in(built.splits(), "train")
+    shutil.copy(built.images / test[0], built.images / train[0].replace(".jpg", "_copy.jpg"))
+    built.build()
+    built.reconfigure("train = 0.8", "train = 0.6\nval = 0.2")
+    built.build()
+    assert (len(built.splits()), keys_in(built.splits(), "test")) == (60, test)
+    built.ok("verify")
+
+
+def test_a_group_that_comes_late_or_matches_nothing_is_named(built):
+    built.reconfigure("[shards]", "group = 'patient'\n[shards]")
+    assert "group matches no key" in built.ok("build")
+    built.reconfigure("patient", "^cat")
+    assert built.build() == []
+    assert "are of one group, in " in built.said
+    assert "--fresh" in built.said

@@ -84,7 +84,7 @@ class Shards(Settings, frozen=True):
             if re.search(r"\{[^{}]*\d{3}[^{}]*\}", self.name):
                 raise ValueError("a field is too wide")
             sample = self.name.format(split="train", index=0, count=1, dataset="d")
-        except (ValueError, KeyError, IndexError) as error:
+        except (ValueError, KeyError, IndexError, AttributeError, TypeError) as error:
             raise ValueError(f'name = "{self.name}": {error}') from None
         if problem := name_problem(sample):
             raise ValueError(f'name = "{self.name}" {problem}')
@@ -211,7 +211,7 @@ def _check_spelling(table: Any, kind: type[msgspec.Struct], where: str) -> None:
     for key, value in table.items():
         place = f"{where} {key}".strip()
         if key not in types:
-            if where and key in Config.__struct_fields__:
+            if where and key in ("layout", "seed", "on_error", "output"):
                 raise ConfigError(f"{place} is a top-level setting. Move it above the first [table].")
             raise ConfigError(f"{place} is not a setting. {suggestion(key, types)}")
         if isinstance(types[key], type) and issubclass(types[key], msgspec.Struct):
@@ -238,7 +238,7 @@ def _parse_splits(table: dict[str, Any]) -> dict[str, Any]:
     options = {key: table[key] for key in ("group", "frozen") if key in table}
     ratios = {key: value for key, value in table.items() if key not in options}
     for name, ratio in ratios.items():
-        if isinstance(ratio, bool) or not isinstance(ratio, int | float) or not ratio >= 0:
+        if isinstance(ratio, bool) or not isinstance(ratio, int | float) or not 0 <= ratio < 1e9:
             hint = suggestion(name, ("group", "frozen"))
             remedy = hint if hint.startswith("Did") else "Give a share between 0 and 1, without quotes."
             raise ConfigError(f"[splits] {name} = {ratio!r} is not a share. {remedy}")
@@ -249,6 +249,6 @@ def _parse_splits(table: dict[str, Any]) -> dict[str, Any]:
     if isinstance(options.get("group"), str):
         try:
             re.compile(options["group"])
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise ConfigError(f"[splits] group is not a regular expression: {error}.") from None
     return options | ({"ratios": dict(sorted(ratios.items()))} if ratios else {})

@@ -220,6 +220,7 @@ class Rules(Struct, frozen=True):
     seed: int
     shuffle: bool
     ratios: dict[str, float]
+    group: str | None
     compression: str
     check: str
     first_id: int

@@ -13,7 +13,6 @@ from tfbuild.cli.doit_actions import Actions
 from tfbuild.cli.doit_run import Reporter, Run
 from tfbuild.cli.options import HELP
 from tfbuild.engine.dataset import dataset_folders, select, with_upstream
-from tfbuild.engine.workers import cores, shards_at_once
 from tfbuild.errors import TfbuildError
 from tfbuild.text import nfc
 
@@ -24,8 +23,7 @@ DOIT_CONFIG: dict[str, Any] = {
     # Freshness lives in the index, so doit has nothing to remember.
     "backend": "sqlite3",
     "dep_file": ":memory:",
-    "par_type": "thread",
-    "num_process": shards_at_once(cores()),
+    "par_type": "thread",  # for `doit -n`; shards are written side by side without it
     "reporter": Reporter,
 }
 

@@ -44,8 +44,7 @@ class Actions:
     def shard_tasks(self, name: str) -> Iterator[Task]:
         build = self._builds.get(name)  # with --continue, doit asks even after a failed scan
         subtasks = []
-        # doit's few threads would starve a cluster, so there publishing writes the shards.
-        if build and not self._run.option("build", name, "scheduler"):
+        if build:
             for _, shard in build.plan.index.shards():
                 subtasks.append(f"shard:{name}:{shard.name}".replace("=", "-").replace("*", "-"))
                 write = partial(build.write, shard.name)

@@ -90,20 +90,7 @@ class Reporter(ConsoleReporter):  # type: ignore[misc]
     run: Run
 
     def initialize(self, tasks: dict[str, Task], selected_tasks: Sequence[str]) -> None:
-        """Our default of several threads must not make `doit build verify` run both at once."""
         self.run.console  # noqa: B018 - binds the streams before any task captures them
-        earlier: dict[str, str] = {}
-        for selected in selected_tasks:
-            for task in (
-                [tasks[name] for name in tasks[selected].task_dep] if tasks[selected].has_subtask else [tasks[selected]]
-            ):
-                verb, _, dataset = task.name.partition(":")
-                if _is_ours(task) and dataset and verb not in ("scan", "shard"):
-                    builds = _depends(tasks, task.name, f"build:{dataset}")
-                    for step in [tasks[f"scan:{dataset}"], task] if builds else [task]:
-                        if dataset in earlier and not _depends(tasks, earlier[dataset], step.name):
-                            step.task_dep.append(earlier[dataset])
-                    earlier[dataset] = task.name
 
     def execute_task(self, task: Task) -> None:
         if not _is_ours(task):
@@ -124,7 +111,3 @@ class Reporter(ConsoleReporter):  # type: ignore[misc]
 
 def _is_ours(task: Task) -> bool:
     return bool(task.meta and task.meta.get("tfbuild"))
-
-
-def _depends(tasks: dict[str, Task], name: str, on: str) -> bool:
-    return name == on or any(_depends(tasks, each, on) for each in tasks[name].task_dep)

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -21,15 +20,13 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.hashing import digest
 from tfbuild.model import Index, Member, Plan, Removed, Shard, Skipped
 from tfbuild.plan.drift import drift
-from tfbuild.store import disk
 from tfbuild.store.cache import Cache
 from tfbuild.store.git import rule_that_ignores
 from tfbuild.store.index import INDEX, REMOVED, SKIPPED, IndexFiles, NoIndex, encode_index, encode_list, list_name
-from tfbuild.store.shelf import ShardFile
 from tfbuild.text import counted, printable, shown, some
 
 if TYPE_CHECKING:
-    from tfbuild.engine.origins import Origins
+    from tfbuild.engine.staging import Staging
 
 _MOST_OLD_SKIPS = 5
 
@@ -55,11 +52,9 @@ class Build:
         self.dataset, self._workers, self._listener, self._fresh = dataset, workers, listener, fresh
         self._output = dataset.output()
         self._survey: Survey | None = None
-        self._origins: Origins | None = None
-        self._written: dict[str, ShardFile] = {}
-        self._codecs: dict[str, str] = {}
+        self._staging: Staging | None = None
         self._progress = Progress()
-        self._lock = threading.Lock()
+        self._starting = threading.Lock()
 
     def run(self) -> BuildResult:
         """All three steps, without doit."""
@@ -81,8 +76,6 @@ class Build:
             output.derived().refuse_strangers(index)
             self.stale = stale_shards(self.plan, self._old.index, self._shelf)
             output.sweep(self._shelf)
-        records = sum(index.shard(planned.slot).records for planned, _ in self.stale.values())
-        self._progress = self._listener.progress(f"{self.dataset.name}: writing", records, "records")
 
     def _make_plan(self) -> Plan:
         dataset = self.dataset
@@ -99,54 +92,26 @@ class Build:
         return self._survey.material(member)
 
     def write(self, name: str) -> None:
-        """Stages one shard, if it is stale. Threads may call this side by side."""
-        if name not in self.stale:
-            return
-        from tfbuild.engine.origins import Origins
-        from tfbuild.engine.writer import ChangedRecord, ShardJob
+        """Returns when this shard is staged. The first call sets all the stale ones going."""
+        if name in self.stale:
+            with self._starting:
+                self._staging = self._staging or self._start_staging()
+            self._staging.wait(name)
 
-        planned, index, places = self.stale[name][0], self.plan.index, self.dataset.places
-        with explained(places.staging):
-            with self._lock:
-                disk.make_folder(places.staging)
-                origins = self._origins = self._origins or Origins(
-                    self._old, index, self._shelf, places.scratch, self._workers, self._material
-                )
-                members = self._old.members(planned.was) if planned.members is None and planned.was else planned.members
-            recipe = index.shard(planned.slot).recipe
-            for from_source in (False, True):
-                try:
-                    items = [origins.item(member, from_source) for member in members or ()]
-                    job = ShardJob(
-                        str(places.staging), recipe, index.style, index.labels, index.rules.compression, items
-                    )
-                    written = self._workers.write(job, self._progress.advance)
-                    break
-                except ChangedRecord:
-                    if from_source or self._survey is None:
-                        raise
-            with self._lock:
-                self._written[name] = ShardFile(Path(written.path), written.xxh3, recipe)
-                self._shelf.add(self._written[name])
-                self._codecs |= written.codecs
+    def _start_staging(self) -> "Staging":
+        from tfbuild.engine.staging import Staging
 
-    def _write_the_rest(self) -> None:
-        names = [name for name in self.stale if name not in self._written]
-        if names:
-            from concurrent.futures import ThreadPoolExecutor
-
-            pool = ThreadPoolExecutor(self._workers.shards_at_once, "tfbuild-shard")
-            try:
-                list(pool.map(self.write, names))
-            except Exception:
-                pool.shutdown(cancel_futures=True)  # shards that are under way are finished, and kept
-                raise
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)  # but Ctrl-C waits for nothing
+        index, shards = self.plan.index, {name: planned for name, (planned, _) in self.stale.items()}
+        records = sum(index.shard(planned.slot).records for planned in shards.values())
+        self._progress = self._listener.progress(f"{self.dataset.name}: writing", records, "records")
+        staging = Staging(self._old, index, self._shelf, self.dataset.places, self._workers, self._material)
+        staging.start(shards, self._progress.advance)
+        return staging
 
     def publish(self) -> BuildResult:
         """Also writes the stale shards that nobody has written yet."""
-        self._write_the_rest()
+        for name in self.stale:
+            self.write(name)
         self._progress.close()
         output, plan = self._output, self.plan
         with explained(output.places.output):
@@ -169,12 +134,13 @@ class Build:
             index.records,
             *counts,
             skipped,
-            sorted(self._written),
+            sorted(self.stale),
             seconds,
         )
 
     def _with_written_shards(self, index: Index) -> Index:
-        files = self._shelf.match(shard for _, shard in index.shards() if not shard.xxh3) | self._written
+        written, used = (self._staging.written, self._staging.codecs) if self._staging else ({}, {})
+        files = self._shelf.match(shard for _, shard in index.shards() if not shard.xxh3) | written
         surprises = [s.name for _, s in index.shards() if s.name in files and s.xxh3 not in ("", files[s.name].xxh3)]
 
         def completed(shard: Shard) -> Shard:
@@ -185,14 +151,12 @@ class Build:
             name: replace(split, shards=list(map(completed, split.shards))) for name, split in index.splits.items()
         }
         if surprises:
-            versions = [
-                f"{n} {index.codecs[n]} then, {v} now" for n, v in self._codecs.items() if index.codecs.get(n, v) != v
-            ]
+            versions = [f"{n} {index.codecs[n]} then, {v} now" for n, v in used.items() if index.codecs.get(n, v) != v]
             self._listener.warn(
                 f"{index.name}: {some(surprises)} came out with other bytes than the index records, because an encoder "
                 f"differs ({'; '.join(versions) or 'another build of Pillow or zlib'}). The index now has the new bytes"
             )
-        codecs = index.codecs if splits == index.splits else dict(sorted((index.codecs | self._codecs).items()))
+        codecs = index.codecs if splits == index.splits else dict(sorted((index.codecs | used).items()))
         return replace(index, splits=splits, codecs=codecs)
 
     def _changed_files(self) -> Iterator[tuple[str, bytes]]:
@@ -243,6 +207,8 @@ class Build:
 
     def close(self) -> None:
         self._progress.close()
+        if self._staging:
+            self._staging.close()
         self._output.unlock()
 
 

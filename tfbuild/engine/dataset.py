@@ -1,5 +1,6 @@
 """A dataset: its settings, its sources and its places. And the datasets of a repo."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -7,14 +8,15 @@ from pathlib import Path
 
 from tfbuild.codec.layouts import Layout, layout_of, style_of
 from tfbuild.config import FILE_NAME, Config, Images, read_config
-from tfbuild.errors import ConfigError
+from tfbuild.errors import ConfigError, explained
 from tfbuild.hashing import digest_of
 from tfbuild.model import FORMAT, Index, Rules, Style
 from tfbuild.sources import parse_sources
 from tfbuild.sources.common.label_lists import read_vocabulary
-from tfbuild.sources.common.reader import Reader, locate
+from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, Reader, extension, locate
 from tfbuild.sources.common.source import Source
 from tfbuild.sources.common.vocabulary import Vocabulary
+from tfbuild.store.disk import names_in
 from tfbuild.store.output import Output
 from tfbuild.store.places import Places
 from tfbuild.text import nfc, shown, suggestion
@@ -37,10 +39,7 @@ class Dataset:
         records = folder / "records"
         with _blaming(folder / FILE_NAME):
             sources = parse_sources(config.source)
-            if config.output is not None and "://" in config.output:
-                raise ConfigError("output is a URL. Build locally, and push to a [remote].")
-        output = records if config.output is None else locate(folder, config.output)
-        output = records if output.resolve() == records.resolve() else output
+            output = records if config.output is None else _output_folder(folder, config.output, sources)
         return cls(nfc(folder.name), folder, config, sources, Places(records, output))
 
     def output(self, trust_signatures: bool = True) -> Output:
@@ -105,6 +104,7 @@ class Dataset:
             seed=config.seed,
             shuffle=config.shards.shuffle,
             ratios=config.splits.ratios,
+            group=config.splits.group,
             compression=config.shards.compression,
             check=config.images.check,
             first_id=self.vocabulary.first_id,
@@ -116,6 +116,22 @@ class Dataset:
         own = {key: {k: v for k, v in feature.items() if v is not None} for key, feature in style.own_features.items()}
         style_hash = digest_of(style.layout, style.revision, images, own)
         return Index(FORMAT, self.name, "", style, style_hash, rules, {}, {}, {}, [], [], "", "", {})
+
+
+def _output_folder(folder: Path, written: str, sources: list[Source]) -> Path:
+    if "://" in written or "\0" in written:
+        raise ConfigError("output is a URL, or no path. Build into a local folder, and push to a [remote].")
+    output = locate(folder, written)
+    real = os.path.realpath(output)
+    if real == os.path.realpath(folder / "records"):
+        return folder / "records"
+    if os.path.lexists(output) and not output.is_dir():
+        raise ConfigError(f'output = "{written}" is not a folder. Choose another, or mount its disk.')
+    with explained(output):
+        has_images = any(extension(name) in IMAGE_EXTENSIONS for name in names_in(output))
+    if has_images or any(real == os.path.realpath(locate(folder, source.path)) for source in sources):
+        raise ConfigError(f'output = "{written}" is a source, or holds images. Give the shards a folder of their own.')
+    return output
 
 
 def _shape(style: Style, layout: str | None = None) -> str:

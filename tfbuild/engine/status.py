@@ -8,7 +8,7 @@ from tfbuild.engine.listener import Listener
 from tfbuild.engine.stale import changes_index, stale_shards
 from tfbuild.engine.survey import Survey
 from tfbuild.engine.workers import Workers
-from tfbuild.errors import TfbuildError, explained
+from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.model import Member, Plan
 from tfbuild.store.cache import Cache
 from tfbuild.store.index import INDEX
@@ -51,7 +51,14 @@ def _status(dataset: Dataset, workers: Workers, listener: Listener, stale_upstre
     with explained(dataset.places.output):
         output = dataset.output()
         output.open()
-        survey = Survey(dataset, output.files, Cache(dataset.places.cache, read=True, write=False), workers, listener)
+        try:
+            with explained():
+                cache = Cache(dataset.places.cache, read=True, write=False)
+                survey = Survey(dataset, output.files, cache, workers, listener)
+        except ConfigError:
+            raise
+        except TfbuildError as error:  # a source that cannot be read
+            return Status(False, problems=[str(error)])
         plan, old = survey.plan, output.files.index
         shelf = output.shelf(splits=plan.index.splits)
         stale = {name: reason for name, (_, reason) in stale_shards(plan, old, shelf).items()}

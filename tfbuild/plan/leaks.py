@@ -5,7 +5,7 @@ from itertools import chain
 
 from tfbuild.config import Splits
 from tfbuild.model import Member
-from tfbuild.plan.splits import group_of
+from tfbuild.plan.ties import Tie, group_of, repeated
 from tfbuild.text import printable
 
 Placed = Iterable[tuple[Member, str]]
@@ -16,21 +16,14 @@ def leak_warnings(
     staying: Placed, arriving: Callable[[], Placed], settings: Splits, describe: Callable[[str, str], str]
 ) -> list[str]:
     """Only what an arriving example takes part in is reported, so each is said once."""
-    seen: set[str] = set()
-    repeated = set()
     staying = list(staying)
-    for member, _ in chain(staying, arriving()):
-        if member.hash in seen:
-            repeated.add(member.hash)
-        seen.add(member.hash)
-    del seen
-
-    first: dict[str | tuple[str], tuple[Member, str]] = {}
+    copied = repeated(member.hash for member, _ in chain(staying, arriving()))
+    first: dict[Tie, tuple[Member, str]] = {}
     warnings = []
     for is_new, placed in ((False, staying), (True, arriving())):
         for member, split in placed:
             twin, twin_split = member, split
-            if member.hash in repeated:
+            if member.hash in copied:
                 twin, twin_split = first.setdefault(member.hash, (member, split))
             cause = "are the same image"
             if (twin_split, twin.label) == (split, member.label) and (group := group_of(settings, member.key)):

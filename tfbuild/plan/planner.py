@@ -13,8 +13,9 @@ from tfbuild.plan.labels import lookalikes, number_classes
 from tfbuild.plan.leaks import leak_warnings
 from tfbuild.plan.roster import Roster
 from tfbuild.plan.source_ids import allot_source_ids
-from tfbuild.plan.splits import SplitChooser, group_of
-from tfbuild.text import counted, suggestion
+from tfbuild.plan.splits import SplitChooser
+from tfbuild.plan.ties import group_of
+from tfbuild.text import counted, some, suggestion
 
 # Searching the raw lists for one word costs about a hundredth of parsing them.
 _MOST_WORDS = 64
@@ -24,9 +25,10 @@ def plan_build(
     config: Config, blank: Index, old: Index, lists: Lists, findings: Findings, numbered: bool, afresh: bool
 ) -> Plan:
     """`blank` is an index of today's settings with no examples. `afresh` deals all shards out again."""
-    new_ratios = blank.rules.ratios != old.rules.ratios
+    regrouped = blank.rules.group != old.rules.group
+    reconsider = regrouped or blank.rules.ratios != old.rules.ratios
     changes = Changes(
-        old, lists, _slots_to_open(config, old, lists, findings, numbered), findings, numbered, new_ratios
+        old, lists, _slots_to_open(config, old, lists, findings, numbered), findings, numbered, reconsider
     )
     removed = lists.removed() if changes.incoming or changes.departed or changes.renamed else []
     remembered = [replace(entry, source=changes.renamed.get(entry.source, entry.source)) for entry in removed]
@@ -71,9 +73,7 @@ def plan_build(
 
     order = None if config.shards.shuffle else (found.member.id for found in findings)
     plan.index, plan.shards = roster.finish(plan.index, config.shards, afresh, order)
-    known = plan.index.splits.keys() | config.splits.ratios.keys() | old.splits.keys()
-    for split in sorted(set(config.splits.frozen) - known) if plan.index.splits else ():
-        raise ConfigError(f'[splits] frozen names "{split}", which is no split. {suggestion(split, sorted(known))}')
+    _check_frozen_names(config, plan.index, old, lists)
     _settle_side_lists(plan, old, lists, findings, removed, [*left, *remembered])
 
     def arriving() -> Iterator[tuple[Member, str]]:
@@ -82,6 +82,11 @@ def plan_build(
     if members:
         staying = ((seat.member, seat.split) for seat in changes.staying())
         plan.warnings += leak_warnings(staying, arriving, config.splits, plan.index.describe)
+    if config.splits.group and (regrouped or not old.splits):
+        if not any(group_of(config.splits, member.key) for member in members):
+            plan.warnings.append(f"[splits] group matches no key, such as {some([each.key for each in members], 2)}")
+        elif old.splits and any("one group" in warning for warning in plan.warnings):
+            plan.warnings.append("a new [splits] group moves no old example. `tfbuild build --fresh` deals all afresh")
     if labels != old.labels:
         plan.warnings += lookalikes(labels, findings.declared.seen)
     plan.warnings += _emptiness(config, plan.index, old)
@@ -109,6 +114,13 @@ def _slots_to_open(config: Config, old: Index, lists: Lists, findings: Findings,
         key = found.member.key
         words |= {found.member.hash, group_of(config.splits, key) or key}
     return everything if len(words) > _MOST_WORDS else lists.mentioning(words)
+
+
+def _check_frozen_names(config: Config, index: Index, old: Index, lists: Lists) -> None:
+    known = {*index.splits, *config.splits.ratios, *old.splits}
+    for split in config.splits.frozen if index.splits else ():
+        if split not in known and all(entry.split != split for entry in lists.removed()):
+            raise ConfigError(f'[splits] frozen names "{split}", which is no split. {suggestion(split, sorted(known))}')
 
 
 def _numbered(members: list[Member], changes: Changes) -> list[Member]:

@@ -70,7 +70,7 @@ class Roster:
         splits, planned = {}, []
         for split in sorted(name for name, classes in self._classes.items() if classes.total()):
             sizing, drafts, arrivals = settings.sizing(split), self._drafts[split], self._arrivals.pop(split, [])
-            redealt = self._why_deal_again(split, sizing, index, afresh, positions)
+            redealt = self._why_deal_again(split, sizing, index, afresh, positions is not None)
             if redealt:
                 arrivals = [member for draft in drafts for member in self._members(draft)] + arrivals
             if sort_key:
@@ -107,7 +107,7 @@ class Roster:
             index, splits=splits, sources=sources, fingerprint=fingerprint(index.style_hash, splits)
         ), planned
 
-    def _why_deal_again(self, split: str, sizing: Sizing, index: Index, afresh: bool, positions: object) -> str:
+    def _why_deal_again(self, split: str, sizing: Sizing, index: Index, afresh: bool, in_order: bool) -> str:
         old = self._old
         if split not in old.splits:
             return "new"
@@ -115,7 +115,7 @@ class Roster:
             return "the sizing changed"
         if index.rules.shuffle != old.rules.shuffle or (index.rules.shuffle and index.rules.seed != old.rules.seed):
             return "the order changed"
-        return "dealt out afresh" if afresh else "its run of the sources changed" if positions else ""
+        return "dealt out afresh" if afresh else "its run of the sources changed" if in_order else ""
 
     def _members(self, draft: Draft) -> list[Member]:
         members = self._lists.members(draft.was) if draft.was else []

@@ -1,24 +1,16 @@
 """Which split each new or changed example gets. What is remembered comes first; only the rest is dealt out."""
 
-import re
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from tfbuild.config import Splits
-from tfbuild.model import Found, Id, Index, Member, Removed
+from tfbuild.model import Found, Index, Member, Removed
+from tfbuild.plan import frozen
 from tfbuild.plan.changes import Changes
 from tfbuild.plan.quotas import Quotas
 from tfbuild.plan.shards import shuffled
-
-Tie = str | tuple[str]  # a content hash, or a group
-
-
-def group_of(settings: Splits, key: str) -> str | None:
-    match = re.search(settings.group, key) if settings.group else None
-    if match is None:
-        return None
-    return next(filter(None, match.groups() or [match[0]]), None)
+from tfbuild.plan.ties import Tie, anchors, repeated, ties_of
 
 
 class SplitChooser:
@@ -27,47 +19,50 @@ class SplitChooser:
     def __init__(self, settings: Splits, seed: int, old: Index, changes: Changes, removed: list[Removed]) -> None:
         self._settings, self._seed, self._old, self._changes = settings, seed, old, changes
         self._incoming = changes.incoming
-        self._frozen = {split for split in settings.frozen if split in old.splits}
+        self._gone = [*changes.left_behind(), *removed]  # the latest first
+        self._last_split = {(entry.source, entry.key): entry.split for entry in reversed(self._gone)}
+        self._frozen = set(settings.frozen) & {*old.splits, *(entry.split for entry in removed)}
         self._open = {split: ratio for split, ratio in settings.ratios.items() if split not in self._frozen and ratio}
         self._new_ratios = settings.ratios != old.rules.ratios
-        self._gone = [*changes.left_behind(), *removed]
-        self._last_split: dict[Id, str] = {}
-        for entry in reversed(self._gone):
-            self._last_split[entry.source, entry.key] = entry.split
         self.splits: list[str | None] = [found.split for found in self._incoming]
         self.refusals: dict[int, str] = {}
 
-        if len(settings.ratios) == 1:
-            (only,) = settings.ratios
-            self.splits = [split or only for split in self.splits]
-        else:
+        if self._frozen:
+            admitted = frozen.readmitted(self._frozen, changes, self._gone)
+            self.refusals = frozen.refused(settings, self._frozen, changes, self._gone, admitted)
+            for position in (*admitted, *self.refusals):
+                self.splits[position] = admitted.get(position)
+        if len(settings.ratios) > 1:
             self._choose()
-        self._guard_frozen_splits()
+        for position in self._undecided():
+            if len(settings.ratios) == 1 and self._open:
+                (self.splits[position],) = self._open
+            else:
+                self.refusals[position] = f"is new, and every split that it could go to is frozen. {frozen.REMEDY}"
 
-    def _ties(self, member: Member | Removed) -> tuple[Tie, ...]:
-        group = group_of(self._settings, member.key)
-        return (member.hash,) if group is None else (member.hash, (group,))
+    def _undecided(self) -> Iterator[int]:
+        return (at for at, split in enumerate(self.splits) if split is None and at not in self.refusals)
 
     def _choose(self) -> None:
-        live = self._anchors((seat.member, seat.split) for seat in self._changes.staying())
-        self._anchors(self._decided(), live)
+        staying = self._anchors((seat.member, seat.split) for seat in self._changes.staying())
+        live = self._anchors(self._decided()) | staying
         past = self._anchors((entry, entry.split) for entry in self._gone if self._still_valid(entry.split))
         held: dict[int, str] = {}
-        for position, found in enumerate(self._incoming):
-            if found.split is None and (split := self._remembered(found, live, past)):
-                if self._new_ratios and split not in self._frozen:
+        for position in self._undecided():
+            if split := self._remembered(self._incoming[position], live, past):
+                if self._new_ratios:
                     held[position] = split
                 else:
                     self.splits[position] = split
-        self._anchors(self._decided(), live)
+        live = self._anchors(self._decided()) | live
 
         free = array("q")
-        units = self._units([position for position, split in enumerate(self.splits) if split is None])
+        units = self._units(list(self._undecided()))
         for unit in units():
-            ties = [tie for position in unit for tie in self._ties(self._incoming[position].member)]
+            ties = [tie for position in unit for tie in ties_of(self._settings, self._incoming[position].member)]
             ties.sort(key=lambda tie: isinstance(tie, tuple))  # the same bytes bind more than the same group
-            anchors = (live, past) if not self._new_ratios else (live,)
-            split = next((splits[tie] for splits in anchors for tie in ties if tie in splits), None)
+            known = (live, past) if not self._new_ratios else (live,)
+            split = next((splits[tie] for splits in known for tie in ties if tie in splits), None)
             for position in unit:
                 self.splits[position] = split
             free.extend(() if split else unit)
@@ -78,29 +73,22 @@ class SplitChooser:
         """Bytes count for more than the key: files that are renumbered keep their splits."""
         member, seat = found.member, self._changes.seats.get(found.member.id)
         if seat and seat.member.hash == member.hash:
-            valid = seat.split in self._settings.ratios if seat.member.split_given else self._still_valid(seat.split)
-            return seat.split if valid else None
+            on_offer = not seat.member.split_given or seat.split in self._settings.ratios
+            return seat.split if on_offer and self._still_valid(seat.split) else None
         split = live.get(member.hash) or past.get(member.hash)
         last = self._last_split.get(member.id)
         return split or (last if last and self._still_valid(last) else None)
 
     def _still_valid(self, split: str) -> bool:
-        return split in self._settings.ratios or (not self._new_ratios and split in self._old.splits)
+        exists = split in self._settings.ratios or (not self._new_ratios and split in self._old.splits)
+        return exists and split not in self._frozen
 
     def _decided(self) -> Iterator[tuple[Member, str]]:
         return ((found.member, split) for found, split in zip(self._incoming, self.splits, strict=True) if split)
 
-    def _anchors(
-        self, placed: Iterable[tuple[Member | Removed, str]], anchors: dict[Tie, str] | None = None
-    ) -> dict[Tie, str]:
-        """The split of each hash and group. Where one spans splits, the choice does not depend on any order."""
-        found: dict[Tie, str] = {}
-        for member, split in placed:
-            for tie in self._ties(member):
-                found[tie] = min(split, found.get(tie, split))
-        if anchors is not None:
-            anchors.update({tie: split for tie, split in found.items() if tie not in anchors})
-        return found
+    def _anchors(self, placed: Iterable[tuple[Member | Removed, str]]) -> dict[Tie, str]:
+        """A frozen split draws nobody in."""
+        return anchors(self._settings, (each for each in placed if each[1] not in self._frozen))
 
     def _units(self, positions: list[int]) -> Callable[[], Iterator[list[int]]]:
         """Joins what shares bytes or a group. Gives a function that yields the units in shuffled order."""
@@ -115,9 +103,10 @@ class SplitChooser:
         order = shuffled(self._seed)
         positions.sort(key=lambda position: order(self._incoming[position].member))
         first: dict[Tie, int] = {}
+        copied = repeated(self._incoming[position].member.hash for position in positions)
         for position in positions:
-            for tie in self._ties(self._incoming[position].member):
-                if (other := first.setdefault(tie, position)) != position:
+            for tie in ties_of(self._settings, self._incoming[position].member):
+                if (isinstance(tie, tuple) or tie in copied) and (other := first.setdefault(tie, position)) != position:
                     leaders[leader(position)] = leaders.setdefault(leader(other), leader(other))
         joined: dict[int, list[int]] = defaultdict(list)
         for position in positions:
@@ -156,30 +145,3 @@ class SplitChooser:
         for member, name in self._decided():
             counts[name][member.main_class] += not member.split_given
         return counts
-
-    def _guard_frozen_splits(self) -> None:
-        """A frozen split takes back what it once had, under any name, and nothing else."""
-        if not self._frozen:
-            return
-        vacancies = Counter((entry.hash, entry.split) for entry in self._gone)
-        newcomers = []
-        for position, (found, split) in enumerate(zip(self._incoming, self.splits, strict=True)):
-            if split is None or split in self._frozen:
-                seat = self._changes.seats.get(found.member.id)
-                if (seat.split if seat else self._last_split.get(found.member.id)) != (split or ""):
-                    newcomers.append(position)
-                elif split and not (seat and seat.member.hash == found.member.hash):
-                    vacancies[found.member.hash, split] -= 1
-        for position in sorted(newcomers, key=lambda position: self._incoming[position].member.id):
-            found, split = self._incoming[position], self.splits[position]
-            if split and vacancies[found.member.hash, split] > 0:
-                vacancies[found.member.hash, split] -= 1
-                continue
-            if split is None:
-                cause = "is new, and every split is frozen"
-            elif found.split or len(self._settings.ratios) == 1:
-                cause = f'is new to the frozen split "{split}"'
-            else:
-                cause = f'is a copy or group-mate of an example in the frozen split "{split}"'
-            self.refusals[position] = f"{cause}. Remove it, or take the split out of [splits] frozen"
-            self.splits[position] = None

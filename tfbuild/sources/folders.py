@@ -1,12 +1,13 @@
 """`CLASS/**/image`, or `SPLIT/CLASS/**/image`."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model import Example
-from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension, locate
+from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, SPLIT_FOLDERS, Reader, extension, locate
 from tfbuild.sources.common.source import Part, Source, glob_matcher
 from tfbuild.text import counted, nfc, shown, some
 
@@ -59,6 +60,7 @@ class Folders(Source, frozen=True):
                 f"left out {counted(len(loose), 'image')} in {shown(root)} outside any class folder ({some(loose)}). "
                 "Move them into one or, if they have no labels, give them a source with labelled = false"
             )
+        _refuse_lost_folders(root, [name for name in files if not excluded(nfc(prefix + name))])
         real = root.resolve()
         loops = {
             name for name in folders if (root / name).is_symlink() and real.is_relative_to((root / name).resolve())
@@ -67,11 +69,13 @@ class Folders(Source, frozen=True):
 
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
         split, by_split, unreadable = part.split, False, []
+        excluded = glob_matcher(self.exclude) or (lambda path: False)
         for prefix, files in reader.walk(part.root):
             if part.label is None:
                 by_split = by_split if prefix else _are_splits(part.root, reader.listing(part.root).folders)
                 split = prefix.partition("/")[0].lower() or None if by_split else None
             folder = part.root / prefix
+            _refuse_lost_folders(folder, (name for name in files if not excluded(nfc(part.name + prefix + name))))
             for name in files:
                 if reader.is_image(folder, name):
                     yield Example(part.name + prefix + name, prefix + name, part.label, split)
@@ -79,6 +83,12 @@ class Folders(Source, frozen=True):
                     unreadable.append(part.name + prefix + name)
         if unreadable:
             reader.warn(f"left out {some(unreadable)}: raw, vector and layered images must be exported as JPEG or PNG")
+
+
+def _refuse_lost_folders(folder: Path, files: Iterable[str]) -> None:
+    for path in (folder / name for name in files if extension(name) not in IMAGE_EXTENSIONS):
+        if not os.path.exists(path):
+            raise TfbuildError(f"{shown(path)} is a link that leads nowhere. Mount its disk, or remove the link.")
 
 
 def _are_splits(root: Path, folders: list[str]) -> bool:

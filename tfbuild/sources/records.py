@@ -99,7 +99,7 @@ class Records(Source, frozen=True):
         ]
         notices += [
             f"{file.damage[0]}. Kept the file's {counted(len(file.sizes), 'whole record')}, "
-            f"and left out the damage in {counted(len(file.damage), 'place')}"
+            f"and left out {framing.describe_loss(file.damage)}"
             for file in files
             if file.damage
         ]

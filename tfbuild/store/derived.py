@@ -14,9 +14,9 @@ from tfbuild.hashing import digest
 from tfbuild.model import Index, Shard
 from tfbuild.store import disk
 from tfbuild.store.index import INDEX, IndexFiles, list_hashes
-from tfbuild.store.journal import remove_other_lists
+from tfbuild.store.journal import is_list, remove_other_lists
 from tfbuild.store.ledger import Ledger
-from tfbuild.store.places import Places
+from tfbuild.store.places import Places, Vouchers
 from tfbuild.store.sidecars import GIT_FILES, LABEL_FILES, label_files
 from tfbuild.text import shown
 
@@ -27,14 +27,16 @@ class Wanted(Struct):
 
 
 class DerivedFiles:
-    def __init__(self, places: Places, ledger: Ledger, earlier: list[Index]) -> None:
-        """What the `earlier` indexes call for is ours to replace."""
+    def __init__(self, places: Places, ledger: Ledger, vouchers: Vouchers) -> None:
         self._places, self._ledger = places, ledger
         self._folders = [places.records, places.output] if places.mirrored else [places.records]
-        self._ours = {path for index in earlier for path in self._paths(index)}
+        self._ours = {places.records / name for name in LABEL_FILES if vouchers.index_is_lost}
+        self._ours |= {places.records / name for index in vouchers.records for name in label_files(index)}
+        self._ours |= {path for index in vouchers.output for path in self._paths_in_output(index)}
 
-    def _paths(self, index: Index) -> Iterator[Path]:
-        yield from (folder / name for name in label_files(index) for folder in self._folders)
+    def _paths_in_output(self, index: Index) -> Iterator[Path]:
+        if self._places.mirrored:
+            yield from (self._places.output / name for name in (*label_files(index), *list_hashes(index)))
         if index.rules.offsets:
             yield from (self._offsets_path(shard) for _, shard in index.shards())
 
@@ -47,9 +49,9 @@ class DerivedFiles:
     def refuse_strangers(self, index: Index) -> None:
         """A file that tfbuild did not write is never overwritten."""
         content = label_files(index)
-        for path in self._paths(index):
+        for path in (*(self._places.records / name for name in content), *self._paths_in_output(index)):
             same = path.name in content and self._ledger.hash_of(path) == digest(content[path.name])
-            if path.exists() and not same and not self._is_ours(path):
+            if path.exists() and not same and not self._is_ours(path) and not is_list(path):
                 raise TfbuildError(f"{shown(path)} was not written by tfbuild, which needs that name. Move it away.")
 
     def _wanted(self, files: IndexFiles, with_output: bool) -> dict[Path, Wanted]:

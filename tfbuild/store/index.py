@@ -26,7 +26,7 @@ CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 _SEALED_FIELDS = {
     "Index": 14,
     "Style": 4,
-    "Rules": 8,
+    "Rules": 9,
     "FeatureSpec": 2,
     "Label": 4,
     "Split": 5,
@@ -161,6 +161,10 @@ class IndexFiles:
         files = cls(folder)
         files.require()
         return files
+
+    @property
+    def is_pending(self) -> bool:
+        return self.path(INDEX) != self.folder / INDEX
 
     def require(self) -> Index:
         if self.index is None:

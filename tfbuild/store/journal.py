@@ -67,16 +67,19 @@ def install(places: Places, ledger: Ledger, files: IndexFiles) -> None:
     discard(places)
 
 
+def is_list(path: Path) -> bool:
+    """By its header, which a conflict marker may precede: git brings lists that no index at hand vouches for."""
+    if not (LIST_NAME.fullmatch(path.name) and path.is_file()):
+        return False
+    with open(path, "rb") as file:
+        return b'{"columns":' in file.read(200)
+
+
 def remove_other_lists(lists: Path, hashes: dict[str, str]) -> None:
-    removed = False
-    for name in disk.names_in(lists):
-        if f"index/{name}" not in hashes and LIST_NAME.fullmatch(name):
-            with open(lists / name, "rb") as file:
-                ours = b'{"columns":' in file.read(200)
-            if ours:
-                disk.remove(lists / name)
-                removed = True
-    if removed:
+    others = [name for name in disk.names_in(lists) if f"index/{name}" not in hashes and is_list(lists / name)]
+    for name in others:
+        disk.remove(lists / name)
+    if others:
         disk.sync_folder(lists)
 
 

@@ -37,6 +37,11 @@ class Lock:
         except BlockingIOError:
             holder = printable(os.pread(descriptor, 200, 0).decode(errors="replace")) or "another process"
             busy = f"{holder} is working in {shown(self._path.parent.parent)}"
+            if self._path.resolve() in {path.resolve() for path in _held}:
+                raise TfbuildError(
+                    f"two tasks of this run need {shown(self._path.parent.parent)} at once. "
+                    "Give each dataset an output folder of its own, or run the tasks one after the other."
+                ) from None
             # Waiting only in one order keeps two runs from waiting for each other.
             if any(path > self._path for path in _held):
                 raise TfbuildError(f"{busy}. Run the command again when it has finished.") from None

@@ -12,7 +12,7 @@ from tfbuild.store.derived import DerivedFiles
 from tfbuild.store.index import INDEX, IndexFiles, NoIndex, list_hashes
 from tfbuild.store.ledger import Ledger
 from tfbuild.store.lock import Lock
-from tfbuild.store.places import Places
+from tfbuild.store.places import Places, Vouchers
 from tfbuild.store.shelf import Shelf, shard_pattern
 from tfbuild.store.sidecars import label_files
 from tfbuild.text import shown
@@ -24,7 +24,7 @@ class Output:
     def __init__(self, places: Places, name: str, template: str, trust_signatures: bool = True) -> None:
         self.places, self._name, self._template, self._trust = places, name, template, trust_signatures
         self._locks: list[Lock] = []
-        self.interrupted = False
+        self.interrupted = self._index_is_lost = False
 
     def lock(self, on_wait: Callable[[str], None]) -> None:
         places = self.places
@@ -45,8 +45,7 @@ class Output:
         if pending := journal.pending(self.places):
             self.files, self.interrupted = pending, not self._locks
             if self._locks:
-                earlier = [*_readable(self.places.records), *self._mirrored()]
-                self._finish(pending, self.shelf(earlier), earlier, journalled=True)
+                self._finish(pending, self.shelf(), self._vouchers(), journalled=True)
             return
         try:
             self.files = IndexFiles(self.places.records)
@@ -57,31 +56,35 @@ class Output:
         except TfbuildError:
             if not forgive_damage:
                 raise
-            self.files = NoIndex(self.places.records)
+            self.files, self._index_is_lost = NoIndex(self.places.records), True
 
     def _mirrored(self) -> list[Index]:
         """The copy beside the shards vouches for them, unless it is another dataset's."""
         path = self.places.output / INDEX
-        if not (self.places.mirrored and path.exists()):
+        if not path.exists():
             return []
         copies = _readable(self.places.output)
         ours = self.ledger.hash_of(path) in (*self.ledger.published, digest(self.files.data or b""))
-        if not ours and not any(copy.name == self._name for copy in copies):
+        others = [copy.name for copy in copies if copy.name != self._name]
+        # Ours under another name means that the dataset was renamed, unless the other is still there.
+        copied = any((self.places.records.parent.parent / name / "records").is_dir() for name in others)
+        if copied or not (ours or len(others) < len(copies)):
             owner = f'the dataset "{copies[0].name}"' if copies else "someone else"
             raise TfbuildError(f"{shown(path)} belongs to {owner}. Give each dataset an output folder of its own.")
         return copies
 
-    def indexes(self) -> list[Index]:
-        """Those whose shards may lie in the output folder."""
-        earlier = _readable(self.places.records) if self.interrupted or self.files.index is None else []
-        return [*filter(None, [self.files.index]), *earlier, *self._mirrored()]
+    def _vouchers(self) -> Vouchers:
+        """Until a publication is finished, the index on disk vouches too."""
+        on_disk = _readable(self.places.records) if self.files.is_pending or self.files.index is None else []
+        indexes = [*filter(None, [self.files.index]), *on_disk]
+        return Vouchers(indexes, self._mirrored() if self.places.mirrored else indexes, self._index_is_lost)
 
-    def shelf(self, earlier: Iterable[Index] = (), splits: Iterable[str] = ()) -> Shelf:
+    def shelf(self, splits: Iterable[str] = ()) -> Shelf:
         """`splits` are those about to be built."""
-        indexes = [*self.indexes(), *earlier]
-        names = {*splits, *(split for index in indexes for split in index.splits)}
+        vouchers = self._vouchers()
+        names = {*splits, *(split for index in (*vouchers.records, *vouchers.output) for split in index.splits)}
         pattern = shard_pattern(self._template, self._name, names, any_split=not self.places.is_drop_in)
-        return Shelf(self.places, self.ledger, indexes, pattern)
+        return Shelf(self.places, self.ledger, vouchers, pattern)
 
     def sweep(self, shelf: Shelf) -> None:
         """Frees the space that an interrupted build took, but for its finished shards."""
@@ -92,11 +95,11 @@ class Output:
         disk.remove_tree(self.places.scratch)
 
     def derived(self) -> DerivedFiles:
-        return DerivedFiles(self.places, self.ledger, self.indexes())
+        return DerivedFiles(self.places, self.ledger, self._vouchers())
 
     def publish(self, index: Index, shelf: Shelf, changed_files: Iterable[tuple[str, bytes]] | None) -> None:
         """Every shard of `index` is on the shelf. `changed_files` ends with `index.json`; None keeps the index."""
-        earlier = self.indexes()
+        earlier = self._vouchers()
         if shelf.staged:
             disk.sync_folder(self.places.staging)
         if changed_files is not None or shelf.staged:
@@ -107,10 +110,10 @@ class Output:
             self.files = journal.commit(self.places, changed_files)
         self._finish(self.files, shelf, earlier, journalled=changed_files is not None)
 
-    def _finish(self, files: IndexFiles, shelf: Shelf, earlier: list[Index], journalled: bool) -> None:
+    def _finish(self, files: IndexFiles, shelf: Shelf, earlier: Vouchers, journalled: bool) -> None:
         index = files.require()
         shelf.arrange(index)
-        self._remove_left_behind(earlier)
+        self._remove_left_behind(earlier.records)
         other_files = DerivedFiles(self.places, self.ledger, earlier).update(files)
         if journalled:
             journal.install(self.places, self.ledger, files)

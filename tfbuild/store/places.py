@@ -4,8 +4,18 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tfbuild.model import Index
+
 STATE = ".tfbuild"
 DROP_IN_PREFIX = ".tfbuild-"
+
+
+class Vouchers(Struct, frozen=True):
+    """What an index lists is tfbuild's to replace, but only in the folder that the index was published in."""
+
+    records: list[Index]
+    output: list[Index]  # the same, unless the shards lie apart
+    index_is_lost: bool = False  # there was one in `records`, which cannot be read
 
 
 class Places(Struct, frozen=True):

@@ -13,7 +13,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.model import Index, Shard
 from tfbuild.store import disk
 from tfbuild.store.ledger import Ledger
-from tfbuild.store.places import Places
+from tfbuild.store.places import Places, Vouchers
 from tfbuild.text import shown, some
 
 _STAGED = re.compile(r"([0-9a-f]{32})?\.([0-9a-f]{32})\.\w+")
@@ -40,11 +40,12 @@ def shard_pattern(template: str, dataset: str, splits: Iterable[str], any_split:
 
 
 class Shelf:
-    def __init__(self, places: Places, ledger: Ledger, indexes: Iterable[Index], pattern: re.Pattern[str]) -> None:
-        """A name that one of `indexes` lists is ours. Any other match of `pattern` is ours only by its hash."""
+    def __init__(self, places: Places, ledger: Ledger, vouchers: Vouchers, pattern: re.Pattern[str]) -> None:
+        """A name that the output folder's index lists is ours; any other match of `pattern`, only by its hash."""
         self._places, self._ledger = places, ledger
-        shards = [shard for index in indexes for _, shard in index.shards()]
-        listed = {shard.name for shard in shards}
+        shards = [shard for index in (*vouchers.records, *vouchers.output) for _, shard in index.shards()]
+        listed = {shard.name for index in vouchers.output for _, shard in index.shards()}
+        names = {shard.name for shard in shards} | ledger.names
         recipes = {shard.xxh3: shard.recipe for shard in shards} | ledger.published
         sizes = {shard.bytes for shard in shards} | ledger.sizes
         self.published: dict[str, ShardFile] = {}
@@ -52,7 +53,7 @@ class Shelf:
         self.strays: list[str] = []
         for name in disk.names_in(places.output):
             path, matches = places.output / name, pattern.fullmatch(name)
-            if name in listed or matches or name in ledger.names:
+            if matches or name in names:
                 # Hashing a stranger's terabyte would prove nothing.
                 hash = (
                     ledger.hash_of(path)

@@ -52,8 +52,8 @@ def compression_of(path: Path) -> framing.Compression | None:
         raise NoRecordFile(f"{shown(path)} {LFS_PROBLEM}.")
     what = "an image" if sniff(head) else "a TAR archive" if head[257:262] == b"ustar" else what_it_is(head)
     is_text = not _CONTROL.search(head.decode("utf-16" if head.startswith(_UTF16_MARKS) else "latin-1", "replace"))
-    # An error page under a record file's name is a download that failed.
-    if is_text and not (what in ("an HTML page", "an XML document") and is_named_like_records(path)):
+    # Text under a record file's name is a download that failed.
+    if is_text and not (head and is_named_like_records(path)):
         return None
     if what in ("of an unknown format", "nothing but zeros"):
         if compression := "none" if len(head) < framing.HEADER else framing.detect_damaged(str(path)):

@@ -1,0 +1,59 @@
+"""A frozen split takes back what it once had, under any name, and nothing else. Nor may its examples be copied."""
+
+from collections import Counter
+
+from tfbuild.config import Splits
+from tfbuild.model import Removed
+from tfbuild.plan.changes import Changes
+from tfbuild.plan.ties import anchors, ties_of
+
+REMEDY = "Remove it, or take the split out of [splits] frozen"
+
+
+def readmitted(frozen: set[str], changes: Changes, gone: list[Removed]) -> dict[int, str]:
+    """The incoming examples that belong in a frozen split, by position. Each old seat is taken at most once."""
+    vacancies = Counter((entry.hash, entry.split) for entry in gone if entry.split in frozen)
+    last = {(entry.source, entry.key): entry for entry in reversed(gone)}
+    arriving = {found.member.hash for found in changes.incoming}
+
+    def has_the_same_key_and_bytes(position: int) -> bool:
+        member = changes.incoming[position].member
+        return member.id in last and last[member.id].hash == member.hash
+
+    order = sorted(range(len(changes.incoming)), key=lambda position: changes.incoming[position].member.id)
+    admitted = {}
+    for position in sorted(order, key=has_the_same_key_and_bytes, reverse=True):
+        found = changes.incoming[position]
+        member, open_to_it = found.member, frozen if found.split is None else frozen & {found.split}
+        seat, before = changes.seats.get(member.id), last.get(member.id)
+        if seat and seat.member.hash == member.hash:
+            split = seat.split
+        elif split := next((each for each in sorted(open_to_it) if vacancies[member.hash, each]), ""):
+            vacancies[member.hash, split] -= 1
+        elif before and before.hash not in arriving:  # an edit, and not a new image under the name of one that moved
+            split = before.split
+        if split in open_to_it:
+            admitted[position] = split
+    return admitted
+
+
+def refused(
+    settings: Splits, frozen: set[str], changes: Changes, gone: list[Removed], admitted: dict[int, str]
+) -> dict[int, str]:
+    """Why each incoming example that is new to a frozen split, or would leak it, is bad."""
+    inside = [(seat.member, seat.split) for seat in changes.staying() if seat.split in frozen]
+    inside += [(changes.incoming[position].member, split) for position, split in admitted.items()]
+    tied = anchors(settings, inside)
+    returning = {entry.hash for entry in gone if entry.split not in frozen or entry.hash not in tied}
+    refusals = {}
+    for position, found in enumerate(changes.incoming):
+        member, seat = found.member, changes.seats.get(found.member.id)
+        if position in admitted:
+            continue
+        if found.split in frozen:
+            refusals[position] = f'is new to the frozen split "{found.split}". {REMEDY}'
+        elif member.hash not in returning and not (seat and seat.member.hash == member.hash):
+            ties = ties_of(settings, member)[: 1 if seat else None]  # an edit does not join a group
+            if split := next((tied[tie] for tie in ties if tie in tied), None):
+                refusals[position] = f'is a copy or group-mate of an example in the frozen split "{split}". {REMEDY}'
+    return refusals
