@@ -240,8 +240,9 @@ def record_views(path: str, compression: Compression, on_damage: OnDamage = None
         elif length is None or length > MAX_RECORD:
             cut = len(header) < HEADER
             cause = "is cut short" if cut else "is 2 GiB or larger" if length else "has a damaged length"
-            stream.unread(header[1:])
-            stream.seek_header()
+            if on_damage:
+                stream.unread(header[1:])
+                stream.seek_header()
         else:
             rest = stream.read(length + 4)
             payload, cut = rest[:length], len(rest) < length + 4
@@ -251,7 +252,7 @@ def record_views(path: str, compression: Compression, on_damage: OnDamage = None
                 continue
             cause = "is cut short" if cut else "fails its checksum"
             # A cut record hides what was appended to it. What lies within a payload is no record of this file.
-            if cut or not stream.at_boundary() or any(end == len(rest) for _, end in _headers(rest)):
+            if on_damage and (cut or not stream.at_boundary() or any(end == len(rest) for _, end in _headers(rest))):
                 stream.unread(rest)
                 stream.seek_header()
         if gap := gap or stream.take_gap(stream.offset):

@@ -144,7 +144,7 @@ def _blaming(path: Path | None) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        if path is None or FILE_NAME in str(error):
+        if path is None or f"{FILE_NAME}: " in str(error):
             raise
         raise ConfigError(f"{shown(path)}: {error}") from None
 
