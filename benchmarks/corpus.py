@@ -65,6 +65,26 @@ def write_manifest(repo: Path, count: int, extra: list[Path]) -> None:
             )
 
 
+def write_coco(repo: Path, count: int) -> Path:
+    """Like COCO's own training file: seven objects an image, with polygons. It lists images of a flat corpus."""
+    polygon = json.dumps([[round(at * 1.37 % 640, 2) for at in range(68)]])
+    with open(path := dataset(repo) / "coco.json", "w") as file:
+        listed = [{"id": number, "file_name": key(number, 1), "width": 16, "height": 16} for number in range(count)]
+        categories = [{"id": id, "name": f"class {id}"} for id in range(1, 81)]
+        file.write(f'{{"images": {json.dumps(listed)}, "categories": {json.dumps(categories)}, "annotations": [')
+        for id in range(7 * count):
+            box = {
+                "id": id,
+                "image_id": id // 7,
+                "category_id": id % 80 + 1,
+                "bbox": [id % 7, 1.5, 4.25, 9],
+                "area": 30,
+            }
+            file.write(f'{"," * bool(id)}{json.dumps(box)[:-1]}, "iscrowd": 0, "segmentation": {polygon}}}')
+        file.write("]}")
+    return path
+
+
 def settle() -> None:
     """Waits until the stat cache can trust what was just written."""
     time.sleep(2.1)

@@ -59,6 +59,11 @@ def compare(job: Job, yardsticks: Sequence[tuple[Job, float | None]], rounds: in
         print(f"| {' | '.join(row)} |", flush=True)
 
 
+def footprint(job: Job, *inputs: Path) -> None:
+    sample, size = job.run(), sum(path.stat().st_size for path in inputs)
+    print(f"| {job.name} | {size / 1e6:,.0f} | {sample.seconds:.0f} | {sample.megabytes:.0f} |", flush=True)
+
+
 def environment(folder: Path, *requirements: str) -> Path:
     """The `bin` of a virtual environment with these packages, which is made only once."""
     if not (folder / "ready").exists():

@@ -1,13 +1,15 @@
 """Measures tfbuild against yardsticks in the same run: `python benchmarks/run.py FOLDER_OF_PHOTOS`."""
 
 import argparse
+import gzip
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import corpus
 from corpus import FOLDERS, configure, images, records
-from measure import Job, compare, environment, heading, installed_tfbuild
+from measure import Job, compare, environment, footprint, heading, installed_tfbuild
 
 YARDSTICKS = Path(__file__).resolve().parent / "yardsticks"
 RECORDS_A_SHARD = 1250  # as in ImageNet
@@ -118,6 +120,27 @@ class Benchmarks:
             cells = (f"{each.seconds / count * 1e6:.1f} | {each.megabytes:.0f}" for each in samples)
             print(f"| {count:,} | {' | '.join(cells)} |")
 
+    def memory(self) -> None:
+        repo, inputs = corpus.photos(self.work, self.originals, self.scaled(10_000)), self.work / "inputs"
+        self.first_build("first build", repo, FOLDERS + '[images]\ncheck = "header"\n').run()
+        print("\n| work | input MB | seconds | peak MB |\n|---|--:|--:|--:|")
+        for name, opener in (("plain", open), ("GZIP", partial(gzip.open, compresslevel=0))):
+            shutil.rmtree(inputs, ignore_errors=True)
+            inputs.mkdir()
+            for shard in records(repo).glob("train*"):
+                with open(shard, "rb") as source, opener(inputs / shard.name, "wb") as target:
+                    shutil.copyfileobj(source, target)
+                for copy in range(6):
+                    os.link(inputs / shard.name, inputs / f"{shard.name}-{copy}")
+            merge = [self.bin / "tfbuild", "merge", "--path_to_records", inputs, "--output_file", self.scratch / "all"]
+            footprint(Job(f"`tfbuild merge`, {name}", merge, repo, self.empty_scratch, "wrote"), *inputs.iterdir())
+        shutil.rmtree(inputs)
+        self.empty_scratch()
+        repo = corpus.tiny(self.work, self.scaled(400_000), 1)
+        coco = corpus.write_coco(repo, self.scaled(118_000))
+        settings = '[[source]]\nformat = "coco"\npath = "coco.json"\nimages = "images"\n[shards]\ncount = 100\n'
+        footprint(self.first_build("first build from a COCO file", repo, settings), coco)
+
     def rivals(self) -> None:
         repo = corpus.photos(self.work, self.originals, count := self.scaled(10_000))
         packages = ("tensorflow", "tensorflow-datasets", "importlib-resources", "litdata", "webdataset", "Pillow")
@@ -136,14 +159,14 @@ def sharded(count: int) -> str:
 
 
 def main() -> None:
-    names = ("photos", "copying", "many", "flat", "rivals", "imagenet")
+    names = ("photos", "copying", "many", "flat", "rivals", "imagenet", "memory")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of JPEG photos to make distinct copies of")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the usual numbers of images")
     parser.add_argument(
-        "--work", type=Path, default=corpus.WORK, help="takes about 25 GB, and is kept for the next run"
+        "--work", type=Path, default=corpus.WORK, help="takes up to 45 GB, and is kept for the next run"
     )
     options = parser.parse_args()
     # No yardstick may look for a cloud host or a newer release.

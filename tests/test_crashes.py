@@ -17,7 +17,8 @@ def small(repo, top="", shards="records = 2"):
 
 
 def first_build(repo):
-    small(repo, shards="records = 3")
+    small(repo, shards='records = 4\ncompression = "gzip"')
+    repo.write("images/cat/converted.bmp", picture(0, "BMP"))
     return ["build"]
 
 

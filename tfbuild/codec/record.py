@@ -32,7 +32,6 @@ class RecordEncoder:
             "@box_ids": lambda member: tuple(self._ids[name] for name in member.boxes) or None,
             "@box_texts": lambda member: tuple(self._texts[name] for name in member.boxes) or None,
         }
-        self.converted = False
 
     def encode(self, member: Member, data: bytes, picture: Picture, values: Values) -> list[bytes]:
         """The payload, in pieces."""
@@ -41,7 +40,6 @@ class RecordEncoder:
             from tfbuild.codec.pixels import convert
 
             data = convert(data, picture, target, self._images)
-            self.converted = True
         from_image = {
             "@format": self._layout.jpeg_name if target.kind == "jpeg" else "png",
             "@height": target.height,

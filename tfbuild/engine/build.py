@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
@@ -139,7 +140,7 @@ class Build:
         )
 
     def _with_written_shards(self, index: Index) -> Index:
-        written, used = (self._staging.written, self._staging.codecs) if self._staging else ({}, {})
+        written = self._staging.written if self._staging else {}
         files = self._shelf.match(shard for _, shard in index.shards() if not shard.xxh3) | written
         surprises = [s.name for _, s in index.shards() if s.name in files and s.xxh3 not in ("", files[s.name].xxh3)]
 
@@ -150,14 +151,23 @@ class Build:
         splits = {
             name: replace(split, shards=list(map(completed, split.shards))) for name, split in index.splits.items()
         }
+        used = self._codec_versions(index) if files else {}
         if surprises:
             versions = [f"{n} {index.codecs[n]} then, {v} now" for n, v in used.items() if index.codecs.get(n, v) != v]
             self._listener.warn(
                 f"{index.name}: {some(surprises)} came out with other bytes than the index records, because an encoder "
                 f"differs ({'; '.join(versions) or 'another build of Pillow or zlib'}). The index now has the new bytes"
             )
-        codecs = index.codecs if splits == index.splits else dict(sorted((index.codecs | used).items()))
-        return replace(index, splits=splits, codecs=codecs)
+        codecs = index.codecs | used if surprises else used | index.codecs
+        return replace(index, splits=splits, codecs=dict(sorted(codecs.items())))
+
+    def _codec_versions(self, index: Index) -> dict[str, str]:
+        versions = {"zlib": zlib.ZLIB_RUNTIME_VERSION} if index.rules.compression == "gzip" else {}
+        if self._survey and self._survey.converts:
+            from tfbuild.codec.pixels import VERSION
+
+            versions["Pillow"] = VERSION
+        return versions
 
     def _changed_files(self) -> Iterator[tuple[str, bytes]]:
         """One at a time, since all the lists together can be large."""

@@ -66,6 +66,7 @@ class Judge:
         self._writes_names = any(map(self._layout.derives, ("@label_name", "@label_text", "@box_texts")))
         self._numbered, self._has_boxes = self._layout.derives("@source_id"), self._layout.has_boxes
         self._plain_annotations: dict[str | None, str] = {}
+        self._pictures: set[Picture] = set()
         self._warned: dict[str, list[str]] = defaultdict(list)
         self._several_sources = len(dataset.sources) > 1
         self._relabelling = bool(dataset.vocabulary.rename or dataset.vocabulary.texts)
@@ -90,6 +91,11 @@ class Judge:
         else:
             image = printable(f"{source}:{example.key}" if self._several_sources else example.key)
         return f"{shown(Path(self._folder, example.where))}: {image}" if example.where else image
+
+    @property
+    def converts(self) -> bool:
+        """Whether any of the good images has to be encoded anew."""
+        return any(target_of(picture, self._images).converted for picture in self._pictures)
 
     def warnings(self) -> list[str]:
         warnings = []
@@ -130,6 +136,7 @@ class Judge:
         else:
             boxes, values = self._values(example, checked.picture, labelled)
             annotation = self._annotation(label, boxes, values, number)
+        self._pictures.add(checked.picture)
         member = Member(source, example.key, checked.size, checked.hash, annotation, label, boxes, number, given)
         return member, Material(example.path, checked.picture, values or None, example.encoded)
 

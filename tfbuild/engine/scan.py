@@ -220,7 +220,7 @@ class Scan:
             for at, example in zip(pending.due, examples, strict=True)
         ]
         for run, light in batches(sizes):
-            yield CheckJob(os.fsdecode(pending.note.root), images[run], trusted[run], self._images), light
+            yield CheckJob(os.fsdecode(pending.note.root), images[run], sizes[run], trusted[run], self._images), light
 
     def _settle(self, pending: _Pending, rows: Rows, checks: list[Checked]) -> None:
         marks, differing = bytearray(rows.signatures), set(pending.differing)

@@ -28,7 +28,6 @@ class Staging:
         self._lock = threading.Lock()
         self._failure: BaseException | None = None
         self.written: dict[str, ShardFile] = {}
-        self.codecs: dict[str, str] = {}
 
     def start(self, shards: dict[str, PlannedShard], advance: Callable[[int], None]) -> None:
         self._pool = ThreadPoolExecutor(self._workers.shards_at_once, "tfbuild-shard")
@@ -61,7 +60,6 @@ class Staging:
         with self._lock:
             self.written[name] = ShardFile(Path(written.path), written.xxh3, self._index.shard(planned.slot).recipe)
             self._shelf.add(self.written[name])
-            self.codecs |= written.codecs
 
     def _write(self, planned: PlannedShard, advance: Callable[[int], None], from_source: bool) -> Written:
         index = self._index

@@ -68,6 +68,12 @@ class Survey:
             raise TfbuildError(f"{printable(member.key)} changed during the build. Run it again.")
         return found.root, found.packed
 
+    @property
+    def converts(self) -> bool:
+        """Whether an image that this build may encode goes through Pillow."""
+        judge: Judge = vars(self).get("_everything", self._judge)
+        return judge.converts
+
     def blockers(self) -> list[str]:
         """Why nothing can be published: one message for all the bad inputs, and one for each empty source."""
         dataset = self._dataset

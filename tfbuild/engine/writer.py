@@ -54,7 +54,6 @@ class ShardJob(Struct):
 class Written(Struct):
     path: str
     xxh3: str
-    codecs: dict[str, str]
 
 
 class ChangedRecord(TfbuildError):
@@ -86,13 +85,7 @@ def write_shard(job: ShardJob, workers: Workers, advance: Callable[[int], None] 
             emit([compressor.flush()])
     with explained(staging):
         disk.rename(unfinished, finished := staged_path(staging, job.recipe, hasher.hexdigest()))
-
-    codecs = {"zlib": zlib.ZLIB_RUNTIME_VERSION} if compressor else {}
-    if encoder.converted:
-        from tfbuild.codec.pixels import VERSION
-
-        codecs["Pillow"] = VERSION
-    return Written(str(finished), hasher.hexdigest(), codecs)
+    return Written(str(finished), hasher.hexdigest())
 
 
 def _records(items: list[Encode | Copy], encoder: RecordEncoder) -> list[bytes]:
@@ -108,7 +101,7 @@ def _encode(item: Encode, encoder: RecordEncoder) -> list[bytes]:
     assert material.picture is not None
     path = os.path.join(item.root, material.path)
     try:
-        data = read_image(path) if material.encoded is None else material.encoded
+        data = read_image(path, item.member.size) if material.encoded is None else material.encoded
         # Hashed again, so that the index never describes other bytes than the shard holds.
         if digest(data) != item.member.hash:
             raise BadExample("changed during the build. Run it again")

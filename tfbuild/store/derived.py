@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -30,9 +30,14 @@ class DerivedFiles:
     def __init__(self, places: Places, ledger: Ledger, vouchers: Vouchers) -> None:
         self._places, self._ledger = places, ledger
         self._folders = [places.records, places.output] if places.mirrored else [places.records]
-        self._ours = {places.records / name for name in LABEL_FILES if vouchers.index_is_lost}
-        self._ours |= {places.records / name for index in vouchers.records for name in label_files(index)}
-        self._ours |= {path for index in vouchers.output for path in self._paths_in_output(index)}
+        self._vouchers = vouchers
+
+    @cached_property
+    def _ours(self) -> set[Path]:
+        records, vouchers = self._places.records, self._vouchers
+        ours = {records / name for name in LABEL_FILES if vouchers.index_is_lost}
+        ours |= {records / name for index in vouchers.records for name in label_files(index)}
+        return ours | {path for index in vouchers.output for path in self._paths_in_output(index)}
 
     def _paths_in_output(self, index: Index) -> Iterator[Path]:
         if self._places.mirrored:
