@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from tfbuild import config
 from tfbuild.codec.images import Picture, Target, upright_size
 from tfbuild.codec.values import typed_values
 from tfbuild.errors import BadExample
@@ -32,7 +33,7 @@ _REMEDY = 'Correct it, or set [boxes] invalid = "clip" or "drop"'
 
 
 def settle_boxes(
-    boxes: Boxes, picture: Picture, target: Target, invalid: str, warn: Callable[[str], None]
+    boxes: Boxes, picture: Picture, target: Target, settings: config.Boxes, warn: Callable[[str], None]
 ) -> tuple[list[str | None], dict[str, list[Any]]]:
     """The class of each box that is kept, and the boxes as one list a field. Raises BadExample."""
     (width, height), turn = _frame(boxes, picture, target, warn)
@@ -50,9 +51,9 @@ def settle_boxes(
         top, bottom = sorted(_clip(y) for y in edges[1::2])
         empty = left == right or top == bottom
         if fault := _fault(edges, empty, width, height):
-            if invalid == "bad":
+            if settings.invalid == "bad":
                 raise BadExample(f"{_described(box)} {fault}. {_REMEDY}")
-            dropped = invalid == "drop" or empty
+            dropped = settings.invalid == "drop" or empty
             warn("an invalid box, which was dropped" if dropped else "an invalid box, which was mended")
             if dropped:
                 continue

@@ -58,7 +58,7 @@ class Judge:
 
     def __init__(self, dataset: Dataset, declared: Declared, gone: set[Id] | None) -> None:
         self._folder, self._layout = dataset.folder, dataset.layout
-        self._images, self._invalid_boxes = images_of(dataset.style), dataset.config.boxes.invalid
+        self._images, self._box_settings = images_of(dataset.style), dataset.config.boxes
         self._texts, self._own = declared.texts, dataset.style.own_features
         self._from_fields = [feature for feature in self._layout.features if feature.field]
         self._required = [f for f in self._from_fields if not f.derived and f.default is None]
@@ -159,7 +159,7 @@ class Judge:
                 example.boxes,
                 picture,
                 target_of(picture, self._images),
-                self._invalid_boxes,
+                self._box_settings,
                 lambda what: self._warned[what].append(example.key),
             )
             fields |= columns
