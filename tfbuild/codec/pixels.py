@@ -2,22 +2,17 @@
 
 import io
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import PIL
-from PIL import Image, JpegImagePlugin
-
-from tfbuild.codec import jpeg, png
-from tfbuild.codec.images import MAX_PIXELS, Picture, Target, check_pixel_count
+from tfbuild.codec import jpeg, pillow, png
+from tfbuild.codec.images import Picture, Target, check_pixel_count
+from tfbuild.codec.pillow import Image, JpegImagePlugin
 from tfbuild.config import Images
 from tfbuild.errors import BadExample
 
-VERSION = PIL.__version__
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", module=r"PIL\.")  # about metadata, and without the file's name
+VERSION = pillow.VERSION
 
 _ORIENTATION = 0x0112
 _TURNS = {
@@ -33,14 +28,10 @@ _TURNS = {
 
 @contextmanager
 def _opened(data: bytes, kind: str) -> Iterator[Image.Image]:
-    if kind == "heic":
-        try:
-            import pillow_heif
-        except ImportError:
-            raise BadExample("is a HEIC photo. Install pillow-heif, and it will be converted") from None
-        pillow_heif.register_heif_opener()
     try:
-        with Image.open(io.BytesIO(data), formats=["HEIF" if kind == "heic" else kind.upper()]) as image:
+        if kind == "heic":
+            _register_heic()
+        with Image.open(io.BytesIO(data), formats=[kind.upper()]) as image:
             check_pixel_count(*image.size)
             yield image
     except (BadExample, MemoryError):
@@ -48,8 +39,18 @@ def _opened(data: bytes, kind: str) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise BadExample("is over the limit of 500 megapixels. Shrink or tile it") from None
     except Exception as error:  # Pillow's decoders raise many kinds
-        cause = "its header cannot be read" if isinstance(error, PIL.UnidentifiedImageError) else error
+        cause = "its header cannot be read" if isinstance(error, pillow.UnidentifiedImageError) else error
         raise BadExample(f"is a damaged {kind.upper()} ({cause}). Download or export it again") from None
+
+
+def _register_heic() -> None:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise BadExample("is a HEIC photo. Install pillow-heif, and it will be converted") from None
+    # `register_heif_opener` would change which files the host program's Pillow opens.
+    if "HEIC" not in Image.OPEN:
+        Image.register_open("HEIC", pillow_heif.HeifImageFile)
 
 
 def describe(data: bytes, kind: str) -> Picture:

@@ -5,10 +5,9 @@ import math
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from PIL import Image
 
-import tfbuild.codec.pixels  # noqa: F401 (it sets Pillow's limits, and silences its warnings)
 from tfbuild.codec.images import SNIFF_BYTES, sniff
+from tfbuild.codec.pillow import Image
 from tfbuild.codec.proto import Features
 
 _BYTES_FOR_ALL = 5_500_000
