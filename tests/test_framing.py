@@ -3,9 +3,10 @@ import random
 import zlib
 from itertools import accumulate
 
+import google_crc32c
 import pytest
 from record_support import example, flipped, framed, numbered
-from support import tensorflow
+from support import payloads, tensorflow
 
 from tfbuild.codec import framing, proto
 
@@ -135,3 +136,22 @@ def test_skimming_finds_what_decoding_finds():
     assert skimmed["image/class/label"] == [1, -2]
     for other in (b"", b"\n", b"text", payload[:-1], payload + b"\x12\x00", b"\n\x02\n\x7f"):
         assert proto.skim_example(memoryview(other)) is None
+
+
+def test_a_crc_library_that_takes_only_bytes(built, monkeypatch):
+    """So it is with google-crc32c 1.9.0."""
+
+    def only_bytes(function):
+        def checked(*arguments):
+            if not isinstance(arguments[-1], bytes):
+                raise TypeError("argument must be read-only bytes-like object")
+            return function(*arguments)
+
+        return checked
+
+    for name in ("value", "extend"):
+        monkeypatch.setattr(google_crc32c, name, only_bytes(getattr(google_crc32c, name)))
+    built.fill(["ant"], [0])
+    assert len(built.build()) == 1
+    built.ok("merge", "--path_to_records", built.out / "t*", "--output_file", "out/all", "--num_shards", 1)
+    assert len(payloads(built.root / "out/all-00000-of-00001")) == 61

@@ -50,6 +50,14 @@ def describe_loss(damage: Sequence[DamagedRecord]) -> str:
     return f"{counted(len(sizes), 'record')}{more} ({human_size(sum(sizes))})"
 
 
+def _crc(data: bytes | memoryview, start: int = 0) -> int:
+    try:
+        crc: int = google_crc32c.extend(start, data)
+    except TypeError:  # google-crc32c takes a memoryview only from 1.9.1 on
+        crc = google_crc32c.extend(start, bytes(data))
+    return crc
+
+
 def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
@@ -59,9 +67,9 @@ def frame(pieces: Sequence[bytes]) -> list[bytes]:
     length = crc = 0
     for piece in pieces:
         length += len(piece)
-        crc = google_crc32c.extend(crc, piece)
+        crc = _crc(piece, crc)
     size = length.to_bytes(8, "little")
-    return [size + _footer.pack(_masked(google_crc32c.value(size))), *pieces, _footer.pack(_masked(crc))]
+    return [size + _footer.pack(_masked(_crc(size))), *pieces, _footer.pack(_masked(crc))]
 
 
 def payload_length(header: bytes | memoryview) -> int | None:
@@ -69,11 +77,11 @@ def payload_length(header: bytes | memoryview) -> int | None:
     if len(header) < HEADER:
         return None
     length, crc = _header.unpack_from(header)
-    return length if _masked(google_crc32c.value(header[:8])) == crc else None
+    return length if _masked(_crc(header[:8])) == crc else None
 
 
 def is_intact(header: bytes, payload: bytes | memoryview, footer: bytes) -> bool:
-    return payload_length(header) == len(payload) and footer == _footer.pack(_masked(google_crc32c.value(payload)))
+    return payload_length(header) == len(payload) and footer == _footer.pack(_masked(_crc(payload)))
 
 
 def detect(path: str) -> Compression | None:
@@ -246,7 +254,7 @@ def record_views(path: str, compression: Compression, on_damage: OnDamage = None
         else:
             rest = stream.read(length + 4)
             payload, cut = rest[:length], len(rest) < length + 4
-            if not cut and _footer.unpack_from(rest, length)[0] == _masked(google_crc32c.value(payload)):
+            if not cut and _footer.unpack_from(rest, length)[0] == _masked(_crc(payload)):
                 yield offset, payload
                 position += 1
                 continue
