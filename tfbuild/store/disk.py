@@ -1,6 +1,8 @@
 """Every change that tfbuild makes to an output folder goes through here, so that tests can fail each step."""
 
 import contextlib
+import errno
+import fcntl
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from tfbuild.errors import explained
 
 _MOST_PIECES = 1024  # IOV_MAX
+_UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL, errno.ENOSYS)
 
 
 def create(path: Path) -> int:
@@ -32,6 +35,15 @@ def start_writeback(descriptor: int) -> None:
 
 
 def sync(descriptor: int) -> None:
+    """Makes a file or folder survive a power cut. On macOS, `fsync` leaves the data in the drive's own cache."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            # Some network file systems lack it. After any other error, `fsync` could report success for lost data.
+            if error.errno not in _UNSUPPORTED:
+                raise
     os.fsync(descriptor)
 
 
