@@ -41,7 +41,12 @@ class Probe:
                 return
             self._changed.add((root, chunk))  # until proved otherwise
             paths = self._cache.paths(chunk)
-            if state_of(paths, stat(root, paths)) == chunk.state:
+            try:
+                found = stat(root, paths)
+            except (OSError, EOFError):
+                self._waiting.append((root, chunk))
+                raise
+            if state_of(paths, found) == chunk.state:
                 self._changed.discard((root, chunk))
 
     def _feed_helper(self) -> None:
@@ -53,12 +58,15 @@ class Probe:
             request = marshal.dumps((root, paths))
             helper.stdin.write(len(request).to_bytes(8) + request)
             helper.stdin.flush()
-            answer: bytes = helper.stdout.read((paths.count(0) + 1) * signatures.SIGNATURE.size)
+            size = (paths.count(0) + 1) * signatures.SIGNATURE.size
+            answer: bytes = helper.stdout.read(size)
+            if len(answer) < size:
+                raise EOFError
             return answer
 
         try:
             command = [sys.executable, "-I", "-S", signatures.__file__]
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as helper:
                 self._work(stat)
-        except OSError:
+        except (OSError, EOFError):
             return
