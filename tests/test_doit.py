@@ -5,6 +5,7 @@ import pty
 import re
 import subprocess
 
+import pytest
 from support import BIN, FOLDERS, HANG, Repo
 
 
@@ -59,10 +60,32 @@ def test_one_broken_dataset_leaves_the_others(built):
     assert "ant/0.jpg" in built.by_key()
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_the_process_runner_is_refused(built, method):
+    digests = built.digests()
+    built.fill(["ant"], range(10))
+    with open(built.root / "dodo.py", "a") as dodo:
+        dodo.write(f"import multiprocessing\nmultiprocessing.set_start_method({method!r}, force=True)\n")
+    ran = built.process("doit", "-n", 2, "-P", "process")
+    assert ran.status != 0
+    assert "-P thread" in ran.text
+    assert built.digests() == digests
+    assert "+10 images" in built.doit("-n", 2, "-P", "thread")
+
+
+@pytest.mark.parametrize("command", ["doit build", "doit build:d", "doit reshard", "tfbuild build", "tfbuild reshard"])
+@pytest.mark.parametrize("threads", [0, -1])
+def test_fewer_than_one_thread_is_refused(built, command, threads):
+    before = built.identities()
+    built.fill(["ant"], [0])
+    ran = built.process(*command.split(), "--threads", threads)
+    assert ran.status != 0
+    assert f"threads is {threads}" in ran.text
+    assert built.identities() == before
+
+
 def test_other_ways_of_running_cannot_publish_wrongly(built):
     built.fill(["ant"], range(10))
-    ran = built.process("doit", "-n", 2, "-P", "process")
-    assert (ran.status != 0, "-P thread" in ran.text, len(built.records())) == (True, True, 60)
     assert built.process("doit", "build:typo").status != 0
     built.doit("--single", "build:d")
     built.ok("verify")

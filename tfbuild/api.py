@@ -12,15 +12,13 @@ from tfbuild.engine.dataset import Dataset, with_upstream
 from tfbuild.engine.status import Status, statuses
 from tfbuild.engine.verify import Verification
 from tfbuild.engine.workers import Workers
-from tfbuild.errors import ConfigError, explained
+from tfbuild.errors import explained
 
 
 def build(
     folder: str | os.PathLike[str], *, threads: int | None = None, fresh: bool = False, quiet: bool = False
 ) -> BuildResult:
     """Brings the shards up to date, after those of the datasets that it copies from. Raises TfbuildError."""
-    if threads is not None and threads < 1:
-        raise ConfigError(f"threads is {threads}. Give a whole number above 0, or None for one a core.")
     with explained(), closing(Console(quiet)) as console, closing(Workers(threads)) as workers:
         datasets = with_upstream([Path(folder)])
         for dataset in datasets:

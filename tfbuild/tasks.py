@@ -1,5 +1,6 @@
 """doit tasks for every dataset under `datasets/`. A `dodo.py` needs only `from tfbuild.tasks import *`."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -41,6 +42,7 @@ _do = Actions(_run)
 
 
 def task_tfbuild() -> Iterator[Task]:
+    sys.excepthook = _run.excepthook  # here and not on import, as only doit calls this
     folders = dataset_folders(Path.cwd())
     for name in folders:
         if set(name) & set("=*"):
@@ -86,7 +88,8 @@ def _verb(
 
 def _param(flag: str) -> dict[str, Any]:
     kind = _FLAG_TYPES.get(flag, bool)
-    return {"name": flag, "long": flag, "type": kind, "default": kind(), "help": _FLAG_HELP[flag]}
+    default = False if kind is bool else None
+    return {"name": flag, "long": flag, "type": kind, "default": default, "help": _FLAG_HELP[flag]}
 
 
 def _upstream(folder: Path, folders: dict[str, Path]) -> list[str]:

@@ -27,7 +27,7 @@ class Actions:
         run = self._run
         threads, scheduler, fresh = (run.option("build", name, flag) for flag in ("threads", "scheduler", "fresh"))
         with self._one_scan_at_a_time:
-            dataset, workers = with_upstream([folder])[-1], run.workers(threads, scheduler)
+            dataset, workers = with_upstream([folder])[-1], run.workers(threads, scheduler or None)
             workers.admit(dataset)
             if dataset.config.remote.url:
                 from tfbuild.engine.remote import index_hash

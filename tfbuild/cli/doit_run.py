@@ -5,16 +5,28 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
-from doit.exceptions import BaseFail, TaskFailed, UnmetDependency
+from doit.exceptions import BaseFail, InvalidTask, TaskFailed, UnmetDependency
 from doit.reporter import ConsoleReporter
 from doit.task import Task
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import workers_for
 from tfbuild.engine.workers import Stopped, Workers
-from tfbuild.errors import ConfigError, TfbuildError, explained
+from tfbuild.errors import TfbuildError, explained
+
+_NO_PROCESSES = "tfbuild's tasks share a plan, which doit's process runner loses. Use -P thread."
+
+
+class _InProcessTask(Task):  # type: ignore[misc]
+    """A task that refuses to be sent to another process.
+
+    Under spawn and forkserver, doit pickles every task before it runs any. Under fork, `Run.guarded` refuses instead.
+    """
+
+    def __getstate__(self) -> NoReturn:
+        raise InvalidTask(_NO_PROCESSES)
 
 
 class Run:
@@ -23,7 +35,6 @@ class Run:
         self.everything_selected = False
         self._workers: dict[tuple[int | None, str | None], Workers] = {}
         self._errors: set[str] = set()
-        sys.excepthook = self._without_traceback
 
     @cached_property
     def console(self) -> Console:
@@ -32,7 +43,7 @@ class Run:
     def task(self, name: str, action: Callable[[], object] | None = None, **attributes: Any) -> Task:
         """Doit's own capture of output is global, and so would lose that of other threads."""
         actions = None if action is None else [self.guarded(action)]
-        self.tasks[name] = Task(name, actions, io={"capture": False}, meta={"tfbuild": True}, **attributes)
+        self.tasks[name] = _InProcessTask(name, actions, io={"capture": False}, meta={"tfbuild": True}, **attributes)
         return self.tasks[name]
 
     def guarded(self, action: Callable[[], object]) -> Callable[[], BaseFail | None]:
@@ -41,9 +52,7 @@ class Run:
         def tfbuild() -> BaseFail | None:
             try:
                 if multiprocessing.parent_process():
-                    raise TfbuildError(
-                        "tfbuild's tasks share a plan, which doit's process runner loses. Use -P thread."
-                    )
+                    raise TfbuildError(_NO_PROCESSES)
                 with explained():
                     if action() is not False:
                         return None
@@ -59,16 +68,14 @@ class Run:
 
     def option(self, verb: str, dataset: str, name: str) -> Any:
         """A flag given after `VERB:DATASET`, or after `VERB`."""
-        options = (self.tasks[task].options or {} for task in (f"{verb}:{dataset}", verb))
-        return next(filter(None, (each.get(name) for each in options)), None)
+        values = ((self.tasks[task].options or {}).get(name) for task in (f"{verb}:{dataset}", verb))
+        return next((value for value in values if value is not None and value is not False), None)
 
     def selected(self, verb: str) -> bool:
         """Whether it was given without a dataset's name. Only while its subtasks run: later it has options anyway."""
         return self.tasks[verb].options is not None
 
     def workers(self, threads: int | None = None, scheduler: str | None = None) -> Workers:
-        if threads is not None and threads < 1:
-            raise ConfigError("--threads takes a whole number above 0.")
         if (threads, scheduler) not in self._workers:
             self._workers[threads, scheduler] = workers_for(threads, scheduler)
         return self._workers[threads, scheduler]
@@ -78,7 +85,8 @@ class Run:
         for workers in self._workers.values():
             workers.close()
 
-    def _without_traceback(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    def excepthook(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        """Reports Ctrl-C without a traceback."""
         if issubclass(kind, KeyboardInterrupt):
             self.console.interrupted()
         sys.__excepthook__(kind, error, trace)

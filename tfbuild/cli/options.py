@@ -36,7 +36,7 @@ def add_switches(parser: argparse.ArgumentParser, *names: str) -> None:
 
 def add_threads(parser: argparse.ArgumentParser, flag: str = "--threads", default: int | None = None) -> None:
     words = f"how many threads work on images (default: {default or 'one a core'})"
-    parser.add_argument(flag, dest="threads", type=positive, default=default, metavar="N", help=words)
+    parser.add_argument(flag, dest="threads", type=int, default=default, metavar="N", help=words)
 
 
 def workers_for(threads: int | None, scheduler: str | None) -> "Workers":

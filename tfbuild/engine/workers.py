@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from tfbuild.errors import ConfigError
+
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -45,6 +47,8 @@ class Stopped(Exception):
 
 class Workers:
     def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise ConfigError(f"The number of threads is {threads}. Give a whole number above 0, or leave it out.")
         self.threads = threads or cores()
         self.shards_at_once = shards_at_once(self.threads)
         self._pool: ThreadPoolExecutor | None = None
