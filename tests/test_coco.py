@@ -173,3 +173,20 @@ def test_the_image_folder_beats_a_namesake_beside_the_file_whichever_came_first(
     assert objects(repo).keys() == {"notes/a.jpg", "b.jpg"}
     add_images(repo, "images/a.jpg")
     assert objects(repo).keys() == {"a.jpg", "b.jpg"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "box"),
+    [
+        ({"attributes": {"rotation": 90.0}, "segmentation": []}, (90, 10, 110, 90)),
+        ({"attributes": {"rotation": 330}}, (60.359, 21.34, 139.641, 78.66)),
+        ({"attributes": {"rotation": 90}, "bbox": [60, 0, 80, 20]}, (90, 0, 110, 50)),
+        ({"attributes": {"rotation": 90}, "bbox": [-30, 40, 80, 20]}, (0, 10, 20, 90)),
+        ({"attributes": {"rotation": 90}, "segmentation": {"counts": [5, 9], "size": [100, 200]}}, (60, 40, 140, 60)),
+        ({"attributes": {"rotation": "left"}}, (60, 40, 140, 60)),
+        ({"attributes": ["rotation"]}, (60, 40, 140, 60)),
+    ],
+)
+def test_cvats_rotation_gives_the_bounds_of_the_rotated_box(coco_repo, fields, box):
+    coco_repo.write("c.json", annotated(**{"bbox": [60, 40, 80, 20]} | fields))
+    assert objects(coco_repo)["a.jpg"] == [("cat", 3, *box)]

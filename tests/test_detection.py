@@ -62,7 +62,7 @@ def test_a_pixel_past_the_edge_is_clipped_quietly(repo):
 
 
 @pytest.mark.parametrize(
-    ("row", "cause", "mended"),
+    ("row", "cause", "clipped"),
     [
         ("48,8,16,24", "is reversed", [[0.25, 0.25, 0.75, 0.75]]),
         ("32,16,80,34", "reaches outside the 64 x 32 image", [[0.5, 0.5, 1, 1]]),
@@ -70,12 +70,12 @@ def test_a_pixel_past_the_edge_is_clipped_quietly(repo):
         ("70,8,90,24", "reaches outside", []),
     ],
 )
-def test_an_invalid_box_is_bad_mended_or_dropped(repo, row, cause, mended):
+def test_an_invalid_box_is_bad_clipped_or_dropped(repo, row, cause, clipped):
     rows, good = ["cat,0,0,32,16", f"dog,{row}", f"dog,{row}"], [[0, 0, 0.5, 0.5]]
     with_rows(repo, rows)
     said = " ".join(repo.fails("build").split())
     assert cause in said and '"dog"' in said and "t.csv" in said
-    for invalid, boxes in (("clip", good + mended * 2), ("drop", good)):
+    for invalid, boxes in (("clip", good + clipped * 2), ("drop", good)):
         with_rows(repo, rows, f'[boxes]\ninvalid = "{invalid}"\n')
         repo.build()
         [record] = repo.records()
@@ -119,6 +119,7 @@ def test_boxes_and_keypoints_cover_their_object_however_the_image_is_stored(repo
     repo.configure(f'[[source]]\nformat = "coco"\npath = "c.json"\n[images]\n{images}\n')
     repo.build()
     assert len(repo.records()) == 12 and "3 images have an EXIF orientation" in repo.said
+    assert "4 images have an EXIF orientation" in repo.said and "[boxes] frame" in " ".join(repo.said.split())
     for record in repo.records():
         pixels, size = decode(record["encoded"][0]), [record["width"][0], record["height"][0]]
         left, top, right, bottom = bounds = white_bounds(pixels)
@@ -128,6 +129,27 @@ def test_boxes_and_keypoints_cover_their_object_however_the_image_is_stored(repo
         np.testing.assert_allclose(point, [(left + right) / 2, (top + bottom) / 2], atol=0.01)
         assert record["object/area"] == pytest.approx([(right - left) * (bottom - top)])
         assert record["key/sha256"] == [hashlib.sha256(record["encoded"][0]).hexdigest().encode()]
+
+
+@pytest.mark.parametrize("images", ["", "orient = false"])
+@pytest.mark.parametrize("frame", ["upright", "stored"])
+def test_frame_says_what_the_boxes_were_drawn_on(repo, frame, images):
+    upright = Image.new("RGB", (96, 64))
+    upright.paste("white", (8, 16, 40, 28))
+    rows = ""
+    for orientation, method in TO_FILE.items():
+        filed = upright if method is None else upright.transpose(method)
+        box = ",".join(map(str, white_bounds(upright if frame == "upright" else filed)))
+        for name, size in ((f"raw{orientation}", f"{filed.width},{filed.height}"), (f"none{orientation}", "0,0")):
+            repo.write(f"{name}.jpg", encoded(filed, exif=exif(orientation), quality=95))
+            rows += f"{name}.jpg,patch,{box},{size}\n"
+    repo.write("t.csv", HEADER.replace("\n", ",width,height\n") + rows)
+    repo.configure(f'{TABLE}[boxes]\nframe = "{frame}"\n[images]\n{images}\n')
+    repo.build()
+    assert len(repo.records()) == 16 and "EXIF" not in repo.said and "another size" not in repo.said
+    for record in repo.records():
+        box = np.multiply(boxes_of(record)[0], (record["width"] + record["height"]) * 2)
+        np.testing.assert_allclose(box, white_bounds(decode(record["encoded"][0])), atol=0.01)
 
 
 def test_source_ids_are_unique_and_stay_as_images_come_and_go(repo):

@@ -111,6 +111,7 @@ class Labels(Settings, frozen=True):
 
 class Boxes(Settings, frozen=True):
     invalid: Literal["bad", "clip", "drop"] = "bad"
+    frame: Literal["upright", "stored"] | None = None  # what boxes were drawn on, if a photo has an EXIF orientation
 
 
 class OwnFeature(Settings, frozen=True):

@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
-from tfbuild.codec.boxes import KEYPOINT_FIELDS
+from tfbuild.codec.boxes import KEYPOINT_FIELDS, Edges, bounds, rotation_field
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Box, Boxes, Example
 from tfbuild.sources.common.annotation_files import AnnotationFiles, NamedImages, id_shift, tidy_names
 from tfbuild.sources.common.json_files import JsonFile
+from tfbuild.sources.common.numerals import is_numeral, numeral
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part
 from tfbuild.text import counted, shown, some
@@ -59,6 +60,7 @@ class _Annotation(Struct, gc=False):
     iscrowd: bool | float | None = None
     keypoints: list[float] | None = None
     segmentation: Raw = Raw()
+    attributes: Any = None
 
 
 _decode_image = msgspec.json.Decoder(_Image).decode
@@ -191,6 +193,7 @@ class _File:
         else:
             raise BadExample(f"{named} has a bbox of {len(annotation.bbox)} numbers. Write x, y, width, height")
         fields: dict[str, Any] = {"object/is_crowd": 1} if annotation.iscrowd else {}
+        fields |= rotation_field(_rotation(annotation))
         if self._most_keypoints:
             points = annotation.keypoints or []
             wanted = self._keypoints[category] or min(len(points) // 3, self._most_keypoints)
@@ -224,11 +227,19 @@ def _size(image: _Image) -> tuple[int, int] | None:
         return None
 
 
-def _bounds(segmentation: Raw, named: str) -> tuple[float, float, float, float]:
+def _rotation(annotation: _Annotation) -> float:
+    """CVAT writes a rectangle as it is before its rotation, but the bbox of an outline as it is after."""
+    if not isinstance(annotation.attributes, dict) or not (degrees := annotation.attributes.get("rotation")):
+        return 0
+    has_outline = re.search(rb"[0-9]", bytes(annotation.segmentation))
+    return float(numeral("rotation", str(degrees))) if is_numeral(str(degrees)) and not has_outline else 0
+
+
+def _bounds(segmentation: Raw, named: str) -> Edges:
     try:
         polygons = _decode_polygons(segmentation)
         xs, ys = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
-        return min(xs), min(ys), max(xs), max(ys)
+        return bounds(xs, ys)
     except (msgspec.DecodeError, ValueError):
         raise BadExample(f"{named} has neither a bbox nor a polygon. Use a file of instances or keypoints") from None
 
