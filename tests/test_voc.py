@@ -131,3 +131,57 @@ def test_a_test_folder_below_the_path_does_not_reach_train_in_silence(repo):
     repo.configure(source("voc", "all"))
     repo.build()
     assert "1 image in a folder that is named like held-out data (test/a.jpg)" in " ".join(repo.said.split())
+
+
+def shaped(shape):
+    return f"<annotation><object><name>cat</name>{shape}</object></annotation>"
+
+
+def rotated(value):
+    attribute = f"<attribute><name>rotation</name><value>{value}</value></attribute>"
+    return voc(box=(60, 40, 140, 60), more=f"<attributes>{attribute}</attributes>")
+
+
+CORNERS = ((10, 70), (110, 30), (50, 20))
+POLYGON = "".join(f"<x{n}>{x}</x{n}><y{n}>{y}</y{n}>" for n, (x, y) in enumerate(CORNERS, 1))
+POINTS = "".join(f"<pt><x>{x}</x><y>{y}</y></pt>" for x, y in CORNERS)
+
+
+@pytest.mark.parametrize(
+    ("content", "box"),
+    [
+        (rotated("270.0"), (90, 10, 110, 90)),
+        (rotated("0.0"), (60, 40, 140, 60)),
+        (rotated("clockwise"), (60, 40, 140, 60)),
+        (shaped(f"<polygon>{POLYGON}</polygon>"), (10, 20, 110, 70)),
+        (shaped(f"<polygon><username>me</username>{POINTS}</polygon>"), (10, 20, 110, 70)),
+        (voc(box=(5, 5, 120, 80), more=f"<polygon>{POLYGON}</polygon>"), (5, 5, 120, 80)),
+        (
+            shaped("<robndbox><cx>100</cx><cy>50</cy><w>80</w><h>20</h><angle>1.5707963</angle></robndbox>"),
+            (90, 10, 110, 90),
+        ),
+    ],
+    ids=range(7),
+)
+def test_rotated_boxes_and_polygons_give_their_bounds(repo, content, box):
+    add_images(repo, "x/a.jpg")
+    repo.write("x/a.xml", content)
+    repo.configure(source("voc", "x"))
+    assert objects(repo) == {"a.jpg": [("cat", 1, *box)]}
+
+
+@pytest.mark.parametrize("folder", ["ImageSets/Main", "imagesets/main", "."])
+def test_lists_in_any_letter_case_are_used_or_warned_of(repo, folder):
+    for name, split in (("a", "Train"), ("b", "VAL")):
+        add_images(repo, f"VOC/JPEGImages/{name}.jpg")
+        repo.write(f"VOC/Annotations/{name}.xml", voc(filename=f"{name}.jpg"))
+        repo.write(f"VOC/{folder}/{split}.txt", name.upper() + "\n")
+    repo.write(f"VOC/{folder}/test.txt", "")
+    repo.configure(source("voc", "VOC/Annotations"))
+    repo.build()
+    assert "2 split lists" in repo.said and "VAL.txt" in repo.said
+    repo.write(f"VOC/{folder}/trainval.txt", "a\nb\n")
+    keys = (f'list = "VOC/{folder.upper()}/{split}.txt"\nsplit = "{split}"' for split in ("train", "val"))
+    repo.configure("".join(source("voc", "VOC/Annotations", more) for more in keys))
+    repo.build()
+    assert repo.splits() == {"a.jpg": "train", "b.jpg": "val"} and "split list" not in repo.said

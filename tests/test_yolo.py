@@ -153,3 +153,180 @@ def test_init_leaves_out_a_test_folder_that_the_export_names_but_lacks(repo):
     repo.write("x/data.yaml", "train: ../train/images\ntest: ../test/images\nnames: [cat]\n")
     assert "left out the test split" in repo.ok("init", repo.dataset / "x")
     assert objects(repo) == {"train/a.jpg": [("cat", 1, *BOX)]}
+
+
+def darknet(repo, folder="set", front="data", images="set/obj", labels="set/obj"):
+    for name, split in (("a", "train"), ("b", "test")):
+        add_images(repo, f"{images}/{name}.jpg")
+        repo.write(f"{labels}/{name}.txt", ROW)
+        repo.write(f"{folder}/{split}.txt", f"{front}/obj/{name}.jpg\r\n")
+    repo.write(f"{folder}/obj.names", "cat\n")
+    settings = f"# mine\nclasses= 1\ntrain  = {front}/train.txt \nValid = {front}/test.txt\nnames = {front}/obj.names\n"
+    repo.write(f"{folder}/obj.data", settings + "backup = backup/\n")
+
+
+def by_name(repo):
+    assert all(boxes == [("cat", 1, *BOX)] for boxes in objects(repo).values())
+    return {key.rpartition("/")[2]: split for key, split in repo.splits().items()}
+
+
+@pytest.mark.parametrize(
+    ("layout", "more"),
+    [
+        ({}, ""),
+        ({"front": "/content/drive/My Drive"}, ""),
+        ({"front": "C:\\darknet\\data"}, ""),
+        ({"images": "data/obj", "labels": "data/obj"}, ""),
+        ({"images": "set/images"}, ""),
+        ({"images": "photos"}, 'images = "photos"'),
+        ({"images": "photos/obj", "labels": "photos/obj"}, 'images = "photos"'),
+    ],
+)
+def test_obj_data_gives_the_splits_wherever_the_images_are(repo, layout, more):
+    darknet(repo, **layout)
+    repo.configure(source("yolo", "set/obj.data", more))
+    assert by_name(repo) == {"a.jpg": "train", "b.jpg": "valid"}
+    assert "split list" not in repo.said and "left out" not in repo.said
+
+
+def test_a_darknet_folder_keeps_its_keys_and_splits_and_says_what_to_set(repo):
+    darknet(repo)
+    repo.configure(source("yolo", "set"))
+    repo.build()
+    assert repo.splits() == {"obj/a.jpg": "train", "obj/b.jpg": "train"}
+    assert 'path = "set/obj.data"' in " ".join(repo.said.split())
+
+
+def test_a_darknet_folder_without_images_is_read_through_obj_data(repo):
+    darknet(repo, images="data/obj", labels="data/obj")
+    repo.configure(source("yolo", "set"))
+    assert by_name(repo) == {"a.jpg": "train", "b.jpg": "valid"}
+
+
+def test_a_valid_list_that_is_trains_own_is_no_split(repo):
+    darknet(repo)
+    repo.write("set/obj.data", "train = data/train.txt\ntest = data/train.txt\nnames = obj.names\nnight = n.txt\n")
+    repo.configure(source("yolo", "set/obj.data"))
+    assert by_name(repo) == {"a.jpg": "train"}
+    assert all(fact in repo.said for fact in ("test repeats", "b.txt", "n.txt", "test.txt"))
+
+
+def test_a_namesake_does_not_replace_a_listed_image(repo):
+    darknet(repo)
+    repo.write("set/train.txt", "data/obj/a.jpg\ndata/obj/c.jpg\n")
+    add_images(repo, "set/c.jpg", "set/images/c.jpg")
+    repo.configure(source("yolo", "set/obj.data"))
+    assert "obj/c.jpg" in refusal(repo)
+
+
+@pytest.mark.parametrize(
+    ("text", "fact"),
+    [
+        ("train = train.txt\nvalid = data/v.txt\nnames = obj.names", 'exclude = "valid"'),
+        ("train = train.txt\ntrain = test.txt\n", "line 2"),
+        ("train: train.txt\n", "line 1"),
+        ("train = train.txt\n", "no names"),
+    ],
+)
+def test_what_is_wrong_in_obj_data_is_named(repo, text, fact):
+    darknet(repo)
+    repo.write("set/obj.data", text)
+    repo.configure(source("yolo", "set/obj.data"))
+    said = refusal(repo)
+    assert fact in said and "obj.data" in said
+
+
+def test_lists_beside_classes_txt_are_used_or_warned_of(repo):
+    for name in "abc":
+        add_images(repo, f"set/images/{name}.jpg")
+        repo.write(f"set/labels/{name}.txt", ROW)
+    lists = {"classes": "cat", "train": "./images/a.jpg", "Valid": "b.jpg", "test": "c"}
+    for name, text in lists.items():
+        repo.write(f"set/{name}.txt", text + "\n")
+    repo.configure(source("yolo", "set"))
+    assert set(by_name(repo).values()) == {"train"} and "3 split lists" in repo.said
+    sources = [source("yolo", "set", f'list = "set/{s}.txt"\nsplit = "{s}"') for s in ("train", "valid", "test")]
+    repo.configure("".join(sources[:2]))
+    repo.build()
+    assert repo.said.count("1 split list") == 1 and "test.txt" in repo.said
+    repo.configure("".join(sources))
+    repo.build()
+    assert repo.splits() == {"a.jpg": "train", "b.jpg": "valid", "c.jpg": "test"} and "split list" not in repo.said
+
+
+@pytest.mark.parametrize("more", ["", 'unlabelled = "skip"'])
+def test_images_without_a_label_file_are_counted(yolo, more):
+    add_images(yolo, "images/train/c.jpg", "images/train/d.jpg", "images/train/e.jpg")
+    yolo.write("labels/train/d.txt", "")
+    yolo.configure(source("yolo", "data.yaml", 'exclude = "e.jpg"\n' + more))
+    yolo.build()
+    assert "2 images with no label file (train/b.jpg, train/c.jpg)" in " ".join(yolo.said.split())
+
+
+TRIANGLE, SMALL = "0 .1 .2 .4 .2 .3 .6", (20, 20, 80, 60)
+
+
+@pytest.mark.parametrize(
+    ("rows", "boxes", "fact"),
+    [
+        ("0 .5 .5 .5 .5 .87", [BOX], "confidence"),
+        ("0 .5 .5 .5 .5 .87 12", [BOX], "track id"),
+        ("0 .5 .5 .5 .5 .87 1", [BOX], "track id"),
+        ("0 .5 .5 .5 .5 1\n0 .25 .4 .3 .4 90", [BOX, SMALL], "track id"),
+        (f"{TRIANGLE} .87\n{TRIANGLE} 4", [SMALL] * 2, "confidence"),
+        (f"{TRIANGLE} .87 1\n{TRIANGLE} .87 2", [SMALL] * 2, "track id"),
+        (f"{TRIANGLE}\n0 .1 .2 .4 .2 .3 1", [SMALL, (20, 20, 80, 100)], ""),
+        ("0 .5 .1 .9 .5 .1 .6 .5 1", [(20, 10, 180, 100)], ""),
+        ("0 .5 .1 .9 .5 .5 .9 .1 .5 .87", [(20, 10, 180, 90)], "confidence"),
+        ("0 .7 .7 .2 .2 .6 .6 .8 .6 .7 .8", [(120, 60, 160, 80)], "followed by its polygon"),
+        ("0 .5 .5 .55 .47 .72 .6 .6 .73 .45 .48", [(90, 47, 144, 73)], ""),
+        (f"{ROW}{TRIANGLE}\n0 .50 .50 .50 .50", [BOX, SMALL], "repeat"),
+        (f"{TRIANGLE}\n0 .1 .6 .4 .6 .3 .2", [SMALL] * 2, ""),
+    ],
+)
+def test_rows_as_ultralytics_and_other_tools_write_them(yolo, rows, boxes, fact):
+    yolo.write("labels/train/a.txt", rows)
+    assert objects(yolo)["train/a.jpg"] == [("cat", 1, *box) for box in boxes]
+    assert fact in " ".join(yolo.said.split()) and ("a.txt" in yolo.said) == bool(fact)
+
+
+@pytest.mark.parametrize(
+    ("rows", "fact"),
+    [
+        ("0 .5 .5 .5 .5 90", "extra"),
+        ("0 .5 .5 .5 .5 -0.4", "extra"),
+        ("0 .5 .5 .5 .5 1\n0 .5 .5 .2 .5 45\n0 .5 .5 .3 .5 45", "extra"),
+        ("0 .5 .5 .5 .5 .4 .4 2", "kpt_shape"),
+        ("0 .5 .5 .5 .5 .4 .4 1 0 0 0", "kpt_shape"),
+        ("0 .5 .5 .5 .5" + " .4 .6 .98" * 17 + " .9", "kpt_shape"),
+    ],
+)
+def test_a_row_that_would_be_misread_is_refused(yolo, rows, fact):
+    yolo.write("labels/train/a.txt", rows)
+    said = refusal(yolo)
+    assert fact in said and "a.txt" in said
+
+
+@pytest.mark.parametrize(
+    ("extra", "value", "box"),
+    [("degrees", 90, (90, 10, 110, 90)), ("radians", -1.5707963, (90, 10, 110, 90)), ("ignore", 90, (60, 40, 140, 60))],
+)
+def test_extra_says_what_follows_a_box(yolo, extra, value, box):
+    yolo.write("labels/train/a.txt", f"0 .5 .5 .4 .2 {value}")
+    yolo.configure(source("yolo", "data.yaml", f'extra = "{extra}"'))
+    assert objects(yolo)["train/a.jpg"] == [("cat", 1, *box)] and "a.txt" not in yolo.said
+
+
+@pytest.mark.parametrize(
+    ("step", "points", "visibility"),
+    [
+        (2, ".5 .5 -1 .5 0 0", [2, 0, 0]),
+        (3, ".5 .5 1 .4 .4 2 0 0 0", [1, 2, 0]),
+        (3, ".5 .5 1 .4 .4 .93 .3 .3 .04 .87 5", [2, 2, 0]),
+    ],
+)
+def test_keypoint_visibility(yolo, step, points, visibility):
+    yolo.write("data.yaml", f"train: images/train\nnames: [cat]\nkpt_shape: [3, {step}]\n")
+    yolo.write("labels/train/a.txt", f"0 .5 .5 .5 .5 {points}")
+    yolo.build()
+    assert yolo.by_key()["train/a.jpg"]["object/keypoint/visibility"] == visibility

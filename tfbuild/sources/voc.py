@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image."""
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -8,11 +9,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from tfbuild.codec.boxes import Edges, bounds, rotation_field
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Box, Boxes, Example
 from tfbuild.sources.common.annotation_files import AnnotationFiles, NamedImages, example_at
 from tfbuild.sources.common.finder import stem_of
-from tfbuild.sources.common.numerals import flag, numeral
+from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_unused
+from tfbuild.sources.common.numerals import flag, is_numeral, numeral
 from tfbuild.sources.common.reader import Reader, extension, locate
 from tfbuild.sources.common.source import Part
 from tfbuild.text import counted, nfc, shown, some
@@ -39,19 +42,22 @@ class Voc(AnnotationFiles, frozen=True):
 
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
         self.require_boxes(reader)
-        files = [(path, name) for path in self.annotation_paths(reader) for name in _xml_files(path, reader)]
+        paths = self.annotation_paths(reader)
+        files = [(path, name) for path in paths for name in _xml_files(path, reader)]
         annotations = _Annotations(self, part, reader, files)
         if self.list is not None:
-            yield from annotations.listed(reader.paths(self.list))
+            yield from annotations.listed(list_paths(reader, self.list))
         elif files:
             yield from (annotations.example(*file) for file in files)
         else:
             raise TfbuildError(f"{shown(reader.glob_base(self.path))} has no XML files. Correct the source's path.")
         annotations.report(whole=self.list is None and len(reader.config.source) == 1)
+        folders = dict.fromkeys(path.parent if extension(path.name) == "xml" else path for path in paths)
+        warn_of_unused(reader, self, unused_lists(reader, (*folders, *(folder.parent for folder in folders))))
 
 
 def _xml_files(path: Path, reader: Reader) -> list[str]:
-    """Their names below a folder. A file stands for itself, with no name."""
+    """Their names below a folder. A path that is itself an XML file gives one empty name."""
     if not reader.is_folder(path):
         return [""] if extension(path.name) == "xml" else []
     return [prefix + name for prefix, names in reader.walk(path) for name in names if extension(name) == "xml"]
@@ -189,14 +195,40 @@ def _box(element: "Element", number: int) -> Box:
     try:
         if not (name := _text(element, "name")):
             raise BadExample("has no <name>. Add it")
-        if len(boxes := element.findall("bndbox")) != 1:
-            raise BadExample(f"has {len(boxes) or 'no'} <bndbox>. Give each object one")
-        edges = ("xmin", "ymin", "xmax", "ymax")
-        left, top, right, bottom = (float(numeral(f"<{edge}>", _text(boxes[0], edge))) for edge in edges)
+        edges, degrees = _shape(element)
         difficult = flag("<difficult>", _text(element, "difficult"))
     except BadExample as error:
         raise BadExample(f"object {number}: {error}") from None
-    return Box(name, left, top, right, bottom, {"object/difficult": 1} if difficult else None)
+    fields = rotation_field(degrees) | ({"object/difficult": 1} if difficult else {})
+    return Box(name, *edges, fields or None)
+
+
+def _shape(element: "Element") -> tuple[Edges, float]:
+    """An object's box, and the degrees by which it is rotated about its centre."""
+    boxes = element.findall("bndbox") or element.findall("robndbox")
+    if not boxes and (polygons := element.findall("polygon")):
+        return bounds(_coordinates(polygons, "x"), _coordinates(polygons, "y")), 0
+    if len(boxes) != 1:
+        raise BadExample(f"has {len(boxes) or 'no'} <bndbox>. Give each object one, or a <polygon>")
+    if boxes[0].tag == "robndbox":  # roLabelImg's, in radians
+        x, y, width, height, angle = _numbers(boxes[0], "cx", "cy", "w", "h", "angle")
+        return (x - width / 2, y - height / 2, x + width / 2, y + height / 2), math.degrees(angle)
+    left, top, right, bottom = _numbers(boxes[0], "xmin", "ymin", "xmax", "ymax")
+    attributes = {_text(each, "name"): _text(each, "value") for each in element.findall("attributes/attribute")}
+    rotation = attributes.get("rotation", "")  # CVAT's. Any other text is a user's own attribute
+    return (left, top, right, bottom), float(numeral("rotation", rotation)) if is_numeral(rotation) else 0
+
+
+def _numbers(element: "Element", *tags: str) -> list[float]:
+    return [float(numeral(f"<{tag}>", _text(element, tag))) for tag in tags]
+
+
+def _coordinates(polygons: list["Element"], axis: str) -> list[float]:
+    """Tools write <x1>, <y1>, <x2> and so on, or a <pt> with <x> and <y> for each corner."""
+    tags = [each for polygon in polygons for each in polygon.iter() if re.fullmatch(rf"{axis}[0-9]*", each.tag)]
+    if len(tags) < 3:
+        raise BadExample("has no <bndbox>, and its <polygon> has fewer than three corners. Give it either")
+    return [float(numeral(f"<{each.tag}>", _text(each, "."))) for each in tags]
 
 
 SOURCE = Voc

@@ -1,7 +1,9 @@
-"""YOLO: a data YAML, or a folder with `classes.txt`, and a text file of boxes for each image."""
+"""YOLO: a data YAML, Darknet's `obj.data` or a folder with `classes.txt`, and a text file of boxes for each image."""
 
+import contextlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -10,10 +12,12 @@ from typing import Any, ClassVar, Literal
 from tfbuild.codec.boxes import KEYPOINT_FIELDS
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Boxes, Example
+from tfbuild.sources.common import darknet
 from tfbuild.sources.common.annotation_files import AnnotationFiles, example_at, tidy_names
+from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_unused
 from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension, locate
 from tfbuild.sources.common.source import Part, glob_matcher
-from tfbuild.sources.common.yolo_rows import Pose, parse_row
+from tfbuild.sources.common.yolo_rows import REPEATED, Extra, Pose, RowReader, parse_numbers
 from tfbuild.text import counted, decode_text, nfc, shown, some
 
 CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -23,10 +27,13 @@ _NULLS = ("", "~", "null", "Null", "NULL", "None")
 _NO_LABEL_FILE = re.compile(r"classes|readme.*|licen[cs]e|notes|train|val|valid|test")
 
 Images = list[tuple[str, Path]]  # each with its key
+Splits = dict[str | None, Images]
 
 
 class Yolo(AnnotationFiles, frozen=True):
     unlabelled: Literal["keep", "skip"] = "keep"
+    list: str | None = None
+    extra: Extra | None = None
 
     layout: ClassVar[str] = "detection"
 
@@ -42,22 +49,28 @@ class Yolo(AnnotationFiles, frozen=True):
             is_folder = reader.is_folder(path)
             folder = path if is_folder else path.parent
             prefix = "" if path == base or folder == base else f"{folder.relative_to(base).as_posix()}/"
-            dataset = _Dataset(self, part, reader, folder)
-            file = next(filter(reader.is_file, (path / name for name in (*_YAMLS, *_CLASS_LISTS))), None)
-            if is_folder and file is None:
-                raise TfbuildError(
-                    f"{shown(path)} has no classes.txt. Add it, or set the source's path to the data YAML."
-                )
-            file = file or path
-            is_list = extension(file.name) in ("txt", "names", "labels")
-            for split, images in dataset.of_folder(file, prefix) if is_list else dataset.of_yaml(file, prefix):
-                yield from dataset.examples(split, images)
-            dataset.report()
+            file = _main_file(path, reader) if is_folder else path
+            yield from _Dataset(self, part, reader, folder, prefix).read(file)
+
+
+def _main_file(folder: Path, reader: Reader) -> Path:
+    """A list of classes comes before `obj.data`, whose splits would move those of a dataset that is already built."""
+    file = next(filter(reader.is_file, (folder / name for name in (*_YAMLS, *_CLASS_LISTS))), None)
+    if found := file or _data_file(folder, reader):
+        return found
+    raise TfbuildError(
+        f"{shown(folder)} has no classes.txt. Add it, or set the source's path to the data YAML or to obj.data."
+    )
+
+
+def _data_file(folder: Path, reader: Reader) -> Path | None:
+    names = [name for name in reader.listing(folder).files if extension(name) == "data"]
+    return folder / min(names, key=lambda name: name != "obj.data") if len(names) == 1 or "obj.data" in names else None
 
 
 class _Dataset:
-    def __init__(self, source: Yolo, part: Part, reader: Reader, folder: Path) -> None:
-        self._source, self._reader, self._folder = source, reader, folder
+    def __init__(self, source: Yolo, part: Part, reader: Reader, folder: Path, prefix: str) -> None:
+        self._source, self._reader, self._folder, self._prefix = source, reader, folder, prefix
         self._root = os.path.join(part.root, "")
         self._included = glob_matcher(source.include) or (lambda key: True)
         self._excluded = glob_matcher(source.exclude) or (lambda key: False)
@@ -65,39 +78,112 @@ class _Dataset:
         self._pose: Pose | None = None
         self._label_files = cache(self._list_labels)
         self._label_folders = cache(self._find_label_folders)
-        self._used: set[Path] = set()
+        self._used: set[Path] = set()  # label files and lists
         self._covered: set[Path] = set()  # the folders in which every image is known, and so every label has one
+        self._listed_as: dict[Path, Path] = {}  # the folder that a list names for an image that lies elsewhere
+        self._remarks: dict[str, list[str]] = defaultdict(list)  # the label files that each is about
+        self._unlabelled: list[str] = []
 
-    def of_folder(self, classes: Path, prefix: str) -> Iterator[tuple[str | None, Images]]:
+    def read(self, file: Path) -> Iterator[Example]:
+        if extension(file.name) in ("txt", "names", "labels"):
+            splits = self._of_folder(file)
+        else:
+            splits = self._of_darknet(file) if extension(file.name) == "data" else self._of_yaml(file)
+
+        def texts() -> Iterator[str]:
+            for label in filter(None, (self._label_file(image) for each in splits.values() for _, image in each)):
+                with contextlib.suppress(UnicodeError):
+                    yield decode_text(self._reader.read_bytes(label))
+
+        rows = RowReader(self._names, self._pose, self._source.extra, texts)
+        for split, images in splits.items():
+            yield from self._examples(split, images, rows)
+        self._report_labels()
+        self._report_lists(splits)
+
+    def _of_folder(self, classes: Path) -> Splits:
+        folder = self._source.image_folder(self._folder, self._reader)
+        images = [] if self._source.list else self._walk(folder)
+        if not (images or self._source.list) and (data_file := _data_file(self._folder, self._reader)):
+            return self._of_darknet(data_file)
         self._declare(self._class_list(classes), classes)
-        by_split: dict[str | None, Images] = {}
-        for name, image in self._walk(self._source.image_folder(self._folder, self._reader)):
+        if self._source.list:
+            return self._of_list(self._source.list)
+        splits: Splits = {}
+        for name, image in images:
             top = name.partition("/")[0].lower()
-            by_split.setdefault(top if top in SPLIT_FOLDERS else None, []).append((prefix + name, image))
-        yield from by_split.items()
+            splits.setdefault(top if top in SPLIT_FOLDERS else None, []).append((self._prefix + name, image))
+        return splits
 
-    def of_yaml(self, path: Path, prefix: str) -> Iterator[tuple[str | None, Images]]:
+    def _of_list(self, written: str) -> Splits:
+        images = [image for path in list_paths(self._reader, written) for image in self._listed(path)]
+        if not images:
+            raise TfbuildError(f"{shown(locate(self._reader.folder, written))} lists no images. Correct or remove it.")
+        top = self._source.image_folder(self._folder, self._reader)
+        return {None: [(self._prefix + _key(image, top), image) for image in images]}
+
+    def _of_darknet(self, path: Path) -> Splits:
+        settings = darknet.parse_data_file(self._reader.read_text(path), path)
+
+        def find(key: str) -> Path:
+            if found := next(filter(self._reader.is_file, darknet.places(self._folder, settings[key])), None):
+                return found
+            raise _missing(path, key, settings[key])
+
+        names = self._class_list(find("names")) if "names" in settings else {}
+        if (count := settings.get("classes", "")).lstrip("0") not in ("", str(len(names))) and names:
+            self._reader.warn(f"{shown(path)}: classes is {count}, but there are {len(names)} names, which are used")
+        self._declare(names, path)
+        if self._source.list:
+            return self._of_list(self._source.list)
+        top = self._folder if self._source.images is None else locate(self._reader.folder, self._source.images)
+        splits: Splits = {}
+        for split in sorted(self._split_names(settings, path), key=lambda name: name != "train"):
+            if (file := find(split)) in self._used:  # Darknet wants a valid list, so people repeat train's
+                self._reader.warn(f"{shown(path)}: {split} repeats the list {file.name}, and is left out")
+            elif images := self._listed(file):
+                splits[split] = [(f"{split}/{self._prefix}{_key(image, top)}", image) for image in images]
+            else:
+                raise _no_images(path, split)
+        if not any(map(self._excluded, settings)):
+            self._covered.update(image.parent for images in splits.values() for _, image in images)
+        return splits
+
+    def _of_yaml(self, path: Path) -> Splits:
         from tfbuild.sources.common.yaml_files import parse_yaml
 
         data = parse_yaml(self._reader.read_text(path), path)
         settings = {key.lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
         settings = {key: value for key, value in settings.items() if value not in _NULLS}
-        if not (splits := sorted(SPLIT_FOLDERS & settings.keys())):
-            raise TfbuildError(f"{shown(path)} is not a YOLO data file. Add train, val or test, with its image folder.")
+        split_names = [] if self._source.list else self._split_names(settings, path)
         self._declare(self._class_names(settings, path), path)
         self._pose = _pose(settings.get("kpt_shape"), path)
-        for split in (split for split in splits if not self._excluded(split)):
+        splits = self._of_list(self._source.list) if self._source.list else {}
+        for split in split_names:
             entries, images = _texts(settings[split], split, path), []
             for entry in entries:
                 found = self._locate(entry, _texts(settings.get("path", "."), "path", path)[0], split, path)
                 is_folder = self._reader.is_folder(found)
-                named = self._walk(found) if is_folder else self._listed(found)
+                named = self._walk(found) if is_folder else [("", image) for image in self._listed_in_yaml(found)]
                 if len(entries) > 1 or not is_folder:  # names alone may then repeat
-                    named = [(example_at(str(image), f"{self._folder}/", "").key, image) for _, image in named]
-                images += [(f"{split}/{prefix}{name}", image) for name, image in named]
+                    named = [(_key(image, self._folder), image) for _, image in named]
+                images += [(f"{split}/{self._prefix}{name}", image) for name, image in named]
             if entries and not images:
-                raise TfbuildError(f'{shown(path)}: {split} has no images. Restore them, or set exclude = "{split}".')
-            yield split, images
+                raise _no_images(path, split)
+            splits[split] = images
+        return splits
+
+    def _split_names(self, settings: dict[str, Any], path: Path) -> list[str]:
+        if not (splits := sorted(SPLIT_FOLDERS & settings.keys())):
+            raise TfbuildError(f"{shown(path)} is not a YOLO data file. Add train, val or test, with its images.")
+        for key, value in settings.items():  # CVAT lets a subset have any name
+            is_list = isinstance(value, str) and extension(value) == "txt" and key not in (*splits, "names", "labels")
+            if is_list and not self._excluded(key):
+                self._reader.warn(
+                    f"{shown(path)}: {key} is not train, val or test, so {value} is not read. "
+                    f'Give it a source with list and split, and set exclude = "{key}" on this one'
+                )
+        return [split for split in splits if not self._excluded(split)]
 
     def _class_list(self, path: Path) -> dict[int, str]:
         return dict(enumerate(filter(None, map(str.strip, self._reader.read_text(path).splitlines()))))
@@ -139,8 +225,7 @@ class _Dataset:
         if found := next(filter(self._reader.exists, moved), None):
             self._reader.warn(f"{shown(yaml)}: {key} is {entry}, which does not exist; {shown(found)} is used")
             return found
-        remedy = f', or set exclude = "{key}" on its source' if key in SPLIT_FOLDERS else ""
-        raise TfbuildError(f"{shown(yaml)}: {key} is {entry}, which does not exist. Correct it{remedy}.")
+        raise _missing(yaml, key, entry)
 
     def _walk(self, folder: Path) -> Images:
         images = []
@@ -149,14 +234,32 @@ class _Dataset:
             images += [(prefix + name, below / name) for name in names if self._reader.is_image(below, name)]
         return images
 
-    def _listed(self, path: Path) -> Images:
+    def _listed(self, path: Path) -> list[Path]:
+        self._used.add(path)
+        found = darknet.find_listed(
+            self._reader,
+            darknet.list_lines(self._reader, path),
+            homes=(path.parent, self._folder),
+            images=self._source.image_places(self._folder, self._reader)[::-1],
+            images_first=self._source.images is not None,
+        )
         images = []
-        for line in filter(None, map(str.strip, self._reader.read_text(path).splitlines())):
-            parts = [part for part in re.split(r"[/\\]", line) if part]
-            tails = (self._folder.joinpath(*parts[at:]) for at in range(len(parts) - 1))
-            places = dict.fromkeys((locate(path.parent, line), *(Path(os.path.normpath(tail)) for tail in tails)))
-            images.append((line, next(filter(self._reader.is_file, places), next(iter(places)))))
+        for image, named in found:
+            images.append(image)
+            if named and named != image.parent:
+                self._listed_as[image] = named
         return images
+
+    def _listed_in_yaml(self, path: Path) -> list[Path]:
+        """A YAML's list is read line by line, beside the list or the YAML. Only if that finds nothing is more tried."""
+        self._used.add(path)
+        images, any_exists = [], False
+        for line in darknet.list_lines(self._reader, path):
+            places = dict.fromkeys((locate(path.parent, line), *darknet.tails(self._folder, line)[:-1]))
+            found = next(filter(self._reader.is_file, places), None)
+            any_exists |= found is not None
+            images.append(found or next(iter(places)))
+        return images if any_exists else self._listed(path)
 
     def _find_label_folders(self, folder: Path) -> list[Path]:
         """Where the labels of an image folder may lie, the likeliest first. Links are not resolved."""
@@ -176,17 +279,18 @@ class _Dataset:
 
     def _label_file(self, image: Path) -> Path | None:
         stem = nfc(image.stem if extension(image.name) else image.name)
-        for folder in self._label_folders(image.parent):
+        listed = self._label_folders(self._listed_as[image]) if image in self._listed_as else ()
+        for folder in (*listed, *self._label_folders(image.parent)):
             files = self._label_files(folder)
             if name := files.get(stem) or files.get(nfc(image.name)) or files.get(stem.casefold()):
                 return folder / name
         return None
 
-    def examples(self, split: str | None, images: Images) -> Iterator[Example]:
+    def _examples(self, split: str | None, images: Images, rows: RowReader) -> Iterator[Example]:
         labelled = self._source.labelled
         found = [(key, image, self._label_file(image) if labelled else None) for key, image in images]
         self._used.update(label for _, _, label in found if label)
-        wanted = any(self._included(nfc(key)) and not self._excluded(nfc(key)) for key, _ in images)
+        wanted = {key for key, image in images if self._is_wanted(key, image)}
         if labelled and wanted and not any(label for _, _, label in found):
             raise TfbuildError(
                 f"{shown(images[0][1].parent)} has no label files, under labels or beside the images. Restore them, "
@@ -195,33 +299,84 @@ class _Dataset:
             )
         skipping = labelled and self._source.unlabelled == "skip"
         for key, image, label in found:
+            if labelled and not label and key in wanted:
+                self._unlabelled.append(key)
             if label or not skipping:
                 example = Example(key, str(image).removeprefix(self._root), split=split, boxes=Boxes([]))
                 example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._pose else None
                 if label:
-                    self._read_labels(label, example)
+                    self._read_labels(label, example, rows)
                 yield example
 
-    def _read_labels(self, path: Path, example: Example) -> None:
-        example.where, boxes, line = self._reader.where(path), [], 1
+    def _is_wanted(self, key: str, image: Path) -> bool:
+        names = (nfc(key), nfc(str(image).removeprefix(self._root)))
+        return any(map(self._included, names)) and not any(map(self._excluded, names))
+
+    def _read_labels(self, path: Path, example: Example, rows: RowReader) -> None:
+        example.where, boxes, line = self._reader.where(path), {}, 1
+        remarks: set[str] = set()
         try:
             for text in decode_text(self._reader.read_bytes(path)).splitlines():
-                if box := parse_row(text, self._names, self._pose):
-                    boxes.append(box)
+                if (row := parse_numbers(text)) in boxes:
+                    remarks.add(REPEATED)
+                elif row:
+                    boxes[row] = rows.box(row, remarks)
                 line += 1
         except UnicodeError:
             example.problem = "its label file is not text. Save it as UTF-8"
         except BadExample as error:
             example.where, example.problem = f"{example.where}, line {line}", str(error)
-        example.boxes = Boxes(boxes)
+        example.boxes = Boxes(list(boxes.values()))
+        for remark in sorted(remarks):
+            self._remarks[remark].append(shown(path))
 
-    def report(self) -> None:
+    def _report_lists(self, splits: Splits) -> None:
+        """Warns of lists that go unused, unless the split that each is named after has been read in another way."""
+        if None in splits and not self._source.list and (data_file := _data_file(self._folder, self._reader)):
+            self._reader.warn(
+                f"the split lists of {shown(data_file)} are not used, since the source's path is not that file. "
+                f'To use them, set path = "{self._reader.where(data_file)}"'
+            )
+            return
+        folders = [self._folder, *([self._folder.parent] if self._folder.name.lower() == "labels" else ())]
+        known = () if None in splits else tuple(split[:3] for split in splits if split)
+        lists = [
+            path
+            for path in unused_lists(self._reader, folders)
+            if path not in self._used
+            and not path.stem.lower().startswith(known)
+            and not self._excluded(path.stem.lower())
+        ]
+        warn_of_unused(self._reader, self._source, lists)
+
+    def _report_labels(self) -> None:
+        for remark, paths in self._remarks.items():
+            self._reader.warn(f"{counted(len(paths), 'label file')} ({some(paths)}) with {remark}")
+        if keys := self._unlabelled:
+            images = f"{counted(len(keys), 'image')} with no label file ({some(keys)})"
+            if self._source.unlabelled == "skip":
+                self._reader.warn(f"left out {images}")
+            else:
+                self._reader.warn(f'kept {images} as having no objects. To leave them out, set unlabelled = "skip"')
         folders = {place for folder in self._covered if self._source.labelled for place in self._label_folders(folder)}
         files = {folder / name for folder in folders for name in self._label_files(folder).values()}
         if left := sorted(
             shown(path) for path in files - self._used if not _NO_LABEL_FILE.fullmatch(path.stem.lower())
         ):
-            self._reader.warn(f"left out {counted(len(left), 'label file')} with no image: {some(left)}")
+            self._reader.warn(f"left out {counted(len(left), 'label file')} with no image in any split: {some(left)}")
+
+
+def _key(image: Path, top: Path) -> str:
+    return example_at(str(image), f"{top}/", "").key
+
+
+def _missing(path: Path, key: str, entry: str) -> TfbuildError:
+    remedy = f', or set exclude = "{key}" on its source' if key in SPLIT_FOLDERS else ""
+    return TfbuildError(f"{shown(path)}: {key} is {entry}, which does not exist. Correct it{remedy}.")
+
+
+def _no_images(path: Path, split: str) -> TfbuildError:
+    return TfbuildError(f'{shown(path)}: {split} has no images. Restore them, or set exclude = "{split}".')
 
 
 def _texts(value: Any, key: str, path: Path) -> list[str]:
