@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 FORMAT = 1
+MINOR = 1  # goes up when an index gains something that older releases can ignore
 MAX_SHARDS = 99_999
 NO_LABEL = -1
 # The top of an output folder holds these beside the shards, and trainers glob `SPLIT*`.
@@ -94,6 +95,15 @@ class Dependency(Struct, array_like=True, gc=False):
     signature: bytes = b""  # while a file keeps it, its content is not hashed
 
 
+class Decision(Struct, array_like=True, frozen=True, order=True, gc=False):
+    """Something that was inferred or set once, and that later builds need to know."""
+
+    source: str  # blank for the dataset as a whole
+    topic: str
+    subject: str
+    value: str
+
+
 class Declared(Struct, omit_defaults=True):
     """What a source says besides its examples."""
 
@@ -104,6 +114,7 @@ class Declared(Struct, omit_defaults=True):
     box_classes: dict[str, int] = {}  # where boxes are numbered apart from the classes, and written as given
     features: dict[str, "FeatureSpec"] = {}
     warnings: list[str] = []
+    decisions: list[Decision] = []
 
     def absorb(self, other: "Declared") -> None:
         """What was declared first stands."""
@@ -116,6 +127,7 @@ class Declared(Struct, omit_defaults=True):
         self.box_classes = other.box_classes | self.box_classes if other.box_classes else self.box_classes
         self.features |= {key: spec for key, spec in other.features.items() if spec.many or key not in self.features}
         self.warnings += other.warnings
+        self.decisions += other.decisions
 
 
 # What the index holds
@@ -243,6 +255,8 @@ class Index(Struct, frozen=True):
     removed: str  # the hashes of these two lists, blank if they are empty
     skipped: str
     splits: dict[str, Split]
+    minor: int = 0
+    decisions: str = ""  # the hash of that list
 
     def shards(self) -> Iterator[tuple["Slot", Shard]]:
         for name, split in self.splits.items():
@@ -272,6 +286,7 @@ class Lists(Protocol):
 
     def removed(self) -> list[Removed]: ...
     def skipped(self) -> list[Skipped]: ...
+    def decisions(self) -> list[Decision]: ...
 
 
 # What a scan hands to the planner
@@ -314,6 +329,8 @@ class Plan(Struct):
     shards: list[PlannedShard]
     removed_list: list[Removed] | None = None  # None: the old list stands
     skipped_list: list[Skipped] | None = None
+    decision_list: list[Decision] | None = None
+    deferred: bool = False  # the index could say more, or say it better, but that waits for a real change
     added: list[Member] = []
     changed: list[Member] = []
     removed: list[Member] = []

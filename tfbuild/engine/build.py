@@ -19,11 +19,21 @@ from tfbuild.engine.survey import Survey, list_bad
 from tfbuild.engine.workers import Workers
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.hashing import digest
-from tfbuild.model import Index, Member, Plan, Removed, Shard, Skipped
+from tfbuild.model import Decision, Index, Member, Plan, Removed, Shard, Skipped
 from tfbuild.plan.drift import drift
 from tfbuild.store.cache import Cache
 from tfbuild.store.git import rule_that_ignores
-from tfbuild.store.index import INDEX, REMOVED, SKIPPED, IndexFiles, NoIndex, encode_index, encode_list, list_name
+from tfbuild.store.index import (
+    DECISIONS,
+    INDEX,
+    REMOVED,
+    SKIPPED,
+    IndexFiles,
+    NoIndex,
+    encode_index,
+    encode_list,
+    list_name,
+)
 from tfbuild.text import counted, printable, shown, some
 
 if TYPE_CHECKING:
@@ -186,6 +196,9 @@ class Build:
         if plan.skipped_list:
             index = replace(index, skipped=digest(data := encode_list(plan.skipped_list, Skipped)))
             yield SKIPPED, data
+        if plan.decision_list:
+            index = replace(index, decisions=digest(data := encode_list(plan.decision_list, Decision)))
+            yield DECISIONS, data
         yield INDEX, encode_index(index)
 
     def _list_skipped(self, index: Index) -> None:

@@ -10,13 +10,15 @@ from tfbuild.codec.layouts import Layout, layout_of, style_of
 from tfbuild.config import FILE_NAME, Config, Images, read_config
 from tfbuild.errors import ConfigError, explained
 from tfbuild.hashing import digest_of
-from tfbuild.model import FORMAT, Index, Rules, Style
+from tfbuild.model import FORMAT, MINOR, Index, Rules, Style
 from tfbuild.sources import parse_sources
+from tfbuild.sources.common.indexed import Indexed
 from tfbuild.sources.common.label_lists import read_vocabulary
 from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, Reader, extension, locate
-from tfbuild.sources.common.source import Source
+from tfbuild.sources.common.source import Source, glob_matcher
 from tfbuild.sources.common.vocabulary import Vocabulary
 from tfbuild.store.disk import names_in
+from tfbuild.store.index import IndexFiles
 from tfbuild.store.output import Output
 from tfbuild.store.places import Places
 from tfbuild.text import nfc, shown, suggestion
@@ -29,6 +31,7 @@ class Dataset:
         """Paths in the settings are relative to `folder`. `afresh` deals the shards out again after any change."""
         self.name, self.folder, self.config, self.sources, self.places = name, folder, config, sources, places
         self.afresh = afresh
+        self.index_files: IndexFiles | None = None  # the index that the sources are read against
 
     @classmethod
     def load(cls, folder: Path) -> "Dataset":
@@ -89,8 +92,12 @@ class Dataset:
     def vocabulary(self) -> Vocabulary:
         return read_vocabulary(self.config.labels, self.folder, self.layout.first_id)
 
-    def reader(self) -> Reader:
-        return Reader(self.folder, self.config, self.layout, self.vocabulary, self._outputs)
+    def reader(self, source: Source | None = None) -> Reader:
+        reader = Reader(self.folder, self.config, self.layout, self.vocabulary, self._outputs)
+        if source:
+            reader.indexed = Indexed(self.index_files, source.title, [each.title for each in self.sources])
+            reader.excluded = glob_matcher(source.exclude)
+        return reader
 
     @cached_property
     def _outputs(self) -> tuple[Path, ...]:
@@ -115,7 +122,7 @@ class Dataset:
         images = {key: value for key, value in style.images.items() if value is not None}
         own = {key: {k: v for k, v in feature.items() if v is not None} for key, feature in style.own_features.items()}
         style_hash = digest_of(style.layout, style.revision, images, own)
-        return Index(FORMAT, self.name, "", style, style_hash, rules, {}, {}, {}, [], [], "", "", {})
+        return Index(FORMAT, self.name, "", style, style_hash, rules, {}, {}, {}, [], [], "", "", {}, MINOR)
 
 
 def _output_folder(folder: Path, written: str, sources: list[Source]) -> Path:

@@ -148,4 +148,5 @@ class _Classes:
         met |= {vocabulary.rename[name] for name in met if name in vocabulary.rename}
         resolved.matched = met & {*vocabulary.rename, *vocabulary.drop}
         resolved.texts = {name: text for name, text in raw.texts.items() if self._name(name) == name}
+        resolved.decisions = list(self._reader.indexed.decisions.values())
         self._reader.declared = resolved

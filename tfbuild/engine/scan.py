@@ -79,7 +79,7 @@ class Scan:
             name
             for name, (_, part, _) in parts.items()
             if same_settings and name in old and old[name].root == os.fsencode(part.root)
-            if all(map(still_holds, old[name].dependencies))
+            if (self.agreed or not old[name].consulted_index) and all(map(still_holds, old[name].dependencies))
         }
         changed = probe.changed()
 
@@ -102,7 +102,7 @@ class Scan:
     def _find_parts(self) -> Iterator[tuple[str, tuple[Source, Part, Path | None]]]:
         self._warnings = []
         for source in self._dataset.sources:
-            reader = self._dataset.reader()
+            reader = self._dataset.reader(source)
             for part in list(source.parts(reader)):
                 name = f"{source.title}\0{part.name}\0{part.split}".encode(errors="backslashreplace").decode()
                 yield name, (source, part, reader.held_out)
@@ -129,10 +129,10 @@ class Scan:
         self, source: Source, part: Part, held_out: Path | None, old: PartNote | None
     ) -> tuple[PartNote, list[_Pending]]:
         self.touched = True
-        reader = self._dataset.reader()
+        reader = self._dataset.reader(source)
         examples = read_part(source, part, reader, held_out)
         batch = list(islice(examples, _CHUNK_ROWS))
-        note = PartNote(os.fsencode(part.root), reader.dependencies, reader.declared, [])
+        note = PartNote(os.fsencode(part.root), reader.dependencies, reader.declared, [], reader.indexed.consulted)
         files, known = self._last_time(old) if old else ({}, {})
         pending: list[_Pending] = []
         while batch:

@@ -17,4 +17,6 @@ def stale_shards(plan: Plan, old: Index | None, shelf: Shelf) -> dict[str, tuple
 
 
 def changes_index(plan: Plan, old: Index | None) -> bool:
-    return plan.index != old or plan.removed_list is not None or plan.skipped_list is not None
+    return plan.index != old or any(
+        each is not None for each in (plan.removed_list, plan.skipped_list, plan.decision_list)
+    )

@@ -22,6 +22,7 @@ from tfbuild.text import counted, printable, shown
 class Survey:
     def __init__(self, dataset: Dataset, files: IndexFiles, cache: Cache, workers: Workers, listener: Listener) -> None:
         self._dataset, self._files, self._cache = dataset, files, cache
+        dataset.index_files = files
         with dataset.blaming_settings():
             self._blank = dataset.blank_index()
             self.old = files.index or self._blank
@@ -97,8 +98,10 @@ class Survey:
         """The cache now matches this published index."""
         summary, shards = self._cache.summary, self._dataset.config.shards
         if summary.agrees_with == "":
-            # Otherwise one example's place, or its refusal, depends on examples that did not change.
-            summary.differences_suffice = shards.shuffle and not self._dataset.afresh and not self.plan.refused
+            # Otherwise the next plan depends on examples that did not change.
+            summary.differences_suffice = shards.shuffle and not (
+                self._dataset.afresh or self.plan.refused or self.plan.deferred
+            )
         summary.agrees_with = digest(index_data)
         self._cache.save()
 

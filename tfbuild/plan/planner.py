@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tfbuild.config import Config
 from tfbuild.errors import ConfigError
-from tfbuild.model import Findings, Index, Label, Lists, Member, Plan, Removed, Skipped, Slot
+from tfbuild.model import Decision, Findings, Index, Label, Lists, Member, Plan, Removed, Skipped, Slot
 from tfbuild.plan.changes import Changes, Seat, as_removed, same_example
 from tfbuild.plan.labels import lookalikes, number_classes
 from tfbuild.plan.leaks import leak_warnings
@@ -15,7 +15,7 @@ from tfbuild.plan.roster import Roster
 from tfbuild.plan.source_ids import allot_source_ids
 from tfbuild.plan.splits import SplitChooser
 from tfbuild.plan.ties import group_of
-from tfbuild.text import counted, some, suggestion
+from tfbuild.text import counted, nfc, some, suggestion
 
 # Searching the raw lists for one word costs about a hundredth of parsing them.
 _MOST_WORDS = 64
@@ -75,6 +75,7 @@ def plan_build(
     plan.index, plan.shards = roster.finish(plan.index, config.shards, afresh, order)
     _check_frozen_names(config, plan.index, old, lists)
     _settle_side_lists(plan, old, lists, findings, removed, [*left, *remembered])
+    _settle_decisions(plan, config, old, lists, findings.declared.decisions)
 
     def arriving() -> Iterator[tuple[Member, str]]:
         return ((member, split) for member, split in zip(members, chooser.splits, strict=True) if split)
@@ -158,6 +159,24 @@ def _settle_side_lists(
         removed=old.removed if plan.removed_list is None else "",
         skipped=old.skipped if plan.skipped_list is None else "",
     )
+
+
+def _settle_decisions(plan: Plan, config: Config, old: Index, lists: Lists, of_sources: list[Decision]) -> None:
+    """An index from before decisions were stored gains them with its next change, and is up to date until then."""
+    rows = sorted(
+        {
+            *of_sources,
+            *(Decision("", "frozen", split, "") for split in config.splits.frozen),
+            *(Decision("", "rename", nfc(name), nfc(new)) for name, new in config.labels.rename.items()),
+        }
+    )
+    as_before = replace(plan.index, minor=old.minor, decisions=old.decisions)
+    if not old.minor and as_before == old and plan.removed_list is None and plan.skipped_list is None:
+        plan.index, plan.deferred = old, True
+    elif rows == lists.decisions():
+        plan.index = replace(plan.index, decisions=old.decisions)
+    else:
+        plan.decision_list = rows
 
 
 def _emptiness(config: Config, index: Index, old: Index) -> list[str]:

@@ -127,7 +127,7 @@ class _File:
                 )
         names = tidy_names(names, self._path, self._reader)
         numbers = sorted(id for id in names if isinstance(id, int) and id >= 0)
-        shift = id_shift(numbers, self._path, self._reader)
+        shift = id_shift({number: names[number] for number in numbers}, self._path, self._reader)
         for number in numbers:
             self._reader.declare(names[number], number + shift)
         for name in sorted(names.values()):

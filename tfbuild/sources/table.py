@@ -220,7 +220,7 @@ def _given_ids(sheets: list[_Sheet], reader: Reader) -> dict[str, str]:
                         ids[cell] = int(match[1])
                     elif not _is_nan(cell):
                         return {}
-    shift = id_shift(ids.values(), sheets[0].path, reader) if sheets[0].columns.box else 0
+    shift = id_shift({id: str(id) for id in ids.values()}, sheets[0].path, reader) if sheets[0].columns.box else 0
     listed = reader.vocabulary.ids
     # A label file knows a class by its name, or else by the id that it ends up with.
     names = {cell: str(id + shift if listed and str(id) not in listed else id) for cell, id in ids.items()}

@@ -44,6 +44,7 @@ class PartNote(Struct):
     dependencies: list[Dependency]
     declared: Declared
     chunks: list[Chunk]
+    consulted_index: bool = False  # then it holds only under the index that the cache agrees with
 
 
 class Summary(Struct):

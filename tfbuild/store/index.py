@@ -10,7 +10,7 @@ import msgspec
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest, digest_of
-from tfbuild.model import FORMAT, Index, Member, Removed, Skipped, Slot, name_problem, split_problem
+from tfbuild.model import FORMAT, Decision, Index, Member, Removed, Skipped, Slot, name_problem, split_problem
 from tfbuild.store.disk import names_in
 from tfbuild.store.places import DROP_IN_PREFIX
 from tfbuild.text import shown
@@ -18,9 +18,10 @@ from tfbuild.text import shown
 INDEX = "index.json"
 REMOVED = "index/removed.jsonl"
 SKIPPED = "index/skipped.jsonl"
-LIST_NAME = re.compile(r".+-\d{5}\.jsonl|removed\.jsonl|skipped\.jsonl")
+DECISIONS = "index/decisions.jsonl"
+LIST_NAME = re.compile(r"(.+-\d{5}|removed|skipped|decisions)\.jsonl")
 
-Row = TypeVar("Row", Member, Removed, Skipped)
+Row = TypeVar("Row", Member, Removed, Skipped, Decision)
 CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 # A field that is added later goes after these and stays out of the seal, so that older readers can ignore it.
 _SEALED_FIELDS = {
@@ -46,7 +47,8 @@ def list_name(slot: Slot) -> str:
 def list_hashes(index: Index) -> dict[str, str]:
     """The hash of each list that belongs to an index, by its path below the index's folder."""
     hashes = {list_name(slot): shard.members for slot, shard in index.shards()}
-    return hashes | {name: hash for name, hash in ((REMOVED, index.removed), (SKIPPED, index.skipped)) if hash}
+    others = {REMOVED: index.removed, SKIPPED: index.skipped, DECISIONS: index.decisions}
+    return hashes | {name: hash for name, hash in others.items() if hash}
 
 
 def encode_list(rows: Sequence[Row], kind: type[Row]) -> bytes:
@@ -75,6 +77,7 @@ class _ListHeader(msgspec.Struct):
 class _Envelope(msgspec.Struct):
     format: int
     seal: str = ""
+    full_seal: str = ""
 
 
 def encode_index(index: Index) -> bytes:
@@ -92,7 +95,15 @@ def encode_index(index: Index) -> bytes:
         indent = "  " * depth
         return f"{ends[0]}\n{indent}  " + f",\n{indent}  ".join(lines) + f"\n{indent}{ends[1]}"
 
-    return (lay_out(msgspec.to_builtins(index) | {"seal": _seal(index)}, 0, "") + "\n").encode()
+    fields = msgspec.to_builtins(index) | {"seal": _seal(index), "full_seal": _full_seal(index)}
+    if not index.minor:
+        fields = {name: value for name, value in fields.items() if name not in ("minor", "decisions", "full_seal")}
+    return (lay_out(fields, 0, "") + "\n").encode()
+
+
+def _full_seal(index: Index) -> str:
+    """Also covers the fields that the first release's seal leaves out."""
+    return digest_of(_seal(index), index.minor, index.decisions) if index.minor or index.decisions else ""
 
 
 def _seal(index: Index) -> str:
@@ -121,7 +132,7 @@ def decode_index(data: bytes, path: Path) -> Index:
             )
         index = msgspec.json.decode(data, type=Index)
         _check_names(index)
-        if envelope.format != FORMAT or envelope.seal != _seal(index):
+        if envelope.format != FORMAT or (envelope.seal, envelope.full_seal) != (_seal(index), _full_seal(index)):
             raise ValueError("it was changed after tfbuild wrote it")
     except (ValueError, OverflowError, RecursionError) as error:
         raise _damaged(path, path.parent, data, str(error)) from None
@@ -234,6 +245,9 @@ class IndexFiles:
 
     def skipped(self) -> list[Skipped]:
         return self._remembered(SKIPPED, Skipped)
+
+    def decisions(self) -> list[Decision]:
+        return self._remembered(DECISIONS, Decision)
 
 
 class NoIndex(IndexFiles):

@@ -129,16 +129,26 @@ def tidy_names(names: Mapping[Id, str], path: Path, reader: Reader) -> dict[Id, 
     return tidy
 
 
-def id_shift(ids: Iterable[int], path: Path, reader: Reader) -> int:
-    """What to add to the ids that a file gives to classes of boxes."""
-    labels = reader.config.labels
-    if 0 not in ids or labels.first_id == 0:
+def id_shift(names: Mapping[int, str], path: Path, reader: Reader, guess: int | None = None) -> int:
+    """What to add to the ids that a file gives to its classes of boxes: 1 where they count from 0, else 0.
+
+    `names` gives each class by its id in the file. The shift is decided once, and stays when class 0 comes or goes.
+    """
+    settings, indexed = reader.config.labels, reader.indexed
+    if settings.first_id == 0:
         return 0
-    if not labels.renumber and labels.file is None:
+
+    def fits(shifted: bool) -> bool:
+        labels = indexed.labels if indexed.first_id == reader.vocabulary.first_id else {}
+        known = ((id, labels.get(reader.vocabulary.renamed(name))) for id, name in names.items())
+        return any(label and label.given == id + shifted for id, label in known)
+
+    shifted = indexed.decide("ids are shifted", reader.where(path), bool(0 in names if guess is None else guess), fits)
+    if shifted and 0 in names and guess is None and not settings.renumber and settings.file is None:
         reader.warn(
             f"{shown(path)} has a class with id 0, which detectors keep for the background: ids are shifted by 1"
         )
-    return 1
+    return int(shifted)
 
 
 def _some_images(folder: Path) -> int:

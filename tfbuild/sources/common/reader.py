@@ -4,7 +4,7 @@ import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest
 from tfbuild.model import Declared, Dependency
 from tfbuild.sources.common import dependencies
+from tfbuild.sources.common.indexed import Indexed
 from tfbuild.sources.common.vocabulary import Vocabulary
 from tfbuild.text import decode_text, nfc, shown
 
@@ -53,6 +54,8 @@ class Reader:
         self.folder, self.config, self.layout, self.vocabulary = folder, config, layout, vocabulary
         self.outputs = outputs  # the dataset's own output folders, resolved: never a source
         self.declared = Declared()
+        self.indexed = Indexed()
+        self.excluded: Callable[[str], object] | None = None  # the source's `exclude`
         self.dependencies: list[Dependency] = []
         self.held_out: Path | None = None  # a path whose name says that it is no training data
 

@@ -20,7 +20,7 @@ class Vocabulary(Struct):
         name = nfc(name)
         if self.ids is not None and name == str(given) and name not in self.ids and name not in self.rename:
             name = next((known for known, id in self.ids.items() if id == given), name)  # a bare id
-        renamed = self._renamed(name)
+        renamed = self.renamed(name)
         if name in self.drop or renamed in self.drop:
             return None
         if self.ids is not None and renamed not in self.ids:
@@ -31,8 +31,9 @@ class Vocabulary(Struct):
     def lacks(self, name: str) -> bool:
         """Whether the label file leaves out a class that is not dropped either."""
         name = nfc(name)
-        return self.ids is not None and name not in self.drop and self._renamed(name) not in self.ids
+        return self.ids is not None and name not in self.drop and self.renamed(name) not in self.ids
 
-    def _renamed(self, name: str) -> str:
+    def renamed(self, name: str) -> str:
+        name = nfc(name)
         name = self.rename.get(name, name)
         return self.aliases.get(name, name)
