@@ -169,6 +169,33 @@ def test_tfds_names_stay_at_their_ids_across_gaps(repo, builder):
     assert found == {("cat", b"cat"), ("café", "café".encode())}
 
 
+def test_tfds_gives_supervised_pairs(built, builder):
+    pairs = builder(built.out).as_dataset(split="train", as_supervised=True).as_numpy_iterator()
+    assert sorted((image.tobytes(), label) for image, label in pairs) == sorted(written(built))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[1:])
+def test_tfds_has_supervised_keys_where_an_image_has_one_label(repo, builder, layout):
+    build_layout(repo, layout)
+    label_key = "image/label" if layout == "simple" else "image/class/label"
+    expected = None if layout == "detection" else ("image/encoded", label_key)
+    assert builder(repo.out).info.supervised_keys == expected
+
+
+def test_a_huge_id_gives_tfds_plain_numbers_and_no_list_of_names(repo, builder):
+    repo.fill(["cat", "dog"], [0])
+    repo.write("classes.txt", "1:cat\n2:dog\n")
+    repo.configure(FOLDERS + '[labels]\nfile = "classes.txt"\n')
+    repo.build()
+    assert (repo.out / "image.class.label.labels.txt").exists()
+    repo.write("classes.txt", "1:cat\n999999:dog\n")
+    repo.build("--fresh")
+    assert not (repo.out / "image.class.label.labels.txt").exists()
+    assert max(path.stat().st_size for path in repo.out.iterdir()) < 10_000
+    pairs = builder(repo.out).as_dataset(split="train", as_supervised=True).as_numpy_iterator()
+    assert sorted(label for _, label in pairs) == [1, 999_999]
+
+
 @pytest.mark.parametrize("layout", LAYOUTS[1:])
 def test_tfds_reads_every_feature_of_every_layout(repo, builder, layout):
     build_layout(repo, layout)

@@ -1,4 +1,7 @@
-"""The files beside the shards. Each is a function of the index, so any of them can be written again."""
+"""The files beside the shards. Each is a function of the index, so any of them can be written again.
+
+They are committed and verified, so a change to their bytes must apply only from a new `Index.minor` on.
+"""
 
 import csv
 import io
@@ -22,6 +25,7 @@ GIT_FILES = {
     ),
 }
 _MOST_TFDS_CLASSES = 1_000_000
+_MOST_UNUSED_IDS = 10_000  # each takes a line in TFDS's list of names
 _TFDS = "tensorflow_datasets.core.features."
 
 
@@ -60,7 +64,7 @@ def _tfds_files(index: Index, layout: Layout) -> dict[str, str]:
     usable = all(templates.values()) and all(re.fullmatch(r"[\w-]+", name) and name != "all" for name in templates)
     if not (usable and index.features and index.rules.compression == "none"):
         return {}
-    info = {
+    info: dict[str, Any] = {
         "name": re.sub(r"\W", "_", re.sub(r"^(?![A-Za-z])", "d", index.name), flags=re.ASCII).lower(),
         "version": "1.0.0",
         "fileFormat": "tfrecord",
@@ -74,8 +78,10 @@ def _tfds_files(index: Index, layout: Layout) -> dict[str, str]:
             for name, split in index.splits.items()
         ],
     }
-    label_key, names = layout.key_of("@label_id"), _tfds_class_names(index.labels)
-    nodes = {key: _tfds_feature(spec, key == layout.key_of("@encoded")) for key, spec in index.features.items()}
+    image_key, label_key, names = layout.key_of("@encoded"), layout.key_of("@label_id"), _tfds_class_names(index)
+    if index.minor >= 1 and image_key and label_key:
+        info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": image_key}, {"featureKey": label_key}]}}
+    nodes = {key: _tfds_feature(spec, key == image_key) for key, spec in index.features.items()}
     files = {}
     if label_key and names and index.features[label_key].type == "int64":
         nodes[label_key] = _node("class_label_feature.ClassLabel", classLabel={"numClasses": str(len(names))})
@@ -95,9 +101,15 @@ def _tfds_template(split: str, names: list[str]) -> str | None:
     return names[0].replace(split, "{SPLIT}", 1) if len(names) == 1 and not re.search("[{}]", names[0]) else None
 
 
-def _tfds_class_names(labels: list[Label]) -> list[str]:
-    """A name's line is its id, and TFDS strips lines, drops blank ones and refuses twins."""
+def _tfds_class_names(index: Index) -> list[str]:
+    """The name of each id from 0 on, or nothing if the ids do not suit such a list.
+
+    TFDS strips lines, drops blank ones and refuses repeated names.
+    """
+    labels = index.labels
     if not labels or labels[0].id < 0 or labels[-1].id >= _MOST_TFDS_CLASSES:
+        return []
+    if index.minor >= 1 and labels[-1].id + 1 - len(labels) > _MOST_UNUSED_IDS:
         return []
     by_id = {label.id: _one_line(label.name).strip() for label in labels}
     names: dict[str, None] = {}
