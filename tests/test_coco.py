@@ -190,3 +190,24 @@ def test_the_image_folder_beats_a_namesake_beside_the_file_whichever_came_first(
 def test_cvats_rotation_gives_the_bounds_of_the_rotated_box(coco_repo, fields, box):
     coco_repo.write("c.json", annotated(**{"bbox": [60, 40, 80, 20]} | fields))
     assert objects(coco_repo)["a.jpg"] == [("cat", 3, *box)]
+
+
+def with_first(repo, first, parent, boxes=(1,)):
+    categories = [first, *({"id": id, "name": name, "supercategory": parent} for id, name in ((1, "cat"), (2, "dog")))]
+    annotations = [{"image_id": 11, "category_id": id, "bbox": [1, 1, 9, 9]} for id in boxes]
+    repo.write("c.json", json.dumps(coco(categories=categories, annotations=annotations)))
+    repo.build()
+    return repo.labels()
+
+
+@pytest.mark.parametrize(("name", "parent"), [("pets", "pets"), ("cat", "cat"), ("_background_", None)])
+def test_a_placeholder_is_no_class_and_moves_no_id_when_it_gains_a_box(coco_repo, name, parent):
+    first = {"id": 0, "name": name, "supercategory": "none"}
+    assert with_first(coco_repo, first, parent) == {"cat": 1, "dog": 2} and "warning" not in coco_repo.said
+    assert with_first(coco_repo, first, parent, boxes=(0, 1)) == {name: 3} | {"cat": 1, "dog": 2}
+
+
+def test_a_background_with_boxes_is_a_class_and_remains_one(coco_repo):
+    for boxes in ((0, 1), (1,)):
+        labels = with_first(coco_repo, {"id": 0, "name": "background"}, None, boxes)
+        assert labels == {"background": 1, "cat": 2, "dog": 3}

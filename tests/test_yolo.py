@@ -330,3 +330,23 @@ def test_keypoint_visibility(yolo, step, points, visibility):
     yolo.write("labels/train/a.txt", f"0 .5 .5 .5 .5 {points}")
     yolo.build()
     assert yolo.by_key()["train/a.jpg"]["object/keypoint/visibility"] == visibility
+
+
+@pytest.mark.parametrize(("labels", "first"), [("", 1), ("first_id = 0", 1), ("first_id = 5", 5)])
+def test_a_leading_background_is_no_class_until_it_has_a_box(yolo, labels, first):
+    yolo.write("data.yaml", "train: images/train\nnames: [__background__, cat, dog]\n")
+    yolo.write("labels/train/a.txt", "1" + ROW[1:])
+    yolo.configure(source("yolo", "data.yaml", f"[labels]\n{labels}"))
+    assert objects(yolo)["train/a.jpg"] == [("cat", first, *BOX)]
+    assert yolo.labels() == {"cat": first, "dog": first + 1}
+    yolo.write("labels/train/b.txt", ROW)
+    yolo.build()
+    assert yolo.labels() == {"cat": first, "dog": first + 1, "__background__": first + 2}
+
+
+def test_a_background_with_boxes_is_a_class_and_remains_one(yolo):
+    yolo.write("data.yaml", "train: images/train\nnames: [background, cat]\n")
+    for index in "01":
+        yolo.write("labels/train/a.txt", index + ROW[1:])
+        yolo.build()
+        assert yolo.labels() == {"background": 1, "cat": 2}

@@ -16,6 +16,7 @@ from tfbuild.model import Box, Boxes, Example
 from tfbuild.sources.common.annotation_files import AnnotationFiles, NamedImages, id_shift, tidy_names
 from tfbuild.sources.common.json_files import JsonFile
 from tfbuild.sources.common.numerals import is_numeral, numeral
+from tfbuild.sources.common.placeholders import is_background, is_placeholder
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part
 from tfbuild.text import counted, shown, some
@@ -28,6 +29,7 @@ Id = int | str
 class _Category(Struct):
     id: Written
     name: Written
+    supercategory: Any = None
     keypoints: list[Raw] | None = None
 
 
@@ -52,6 +54,10 @@ class _Owner(Struct, gc=False):
     keypoints: list[Raw] | None = None
 
 
+class _Classified(Struct, gc=False):
+    category_id: Any = None
+
+
 class _Annotation(Struct, gc=False):
     category_id: Written
     id: Written | None = None
@@ -65,6 +71,7 @@ class _Annotation(Struct, gc=False):
 
 _decode_image = msgspec.json.Decoder(_Image).decode
 _decode_owner = msgspec.json.Decoder(_Owner).decode
+_decode_classified = msgspec.json.Decoder(_Classified).decode
 _decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
 _decode_polygons = msgspec.json.Decoder(list[list[float]], strict=False).decode
 
@@ -100,7 +107,6 @@ class _File:
         if labelled and document.annotations is None:
             raise TfbuildError(f"{shown(path)} has no annotations. For a test set, set labelled = false on its source.")
         self._images = document.images
-        self._names = self._declare(document.categories or [])
         self._keypoints = {_id(each.id): len(each.keypoints or ()) for each in document.categories or ()}
         self._most_keypoints = max(self._keypoints.values(), default=0)
         self._by_image: dict[Id, list[Raw]] = defaultdict(list)
@@ -113,6 +119,7 @@ class _File:
             self._by_image[_id(owner.image_id)].append(raw)
             if undeclared and owner.keypoints:
                 self._most_keypoints = max(self._most_keypoints, len(owner.keypoints) // 3)
+        self._names = self._declare(document.categories or [])
 
     def _unreadable(self, section: str, position: int, error: object) -> TfbuildError:
         return TfbuildError(f"{shown(self._path)}, {section}[{position}]: {error}. Correct or remove the entry.")
@@ -125,6 +132,7 @@ class _File:
                 raise TfbuildError(
                     f'{shown(self._path)} gives the id {id} to both "{names[id]}" and "{name}". Renumber one of them.'
                 )
+        placeholder = {id: names.pop(id).strip() for id in self._placeholder(categories)}
         names = tidy_names(names, self._path, self._reader)
         numbers = sorted(id for id in names if isinstance(id, int) and id >= 0)
         shift = id_shift({number: names[number] for number in numbers}, self._path, self._reader)
@@ -132,7 +140,23 @@ class _File:
             self._reader.declare(names[number], number + shift)
         for name in sorted(names.values()):
             self._reader.declare(name)
-        return names
+        return names | placeholder
+
+    def _placeholder(self, categories: list[_Category]) -> list[Id]:
+        """The id of the first category, if that is no class."""
+        numbered = {id: each for each in categories if isinstance(id := _id(each.id), int)}
+        if len(numbered) < 2:
+            return []
+        first = numbered.pop(id := min(numbered))
+        parents = [each.supercategory for each in numbered.values()]
+        is_root = id == 0 and first.name in parents and first.supercategory in (None, "", "none") and bool(first.name)
+
+        def has_boxes() -> bool:
+            raws = (raw for each in self._by_image.values() for raw in each)
+            return any(_id(_decode_classified(raw).category_id) == id for raw in raws)
+
+        name = str(first.name)
+        return [id] if (is_root or is_background(name)) and is_placeholder(name, has_boxes, self._reader) else []
 
     def _entries(self) -> Iterator[_Image]:
         for position, raw in enumerate(self._images):

@@ -13,8 +13,9 @@ from tfbuild.codec.boxes import KEYPOINT_FIELDS
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Boxes, Example
 from tfbuild.sources.common import darknet
-from tfbuild.sources.common.annotation_files import AnnotationFiles, example_at, tidy_names
+from tfbuild.sources.common.annotation_files import AnnotationFiles, example_at, id_shift, tidy_names
 from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_unused
+from tfbuild.sources.common.placeholders import is_background, is_placeholder
 from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension, locate
 from tfbuild.sources.common.source import Part, glob_matcher
 from tfbuild.sources.common.yolo_rows import REPEATED, Extra, Pose, RowReader, parse_numbers
@@ -96,6 +97,7 @@ class _Dataset:
                     yield decode_text(self._reader.read_bytes(label))
 
         rows = RowReader(self._names, self._pose, self._source.extra, texts)
+        self._declare(file, rows)
         for split, images in splits.items():
             yield from self._examples(split, images, rows)
         self._report_labels()
@@ -106,7 +108,7 @@ class _Dataset:
         images = [] if self._source.list else self._walk(folder)
         if not (images or self._source.list) and (data_file := _data_file(self._folder, self._reader)):
             return self._of_darknet(data_file)
-        self._declare(self._class_list(classes), classes)
+        self._set_names(self._class_list(classes), classes)
         if self._source.list:
             return self._of_list(self._source.list)
         splits: Splits = {}
@@ -133,7 +135,7 @@ class _Dataset:
         names = self._class_list(find("names")) if "names" in settings else {}
         if (count := settings.get("classes", "")).lstrip("0") not in ("", str(len(names))) and names:
             self._reader.warn(f"{shown(path)}: classes is {count}, but there are {len(names)} names, which are used")
-        self._declare(names, path)
+        self._set_names(names, path)
         if self._source.list:
             return self._of_list(self._source.list)
         top = self._folder if self._source.images is None else locate(self._reader.folder, self._source.images)
@@ -156,7 +158,7 @@ class _Dataset:
         settings = {key.lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
         settings = {key: value for key, value in settings.items() if value not in _NULLS}
         split_names = [] if self._source.list else self._split_names(settings, path)
-        self._declare(self._class_names(settings, path), path)
+        self._set_names(self._class_names(settings, path), path)
         self._pose = _pose(settings.get("kpt_shape"), path)
         splits = self._of_list(self._source.list) if self._source.list else {}
         for split in split_names:
@@ -204,12 +206,21 @@ class _Dataset:
             raise TfbuildError(f"{shown(path)}: nc is {count}, but there are {len(names)} names. Correct one of them.")
         return names
 
-    def _declare(self, names: dict[int, str], path: Path) -> None:
+    def _set_names(self, names: dict[int, str], path: Path) -> None:
         if self._source.labelled and not names:
             raise TfbuildError(f"{shown(path)} has no names of classes. List them, in the order of their numbers.")
-        self._names, first_id = tidy_names(names, path, self._reader), self._reader.config.labels.first_id
-        for index, name in sorted(self._names.items()):
-            self._reader.declare(name, index + (1 if first_id is None else first_id))
+        self._names = tidy_names(names, path, self._reader)
+
+    def _declare(self, path: Path, rows: RowReader) -> None:
+        """Class 0 gets the first id, unless it is a placeholder for the background. Then class 1 does."""
+        names, first_id = dict(self._names), self._reader.config.labels.first_id
+        leads = len(names) > 1 and is_background(names.get(0, ""))
+        if skipped := leads and is_placeholder(names[0], lambda: rows.has_class(0), self._reader):
+            del names[0]
+        ids = {index + (first_id or 1) - 1: name for index, name in sorted(names.items())}
+        shift = id_shift(ids, path, self._reader, guess=int(not skipped))
+        for id, name in ids.items():
+            self._reader.declare(name, id + shift)
 
     def _locate(self, entry: str, root: str, key: str, yaml: Path) -> Path:
         """As written; else beside the YAML, without the `../` or the other machine's folders in front."""

@@ -65,6 +65,9 @@ class RowReader:
             return Box(name, *_corners(shape))
         return Box(name, *bounds(shape[::2], shape[1::2]))
 
+    def has_class(self, index: int) -> bool:
+        return any(row[:1] == (index,) for rows in self._files() for row in rows)
+
     def _shape_length(self, values: Row) -> int:
         """How many values come before the confidence and the track id."""
         count = len(values)
