@@ -334,6 +334,7 @@ class Plan(Struct):
     added: list[Member] = []
     changed: list[Member] = []
     removed: list[Member] = []
+    summary: dict[str, int] = {}  # the same changes, counted in the words of `tfbuild diff`
     refused: list[Skipped] = []  # good examples that a frozen split cannot take
     notes: list[str] = []
     warnings: list[str] = []

@@ -18,10 +18,9 @@ _MOST_SHARDS = 20
 
 def describe_build(result: BuildResult) -> str:
     noun = "record" if result.layout == "records" else "image"
-    changes = [f"+{counted(result.added, noun)}"] * bool(result.added)
-    changes += [
-        f"{count:,} {what}" for what, count in (("changed", result.changed), ("removed", result.removed)) if count
-    ]
+    counts = dict(result.changes)
+    changes = [f"+{counted(counts.pop('added'), noun)}"] if "added" in counts else []
+    changes += [f"{counts[kind]:,} {kind}" for kind in ("changed", "relabelled", "moved", "removed") if kind in counts]
     if not changes and not result.written:
         return f"{result.name}: up to date; {counted(result.records, 'record')} in {counted(result.shards, 'shard')}"
     changes += [f"{len(result.skipped):,} skipped"] * bool(result.skipped)

@@ -20,6 +20,7 @@ from tfbuild.engine.workers import Workers
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.hashing import digest
 from tfbuild.model import Decision, Index, Member, Plan, Removed, Shard, Skipped
+from tfbuild.plan.comparison import describe_fresh_start
 from tfbuild.plan.drift import drift
 from tfbuild.store.cache import Cache
 from tfbuild.store.git import rule_that_ignores
@@ -56,6 +57,7 @@ class BuildResult(Struct, frozen=True):
     skipped: list[str]  # every example that the index leaves out, not only the new ones
     written: list[str]
     seconds: float
+    changes: dict[str, int] = {}  # as `tfbuild diff` counts them: a renamed image is moved, not added and removed
 
 
 class Build:
@@ -82,6 +84,9 @@ class Build:
             self._old: IndexFiles = NoIndex(output.places.records) if self._fresh else output.files
             self.plan = self._make_plan()
             index = self.plan.index
+            if self._fresh and output.files.index:
+                frozen = self.dataset.config.splits.frozen
+                self.plan.notes.append(describe_fresh_start(output.files.index, output.files, self.plan, frozen))
             self._shelf = output.shelf(splits=index.splits)
             self._shelf.refuse_strays(shard.name for _, shard in index.shards())
             output.derived().refuse_strangers(index)
@@ -147,6 +152,7 @@ class Build:
             skipped,
             sorted(self.stale),
             seconds,
+            plan.summary,
         )
 
     def _with_written_shards(self, index: Index) -> Index:

@@ -71,7 +71,7 @@ def _status(dataset: Dataset, workers: Workers, listener: Listener, stale_upstre
         other_work = [*waiting, *plan.notes, *_other_work(plan, output, shelf, bool(stale))]
     return Status(
         not (stale or other_work or problems),
-        *keys_that_differ(plan),
+        *keys_that_differ(survey),
         stale_shards=list(stale),
         reasons=stale,
         other_work=other_work,
@@ -82,14 +82,15 @@ def _status(dataset: Dataset, workers: Workers, listener: Listener, stale_upstre
     )
 
 
-def keys_that_differ(plan: Plan) -> tuple[list[str], list[str], list[str]]:
-    """The added, the changed and the removed."""
+def keys_that_differ(survey: Survey) -> tuple[list[str], list[str], list[str]]:
+    """The added, the changed and the removed. An input that stops the build is a problem, and not removed."""
+    plan, blocking = survey.plan, {each.id for each in survey.blocking()}
     several = len(plan.index.sources.keys() | {member.source for member in plan.removed}) > 1
 
     def keys(members: list[Member]) -> list[str]:
         return sorted(f"{member.source}:{member.key}" if several else member.key for member in members)
 
-    return keys(plan.added), keys(plan.changed), keys(plan.removed)
+    return keys(plan.added), keys(plan.changed), keys([member for member in plan.removed if member.id not in blocking])
 
 
 def _other_work(plan: Plan, output: Output, shelf: Shelf, writes_shards: bool) -> list[str]:

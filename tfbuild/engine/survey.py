@@ -75,13 +75,16 @@ class Survey:
         judge: Judge = vars(self).get("_everything", self._judge)
         return judge.converts
 
+    def blocking(self) -> list[BadInput]:
+        """The bad inputs that stop a build."""
+        return [each for each in self.bad if each.fatal or self._dataset.config.on_error == "fail"]
+
     def blockers(self) -> list[str]:
         """Why nothing can be published: one message for all the bad inputs, and one for each empty source."""
         dataset = self._dataset
         empty = [source for source in dataset.sources if source.title not in self.plan.index.sources]
         messages = []
-        if self.bad and (dataset.config.on_error == "fail" or any(each.fatal for each in self.bad)):
-            bad = self.bad if dataset.config.on_error == "fail" else [each for each in self.bad if each.fatal]
+        if bad := self.blocking():
             can_skip = not any(each.fatal for each in bad) and not dataset.places.is_drop_in
             remedy = '\nMend them, or set on_error = "skip" at the top of dataset.toml to leave them out.' * can_skip
             return [f"{dataset.name} has {counted(len(bad), 'bad input')}:\n{list_bad(bad)}{remedy}"]

@@ -11,7 +11,7 @@ from tfbuild.engine.status import keys_that_differ
 from tfbuild.engine.survey import Survey
 from tfbuild.engine.workers import Workers
 from tfbuild.errors import ConfigError, explained
-from tfbuild.model import Index, Plan
+from tfbuild.model import Index
 from tfbuild.store.cache import Cache
 from tfbuild.store.ledger import Ledger
 from tfbuild.store.output import Output
@@ -53,7 +53,7 @@ def verify(
             survey = Survey(
                 dataset, output.files, Cache(dataset.places.cache, read=False, write=False), workers, listener
             )
-            differences += survey.blockers() + _source_differences(survey.plan, index)
+            differences += survey.blockers() + _source_differences(survey, index)
         if shards:
             differences += _shard_differences(output, index, workers, listener, remedies)
         stale_files = output.derived().stale(output.files, with_output=shards)
@@ -69,9 +69,12 @@ def verify(
     return Verification(not differences, differences, remedies, index.records, len(list(index.shards())))
 
 
-def _source_differences(plan: Plan, old: Index) -> list[str]:
-    kinds = zip(("added", "changed", "removed"), keys_that_differ(plan), strict=True)
+def _source_differences(survey: Survey, old: Index) -> list[str]:
+    plan = survey.plan
+    kinds = zip(("added", "changed", "removed"), keys_that_differ(survey), strict=True)
     differences = [f"{kind}: {printable(key)}" for kind, keys in kinds for key in keys]
+    if survey.blocking():
+        return differences
     if not differences:
         differences = [f"{plan.index.shard(s.slot).name} is stale: {s.reason}" for s in plan.shards if s.reason]
     if not differences and changes_index(plan, old):

@@ -1,13 +1,14 @@
 """What happened to the examples, the classes and the settings between two indexes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from tfbuild.model import Index, Lists, Member
+from tfbuild.model import Index, Lists, Member, Plan
+from tfbuild.text import counted, some
 
 KINDS = ("added", "removed", "changed", "moved", "relabelled")
 
@@ -39,6 +40,14 @@ class Comparison(Struct):
 def compare(old: Index | None, old_lists: Lists, new: Index | None, new_lists: Lists) -> Comparison:
     gone, come = _only_in(old, old_lists, new), _only_in(new, new_lists, old)
     lasting = old.sources.keys() & new.sources.keys() if old and new else set()
+    notes = [*_class_notes(old, new), *_setting_notes(old, new)] if old and new else []
+    if (old.skipped if old else "") != (new.skipped if new else ""):
+        notes += _skipped_notes(old_lists, new_lists, new)
+    return Comparison(old, new, compare_members(gone, come, lasting), notes)
+
+
+def compare_members(gone: list[Placed], come: list[Placed], lasting: set[str]) -> dict[str, list[Change]]:
+    """The changes by kind, from the members that only one side has. `lasting` names the sources that both have."""
     identities: tuple[Callable[[Placed], Hashable], ...] = (
         lambda each: (each.member.source, each.member.key, each.member.hash),
         # A renamed source is known by its keys.
@@ -59,10 +68,21 @@ def compare(old: Index | None, old_lists: Lists, new: Index | None, new_lists: L
     changes["added"], changes["removed"] = ([Change(each, each) for each in rest] for rest in (come, gone))
     for found in changes.values():
         found.sort(key=lambda change: change.new.member.id)
-    notes = [*_class_notes(old, new), *_setting_notes(old, new)] if old and new else []
-    if (old.skipped if old else "") != (new.skipped if new else ""):
-        notes += _skipped_notes(old_lists, new_lists, new)
-    return Comparison(old, new, {kind: found for kind, found in changes.items() if found}, notes)
+    return {kind: found for kind, found in changes.items() if found}
+
+
+def describe_fresh_start(old: Index, old_lists: Lists, plan: Plan, frozen: Collection[str]) -> str:
+    """What `--fresh` changed that a build never would: splits and class ids."""
+    come = [Placed(member, shard.slot[0]) for shard in plan.shards for member in shard.members or ()]
+    changes = compare_members(_only_in(old, old_lists, None), come, old.sources.keys() & plan.index.sources.keys())
+    moved = [(was.split, now.split) for was, now in changes.get("moved", ()) if was.split != now.split]
+    words = f"--fresh moved {counted(len(moved), 'example')} to another split"
+    if frozen:
+        left, entered = (sum(splits[side] in frozen for splits in moved) for side in (0, 1))
+        words += f" ({left:,} left a frozen split, and {entered:,} entered one)"
+    ids = {label.name: label.id for label in old.labels}
+    renumbered = [f"{e.name} ({ids[e.name]} to {e.id})" for e in plan.index.labels if ids.get(e.name, e.id) != e.id]
+    return f"{words}, and changed " + (f"these class ids: {some(renumbered, 50)}" if renumbered else "no class id")
 
 
 def _only_in(index: Index | None, lists: Lists, other: Index | None) -> list[Placed]:

@@ -1,10 +1,10 @@
 """A frozen split takes back what it once had, under any name, and nothing else. Nor may its examples be copied."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from tfbuild.config import Splits
 from tfbuild.model import Removed
-from tfbuild.plan.changes import Changes
+from tfbuild.plan.changes import Changes, as_removed
 from tfbuild.plan.ties import anchors, ties_of
 
 REMEDY = "Remove it, or take the split out of [splits] frozen"
@@ -14,6 +14,9 @@ def readmitted(frozen: set[str], changes: Changes, gone: list[Removed]) -> dict[
     """The incoming examples that belong in a frozen split, by position. Each old seat is taken at most once."""
     vacancies = Counter((entry.hash, entry.split) for entry in gone if entry.split in frozen)
     last = {(entry.source, entry.key): entry for entry in reversed(gone)}
+    splits_of: dict[str, set[str]] = defaultdict(set)
+    for entry in (*gone, *map(as_removed, changes.seats.values())):
+        splits_of[entry.hash].add(entry.split)
     arriving = {found.member.hash for found in changes.incoming}
 
     def has_the_same_key_and_bytes(position: int) -> bool:
@@ -25,26 +28,25 @@ def readmitted(frozen: set[str], changes: Changes, gone: list[Removed]) -> dict[
     for position in sorted(order, key=has_the_same_key_and_bytes, reverse=True):
         found = changes.incoming[position]
         member, open_to_it = found.member, frozen if found.split is None else frozen & {found.split}
-        seat, before = changes.seats.get(member.id), last.get(member.id)
+        seat = changes.seats.get(member.id)
         if seat and seat.member.hash == member.hash:
             split = seat.split
         elif split := next((each for each in sorted(open_to_it) if vacancies[member.hash, each]), ""):
             vacancies[member.hash, split] -= 1
-        elif before and before.hash not in arriving:  # an edit, and not a new image under the name of one that moved
-            split = before.split
+        elif seat and seat.member.hash not in arriving and splits_of[member.hash] <= {seat.split}:
+            # An edit: neither a new image under the name of one that moved, nor a copy from another split.
+            split = seat.split
         if split in open_to_it:
             admitted[position] = split
     return admitted
 
 
-def refused(
-    settings: Splits, frozen: set[str], changes: Changes, gone: list[Removed], admitted: dict[int, str]
-) -> dict[int, str]:
+def refused(settings: Splits, frozen: set[str], changes: Changes, admitted: dict[int, str]) -> dict[int, str]:
     """Why each incoming example that is new to a frozen split, or would leak it, is bad."""
     inside = [(seat.member, seat.split) for seat in changes.staying() if seat.split in frozen]
     inside += [(changes.incoming[position].member, split) for position, split in admitted.items()]
     tied = anchors(settings, inside)
-    returning = {entry.hash for entry in gone if entry.split not in frozen or entry.hash not in tied}
+    moving = {entry.hash for entry in changes.left_behind() if entry.split not in frozen or entry.hash not in tied}
     refusals = {}
     for position, found in enumerate(changes.incoming):
         member, seat = found.member, changes.seats.get(found.member.id)
@@ -52,7 +54,7 @@ def refused(
             continue
         if found.split in frozen:
             refusals[position] = f'is new to the frozen split "{found.split}". {REMEDY}'
-        elif member.hash not in returning and not (seat and seat.member.hash == member.hash):
+        elif member.hash not in moving and not (seat and seat.member.hash == member.hash):
             ties = ties_of(settings, member)[: 1 if seat else None]  # an edit does not join a group
             if split := next((tied[tie] for tie in ties if tie in tied), None):
                 refusals[position] = f'is a copy or group-mate of an example in the frozen split "{split}". {REMEDY}'

@@ -4,47 +4,130 @@ import math
 import re
 from collections.abc import Iterable
 
-from tfbuild.model import Findings, Label, Rules
-from tfbuild.text import some
+from msgspec.structs import replace
+
+from tfbuild.config import Labels
+from tfbuild.model import Decision, Findings, Index, Label, Rules
+from tfbuild.plan.changes import Changes
+from tfbuild.text import nfc, some
 
 
-def number_classes(
-    old: list[Label], old_rules: Rules, rules: Rules, findings: Findings, fixed: bool
-) -> tuple[list[Label], list[str]]:
-    """The label table, and notes on it. `fixed` says that a label file declares every id."""
-    declared = findings.declared.classes
-    wanted = {} if rules.renumber and not fixed else {name: id for name, id in declared.items() if id is not None}
-    before = {} if fixed else {label.name: label for label in old}
-    renumbering = (old_rules.first_id, old_rules.renumber) != (rules.first_id, rules.renumber)
-    remembered = {} if renumbering else before
-    ids: dict[str, int] = {}
-    taken: set[int] = set()
+class ClassNumbering:
+    """Works out the label table. `labels`, `notes` and `decisions` are the result."""
 
-    def grant(claims: Iterable[tuple[str, int]]) -> None:
+    def __init__(
+        self,
+        settings: Labels,
+        rules: Rules,
+        *,
+        old: Index,
+        decisions: list[Decision],
+        findings: Findings,
+        changes: Changes,
+        reserve_zero: bool,
+    ) -> None:
+        """`reserve_zero` says that trainers take id 0 for the background, so a class that comes later never gets it."""
+        declared = findings.declared
+        self._fixed = settings.file is not None
+        self._rename = {nfc(name): nfc(new) for name, new in settings.rename.items()}
+        self._drop = set(map(nfc, settings.drop))
+        self._present = declared.classes.keys() | declared.seen
+        self._wanted = {name: id for name, id in declared.classes.items() if id is not None}
+        if rules.renumber and not self._fixed:
+            self._wanted = {}
+        self._before = {} if self._fixed else self._carried_over(old.labels, decisions)
+        renumbering = (old.rules.first_id, old.rules.renumber) != (rules.first_id, rules.renumber)
+        self._remembered = {} if renumbering else self._before
+        self._ids: dict[str, int] = {}
+        self._taken: set[int] = set()
+
+        self._keep_and_grant(self._may_lose_their_ids(old, findings, changes), reserve_zero and rules.first_id > 0)
+        used = {name for found in findings for name in found.member.classes}
+        displaced = {name for name in self._before if renumbering or name in declared.seen}
+        self._append(declared.classes.keys() | used | displaced, declared.classes, rules.first_id)
+
+        table = [Label(id, name, self._given(name), declared.texts.get(name)) for name, id in self._ids.items()]
+        table.sort(key=lambda label: label.id)
+        dropped = self._drop - self._present
+        self.labels = [label for label in table if label.name not in dropped]
+        self.decisions = [Decision("", "rename", name, new) for name, new in self._rename.items()]
+        self.decisions += [Decision("", "dropped", each.name, str(each.id)) for each in table if each.name in dropped]
+        self.notes = self._notes()
+
+    def _carried_over(self, labels: list[Label], decisions: list[Decision]) -> dict[str, Label]:
+        """The old table under today's names. A dropped class stays in it, so that it can come back with its id."""
+        table = {label.name: label for label in labels}
+        for row in decisions:
+            if row.topic == "dropped" and (row.subject in self._drop or row.subject in self._present):
+                table.setdefault(row.subject, Label(int(row.value), row.subject))
+        earlier = {row.subject: row.value for row in decisions if row.topic == "rename"}
+        renames = {(earlier.get(name, name), self._rename.get(name, name)) for name in (*earlier, *self._rename)}
+        for _, was, now in sorted((table[was].id, was, now) for was, now in renames if was in table):
+            if was in table and was not in self._present and now not in table:
+                table[now] = replace(table.pop(was), name=now)
+        return table
+
+    def _may_lose_their_ids(self, old: Index, findings: Findings, changes: Changes) -> set[str]:
+        """The classes with no examples whose own source has given the id to another class, as by a new name."""
+        absent = self._remembered.keys() - self._present
+        if len(findings.found) == 1 and [changes.renamed.get(name, name) for name in old.sources] == [*findings.found]:
+            return absent
+        losing = absent & self._drop
+        for found in changes.incoming if absent else ():
+            if seat := changes.seats.get(found.member.id):
+                claimed = {self._wanted.get(name) for name in found.member.classes}
+                losing |= {name for name in absent & {*seat.member.classes} if self._remembered[name].id in claimed}
+        return losing
+
+    def _keep_and_grant(self, may_lose: set[str], reserve_zero: bool) -> None:
+        remembered, wanted = self._remembered, self._wanted
+        self._grant(
+            (name, label.id)
+            for name, label in remembered.items()
+            if name not in may_lose and wanted.get(name) in (None, label.given, label.id)
+        )
+        self._grant((name, id) for name, id in wanted.items() if id or not (reserve_zero and remembered))
+        self._grant((name, label.id) for name, label in remembered.items())
+
+    def _append(self, names: set[str], declared: dict[str, int | None], first_id: int) -> None:
+        before = self._before
+        new = _sorted(names - self._ids.keys())
+        new.sort(key=lambda name: (before[name].id if name in before else math.inf, _or_last(declared.get(name))))
+        start = max(first_id, max(self._taken, default=-1) + 1)
+        self._grant((name, id) for id, name in enumerate(new, start))
+
+    def _grant(self, claims: Iterable[tuple[str, int]]) -> None:
         for name, id in claims:
-            if name not in ids and id not in taken:
-                ids[name] = id
-                taken.add(id)
+            if name not in self._ids and id not in self._taken:
+                self._ids[name] = id
+                self._taken.add(id)
 
-    grant(
-        (name, label.id)
-        for name, label in remembered.items()
-        if (name in declared or name in findings.declared.seen) and wanted.get(name) in (None, label.given, label.id)
-    )
-    grant(wanted.items())
-    grant((name, label.id) for name, label in remembered.items())
+    def _given(self, name: str) -> int | None:
+        """A class that is away keeps what its source last asked for, so that asking again is no new request."""
+        if name not in self._present and name in self._remembered:
+            return self._remembered[name].given
+        return self._wanted.get(name)
 
-    used = {name for found in findings for name in found.member.classes}
-    displaced = {name for name in before if renumbering or name in findings.declared.seen}
-    newcomers = _sorted((declared.keys() | used | displaced) - ids.keys())
-    newcomers.sort(key=lambda name: (before[name].id if name in before else math.inf, _or_last(declared.get(name))))
-    start = max(rules.first_id, max(taken, default=-1) + 1)
-    grant((name, id) for id, name in enumerate(newcomers, start))
-
-    labels = [Label(id, name, wanted.get(name), findings.declared.texts.get(name)) for name, id in ids.items()]
-    refused = [f"{name} ({wanted[name]} to {ids[name]})" for name in newcomers if name in wanted]
-    notes = [f"another class has their id, so these got a new one: {some(refused, 8)}"] if refused else []
-    return sorted(labels, key=lambda label: label.id), notes
+    def _notes(self) -> list[str]:
+        before, ids = self._remembered, self._ids
+        refused = [
+            f"{name} ({id} to {ids[name]})"
+            for name, id in self._wanted.items()
+            if ids[name] != id and (name not in before or before[name].given != id)
+        ]
+        moved = [f"{name} ({was.id} to {ids[name]})" for name, was in before.items() if ids.get(name, was.id) != was.id]
+        owners = {id: name for name, id in ids.items()}
+        replaced = [
+            f"{was.id} ({name} to {owners[was.id]})"
+            for name, was in before.items()
+            if name not in ids and name not in self._drop
+        ]
+        headings = (
+            ("another class or the background has their id, so these got a new one", refused),
+            ("a source gives other ids than before, so these classes changed id", moved),
+            ("a source gives these ids to other classes than before", replaced),
+        )
+        return [f"{heading}: {some(cases, 8)}" for heading, cases in headings if cases]
 
 
 def _sorted(names: set[str]) -> list[str]:
@@ -55,18 +138,3 @@ def _sorted(names: set[str]) -> list[str]:
 
 def _or_last(id: int | None) -> float:
     return math.inf if id is None else id
-
-
-def lookalikes(labels: list[Label], present: set[str]) -> list[str]:
-    """Warnings about classes that differ only in case or spaces."""
-    first: dict[str, str] = {}
-    warnings = []
-    for label in labels:
-        if label.name in present:
-            twin = first.setdefault("".join(label.name.casefold().split()), label.name)
-            if twin != label.name:
-                warnings.append(
-                    f'"{twin}" and "{label.name}" are two classes. '
-                    f'To join them, set [labels] rename = {{ "{label.name}" = "{twin}" }}'
-                )
-    return warnings

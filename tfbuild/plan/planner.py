@@ -1,6 +1,5 @@
 """From the old index and a scan's findings to a plan: the new index, and the members of each shard that changes."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -8,14 +7,17 @@ from msgspec.structs import replace
 from tfbuild.config import Config
 from tfbuild.errors import ConfigError
 from tfbuild.model import Decision, Findings, Index, Label, Lists, Member, Plan, Removed, Skipped, Slot
-from tfbuild.plan.changes import Changes, Seat, as_removed, same_example
-from tfbuild.plan.labels import lookalikes, number_classes
+from tfbuild.plan import side_lists
+from tfbuild.plan.changes import Changes, as_removed, same_example
+from tfbuild.plan.comparison import Placed, compare_members
+from tfbuild.plan.labels import ClassNumbering
 from tfbuild.plan.leaks import leak_warnings
 from tfbuild.plan.roster import Roster
-from tfbuild.plan.source_ids import allot_source_ids
+from tfbuild.plan.source_ids import REFUSED, allot_source_ids, refused_requests
 from tfbuild.plan.splits import SplitChooser
 from tfbuild.plan.ties import group_of
-from tfbuild.text import counted, nfc, some, suggestion
+from tfbuild.plan.warnings import class_warnings, frozen_warnings, split_warnings
+from tfbuild.text import counted, some, suggestion
 
 # Searching the raw lists for one word costs about a hundredth of parsing them.
 _MOST_WORDS = 64
@@ -35,17 +37,64 @@ def plan_build(
     chooser = SplitChooser(config.splits, config.seed, old, changes, remembered)
 
     members = [found.member for found in changes.incoming]
-    if numbered and members:
-        members = _numbered(members, changes)
-    labels, notes = number_classes(old.labels, old.rules, blank.rules, findings, config.labels.file is not None)
-    box_labels = sorted(
-        (Label(id, name) for name, id in findings.declared.box_classes.items()), key=lambda label: label.id
+    decisions = [*findings.declared.decisions, *(Decision("", "frozen", split, "") for split in config.splits.frozen)]
+    if numbered:
+        rows = (row for row in lists.decisions() if row.topic == REFUSED)
+        refused = {(changes.renamed.get(row.source, row.source), row.subject): row.value for row in rows}
+        members = allot_source_ids(changes, refused if old.minor else None)
+        decisions += refused_requests(findings, changes, members, refused)
+    numbering = ClassNumbering(
+        config.labels,
+        blank.rules,
+        old=old,
+        decisions=lists.decisions(),
+        findings=findings,
+        changes=changes,
+        reserve_zero=numbered,
     )
-    plan = Plan(
-        replace(blank, labels=labels, box_labels=box_labels, features=findings.declared.features), [], notes=notes
-    )
+    box_labels = [Label(id, name) for name, id in findings.declared.box_classes.items()]
+    box_labels.sort(key=lambda label: label.id)
+    index = replace(blank, labels=numbering.labels, box_labels=box_labels, features=findings.declared.features)
+    plan = Plan(index, [], notes=numbering.notes)
 
     roster = Roster(old, lists, changes.renamed)
+    left = _place(plan, roster, changes, members, chooser)
+    order = None if config.shards.shuffle else (found.member.id for found in findings)
+    plan.index, plan.shards = roster.finish(plan.index, config.shards, afresh, order)
+    _check_split_names(config, plan.index, old, lists)
+
+    def arriving() -> Iterator[tuple[Member, str]]:
+        return ((member, split) for member, split in zip(members, chooser.splits, strict=True) if split)
+
+    def is_new(member: Member) -> bool:
+        return (seat := changes.seats.get(member.id)) is None or seat.member.hash != member.hash
+
+    arrivals = ((member, split, is_new(member)) for member, split in arriving())
+    side_lists.update_removed(plan, old, lists, [*left, *remembered], arrivals)
+    side_lists.update_skipped(plan, old, lists, findings)
+    side_lists.update_decisions(plan, old, lists, [*decisions, *numbering.decisions])
+    side_lists.defer_upgrades(plan, old, lists)
+
+    _summarise(plan, config, changes, arriving())
+    if members:
+        staying = ((seat.member, seat.split) for seat in changes.staying())
+        plan.warnings += leak_warnings(staying, arriving, config.splits, plan.index.describe)
+    if config.splits.group and (regrouped or not old.splits):
+        if not any(group_of(config.splits, member.key) for member in members):
+            plan.warnings.append(f"[splits] group matches no key, such as {some([each.key for each in members], 2)}")
+        elif old.splits and any("one group" in warning for warning in plan.warnings):
+            plan.warnings.append(
+                "a new [splits] group moves no old example. `tfbuild build --fresh` assigns every split again"
+            )
+    if (index.labels, index.box_labels) != (old.labels, old.box_labels):
+        plan.warnings += class_warnings(index, findings.declared.seen, index.labels if numbered else box_labels)
+    if _shape(plan.index) != _shape(old):
+        plan.warnings += split_warnings(config.splits, plan.index)
+    return plan
+
+
+def _place(plan: Plan, roster: Roster, changes: Changes, members: list[Member], chooser: SplitChooser) -> list[Removed]:
+    """Enters each change in the roster and the plan. Returns the images that left."""
     left = changes.left_behind()
     for seat in changes.departed:
         roster.leave(seat)
@@ -70,28 +119,29 @@ def plan_build(
                 plan.changed.append(member)
     if moved:
         plan.notes.append(f"{counted(moved, 'example')} moved to another split")
+    return left
 
-    order = None if config.shards.shuffle else (found.member.id for found in findings)
-    plan.index, plan.shards = roster.finish(plan.index, config.shards, afresh, order)
-    _check_frozen_names(config, plan.index, old, lists)
-    _settle_side_lists(plan, old, lists, findings, removed, [*left, *remembered])
-    _settle_decisions(plan, config, old, lists, findings.declared.decisions)
 
-    def arriving() -> Iterator[tuple[Member, str]]:
-        return ((member, split) for member, split in zip(members, chooser.splits, strict=True) if split)
+def _summarise(plan: Plan, config: Config, changes: Changes, arriving: Iterator[tuple[Member, str]]) -> None:
+    """Counts the changes in the words of `tfbuild diff`, and warns of those that touch a frozen split."""
+    if not (plan.removed or plan.changed):
+        plan.summary = {"added": len(plan.added)} if plan.added else {}
+        return
+    seats = (changes.seats[member.id] for member in (*plan.removed, *plan.changed))
+    touched = {member.id for member in (*plan.added, *plan.changed)}
+    come = [Placed(member, split) for member, split in arriving if member.id in touched]
+    kinds = compare_members([Placed(seat.member, seat.split) for seat in seats], come, set(plan.index.sources))
+    plan.summary = {kind: len(found) for kind, found in kinds.items()}
+    plan.warnings += frozen_warnings(config.splits, kinds, plan.index)
 
-    if members:
-        staying = ((seat.member, seat.split) for seat in changes.staying())
-        plan.warnings += leak_warnings(staying, arriving, config.splits, plan.index.describe)
-    if config.splits.group and (regrouped or not old.splits):
-        if not any(group_of(config.splits, member.key) for member in members):
-            plan.warnings.append(f"[splits] group matches no key, such as {some([each.key for each in members], 2)}")
-        elif old.splits and any("one group" in warning for warning in plan.warnings):
-            plan.warnings.append("a new [splits] group moves no old example. `tfbuild build --fresh` deals all afresh")
-    if labels != old.labels:
-        plan.warnings += lookalikes(labels, findings.declared.seen)
-    plan.warnings += _emptiness(config, plan.index, old)
-    return plan
+
+def _shape(index: Index) -> object:
+    """What the warnings about splits depend on. They are given when it changes, and not with every build."""
+    splits = {
+        name: (split.given == split.classes, sum(not shard.records for shard in split.shards))
+        for name, split in index.splits.items()
+    }
+    return splits, index.rules.ratios
 
 
 def plan_reshard(config: Config, old: Index, lists: Lists) -> Plan:
@@ -101,7 +151,9 @@ def plan_reshard(config: Config, old: Index, lists: Lists) -> Plan:
         old.rules, seed=config.seed, shuffle=shards.shuffle, compression=shards.compression, offsets=shards.offsets
     )
     index, planned = Roster(old, lists, {}).finish(replace(old, rules=rules), shards, afresh=True, order=None)
-    return Plan(index, planned, warnings=_emptiness(config, index, old))
+    return Plan(
+        index, planned, warnings=list(split_warnings(config.splits, index)) if _shape(index) != _shape(old) else []
+    )
 
 
 def _slots_to_open(config: Config, old: Index, lists: Lists, findings: Findings, numbered: bool) -> list[Slot]:
@@ -117,77 +169,11 @@ def _slots_to_open(config: Config, old: Index, lists: Lists, findings: Findings,
     return everything if len(words) > _MOST_WORDS else lists.mentioning(words)
 
 
-def _check_frozen_names(config: Config, index: Index, old: Index, lists: Lists) -> None:
+def _check_split_names(config: Config, index: Index, old: Index, lists: Lists) -> None:
+    """A misspelt split would otherwise be passed over in silence."""
     known = {*index.splits, *config.splits.ratios, *old.splits}
-    for split in config.splits.frozen if index.splits else ():
-        if split not in known and all(entry.split != split for entry in lists.removed()):
-            raise ConfigError(f'[splits] frozen names "{split}", which is no split. {suggestion(split, sorted(known))}')
-
-
-def _numbered(members: list[Member], changes: Changes) -> list[Member]:
-    seats: Iterator[Seat | None] = (changes.seats.get(member.id) for member in members)
-    taken = {seat.member.source_id for seat in changes.staying() if seat.member.source_id is not None}
-    return allot_source_ids(members, [seat.member.source_id if seat else None for seat in seats], taken)
-
-
-def _settle_side_lists(
-    plan: Plan, old: Index, lists: Lists, findings: Findings, removed: list[Removed], candidates: list[Removed]
-) -> None:
-    """The lists of removed and skipped examples. One that does not change keeps its hash."""
-    if candidates:
-        back = {member.hash for member in (*plan.added, *plan.changed)}
-        # The latest entry of a key comes first, and the sort keeps it there.
-        latest: dict[tuple[str, str, str], Removed] = {}
-        for entry in candidates:
-            if entry.hash not in back:
-                latest.setdefault((entry.source, entry.key, entry.hash), entry)
-        now_removed = sorted(latest.values(), key=lambda entry: (entry.source, entry.key))
-        plan.removed_list = None if now_removed == removed else now_removed
-
-    skipped = [*findings.bad, *plan.refused]
-    if findings.gone is not None:
-        settled = findings.gone | {(entry.source, entry.key) for entry in skipped}
-        skipped += [
-            entry
-            for entry in lists.skipped()
-            if (entry.source, entry.key) not in settled and entry.key not in findings.found.get(entry.source, ())
-        ]
-    skipped.sort(key=lambda entry: (entry.source, entry.key))
-    plan.skipped_list = None if skipped == lists.skipped() else skipped
-    plan.index = replace(
-        plan.index,
-        removed=old.removed if plan.removed_list is None else "",
-        skipped=old.skipped if plan.skipped_list is None else "",
-    )
-
-
-def _settle_decisions(plan: Plan, config: Config, old: Index, lists: Lists, of_sources: list[Decision]) -> None:
-    """An index from before decisions were stored gains them with its next change, and is up to date until then."""
-    rows = sorted(
-        {
-            *of_sources,
-            *(Decision("", "frozen", split, "") for split in config.splits.frozen),
-            *(Decision("", "rename", nfc(name), nfc(new)) for name, new in config.labels.rename.items()),
-        }
-    )
-    as_before = replace(plan.index, minor=old.minor, decisions=old.decisions)
-    if not old.minor and as_before == old and plan.removed_list is None and plan.skipped_list is None:
-        plan.index, plan.deferred = old, True
-    elif rows == lists.decisions():
-        plan.index = replace(plan.index, decisions=old.decisions)
-    else:
-        plan.decision_list = rows
-
-
-def _emptiness(config: Config, index: Index, old: Index) -> list[str]:
-    if index.splits == old.splits:
-        return []
-    empty = Counter(slot[0] for slot, shard in index.shards() if not shard.records)
-    warnings = [
-        f"{split} has {counted(count, 'empty shard')}: there are too few records for [shards] count"
-        for split, count in empty.items()
-    ]
-    if len(config.splits.ratios) > 1:
-        absent = (split for split, ratio in config.splits.ratios.items() if ratio and split not in index.splits)
-        warnings += [f"the split {split} got no examples, so it has no shards" for split in absent]
-    return warnings
+    counts = config.shards.count if isinstance(config.shards.count, dict) else {}
+    for setting, names in (("[splits] frozen", config.splits.frozen), ("[shards] count", counts)):
+        for split in names if index.splits else ():
+            if split not in known and all(entry.split != split for entry in lists.removed()):
+                raise ConfigError(f'{setting} names "{split}", which is no split. {suggestion(split, sorted(known))}')

@@ -1,19 +1,28 @@
 """The `source_id` of detection records: unique, stable, and exact in a float32 where tfbuild chooses it."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import rank
-from tfbuild.model import Member
+from tfbuild.model import Decision, Findings, Id, Member
+from tfbuild.plan.changes import Changes
 
+REFUSED = "source_id was taken"  # the topic of a decision, whose value is the number that the example asked for
 _LIMIT = 2**24
+_LIKELY_PROBES = 16
 
 
-def allot_source_ids(members: list[Member], previous: list[int | None], taken: set[int]) -> list[Member]:
-    """Each member asks for its `source_id`, or for nothing. It gets that if unique, else its previous one."""
-    taken = set(taken)
+def allot_source_ids(changes: Changes, refused: Mapping[Id, str] | None) -> list[Member]:
+    """The incoming members with their ids. One keeps its id until its source asks for another that is unique.
+
+    `refused` holds the requests that earlier builds turned down. It is None if the index did not store them.
+    """
+    members = [found.member for found in changes.incoming]
+    before = [seat.member if (seat := changes.seats.get(member.id)) else None for member in members]
+    taken = {seat.member.source_id for seat in changes.staying() if seat.member.source_id is not None}
     claims = Counter(member.source_id for member in members)
     ids: list[int | None] = [None] * len(members)
 
@@ -22,20 +31,50 @@ def allot_source_ids(members: list[Member], previous: list[int | None], taken: s
             ids[position] = id
             taken.add(id)
 
+    def asks_anew(member: Member, was: Member | None) -> bool:
+        if member.source_id is None:
+            return False
+        if was and was.source_id is not None:
+            if was.source_id == member.source_id or was.annotation == member.annotation:
+                return False
+            if refused is None:
+                return (was.source_id - _candidate(member.key, 0)) % (_LIMIT - 1) >= _LIKELY_PROBES
+        return (refused or {}).get(member.id) != str(member.source_id)
+
+    asking = [asks_anew(member, was) for member, was in zip(members, before, strict=True)]
+    for position, was in enumerate(before):
+        if was and not asking[position]:
+            grant(position, was.source_id)
     for position, member in enumerate(members):
-        if member.source_id in (None, previous[position]):
-            grant(position, previous[position])
-    for position, member in enumerate(members):
-        if claims[member.source_id] == 1:
+        if asking[position] and claims[member.source_id] == 1:
             grant(position, member.source_id)
-    for position, id in enumerate(previous):
-        grant(position, id)
+    for position, was in enumerate(before):
+        grant(position, was.source_id if was else None)
     if len(taken) + ids.count(None) >= _LIMIT:
         raise TfbuildError("a detection dataset can number only 16,777,215 images. Divide it into several datasets.")
     for position in sorted((at for at, id in enumerate(ids) if id is None), key=lambda at: members[at].id):
-        # Starting from a hash, two branches of a repo seldom choose the same number.
-        candidate = rank(0, members[position].key)
+        probe = 0
         while ids[position] is None:
-            grant(position, candidate % (_LIMIT - 1) + 1)
-            candidate += 1
+            grant(position, _candidate(members[position].key, probe))
+            probe += 1
     return [replace(member, source_id=id) for member, id in zip(members, ids, strict=True)]
+
+
+def _candidate(key: str, probe: int) -> int:
+    """Starting from a hash, two branches of a repo seldom choose the same number."""
+    return (rank(0, key) + probe) % (_LIMIT - 1) + 1
+
+
+def refused_requests(
+    findings: Findings, changes: Changes, allotted: list[Member], earlier: Mapping[Id, str]
+) -> list[Decision]:
+    """A decision for each example that does not have the id that it asks for."""
+    absent = {seat.member.id for seat in changes.departed}
+    refused = {} if findings.gone is None else {id: asked for id, asked in earlier.items() if id not in absent}
+    now = {member.id: member for member in allotted}
+    for member in (found.member for found in findings):
+        has = (now.get(member.id) or changes.seats[member.id].member).source_id
+        refused.pop(member.id, None)
+        if member.source_id not in (None, has):
+            refused[member.id] = str(member.source_id)
+    return [Decision(source, REFUSED, key, asked) for (source, key), asked in refused.items()]

@@ -10,7 +10,7 @@ from tfbuild.plan import frozen
 from tfbuild.plan.changes import Changes
 from tfbuild.plan.quotas import Quotas
 from tfbuild.plan.shards import shuffled
-from tfbuild.plan.ties import Tie, anchors, repeated, ties_of
+from tfbuild.plan.ties import Tie, anchors, group_of, repeated, ties_of
 
 
 class SplitChooser:
@@ -29,7 +29,7 @@ class SplitChooser:
 
         if self._frozen:
             admitted = frozen.readmitted(self._frozen, changes, self._gone)
-            self.refusals = frozen.refused(settings, self._frozen, changes, self._gone, admitted)
+            self.refusals = frozen.refused(settings, self._frozen, changes, admitted)
             for position in (*admitted, *self.refusals):
                 self.splits[position] = admitted.get(position)
         if len(settings.ratios) > 1:
@@ -47,13 +47,20 @@ class SplitChooser:
         staying = self._anchors((seat.member, seat.split) for seat in self._changes.staying())
         live = self._anchors(self._decided()) | staying
         past = self._anchors((entry, entry.split) for entry in self._gone if self._still_valid(entry.split))
-        held: dict[int, str] = {}
+        held: dict[int, str] = {}  # these stay unless the shares need them elsewhere
+        returning: dict[int, str] = {}
+        moving = {entry.hash for entry in self._changes.left_behind()}
         for position in self._undecided():
+            member = self._incoming[position].member
+            seat = self._changes.seats.get(member.id)
             if split := self._remembered(self._incoming[position], live, past):
-                if self._new_ratios:
+                if self._new_ratios or (seat and seat.member.split_given):
                     held[position] = split
-                else:
+                elif seat or member.hash in live or member.hash in moving:
                     self.splits[position] = split
+                else:
+                    returning[position] = split
+        self._take_back(returning)
         live = self._anchors(self._decided()) | live
 
         free = array("q")
@@ -68,6 +75,18 @@ class SplitChooser:
             free.extend(() if split else unit)
         if free and self._open:
             self._deal(units, free, held)
+
+    def _take_back(self, returning: dict[int, str]) -> None:
+        """Gives each returning example its old split, unless its group is now in another, as after a merge."""
+        groups: dict[str | None, set[str]] = defaultdict(set)
+        if returning and self._settings.group:
+            for member, split in (*((seat.member, seat.split) for seat in self._changes.staying()), *self._decided()):
+                groups[group_of(self._settings, member.key)].add(split)
+        for position in sorted(returning, key=lambda position: self._incoming[position].member.id):
+            group, split = group_of(self._settings, self._incoming[position].member.key), returning[position]
+            if group is None or not groups[group] or split in groups[group]:
+                self.splits[position] = split
+                groups[group].add(split)
 
     def _remembered(self, found: Found, live: dict[Tie, str], past: dict[Tie, str]) -> str | None:
         """Bytes count for more than the key: files that are renumbered keep their splits."""

@@ -1,0 +1,72 @@
+"""The index's lists besides those of members: removed examples, skipped inputs and decisions.
+
+Each function sets a list of the plan if it differs from the old one. A list that does not change keeps its hash.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from tfbuild.model import Decision, Findings, Index, Lists, Member, Plan, Removed, Skipped
+
+
+def update_removed(
+    plan: Plan, old: Index, lists: Lists, candidates: list[Removed], arrivals: Iterable[tuple[Member, str, bool]]
+) -> None:
+    """`candidates` come latest first. Each arrival has its split, and whether its image is new under its key."""
+    if candidates:
+        by_hash: dict[str, dict[tuple[str, str], Removed]] = defaultdict(dict)
+        for entry in candidates:
+            by_hash[entry.hash].setdefault((entry.source, entry.key), entry)
+        back = [arrival for arrival in arrivals if arrival[0].hash in by_hash]
+        # An image that comes back uses up one entry, its own if it has one. Those of its copies stay.
+        for member, split, is_new in sorted(back, key=lambda each: each[0].id not in by_hash[each[0].hash]):
+            entries = {id: entry for id, entry in by_hash[member.hash].items() if entry.split == split}
+            if is_new and entries:
+                del entries[member.id if member.id in entries else min(entries)]
+            by_hash[member.hash] = entries
+        kept = (entry for entry in candidates if by_hash[entry.hash].get((entry.source, entry.key)) is entry)
+        rows = sorted(kept, key=lambda entry: (entry.source, entry.key))  # the latest of a key stays first
+        plan.removed_list = None if rows == lists.removed() else rows
+    plan.index = replace(plan.index, removed=old.removed if plan.removed_list is None else "")
+
+
+def update_skipped(plan: Plan, old: Index, lists: Lists, findings: Findings) -> None:
+    rows = [*findings.bad, *plan.refused]
+    if findings.gone is not None:
+        settled = findings.gone | set(_ids(rows))
+        rows += [
+            entry
+            for entry in lists.skipped()
+            if (entry.source, entry.key) not in settled and entry.key not in findings.found.get(entry.source, ())
+        ]
+    rows.sort(key=lambda entry: (entry.source, entry.key))
+    plan.skipped_list = None if rows == lists.skipped() else rows
+    plan.index = replace(plan.index, skipped=old.skipped if plan.skipped_list is None else "")
+
+
+def update_decisions(plan: Plan, old: Index, lists: Lists, decisions: Iterable[Decision]) -> None:
+    rows = sorted(set(decisions))
+    plan.decision_list = None if rows == lists.decisions() else rows
+    plan.index = replace(plan.index, decisions=old.decisions if plan.decision_list is None else "")
+
+
+def defer_upgrades(plan: Plan, old: Index, lists: Lists) -> None:
+    """Keeps the old index if only a newer tfbuild makes the planned one differ, so that an upgrade fails no CI.
+
+    That is so when a reason for skipping is worded differently, or the old index predates decisions.
+    """
+    if plan.index == old and plan.skipped_list is None and plan.decision_list is None:
+        return
+    if (
+        replace(plan.index, minor=old.minor, decisions=old.decisions, skipped=old.skipped) == old
+        and plan.removed_list is None
+        and (plan.skipped_list is None or _ids(plan.skipped_list) == _ids(lists.skipped()))
+        and (plan.decision_list is None or not old.minor)
+    ):
+        plan.index, plan.skipped_list, plan.decision_list, plan.deferred = old, None, None, True
+
+
+def _ids(rows: list[Skipped]) -> list[tuple[str, str]]:
+    return [(row.source, row.key) for row in rows]

@@ -1,0 +1,82 @@
+"""Warnings about a planned index: classes and splits that would mislead a trainer, and changes to a frozen split."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+from tfbuild.config import Splits
+from tfbuild.model import Index, Label
+from tfbuild.plan.comparison import Change
+from tfbuild.text import counted, some
+
+_FORMULA = re.compile(r"\s*(=|[+@-].*[(!|])")
+_VALIDATION = ("val", "valid", "validation")
+
+
+def class_warnings(index: Index, present: set[str], box_labels: list[Label]) -> Iterator[str]:
+    """`present` names the classes that have examples."""
+    by_spelling: dict[str, str] = {}
+    by_text: dict[str, str] = {}
+    for label in index.labels:
+        if label.name not in present:
+            continue
+        if (twin := by_spelling.setdefault("".join(label.name.casefold().split()), label.name)) != label.name:
+            yield (
+                f'"{twin}" and "{label.name}" are two classes. '
+                f'To join them, set [labels] rename = {{ "{label.name}" = "{twin}" }}'
+            )
+        if (twin := by_text.setdefault(text := label.text or label.name, label.name)) != label.name:
+            yield (
+                f'the classes "{twin}" and "{label.name}" both have the text "{text}", and a trainer that goes by the '
+                "text takes them for one. Give one another text in [labels] names"
+            )
+    for label in box_labels:
+        if label.id == 0 and (label.text or label.name) != "background":
+            yield (
+                f'the box class "{label.name}" has the id 0, which detectors keep for the background: the Object '
+                "Detection API refuses such a label map. Number the classes from 1, in the label file or with "
+                "[labels] renumber = true"
+            )
+    texts = {text for label in (*index.labels, *index.box_labels) for text in (label.name, label.text or "")}
+    if formulas := sorted(filter(_FORMULA.match, texts)):
+        yield (
+            f"a spreadsheet that opens the label files would run these class names as formulas: {some(formulas)}. "
+            "They are written as they are; [labels] rename changes them"
+        )
+
+
+def split_warnings(settings: Splits, index: Index) -> Iterator[str]:
+    for split, count in Counter(slot[0] for slot, shard in index.shards() if not shard.records).items():
+        yield f"{split} has {counted(count, 'empty shard')}: there are too few records for [shards] count"
+    if index.splits and all(split.given == split.classes for split in index.splits.values()):
+        if settings.ratios != Splits().ratios:
+            yield (
+                f"the shares in [splits] apply to nothing: every example has its split from its source "
+                f"({some(list(index.splits))}). Remove the shares, or the source's split"
+            )
+    elif len(settings.ratios) > 1:
+        absent = (split for split, ratio in settings.ratios.items() if ratio and split not in index.splits)
+        yield from (f"the split {split} got no examples, so it has no shards" for split in absent)
+    for one, other in combinations(sorted(index.splits), 2):
+        if one in _VALIDATION and other in _VALIDATION:
+            yield f'{one} and {other} are two splits. If they are meant as one, set split = "{one}" on their sources'
+        elif other.startswith(one):
+            yield f"a trainer that globs {one}* also reads the shards of {other}. Rename one of the two splits"
+
+
+def frozen_warnings(settings: Splits, changes: Mapping[str, list[Change]], index: Index) -> Iterator[str]:
+    for split in settings.frozen:
+        keys: dict[str, set[str]] = {"lost": set(), "changed": set()}
+        for kind, found in changes.items():
+            for old, new in found if kind != "added" else ():
+                if old.split == split and (kind == "removed" or new.split != split):
+                    keys["lost"].add(index.describe(*old.member.id))
+                elif old.split == split and kind != "moved":
+                    keys["changed"].add(index.describe(*new.member.id))
+        for what, each in keys.items():
+            if each:
+                yield (
+                    f'the frozen split "{split}" {what} {counted(len(each), "example")} ({some(sorted(each))}), '
+                    "so scores on it no longer compare with earlier ones"
+                )
