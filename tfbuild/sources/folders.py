@@ -1,21 +1,49 @@
-"""`CLASS/**/image`, or `SPLIT/CLASS/**/image`."""
+"""`CLASS/**/image`, or `SPLIT/CLASS/**/image`. Split lists may choose among the images."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model import Example
+from tfbuild.sources.common.listed_folders import ListedImages, shares_lists, warn_of_unused_lists
 from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, SPLIT_FOLDERS, Reader, extension, locate
-from tfbuild.sources.common.source import Part, Source, glob_matcher
+from tfbuild.sources.common.source import Part, Source, glob_matcher, refuse_url
 from tfbuild.text import counted, nfc, shown, some
 
 _UNREADABLE_IMAGES = frozenset(("cr2", "cr3", "nef", "arw", "dng", "orf", "raf", "rw2", "jxl", "psd", "svg", "dcm"))
 
 
 class Folders(Source, frozen=True):
-    def parts(self, reader: Reader) -> Iterator[Part]:
+    list: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        refuse_url("list", self.list or "")
+        if self.list == "":
+            raise ValueError("list is empty. Name a file that lists images, or remove the key")
+
+    def parts(self, reader: Reader) -> Iterable[Part]:
+        """One for each class folder or, where lists choose among the images, one for all."""
+        if self.list is not None:
+            return [Part("", reader.glob_base(self.path))]
+        shares_images = shares_lists(self.path, reader)
+        # `read` then looks at the folders again, and gives their warnings.
+        quiet = Reader(reader.folder, reader.config, reader.layout, reader.vocabulary, reader.outputs)
+        looker = quiet if shares_images else reader
+        parts = self.chosen([*self._folder_parts(looker)], looker)
+        reader.held_out = looker.held_out
+        warn_of_unused_lists(self, parts, reader)
+        return [Part("", reader.glob_base(self.path))] if shares_images else parts
+
+    def chosen(self, parts: Sequence[Part], reader: Reader) -> Sequence[Part]:
+        """The class folders that the source takes."""
+        return parts
+
+    def _folder_parts(self, reader: Reader) -> Iterator[Part]:
         """One for each class folder. Its name is the start of its examples' keys."""
         base = reader.glob_base(self.path)
         roots = [root for root in reader.paths(self.path) if root.is_dir()]
@@ -43,7 +71,7 @@ class Folders(Source, frozen=True):
                 yield from self._classes(root / name, f"{prefix}{name}/", inner, name.lower(), reader)
 
     def _classes(
-        self, root: Path, prefix: str, folders: list[str], split: str | None, reader: Reader
+        self, root: Path, prefix: str, folders: Sequence[str], split: str | None, reader: Reader
     ) -> Iterator[Part]:
         for name, count in Counter(map(nfc, folders)).items():
             if count > 1:
@@ -52,7 +80,7 @@ class Folders(Source, frozen=True):
                 )
         return (Part(f"{prefix}{name}/", root / name, name, split) for name in folders)
 
-    def _class_folders(self, root: Path, prefix: str, reader: Reader) -> list[str]:
+    def _class_folders(self, root: Path, prefix: str, reader: Reader) -> Sequence[str]:
         files, folders = reader.listing(root)
         excluded = glob_matcher(self.exclude) or (lambda path: False)
         if loose := [name for name in files if reader.is_image(root, name) and not excluded(nfc(prefix + name))]:
@@ -68,6 +96,20 @@ class Folders(Source, frozen=True):
         return [name for name in folders if name not in loops and not excluded(nfc(prefix + name))]
 
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
+        if not shares_lists(self.path, reader):
+            return self._read_folder(part, reader)
+        folders = [*self._folder_parts(reader)]
+        images = {
+            example.key: replace(example, path=example.key)
+            for folder in folders
+            for example in self._read_folder(folder, reader)
+        }
+        classes = {folder.label for folder in self.chosen(folders, reader)}
+        listed = ListedImages(self, images, reader)
+        examples = listed.remaining() if self.list is None else listed.named_in(self.list)
+        return (example for example in examples if example.problem or example.label in classes)
+
+    def _read_folder(self, part: Part, reader: Reader) -> Iterator[Example]:
         split, by_split, unreadable = part.split, False, []
         excluded = glob_matcher(self.exclude) or (lambda path: False)
         for prefix, files in reader.walk(part.root):
@@ -91,7 +133,7 @@ def _refuse_lost_folders(folder: Path, files: Iterable[str]) -> None:
             raise TfbuildError(f"{shown(path)} is a link that leads nowhere. Mount its disk, or remove the link.")
 
 
-def _are_splits(root: Path, folders: list[str]) -> bool:
+def _are_splits(root: Path, folders: Sequence[str]) -> bool:
     names = {name.lower() for name in folders}
     if "train" in names and len(names & SPLIT_FOLDERS) > 1 and (others := sorted(names - SPLIT_FOLDERS)):
         raise ConfigError(

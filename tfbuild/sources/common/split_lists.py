@@ -1,0 +1,160 @@
+"""Split lists: files such as `meta/test.txt`, which name the images that belong to one split."""
+
+import contextlib
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tfbuild.sources.common.finder import stem_of
+from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, extension
+from tfbuild.sources.common.table_columns import known_headings
+from tfbuild.sources.common.table_text import TableError, parse_table
+from tfbuild.text import nfc
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SPLIT_WORD = re.compile(r"(trainval|train|validation|valid|val|test)(?:ing|sets?)?")
+_LIST_WORD = re.compile(r"(?i)lists?|images?|imgs?|files?|names|split|data")  # as in testlist01.txt
+_VALIDATION_WORD = re.compile(r"(?i)(?<![a-z])(?:dev|eval|evaluation|validate|holdout)(?![a-z])")
+_LIST_FOLDER = re.compile(r"(?i)meta|split|list|label|annot|sets|partition")
+_LIST_EXTENSIONS = ("txt", "csv", "tsv", "lst", "list", "json", "mat")
+_JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?')
+
+
+class Entry(NamedTuple):
+    """One image in a list."""
+
+    line: int
+    name: str
+    label: str = ""  # what follows the name
+
+    @property
+    def is_measurement(self) -> bool:
+        """Whether it is a row such as `3,0.25` of a training log, whose number is not the name of an image."""
+        return self.name.isdigit() and bool(re.fullmatch(r"-?\d*\.\d*[1-9][-+\deE]*", self.label))
+
+
+def split_named(name: str) -> str | None:
+    """The split in train2017, seg_test or TrainLabels.csv. One that joins several is "trainval"."""
+    words = (_SPLIT_WORD.fullmatch(word.lower()) for word in _WORD.findall(name))
+    found = {word[1] for word in words if word}
+    return "trainval" if len(found) > 1 and "train" in found else min(found, default=None)
+
+
+def split_of_list(name: str) -> str | None:
+    """The split that a file of this name would list, or "" if it may list several. None if it is no list's name."""
+    if extension(name) not in _LIST_EXTENSIONS:
+        return None
+    words = _VALIDATION_WORD.sub("val", _LIST_WORD.sub("_", name.rpartition(".")[0]))
+    split = split_named(words)
+    if split == "trainval" and "test" in words.lower():
+        return ""
+    return split or ("" if re.search(r"(?i)split|partition", name) else None)
+
+
+def is_opaque_list(name: str) -> bool:
+    """Whether the name alone marks a split list, of a kind whose lines are not names of images."""
+    split = split_of_list(name)
+    return split is not None and (extension(name) == "mat" or (not split and "test" in name.lower()))
+
+
+def agrees(listed: str, actual: str | None) -> bool:
+    """Whether an image in a list of the split `listed` belongs in the split `actual`. val and valid are alike."""
+    return actual is not None and actual[:3] in (("tra", "val") if listed == "trainval" else (listed[:3],))
+
+
+def lists_near(root: Path) -> list[Path]:
+    """The files named like split lists in `root`, beside it, or in a folder such as `meta` in either place."""
+    found = []
+    waiting = [(folder, True) for folder in dict.fromkeys((root, root.parent))]
+    while waiting:
+        folder, is_top = waiting.pop()
+        with contextlib.suppress(OSError):  # what lies beside a source need not be readable
+            for name in os.listdir(folder):
+                if name[0] == "." or extension(name) in IMAGE_EXTENSIONS:
+                    continue
+                if split_of_list(name) is not None and (folder / name).is_file():
+                    found.append(folder / name)
+                elif is_top and _LIST_FOLDER.search(name) and folder / name != root:
+                    waiting.append((folder / name, False))
+    return sorted(found)
+
+
+class ImageLookup:
+    """Finds images by the names in a list: in any letter case, with or without extensions and folders in front."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._by_tail: dict[str, list[str]] = defaultdict(list)
+        self._by_whole: dict[str, list[str]] = defaultdict(list)
+        for path in paths:
+            whole, *tails = _tails(stem_of(path))
+            self._by_whole[whole].append(path)
+            for tail in tails:
+                self._by_tail[tail].append(path)
+
+    def find(self, written: str) -> list[str]:
+        """The paths that fit best. A name that has an extension never fits an image of another format."""
+        name = list_path(written)
+        whole, *tails = _tails(stem_of(name))
+        fits = self._by_whole.get(whole) or self._by_tail.get(whole)
+        fits = fits or next(filter(None, map(self._by_whole.get, tails)), [])
+        if extension(name) in IMAGE_EXTENSIONS:
+            fits = [path for path in fits if _format(path) == _format(name)]
+        if len(fits) > 1:
+            return [path for path in fits if name in (nfc(path), nfc(path).rpartition(".")[0])] or fits
+        return fits
+
+    def find_anywhere(self, written: str) -> list[str]:
+        """Like `find`, but as a last resort by the file's name alone, for images that have moved."""
+        return self.find(written) or self.find(list_path(written).rpartition("/")[2])
+
+
+def list_path(written: str) -> str:
+    """A name with forward slashes, and without `./`, `../` or a slash in front."""
+    return "/".join(part for part in nfc(written).replace("\\", "/").split("/") if part not in ("", ".", ".."))
+
+
+def _tails(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[at:]) for at in range(len(parts))]
+
+
+def _format(name: str) -> str:
+    return extension(name).replace("jpeg", "jpg").replace("tiff", "tif")
+
+
+def parse_list(text: str, find: Callable[[str], Sequence[object]]) -> list[Entry]:
+    """The entries of a list. Of the ways to divide its lines, the one under which `find` knows most names is used."""
+    best: list[Entry] = []
+    best_rank = (-1, 0)
+    for entries in _readings(text.replace("\ufeff", "").rstrip("\x1a")):
+        names = {entry.name for entry in entries if not entry.is_measurement}
+        known = [name for name in names if find(name)]
+        # By length, since a column of row numbers or labels may fit images that are called 1.jpg.
+        rank = sum(map(len, known)), -len(entries) if known else 0
+        if rank > best_rank:
+            best, best_rank = entries, rank
+        if len(known) == len(entries) and best_rank == rank and not any(entry.label for entry in entries):
+            break
+    return best
+
+
+def _readings(text: str) -> Iterator[list[Entry]]:
+    stripped = ((at, line.strip()) for at, line in enumerate(text.splitlines(), 1))
+    lines = [(at, line) for at, line in stripped if line and not line.startswith("# ")]
+    if re.match(r'\s*[\[{][\s\[{]*"', text):
+        with contextlib.suppress(ValueError):
+            strings = ((at, match) for at, line in lines for match in _JSON_STRING.finditer(line))
+            yield [Entry(at, json.loads(match[1])) for at, match in strings if not match[2]]
+            return
+    yield [Entry(at, line) for at, line in lines]
+    with contextlib.suppress(TableError):
+        table = parse_table(text, known_headings({}))
+        rows = list(table.rows())
+        for column in range(min(table.width, 8)):
+            yield [Entry(row.line, row.cell(column), row.cell(column + 1)) for row in rows]
+    # A name with spaces and no extension, followed by a label.
+    yield [Entry(at, *line.rsplit(maxsplit=1)) for at, line in lines]
