@@ -13,6 +13,7 @@ from tfbuild.text import nfc, shown
 
 _LITTER = frozenset(("thumbs.db", "ehthumbs.db", "desktop.ini"))
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x19\x1c-\x1f]")
+_FIRST_EVENT = re.compile(rb"(?s)\x09.{8}(?:\x10\x00)?\x1a.brain\.Event:")  # wall_time, step and file_version
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
@@ -60,6 +61,12 @@ def compression_of(path: Path) -> framing.Compression | None:
             return compression
         what += ", or is damaged from record 0, at offset 0, to its end"
     raise NoRecordFile(f"{shown(path)} is no record file: it is {what}. Restore it, or move it away.")
+
+
+def is_event_log(path: Path) -> bool:
+    """Whether a file is a TensorBoard log. It is framed like records, and its first event gives the version."""
+    with open(path, "rb") as file:
+        return "tfevents" in path.name or bool(_FIRST_EVENT.match(file.read(64), framing.HEADER))
 
 
 def is_named_like_records(path: Path) -> bool:

@@ -1,7 +1,9 @@
 """Says which column of a table plays which role: as the settings say, else by its name, else by what it holds."""
 
+import json
 from collections.abc import Iterable, Mapping
 
+from tfbuild.sources.common.column_values import why_not_classes
 from tfbuild.sources.common.numerals import is_numeral
 from tfbuild.sources.common.reader import SPLIT_FOLDERS
 from tfbuild.sources.common.table_text import Table, TableError, folded, names_an_image
@@ -32,6 +34,7 @@ _GROUPS = {role: [group.split() for group in names.split("|")] for role, names i
 _CENTRES = {"xcenter", "xcentre", "centerx", "centrex", "cx", "xc"}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _BOX_FORMS = (_CORNERS, ("x", "y", "w", "h"), ("xmin", "ymin", "w", "h"), ("bbox",))
+_YES_OR_NO = {"0", "1", "0.0", "1.0"}
 ROLES = tuple(_USUAL)
 
 Given = Mapping[str, str | int]  # a role's heading, or its column's number from 1
@@ -41,7 +44,7 @@ class Columns:
     """Raises TableError. `reserved` are the headings that `[features]` reads."""
 
     def __init__(self, table: Table, given: Given, reserved: Iterable[str], labelled: bool) -> None:
-        self._table = table
+        self._table, self._as_given = table, given
         self.headings = table.header.cells if table.header else [""] * table.width
         self._folded = [folded(heading) for heading in self.headings]
         self._reserved = {folded(name) for name in reserved}
@@ -52,7 +55,7 @@ class Columns:
             if role not in self.roles and (labelled or role == "split") and (found := self._usual(role)) is not None:
                 self.roles[role] = found
         if labelled and not table.header:
-            self._by_position()
+            self._by_position(given)
         self.box = self._box(given) if labelled else ()
         if labelled and not self.box and "label" not in self.roles and table.sample:
             self.roles["label"] = self._only(self._spare(), "label")
@@ -98,12 +101,35 @@ class Columns:
     def _only(self, columns: list[int], role: str) -> int:
         if len(columns) == 1:
             return columns[0]
-        example = f'"{self.headings[columns[0] if columns else -1]}"' if self._table.header else "2"
-        remedy = f"Name it, as in columns = {{ {role} = {example} }}"
         if columns:
-            raise TableError(f"has several columns that could be the {role} ({self.listed(columns)}). {remedy}")
-        unlabelled = ", or set labelled = false" if role == "label" else ""
-        raise TableError(f"has no column for the {role} (it has: {self.listed()}). {remedy}{unlabelled}")
+            problem = f"has several columns that could be the {role} ({self.listed(columns)})"
+        else:
+            problem = f"has no column for the {role} (it has: {self.listed()})"
+        if role == "label" and len(columns) > 1 and all({*self._values(at)} <= _YES_OR_NO for at in columns):
+            raise TableError(
+                f"{problem}. It seems to have a column of 0 and 1 for each class, which tfbuild does not read. "
+                'Add a column headed "label" with the class of each image'
+            )
+        fitting = [at for at in columns if role != "label" or self._may_hold_classes(at)]
+        if role == "label" and columns and not fitting:
+            raise TableError(
+                f"{problem}, but none looks like classes. If one holds them, name it in columns; "
+                "otherwise add one, or set labelled = false"
+            )
+        example: str | int = (self.headings[fitting[0]] or fitting[0] + 1) if fitting else "..."
+        settings = {**self._as_given, role: example}
+        pairs = (f"{key} = {json.dumps(name, ensure_ascii=False)}" for key, name in settings.items())
+        unlabelled = ", or set labelled = false" if role == "label" and not columns else ""
+        raise TableError(f"{problem}. Name it, as in columns = {{ {', '.join(pairs)} }}{unlabelled}")
+
+    def _may_hold_classes(self, column: int) -> bool:
+        values = self._values(column)
+        if not values or why_not_classes(values, self.headings[column]):
+            return False
+        if not all(map(is_numeral, values)):
+            return True
+        # Numbers may as well be coordinates or the ids of other things.
+        return bool(self._table.header) and not self._folded[column].endswith(("id", "annotator"))
 
     def _usual(self, role: str, among: Iterable[int] = ()) -> int | None:
         for rank, group in enumerate(_GROUPS[role]):
@@ -122,14 +148,16 @@ class Columns:
             return self._only(holding, "image")
         return next((at for at in self._free() if self._values(at)), 0)
 
-    def _by_position(self) -> None:
+    def _by_position(self, given: Given) -> None:
         """Without a header: a column of splits, and a box's corners before or after a class that is no number."""
         for at in self._spare():
             if len(self._spare()) > 1 and all(cell.lower() in SPLIT_FOLDERS for cell in self._values(at)):
                 self.roles.setdefault("split", at)
         spare = self._spare()
         numeric = [at for at in spare if all(map(is_numeral, self._values(at)))]
-        if len(numeric) == 4 and len(spare) == 5 - ("label" in self.roles) and not self.roles.keys() & {"xmin", "x"}:
+        # Settings that number both the image and the label have said what the table is for.
+        is_settled = self.roles.keys() & {"xmin", "x"} or given.keys() >= {"image", "label"}
+        if len(numeric) == 4 and len(spare) == 5 - ("label" in self.roles) and not is_settled:
             raise TableError(
                 "has no header to say whether its boxes are corners or sizes. Add one, or number the columns, as in "
                 f"columns = {{ {', '.join(f'{role} = {at + 1}' for role, at in zip(_CORNERS, numeric, strict=True))} }}"
