@@ -187,6 +187,73 @@ def record_files(new, split, numbers):
             writer.write(b"payload %d" % n)
 
 
+@each_split
+def food_101(new, split, numbers):
+    new.photos("food-101/images/{pet}/{n}.jpg", numbers)
+    new.put(f"food-101/meta/{split}.txt", rows("", "{pet}/{n}", numbers))
+    by_class = {pet: [f"{pet}/{n}" for n in numbers if PETS[n % 2] == pet] for pet in PETS}
+    new.put(f"food-101/meta/{split}.json", json.dumps(by_class))
+    new.put("food-101/meta/classes.txt", "cat\ndog\n")
+
+
+@each_split
+def indoor_67(new, split, numbers):
+    new.photos("Images/{pet}/{n}.jpg", numbers)
+    new.put(f"{split.title()}Images.txt", rows("", "{pet}/{n}.jpg", numbers).replace("\n", "\r\n"))
+
+
+@each_split
+def caffe_lists(new, split, numbers):
+    new.photos("{pet}/{n}.jpg", numbers)
+    new.put(f"{split}list01.TXT", rows("", "/home/ann/pets/{pet}/{n}.JPG {id}", numbers))
+
+
+@each_split
+def ten_folds(new, split, numbers):
+    new.photos("images/{pet}/{n}.jpg", numbers)
+    for fold in (1, 2, 10):
+        new.put(f"labels/{split}{fold}.txt", rows("", "{pet}/{n}.jpg", [(n + fold - 1) % 7 for n in numbers]))
+
+
+@each_split
+def voc_in_other_case(new, split, numbers):
+    new.photos("JPEGImages/{n}.jpg", numbers)
+    for n in numbers:
+        new.put(f"Annotations/{n}.xml", voc_xml(n))
+    new.put(f"imagesets/MAIN/{split.title()}.TXT", rows("", "{n}", numbers))
+
+
+@each_split
+def darknet_lists(new, split, numbers):
+    yolo_files(new, "data/obj", numbers)
+    new.put("data/obj.names", "cat\ndog\n")
+    new.put(f"data/{split}.txt", rows("", "data/obj/{n}.jpg", numbers))
+
+
+def darknet(new):
+    darknet_lists(new)
+    lists = "".join(f"{split} = data/{split}.txt\n" for split in SPLITS)
+    new.put("data/obj.data", f"classes = 2\n{lists}names = data/obj.names\nbackup = backup/\n")
+
+
+def darknet_with_images_elsewhere(new):
+    darknet(new)
+    (new.root / "zoo/photos").mkdir()
+    for image in (new.root / "zoo/data/obj").glob("*.jpg"):
+        image.rename(new.root / "zoo/photos" / image.name)
+
+
+def tiny_imagenet(new):
+    new.photos("train/{synset}/images/t{n}.JPEG", range(4))
+    for id in (0, 1):
+        new.put(f"train/n0000000{id}/n0000000{id}_boxes.txt", rows("", "t{n}.JPEG\t0\t1\t9\t9", (id, id + 2)))
+    new.photos("val/images/val_{n}.JPEG", (4, 5))
+    new.put("val/val_annotations.txt", rows("", "val_{n}.JPEG\tn0000000{id}\t0\t1\t9\t9", (4, 5)))
+    new.photos("test/images/test_{n}.JPEG", [6])
+    new.put("wnids.txt", "n00000001\nn00000000\n")
+    new.put("words.txt", "n00000000\tcat\nn00000001\tdog, hound\nn00000002\towl\n")
+
+
 def other_output(new):
     other = Newcomer(new.root.parent / "other")
     split_folders(other)
@@ -199,13 +266,21 @@ CASES = {
     split_folders: "folders",
     kaggle_folders: "folders",
     splits_inside_classes: "folders",
+    food_101: "folders",
+    indoor_67: "folders",
+    caffe_lists: "folders",
+    ten_folds: "folders",
     imagenet: "imagenet",
     voc_devkit: "voc",
+    voc_in_other_case: "voc",
     roboflow_voc: "voc",
     coco_2017: "coco",
     roboflow_coco: "coco",
     roboflow_yolo: "yolo",
     yolo_with_classes: "yolo",
+    darknet: "yolo",
+    darknet_lists: "yolo",
+    darknet_with_images_elsewhere: "yolo",
     roboflow_csv: "table",
     roboflow_retinanet: "table",
     named_tables: "table",

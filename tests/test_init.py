@@ -9,6 +9,8 @@ from downloads import (
     Newcomer,
     coco_2017,
     coco_json,
+    darknet,
+    food_101,
     named_tables,
     other_output,
     pickles,
@@ -17,10 +19,13 @@ from downloads import (
     roboflow_yolo,
     rows,
     split_folders,
+    ten_folds,
+    tiny_imagenet,
     voc_devkit,
     voc_xml,
+    yolo_with_classes,
 )
-from support import FOLDERS, Repo, picture
+from support import FOLDERS, Repo, picture, tensorflow
 
 
 @pytest.fixture
@@ -32,7 +37,8 @@ def new(tmp_path):
 def test_what_init_writes_builds(new, arrange):
     arrange(new)
     before = new.files()
-    new.init()
+    said = new.init()
+    assert ("did not use" in said) == (arrange is ten_folds)
     assert new.files().keys() - before.keys() == {new.root / "dodo.py", new.dataset / "dataset.toml"}
     assert before.items() <= new.files().items()
     assert {source["format"] for source in new.settings()["source"]} == {CASES[arrange]}
@@ -209,7 +215,7 @@ def test_images_far_away(new):
     assert new.counts() == {"train": 2}
 
 
-def test_settings_that_need_mending_are_written_only_when_asked_for(new):
+def test_settings_that_need_correcting_are_written_only_when_asked_for(new):
     new.photos("{n}.jpg", range(2))
     new.put("a.csv", rows("file,breed,colour", "{n}.jpg,{pet},red", range(2)))
     assert "--format table writes the settings all the same" in new.fails("init", "zoo")
@@ -217,6 +223,226 @@ def test_settings_that_need_mending_are_written_only_when_asked_for(new):
     new.reconfigure('format = "table"', 'format = "table"\ncolumns = { label = "breed" }')
     new.build()
     assert new.labels() == {"cat": 0, "dog": 1}
+
+
+def test_tiny_imagenet(new):
+    tiny_imagenet(new)
+    assert "warning" not in new.init()
+    new.build()
+    assert new.counts() == {"train": 4, "val": 2, "test": 1}
+    found = {r["filename"][0]: (r["class/label"][0], r["class/text"][0]) for r in new.records("val")}
+    assert found == {b"val_4.JPEG": (2, b"cat"), b"val_5.JPEG": (1, b"dog, hound")}
+    assert new.records("test")[0]["class/label"] == [-1]
+
+
+def test_of_several_folds_the_first_is_taken(new):
+    ten_folds(new)
+    assert "zoo/labels/test10.txt" in new.init()
+    new.build()
+    assert (set(new.by_key("valid")), set(new.by_key("test"))) == ({"cat/4.jpg", "dog/5.jpg"}, {"cat/6.jpg"})
+
+
+def test_lists_beside_the_path(new):
+    food_101(new)
+    new.init(path="zoo/food-101/images")
+    new.build()
+    assert new.counts() == COUNTS
+
+
+@pytest.mark.parametrize(
+    ("lists", "counts"),
+    [
+        ({"testing_list.txt": [6], "dev.txt": [4, 5]}, {"train": 4, "val": 2, "test": 1}),
+        ({"trainval.txt": range(6), "test.txt": [6]}, {"train": 6, "test": 1}),
+        ({"train_a.lst": [0, 1], "train_b.lst": [2, 3, 4], "TEST.csv": [5, 6]}, {"train": 5, "test": 2}),
+    ],
+)
+def test_other_sets_of_lists(new, lists, counts):
+    new.photos("{pet}/{n}.jpg", range(7))
+    for name, numbers in lists.items():
+        new.put(name, rows("", "{pet}/{n}.jpg", numbers))
+    assert "warning" not in new.init()
+    new.build()
+    assert new.counts() == counts
+
+
+def test_the_numbers_in_lists_become_the_ids(new):
+    new.photos("images/{pet}/{n}.jpg", range(3))
+    new.put("train.txt", "cat/0.jpg 7\ndog/1.jpg 3\n")
+    new.put("test.txt", "cat/2.jpg 7\n")
+    new.init()
+    new.build()
+    assert new.labels() == {"cat": 7, "dog": 3}
+
+
+def test_lists_whose_labels_differ_from_the_folders_are_tables(new):
+    new.photos("images/{pet}/{n}.jpg", range(4))
+    new.put("train.txt", "images/cat/0.jpg young\nimages/cat/2.jpg old\nimages/dog/1.jpg old\n")
+    new.put("test.txt", "images/dog/3.jpg young\n")
+    new.init()
+    new.build()
+    assert (new.counts(), set(new.labels())) == ({"train": 3, "test": 1}, {"old", "young"})
+
+
+def test_a_list_that_the_format_cannot_use_is_named(new):
+    new.photos("images/{n}.jpg", range(3))
+    new.put("boxes.json", coco_json(range(3)))
+    new.put("splits/val.txt", "2.jpg\n")
+    new.put("train_log.csv", "epoch,loss\n0,0.5\n1,0.25\n")
+    new.put("val_log.csv", "0,0.5\n1,0.25\n")
+    said = new.init()
+    assert "did not use zoo/splits/val.txt," in said
+    assert "log.csv" not in said
+
+
+def test_darknet_without_its_validation_list(new):
+    darknet(new)
+    (new.root / "zoo/data/valid.txt").unlink()
+    assert "left out valid" in new.init()
+    new.build()
+    assert new.counts() == {"train": 4, "test": 1}
+
+
+def test_darknet_whose_validation_list_is_called_test(new):
+    darknet(new)
+    (new.root / "zoo/data/valid.txt").unlink()
+    new.put("data/obj.data", "train = data/train.txt\nvalid = data/test.txt\nnames = data/obj.names\n")
+    assert "did not use" not in new.init()
+    new.build()
+    assert new.counts() == {"train": 4, "valid": 1}
+
+
+def test_a_table_of_boxes_outranks_class_folders_with_lists(new):
+    food_101(new)
+    new.put("boxes.csv", rows("file,class,xmin,ymin,xmax,ymax", "{pet}/{n}.jpg,{pet},2,2,12,8", range(7)))
+    assert "meta/test.txt" in new.init()
+    assert new.settings()["source"][0]["format"] == "table"
+
+
+def boxed(new, bboxes):
+    new.photos("{n}.jpg", [0])
+    images = [{"id": 0, "file_name": "0.jpg", "width": 24, "height": 16}]
+    annotations = [{"id": id, "image_id": 0, "category_id": 1, "bbox": bbox} for id, bbox in enumerate(bboxes)]
+    new.put("boxes.json", coco_json([0], images=images, annotations=annotations))
+
+
+@pytest.mark.parametrize(("bbox", "right_edges"), [([2, 2, 10, 0], [0.5]), ([2, 2, 40, 6], [0.5, 1.0])])
+def test_a_few_invalid_boxes_get_the_setting(new, bbox, right_edges):
+    boxed(new, [[2, 2, 10, 6], bbox])
+    assert '1 of 2 boxes, in 0.jpg), and wrote [boxes] invalid = "clip"' in new.init()
+    new.build()
+    assert new.records()[0]["object/bbox/xmax"] == right_edges
+
+
+def test_corners_in_place_of_sizes_are_not_clipped(new):
+    boxed(new, [[14 + n, 2, 22, 6] for n in range(4)])
+    assert "a build will stop at invalid boxes (4 of 4" in new.init()
+    assert "boxes" not in new.settings()
+
+
+def test_valid_boxes_get_no_setting(new):
+    yolo_with_classes(new)
+    new.put("labels/train/0.txt", "0 0.5 0.5 1.000001 1\n")
+    new.init()
+    assert "boxes" not in new.settings()
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "kind"),
+    [
+        ("caption", "A pet number {n}", "captions"),
+        ("label", "The {pet} number {n} sits on a mat.", "captions"),
+        ("text", "a photo of my dog", "captions"),
+        ("score", "0.{n}5", "fractions"),
+        ("label", "{n}.25", "fractions"),
+        ("label", '"[{{""x"": {n}, ""y"": 2}}]"', "JSON text"),
+        ("EncodedPixels", "1 3 10 {n}", "lists of numbers"),
+    ],
+)
+def test_a_column_that_holds_no_classes(new, heading, cell, kind):
+    new.photos("images/{n}.jpg", range(4))
+    new.put("a.csv", rows(f"image,{heading}", "{n}.jpg," + cell, range(4)))
+    assert f'column "{heading}" of zoo/a.csv holds {kind}' in new.fails("init", "zoo")
+    assert kind in new.init("--format", "table")
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "advice"),
+    [
+        ("file,caption,score,breed", "{n}.jpg,A {pet} on mat {n},0.{n}5,{pet}", 'columns = { label = "breed" }'),
+        ("file,file_size,region_id,shape", "{n}.jpg,52{n}1,0,{{}}", "none looks like classes"),
+        ("file,cat,dog", "{n}.jpg,{id},1", "a column of 0 and 1 for each class"),
+        ("", "{n}.jpg,0.{n}5,{pet}", "columns = { label = 3 }"),
+    ],
+)
+def test_only_a_column_of_classes_is_advised(new, header, row, advice):
+    new.photos("{n}.jpg", range(4))
+    new.put("a.csv", rows(header, row, range(4)))
+    said = new.fails("init", "zoo")
+    assert advice in said
+    assert said.count("columns = ") == advice.count("columns = ")
+
+
+@pytest.mark.parametrize("cell", ["199{n}", "00{n}"])
+def test_years_and_codes_stay_names(new, cell):
+    new.photos("{n}.jpg", range(2))
+    new.put("a.csv", rows("file,model", "{n}.jpg," + cell, range(2)))
+    new.init()
+    assert "ids" not in new.settings()["source"][0]
+
+
+@pytest.mark.parametrize(
+    ("layout", "images", "file", "text"),
+    [
+        ("KITTI", "training/image_2", "training/label_2/0.txt", "Car 0.00 0 -1.5 2 2 12 8 1.5 1.6 3.9 1 1 8 0.01\n"),
+        ("DOTA", "train/images", "train/labelTxt/0.txt", "imagesource:x\ngsd:0.1\n2 2 9 2 9 8 2 8 small-vehicle 0\n"),
+        ("Keras-YOLO", "train", "train/_annotations.txt", "0.jpg 2,2,12,8,0 3,3,9,9,1\n1.jpg\n"),
+        ("Keras-YOLO", "photos", "train.txt", "photos/0.jpg 2,2,12,8,0\nphotos/1.jpg 2,2,12,8,1\n"),
+        ("CUB", "images/{pet}", "train_test_split.txt", "1 0\n2 1\n"),
+    ],
+)
+def test_a_layout_that_cannot_be_read_is_named(new, layout, images, file, text):
+    new.photos(images + "/{n}.jpg", range(2))
+    new.put("images.txt", "1 cat/0.jpg\n2 dog/1.jpg\n")
+    new.put(file, text)
+    assert f"zoo/{file} is in the {layout} layout" in new.fails("init", "zoo")
+    new.put("boxes.json", coco_json(range(2)))
+    assert layout in new.init()
+    assert new.settings()["source"][0]["format"] == "coco"
+
+
+@pytest.mark.parametrize("folders", [("testing/image_2",), ("image_2", "image_3"), ("images_001", "images_002")])
+def test_folders_of_a_camera_are_no_classes(new, folders):
+    for folder in folders:
+        new.photos(folder + "/{n}.jpg", range(2))
+    assert "takes the images with no labels" in new.fails("init", "zoo", status=2)
+
+
+def test_most_images_missing(new):
+    new.photos("images/{n}.jpg", range(2))
+    new.put("annotations/instances.json", coco_json(range(5)))
+    assert "such as 2.jpg, 3.jpg, 4.jpg" in new.fails("init", "zoo")
+    assert "3 bad examples" in new.init("--format", "coco")
+    new.reconfigure("# on_error", "on_error")
+    new.build()
+    assert new.counts() == {"train": 2}
+
+
+def test_a_tensorboard_log_is_no_record_file(new):
+    from tensorflow.core.util.event_pb2 import Event
+
+    (new.root / "zoo").mkdir()
+
+    def write(name, payload):
+        with tensorflow().io.TFRecordWriter(str(new.root / "zoo" / name)) as writer:
+            writer.write(payload)
+
+    for name in ("events.out.tfevents.1700000000.host", "renamed.log"):
+        write(name, Event(wall_time=1.7e9, file_version="brain.Event:2").SerializeToString())
+    assert "TensorBoard log" in new.fails("init", "zoo", status=2)
+    write("pets.tfrecord", b"payload")
+    new.init()
+    assert [source["path"] for source in new.settings()["source"]] == ["../../zoo/pets.tfrecord"]
 
 
 def test_nothing_is_overwritten(repo):

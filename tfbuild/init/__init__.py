@@ -11,10 +11,12 @@ from tfbuild.engine.dataset import dataset_folders
 from tfbuild.engine.listener import Listener
 from tfbuild.errors import ConfigError, explained
 from tfbuild.init.choice import choose
+from tfbuild.init.lists import unused_lists
 from tfbuild.init.proposal import Proposal
-from tfbuild.init.tree import IMAGE_FOLDERS, Tree, head_of, split_named
+from tfbuild.init.tree import IMAGE_FOLDERS, Tree, head_of
 from tfbuild.init.trial import Trial
 from tfbuild.model import name_problem
+from tfbuild.sources.common.split_lists import split_named
 from tfbuild.text import counted, nfc, shown, some
 
 _DODO = "from tfbuild.tasks import *\n"
@@ -33,7 +35,8 @@ def init(written: str, name: str | None, format: str | None, images: str | None,
     proposal, trial = choose(tree, folder, format, None if images is None else _existing(images))
 
     has_splits = proposal.format == "dataset" or any(trial.splits) or any(draft.split for draft in proposal.drafts)
-    files = {folder / FILE_NAME: proposal.as_toml(folder, has_splits)}
+    files = _label_file(proposal, folder)
+    files = {folder / FILE_NAME: proposal.as_toml(folder, has_splits)} | files
     files |= {} if os.path.lexists(repo / "dodo.py") else {repo / "dodo.py": _DODO}
     for file, text in files.items():
         _create(file, text)
@@ -41,6 +44,17 @@ def init(written: str, name: str | None, format: str | None, images: str | None,
     for warning in _warnings(tree, proposal, trial):
         listener.warn(warning)
     listener.say(f"Wrote {' and '.join(map(shown, files))}. Next:\n{_next_steps(repo, name)}")
+
+
+def _label_file(proposal: Proposal, folder: Path) -> dict[Path, str]:
+    """A label file for the ids that split lists give, if a build would choose others. It goes into the proposal."""
+    ids, path = proposal.class_ids, folder / "class_ids.txt"
+    in_name_order = [*ids.values()] == [*range(len(ids))]
+    is_default = in_name_order and proposal.format == "folders" and "file" not in proposal.labels
+    if not ids or is_default or os.path.lexists(path):
+        return {}
+    proposal.labels["file"] = path
+    return {path: "".join(f"{ids[name]}:{name}\n" for name in sorted(ids, key=ids.__getitem__))}
 
 
 def _existing(written: str) -> Path:
@@ -87,6 +101,10 @@ def _findings(proposal: Proposal, trial: Trial, has_splits: bool) -> Iterator[st
     yield f"Found {proposal.in_words()}"
     if folders := list(dict.fromkeys(shown(path) for draft in proposal.drafts if (path := draft.keys.get("images")))):
         yield f"images from {some(folders)}"
+    if lists := [shown(draft.keys["list"]) for draft in proposal.drafts if "list" in draft.keys]:
+        yield f"split lists: {some(lists)}"
+    if numbered := [shown(draft.path) for draft in proposal.drafts if draft.keys.get("ids")]:
+        yield f"the labels in {some(numbered)} are taken for class ids (ids = true)"
     if trial.splits:
         yield trial.summary()
     splits = [f"{split or 'train'} {count:,}" for split, count in trial.splits.items()]
@@ -107,6 +125,7 @@ def _warnings(tree: Tree, proposal: Proposal, trial: Trial) -> Iterator[str]:
     if trial.failure:
         yield f"as written, this will not build: {trial.failure}"
         return
+    yield from unused_lists(tree, proposal, trial)
     if trial.problems:
         yield (
             f'a build will stop at {counted(len(trial.problems), "bad example")}, unless on_error = "skip" is set. '
@@ -122,4 +141,6 @@ def _next_steps(repo: Path, name: str) -> str:
     build = "doit" if uses_doit and repo == Path.cwd() else "tfbuild build"
     steps = {build: "build the shards", f"tfbuild report {shlex.quote(name)}": "draw a page of what they hold"}
     lines = [f"  {command:<{max(map(len, steps))}}  # {words}" for command, words in steps.items()]
-    return "\n".join(lines + [f"For doit's tasks, add this line to your dodo.py: {_DODO.strip()}"] * (not uses_doit))
+    if not uses_doit:
+        lines.append(f"For doit's tasks, add this line to your dodo.py: {_DODO.strip()}")
+    return "\n".join(lines)

@@ -8,23 +8,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from tfbuild.errors import TfbuildError
+from tfbuild.init.image_root import draft_for
+from tfbuild.init.lists import text_lists
 from tfbuild.init.proposal import Draft, Proposal
 from tfbuild.init.tree import Tree, head_of
-from tfbuild.init.whereabouts import image_folder
+from tfbuild.sources.common import darknet
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.json_files import JsonFile
 from tfbuild.sources.common.pickles import PickleError, read_pairs
 from tfbuild.sources.common.reader import SPLIT_FOLDERS, extension
-from tfbuild.sources.common.table_columns import Columns, known_headings
-from tfbuild.sources.common.table_text import TableError, folded, names_an_image, parse_table
+from tfbuild.sources.common.table_text import names_an_image
 from tfbuild.sources.yolo import CLASS_FILES
+from tfbuild.text import shown, some
 
 _OTHER_COCO_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 _YOLO_ROW = re.compile(r"\s*\d+(?:\.0*)?(?:[ \t]+[-\d.eE]+){4}")
-_RETINANET_COLUMNS = {"image": 1, "xmin": 2, "ymin": 3, "xmax": 4, "ymax": 5, "label": 6}
+_VOC_SPLITS = ("train", "trainval", "val", "valid", "validation", "test")
 _MOST_PICKLE_BYTES = 2**28  # larger ones hold arrays or models
 
 
@@ -38,8 +39,8 @@ def coco(tree: Tree) -> Proposal | None:
             names = _texts(data, "file_name|coco_url")
             is_other_task = b'"segments_info"' in data or (b'"caption"' in data and b'"categories"' not in data)
             if names and re.search(rb'"images"\s*:\s*\[', data) and not is_other_task:
-                drafts.append(_draft(tree, path, names, {} if b'"annotations"' in data else {"labelled": False}))
-    notes = [f"left out {', '.join(passed)}: give such a file as the path to build it"] * bool(passed)
+                drafts.append(draft_for(tree, path, names, {} if b'"annotations"' in data else {"labelled": False}))
+    notes = [f"left out {', '.join(passed)}: give such a file as the path to build it"] if passed else []
     return _proposal("coco", drafts, notes)
 
 
@@ -54,7 +55,7 @@ def manifest(tree: Tree) -> Proposal | None:
             if b'"id"' in data and b'"encoded"' in data:
                 drafts.append(Draft(path, tree.split_of(path)))
             elif b'"id"' in data and names:
-                drafts.append(_draft(tree, path, names))
+                drafts.append(draft_for(tree, path, names))
     return _proposal("manifest", drafts)
 
 
@@ -64,47 +65,9 @@ def pickle(tree: Tree) -> Proposal | None:
         with contextlib.suppress(PickleError):
             pairs = read_pairs(path.read_bytes()) if path.stat().st_size < _MOST_PICKLE_BYTES else ()
             names = [os.fsdecode(name) for name, _ in pairs if isinstance(name, str | bytes)]
-            if names and ((draft := _draft(tree, path, names)).has_images or names_an_image(names[0])):
+            if names and ((draft := draft_for(tree, path, names)).has_images or names_an_image(names[0])):
                 drafts.append(draft)
     return _proposal("pickle", drafts)
-
-
-def table(tree: Tree) -> Proposal | None:
-    drafts, doubtful, usual = [], False, known_headings({})
-    for path in tree.files("csv", "tsv", "txt", "lst", "list"):
-        try:
-            rows = parse_table(head_of(path), usual)
-            image = Columns(rows, {}, (), labelled=False).roles["image"]
-        except TableError:
-            continue
-        names = [name for row in rows.sample if (name := row.cell(image))]
-        have_extensions = 2 * sum(map(names_an_image, names)) > len(names)
-        is_spreadsheet = extension(path.name) in ("csv", "tsv") and rows.header
-        if "submission" in path.name.lower() or not names or not (have_extensions or is_spreadsheet):
-            continue
-        with contextlib.suppress(TableError, UnicodeError):  # a sorted table's first rows may all be in one folder
-            whole = parse_table(tree.reader.read_text(path), usual)
-            names = [name for row in whole.rows() if (name := row.cell(image))]
-        draft = _draft(tree, path, names)
-        has_answers = any(cell for row in rows.sample for at, cell in enumerate(row.cells) if at != image)
-        try:
-            columns = Columns(rows, {}, (), labelled=has_answers)
-            draft.split = None if "split" in columns.roles else draft.split
-            is_guess = has_answers and rows.header and not columns.box and folded(columns.heading("label")) not in usual
-            doubtful |= bool(is_guess)
-        except TableError:
-            if path.name == "_annotations.csv" and not rows.header and rows.width == len(_RETINANET_COLUMNS):
-                draft.keys["columns"] = _RETINANET_COLUMNS
-            elif draft.split == "test":
-                has_answers = False
-            else:
-                doubtful = True
-        draft.keys |= {} if has_answers else {"labelled": False}
-        if (draft.has_images or have_extensions) and (has_answers or draft.split == "test" or path == tree.path):
-            drafts.append(draft)
-    if tree.path == tree.root and all("labelled" in draft.keys for draft in drafts):
-        return None  # mere lists of files
-    return _proposal("table", drafts, doubtful=doubtful)
 
 
 def voc(tree: Tree) -> Proposal | None:
@@ -113,31 +76,44 @@ def voc(tree: Tree) -> Proposal | None:
     for folder, names in tree.others.items():
         files = [folder / name for name in names if extension(name) == "xml"]
         if any(re.search(r"<annotation[\s>]", head_of(file)) for file in files[:5]):
-            if lists := _image_sets(folder):
-                keys = _draft(tree, folder, [file.stem for file in files]).keys
-                drafts += [Draft(folder, split, keys | {"list": path}) for split, path in lists.items()]
+            stems = [file.stem for file in files]
+            lists = [*_image_sets(folder).items()]
+            if not lists and tree.split_of(folder) is None:
+                found = text_lists(tree, folder.parent, [f"{stem}.jpg" for stem in stems])
+                lists = [(each.split, each.path) for each in found]
+            if lists:
+                keys = draft_for(tree, folder, stems).keys
+                drafts += [Draft(folder, split, keys | {"list": path}) for split, path in lists]
             else:
                 unlisted[tree.split_of(folder)] += files
     for split, files in unlisted.items():
         top = Path(os.path.commonpath([file.parent for file in files]))
         if split is None and any(file.is_relative_to(top) for other in unlisted if other for file in unlisted[other]):
             continue  # it would take in the splits' own files
-        keys = _draft(tree, top, [str(file.relative_to(top))[:-4] for file in files], split=split).keys
+        keys = draft_for(tree, top, [str(file.relative_to(top))[:-4] for file in files], split=split).keys
         drafts.append(Draft(top, split, keys))
     return _proposal("voc", drafts)
 
 
 def _image_sets(annotations: Path) -> dict[str, Path]:
-    folders = (annotations.parent / "ImageSets" / "Main", annotations.parent / "ImageSets")
-    for folder in folders:
-        files = {
-            split: folder / f"{split}.txt" for split in ("train", "trainval", "val", "valid", "validation", "test")
-        }
-        if lists := {split: path for split, path in files.items() if head_of(path).strip()}:
-            # trainval repeats train and val, so it stands for them only where train is missing.
-            repeats = ("trainval",) if "train" in lists else ("val", "valid", "validation") * ("trainval" in lists)
-            return {split.replace("trainval", "train"): path for split, path in lists.items() if split not in repeats}
+    """The list of each split. Tools differ in the letter case of the folders and the files."""
+    tops = _named(annotations.parent, "imagesets")
+    for folder in (*(main for top in tops for main in _named(top, "main")), *tops):
+        files = ((split, path) for split in _VOC_SPLITS for path in _named(folder, f"{split}.txt"))
+        if lists := {split: path for split, path in files if head_of(path).strip()}:
+            # trainval repeats train and val, so it replaces them only where train is missing.
+            if "train" in lists:
+                lists.pop("trainval", None)
+            elif "trainval" in lists:
+                return {"train": lists["trainval"]} | {split: lists[split] for split in lists if split == "test"}
+            return lists
     return {}
+
+
+def _named(folder: Path, name: str) -> list[Path]:
+    with contextlib.suppress(OSError):
+        return sorted(path for path in folder.iterdir() if path.name.lower() == name)
+    return []
 
 
 def yolo(tree: Tree) -> Proposal | None:
@@ -155,14 +131,57 @@ def yolo(tree: Tree) -> Proposal | None:
         if any("exclude" in draft.keys for draft in proposal.drafts):
             proposal.notes.append("left out the test split, which has no label files")
         return proposal
+    if darknet_data := _darknet(tree):
+        return darknet_data
     homes = [folder for folder, names in tree.others.items() if any(name in CLASS_FILES for name in names)]
     homes = [home.parent if home.name.lower() in ("labels", "images") and home != tree.root else home for home in homes]
     homes = [home for home in dict.fromkeys(homes) if any(folder.is_relative_to(home) for folder in labelled)]
     homes = [home for home in homes if not any(other != home and home.is_relative_to(other) for other in homes)]
-    stems = {stem_of(name) for names in tree.images.values() for name in names} if labelled and not homes else set()
-    if any(stem_of(name[:-4]) in stems for folder in labelled for name in tree.others[folder]):
+    if not homes and any(stem_of(name[:-4]) in tree.stems for folder in labelled for name in tree.others[folder]):
         homes = [tree.root]  # trying it tells that the list of classes is missing
+    homes = homes or [path for path in tree.files("names") if labelled][:1]
+    if len(homes) == 1 and tree.split_of(homes[0]) is None and (drafts := _yolo_lists(tree, homes[0])):
+        return _proposal("yolo", drafts)
     return _proposal("yolo", [Draft(home, tree.split_of(home)) for home in homes])
+
+
+def _darknet(tree: Tree) -> Proposal | None:
+    """From a file such as `obj.data`, if its list of training images is there."""
+    proposal = Proposal("yolo", [])
+    for path in tree.files("data"):
+        try:
+            settings = darknet.parse_data_file(head_of(path), path)
+            places = {key: darknet.places(path.parent, value) for key, value in settings.items()}
+            files = {key: next(filter(Path.is_file, places[key]), None) for key in places if key in SPLIT_FOLDERS}
+            lines = {split: darknet.list_lines(tree.reader, file) if file else [] for split, file in files.items()}
+        except TfbuildError:
+            continue
+        if "names" in settings and any(lines.values()):
+            draft = _listed_yolo(tree, path, [line for each in lines.values() for line in each])
+            if lost := [split for split in lines if not lines[split]]:
+                draft.keys["exclude"] = lost
+                proposal.notes.append(f"left out {some(lost)} of {shown(path)}: its list is missing or empty")
+            proposal.drafts.append(draft)
+    proposal.keep([each for each in proposal.drafts if each.path.name == "obj.data"], "obj.data is the usual one")
+    return proposal if proposal.drafts else None
+
+
+def _yolo_lists(tree: Tree, home: Path) -> list[Draft]:
+    """A source for each of the lists such as `train.txt`, unless folders give more splits than they do."""
+    lists = text_lists(tree, tree.root, tree.images_below(tree.root))
+    if not lists or (len(lists) == 1 and any(folder.name.lower() in SPLIT_FOLDERS for folder in tree.images)):
+        return []
+    names = [line for each in lists for line in darknet.list_lines(tree.reader, each.path)]
+    keys = _listed_yolo(tree, home, names).keys
+    return [Draft(home, each.split, keys | {"list": each.path}) for each in lists]
+
+
+def _listed_yolo(tree: Tree, path: Path, names: list[str]) -> Draft:
+    draft = draft_for(tree, path, names)
+    draft.split = None
+    if (images := draft.keys["images"]) and path.is_relative_to(images):
+        draft.keys["images"] = None  # the source looks in the folders above by itself
+    return draft
 
 
 def _lacks_its_test_folder(yaml: Path) -> bool:
@@ -195,13 +214,5 @@ def _texts(data: bytes, keys: str) -> list[str]:
     return list(decoded())
 
 
-def _draft(
-    tree: Tree, path: Path, names: Sequence[str], keys: dict[str, Any] | None = None, split: str | None = None
-) -> Draft:
-    own, split = path if path.is_dir() else path.parent, split or tree.split_of(path)
-    folder = image_folder(tree, own, names, split)
-    return Draft(path, split, {"images": None if folder == own else folder, **(keys or {})}, folder is not None)
-
-
-def _proposal(format: str, drafts: list[Draft], notes: Sequence[str] = (), doubtful: bool = False) -> Proposal | None:
-    return Proposal(format, drafts, list(notes), doubtful=doubtful) if drafts else None
+def _proposal(format: str, drafts: list[Draft], notes: Sequence[str] = ()) -> Proposal | None:
+    return Proposal(format, drafts, list(notes)) if drafts else None

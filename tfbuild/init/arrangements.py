@@ -7,13 +7,24 @@ from pathlib import Path
 
 from tfbuild.codec import framing
 from tfbuild.config import FILE_NAME
+from tfbuild.init.lists import list_files, one_division, read_lists
 from tfbuild.init.proposal import Draft, Proposal
-from tfbuild.init.tree import IMAGE_FOLDERS, Tree, split_named
+from tfbuild.init.tables import table_of_classes
+from tfbuild.init.tree import IMAGE_FOLDERS, Tree, head_of
 from tfbuild.sources.common.reader import SPLIT_FOLDERS, extension
+from tfbuild.sources.common.record_files import is_event_log
+from tfbuild.sources.common.split_lists import lists_near, split_named
+from tfbuild.sources.common.table_columns import known_headings
+from tfbuild.sources.common.table_text import TableError, parse_table
 from tfbuild.store.index import INDEX
 from tfbuild.text import shown, some
 
 SYNSET = re.compile(r"n\d{8}")
+# Folders that hold a camera's images, a part of a download, or what goes with the images.
+_NO_CLASS = re.compile(
+    r"(?i)(?:.*[-_ ])?(?:images?|imgs?)[-_ ]?(?:part[-_ ]?)?\d+"
+    r"|images?|imgs?|jpegimages|masks|labels|annotations|rgb|depth"
+)
 _NOT_RECORDS = frozenset(("txt", "xml", "json", "csv", "yaml", "yml", "md", "py", "pbtxt", "idx"))
 _MOST_MISSES = 20
 
@@ -56,27 +67,33 @@ def folders(tree: Tree) -> Proposal | None:
     # A class may well be called "train" or "test tube".
     nested = {child for child in children if found.below(found.inside_split(child))}
     if len(splits) == len(children) or (nested & splits.keys() and (len(splits) > 1 or nested <= splits.keys())):
-        proposal = _by_split(found, splits, top, children)
+        proposal = _by_split(tree, found, splits, top, children)
     elif all(found.below(child) and {each.name for each in found.below(child)} <= SPLIT_FOLDERS for child in children):
         names = sorted({each.name for child in children for each in found.below(child)})
         proposal = Proposal("folders", [Draft(top, name, {"include": f"*/{name}/*"}) for name in names])
     else:
         proposal = Proposal("folders", [Draft(top, tree.split_of(top))])
         proposal.doubtful = len(children) < 2
-    if not any("labelled" not in draft.keys for draft in proposal.drafts):
+        if tree.split_of(top) is None:
+            _apply_lists(tree, top, proposal)
+    classes = [each.name for root in (top, *map(found.inside_split, splits)) for each in found.below(root)]
+    are_classes = not all(_NO_CLASS.fullmatch(name) for name in classes if top / name not in splits)
+    if all("labelled" in draft.keys for draft in proposal.drafts) or (len(classes) > len(splits) and not are_classes):
         loose = [Draft(child, split, {"labelled": False}) for child, split in splits.items()]
         return Proposal("folders", loose or [Draft(top, tree.split_of(top), {"labelled": False})], doubtful=True)
-    classes = [each.name for root in (top, *map(found.inside_split, splits)) for each in found.below(root)]
     if 2 * sum(bool(SYNSET.fullmatch(name)) for name in classes) >= len(classes) - len(splits):
         proposal.format, proposal.doubtful = "imagenet", False
     return proposal
 
 
-def _by_split(found: _Folders, splits: dict[Path, str], top: Path, children: list[Path]) -> Proposal:
+def _by_split(tree: Tree, found: _Folders, splits: dict[Path, str], top: Path, children: list[Path]) -> Proposal:
     proposal = Proposal("folders", [])
+    classes = {each.name for child in splits for each in found.below(found.inside_split(child))}
     for child, split in splits.items():
         if found.below(inner := found.inside_split(child)):
             proposal.drafts.append(Draft(inner, split))
+        elif classes and (table := table_of_classes(tree, inner, split, classes)):
+            proposal.drafts.append(table)
         elif split == "test":
             proposal.drafts.append(Draft(inner, split, {"labelled": False}))
         else:
@@ -92,6 +109,33 @@ def _by_split(found: _Folders, splits: dict[Path, str], top: Path, children: lis
     return proposal
 
 
+def _apply_lists(tree: Tree, top: Path, proposal: Proposal) -> None:
+    """Gives each split list that came with the class folders in `top` a source."""
+    paths = dict.fromkeys((*list_files(tree), *lists_near(top)))
+    lists = one_division(read_lists(tree, filter(is_plain_list, paths), images := tree.images_below(top)))
+    pairs = {(image.partition("/")[0], label) for each in lists for image, label in each.labels.items() if label}
+    if not lists or not len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}):
+        return  # labels that differ from the folders make these files tables
+    proposal.drafts = [Draft(top, each.split, {"list": each.path}) for each in lists]
+    if all(each.split != "train" for each in lists) and {*images} - {image for each in lists for image in each.labels}:
+        proposal.drafts.append(Draft(top, "train"))  # it takes the images that no list names
+    classes = {image.partition("/")[0] for each in lists for image in each.labels}
+    if dict(pairs).keys() == classes and all(re.fullmatch(r"0|[1-9][0-9]{0,5}", label) for _, label in pairs):
+        proposal.class_ids = {name: int(label) for name, label in sorted(pairs)}
+
+
+def is_plain_list(path: Path) -> bool:
+    """Not a table with a header and several columns, or JSON that says more than names."""
+    head = head_of(path)
+    if extension(path.name) == "json":
+        return not re.search(r'"\s*:\s*[^\s\[]', head)
+    try:
+        table = parse_table(head, known_headings({}))
+    except TableError:
+        return False
+    return table.width < (2 if table.header else 3) or (table.delimiter == " " and not table.header and table.width < 5)
+
+
 def _folder_names(folder: Path) -> set[str]:
     return {each.name for each in folder.iterdir() if each.is_dir() and each.name[0] != "."}
 
@@ -104,7 +148,8 @@ def records(tree: Tree) -> Proposal | None:
             if extension(name) in _NOT_RECORDS or misses > _MOST_MISSES:
                 continue
             if (path := folder / name).is_file() and path.stat().st_size and framing.detect(str(path)):
-                by_split[tree.split_of(path)].append(name)
+                if not is_event_log(path):
+                    by_split[tree.split_of(path)].append(name)
             else:
                 misses += 1
         drafts += [_record_files(folder, split, files) for split, files in by_split.items()]

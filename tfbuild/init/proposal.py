@@ -24,7 +24,9 @@ _KINDS = {
 }
 _COMMENTS = {
     "images": "where the images are",
-    "list": "which of the annotations belong to this split",
+    "list": "which images belong to this split",
+    "ids": "the labels are class ids, not names",
+    "invalid": "cut boxes to the image, and drop those with no area",
     "labelled": "no answers: every label is -1",
     "file": "fixes the ids",
     "names": "a readable text for each class",
@@ -37,7 +39,14 @@ class Draft(Struct):
     path: Path
     split: str | None = None
     keys: dict[str, Any] = {}
-    has_images: bool = True  # those that it names were found
+    has_images: bool = True  # at least half of those that it names were found
+    missing: list[str] = []  # some of the others
+    format: str | None = None  # where it differs from the proposal's
+    objection: str = ""  # why it would build, but not what the user wants
+
+    def missing_in_words(self) -> str:
+        such_as = f", such as {some(self.missing[:3])}" if self.missing else ""
+        return f"most of the images that {shown(self.path)} names are not here{such_as}"
 
 
 class Proposal(Struct):
@@ -45,6 +54,8 @@ class Proposal(Struct):
     drafts: list[Draft]
     notes: list[str] = []
     labels: dict[str, Path] = {}
+    class_ids: dict[str, int] = {}  # from split lists, to be written to a label file
+    boxes: dict[str, str] = {}
     doubtful: bool = False  # it may be a mere by-product, so it does not outrank class folders
 
     @property
@@ -65,10 +76,12 @@ class Proposal(Struct):
         """For the dataset in `folder`."""
         lines = ["# Paths are relative to this file.", '# on_error = "skip"  # leave bad inputs out, and list them']
         for draft, name in zip(self.drafts, self._names(), strict=True):
-            keys = {"format": self.format, "name": name, "path": draft.path, "split": draft.split, **draft.keys}
-            lines += ["", "[[source]]", *_pairs(keys, folder)]
+            keys = {"format": draft.format or self.format, "name": name, "path": draft.path, "split": draft.split}
+            lines += ["", "[[source]]", *_pairs(keys | draft.keys, folder)]
         if self.labels:
             lines += ["", "[labels]", *_pairs(self.labels, folder)]
+        if self.boxes:
+            lines += ["", "[boxes]", *_pairs(self.boxes, folder)]
         if not has_splits:
             lines += ["", "# Everything goes into train. To hold some out:", "# [splits]", "# train = 0.8"]
             lines += ["# val = 0.1", "# test = 0.1"]

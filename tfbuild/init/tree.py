@@ -1,6 +1,5 @@
 """The files below a path, sorted into images and the rest, and what their names say about splits."""
 
-import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,7 +7,9 @@ from pathlib import Path
 
 from tfbuild.codec.layouts import LAYOUTS
 from tfbuild.config import FILE_NAME, Config
+from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension
+from tfbuild.sources.common.split_lists import split_named
 from tfbuild.sources.common.vocabulary import Vocabulary
 from tfbuild.store.index import INDEX
 from tfbuild.store.places import DROP_IN_PREFIX
@@ -18,8 +19,6 @@ IMAGE_FOLDERS = frozenset(("images", "image", "img", "imgs", "jpegimages"))
 _MOST_FOLDERS_NEARBY = 3000
 _MOST_ALIKE = 60
 _HEAD_BYTES = 1 << 16
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_SPLIT_WORD = re.compile(r"(trainval|train|validation|valid|val|test)(?:ing|sets?)?")
 
 
 class Tree:
@@ -65,6 +64,21 @@ class Tree:
         return sum(map(len, self.images.values()))
 
     @cached_property
+    def stems(self) -> dict[str, list[tuple[Path, str]]]:
+        """The folder and name of each image, by that name without its case and extension."""
+        stems: dict[str, list[tuple[Path, str]]] = {}
+        for folder, names in self.images.items():
+            for name in names:
+                stems.setdefault(stem_of(name), []).append((folder, name))
+        return stems
+
+    def images_below(self, top: Path) -> list[str]:
+        """Their paths from `top`."""
+        folders = (folder for folder in self.images if folder.is_relative_to(top))
+        prefixes = {folder: "".join(f"{part}/" for part in folder.relative_to(top).parts) for folder in folders}
+        return [prefix + name for folder, prefix in prefixes.items() for name in self.images[folder]]
+
+    @cached_property
     def surroundings(self) -> "Tree":
         """Given an annotation file, or a folder of them, the images are often next door."""
         return Tree(self.root.parent, _MOST_FOLDERS_NEARBY)
@@ -88,16 +102,10 @@ class Tree:
 
     def describe(self) -> str:
         kinds = Counter(extension(name) for names in self.others.values() for name in names)
-        seen = [f"{counted(self.image_count, 'image')} in {some(list(map(shown, self.images)))}"] * bool(self.images)
+        where = some(list(map(shown, self.images)))
+        seen = [f"{counted(self.image_count, 'image')} in {where}"] if self.images else []
         seen += [counted(count, f".{kind} file" if kind else "other file") for kind, count in kinds.most_common(5)]
         return "; ".join(seen) or "no files"
-
-
-def split_named(name: str) -> str | None:
-    """The split in train2017, seg_test or TrainLabels.csv. One that joins several is "trainval"."""
-    words = (_SPLIT_WORD.fullmatch(word.lower()) for word in _WORD.findall(name))
-    found = {word[1] for word in words if word}
-    return "trainval" if len(found) > 1 and "train" in found else min(found, default=None)
 
 
 def head_of(path: Path) -> str:

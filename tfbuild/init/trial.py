@@ -1,5 +1,6 @@
 """Reads the data as a build would under some settings, without opening an image or writing a file."""
 
+import math
 import os
 import tomllib
 from collections import Counter
@@ -12,26 +13,45 @@ from tfbuild.engine.dataset import Dataset
 from tfbuild.engine.reading import read_part
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.init.proposal import Proposal
+from tfbuild.model import Boxes
 from tfbuild.sources import parse_sources
 from tfbuild.store.places import Places
 from tfbuild.text import counted, shown, some
+
+_RELATIVE_PIXEL = 1 / 1000
 
 
 class Trial(Struct):
     splits: Counter[str | None] = field(default_factory=Counter)  # the good examples
     classes: set[str] = set()
     boxes: int = 0
-    images: dict[str, int] = {}  # each path, and the position of the first source that has it
+    empty_boxes: list[str] = []  # for each box with no area, the key of its image
+    misplaced_boxes: list[str] = []  # likewise, for each that is reversed or reaches outside its image
+    images: dict[str, str | None] = {}  # each path, and its split
     problems: list[str] = []
     failure: str = ""  # why a build would get nowhere
 
     def summary(self) -> str:
-        words = counted(self.splits.total(), "image") + f" with {counted(self.boxes, 'box')}" * bool(self.boxes)
+        words = counted(self.splits.total(), "image") + (f" with {counted(self.boxes, 'box')}" if self.boxes else "")
         return (
             f"{words} in {counted(len(self.classes), 'class')} ({some(sorted(self.classes))})"
             if self.classes
             else words
         )
+
+    def check_boxes(self, key: str, boxes: Boxes) -> None:
+        """Notes the invalid boxes that show without opening the image. A build allows for one pixel of rounding."""
+        width, height, slack = 1.0, 1.0, _RELATIVE_PIXEL
+        if boxes.pixels:
+            width, height = boxes.size if boxes.size and min(boxes.size) > 0 else (math.inf, math.inf)
+            slack = 1
+        for box in boxes.items:
+            if box.xmin > box.xmax or box.ymin > box.ymax:
+                self.misplaced_boxes.append(key)
+            elif min(box.xmax, width) <= max(box.xmin, 0) or min(box.ymax, height) <= max(box.ymin, 0):
+                self.empty_boxes.append(key)
+            elif max(-box.xmin, -box.ymin, box.xmax - width, box.ymax - height) > slack:
+                self.misplaced_boxes.append(key)
 
 
 def try_out(proposal: Proposal, folder: Path) -> Trial:
@@ -53,6 +73,7 @@ def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
     if proposal.format in ("records", "dataset"):  # reading these is most of a build
         return
     dataset = Dataset(folder.name, folder, config, sources, Places(folder / "records", folder / "records"))
+    owners: dict[str, int] = {}  # for each image, the position of the first source that has it
     for at, source in enumerate(sources):
         for part in list(source.parts(dataset.reader())):
             for example in read_part(source, part, dataset.reader(), None):
@@ -63,7 +84,12 @@ def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
                 trial.splits[example.split] += 1
                 trial.boxes += len(boxes)
                 trial.classes.update(filter(None, (example.label, *(box.label for box in boxes))))
-                first = trial.images.setdefault(os.path.join(part.root, example.path), at) if example.path else at
+                if example.boxes:
+                    trial.check_boxes(example.key, example.boxes)
+                if not example.path:
+                    continue
+                trial.images.setdefault(image := os.path.join(part.root, example.path), example.split)
+                first = owners.setdefault(image, at)
                 if first != at and sources[first].split == source.split:
                     one, other = (shown(proposal.drafts[each].path) for each in (first, at))
                     raise TfbuildError(
