@@ -109,6 +109,18 @@ def test_datasets_that_came_and_went(committed):
     assert "bee" not in other.ok("diff", "HEAD", "d")
 
 
+def test_a_renamed_dataset_is_compared_with_its_former_self(committed):
+    committed.git("mv", "datasets/d", "datasets/e")
+    renamed = Repo(committed.root, "e")
+    renamed.fill(["train/cat"], [9])
+    renamed.build()
+    for names in ((), ("e",)):
+        text = renamed.ok("diff", "HEAD", *names)
+        assert "e: 1 added since HEAD" in text
+        assert "renamed from d" in text
+        assert "gone" not in text
+
+
 def test_a_repo_below_the_top_of_the_work_tree_from_a_subfolder(tmp_path):
     top, inner = Repo(tmp_path), Repo(tmp_path / "ml [1]" / "vision")
     inner.fill(["cat"], range(2))

@@ -24,11 +24,11 @@ class Revision:
                 f'git knows no commit "{name}". Give one branch, tag or commit, such as HEAD or origin/main; '
                 "a shallow clone may have to `git fetch` it first."
             )
-        self._commit = found.decode().strip()
+        self.commit = found.decode().strip()
 
     def listing(self, *paths: str) -> dict[str, str]:
         """Git's id for each entry that the paths name, by its path."""
-        output = self._ask("--literal-pathspecs", "ls-tree", "-z", self._commit, "--", *paths)
+        output = self._ask("--literal-pathspecs", "ls-tree", "-z", self.commit, "--", *paths)
         entries = (os.fsdecode(entry).partition("\t") for entry in output.split(b"\0") if entry)
         return {nfc(path): about.split()[-1] for about, _, path in entries}
 

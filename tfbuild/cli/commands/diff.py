@@ -11,6 +11,7 @@ from tfbuild.cli.diff_words import Markdown, Text, describe_comparison
 from tfbuild.cli.options import add_names
 from tfbuild.engine.dataset import dataset_folders, find_repo, select
 from tfbuild.plan.comparison import compare
+from tfbuild.store.history import History
 from tfbuild.store.index import IndexFiles, NoIndex
 from tfbuild.store.revision import IndexAt, Revision
 from tfbuild.text import nfc
@@ -35,16 +36,27 @@ def run(options: argparse.Namespace, console: Console) -> int:
     sides: dict[str, tuple[IndexFiles, IndexFiles]] = {
         name: (files, NoIndex(repo)) for name, files in gone.items() if name in names or not names
     }
+    former_names = {}
     others = [name for name in names if name not in gone]
     for folder in select(others) if others or (not names and (present or not gone)) else ():
         # Asked from inside the folder, which may be a link to another place.
         old, new = IndexAt(Revision(folder, options.revision), "records"), IndexFiles(folder / "records")
         if old.index:
             new.require()
+        elif gone and new.index and (former := _former_name(folder, revision)) in gone:
+            old, former_names[nfc(folder.name)] = gone[former], former
+            sides.pop(former, None)
         sides[nfc(folder.name)] = old, new
     form = Markdown() if options.markdown else Text()
     for at, name in enumerate(sorted(sides)):
         before, after = sides.pop(name)
         comparison = compare(before.index, before, after.index, after)
-        console.answer("\n" * bool(at) + describe_comparison(name, revision.name, comparison, form, options.all))
+        if name in former_names:
+            comparison.notes.insert(0, ("the dataset was renamed from {}", former_names[name]))
+        text = describe_comparison(name, revision.name, comparison, form, options.all)
+        console.answer(f"\n{text}" if at else text)
     return 0
+
+
+def _former_name(folder: Path, revision: Revision) -> str:
+    return nfc(Path(History(folder / "records").folder_in(revision.commit)).parent.name)

@@ -8,7 +8,7 @@ import msgspec
 
 from tfbuild.hashing import digest
 from tfbuild.store import disk
-from tfbuild.store.git import git
+from tfbuild.store.history import History
 from tfbuild.store.index import INDEX
 from tfbuild.store.places import Places
 
@@ -27,12 +27,12 @@ def note_seen(places: Places, index_hashes: Iterable[str]) -> None:
 
 
 def has_seen(places: Places, index: bytes) -> bool:
-    """At its last push or pull, or in a commit that led to the current one."""
+    """At its last push or pull, or in a commit that led to the current one, under any name of the dataset."""
     if digest(index) in _last_seen(places):
         return True
-    options = ("--format=", "--raw", "--no-abbrev", "--full-history", "--root", "-m")
-    history = (git(places.records, "log", *options, "HEAD", "--", INDEX) or b"").split()
-    blob = b"blob %d\0%b" % (len(index), index)
+    history, blob = History(places.records), b"blob %d\0%b" % (len(index), index)
+    ids = {hashlib.new(kind, blob, usedforsecurity=False).hexdigest() for kind in ("sha1", "sha256")}
     return any(
-        hashlib.new(kind, blob, usedforsecurity=False).hexdigest().encode() in history for kind in ("sha1", "sha256")
+        version.blob in ids and version.folder == history.folder_in(version.commit)
+        for version in history.versions(INDEX, "HEAD")
     )
