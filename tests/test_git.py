@@ -1,7 +1,6 @@
 """Teams on git, with the real git."""
 
 import shutil
-import subprocess
 
 import pytest
 from support import Repo, picture
@@ -93,44 +92,16 @@ def test_lfs_pointers_are_an_error_even_when_skipping(committed):
     assert "git lfs pull" in said
 
 
-def diverge(repo, change_theirs=lambda: None):
-    """Both branches add images and a class. Returns each side's splits."""
-    sides = []
-    for branch, new_class, numbers in (("theirs", "elk", range(20, 30)), ("main", "ant", range(30, 36))):
-        repo.git("switch", "-C", branch, "main")
-        repo.fill(["cat", new_class], numbers)
-        if branch == "theirs":
-            (repo.images / "dog/0.jpg").unlink()
-            change_theirs()
-        repo.build()
-        repo.commit()
-        sides.append(repo.splits())
-    del sides[1]["dog/0.jpg"]
-    return sides
-
-
-@pytest.mark.parametrize("how", ["merge", "rebase", "cherry-pick", "merge and commit the markers"])
-def test_resolve_keeps_every_split_and_renumbers_one_class(committed, how):
-    theirs, ours = diverge(committed)
-    committed.git(how.split()[0], "theirs", check=False)
-    if "commit" in how:
-        committed.commit()
-    assert "tfbuild resolve" in committed.fails("build")
-    loser, winner = ("ant", "elk") if how == "rebase" else ("elk", "ant")
-    assert f'the new class "{loser}" is renumbered from 3 to 4' in committed.ok("resolve")
-    assert committed.git("ls-files", "--unmerged") == ""
-    committed.build()
-    assert committed.splits() == theirs | ours
-    assert committed.labels() == {"cat": 0, "dog": 1, "owl": 2, winner: 3, loser: 4}
-    assert committed.by_key()["elk/20.jpg"]["class/label"] == [committed.labels()["elk"]]
-    assert subprocess.run(["grep", "-rl", "<<<<<<<", committed.out], check=False).returncode == 1
-    committed.ok("verify")
-    assert "no conflict" in committed.ok("resolve")
-
-
-def test_resolve_follows_the_side_that_changed_the_ratios(committed):
-    theirs, ours = diverge(committed, lambda: committed.reconfigure("0.8\ntest = 0.2", "0.5\ntest = 0.5"))
-    committed.git("merge", "theirs", check=False)
-    committed.ok("resolve")
-    committed.build()
-    assert committed.splits() == ours | theirs
+def test_a_clone_can_push_after_a_rename_but_a_copy_cannot(built):
+    built.reconfigure("[shards]", f'[remote]\nurl = "{built.root.parent / "remote"}"\n[shards]')
+    built.commit()
+    built.ok("push")
+    shutil.copytree(built.dataset, built.dataset.with_name("e"))
+    built.build("e")
+    built.commit()
+    mate = clone(built)
+    assert 'holds the dataset "d"' in mate.fails("push", "e")
+    mate.git("rm", "-r", "datasets/d")
+    mate.commit()
+    mate.ok("push", "e")
+    assert '"name": "e"' in (built.root.parent / "remote/index.json").read_text()

@@ -1,48 +1,161 @@
-"""Joins the two sides of a merge. One side's index stands, and remembers the other's splits for the next build."""
+"""Joins the two sides of a merge. One side's index is kept, and notes the other's splits for the next build."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Mapping
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from tfbuild.model import Label, Removed
+from tfbuild.model import Decision, Index, Member, Removed, Slot
+from tfbuild.plan.changes import Seat, as_removed
+from tfbuild.plan.join_labels import join_labels, three_way
+from tfbuild.plan.shards import describe_shard, fingerprint, record_hasher
 from tfbuild.text import counted, some
 
 
-def join_labels(kept: list[Label], other: list[Label]) -> tuple[list[Label], list[str]]:
-    """The joined table, and a note on each id that the other side loses."""
-    ids, taken = {label.name: label.id for label in kept}, {label.id: label.name for label in kept}
-    notes = [
-        f'the class "{label.name}" has the ids {ids[label.name]} and {label.id}; it keeps {ids[label.name]}'
-        for label in other
-        if ids.get(label.name, label.id) != label.id
-    ]
-    new = [label for label in other if label.name not in ids]
-    joined = kept + [label for label in new if label.id not in taken]
-    for label in new:
-        if label.id in taken:
-            joined.append(replace(label, id=max(each.id for each in joined) + 1))
+class Branch(Struct, frozen=True):
+    """One version of an index, with its lists."""
+
+    index: Index
+    members: dict[Slot, list[Member]]
+    removed: list[Removed]
+    decisions: list[Decision]
+    frozen: set[str]
+
+    def seats(self) -> list[Seat]:
+        return [Seat(member, slot) for slot, members in self.members.items() for member in members]
+
+
+def join(
+    kept: Branch,
+    other: Branch,
+    base: Branch | None,
+    *,
+    frozen: Collection[str] | None,
+    renames: Mapping[str, str],
+    dropped: Collection[str],
+) -> tuple[Branch, list[str]]:
+    """
+    The joined index, and what the user should know. The hashes of its lists are left to the caller. The last three
+    arguments come from the settings; `frozen` is None while those are in conflict.
+    """
+    decisions = _join_decisions(kept, other, base)
+    renames = {each.subject: each.value for each in decisions if each.topic == "rename"} | dict(renames)
+    known = {(seat.member.hash, seat.member.classes) for seat in base.seats()} if base else set()
+    members = (seat.member for side in (kept, other) for seat in side.seats())
+    needed = {name for member in members if (member.hash, member.classes) not in known for name in member.classes}
+    labels = join_labels(
+        kept.index.labels,
+        other.index.labels,
+        base=base.index.labels if base else [],
+        renames=renames,
+        needed=needed - {*dropped, *renames},
+    )
+
+    if frozen is None:
+        unfrozen = base.frozen - (kept.frozen & other.frozen) if base else set()
+        frozen = (kept.frozen | other.frozen) - unfrozen
+    notes = list(labels.notes)
+    for split in sorted(frozen):
+        keys: list[str] = []
+        if _freezes(kept, split):
+            # Where the split was frozen all along, each side's build has already kept new examples out.
+            if not (split in other.frozen and base and split in base.frozen):
+                other, keys = _limited_to(kept, other, split)
+        elif _freezes(other, split):
+            kept, keys = _limited_to(other, kept, split)
+        if keys:
             notes.append(
-                f'the new class "{label.name}" is renumbered from {label.id} to {joined[-1].id}, '
-                f'since "{taken[label.id]}" has {label.id}'
+                f'one side froze the split "{split}", and the other put {counted(len(keys), "example")} there. '
+                f"The next build treats these as new to it: {some(keys, 10)}"
             )
-    return sorted(joined, key=lambda label: label.id), notes
+
+    removed, split_notes = _join_memory(kept, other)
+    index = replace(kept.index, labels=labels.labels, minor=max(kept.index.minor, other.index.minor))
+    lists = {slot: [_renamed(member, labels.names) for member in rows] for slot, rows in kept.members.items()}
+    joined = Branch(index, lists, removed, decisions, (kept.frozen | other.frozen) & set(frozen))
+    return _described(joined), notes + split_notes
 
 
-def join_memory(
-    kept: Iterable[Removed], other: Iterable[Removed], removed: Iterable[Removed]
-) -> tuple[list[Removed], list[str]]:
-    """`kept` and `other` are each side's members. The other's become examples that left, and so come back in place."""
-    by_hash = {entry.hash: entry.split for entry in kept}
+def _join_decisions(kept: Branch, other: Branch, base: Branch | None) -> list[Decision]:
+    def by_subject(side: Branch | None) -> dict[tuple[str, str, str], Decision]:
+        if side and not side.index.minor:  # it was written by a release that stores none, and so changed none
+            side = base
+        return {(each.source, each.topic, each.subject): each for each in side.decisions} if side else {}
+
+    ours, theirs, before = by_subject(kept), by_subject(other), by_subject(base)
+    return sorted(filter(None, (three_way(ours.get(key), theirs.get(key), before.get(key)) for key in ours | theirs)))
+
+
+def _freezes(side: Branch, split: str) -> bool:
+    """A frozen split that never had an example is still open."""
+    return split in side.frozen and (split in side.index.splits or any(each.split == split for each in side.removed))
+
+
+def _limited_to(freezer: Branch, side: Branch, split: str) -> tuple[Branch, list[str]]:
+    """
+    Makes `side` agree with `freezer` on what a frozen split holds. Also returns the keys of the examples that only
+    `side` had put there.
+    """
+    inside = [seat.member for seat in freezer.seats() if seat.split == split]
+    ids, hashes = {member.id for member in inside}, {member.hash for member in inside}
+    outside = {(seat.member.id, seat.member.hash) for seat in freezer.seats() if seat.split != split}
+    elsewhere = {hash for _, hash in outside}
+    former = hashes | {each.hash for each in freezer.removed if each.split == split}
+
+    def stays(member: Member, its_split: str) -> bool:
+        if its_split == split:  # an edit keeps its place, but an image from another split does not
+            return member.id in ids and (member.hash in hashes or member.hash not in elsewhere)
+        return member.hash not in hashes or (member.id, member.hash) in outside
+
+    members = {slot: [each for each in rows if stays(each, slot[0])] for slot, rows in side.members.items()}
+    removed = [each for each in side.removed if each.split != split or each.hash in former]
+    left = (seat.member for seat in side.seats() if seat.split == split and not stays(seat.member, split))
+    return replace(side, members=members, removed=removed), sorted(each.key for each in left if each.hash not in former)
+
+
+def _join_memory(kept: Branch, other: Branch) -> tuple[list[Removed], list[str]]:
+    """The other side's members are listed as removed, since a removed example returns to its split."""
+    by_hash = {seat.member.hash: seat for seat in kept.seats()}
+    ids, frozen_by_other = {seat.member.id for seat in kept.seats()}, other.frozen - kept.frozen
     memory: dict[tuple[str, str, str], Removed] = {}
     disputed = []
-    for entry in other:
-        if entry.hash not in by_hash:
-            memory[entry.source, entry.key, entry.hash] = entry
-        elif by_hash[entry.hash] != entry.split:
-            disputed.append(f"{entry.key} ({by_hash[entry.hash]})")
+    for seat in other.seats():
+        member, held = seat.member, by_hash.get(seat.member.hash)
+        # A frozen split takes back only as many copies of an image as it remembers.
+        if held is None or (seat.split in frozen_by_other and member.id not in ids):
+            memory[member.source, member.key, member.hash] = as_removed(seat)
+        elif held.split != seat.split and not member.split_given:
+            disputed.append(f"{member.key} ({held.split})")
     members = {entry.hash for entry in memory.values()}
-    for entry in removed:
+    for entry in (*kept.removed, *other.removed):
         if entry.hash not in members:
             memory.setdefault((entry.source, entry.key, entry.hash), entry)
     notes = [f"the two sides put {counted(len(disputed), 'image')} in different splits; now: {some(disputed, 10)}"]
     return sorted(memory.values(), key=lambda entry: (entry.source, entry.key)), notes if disputed else []
+
+
+def _renamed(member: Member, names: Mapping[str, str]) -> Member:
+    """A member loses a dropped class but keeps its place, until the build compares it with its source."""
+    label = None if member.label is None else names.get(member.label)
+    boxes = tuple(names[name] for name in member.boxes if name in names)
+    return member if (label, boxes) == (member.label, member.boxes) else replace(member, label=label, boxes=boxes)
+
+
+def _described(branch: Branch) -> Branch:
+    """Brings the index in line with its members and ids. A shard whose records change has no hash until it is built."""
+    index, record_hash = branch.index, record_hasher(branch.index.labels)
+    splits = {}
+    for name, split in index.splits.items():
+        lists = [branch.members[name, position] for position in range(len(split.shards))]
+        shards = []
+        for shard, members in zip(split.shards, lists, strict=True):
+            now = replace(describe_shard(members, record_hash, index), name=shard.name)
+            shards.append(replace(now, bytes=shard.bytes, xxh3=shard.xxh3) if now.recipe == shard.recipe else now)
+        if members := [member for rows in lists for member in rows]:
+            classes = Counter(sorted(member.main_class for member in members))
+            given = Counter(sorted(member.main_class for member in members if member.split_given))
+            splits[name] = replace(split, records=len(members), classes=dict(classes), given=dict(given), shards=shards)
+    sources = dict(Counter(sorted(seat.member.source for seat in branch.seats())))
+    index = replace(index, splits=splits, sources=sources, fingerprint=fingerprint(index.style_hash, splits))
+    return replace(branch, index=index, members={slot: branch.members[slot] for slot, _ in index.shards()})

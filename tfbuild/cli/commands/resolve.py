@@ -1,6 +1,8 @@
-"""Joins the two sides of an index with a merge conflict, and marks it as resolved in git.
+"""Joins the two sides of an index that git merged, and marks it as resolved in git.
 
-Every example keeps its split. A class keeps its id, unless both sides gave that id to a new class.
+Run it after a merge, rebase, cherry-pick, revert, squash, stash pop or `git am`, also if git reported no conflict.
+Every example keeps its split, unless the other side froze that split. A class keeps its id, unless both sides gave that
+id to a new class.
 """
 
 import argparse
