@@ -34,6 +34,16 @@ def clone(repo, name="clone", images=True):
     return other
 
 
+def diverged(repo):
+    """Two built clones. Afterwards the three checkouts agree on the name of no shard of `train`."""
+    other, third = clone(repo, "other"), clone(repo, "third")
+    repo.fill(["cat"], range(100, 112))
+    other.fill(["dog"], range(200, 230))
+    for each in (repo, other, third):
+        each.build()
+    return other, third
+
+
 def change_image(repo, seed="changed", key="cat/0.jpg"):
     repo.write(f"images/{key}", picture(seed))
 

@@ -94,12 +94,34 @@ def s3_server(folder):
         yield port
 
 
+@contextlib.contextmanager
+def gcs_server():
+    """Yields its port. It has the bucket "bucket"."""
+    from gcp_storage_emulator.server import create_server
+
+    with create_server("127.0.0.1", port := free_port(), in_memory=True, default_bucket="bucket"):
+        yield port
+
+
+def shorten_waits(monkeypatch, **settings):
+    from tfbuild.store.remote import network
+
+    for name, value in ({"LONGEST_PAUSE": 0.02} | settings).items():
+        monkeypatch.setattr(network, name, value)
+
+
 class Relay:
-    """Passes connections on to a server and notes the requests. Once `budget` bytes have passed, it drops them all."""
+    """Passes connections on to a server and notes the requests. Its attributes make it a bad network."""
 
     def __init__(self, server_port):
-        self.budget, self.sent = float("inf"), bytearray()
+        self.sent = bytearray()
+        self.budget = float("inf")  # once this many bytes have passed, the fault begins
+        self.fault = "drop"  # or "stall": the connection stays open, and nothing more is read from it
+        self.faults_left = float("inf")  # each affects one connection; then all is well again
+        self.bytes_a_second = float("inf")  # on each connection
+        self._closed = threading.Event()
         self._server_port, self._listener = server_port, socket.create_server(("127.0.0.1", 0))
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)  # or it would hide a slow link
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -108,22 +130,35 @@ class Relay:
             while True:
                 client, _ = self._listener.accept()
                 server = socket.create_connection(("127.0.0.1", self._server_port))
+                stalled = threading.Event()
                 for ends in ((client, server, self.sent), (server, client, bytearray())):
-                    threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
+                    threading.Thread(target=self._pass_on, args=(*ends, stalled), daemon=True).start()
 
-    def _pass_on(self, source, target, log):
+    def _pass_on(self, source, target, log, stalled):
         with source, contextlib.suppress(OSError):
             try:
-                while (data := source.recv(1 << 16)) and self.budget > len(data):
+                while data := source.recv(1 << 16):
                     self.budget -= len(data)
+                    if self.budget <= 0 and self.faults_left > 0:
+                        self.faults_left -= 1
+                        break
+                    if stalled.is_set():
+                        break
                     log += data
                     target.sendall(data)
-                if data:
-                    self.budget = 0
+                    time.sleep(len(data) / self.bytes_a_second)
+                if data and self.fault == "stall":
+                    if log is self.sent:  # the emulator serves one connection at a time, so let it go
+                        stalled.set()
+                        target.shutdown(socket.SHUT_RDWR)
+                    self._closed.wait()
+                elif stalled.is_set():
+                    self._closed.wait()
             finally:
                 target.shutdown(socket.SHUT_RDWR)
 
     def close(self):
+        self._closed.set()
         with contextlib.suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()

@@ -8,14 +8,16 @@ import signal
 import socket
 import subprocess
 import threading
+import urllib.parse
 
 import pytest
-from remotes import add_remote, change_image, clone, empty_shard, published, result_of
-from servers import KEY, MINIO, SECRET, Relay, aim_clients, closed_port, free_port, s3_server
+from remotes import add_remote, change_image, clone, diverged, empty_shard, published, result_of
+from servers import KEY, MINIO, SECRET, Relay, aim_clients, closed_port, gcs_server, s3_server, shorten_waits
 from support import BIN, FOLDERS, HANG, picture
 
 from tfbuild.store.remote import buckets
 from tfbuild.store.remote.contents import in_parallel
+from tfbuild.store.remote.storage import SCRATCH
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +111,7 @@ def test_damage_is_found_whether_or_not_it_kept_the_stamp(pushed, bucket):
 
 
 def test_a_large_shard_goes_up_in_parts(repo, bucket, monkeypatch):
-    monkeypatch.setattr(buckets, "_PART_BYTES", 5 << 20)  # the least that S3 takes
+    monkeypatch.setattr(buckets, "PART_BYTES", 5 << 20)  # the least that S3 takes
     for number in range(4):
         repo.write(f"images/cat/{number}.png", picture(number, "PNG", (1000, 1000), compress_level=0))
     repo.configure(FOLDERS + '[images]\nformat = "keep"\n')
@@ -134,7 +136,7 @@ def test_a_listing_goes_past_its_first_page(pushed, bucket):
 
 
 def test_a_dropped_connection_is_named_and_the_next_run_finishes(built, bucket, monkeypatch):
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    shorten_waits(monkeypatch, SECONDS_OF_RETRYING=0)
     add_remote(built, bucket.url)
     shards, bucket.relay.budget = built.digests(), 60_000
     assert "the connection failed" in built.fails("push")
@@ -150,6 +152,58 @@ def test_a_dropped_connection_is_named_and_the_next_run_finishes(built, bucket, 
     bucket.relay.budget = float("inf")
     built.ok("pull")
     assert built.digests() == shards
+
+
+def test_a_directory_bucket_is_listed_only_by_folder(pushed, bucket):
+    pushed.ok("push")
+    prefixes = {urllib.parse.unquote(each.decode()) for each in re.findall(rb"prefix=([^& ]*)", bucket.relay.sent)}
+    assert prefixes == {"data/d/", "data/d/index/", "data/d/offsets/", f"data/d/{SCRATCH}/"}
+
+
+@pytest.mark.parametrize("late", ["shard", "index"])
+def test_force_repairs_what_a_request_that_arrived_late_left(pushed, bucket, monkeypatch, late):
+    """No claim and no index names what the slower push wrote, or what the faster one did."""
+    other, third = diverged(pushed)
+    put, once = buckets.S3.put, threading.Lock()
+
+    def put_late(self, name, *arguments):
+        if not (name == "index.json" if late == "index" else "-of-" in name) or not once.acquire(blocking=False):
+            return put(self, name, *arguments)
+        assert other.process("tfbuild", "push").status == 0
+        return put(buckets.S3(bucket.url), name, *arguments)  # it passed its check before the other push began
+
+    with monkeypatch.context() as patch:
+        patch.setattr(buckets.S3, "put", put_late)
+        assert "another push began" in pushed.fails("push")
+    repairing = pushed if late == "index" else other
+    assert "--force" in repairing.fails("verify", "--remote")
+    assert "--force" in repairing.fails("push")
+    third.ok("push", "--force")
+    assert bucket.files() == published(third.out)
+
+
+def test_a_copy_that_kept_its_metadata_is_not_ours(pushed, bucket):
+    def copy_to(name):
+        source = {"Bucket": bucket.name, "Key": f"data/d/{shard.name}"}
+        bucket.client.copy_object(Bucket=bucket.name, Key=f"data/d/{name}", CopySource=source)
+
+    shard = pushed.shards("train")[0]
+    copies = dict.fromkeys(["backup", f"{shard.name}.bak"], shard.read_bytes())
+    for name in copies:
+        copy_to(name)
+    change_image(pushed)
+    assert f"also holds {shard.name}.bak" in pushed.ok("push", "--force")
+    assert bucket.files() == published(pushed.out) | copies
+    copy_to("train-00000-of-00099")
+    assert "train-00000-of-00099, which tfbuild cannot prove" in pushed.fails("push", "--force")
+
+
+def test_shards_of_another_name_pattern_go_even_if_the_index_was_lost(pushed, bucket):
+    bucket.client.delete_object(Bucket=bucket.name, Key="data/d/index.json")
+    pushed.reconfigure("[shards]", '[shards]\nname = "{split}_{index}.tfrecord"')
+    assert "train-00000-of-00006" in pushed.fails("push")
+    assert result_of(pushed, "push", "--force")["uploaded"] == []
+    assert bucket.files() == published(pushed.out)
 
 
 def test_a_missing_bucket_is_named(built, bucket):
@@ -193,7 +247,7 @@ def test_a_refusal_that_quotes_the_key_is_shown_without_it(built, monkeypatch, s
 
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
 def test_a_dead_endpoint_is_named(built, monkeypatch, scheme):
-    monkeypatch.setattr(buckets, "_SECONDS_FOR_FIRST_ANSWER", 1)
+    shorten_waits(monkeypatch, SECONDS_OF_RETRYING=float("inf"), SECONDS_FOR_FIRST_ANSWER=HANG * 10)
     add_remote(built, f"{scheme}://bucket/d")
     with closed_port() as port:
         aim_clients(monkeypatch, port)
@@ -217,9 +271,7 @@ def test_ctrl_c_does_not_wait_for_a_silent_server(built, monkeypatch, program):
 
 
 def test_google_cloud_storage(built, monkeypatch):
-    from gcp_storage_emulator.server import create_server
-
-    with create_server("127.0.0.1", port := free_port(), in_memory=True, default_bucket="bucket"):
+    with gcs_server() as port:
         aim_clients(monkeypatch, port)
         add_remote(built, "gs://absent/data/d")
         assert 'there is no bucket "absent"' in built.fails("push")

@@ -1,14 +1,19 @@
 """Push, pull and `verify --remote`, with a plain folder as the remote."""
 
+import contextlib
 import itertools
 import shutil
 import sys
 
 import pytest
-from remotes import add_remote, change_image, clone, empty_shard, files_in, published, result_of
-from support import FOLDERS, Repo, records
+from remotes import add_remote, change_image, clone, diverged, empty_shard, files_in, published, result_of
+from support import FOLDERS, Repo, picture, records
 
 import tfbuild
+from tfbuild.cli.console import Console
+from tfbuild.engine.dataset import Dataset
+from tfbuild.engine.listener import Listener, Progress
+from tfbuild.engine.push import push
 from tfbuild.errors import TfbuildError
 from tfbuild.store.remote.storage import Folder
 
@@ -146,6 +151,92 @@ def test_another_checkout_clears_away_an_interrupted_push(pushed, far):
     assert push_that_stops(pushed, lambda number, name: name == "index.json")
     other.ok("push")
     assert files_in(far) == published(other.out)
+
+
+@pytest.mark.parametrize("second_ends", ["well", "killed"])
+def test_force_repairs_whatever_two_overlapping_pushes_left(repo, far, tmp_path, second_ends):
+    """The second push runs while the first is held up before one of its changes; each in turn."""
+    repo.fill(["cat"], range(2))
+    repo.configure(FOLDERS + "[shards]\nrecords = 16\n")
+    add_remote(repo, far)
+    repo.ok("push")
+    (far / "train.md").write_text("mine")
+    repo.fill(["owl"], range(10))
+    other, third = diverged(repo)
+    other.reconfigure("records = 16", 'records = 16\nname = "{split}_{index}.tfrecord"')
+    other.build()
+    shutil.copytree(far, tmp_path / "saved")
+    for step in itertools.count():
+        steps, overlapped = itertools.count(), []
+
+        def overlap(method, name, step=step, steps=steps, overlapped=overlapped):
+            if not overlapped and next(steps) == step:
+                overlapped.append(name)
+                with pytest.MonkeyPatch.context() as patch:
+                    if second_ends == "killed":
+                        before_each_change(patch, stop_at_the_index)
+                    with contextlib.suppress(TfbuildError):
+                        push(Dataset.load(other.dataset), Folder(far), Listener(), force=True)
+
+        with pytest.MonkeyPatch.context() as patch:
+            before_each_change(patch, overlap)
+            status = repo.tfbuild("push", "--force").status
+        if not overlapped:
+            break
+        if status == 0:
+            repo.ok("verify", "--remote")
+        third.ok("push", "--force")
+        assert files_in(far) == published(third.out) | {"train.md": b"mine"}, overlapped
+        shutil.rmtree(far)
+        shutil.copytree(tmp_path / "saved", far)
+    assert step > 8
+
+
+def stop_at_the_index(method, name):
+    if name == "index.json":
+        raise TfbuildError("stopped")
+
+
+def test_a_file_replaced_by_hand_is_not_removed_with_its_name(pushed, far):
+    (far / "features.json").write_text("mine")
+    pushed.reconfigure("[shards]", '[shards]\ncompression = "gzip"')  # TFDS cannot read these, so its files go
+    assert "features.json changed since the last push" in pushed.ok("push")
+    assert files_in(far) == published(pushed.out) | {"features.json": b"mine"}
+    (far / (name := pushed.shards("train")[0].name)).write_text("mine too")
+    empty_shard(pushed, 0)
+    assert f"{name}, which tfbuild cannot prove" in pushed.fails("push", "--force")
+    assert (far / name).read_text() == "mine too"
+
+
+def test_a_switch_of_name_pattern_leaves_only_the_users_copy(pushed, far):
+    shutil.copy(pushed.shards("train")[0], far / "train-copy")
+    copy = {"train-copy": (far / "train-copy").read_bytes()}
+    pushed.reconfigure("[shards]", '[shards]\nname = "{split}_{index}.tfrecord"')
+    assert push_that_stops(pushed, lambda number, name: name == "train-00000-of-00006")  # after the new index
+    assert "also holds train-copy" in pushed.ok("push", "--force")
+    assert files_in(far) == published(pushed.out) | copy
+    assert "also holds train-copy" in pushed.ok("verify", "--remote")
+
+
+def test_progress_moves_within_a_shard(repo, far, monkeypatch):
+    class Recorded(Progress):
+        def __init__(self, title, total, unit):
+            self.total, self.steps = total, []
+            meters[title] = self
+
+        def advance(self, steps):
+            self.steps.append(steps)
+
+    meters = {}
+    monkeypatch.setattr(Console, "progress", Recorded)
+    repo.write("images/cat/0.png", picture(0, "PNG", (1000, 1000), compress_level=0))
+    repo.configure(FOLDERS + '[images]\nformat = "keep"\n')
+    add_remote(repo, far)
+    for command in ("push", "clean", "pull"):
+        repo.ok(command)
+    for meter in (meters["d: pushing"], meters["d: pulling"]):
+        assert sum(meter.steps) == meter.total > 3000
+        assert max(meter.steps) < 1100
 
 
 def test_load_refuses_a_copy_of_half_a_push(numbered, far, tmp_path):

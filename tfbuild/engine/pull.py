@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from tfbuild.engine.dataset import Dataset
 from tfbuild.engine.listener import Listener
-from tfbuild.engine.remote import kilobytes
+from tfbuild.engine.remote import file_progress, kilobytes
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.hashing import digest
 from tfbuild.model import Shard
@@ -65,7 +65,7 @@ def _fetch(
     theirs = remote.hashes([INDEX]).get(INDEX)
     if theirs == ours:
         note_seen(dataset.places, [ours])
-        remedy = "The remote is damaged, or a push is unfinished. `tfbuild verify --remote` says how to mend it."
+        remedy = "The remote is damaged, or a push is unfinished. `tfbuild verify --remote` says how to repair it."
     elif theirs:
         remedy = (
             "The remote holds another version of the dataset. Run `git pull`, or `doit push` where this one was built."
@@ -84,8 +84,9 @@ def _fetch(
         def download(shard: Shard) -> bool:
             def receive(block: bytes) -> None:
                 disk.write(descriptor, [block])
-                progress.advance(kilobytes(len(block)))
+                advance(len(block))
 
+            advance = file_progress(progress, shard.bytes)
             disk.make_folder(staging := dataset.places.staging)
             with disk.new_file(unfinished := staging / f"unfinished-{os.urandom(6).hex()}") as descriptor:
                 hash = remote.download(origins[shard.name], receive)

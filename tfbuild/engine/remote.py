@@ -1,9 +1,10 @@
 """What push, pull and `verify --remote` share: a dataset's remote, and the names that belong there."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tfbuild.config import FILE_NAME
 from tfbuild.engine.dataset import Dataset, select
+from tfbuild.engine.listener import Progress
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.hashing import digest_file
 from tfbuild.model import Index
@@ -13,7 +14,7 @@ from tfbuild.store.places import STATE
 from tfbuild.store.remote.storage import Folder, Storage
 from tfbuild.store.shelf import shard_pattern
 from tfbuild.store.sidecars import LABEL_FILES, label_files
-from tfbuild.text import shown
+from tfbuild.text import shown, some
 
 
 def with_remotes(names: Sequence[str]) -> list[Dataset]:
@@ -80,6 +81,34 @@ def like_shards(dataset: Dataset, index: Index, names: Iterable[str]) -> set[str
     """The names that a trainer's glob would take for shards of the index's splits."""
     pattern = shard_pattern(dataset.config.shards.name, dataset.name, index.splits, any_split=False)
     return {name for name in names if "/" not in name and pattern.fullmatch(name)}
+
+
+def read_by_glob(index: Index, names: Iterable[str]) -> set[str]:
+    """The names that a glob such as `train*` would read along with one of the index's splits."""
+    starts = set()
+    for split, each in index.splits.items():
+        if each.shards and split in (name := each.shards[0].name):
+            starts.add(name[: name.index(split)] + split)
+    return {name for name in names if "/" not in name and name.startswith(tuple(starts))}
+
+
+def glob_warning(url: str, names: Iterable[str]) -> str:
+    return (
+        f"{url} also holds {some(sorted(names), 20)}, which the index does not list. A glob for a split's name "
+        "would read them along with the shards. Move them away if a trainer uses one."
+    )
+
+
+def file_progress(progress: Progress, size: int) -> Callable[[int], None]:
+    """Turns counts of one file's bytes into steps of `progress`, which add up to `kilobytes(size)` at most."""
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        before, done = done, min(size, done + count)  # a request's body holds a little more than the file
+        progress.advance(kilobytes(done) - kilobytes(before))
+
+    return advance
 
 
 def kilobytes(size: int) -> int:

@@ -4,12 +4,22 @@ from contextlib import closing
 
 from tfbuild.engine.dataset import Dataset
 from tfbuild.engine.listener import Listener
-from tfbuild.engine.remote import connect, kilobytes, like_shards, names_of, offsets_names
+from tfbuild.engine.remote import (
+    connect,
+    file_progress,
+    glob_warning,
+    kilobytes,
+    like_shards,
+    names_of,
+    offsets_names,
+    read_by_glob,
+)
 from tfbuild.engine.verify import Verification
 from tfbuild.errors import ConfigError, explained
 from tfbuild.hashing import digest
 from tfbuild.store.index import INDEX, list_hashes
 from tfbuild.store.remote.contents import Contents, in_parallel
+from tfbuild.store.remote.storage import Entry
 from tfbuild.store.sidecars import label_files
 from tfbuild.text import some
 
@@ -31,7 +41,12 @@ def verify_remote(dataset: Dataset, listener: Listener, shards: bool = True, dec
     entries = [remote.entries[name] for name in sorted(names & remote.entries.keys())]
     total = sum(kilobytes(entry.size) for entry in entries)
     with closing(listener.progress(f"{dataset.name}: hashing the remote", total, "kB")) as progress:
-        hashes = in_parallel(lambda each: remote.download(each, lambda b: progress.advance(kilobytes(len(b)))), entries)
+
+        def hash_of(entry: Entry) -> str:
+            advance = file_progress(progress, entry.size)
+            return remote.download(entry, lambda block: advance(len(block)))
+
+        hashes = in_parallel(hash_of, entries)
     found = {entry.name: hash for entry, hash in zip(entries, hashes, strict=True)}
     # The index has no hash for an offsets file. This machine has one if it had the shard; else the stamp must do.
     for shard, name in offsets_names(index).items():
@@ -40,13 +55,19 @@ def verify_remote(dataset: Dataset, listener: Listener, shards: bool = True, dec
             expected[name] = known or remote.storage.stamp(remote.entries[name]) or found[name]
 
     differing = [name for name, hash in found.items() if hash != expected[name]]
-    strays = sorted(like_shards(dataset, index, remote.entries) - names)
+    globbed = read_by_glob(index, remote.entries) - names
+    left_by_a_push = remote.pushed(globbed)
+    strays = sorted(like_shards(dataset, index, remote.entries) - names | left_by_a_push)
+    if others := globbed.difference(strays):
+        listener.warn(glob_warning(remote.storage.url, others))
     differences = [f"{remote.where(name)} is missing" for name in sorted(names - found.keys())]
     differences += [f"{remote.where(name)} differs from the index" for name in differing]
     differences += [f"{remote.where(name)} looks like a shard, but is not in the index" for name in strays]
     remedies = []
     if trusted := [name for name, hash in remote.hashes(differing).items() if hash == expected[name]]:
         remedies.append(f"Delete {some(trusted, 20)} there: the damage left no trace, so a push would not see it.")
+    if left_by_a_push:
+        remedies.append("An overlapping push left shards there. A push with --force removes them.")
     if differences:
         remedies.append(f"Run `doit push:{dataset.name}` where the images are, or `git pull` if the remote is newer.")
     return Verification(not differences, differences, remedies, index.records, len(by_name))

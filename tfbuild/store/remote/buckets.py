@@ -1,24 +1,27 @@
 """S3 and Google Cloud Storage, through fsspec. Each object carries its hash in its metadata."""
 
+import asyncio
 import contextlib
-import logging
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
 from typing import Any
 
 from tfbuild.errors import TfbuildError
 from tfbuild.extras import importing
-from tfbuild.store.remote.storage import Entry, Storage
+from tfbuild.hashing import digest
+from tfbuild.store.remote.storage import SCRATCH, Entry, Storage, no_progress
 from tfbuild.text import printable
 
+PART_BYTES = 16 << 20
+
 _STAMP = "xxh3"
-_PART_BYTES = 16 << 20
+_WRITTEN_AS = "tfbuild-key"  # the hash of the object's own path. A copy keeps the metadata, but has another path
+_FIRST_BLOCK_BYTES = 2 << 20
+_SMALLEST_BLOCK_BYTES = 128 << 10
 _LARGEST_PLAIN_COPY = 5 << 30
-_SECONDS_TO_CONNECT = 5
-_SECONDS_OF_SILENCE = 20
-_SECONDS_FOR_FIRST_ANSWER = 10  # with all its retries
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
@@ -35,41 +38,92 @@ class _Bucket(Storage):
     def _path(self, name: str) -> str:
         return f"{self._bucket}/{self._prefix}{name}"
 
-    def _page(self, prefix: str, token: str | None, **options: int) -> tuple[list[Entry], str | None]:
-        """fsspec's own `ls` cannot tell an empty prefix from a missing bucket, and may list the prefix's parent."""
+    def _run(self, request: Coroutine[Any, Any, Any]) -> Any:
+        """Runs one of the client's coroutines, which fsspec names with a leading underscore."""
+        return asyncio.run_coroutine_threadsafe(request, self._fs.loop).result()
+
+    async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
+        """fsspec's own `ls` cannot tell an empty prefix from a missing bucket, and may list the prefix's parent.
+
+        The prefix is blank or ends with a slash, since S3's directory buckets take no other. The order is arbitrary.
+        """
         raise NotImplementedError
 
-    def _knock(self) -> None:
-        """Retries that suit a long transfer would take minutes to give up on a dead endpoint."""
+    async def _head(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def _metadata(self, entry: Entry) -> dict[str, str]:
+        """Empty if the object has changed since it was listed."""
+        raise NotImplementedError
+
+    def _new_metadata(self, name: str, hash: str) -> dict[str, str]:
+        return {_STAMP: hash, _WRITTEN_AS: self._path_hash(name)}
+
+    def _path_hash(self, name: str) -> str:
+        return digest(self._path(name).encode())
+
+    def _connect(self, file_system: Callable[[], Any]) -> None:
+        """Makes a first request, so that a dead endpoint is reported before any work."""
+        from tfbuild.store.remote.network import SECONDS_FOR_FIRST_ANSWER
+
         with self._explained():
-            self._page(f"{self._prefix}index.json", None, timeout=_SECONDS_FOR_FIRST_ANSWER)
+            self._fs = file_system()
+            self._run(asyncio.wait_for(self._page(f"{self._prefix}{SCRATCH}/", None), SECONDS_FOR_FIRST_ANSWER))
 
     def entries(self, folder: str) -> list[Entry]:
         with self._explained():
-            found, token = self._page(self._prefix + folder, None)
+            found, token = self._run(self._page(self._prefix + folder, None))
             while token:
-                more, token = self._page(self._prefix + folder, token)
+                more, token = self._run(self._page(self._prefix + folder, token))
                 found += more
         return [entry for entry in found if entry.name != folder]  # consoles mark a folder with an empty object
 
+    def exists(self, name: str) -> bool:
+        with self._explained(name), contextlib.suppress(FileNotFoundError):
+            self._run(self._head(name))
+            return True
+        return False
+
+    def stamp(self, entry: Entry) -> str | None:
+        return self._metadata(entry).get(_STAMP)
+
+    def was_pushed(self, entry: Entry) -> bool:
+        return self._metadata(entry).get(_WRITTEN_AS) == self._path_hash(entry.name)
+
     def blocks(self, entry: Entry) -> Iterator[bytes]:
-        for start in range(0, entry.size, _PART_BYTES):
+        """A block takes about a second, so that on a slow link progress shows and a retry repeats little."""
+        start, size = 0, _FIRST_BLOCK_BYTES
+        while start < entry.size:
+            end, started = min(entry.size, start + size), time.monotonic()
             with self._explained(entry.name):
-                block = self._fs.cat_file(self._path(entry.name), start=start, end=min(entry.size, start + _PART_BYTES))
+                block = self._run(self._fs._cat_file(self._path(entry.name), start=start, end=end))
+            quick = time.monotonic() - started < 1
+            start, size = end, min(size * 2, PART_BYTES) if quick else max(size // 2, _SMALLEST_BLOCK_BYTES)
             yield block
 
-    def _send(self, name: str, content: Path | bytes, **options: object) -> None:
-        with self._explained(name):
+    def _send(self, name: str, content: Path | bytes, progress: Callable[[int], None], **options: object) -> None:
+        from tfbuild.store.remote.network import on_bytes_sent
+
+        async def upload() -> None:
+            on_bytes_sent.set(progress)
             if isinstance(content, bytes):
-                self._fs.pipe_file(self._path(name), content, **options)
+                await self._fs._pipe_file(self._path(name), content, **options)
             else:
                 # S3 takes 10,000 parts at most, and GCS only multiples of 256 kiB.
-                part = _PART_BYTES * (1 + content.stat().st_size // (10_000 * _PART_BYTES))
-                self._fs.put_file(str(content), self._path(name), chunksize=part, **options)
+                part = PART_BYTES * (1 + content.stat().st_size // (10_000 * PART_BYTES))
+                await self._fs._put_file(str(content), self._path(name), chunksize=part, **options)
+
+        self.before_change()
+        with self._explained(name):
+            try:
+                self._run(upload())
+            except FileNotFoundError:  # an upload in parts had ended on the server, but the answer was lost
+                self._run(upload())
 
     def remove(self, name: str) -> None:
+        self.before_change()
         with self._explained(name), contextlib.suppress(FileNotFoundError):
-            self._fs.rm_file(self._path(name))
+            self._run(self._fs._rm_file(self._path(name)))
 
     @contextlib.contextmanager
     def _explained(self, name: str = "") -> Iterator[None]:
@@ -107,53 +161,50 @@ class S3(_Bucket):
     def __init__(self, url: str) -> None:
         super().__init__(url)
         with importing("s3", "s3fs", "An s3:// remote"):
-            import s3fs
+            from tfbuild.store.remote.s3_client import file_system
+        self._connect(file_system)
 
-        settings = {
-            "connect_timeout": _SECONDS_TO_CONNECT,
-            "read_timeout": _SECONDS_OF_SILENCE,
-            "max_pool_connections": 32,
-            "retries": {"mode": "standard"} | ({} if "AWS_MAX_ATTEMPTS" in os.environ else {"total_max_attempts": 3}),
-        }
-        with self._explained():
-            self._fs = s3fs.S3FileSystem(
-                config_kwargs=settings, max_concurrency=2, use_listings_cache=False, skip_instance_cache=True
-            )
-        self._fs.retries = 2  # these multiply botocore's, but only they cover a download that breaks off
-        self._knock()
-
-    def _page(self, prefix: str, token: str | None, **options: int) -> tuple[list[Entry], str | None]:
+    async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
         more = {"ContinuationToken": token} if token else {}
-        page = self._fs.call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, Delimiter="/", **more, **options)
+        page = await self._fs._call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, Delimiter="/", **more)
         entries = [
             Entry(each["Key"].removeprefix(self._prefix), each["Size"], each.get("ETag", ""))
             for each in page.get("Contents", ())
         ]
         return entries, page.get("NextContinuationToken")
 
-    def put(self, name: str, content: Path | bytes, hash: str) -> None:
-        self._send(name, content, Metadata={_STAMP: hash})
+    async def _head(self, name: str) -> Any:
+        return await self._fs._call_s3("head_object", Bucket=self._bucket, Key=self._prefix + name)
 
-    def copy(self, entry: Entry, name: str, hash: str) -> None:
+    def _metadata(self, entry: Entry) -> dict[str, str]:
         with self._explained(entry.name):
-            if entry.size > _LARGEST_PLAIN_COPY:
-                self._fs.cp_file(self._path(entry.name), self._path(name), Metadata={_STAMP: hash})
-                return
-            self._fs.call_s3(
+            head = self._run(self._head(entry.name))
+        # An ETag is only ever compared: in a directory bucket, or after an upload in parts, it is no MD5.
+        if head.get("ETag") != entry.version:
+            return {}
+        return {key.lower(): value for key, value in head["Metadata"].items()}
+
+    def put(self, name: str, content: Path | bytes, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        self._send(name, content, progress, Metadata=self._new_metadata(name, hash))
+
+    def copy(self, entry: Entry, name: str, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        self.before_change()
+        metadata = self._new_metadata(name, hash)
+        if entry.size > _LARGEST_PLAIN_COPY:
+            request = self._fs._cp_file(self._path(entry.name), self._path(name), Metadata=metadata)
+        else:
+            request = self._fs._call_s3(
                 "copy_object",
                 Bucket=self._bucket,
                 Key=self._prefix + name,
                 CopySource={"Bucket": self._bucket, "Key": self._prefix + entry.name},
                 CopySourceIfMatch=entry.version,  # or other bytes could get this hash
                 MetadataDirective="REPLACE",
-                Metadata={_STAMP: hash},
+                Metadata=metadata,
             )
-
-    def stamp(self, entry: Entry) -> str | None:
         with self._explained(entry.name):
-            head = self._fs.call_s3("head_object", Bucket=self._bucket, Key=self._prefix + entry.name)
-        metadata: dict[str, str] = {key.lower(): value for key, value in head["Metadata"].items()}
-        return metadata.get(_STAMP) if head.get("ETag") == entry.version else None
+            self._run(request)
+        progress(entry.size)
 
 
 class Gcs(_Bucket):
@@ -162,35 +213,42 @@ class Gcs(_Bucket):
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        logging.getLogger("gcsfs").addHandler(logging.NullHandler())  # it logs a traceback with each error
         with importing("gcs", "gcsfs", "A gs:// remote"):
-            import aiohttp
-            from gcsfs.core import GCSFileSystem  # the JSON API alone; the package's default class also uses gRPC
+            from tfbuild.store.remote.gcs_client import file_system
+        self._listed_metadata: dict[Entry, dict[str, str]] = {}
+        self._connect(file_system)
 
-        self._stamps: dict[Entry, str | None] = {}
-        patience = aiohttp.ClientTimeout(sock_connect=_SECONDS_TO_CONNECT, sock_read=_SECONDS_OF_SILENCE)
-        with self._explained():
-            self._fs = GCSFileSystem(
-                consistency="md5", requests_timeout=patience, use_listings_cache=False, skip_instance_cache=True
-            )
-        self._knock()
-
-    def _page(self, prefix: str, token: str | None, **options: int) -> tuple[list[Entry], str | None]:
+    async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
         query = {"prefix": prefix, "delimiter": "/", "pageToken": token}
-        page = self._fs.call("GET", "b/{}/o", self._bucket, json_out=True, **query, **options)
-        stamps = {}
+        page = await self._fs._call("GET", "b/{}/o", self._bucket, json_out=True, **query)
+        metadata = {}
         for each in page.get("items", ()):
             entry = Entry(each["name"].removeprefix(self._prefix), int(each["size"]), str(each["generation"]))
-            stamps[entry] = (each.get("metadata") or {}).get(_STAMP)
-        self._stamps |= stamps
-        return list(stamps), page.get("nextPageToken")
+            metadata[entry] = each.get("metadata") or {}
+        self._listed_metadata |= metadata
+        return list(metadata), page.get("nextPageToken")
 
-    def put(self, name: str, content: Path | bytes, hash: str) -> None:
-        self._send(name, content, metadata={_STAMP: hash})
+    async def _head(self, name: str) -> Any:
+        return await self._fs._call("GET", "b/{}/o/{}", self._bucket, self._prefix + name)
 
-    def copy(self, entry: Entry, name: str, hash: str) -> None:
+    def _metadata(self, entry: Entry) -> dict[str, str]:
+        return self._listed_metadata.get(entry, {})
+
+    def put(self, name: str, content: Path | bytes, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        self._send(name, content, progress, metadata=self._new_metadata(name, hash))
+
+    def copy(self, entry: Entry, name: str, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        """gcsfs's own copy cannot give the new object other metadata."""
+        self.before_change()
+        objects = (self._bucket, self._prefix + entry.name, self._bucket, self._prefix + name)
+        options = {
+            "json": {"metadata": self._new_metadata(name, hash), "contentType": "application/octet-stream"},
+            "ifSourceGenerationMatch": entry.version,  # or other bytes could get this hash
+            "json_out": True,
+        }
+        answer: dict[str, Any] = {}
         with self._explained(entry.name):
-            self._fs.cp_file(self._path(entry.name), self._path(name))  # the metadata goes with it
-
-    def stamp(self, entry: Entry) -> str | None:
-        return self._stamps.get(entry)
+            while not answer.get("done"):
+                options["rewriteToken"] = answer.get("rewriteToken")
+                answer = self._run(self._fs._call("POST", "b/{}/o/{}/rewriteTo/b/{}/o/{}", *objects, **options))
+        progress(entry.size)

@@ -66,6 +66,12 @@ class Contents:
     def _learn(self, entry: Entry) -> None:
         self._hashes[entry] = self.storage.stamp(entry) or self.download(entry)
 
+    def pushed(self, names: Iterable[str]) -> set[str]:
+        """Those whose own metadata shows that a push wrote them there. Nothing is downloaded."""
+        entries = [self.entries[name] for name in names]
+        marked = in_parallel(self.storage.was_pushed, entries)
+        return {entry.name for entry, is_marked in zip(entries, marked, strict=True) if is_marked}
+
     def download(self, entry: Entry, receive: Callable[[bytes], object] = len) -> str:
         """Returns the hash of what came."""
         hasher = xxhash.xxh3_128()

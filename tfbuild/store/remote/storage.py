@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import xxhash
@@ -17,6 +17,11 @@ from tfbuild.text import shown
 
 SCRATCH = ".tfbuild-push"  # what an unfinished push keeps on the remote
 CLAIMS = f"{SCRATCH}/claims.json"
+UNFINISHED = f"{SCRATCH}/unfinished-"  # starts the name of a file that is being written to a folder
+
+
+def no_progress(count: int) -> None:
+    """The default for a function that is told how many more bytes have been written."""
 
 
 class Entry(Struct, frozen=True):
@@ -29,19 +34,24 @@ class Storage(ABC):
     """An object appears whole or not at all. Threads call these side by side, and failures are TfbuildErrors."""
 
     url: str  # fit to print
+    # Called as late as possible before an object is written or removed. It raises to prevent that.
+    before_change: Callable[[], None] = staticmethod(lambda: None)
 
     @abstractmethod
     def entries(self, folder: str) -> list[Entry]:
         """The objects directly in a folder, which is blank or ends with a slash."""
 
     @abstractmethod
+    def exists(self, name: str) -> bool: ...
+
+    @abstractmethod
     def blocks(self, entry: Entry) -> Iterator[bytes]: ...
 
     @abstractmethod
-    def put(self, name: str, content: Path | bytes, hash: str) -> None: ...
+    def put(self, name: str, content: Path | bytes, hash: str, progress: Callable[[int], None] = ...) -> None: ...
 
     @abstractmethod
-    def copy(self, entry: Entry, name: str, hash: str) -> None:
+    def copy(self, entry: Entry, name: str, hash: str, progress: Callable[[int], None] = ...) -> None:
         """On the server."""
 
     @abstractmethod
@@ -50,6 +60,10 @@ class Storage(ABC):
     @abstractmethod
     def stamp(self, entry: Entry) -> str | None:
         """The hash that was stored in the same request as this version of the object, if tfbuild wrote it."""
+
+    def was_pushed(self, entry: Entry) -> bool:
+        """Whether the object itself shows that a push wrote it, in this place and under this name."""
+        return False
 
 
 class Folder(Storage):
@@ -61,23 +75,28 @@ class Folder(Storage):
         found, now = [], time.time_ns()
         with explained(self._root):
             for name in disk.names_in(self._root / folder):
-                if (path := self._root / folder / name).is_file():
-                    signature = signature_of(status := path.stat())
-                    trusted = signature in self._written or if_settled(signature, now) != DISTRUSTED
-                    found.append(Entry(folder + name, status.st_size, signature.hex() if trusted else ""))
+                with contextlib.suppress(FileNotFoundError):  # another push has just removed it
+                    if (path := self._root / folder / name).is_file():
+                        signature = signature_of(status := path.stat())
+                        trusted = signature in self._written or if_settled(signature, now) != DISTRUSTED
+                        found.append(Entry(folder + name, status.st_size, signature.hex() if trusted else ""))
         return found
+
+    def exists(self, name: str) -> bool:
+        with explained(path := self._root / name):
+            return path.is_file()
 
     def blocks(self, entry: Entry) -> Iterator[bytes]:
         return _blocks(self._root / entry.name)
 
-    def put(self, name: str, content: Path | bytes, hash: str) -> None:
-        self._write(name, [content] if isinstance(content, bytes) else _blocks(content))
+    def put(self, name: str, content: Path | bytes, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        self._write(name, [content] if isinstance(content, bytes) else _blocks(content), progress)
 
-    def copy(self, entry: Entry, name: str, hash: str) -> None:
-        self._write(name, self.blocks(entry))
+    def copy(self, entry: Entry, name: str, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        self._write(name, self.blocks(entry), progress)
 
-    def _write(self, name: str, blocks: Iterable[bytes]) -> None:
-        path, unfinished = self._root / name, self._root / SCRATCH / f"unfinished-{os.urandom(6).hex()}"
+    def _write(self, name: str, blocks: Iterable[bytes], progress: Callable[[int], None]) -> None:
+        path, unfinished = self._root / name, self._root / f"{UNFINISHED}{os.urandom(6).hex()}"
         hasher = xxhash.xxh3_128()
         with explained(path):
             disk.make_folder(unfinished.parent)
@@ -86,13 +105,15 @@ class Folder(Storage):
                 for block in blocks:
                     hasher.update(block)
                     disk.write(descriptor, [block])
+                    progress(len(block))
+                self.before_change()
             disk.rename(unfinished, path)
             disk.sync_folder(path.parent)
             self._written[signature_of(path.stat())] = hasher.hexdigest()
 
     def remove(self, name: str) -> None:
-        path = self._root / name
-        with explained(path):
+        self.before_change()
+        with explained(path := self._root / name):
             disk.remove(path)
             if path.parent != self._root:
                 with contextlib.suppress(OSError):  # it is not empty
