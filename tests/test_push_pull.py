@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from remotes import add_remote, change_image, clone, diverged, empty_shard, files_in, published, result_of
+from servers import aim_clients, closed_port
 from support import FOLDERS, Repo, picture, records
 
 import tfbuild
@@ -428,7 +429,9 @@ def test_a_missing_extra_names_its_install_command(repo, monkeypatch, url, packa
     add_remote(repo, url)
     for module in (package, f"{package}.core"):
         monkeypatch.setitem(sys.modules, module, None)
-    assert f"pip install {package}" in repo.fails(*arguments, status=2)
+    with closed_port() as port:
+        aim_clients(monkeypatch, port)  # in case the import works after all
+        assert f"pip install {package}" in repo.fails(*arguments, status=2)
 
 
 def test_doit_pushes_pulls_and_verifies_the_datasets_that_have_a_remote(built, far):

@@ -161,6 +161,8 @@ class S3(_Bucket):
     def __init__(self, url: str) -> None:
         super().__init__(url)
         with importing("s3", "s3fs", "An s3:// remote"):
+            import s3fs  # noqa: F401
+
             from tfbuild.store.remote.s3_client import file_system
         self._connect(file_system)
 
@@ -214,6 +216,8 @@ class Gcs(_Bucket):
     def __init__(self, url: str) -> None:
         super().__init__(url)
         with importing("gcs", "gcsfs", "A gs:// remote"):
+            import gcsfs  # noqa: F401
+
             from tfbuild.store.remote.gcs_client import file_system
         self._listed_metadata: dict[Entry, dict[str, str]] = {}
         self._connect(file_system)
