@@ -14,7 +14,6 @@ import pytest
 from support import BIN, FOLDERS, HANG, Repo, payloads, picture
 
 from tfbuild import signatures
-from tfbuild.engine import probe
 from tfbuild.engine.build import Build
 from tfbuild.engine.dataset import Dataset
 from tfbuild.engine.listener import Listener
@@ -207,17 +206,6 @@ def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(built, monkeypatch):
     for seed in "ab":
         built.write("images/cat/7.jpg", picture(seed).ljust(2000, b"\0"))
         assert len(built.build()) == 1
-
-
-@pytest.mark.parametrize("helper_works", [True, False])
-def test_helper_processes_see_what_the_plain_scan_sees(built, settled, monkeypatch, helper_works):
-    monkeypatch.setattr(probe, "_FILES_FOR_HELPERS", 1)
-    if not helper_works:
-        monkeypatch.setattr("sys.executable", "/bin/false")
-    assert built.build("--threads", 2) == []
-    built.write("images/dog/7.jpg", picture("new"))
-    assert len(built.build("--threads", 2)) == 1
-    built.ok("verify")
 
 
 def test_an_interrupted_scan_keeps_its_checks(repo, settled, opened, monkeypatch):

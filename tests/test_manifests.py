@@ -78,7 +78,7 @@ def test_labels_and_texts_that_clash_are_written_as_given(repo):
         assert "warning" not in repo.said and "new one" not in repo.said
     assert column(repo, "class/label") == {str(e["id"]): [e["class"]["label"] or 0] for e in entries}
     assert column(repo, "class/text") == {str(e["id"]): [(e["class"]["text"] or "").encode()] for e in entries}
-    assert repo.labels() == {"ant": 0, "cat": 1, "dog": 7}
+    assert repo.labels() == {"cat": 0, "dog": 1, "dog (7)": 7}, "a name stays while an entry has it"
     repo.ok("verify")
 
 

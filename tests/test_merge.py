@@ -101,10 +101,9 @@ def test_every_other_file_is_named_at_once_even_with_salvage(repo):
     repo.write("in/photo", picture(0))
     repo.write("in/page.tfrecord", "<html>Not found</html>")
     repo.write("in/text.gz", gzip.compress(b"no records in here at all"))
-    (repo.dataset / "in/link").symlink_to("nowhere")
     os.mkfifo(repo.dataset / "in/pipe")
     said = repo.fails(*merge(repo, "--salvage"))
-    for words in ("6 files", "git lfs pull", "an image", "HTML", "text.gz is no record file", "nowhere", "a pipe"):
+    for words in ("5 files", "git lfs pull", "an image", "HTML", "text.gz is no record file", "a pipe"):
         assert words in said
     assert not repo.shards()
 

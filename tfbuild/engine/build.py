@@ -15,7 +15,7 @@ from tfbuild.engine.dataset import Dataset
 from tfbuild.engine.judge import BadInput
 from tfbuild.engine.listener import Listener, Progress
 from tfbuild.engine.stale import changes_index, stale_shards
-from tfbuild.engine.survey import Survey, list_bad
+from tfbuild.engine.survey import Survey, list_bad, without_settings
 from tfbuild.engine.workers import Workers
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.hashing import digest
@@ -213,6 +213,8 @@ class Build:
         if self._survey and skipped:
             new = {each.id for each in self._survey.bad}
             old = [BadInput.of(each, index) for each in skipped if (each.source, each.key) not in new]
+            if places.is_drop_in:
+                old = [replace(each, reason=without_settings(each.reason)) for each in old]
             listed = self._survey.bad + old[: None if places.is_drop_in else _MOST_OLD_SKIPS]
             rest = f"\n  and more, in {shown(places.records / SKIPPED)}" * (len(listed) < len(skipped))
             self._listener.warn(

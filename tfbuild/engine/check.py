@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from tfbuild.codec.images import MAX_BYTES, examine
 from tfbuild.config import Images
 from tfbuild.errors import BadExample
 from tfbuild.hashing import digest
+from tfbuild.sources.common.reader import lost_folder, lost_folder_error
 from tfbuild.store.cache import Checked
 
 _OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
@@ -52,6 +54,8 @@ def read_image(path: str, expected_size: int = 0) -> bytes:
         if error.errno in _OUR_OWN_TROUBLE:
             raise
         if error.errno in (errno.ENOENT, errno.ELOOP):
+            if link := lost_folder(Path(path).parent):
+                raise lost_folder_error(link) from None
             found = "a link that leads nowhere" if os.path.islink(path) else "missing"
             raise BadExample(f"is {found}. Restore the image, or remove what refers to it") from None
         raise BadExample(f"cannot be read ({error.strerror}). Check its permissions and its disk") from None

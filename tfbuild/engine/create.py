@@ -14,9 +14,9 @@ from tfbuild.engine.listener import Listener
 from tfbuild.engine.workers import Workers
 from tfbuild.errors import ConfigError, explained
 from tfbuild.model import MAX_SHARDS, Example, split_problem
-from tfbuild.sources.common.annotation_files import NamedImages
 from tfbuild.sources.common.entries import Entries, key_of
 from tfbuild.sources.common.json_files import MAX_DEPTH
+from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part, Source
 from tfbuild.sources.manifest import Manifest
@@ -28,8 +28,8 @@ Entry = TypeVar("Entry", bound=Mapping[str, Any])
 class ManifestFile(Manifest, frozen=True):
     """Its names are taken exactly: the working folder may be a home folder, and no place to look for a likely image."""
 
-    def find(self, images: NamedImages, name: str) -> str:
-        return _exactly(name)
+    def find(self, images: NamedImages, name: str, key: str) -> str:
+        return _exactly(name, key)
 
 
 class _InMemory(Source, frozen=True, kw_only=True):
@@ -100,7 +100,7 @@ def _count(name: str, value: Any) -> int:
     return operator.index(value)
 
 
-def _exactly(name: str) -> str:
+def _exactly(name: str, key: str) -> str:
     """Whether the file is there is left to the scan, which also sees it come back."""
     return name if "\\" not in name or os.path.exists(name) else posixpath.normpath(name.replace("\\", "/"))
 

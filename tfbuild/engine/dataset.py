@@ -90,7 +90,9 @@ class Dataset:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return read_vocabulary(self.config.labels, self.folder, self.layout.first_id)
+        index = self.index_files.index if self.index_files else None
+        indexed = {label.name for label in index.labels} if index else set()
+        return read_vocabulary(self.config.labels, self.folder, self.layout.first_id, self.layout.has_boxes, indexed)
 
     def reader(self, source: Source | None = None) -> Reader:
         reader = Reader(self.folder, self.config, self.layout, self.vocabulary, self._outputs)

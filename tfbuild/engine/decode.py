@@ -11,12 +11,18 @@ from tfbuild.model import Index
 from tfbuild.store.index import IndexFiles
 from tfbuild.text import printable, shown
 
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+
 
 def import_tensorflow() -> Any:
     """It takes seconds, so only readers do this."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    import tensorflow
-
+    ours = _LOG_LEVEL not in os.environ
+    os.environ.setdefault(_LOG_LEVEL, "3")  # its start-up is noisy
+    try:
+        import tensorflow
+    finally:
+        if ours:
+            del os.environ[_LOG_LEVEL]
     return tensorflow
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from tfbuild.config import Splits
 from tfbuild.engine.keyed_bytes import KeyedBytes
-from tfbuild.errors import BadExample, ConfigError
+from tfbuild.errors import BadExample, ConfigError, TfbuildError
 from tfbuild.model import Boxes, Declared, Example, split_problem
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part, Source, glob_matcher
@@ -24,6 +25,16 @@ _IN_HELD_OUT_FOLDER = re.compile(r"(?i)(?:^|/)(?:val|valid|validation|test)[0-9]
 
 def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None) -> Iterator[Example]:
     """The part's examples, in its order. When the first comes, `reader` knows all that the part declares."""
+    try:
+        yield from _read_part(source, part, reader, held_out)
+    except MemoryError:
+        raise TfbuildError(
+            f"{shown(reader.last_read or part.root)} is too large for this machine's memory. "
+            "Check that it is the right file, or divide it among several datasets."
+        ) from None
+
+
+def _read_part(source: Source, part: Part, reader: Reader, held_out: Path | None) -> Iterator[Example]:
     included, excluded = glob_matcher(source.include), glob_matcher(source.exclude)
     classes = _Classes(reader)
     # Whoever gives ratios for a dataset's only source means to divide it, whatever it is called.
@@ -31,12 +42,16 @@ def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None)
     split_problems = cache(split_problem)
     packed = KeyedBytes()  # far smaller than the objects
     repeats, slipping = 0, []
+    can_choose = "on_duplicate" in source.__struct_fields__
+    is_utf8 = sys.getfilesystemencoding() == "utf-8"
     for example in source.read(part, reader):
         example.key = nfc(example.key)
         if (included or excluded) and not source.filters_its_files:
             names = (example.key, nfc(example.path))
             if (included and not any(map(included, names))) or (excluded and any(map(excluded, names))):
                 continue
+        if not is_utf8:
+            _refuse_foreign_locale(example)
         example.split = source.split or example.split
         if example.split is None and not divided and not example.problem:
             if path := held_out or reader.held_out:
@@ -54,7 +69,7 @@ def read_part(source: Source, part: Part, reader: Reader, held_out: Path | None)
             continue
         data = _packed(example)
         if not source.last_duplicate_wins and (earlier := packed.get(example.key)):
-            data, is_repeat = _duplicate(_unpack(earlier), _unpack(data), source)
+            data, is_repeat = _duplicate(_unpack(earlier), _unpack(data), can_choose)
             repeats += is_repeat
         packed.set(example.key, data)
     if repeats:
@@ -81,12 +96,21 @@ def _packed(example: Example) -> bytes:
     return _pack(Example(example.key, where=printable(example.where), problem=problem))
 
 
-def _duplicate(first: Example, second: Example, source: Source) -> tuple[bytes, bool]:
+def _refuse_foreign_locale(example: Example) -> None:
+    """Under another encoding, a name with an accent would be missing, or would give another key than elsewhere."""
+    name = example.path or (example.key if example.problem else "")
+    if not name.isascii():
+        raise TfbuildError(
+            f"{printable(name)}: this locale reads file names as {sys.getfilesystemencoding()}, not as UTF-8. "
+            "Set PYTHONUTF8=1, or LC_ALL=C.UTF-8."
+        )
+
+
+def _duplicate(first: Example, second: Example, can_choose: bool) -> tuple[bytes, bool]:
     """What stands for a key that came twice, and whether the second was a mere repeat."""
     alike = replace(first, where="") == replace(second, where="")
     if alike or first.problem:
         return _pack(first), alike
-    can_choose = "on_duplicate" in source.__struct_fields__
     problem = (
         "comes twice, with different files or annotations. Remove one" + can_choose * ', or set on_duplicate = "last"'
     )

@@ -22,13 +22,13 @@ from tfbuild.engine.probe import Probe
 from tfbuild.engine.reading import read_part
 from tfbuild.engine.workers import Workers, batches
 from tfbuild.hashing import digest, digest_of
+from tfbuild.installation import installation_hash
 from tfbuild.model import Declared, Dependency, Example, Id
 from tfbuild.signatures import DISTRUSTED, MISSING, SIGNATURE, if_settled, signatures
 from tfbuild.sources.common.dependencies import still_holds
 from tfbuild.sources.common.source import Part, Source
 from tfbuild.store.cache import Cache, Checked, Chunk, DamagedChunk, PartNote, Rows, decode_rows, encode_rows
 from tfbuild.text import suggestion
-from tfbuild.version import VERSION
 
 _CHUNK_ROWS = 4096
 _CHECKPOINT_SECONDS = 20
@@ -58,14 +58,15 @@ class Scan:
         self._gone: set[Id] = set()
         self.agreed = False  # the cache matched the index, so its differences are the index's
         self.touched = False  # a part was read again, or an image differs
+        self.retexted = False  # one source gives a class another text, which changes the records of the others too
 
     def run(self, index_hash: str, trusted: Callable[[], Mapping[str, str]]) -> None:
         """`trusted` gives, by key, the hashes of images that the index knows to be good."""
         dataset, summary = self._dataset, self._cache.summary
         reading = digest_of(
-            VERSION, dataset.name, os.fsencode(dataset.folder), dataset.config, dataset.style, dataset.vocabulary
+            dataset.name, os.fsencode(dataset.folder), dataset.config, dataset.style, dataset.vocabulary
         )
-        checking = digest_of(VERSION, self._images)
+        checking = digest_of(installation_hash(), self._images)
         old = summary.parts if summary.checking == checking else {}
         same_settings = summary.reading == reading and summary.checking == checking
         self.agreed = same_settings and summary.agrees_with == index_hash != ""
@@ -96,6 +97,8 @@ class Scan:
         summary.reading, summary.checking = reading, checking
         self._check(pending, notes, old)
         summary.parts = notes
+        texts = digest_of([note.declared.texts for note in notes.values() if note.declared.texts])
+        self.retexted, summary.texts = texts != summary.texts, texts
         if self.touched or not self.agreed:
             summary.agrees_with = ""
 

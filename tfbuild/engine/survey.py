@@ -1,5 +1,6 @@
 """Scans and plans. `build`, `status` and `verify` all start here, so they cannot disagree."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
@@ -18,6 +19,8 @@ from tfbuild.store.cache import Cache
 from tfbuild.store.index import IndexFiles
 from tfbuild.text import counted, printable, shown
 
+_SETTING_ADVICE = re.compile(r"(?:(?:,? or|;) set|\. (?:If [^.]*, s|S)et) (?:\[\w+\] |\w+ = |the source).*")
+
 
 class Survey:
     def __init__(self, dataset: Dataset, files: IndexFiles, cache: Cache, workers: Workers, listener: Listener) -> None:
@@ -28,13 +31,16 @@ class Survey:
             self.old = files.index or self._blank
             self._scan = scan = Scan(dataset, cache, workers, listener)
             scan.run(digest(files.data) if files.data else "", self._known_good)
-            narrow = scan.agreed and (cache.summary.differences_suffice or not scan.touched)
+            narrow = scan.agreed and not scan.retexted and (cache.summary.differences_suffice or not scan.touched)
             self._judge = scan.differences() if narrow else self._everything
             if cache.summary.agrees_with == "":
                 cache.save()  # a build that fails from here on need not check the good images again
             self.plan = _unchanged(self.old) if narrow and not scan.touched else self._plan(self._judge.findings)
         self.bad = self._judge.bad + [BadInput.of(each, self.plan.index) for each in self.plan.refused]
         self.warnings = [*self._judge.findings.declared.warnings, *self._judge.warnings(), *self.plan.warnings]
+        if dataset.places.is_drop_in:
+            self.warnings = list(map(without_settings, self.warnings))
+            self.bad = [replace(each, reason=without_settings(each.reason)) for each in self.bad]
 
     def _known_good(self) -> Mapping[str, str]:
         old, now = self.old, self._blank
@@ -86,7 +92,7 @@ class Survey:
         messages = []
         if bad := self.blocking():
             can_skip = not any(each.fatal for each in bad) and not dataset.places.is_drop_in
-            remedy = '\nMend them, or set on_error = "skip" at the top of dataset.toml to leave them out.' * can_skip
+            remedy = '\nFix them, or set on_error = "skip" at the top of dataset.toml to leave them out.' * can_skip
             return [f"{dataset.name} has {counted(len(bad), 'bad input')}:\n{list_bad(bad)}{remedy}"]
         for source in empty:
             cause = f"only bad inputs:\n{list_bad(self.bad[:10])}" if self.bad else "no examples."
@@ -107,6 +113,11 @@ class Survey:
             )
         summary.agrees_with = digest(index_data)
         self._cache.save()
+
+
+def without_settings(message: str) -> str:
+    """For the commands that have no `dataset.toml`: the message without its closing advice to set something there."""
+    return _SETTING_ADVICE.sub("", message)
 
 
 def _unchanged(index: Index) -> Plan:

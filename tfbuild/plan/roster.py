@@ -95,7 +95,7 @@ class Roster:
                         entry = replace(entry, bytes=twin.bytes, xxh3=twin.xxh3)
                     if was and before and members == self._lists.members(was):
                         members, entry = None, replace(entry, members=before.members)
-                reason = "" if entry.xxh3 else redealt or _reason(draft, restyled)
+                reason = "" if entry.xxh3 else redealt or _reason(draft, restyled, old)
                 name = settings.name.format(split=split, index=position, count=len(drafts), dataset=index.name)
                 shards.append(replace(entry, name=name))
                 planned.append(PlannedShard((split, position), was, members, reason))
@@ -139,12 +139,12 @@ def _restyled(old: Index, index: Index) -> str:
     return "a label id changed" if any(ids.get(label.name, label.id) != label.id for label in old.labels) else ""
 
 
-def _reason(draft: Draft, restyled: str) -> str:
+def _reason(draft: Draft, restyled: str, old: Index) -> str:
     if draft.was is None:
         return "new"
     events = ", ".join(f"{count:,} {event}" for event, count in sorted(draft.events.items()))
     general = restyled if not events or "label id" not in restyled else ""
-    return general or events or "a source_id changed"
+    return general or events or ("a source_id changed" if old.shard(draft.was).xxh3 else "changed by a merge")
 
 
 def _check_names(shards: list[Shard], settings: Shards) -> None:

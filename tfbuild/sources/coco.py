@@ -13,8 +13,9 @@ from msgspec import Raw, Struct
 from tfbuild.codec.boxes import KEYPOINT_FIELDS, Edges, bounds, rotation_field
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Box, Boxes, Example
-from tfbuild.sources.common.annotation_files import AnnotationFiles, NamedImages, id_shift, tidy_names
+from tfbuild.sources.common.annotation_files import AnnotationFiles, id_shift, tidy_names
 from tfbuild.sources.common.json_files import JsonFile
+from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.common.numerals import is_numeral, numeral
 from tfbuild.sources.common.placeholders import is_background, is_placeholder
 from tfbuild.sources.common.reader import Reader

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Example
-from tfbuild.sources.common.annotation_files import NamedImages
 from tfbuild.sources.common.entries import Entries
 from tfbuild.sources.common.json_files import JsonFile, plain
 from tfbuild.sources.common.listed import Listed
+from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part
-from tfbuild.text import shown
+from tfbuild.text import nfc, printable, shown
 
 
 class Manifest(Listed, frozen=True):
@@ -31,8 +31,8 @@ class Manifest(Listed, frozen=True):
                 yield entries.example(entry, f"{where}, {place}", find)
         images.report()
 
-    def find(self, images: NamedImages, name: str) -> str:
-        if (found := images.example(name, "")).problem:
+    def find(self, images: NamedImages, name: str, key: str) -> str:
+        if (found := images.example(name, "", printable(nfc(key)))).problem:
             raise BadExample(f'"{name}": {found.problem}')
         return found.path
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Example
-from tfbuild.sources.common.annotation_files import NamedImages
-from tfbuild.sources.common.class_names import as_id
+from tfbuild.sources.common.class_names import are_ids, as_id
 from tfbuild.sources.common.listed import Listed
+from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.common.pickles import PickleError, read_pairs
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part
@@ -23,8 +23,9 @@ class Pickle(Listed, frozen=True):
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
         paths = self.files(reader)
         files = [_pairs(path, reader) for path in paths]
-        # Among names, "50" is a name too.
-        numbered = all(as_id(label) is not None for pairs in files for _, label in pairs if isinstance(label, str))
+        texts = {label: as_id(label) for pairs in files for _, label in pairs if isinstance(label, str)}
+        numbers = {text: id for text, id in texts.items() if id is not None}
+        numbered = are_ids(numbers, len(numbers) == len(texts), reader)  # among names, "50" is a name too
         images = NamedImages(self, part, reader)
         for path, pairs in zip(paths, files, strict=True):
             images.turn_to(path)

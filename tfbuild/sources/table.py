@@ -3,9 +3,9 @@
 import contextlib
 import glob
 import os
-import posixpath
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +15,10 @@ from tfbuild.codec.layouts import Feature
 from tfbuild.config import Positive
 from tfbuild.errors import BadExample, ConfigError, TfbuildError
 from tfbuild.model import Box, Boxes, Example
-from tfbuild.sources.common.annotation_files import AnnotationFiles, NamedImages, id_shift
+from tfbuild.sources.common.annotation_files import AnnotationFiles, id_shift
+from tfbuild.sources.common.class_names import are_ids
+from tfbuild.sources.common.finder import normalised
+from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.common.numerals import flag, numeral
 from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension, locate
 from tfbuild.sources.common.source import Part
@@ -32,6 +35,7 @@ _SOLE_CLASS = "object"
 
 class TableSource(AnnotationFiles, frozen=True):
     columns: dict[str, str | Positive] = {}
+    ids: bool | None = None  # whether the labels are ids or names; by default the first build decides
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,7 +54,7 @@ class TableSource(AnnotationFiles, frozen=True):
     def read(self, part: Part, reader: Reader) -> Iterator[Example]:
         images = NamedImages(self, part, reader)
         sheets = [self._open(path, reader) for path in self.annotation_paths(reader)]
-        ids = _given_ids(sheets, reader)
+        ids = _given_ids(sheets, self.ids, reader)
         for sheet in sheets:
             images.turn_to(sheet.path)
             with _blaming(sheet.path):
@@ -84,6 +88,7 @@ class _Sheet:
     def __init__(self, path: Path, table: Table, columns: Columns, features: list[Feature], reader: Reader) -> None:
         self.path, self.table, self.columns = path, table, columns
         self._reader, self._where, self._roles = reader, reader.where(path), columns.roles
+        self._bbox_cells, self._unlike_corners = 0, False
         self._width = len(columns.headings)
         self._of_image: list[tuple[Feature, int]] = []
         self._of_box: list[tuple[Feature, int]] = []
@@ -123,12 +128,17 @@ class _Sheet:
             if example.boxes:  # the order of the rows is no part of a record
                 example.boxes.items.sort(key=lambda b: (b.xmin, b.ymin, b.xmax, b.ymax, b.label, str(b.fields)))
             yield example
+        if self._bbox_cells and not self._unlike_corners:
+            self._reader.warn(
+                f'every box in the column "{self.columns.heading("bbox")}" of {shown(self.path)} looks like corners '
+                "(xmin, ymin, xmax, ymax), but is read as x, y, width, height. If they are corners, give each a column"
+            )
 
     def _by_image(self) -> Iterator[list[Row]]:
         groups: dict[str, list[Row]] = {}
         for row in self.table.rows():
             name = self.cell(row, "image")
-            groups.setdefault(nfc(posixpath.normpath(name.replace("\\", "/"))), []).append(row)
+            groups.setdefault(nfc(normalised(name)), []).append(row)
         return (groups.pop(name) for name in list(groups))
 
     def _add(self, row: Row, example: Example, names: dict[str, str], first: bool) -> None:
@@ -140,8 +150,11 @@ class _Sheet:
         label, split = self.cell(row, "label"), _split_name(self.cell(row, "split"))
         if "\n" in label or "\r" in label:
             raise BadExample("its class runs over several lines. Correct the cell, or its quotes")
-        if names and _is_nan(label):
-            raise BadExample(f'its label is "{label}", where the other rows have ids. Correct it')
+        if names and label and label not in names and not self._reader.vocabulary.mentions(label):
+            raise BadExample(
+                f'its label is "{label}", where the other rows have ids. '
+                "Correct it, or set ids = false on the source if the numbers are names too"
+            )
         label = names.get(label, label)
         fields: dict[str, Any] = {feature.field: [] for feature, _ in self._of_box}
         fields |= {f.field: value for f, at in self._of_image if (value := self._value(f, row.cell(at))) is not None}
@@ -189,6 +202,8 @@ class _Sheet:
             if len(cells) != 4:
                 raise BadExample(f'its box is "{self.cell(row, "bbox"):.60}". Write four numbers: x, y, width, height')
             left, top, right, bottom = (float(numeral("its box", cell)) for cell in cells)
+            self._bbox_cells += left > 0 or top > 0  # at the origin, both readings are the same
+            self._unlike_corners |= right <= left or bottom <= top
         else:
             named = zip(map(self.columns.heading, form), cells, strict=True)
             left, top, right, bottom = (float(numeral(name, cell, *self._marks)) for name, cell in named)
@@ -207,31 +222,43 @@ class _Sheet:
         return fields
 
 
-def _given_ids(sheets: list[_Sheet], reader: Reader) -> dict[str, str]:
+def _given_ids(sheets: list[_Sheet], setting: bool | None, reader: Reader) -> dict[str, str]:
     """Where the labels are ids, declares them, and returns the class of each cell."""
-    ids: dict[str, int] = {}
+    if setting is False or any("label" not in sheet.columns.roles for sheet in sheets):
+        return {}
+    cells: set[str] = set()
     for sheet in sheets:
-        if "label" not in sheet.columns.roles or folded(sheet.columns.heading("label")) != "label":
-            return {}
         with _blaming(sheet.path):
-            for row in sheet.table.rows():
-                if (cell := sheet.cell(row, "label")) and cell not in ids:
-                    if match := _ID.fullmatch(cell):
-                        ids[cell] = int(match[1])
-                    elif not _is_nan(cell):
-                        return {}
-    shift = id_shift({id: str(id) for id in ids.values()}, sheets[0].path, reader) if sheets[0].columns.box else 0
+            cells.update(sheet.cell(row, "label") for row in sheet.table.rows())
+    ids = {cell: int(match[1]) for cell in sorted(cells) if (match := _ID.fullmatch(cell))}
+    if setting is None:
+        words = (cell for cell in cells - ids.keys() if cell.lower() not in ("", "nan"))  # pandas writes a gap as NaN
+        guess = not any(words) and all(folded(sheet.columns.heading("label")) == "label" for sheet in sheets)
+        if not are_ids(ids, guess, reader):
+            return {}
+    shift = 0
+    if sheets[0].columns.box and ids:
+        plain = {id: str(id) for id in ids.values()}
+        shift = id_shift(plain, sheets[0].path, reader, _shift_under_label_file(sheets, ids, reader))
     listed = reader.vocabulary.ids
     # A label file knows a class by its name, or else by the id that it ends up with.
     names = {cell: str(id + shift if listed and str(id) not in listed else id) for cell, id in ids.items()}
-    for cell, id in ids.items():
+    for cell, id in sorted(ids.items(), key=lambda item: item[1]):
         reader.declare(names[cell], id + shift)
     return names
 
 
-def _is_nan(cell: str) -> bool:
-    """Among ids it is a gap, and must not turn them all into names."""
-    return cell.lower() == "nan"
+def _shift_under_label_file(sheets: list[_Sheet], ids: dict[str, int], reader: Reader) -> int | None:
+    """The shift that the members of an index without decisions show. A label file's ids do not show it."""
+    if (listed := reader.vocabulary.ids) is None or not reader.indexed.predates_decisions:
+        return None
+    votes: Counter[int] = Counter()
+    for sheet in sheets:
+        for row in sheet.table.rows():
+            member = reader.indexed.members.get(nfc(normalised(sheet.cell(row, "image"))))
+            if member and (id := ids.get(sheet.cell(row, "label"))) is not None:
+                votes.update({listed[name] - id for name in member.boxes if name in listed})
+    return None if votes[0] == votes[1] else int(votes[1] > votes[0])
 
 
 @lru_cache

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, ClassVar
 from tfbuild.codec.boxes import Edges, bounds, rotation_field
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Box, Boxes, Example
-from tfbuild.sources.common.annotation_files import AnnotationFiles, NamedImages, example_at
+from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_unused
+from tfbuild.sources.common.named_images import NamedImages, example_at
 from tfbuild.sources.common.numerals import flag, is_numeral, numeral
 from tfbuild.sources.common.reader import Reader, extension, locate
 from tfbuild.sources.common.source import Part
@@ -139,6 +140,8 @@ class _Annotations:
                 example = example_at(str(folder / fits[0]), self._root, where)
                 if len(fits) > 1:
                     example.problem = f"its name fits several images ({some(fits)}). Name one in <filename>"
+                elif base and nfc(base) != nfc(fits[0]):
+                    self._refuse_stand_in(example, folder / base)
                 self._image_folders.add(folder)
                 break
         else:
@@ -151,6 +154,15 @@ class _Annotations:
         if base and not example.problem and nfc(base) not in (nfc(stem), nfc(os.path.basename(example.path))):
             self._renamed.append(f"{file.name} ({base})")
         return example
+
+    def _refuse_stand_in(self, example: Example, named: Path) -> None:
+        """If the image in `<filename>` was deleted, a mask with the same stem must not take its place."""
+        key = nfc(example_at(str(named), self._root, "").key)
+        if stem_of(named.name) == stem_of(Path(example.path).name) and self._reader.indexed.hash_of(key):
+            try:
+                self._images.moved(key, key, [example])
+            except BadExample as error:
+                example.problem = str(error)
 
     def report(self, whole: bool) -> None:
         """`whole`: no list and no other source accounts for images that are left over."""

@@ -13,8 +13,9 @@ from tfbuild.codec.boxes import KEYPOINT_FIELDS
 from tfbuild.errors import BadExample, TfbuildError
 from tfbuild.model import Boxes, Example
 from tfbuild.sources.common import darknet
-from tfbuild.sources.common.annotation_files import AnnotationFiles, example_at, id_shift, tidy_names
+from tfbuild.sources.common.annotation_files import AnnotationFiles, id_shift, tidy_names
 from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_unused
+from tfbuild.sources.common.named_images import example_at
 from tfbuild.sources.common.placeholders import is_background, is_placeholder
 from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension, locate
 from tfbuild.sources.common.source import Part, glob_matcher
@@ -267,10 +268,14 @@ class _Dataset:
         images, any_exists = [], False
         for line in darknet.list_lines(self._reader, path):
             places = dict.fromkeys((locate(path.parent, line), *darknet.tails(self._folder, line)[:-1]))
-            found = next(filter(self._reader.is_file, places), None)
+            found = next(filter(self._is_spelled_right, places), None)
             any_exists |= found is not None
             images.append(found or next(iter(places)))
         return images if any_exists else self._listed(path)
+
+    def _is_spelled_right(self, image: Path) -> bool:
+        below = os.path.relpath(image, self._folder)
+        return self._reader.is_file(image) and self._reader.has_file(str(self._folder), below)
 
     def _find_label_folders(self, folder: Path) -> list[Path]:
         """Where the labels of an image folder may lie, the likeliest first. Links are not resolved."""

@@ -4,6 +4,7 @@ A small summary lists the parts of the sources. Their rows lie in chunks, named 
 where something has changed. Whatever is damaged counts as absent.
 """
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -50,6 +51,7 @@ class PartNote(Struct):
 class Summary(Struct):
     reading: str = ""  # the hash of the settings that the sources were read under
     checking: str = ""  # and of those that the images were checked under
+    texts: str = ""  # and of the texts that the sources gave their classes
     agrees_with: str = ""  # the hash of the `index.json` that lists exactly these examples
     differences_suffice: bool = False  # for planning from there
     parts: dict[str, PartNote] = {}
@@ -88,9 +90,10 @@ class Cache:
             data = self._unwritten.get(chunk.name) or (self._folder / chunk.name).read_bytes()
         except OSError:
             raise DamagedChunk from None
-        if digest(data) != chunk.name:
-            raise DamagedChunk
-        return decode_rows(memoryview(data)[chunk.paths_size :])
+        with contextlib.suppress(msgspec.DecodeError):
+            if digest(data) == chunk.name:
+                return decode_rows(memoryview(data)[chunk.paths_size :])
+        raise DamagedChunk
 
     def put(self, rows: Rows) -> Chunk:
         paths = rows.paths()

@@ -35,8 +35,7 @@ class DerivedFiles:
     @cached_property
     def _ours(self) -> set[Path]:
         records, vouchers = self._places.records, self._vouchers
-        ours = {records / name for name in LABEL_FILES if vouchers.index_is_lost}
-        ours |= {records / name for index in vouchers.records for name in label_files(index)}
+        ours = {records / name for index in vouchers.records for name in label_files(index)}
         return ours | {path for index in vouchers.output for path in self._paths_in_output(index)}
 
     def _paths_in_output(self, index: Index) -> Iterator[Path]:
@@ -125,7 +124,16 @@ class DerivedFiles:
         offsets = self._places.output / "offsets"
         candidates = [folder / name for folder in self._folders for name in LABEL_FILES]
         candidates += [offsets / name for name in disk.names_in(offsets)]
-        return [path for path in candidates if path not in wanted and path.is_file() and self._is_ours(path)]
+        return [path for path in candidates if path not in wanted and path.is_file() and self._may_remove(path)]
+
+    def _may_remove(self, path: Path) -> bool:
+        """A label file that someone has edited is theirs from then on."""
+        if path.name not in LABEL_FILES:
+            return self._is_ours(path)
+        written = (label_files(index).get(path.name) for index in (*self._vouchers.records, *self._vouchers.output))
+        return self._ledger.hash_of(path) in self._ledger.published or (
+            path.read_bytes().replace(b"\r\n", b"\n") in written
+        )
 
 
 def _given(data: bytes) -> Wanted:

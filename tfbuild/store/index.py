@@ -35,7 +35,8 @@ _SEALED_FIELDS = {
     "Shard": 9,
 }
 _RESTORE = (
-    "The index holds the splits and the label ids, so it is never rebuilt silently. Restore it from git "
+    "The index holds the splits and the label ids, so it is never rebuilt silently. After a merge, rebase or "
+    "cherry-pick, run `tfbuild resolve`. Otherwise restore it from git "
     "(git checkout -- {folder}), or start over with `tfbuild build --fresh`."
 )
 

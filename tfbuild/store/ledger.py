@@ -18,6 +18,7 @@ class _Note(Struct):
     published: dict[str, str] = {}  # by hash: a shard's recipe, or blank for another file
     names: set[str] = set()  # of those shards
     sizes: set[int] = set()
+    folder: bytes | None = None  # the `output_id` of where they lie
     offsets: dict[str, str] = {}  # by a shard's hash: that of its offsets file
 
 
@@ -30,6 +31,7 @@ class Ledger:
         self._hashed_now: dict[bytes, tuple[bytes, str]] = {}
         self.published = dict(self._saved.published)
         self.names, self.sizes = set(self._saved.names), set(self._saved.sizes)
+        self.folder = self._saved.folder
         self.offsets = dict(self._saved.offsets)
 
     def hash_of(self, path: Path) -> str | None:
@@ -55,10 +57,10 @@ class Ledger:
     def forget(self, path: Path) -> None:
         self._hashes.pop(os.fsencode(path), None)
 
-    def claim(self, index: Index, other_files: Iterable[str], alone: bool) -> None:
+    def claim(self, index: Index, folder: bytes, other_files: Iterable[str], alone: bool) -> None:
         """Notes an index's shards, and the hashes of other files, as ours. `alone` forgets earlier claims."""
         if alone:
-            self.published, self.names, self.sizes = {}, set(), set()
+            self.published, self.names, self.sizes, self.folder = {}, set(), set(), folder
         self.published |= dict.fromkeys(other_files, "")
         for _, shard in index.shards():
             self.published[shard.xxh3] = shard.recipe
@@ -66,7 +68,9 @@ class Ledger:
             self.sizes.add(shard.bytes)
 
     def save(self, durable: bool = False) -> None:
-        note = _Note(dict(self._hashes), dict(self.published), set(self.names), set(self.sizes), dict(self.offsets))
+        note = _Note(
+            dict(self._hashes), dict(self.published), set(self.names), set(self.sizes), self.folder, dict(self.offsets)
+        )
         if note != self._saved:
             notes.save(self._path, note, durable)
             self._saved = note

@@ -24,7 +24,7 @@ class Output:
     def __init__(self, places: Places, name: str, template: str, trust_signatures: bool = True) -> None:
         self.places, self._name, self._template, self._trust = places, name, template, trust_signatures
         self._locks: list[Lock] = []
-        self.interrupted = self._index_is_lost = False
+        self.interrupted = False
 
     def lock(self, on_wait: Callable[[str], None]) -> None:
         places = self.places
@@ -56,7 +56,7 @@ class Output:
         except TfbuildError:
             if not forgive_damage:
                 raise
-            self.files, self._index_is_lost = NoIndex(self.places.records), True
+            self.files = NoIndex(self.places.records)
 
     def _mirrored(self) -> list[Index]:
         """The copy beside the shards vouches for them, unless it is another dataset's."""
@@ -77,14 +77,15 @@ class Output:
         """Until a publication is finished, the index on disk vouches too."""
         on_disk = _readable(self.places.records) if self.files.is_pending or self.files.index is None else []
         indexes = [*filter(None, [self.files.index]), *on_disk]
-        return Vouchers(indexes, self._mirrored() if self.places.mirrored else indexes, self._index_is_lost)
+        return Vouchers(indexes, self._mirrored() if self.places.mirrored else indexes)
 
     def shelf(self, splits: Iterable[str] = ()) -> Shelf:
         """`splits` are those about to be built."""
         vouchers = self._vouchers()
         names = {*splits, *(split for index in (*vouchers.records, *vouchers.output) for split in index.splits)}
         pattern = shard_pattern(self._template, self._name, names, any_split=not self.places.is_drop_in)
-        return Shelf(self.places, self.ledger, vouchers, pattern)
+        starts = () if self.places.is_drop_in else tuple(names)  # such commands share a folder, by prefix
+        return Shelf(self.places, self.ledger, vouchers, pattern, starts)
 
     def sweep(self, shelf: Shelf) -> None:
         """Frees the space that an interrupted build took, but for its finished shards."""
@@ -104,7 +105,7 @@ class Output:
             disk.sync_folder(self.places.staging)
         if changed_files is not None or shelf.staged:
             # If git swaps the index after a crash, only the ledger can prove that these are ours.
-            self.ledger.claim(index, map(digest, label_files(index).values()), alone=False)
+            self.ledger.claim(index, self.places.output_id, map(digest, label_files(index).values()), alone=False)
             self.ledger.save(durable=True)
         if changed_files is not None:
             self.files = journal.commit(self.places, changed_files)
@@ -113,22 +114,15 @@ class Output:
     def _finish(self, files: IndexFiles, shelf: Shelf, earlier: Vouchers, journalled: bool) -> None:
         index = files.require()
         shelf.arrange(index)
-        self._remove_left_behind(earlier.records)
+        shelf.remove_left_behind()
         other_files = DerivedFiles(self.places, self.ledger, earlier).update(files)
         if journalled:
             journal.install(self.places, self.ledger, files)
         journal.discard(self.places)
         disk.remove_tree(self.places.staging)
         disk.remove_tree(self.places.scratch)
-        self.ledger.claim(index, other_files, alone=True)
+        self.ledger.claim(index, self.places.output_id, other_files, alone=True)
         self.ledger.save()
-
-    def _remove_left_behind(self, earlier: list[Index]) -> None:
-        """Shards from before `output` was set would lie beside an index that has moved on."""
-        if self.places.mirrored:
-            present = set(disk.names_in(self.places.records))
-            for name in sorted({shard.name for index in earlier for _, shard in index.shards()} & present):
-                disk.remove(self.places.records / name)
 
     def clean(self, dry_run: bool) -> list[Path]:
         """Removes our shards and caches, and keeps the index. Returns the shards."""

@@ -1,5 +1,6 @@
 """Where a dataset's files are."""
 
+import os
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,7 +16,6 @@ class Vouchers(Struct, frozen=True):
 
     records: list[Index]
     output: list[Index]  # the same, unless the shards lie apart
-    index_is_lost: bool = False  # there was one in `records`, which cannot be read
 
 
 class Places(Struct, frozen=True):
@@ -34,6 +34,11 @@ class Places(Struct, frozen=True):
     def mirrored(self) -> bool:
         """Whether the shards lie apart, with a copy of the index and the label files."""
         return self.output != self.records and not self.is_drop_in
+
+    @property
+    def output_id(self) -> bytes:
+        """Names the output folder in the ledger."""
+        return os.fsencode(self.output) if self.mirrored else b""
 
     @property
     def state(self) -> Path:

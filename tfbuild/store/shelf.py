@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tfbuild.codec import framing
 from tfbuild.errors import TfbuildError
 from tfbuild.model import Index, Shard
 from tfbuild.store import disk
@@ -39,34 +40,53 @@ def shard_pattern(template: str, dataset: str, splits: Iterable[str], any_split:
     return re.compile("".join(re.escape(literal) + fields[field] for literal, field, _, _ in parts))
 
 
+def _holds_records(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0 and framing.detect(str(path)) is not None
+
+
 class Shelf:
-    def __init__(self, places: Places, ledger: Ledger, vouchers: Vouchers, pattern: re.Pattern[str]) -> None:
-        """A name that the output folder's index lists is ours; any other match of `pattern`, only by its hash."""
+    def __init__(
+        self, places: Places, ledger: Ledger, vouchers: Vouchers, pattern: re.Pattern[str], splits: tuple[str, ...]
+    ) -> None:
+        """Sorts the files that look like shards into ours and strays.
+
+        Those are the matches of `pattern`, and the record files that a glob for one of the `splits` would read.
+        """
         self._places, self._ledger = places, ledger
         shards = [shard for index in (*vouchers.records, *vouchers.output) for _, shard in index.shards()]
+        self._names = {shard.name for shard in shards} | ledger.names
+        self._recipes = {shard.xxh3: shard.recipe for shard in shards} | ledger.published
+        self._sizes = {shard.bytes for shard in shards} | ledger.sizes
         listed = {shard.name for index in vouchers.output for _, shard in index.shards()}
-        names = {shard.name for shard in shards} | ledger.names
-        recipes = {shard.xxh3: shard.recipe for shard in shards} | ledger.published
-        sizes = {shard.bytes for shard in shards} | ledger.sizes
+        # A file that this machine published here, and that the index still lists, is replaced even if it is damaged.
+        replaceable = listed & ledger.names if ledger.folder in (None, places.output_id) else set()
         self.published: dict[str, ShardFile] = {}
         self.staged: list[ShardFile] = []
         self.strays: list[str] = []
         for name in disk.names_in(places.output):
-            path, matches = places.output / name, pattern.fullmatch(name)
-            if matches or name in names:
-                # Hashing a stranger's terabyte would prove nothing.
-                hash = (
-                    ledger.hash_of(path)
-                    if name in listed or (path.is_file() and path.stat().st_size in sizes)
-                    else None
-                )
-                if hash and (name in listed or hash in recipes):
-                    self.published[name] = ShardFile(path, hash, recipes.get(hash, ""))
-                elif matches or name in listed:
-                    self.strays.append(name)
+            path = places.output / name
+            if hash := ledger.hash_of(path) if name in replaceable else self._proven_hash(path):
+                self.published[name] = ShardFile(path, hash, self._recipes.get(hash, ""))
+            elif name in listed or pattern.fullmatch(name) or (name.startswith(splits) and _holds_records(path)):
+                self.strays.append(name)
         for name in disk.names_in(places.staging):
             if (match := _STAGED.fullmatch(name)) and ledger.hash_of(places.staging / name) == match[2]:
                 self.staged.append(ShardFile(places.staging / name, match[2], match[1] or ""))
+
+    def _proven_hash(self, path: Path) -> str | None:
+        """The hash of a file that has both a name that tfbuild gave and the bytes of a shard that it wrote."""
+        # The size comes first, since someone else's file may be huge.
+        if path.name in self._names and path.is_file() and path.stat().st_size in self._sizes:
+            hash = self._ledger.hash_of(path)
+            return hash if hash in self._recipes else None
+        return None
+
+    def remove_left_behind(self) -> None:
+        """Shards from before `output` was set would lie beside an index that has moved on."""
+        records = self._places.records
+        for name in disk.names_in(records) if self._places.mirrored else ():
+            if self._proven_hash(records / name):
+                disk.remove(records / name)
 
     def add(self, file: ShardFile) -> None:
         """Takes in a shard that was just staged."""

@@ -1,23 +1,17 @@
 """What the formats of labelling tools share: where their images lie, what their keys are, and their class ids."""
 
 import os
-import posixpath
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from tfbuild.errors import BadExample, ConfigError, TfbuildError
-from tfbuild.model import Example
-from tfbuild.sources.common.finder import ImageFinder
+from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, SPLIT_FOLDERS, Reader, extension, locate
 from tfbuild.sources.common.source import Part, Source, refuse_url
 from tfbuild.text import shown, some
 
-_LEADING_OUT = re.compile(r"^(?:\.\./|/)+")
 Id = TypeVar("Id")
 
 
@@ -71,52 +65,6 @@ class AnnotationFiles(Source, frozen=True):
                 f'the source "{self.title}" has boxes, which the {reader.layout.name} layout cannot hold. '
                 'Set layout = "detection".'
             )
-
-
-class NamedImages:
-    """Starts the example of each image that a source's annotation files name."""
-
-    def __init__(self, source: AnnotationFiles, part: Part, reader: Reader) -> None:
-        self._source, self._root, self._reader = source, os.path.join(part.root, ""), reader
-        self._finders: dict[Path, ImageFinder] = {}
-        self._watch = cache(self._note_listing)
-
-    def turn_to(self, path: Path) -> None:
-        """The names that follow are those in this file, or folder of files."""
-        folder, places = self._source.image_folder(path, self._reader), self._source.image_places(path, self._reader)
-        self._finder = self._finders.setdefault(folder, ImageFinder(self._reader, folder))
-        self._folder = os.path.join(folder, "")
-        self._rivals = sorted(places, key=lambda place: place != folder) if len(places) > 1 else []
-
-    def example(self, written: str, where: str) -> Example:
-        """It has a `problem` if no one image fits."""
-        name = posixpath.normpath(written.replace("\\", "/"))
-        for place in self._rivals if "\0" not in name else ():  # an exact name in either place beats a loose one
-            if os.path.isfile(image := os.path.join(place, name)):
-                return example_at(os.path.normpath(image), self._root, where)
-            self._watch(os.path.dirname(image))  # it may yet turn up there
-        try:
-            found = self._finder.find(written)
-        except BadExample as error:
-            key = example_at(os.path.join(self._folder, _LEADING_OUT.sub("", name)), self._root, where).key
-            return Example(key, where=where, problem=str(error))
-        return example_at(found if found[0] == "/" else self._folder + found, self._root, where)
-
-    def _note_listing(self, folder: str) -> None:
-        """A name from the labelling machine may lead into a folder that is not ours to list."""
-        if self._reader.is_folder(Path(folder)) and os.access(folder, os.R_OK):
-            self._reader.listing(Path(folder))
-
-    def report(self) -> None:
-        for finder in self._finders.values():
-            finder.report()
-
-
-def example_at(image: str, root: str, where: str) -> Example:
-    """Both paths are absolute, and `root` ends in a slash. Even outside it, the key holds no path of the machine."""
-    path = image.removeprefix(root)
-    key = _LEADING_OUT.sub("", os.path.relpath(image, root)) if path.startswith(("/", "../")) else path
-    return Example(key, path, where=where)
 
 
 def tidy_names(names: Mapping[Id, str], path: Path, reader: Reader) -> dict[Id, str]:

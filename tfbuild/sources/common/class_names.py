@@ -2,8 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
+from tfbuild.model import Label
+from tfbuild.sources.common.indexed import Indexed
+from tfbuild.sources.common.reader import Reader
 from tfbuild.text import nfc
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -25,11 +29,35 @@ def as_name(text: Any) -> str:
     return "" if (id := as_id(text)) is None else str(id)
 
 
+def are_ids(numbers: Mapping[str, int], guess: bool, reader: Reader) -> bool:
+    """Whether the labels that look like numbers are ids. `numbers` gives each as it is written, with its value.
+
+    This is decided once, so a word that turns up among them, or the last word that leaves, renumbers no class.
+    """
+
+    def label(name: str) -> Label | None:
+        return reader.indexed.labels.get(reader.vocabulary.renamed(name))
+
+    def fits(as_ids: bool) -> bool:
+        were_names = any((each := label(text)) and each.given is None for text in numbers)
+        if not as_ids:
+            return were_names
+        if guess:
+            return not were_names
+        if reader.vocabulary.ids is not None:
+            return any(reader.vocabulary.lacks(text) for text in numbers)
+        known = ((text, label(str(id))) for text, id in numbers.items())
+        return any(each and (each.given is not None or not label(text)) for text, each in known)
+
+    return bool(numbers) and reader.indexed.decide("labels are ids", "", guess, fits)
+
+
 class ClassNames:
-    """The number is the class, and its commonest text names it, so that the order of the examples decides nothing."""
+    """The number is the class. Its commonest text names it at first, and it keeps that name while it has that text."""
 
     def __init__(self) -> None:
         self._counts: Counter[tuple[int, str]] = Counter()
+        self._earlier: dict[int, str] = {}
         self.by_id: dict[int, str] = {}
         self.clashes: list[str] = []
 
@@ -37,19 +65,39 @@ class ClassNames:
         if (id := as_id(label)) is not None:
             self._counts[id, as_name(text)] += 1
 
-    def settle(self) -> None:
+    def note_earlier_name(self, label: Any, name: str | None) -> None:
+        """For an index that has no decisions, and shows the names only in its members."""
+        if name is not None and (id := as_id(label)) is not None:
+            self._earlier.setdefault(id, name)
+
+    def settle(self, indexed: Indexed, topic: str) -> None:
         """To be called once, after the last `count`."""
         counts = self._counts
+        if not counts:
+            return
+        earlier = {label.given: label.name for label in indexed.labels.values() if label.given is not None}
+        earlier = self._earlier | earlier if indexed.predates_decisions else {}
+        recorded = {int(id): name for id, name in indexed.recorded(topic).items()}
+        earlier |= recorded
         taken = {str(id) for id, _ in counts}
-        for id, text in sorted(counts, key=lambda pair: (not pair[1], -counts[pair], pair)):
-            name = text.encode(errors="replace").decode() or str(id)
+        spelled = {pair: pair[1].encode(errors="replace").decode() or str(pair[0]) for pair in counts}
+
+        def had_it(pair: tuple[int, str]) -> bool:
+            return bool(pair[1]) and earlier.get(pair[0]) in (spelled[pair], f"{spelled[pair]} ({pair[0]})")
+
+        for pair in sorted(counts, key=lambda pair: (not had_it(pair), not pair[1], -counts[pair], pair)):
+            id, text = pair
             if id not in self.by_id:
+                name = earlier[id] if had_it(pair) else spelled[pair]
                 while name in taken and name != str(id):
                     name += f" ({id})"
                 self.by_id[id] = name
                 taken.add(name)
             if text and text != self.by_id[id]:
                 self.clashes.append(f'{id} "{text}" as "{self.by_id[id]}"')
+        away = {id: name for id, name in recorded.items() if name not in taken}
+        for id, name in (away | self.by_id).items():
+            indexed.record(topic, str(id), name)
         counts.clear()
 
     def name_of(self, label: Any) -> str | None:

@@ -6,18 +6,32 @@ import time
 from tfbuild.codec.images import SNIFF_BYTES, sniff
 from tfbuild.hashing import digest, digest_file
 from tfbuild.model import Dependency
-from tfbuild.signatures import if_settled, signature
+from tfbuild.signatures import DISTRUSTED, if_settled, signature
 
 
-def listing_answer(names: list[bytes]) -> str:
-    # A folder's own times would be cheaper, but network and FUSE file systems do not keep them.
-    return digest(b"\0".join(names))
+def listing_answer(names: list[str], folders: list[str]) -> str:
+    """A hash of a folder's names, then one of those that are folders."""
+    return "".join(digest(os.fsencode("\0".join(each))) for each in (names, folders))
+
+
+def _listing_holds(dependency: Dependency) -> bool:
+    # A folder's own times do not prove its names, since network and FUSE file systems do not keep them.
+    path, stamp = dependency.path, settled_signature(dependency.path)
+    if stamp == dependency.signature != DISTRUSTED:
+        return dependency.answer.startswith(digest(b"\0".join(os.listdir(path))))
+    with os.scandir(os.fsdecode(path)) as scan:
+        entries = list(scan)
+    folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    if listing_answer([entry.name for entry in entries], folders) != dependency.answer:
+        return False
+    dependency.signature = stamp
+    return True
 
 
 def kind_answer(path: bytes) -> str:
     if os.path.isdir(path):
         return f"folder {digest(os.path.realpath(path))}"
-    return "file" if os.path.exists(path) else ""
+    return "file" if os.path.exists(path) else "dangling" if os.path.islink(path) else ""
 
 
 def format_answer(path: bytes) -> str:
@@ -40,7 +54,7 @@ def still_holds(dependency: Dependency) -> bool:
     try:
         match dependency.question:
             case "listing":
-                return listing_answer(os.listdir(path)) == dependency.answer
+                return _listing_holds(dependency)
             case "kind":
                 return kind_answer(path) == dependency.answer
             case "format":

@@ -62,12 +62,16 @@ class Entries:
 
     def _survey(self, entries: Iterable[Any]) -> None:
         reader, top_fields = self._reader, set()
+        members = reader.indexed.members if reader.indexed.predates_decisions else {}
         for entry in entries:
             try:
                 of_class = _part(entry, "class")
                 top_fields.update(entry.keys() & _MISPLACED.keys())
                 if self._has_class:
-                    self._classes.count(*_label_and_text(of_class))
+                    label, text = _label_and_text(of_class)
+                    self._classes.count(label, text)
+                    if members and (member := members.get(_id_of(entry))):
+                        self._classes.note_earlier_name(label, member.label)
                 if self._has_boxes and (bbox := _part(_part(entry, "object"), "bbox")):
                     labels, texts = _listed(bbox.get("label")), _listed(bbox.get("text"))
                     for label, text in zip(labels, texts or [None] * len(labels), strict=False):
@@ -78,8 +82,8 @@ class Entries:
             top_fields.discard("split")
         for name in sorted(top_fields - self._own if self._labelled else ()):
             reader.warn(f'the manifest\'s field "{name}" is not read. {_MISPLACED[name]}')
-        for names in (self._classes, self._box_classes):
-            names.settle()
+        for topic, names in (("class name", self._classes), ("box class name", self._box_classes)):
+            names.settle(reader.indexed, topic)
             for id, name in sorted(names.by_id.items()):
                 if self._as_given and names is self._box_classes:
                     reader.declared.box_classes[name] = id
@@ -87,11 +91,8 @@ class Entries:
                     reader.declare(name, id)
             if names.clashes and not self._as_given and reader.vocabulary.ids is None:
                 reader.warn(f"the manifest's labels and texts disagree, so the label decides: {some(names.clashes)}")
-        as_numbered = not reader.config.labels.renumber and reader.vocabulary.ids is None
-        if 0 in self._box_classes.by_id and reader.layout.first_id and as_numbered:
-            reader.warn("boxes have the label 0, which detectors take for background. Set [labels] renumber = true")
 
-    def example(self, entry: Any, where: str, find: Callable[[str], str]) -> Example:
+    def example(self, entry: Any, where: str, find: Callable[[str, str], str]) -> Example:
         example = Example(key_of(entry), where=where)
         try:
             self._fill(example, entry, find)
@@ -102,7 +103,7 @@ class Entries:
             return Example(example.key, path, where=where, problem=printable(str(error)))
         return example
 
-    def _fill(self, example: Example, entry: Any, find: Callable[[str], str]) -> None:
+    def _fill(self, example: Example, entry: Any, find: Callable[[str, str], str]) -> None:
         of_class = _part(entry, "class")
         if not _id_of(entry):
             raise BadExample("has no id. Give it a text or a number that no other entry has")
@@ -124,7 +125,7 @@ class Entries:
         elif not (name := _file_name(entry.get("filename"))):
             raise BadExample("has no filename. Give it one, or the image itself as encoded")
         else:
-            example.path = find(name)
+            example.path = find(name, example.key)
 
     def _class(self, of_class: dict[str, Any], fields: dict[str, Any]) -> str | None:
         label, text = _label_and_text(of_class)

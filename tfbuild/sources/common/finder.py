@@ -1,47 +1,49 @@
-"""Finds the image that an annotation names, as people really write names."""
+"""Finds the images in a folder that a name may stand for, as people really write names."""
 
 import os
 import posixpath
 from collections import defaultdict
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from tfbuild.errors import BadExample
 from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, Reader, extension
-from tfbuild.text import counted, nfc, shown, some
+from tfbuild.text import nfc
+
+Folders = tuple[str, ...]  # the folders of a path, case-folded
+_FEW = 8
+
+
+class _Namesakes(NamedTuple):
+    """The images of one stem, arranged for look-up: each of a thousand videos may have a `frame0.jpg`."""
+
+    by_folders: dict[Folders, list[str]]
+    by_ending: dict[Folders, list[str]]  # under each ending of their folders
 
 
 class ImageFinder:
+    """Paths are spelled as on disk, and are relative to the root if they lie below it."""
+
     def __init__(self, reader: Reader, root: Path) -> None:
         self._reader, self.root = reader, root
         self._prefix = os.path.join(root, "")
-        self._guesses: list[str] = []
+        self._namesakes = cache(self._arrange_namesakes)
+        self._best = cache(self._find_best)
 
-    def find(self, written: str) -> str:
-        """The image's path as it is on disk, relative to the root if it lies below. Raises BadExample."""
+    def exact(self, written: str) -> str | None:
         # An exact hit needs no dependency: the scan watches the image, and reads the source again if it goes.
-        path = posixpath.normpath(written.replace("\\", "/"))
-        for exact in (path, written) if "\\" in written else (path,):
-            if os.path.isfile(os.path.join(self._prefix, exact)):
-                return exact.removeprefix(self._prefix)
+        path = normalised(written)
+        for spelling in (path, written) if "\\" in written else (path,):
+            if self._reader.has_file(self._prefix, spelling):
+                return spelling.removeprefix(self._prefix)
+        return None
+
+    def loose(self, written: str) -> list[str]:
+        """The best of the images that differ only in case, extension, or folders in front."""
+        path = normalised(written)
         if "\0" not in path and path.startswith(("/", "../", ".")):  # where the walk below does not look
             self._reader.exists(self.root / path)
-        fits = self._fits(nfc(path.strip()))
-        if len(fits) > 1:
-            raise BadExample(f"its name fits several images ({some(fits)}). Write the path in full")
-        if not fits:
-            raise BadExample("no image has this name. Restore the image, correct the name, or set the source's images")
-        if nfc(fits[0]) != nfc(path):
-            self._guesses.append(f"{written} as {fits[0]}")
-        return fits[0]
-
-    def report(self) -> None:
-        """To be called once, after the last `find`."""
-        if self._guesses:
-            self._reader.warn(
-                f"{counted(len(self._guesses), 'name')} fitted an image in {shown(self.root)} only loosely: "
-                f"{some(self._guesses)}"
-            )
+        return self._best(nfc(path.strip()))
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
@@ -56,21 +58,39 @@ class ImageFinder:
     def _folders(self) -> set[str]:
         return {posixpath.dirname(nfc(path)).casefold() for paths in self._by_stem.values() for path in paths}
 
-    def _fits(self, path: str) -> list[str]:
-        """The best of the images that differ only in case, extension, or folders in front."""
+    def _arrange_namesakes(self, stem: str) -> _Namesakes:
+        namesakes = _Namesakes(defaultdict(list), defaultdict(list))
+        for path in self._by_stem.get(stem, ()):
+            folders = _folders_of(nfc(path))
+            namesakes.by_folders[folders].append(path)
+            for start in range(len(folders) + 1):
+                namesakes.by_ending[folders[start:]].append(path)
+        return namesakes
+
+    def _find_best(self, path: str) -> list[str]:
         folder, name = posixpath.split(path)
-        wanted = [part for part in folder.casefold().split("/") if part]
+        wanted, stem = _folders_of(path), stem_of(name)
+        is_common = len(self._by_stem.get(stem, ())) > _FEW  # only then is the arrangement worth its memory
+        by_folders, by_ending = self._namesakes(stem) if is_common else self._arrange_namesakes(stem)
+        fits = by_folders.get(wanted)
+        # If cat/ is here, then cat/1.jpg is missing, and no other 1.jpg can stand in for it.
+        if not (fits or (wanted and folder.casefold() in self._folders)):
+            shorter = (by_folders.get(wanted[start:]) for start in range(1, len(wanted) + 1))
+            fits = by_ending.get(wanted) or next(filter(None, shorter), None)
         ranked = defaultdict(list)
-        for candidate in self._by_stem.get(stem_of(name), ()):
+        for candidate in fits or ():
             its_folder, its_name = posixpath.split(nfc(candidate))
-            has = [part for part in its_folder.casefold().split("/") if part]
-            shared = min(len(wanted), len(has))
-            # If cat/ is here, then cat/1.jpg is missing, and no other 1.jpg can stand in for it.
-            elsewhere = has != wanted and bool(wanted) and folder.casefold() in self._folders
-            if wanted[len(wanted) - shared :] == has[len(has) - shared :] and not elsewhere:
-                likeness = (its_name == name) + (its_name.casefold() == name.casefold())
-                ranked[shared, has == wanted, likeness, its_folder == folder].append(candidate)
+            likeness = (its_name == name) + (its_name.casefold() == name.casefold())
+            ranked[likeness, its_folder == folder].append(candidate)
         return ranked[max(ranked)] if ranked else []
+
+
+def _folders_of(path: str) -> Folders:
+    return tuple(filter(None, posixpath.dirname(path).casefold().split("/")))
+
+
+def normalised(written: str) -> str:
+    return posixpath.normpath(written.replace("\\", "/"))
 
 
 def stem_of(name: str) -> str:

@@ -42,6 +42,18 @@ class Indexed:
         """The stored decisions on a topic, by subject."""
         return self._recorded.get(topic, {})
 
+    def recorded_by_any(self, topic: str, subject: str) -> str | None:
+        """A stored decision of whichever source, for answers that a new source has to share with the others."""
+        self.consulted = True
+        rows = self._files.decisions() if self._files and self._files.index else ()
+        return next((row.value for row in rows if (row.topic, row.subject) == (topic, subject)), None)
+
+    def was_class_before_decisions(self, name: str) -> bool:
+        """Whether an index from before decisions were stored has this class, from whichever source."""
+        self.consulted = True
+        index = self._files.index if self._files else None
+        return index is not None and index.minor == 0 and any(label.name == name for label in index.labels)
+
     def record(self, topic: str, subject: str, value: str) -> None:
         """A decision stays in the index for as long as each reading of the source records it."""
         subject, value = (text.encode(errors="backslashreplace").decode() for text in (subject, value))
@@ -84,9 +96,12 @@ class Indexed:
             return {}
         return {member.key: member for _, member in self._files.all_members() if member.source == self._name}
 
+    def hash_of(self, key: str) -> str | None:
+        """The hash that an example has, or had when it was removed."""
+        return self.members[key].hash if key in self.members else self._removed.get(key)
+
     @cached_property
-    def removed(self) -> dict[str, str]:
-        """By key, the hash that each removed example last had."""
+    def _removed(self) -> dict[str, str]:
         if self._name is None or self._files is None:
             return {}
         return {entry.key: entry.hash for entry in reversed(self._files.removed()) if entry.source == self._name}

@@ -2,13 +2,14 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.codec.images import LFS_POINTER, LFS_PROBLEM
 from tfbuild.config import Labels
 from tfbuild.errors import TfbuildError, explained
+from tfbuild.sources.common.placeholders import is_background
 from tfbuild.sources.common.reader import locate
 from tfbuild.sources.common.vocabulary import Vocabulary
 from tfbuild.text import decode_text, nfc, shown
@@ -27,9 +28,13 @@ class _Class(NamedTuple):
     id: int
     name: str
     text: str = ""
+    counted: bool = False  # its id comes from its place in the list
 
 
-def read_vocabulary(settings: Labels, folder: Path, layout_first_id: int) -> Vocabulary:
+def read_vocabulary(
+    settings: Labels, folder: Path, layout_first_id: int, boxes: bool = False, indexed: Collection[str] = ()
+) -> Vocabulary:
+    """`boxes` says whether the classes are those of boxes. `indexed` names the classes that the index already has."""
     vocabulary = Vocabulary(
         first_id=layout_first_id if settings.first_id is None else settings.first_id,
         rename={nfc(old): nfc(new) for old, new in settings.rename.items()},
@@ -37,10 +42,19 @@ def read_vocabulary(settings: Labels, folder: Path, layout_first_id: int) -> Voc
     )
     if settings.file is not None:
         _take_classes(vocabulary, locate(folder, settings.file))
+        if boxes and vocabulary.first_id:
+            _leave_out_background(vocabulary, indexed)
     texts = _read_texts(locate(folder, settings.names)) if isinstance(settings.names, str) else settings.names or {}
     ids = vocabulary.ids
     vocabulary.texts |= {nfc(name): text for name, text in texts.items() if ids is None or nfc(name) in ids}
     return vocabulary
+
+
+def _leave_out_background(vocabulary: Vocabulary, indexed: Collection[str]) -> None:
+    """In a plain list for a detector, a leading `background` is no class, unless the index already has it as one."""
+    first, *others = ids = vocabulary.ids or {}
+    if vocabulary.counts_lines and others and is_background(first) and first not in indexed:
+        vocabulary.ids = {name: ids[name] - 1 for name in others}
 
 
 def _read(path: Path) -> str:
@@ -76,11 +90,11 @@ def _take_classes(vocabulary: Vocabulary, path: Path) -> None:
         # Spaces around a name are an accident, unless they are all that tells two classes apart.
         if len({each.name.strip() for each in classes}) == len({each.name for each in classes}):
             vocabulary.aliases = {nfc(c.name): nfc(c.name.strip()) for c in classes if c.name != c.name.strip()}
-            classes = [_Class(line, id, name.strip(), text) for line, id, name, text in classes]
+            classes = [each._replace(name=each.name.strip()) for each in classes]
         vocabulary.ids = _ids(classes)
     except (ValueError, csv.Error) as error:
         raise TfbuildError(f"{shown(path)}{',' if str(error).startswith('line') else ':'} {error}.") from None
-    vocabulary.file = path.name
+    vocabulary.file, vocabulary.counts_lines = path.name, classes[0].counted
     vocabulary.texts = {nfc(each.name): each.text for each in classes if each.text}
     owners: dict[str, list[str]] = {}
     for name, text in vocabulary.texts.items():
@@ -129,7 +143,7 @@ def _from_lines(lines: list[Line], first_id: int, is_table: bool) -> list[_Class
         if synset := _SYNSET_AND_TEXT.fullmatch(line):
             classes.append(_Class(at, id, synset[1], synset[2].strip()))
         else:
-            classes.append(_Class(at, id, (_cell(at, line, ",") if is_table else line).strip()))
+            classes.append(_Class(at, id, (_cell(at, line, ",") if is_table else line).strip(), counted=True))
     return classes
 
 
@@ -167,7 +181,7 @@ def _under_a_header(lines: list[Line], first_id: int, is_table: bool) -> list[_C
                 raise ValueError(f'line {at}: "{cells[id]:.60}" is not a whole number, so it is no id. Correct it')
             if any(map(str.strip, cells[len(heads) :])):
                 raise ValueError(f"line {at}: it has more cells than the header. Put the name in quotes")
-            classes.append(_Class(at, int(given[1]) if given else number, cells[name]))
+            classes.append(_Class(at, int(given[1]) if given else number, cells[name], counted=not given))
         return classes
     return None
 

@@ -18,8 +18,9 @@ def is_placeholder(name: str, has_boxes: Callable[[], bool], reader: Reader) -> 
     """
     indexed, name = reader.indexed, name.strip()
     earlier = indexed.decisions.get((_TOPIC, name))  # from another file of this source
-    answer = earlier.value if earlier else indexed.recorded(_TOPIC).get(name)
+    answer = earlier.value if earlier else indexed.recorded(_TOPIC).get(name) or indexed.recorded_by_any(_TOPIC, name)
     if answer is None:
-        answer = "yes" if indexed.predates_decisions or has_boxes() else "no"
+        is_old = indexed.predates_decisions or indexed.was_class_before_decisions(name)
+        answer = "yes" if is_old or has_boxes() else "no"
     indexed.record(_TOPIC, name, answer)
     return answer == "no"

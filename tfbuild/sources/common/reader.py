@@ -4,7 +4,8 @@ import fnmatch
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,13 +18,15 @@ from tfbuild.model import Declared, Dependency
 from tfbuild.sources.common import dependencies
 from tfbuild.sources.common.indexed import Indexed
 from tfbuild.sources.common.vocabulary import Vocabulary
-from tfbuild.text import decode_text, nfc, shown
+from tfbuild.text import decode_text, human_size, nfc, shown
 
 IMAGE_EXTENSIONS = frozenset(
     "jpg jpeg jpe jfif jif pjpeg mpo png apng gif webp bmp dib tif tiff avif heic heif ppm pgm pbm pnm jp2 j2k".split()  # noqa: SIM905
 )
 SPLIT_FOLDERS = frozenset(("train", "val", "valid", "validation", "test"))
 _LITTER = frozenset(("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"))
+_SMALL_FORMATS = ("xml", "yaml", "yml")  # their parsers take many times a file's size in memory
+_MOST_SMALL_BYTES = 256 << 20
 _HELD_OUT = re.compile(
     r"(?:(?<![A-Za-z])(?i:val|valid|validation|test)|Val|Valid|Validation|Test)(?:ing|sets?)?(?![a-z])"
 )
@@ -47,6 +50,20 @@ def locate(folder: Path, written: str) -> Path:
     return path if "\\" not in written or path.exists() else locate(folder, written.replace("\\", "/"))
 
 
+def lost_folder(path: Path) -> Path | None:
+    """The dangling link that a missing path is, or lies below. One that is named like an image is just a bad image."""
+    if "\0" not in str(path):
+        for each in (path, *path.parents):
+            if os.path.lexists(each):
+                is_image = each == path and extension(each.name) in IMAGE_EXTENSIONS
+                return None if is_image or os.path.exists(each) else each
+    return None
+
+
+def lost_folder_error(link: Path) -> TfbuildError:
+    return TfbuildError(f"{shown(link)} is a link that leads nowhere. Mount its disk, or remove the link.")
+
+
 class Reader:
     def __init__(
         self, folder: Path, config: Config, layout: Layout, vocabulary: Vocabulary, outputs: tuple[Path, ...]
@@ -58,6 +75,9 @@ class Reader:
         self.excluded: Callable[[str], object] | None = None  # the source's `exclude`
         self.dependencies: list[Dependency] = []
         self.held_out: Path | None = None  # a path whose name says that it is no training data
+        self.last_read: Path | None = None
+        self._ignores_case: dict[str, bool] = {}
+        self._spellings = cache(self._list_spellings)
 
     def warn(self, text: str) -> None:
         self.declared.warnings.append(text)
@@ -100,7 +120,9 @@ class Reader:
         if not parts:
             yield path
         elif self.is_folder(path) and (real := os.path.realpath(path)) not in above:
-            files, folders = self.listing(path)
+            files, folders, dangling = self._entries(path)
+            leading = (name for name in dangling if parts[0] == "**" or fnmatch.fnmatchcase(nfc(name), nfc(parts[0])))
+            self._refuse_lost_folders(path, leading)
             if parts[0] == "**":
                 yield from self._glob(path, parts[1:], above)
                 for name in folders:
@@ -119,27 +141,73 @@ class Reader:
     def is_folder(self, path: Path) -> bool:
         return self._kind(path).startswith("folder")
 
+    def has_file(self, folder: str, name: str) -> bool:
+        """Whether the disk has this file in just this spelling, as a disk that minds case would require."""
+        if not os.path.isfile(path := os.path.join(folder, name)):
+            return False
+        if (other := name.swapcase()) == name:
+            return True
+        if folder not in self._ignores_case:
+            self._ignores_case[folder] = os.path.isfile(os.path.join(folder, other))
+        if not self._ignores_case[folder]:
+            return True
+        for part in os.path.relpath(path, folder).split("/"):
+            if part != ".." and (names := self._spellings(folder)) is not None and nfc(part) not in names:
+                return False
+            folder = os.path.join(folder, part)
+        return True
+
+    def _list_spellings(self, folder: str) -> set[str] | None:
+        if not os.access(folder, os.R_OK):
+            return None
+        return {nfc(name) for names in self.listing(Path(folder)) for name in names} | {
+            nfc(name) for name in os.listdir(folder) if name[0] == "." or name in _LITTER
+        }
+
     def _kind(self, path: Path) -> str:
-        name = os.fsencode(path)
-        self.dependencies.append(Dependency("kind", name, answer := dependencies.kind_answer(name)))
+        if not (answer := self._ask_kind(path)) and (link := lost_folder(path)):
+            self._refuse_lost_folders(link.parent, [link.name])
         return answer
 
+    def _ask_kind(self, path: Path) -> str:
+        name = os.fsencode(path)
+        self.dependencies.append(Dependency("kind", name, answer := dependencies.kind_answer(name)))
+        return "" if answer == "dangling" else answer
+
+    def _refuse_lost_folders(self, folder: Path, dangling: Iterable[str]) -> None:
+        """A link that leads nowhere may be a disk that is not mounted, which must not pass for a deletion."""
+        for link in (folder / name for name in dangling):
+            endings = ("/".join(link.parts[start:]) for start in range(1, len(link.parts)))
+            if not (self.excluded and any(self.excluded(nfc(ending)) for ending in endings)):
+                raise lost_folder_error(link)
+
     def listing(self, folder: Path) -> Listing:
-        files, folders, names = [], [], []
+        files, folders, _ = self._entries(folder)
+        return Listing(files, folders)
+
+    def _entries(self, folder: Path) -> tuple[list[str], list[str], list[str]]:
+        """The files, the folders, and those of the files that are dangling links and not named like images."""
+        files, folders, dangling, names, real_folders = [], [], [], [], []
+        stamp = dependencies.settled_signature(os.fsencode(folder))
         with os.scandir(folder) as entries:
             for entry in entries:
                 names.append(name := entry.name)
+                if is_folder := entry.is_dir(follow_symlinks=False):
+                    real_folders.append(name)
                 if name[0] == "." or name in _LITTER:
                     continue
                 # Where a link leads can change while the listing stays the same.
-                is_link = entry.is_symlink() and (extension(name) not in IMAGE_EXTENSIONS or os.path.isdir(entry))
-                if not (self.is_folder(folder / name) if is_link else entry.is_dir(follow_symlinks=False)):
+                if entry.is_symlink() and (extension(name) not in IMAGE_EXTENSIONS or os.path.isdir(entry)):
+                    is_folder = (kind := self._ask_kind(folder / name)).startswith("folder")
+                    if not kind:
+                        dangling.append(name)
+                if not is_folder:
                     files.append(name)
                 elif not self._is_output(folder / name):
                     folders.append(name)
-        answer = dependencies.listing_answer([os.fsencode("\0".join(names))])
-        self.dependencies.append(Dependency("listing", os.fsencode(folder), answer))
-        return Listing(sorted(files, key=nfc), sorted(folders, key=nfc))
+        answer = dependencies.listing_answer(names, real_folders)
+        self.dependencies.append(Dependency("listing", os.fsencode(folder), answer, stamp))
+        return sorted(files, key=nfc), sorted(folders, key=nfc), dangling
 
     def _is_output(self, folder: Path) -> bool:
         return any(folder.name == output.name and folder.resolve() == output for output in self.outputs)
@@ -148,7 +216,8 @@ class Reader:
         """Each folder below `root` as a prefix such as "a/b/", with its files. Follows links, but not loops."""
 
         def descend(folder: Path, prefix: str, chain: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
-            files, folders = self.listing(folder)
+            files, folders, dangling = self._entries(folder)
+            self._refuse_lost_folders(folder, dangling)
             yield prefix, files
             for name in folders:
                 real = (folder / name).resolve()
@@ -166,7 +235,11 @@ class Reader:
         return bool(answer)
 
     def read_bytes(self, path: Path) -> bytes:
-        dependency = self.watch(path)
+        dependency, self.last_read = self.watch(path), path
+        if extension(path.name) in _SMALL_FORMATS and (size := path.stat().st_size) > _MOST_SMALL_BYTES:
+            raise TfbuildError(
+                f"{shown(path)} has {human_size(size)}, far more than a file of its kind holds. Restore or remove it."
+            )
         data = path.read_bytes()
         if data.startswith(LFS_POINTER):
             raise TfbuildError(f"{shown(path)} {LFS_PROBLEM}.")

@@ -10,6 +10,7 @@ class Vocabulary(Struct):
     first_id: int
     ids: dict[str, int] | None = None  # from the label file
     file: str = ""
+    counts_lines: bool = False  # the file gives no ids of its own
     aliases: dict[str, str] = {}  # the label file's other names for its classes
     texts: dict[str, str] = {}
     rename: dict[str, str] = {}
@@ -27,6 +28,10 @@ class Vocabulary(Struct):
             hint = suggestion(renamed, self.ids)
             raise BadExample(f'the class "{renamed}" is not in {self.file}. {hint} Add it there, or rename or drop it')
         return renamed
+
+    def mentions(self, name: str) -> bool:
+        """Whether the settings or the label file say what this class is."""
+        return nfc(name) in self.rename or nfc(name) in self.drop or self.renamed(name) in (self.ids or ())
 
     def lacks(self, name: str) -> bool:
         """Whether the label file leaves out a class that is not dropped either."""

@@ -1,0 +1,164 @@
+"""Writes one model of examples in each input format, for the history test."""
+
+import json
+from typing import NamedTuple
+
+from support import picture
+
+CLASSES = ["cat", "dog", "owl", "ant"]
+WORD = "unsure"
+DECOY = picture("decoy", "PNG")
+
+
+class Item(NamedTuple):
+    image: bytes | None  # None: the file is gone, and its annotation is still there
+    label: int | str  # a position in CLASSES, or WORD
+
+
+class Source:
+    """`items` are by name, such as "g3_1". Each source has a folder of its own, named like it."""
+
+    settings = ""  # of its [[source]], besides the format and the path
+    labels = ""  # what it needs under [labels]
+    named = True  # whether its classes have the names in CLASSES
+    lists_images = True  # whether an image that is gone is bad input, and not just removed
+
+    def __init__(self, title):
+        self.title = title
+
+    def table(self):
+        path = f"{self.title}/{self.path}"
+        return f'[[source]]\nname = "{self.title}"\nformat = "{self.format}"\npath = "{path}"\n{self.settings}\n'
+
+    def key(self, name, item):
+        return f"{name}.jpg"
+
+    def files(self, items):
+        """Beside each image lies a mask that a loose match could take for it."""
+        files = {f"{name}.jpg": item.image for name, item in items.items() if item.image}
+        files |= {f"masks/{name}.png": DECOY for name in items if self.lists_images}
+        return {f"{self.title}/{path}": data for path, data in (files | self.annotations(items)).items()}
+
+
+class Folders(Source):
+    format, path, lists_images = "folders", ".", False
+
+    def key(self, name, item):
+        return f"{CLASSES[item.label]}/{name}.jpg"
+
+    def files(self, items):
+        return {f"{self.title}/{self.key(name, item)}": item.image for name, item in items.items() if item.image}
+
+
+class Table(Source):
+    format, path = "table", "labels.csv"
+
+    def annotations(self, items):
+        return {self.path: "file,class\n" + "".join(f"{name},{CLASSES[each.label]}\n" for name, each in items.items())}
+
+
+class TableOfIds(Table):
+    """Its names have a labelling machine's folders in front."""
+
+    named = False
+
+    def annotations(self, items):
+        return {self.path: "file,label\n" + "".join(f"C:/x/{name}.jpg,{each.label}\n" for name, each in items.items())}
+
+
+class BoxTable(TableOfIds):
+    def annotations(self, items):
+        rows = "".join(f"{name}.jpg,{each.label},1,1,9,9\n" for name, each in items.items())
+        return {self.path: "filename,label,xmin,ymin,xmax,ymax\n" + rows}
+
+
+class BoxTableWithLabelFile(BoxTable):
+    labels = 'file = "a/classes.txt"'
+
+    def annotations(self, items):
+        return super().annotations(items) | {"classes.txt": "\n".join(CLASSES)}
+
+
+class Manifest(Source):
+    """All of its classes have one text."""
+
+    format, path, labels, named = "manifest", "list.json", "renumber = true", False
+
+    def key(self, name, item):
+        return name
+
+    def annotations(self, items):
+        entries = [
+            {"id": name, "filename": f"{name}.jpg", "class": {"label": 100 + each.label, "text": "crane"}}
+            for name, each in items.items()
+        ]
+        return {self.path: json.dumps(entries)}
+
+
+class Coco(Source):
+    """It lists only the categories in use, and two such sources ask for the same image ids."""
+
+    format, path = "coco", "instances.json"
+
+    def annotations(self, items):
+        ids = {name: int.from_bytes(name.encode()) % 10007 for name in items}
+        whole = {
+            "images": [{"id": ids[name], "file_name": f"{name}.jpg"} for name in items],
+            "categories": [{"id": id, "name": CLASSES[id]} for id in sorted({each.label for each in items.values()})],
+            "annotations": [
+                {"id": ids[name], "image_id": ids[name], "category_id": each.label, "bbox": [1, 1, 9, 9]}
+                for name, each in items.items()
+            ],
+        }
+        return {self.path: json.dumps(whole)}
+
+
+class Voc(Source):
+    format, path = "voc", "."
+
+    def annotations(self, items):
+        box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+        return {
+            f"{name}.xml": f"<annotation><object><name>{CLASSES[each.label]}</name>{box}</object></annotation>"
+            for name, each in items.items()
+        }
+
+
+class Yolo(Source):
+    format, path, lists_images = "yolo", ".", False
+
+    def annotations(self, items):
+        rows = {f"{name}.txt": f"{each.label} 0.5 0.5 0.4 0.4\n" for name, each in items.items()}
+        return rows | {"classes.txt": "\n".join(CLASSES)}
+
+
+class Upstream(Source):
+    """Another dataset of the repo, which has `inner` as its source and puts everything in train."""
+
+    lists_images = False
+
+    def __init__(self, inner):
+        super().__init__(inner.title)
+        self.inner, self.key = inner, inner.key
+
+    def table(self):
+        return f'[[source]]\nformat = "dataset"\npath = "{self.title}"\n'
+
+    def files(self, items):
+        files = self.inner.files(items) | {"dataset.toml": 'on_error = "skip"\n' + self.inner.table()}
+        return {f"../{self.title}/{path}": data for path, data in files.items()}
+
+
+DATASETS = {
+    "folders": [Folders("a")],
+    "table": [Table("a")],
+    "table of ids": [TableOfIds("a")],
+    "table of boxes": [BoxTable("a")],
+    "table of boxes with a label file": [BoxTableWithLabelFile("a")],
+    "manifest": [Manifest("a")],
+    "coco": [Coco("a")],
+    "voc": [Voc("a")],
+    "yolo": [Yolo("a")],
+    "mixed classes": [Folders("a"), Table("b"), Upstream(Folders("up"))],
+    "mixed boxes": [Coco("a"), Coco("b"), Yolo("c"), Upstream(Voc("up"))],
+}
