@@ -383,6 +383,17 @@ def test_only_a_column_of_classes_is_advised(new, header, row, advice):
     assert said.count("columns = ") == advice.count("columns = ")
 
 
+def test_ids_under_unusual_headings(new):
+    new.photos("train_images/a{n}f.png", range(4))
+    new.photos("test_images/b{n}f.png", range(2))
+    new.put("train.csv", "id_code,diagnosis\na0f,10\na1f,2\na2f,4\na3f,2\n")
+    new.put("test.csv", rows("id_code", "b{n}f", range(2)))
+    assert "ids = true" in new.init()
+    new.build()
+    assert [record["class/label"][0] for _, record in sorted(new.by_key("train").items())] == [10, 2, 4, 2]
+    assert new.counts() == {"train": 4, "test": 2}
+
+
 @pytest.mark.parametrize("cell", ["199{n}", "00{n}"])
 def test_years_and_codes_stay_names(new, cell):
     new.photos("{n}.jpg", range(2))

@@ -123,6 +123,8 @@ class _Sheet:
                 f"column {column} of {shown(self._path)} holds {reason}, not classes. To keep its values in the "
                 "records, set labelled = false on the source and name the column in [features]"
             )
+        elif self.holds_ids and folded(heading) != "label":
+            draft.keys["ids"] = True
 
 
 def table_of_classes(tree: Tree, folder: Path, split: str, classes: Collection[str]) -> Draft | None:
