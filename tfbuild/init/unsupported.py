@@ -42,6 +42,11 @@ def unsupported_layouts(tree: Tree) -> Iterator[Unsupported]:
                 "with an image's path on each line, and move train_test_split.txt away"
             )
             yield Unsupported("CUB", folder / "train_test_split.txt", remedy)
+        # Numbered shards, such as 00001/000010042.jpg with its caption in 000010042.txt.
+        if re.fullmatch(r"\d{5}", folder.name):
+            captions = (name for name in names if re.fullmatch(rf"{folder.name}\d+\.(txt|json)", name))
+            if name := next((name for name in captions if name.partition(".")[0] in tree.stems), None):
+                yield Unsupported("img2dataset", folder / name, "Its numbered folders are shards, not classes")
         for path in islice((folder / name for name in names if extension(name) == "txt"), _MOST_FILES):
             lines = [line.strip() for line in head_of(path).splitlines()[:_MOST_LINES]] if path.is_file() else []
             for layout, pattern in _LINES.items():
