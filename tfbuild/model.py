@@ -10,6 +10,7 @@ FORMAT = 1
 MINOR = 1  # goes up when an index gains something that older releases can ignore
 MAX_SHARDS = 99_999
 NO_LABEL = -1
+ASKED_IDS = "asks for id"  # the topic of a decision: the ids that a source gives a class
 # The top of an output folder holds these beside the shards, and trainers glob `SPLIT*`.
 OWN_NAMES = (
     "index.json",

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tfbuild.config import Splits
 from tfbuild.engine.keyed_bytes import KeyedBytes
 from tfbuild.errors import BadExample, ConfigError, TfbuildError
-from tfbuild.model import Boxes, Declared, Example, split_problem
+from tfbuild.model import ASKED_IDS, Boxes, Declared, Example, split_problem
 from tfbuild.sources.common.reader import Reader
 from tfbuild.sources.common.source import Part, Source, glob_matcher
 from tfbuild.text import counted, nfc, printable, shown, some
@@ -163,10 +163,15 @@ class _Classes:
         resolved.seen = {
             name.encode(errors="replace").decode() for name in self._names.values() if isinstance(name, str)
         }
+        asked: dict[str, set[int]] = {}
         # Where classes are joined, the one that keeps its name gives the id.
         for name in sorted(raw.classes if labelled else (), key=lambda name: self._name(name) != name):
             if isinstance(new := self._name(name), str):
                 resolved.classes.setdefault(new, raw.classes[name])
+                asked.setdefault(new, set()).update(self._reader.asked_ids.get(name, ()))
+        if self._reader.vocabulary.ids is None and not self._reader.config.labels.renumber:
+            for name in filter(asked.get, asked):
+                self._reader.indexed.record(ASKED_IDS, name, " ".join(map(str, sorted(asked[name]))))
         met = {*map(nfc, self._names), *resolved.seen}
         vocabulary = self._reader.vocabulary
         met |= {vocabulary.rename[name] for name in met if name in vocabulary.rename}

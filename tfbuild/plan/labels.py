@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tfbuild.config import Labels
-from tfbuild.model import Decision, Findings, Index, Label, Rules
+from tfbuild.model import ASKED_IDS, Decision, Findings, Index, Label, Rules
 from tfbuild.plan.changes import Changes
 from tfbuild.text import nfc, some
+
+Asked = dict[str, dict[str, set[int]]]  # by class and source: the ids that the source gives the class
 
 
 class ClassNumbering:
@@ -41,7 +43,12 @@ class ClassNumbering:
         self._ids: dict[str, int] = {}
         self._taken: set[int] = set()
 
-        self._keep_and_grant(self._may_lose_their_ids(old, findings, changes), reserve_zero and rules.first_id > 0)
+        one_source = len(old.sources) == 1 and [changes.renamed.get(n, n) for n in old.sources] == [*findings.found]
+        absent = self._remembered.keys() - self._present
+        unsettled = absent if one_source else self._taken_over(absent, changes)
+        earlier = _asked_ids(replace(row, source=changes.renamed.get(row.source, row.source)) for row in decisions)
+        unsettled |= self._asked_anew(earlier, _asked_ids(declared.decisions), one_source or not old.minor)
+        self._keep_and_grant(unsettled, reserve_zero and rules.first_id > 0)
         used = {name for found in findings for name in found.member.classes}
         displaced = {name for name in self._before if renumbering or name in declared.seen}
         self._append(declared.classes.keys() | used | displaced, declared.classes, rules.first_id)
@@ -67,11 +74,8 @@ class ClassNumbering:
                 table[now] = replace(table.pop(was), name=now)
         return table
 
-    def _may_lose_their_ids(self, old: Index, findings: Findings, changes: Changes) -> set[str]:
-        """The classes with no examples whose own source has given the id to another class, as by a new name."""
-        absent = self._remembered.keys() - self._present
-        if len(findings.found) == 1 and [changes.renamed.get(name, name) for name in old.sources] == [*findings.found]:
-            return absent
+    def _taken_over(self, absent: set[str], changes: Changes) -> set[str]:
+        """Of the classes with no examples, those whose examples now have a class that asks for their id."""
         losing = absent & self._drop
         for found in changes.incoming if absent else ():
             if seat := changes.seats.get(found.member.id):
@@ -79,13 +83,21 @@ class ClassNumbering:
                 losing |= {name for name in absent & {*seat.member.classes} if self._remembered[name].id in claimed}
         return losing
 
-    def _keep_and_grant(self, may_lose: set[str], reserve_zero: bool) -> None:
+    def _asked_anew(self, earlier: Asked, now: Asked, any_source: bool) -> set[str]:
+        """The classes whose own source has changed their id. What another source calls a class moves nothing."""
+        anew = set()
+        for name in self._wanted.keys() & self._remembered.keys():
+            label, wanted = self._remembered[name], self._wanted[name]
+            before, asks = earlier.get(name, {}), now.get(name, {})
+            if {label.given, label.id} & {wanted}.union(*asks.values()) or any(wanted in e for e in before.values()):
+                continue
+            if any_source or any(wanted in ids and source in before for source, ids in asks.items()):
+                anew.add(name)
+        return anew
+
+    def _keep_and_grant(self, unsettled: set[str], reserve_zero: bool) -> None:
         remembered, wanted = self._remembered, self._wanted
-        self._grant(
-            (name, label.id)
-            for name, label in remembered.items()
-            if name not in may_lose and wanted.get(name) in (None, label.given, label.id)
-        )
+        self._grant((name, label.id) for name, label in remembered.items() if name not in unsettled)
         self._grant((name, id) for name, id in wanted.items() if id or not (reserve_zero and remembered))
         self._grant((name, label.id) for name, label in remembered.items())
 
@@ -128,6 +140,14 @@ class ClassNumbering:
             ("a source gives these ids to other classes than before", replaced),
         )
         return [f"{heading}: {some(cases, 8)}" for heading, cases in headings if cases]
+
+
+def _asked_ids(decisions: Iterable[Decision]) -> Asked:
+    asked: Asked = {}
+    for row in decisions:
+        if row.topic == ASKED_IDS:
+            asked.setdefault(row.subject, {}).setdefault(row.source, set()).update(map(int, row.value.split()))
+    return asked
 
 
 def _sorted(names: set[str]) -> list[str]:

@@ -71,6 +71,7 @@ class Reader:
         self.folder, self.config, self.layout, self.vocabulary = folder, config, layout, vocabulary
         self.outputs = outputs  # the dataset's own output folders, resolved: never a source
         self.declared = Declared()
+        self.asked_ids: dict[str, set[int]] = {}  # by class; the files of one source may disagree
         self.indexed = Indexed()
         self.excluded: Callable[[str], object] | None = None  # the source's `exclude`
         self.dependencies: list[Dependency] = []
@@ -86,6 +87,8 @@ class Reader:
         """A class, which exists even without examples, and the id that the source gives it."""
         if self.declared.classes.get(name) is None:
             self.declared.classes[name] = id
+        if id is not None:
+            self.asked_ids.setdefault(name, set()).add(id)
 
     def where(self, path: Path) -> str:
         """The start of an example's `where`."""
