@@ -1,5 +1,6 @@
 """A dataset repo to test in, and TensorFlow as the oracle for what was written."""
 
+import atexit
 import contextlib
 import functools
 import hashlib
@@ -7,11 +8,14 @@ import io
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from PIL import Image
 
 from tfbuild.cli import main
@@ -19,6 +23,7 @@ from tfbuild.cli import main
 PROJECT = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
 FOLDERS = '[[source]]\nformat = "folders"\npath = "images"\n'
+RELEASE = "baa26c0"
 HANG = 240  # seconds: a cap against hangs, not a measure of speed
 GIT_ENVIRONMENT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -81,6 +86,24 @@ def records(*paths):
 
 def decode(data):
     return tensorflow().io.decode_image(data, channels=3, expand_animations=False).numpy()
+
+
+@functools.cache
+def released_code():
+    """A folder with the released package, from git's history."""
+    archive = subprocess.run(["git", "archive", RELEASE, "tfbuild"], cwd=PROJECT, capture_output=True, check=False)
+    if archive.returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this clone lacks the commit {RELEASE}")
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
+def released(repo, *arguments):
+    """Runs a `tfbuild` command of the released version, and returns its output."""
+    command = [sys.executable, "-c", "import sys, tfbuild.cli; sys.exit(tfbuild.cli.main())", *arguments]
+    environment = os.environ | {"PYTHONPATH": released_code()}
+    return subprocess.check_output(command, cwd=repo.root, env=environment, text=True, timeout=HANG)
 
 
 class Ran(NamedTuple):

@@ -8,12 +8,12 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from box_support import source
-from support import FOLDERS, HANG, PROJECT, Repo, picture, tensorflow
+from support import FOLDERS, HANG, Repo, picture, released_code, tensorflow
 
-RELEASE = "baa26c0"
 CLASSES = ["cat", "dog"]
 MORE_CLASSES = [*CLASSES, "ant"]  # the new class sorts first, so numbering by name again would move every id
 MAIN = "import sys, tfbuild.cli; sys.exit(tfbuild.cli.main())"
@@ -150,14 +150,9 @@ KINDS = {
 
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
+def release():
     """Runs Python with the released code, in a repo, and returns what it printed."""
-    archive = subprocess.run(["git", "archive", RELEASE, "tfbuild"], cwd=PROJECT, capture_output=True, check=False)
-    if archive.returncode:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"commit {RELEASE} is not in this clone. Run `git fetch --unshallow`. {archive.stderr.decode()}")
-    code = tmp_path_factory.mktemp("release")
-    subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
+    code = Path(released_code())
 
     def run(root, *arguments):
         environment = os.environ | {"PYTHONPATH": str(code)}

@@ -180,3 +180,84 @@ def test_a_group_that_comes_late_or_matches_nothing_is_named(built):
     assert built.build() == []
     assert "are of one group, in " in built.said
     assert "--fresh" in built.said
+
+
+def test_a_frozen_split_takes_back_each_of_two_copies(repo):
+    repo.fill(["train/cat", "test/cat"], [1])
+    twins = [repo.write(f"images/test/cat/{name}.jpg", picture("twin")) for name in "ab"]
+    repo.configure(FOLDERS + '[splits]\nfrozen = ["test"]\n')
+    repo.build()
+    for twin in twins:
+        twin.unlink()
+    assert 'split "test" lost 2 examples' in repo.ok("build")
+    for twin in twins:
+        twin.write_bytes(picture("twin"))
+        repo.build()
+    assert len(repo.by_key("test")) == 3
+
+
+def test_no_other_image_gets_into_a_frozen_split_under_an_old_name(built):
+    test, train = freeze(built), keys_in(built.splits(), "train")
+    shutil.copy(built.images / train[0], built.images / test[0])
+    (built.images / test[1]).unlink()
+    built.write(f"images/{test[2]}", picture("retouched"))
+    built.build()
+    assert 'split "test" lost 2 examples' in built.said and f"changed 1 example ({test[2]})" in built.said
+    built.write(f"images/{test[1]}", picture("another"))
+    built.build()
+    assert keys_in(built.splits(), "test") == test[2:]
+
+
+def test_a_returning_example_joins_its_group_after_new_shares(repo):
+    repo.fill(["scan"], [f"p{patient}_{side}" for patient in range(10) for side in "ab"])
+    repo.configure(FOLDERS + "[splits]\ntrain = 0.9\ntest = 0.1\ngroup = '(p\\d)_'\n")
+    repo.build()
+    for path in repo.images.glob("scan/*_b.jpg"):
+        path.unlink()
+    repo.build()
+    repo.reconfigure("train = 0.9\ntest = 0.1", "train = 0.5\ntest = 0.5")
+    repo.build()
+    repo.fill(["scan"], [f"p{patient}_b" for patient in range(10)])
+    repo.build()
+    assert set(Counter(key.split("_")[0] for key in repo.by_key("test")).values()) == {2}
+
+
+def test_shares_apply_once_the_source_gives_no_split(repo):
+    repo.fill(["cat"], range(20))
+    shares = "[splits]\ntrain = 0.5\ntest = 0.5\n"
+    repo.configure(FOLDERS + 'split = "train"\n' + shares)
+    assert "[splits] apply to nothing" in repo.ok("build")
+    repo.configure(FOLDERS + shares)
+    repo.build()
+    assert len(repo.by_key("test")) == 10
+
+
+@pytest.mark.parametrize(("other", "fact"), [("valid", "val and valid are two splits"), ("val-2", "globs val*")])
+def test_splits_with_names_alike_are_named(repo, other, fact):
+    repo.fill(["a/cat", "b/cat"], [1])
+    tables = (FOLDERS.replace("images", f"images/{at}") + f'split = "{s}"\n' for at, s in [("a", "val"), ("b", other)])
+    repo.configure("".join(tables))
+    assert fact in repo.ok("build")
+
+
+def test_fresh_says_what_it_changed(built):
+    freeze(built)
+    built.fill(["ant"], range(40))
+    built.build()
+    before = built.splits()
+    built.build("--fresh")
+    moves = Counter(split for key, split in built.splits().items() if split != before[key])
+    assert f"moved {moves.total()} examples" in built.said
+    assert f"{moves['train']} left a frozen split, and {moves['test']} entered" in built.said
+    assert "ant (3 to 0)" in built.said
+
+
+def test_a_count_for_an_unknown_split_is_refused(built):
+    built.reconfigure("records = 8", "count = { train = 2, test = 1, tset = 4 }")
+    assert '"tset"' in built.fails("build", status=2)
+
+
+def test_a_newly_bad_image_is_a_problem_and_not_removed(built):
+    built.write("images/cat/1.jpg", b"")
+    status = built.status()
+    assert status["removed"] == [] and "cat/1.jpg" in status["problems"][0]

@@ -98,7 +98,7 @@ def _packed(example: Example) -> bytes:
 
 def _refuse_foreign_locale(example: Example) -> None:
     """Under another encoding, a name with an accent would be missing, or would give another key than elsewhere."""
-    name = example.path or (example.key if example.problem else "")
+    name = example.key if example.problem or not example.key.isprintable() else example.path
     if not name.isascii():
         raise TfbuildError(
             f"{printable(name)}: this locale reads file names as {sys.getfilesystemencoding()}, not as UTF-8. "

@@ -259,7 +259,11 @@ class Scan:
             declared.absorb(note.declared)
         vocabulary = self._dataset.vocabulary
         declared.texts = declared.texts | vocabulary.texts
-        for name in sorted({*vocabulary.rename, *vocabulary.drop} - declared.matched - (vocabulary.ids or {}).keys()):
+        unmatched = {*vocabulary.rename, *vocabulary.drop} - declared.matched - (vocabulary.ids or {}).keys()
+        if unmatched and (files := self._dataset.index_files) and files.index:  # a class may have no examples left
+            unmatched -= {label.name for label in files.index.labels}
+            unmatched -= {row.subject for row in files.decisions() if row.topic == "dropped"}
+        for name in sorted(unmatched):
             hint = suggestion(name, sorted(declared.seen))
             declared.warnings.append(f'[labels] renames or drops "{name}", which no source has. {hint}'.rstrip(" ."))
         if vocabulary.ids is not None:

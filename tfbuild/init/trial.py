@@ -75,10 +75,11 @@ def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
     dataset = Dataset(folder.name, folder, config, sources, Places(folder / "records", folder / "records"))
     owners: dict[str, int] = {}  # for each image, the position of the first source that has it
     for at, source in enumerate(sources):
-        for part in list(source.parts(dataset.reader())):
-            for example in read_part(source, part, dataset.reader(), None):
+        for part in list(source.parts(dataset.reader(source))):
+            for example in read_part(source, part, dataset.reader(source), None):
                 if example.problem:
-                    trial.problems.append(f"{example.key}: {example.problem}")
+                    where = f"{shown(folder / example.where)}: " if example.where else ""
+                    trial.problems.append(f"{where}{example.key}: {example.problem}")
                     continue
                 boxes = example.boxes.items if example.boxes else []
                 trial.splits[example.split] += 1

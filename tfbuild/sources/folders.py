@@ -1,6 +1,5 @@
 """`CLASS/**/image`, or `SPLIT/CLASS/**/image`. Split lists may choose among the images."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model import Example
 from tfbuild.sources.common.listed_folders import ListedImages, shares_lists, warn_of_unused_lists
-from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, SPLIT_FOLDERS, Reader, extension, locate
+from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension, locate, lost_folder
 from tfbuild.sources.common.source import Part, Source, glob_matcher, refuse_url
 from tfbuild.text import counted, nfc, shown, some
 
@@ -88,7 +87,7 @@ class Folders(Source, frozen=True):
                 f"left out {counted(len(loose), 'image')} in {shown(root)} outside any class folder ({some(loose)}). "
                 "Move them into one or, if they have no labels, give them a source with labelled = false"
             )
-        _refuse_lost_folders(root, [name for name in files if not excluded(nfc(prefix + name))])
+        reader.refuse_lost_folders(root, (name for name in files if lost_folder(root / name)))
         real = root.resolve()
         loops = {
             name for name in folders if (root / name).is_symlink() and real.is_relative_to((root / name).resolve())
@@ -111,13 +110,11 @@ class Folders(Source, frozen=True):
 
     def _read_folder(self, part: Part, reader: Reader) -> Iterator[Example]:
         split, by_split, unreadable = part.split, False, []
-        excluded = glob_matcher(self.exclude) or (lambda path: False)
         for prefix, files in reader.walk(part.root):
             if part.label is None:
                 by_split = by_split if prefix else _are_splits(part.root, reader.listing(part.root).folders)
                 split = prefix.partition("/")[0].lower() or None if by_split else None
             folder = part.root / prefix
-            _refuse_lost_folders(folder, (name for name in files if not excluded(nfc(part.name + prefix + name))))
             for name in files:
                 if reader.is_image(folder, name):
                     yield Example(part.name + prefix + name, prefix + name, part.label, split)
@@ -125,12 +122,6 @@ class Folders(Source, frozen=True):
                     unreadable.append(part.name + prefix + name)
         if unreadable:
             reader.warn(f"left out {some(unreadable)}: raw, vector and layered images must be exported as JPEG or PNG")
-
-
-def _refuse_lost_folders(folder: Path, files: Iterable[str]) -> None:
-    for path in (folder / name for name in files if extension(name) not in IMAGE_EXTENSIONS):
-        if not os.path.exists(path):
-            raise TfbuildError(f"{shown(path)} is a link that leads nowhere. Mount its disk, or remove the link.")
 
 
 def _are_splits(root: Path, folders: Sequence[str]) -> bool:

@@ -125,7 +125,7 @@ class Reader:
         elif self.is_folder(path) and (real := os.path.realpath(path)) not in above:
             files, folders, dangling = self._entries(path)
             leading = (name for name in dangling if parts[0] == "**" or fnmatch.fnmatchcase(nfc(name), nfc(parts[0])))
-            self._refuse_lost_folders(path, leading)
+            self.refuse_lost_folders(path, leading)
             if parts[0] == "**":
                 yield from self._glob(path, parts[1:], above)
                 for name in folders:
@@ -169,7 +169,7 @@ class Reader:
 
     def _kind(self, path: Path) -> str:
         if not (answer := self._ask_kind(path)) and (link := lost_folder(path)):
-            self._refuse_lost_folders(link.parent, [link.name])
+            self.refuse_lost_folders(link.parent, [link.name])
         return answer
 
     def _ask_kind(self, path: Path) -> str:
@@ -177,7 +177,7 @@ class Reader:
         self.dependencies.append(Dependency("kind", name, answer := dependencies.kind_answer(name)))
         return "" if answer == "dangling" else answer
 
-    def _refuse_lost_folders(self, folder: Path, dangling: Iterable[str]) -> None:
+    def refuse_lost_folders(self, folder: Path, dangling: Iterable[str]) -> None:
         """A link that leads nowhere may be a disk that is not mounted, which must not pass for a deletion."""
         for link in (folder / name for name in dangling):
             endings = ("/".join(link.parts[start:]) for start in range(1, len(link.parts)))
@@ -220,7 +220,7 @@ class Reader:
 
         def descend(folder: Path, prefix: str, chain: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
             files, folders, dangling = self._entries(folder)
-            self._refuse_lost_folders(folder, dangling)
+            self.refuse_lost_folders(folder, dangling)
             yield prefix, files
             for name in folders:
                 real = (folder / name).resolve()

@@ -1,0 +1,88 @@
+"""A file is removed or replaced only if it has both a name and bytes that tfbuild gave it."""
+
+import shutil
+
+import pytest
+from support import FOLDERS
+
+ELSEWHERE = 'output = "../../out"\n'
+
+
+def forget(repo):
+    shutil.rmtree(repo.out / ".tfbuild")
+
+
+def test_an_old_scripts_shard_survives_an_output_folder(repo):
+    repo.fill(["cat"], range(4))
+    theirs = repo.write("records/train-00000-of-00001", b"the only copy")
+    repo.configure(ELSEWHERE + FOLDERS)
+    for _ in range(2):
+        repo.build()
+        assert theirs.read_bytes() == b"the only copy"
+
+
+def test_an_old_scripts_shard_in_a_fresh_clone_is_not_overwritten(built):
+    built.ok("clean")
+    theirs = built.write("records/test-00000-of-00002", b"the only copy")
+    assert theirs.name in built.fails("build")
+    assert theirs.read_bytes() == b"the only copy"
+
+
+@pytest.mark.parametrize("name", ["paper-00000-of-00001", "test-00000-of-00002.bak"])
+def test_a_copy_of_a_shard_is_named_and_kept(built, name):
+    copy = shutil.copy(built.shards("test")[0], built.out / name)
+    built.fill(["cat"], range(20, 30))
+    assert name in built.fails("build")
+    built.ok("clean")
+    assert copy.exists()
+
+
+def test_notes_that_start_like_a_split_are_no_strays(built):
+    built.write("records/training-notes.txt", "ours")
+    assert built.build() == []
+
+
+def test_fresh_keeps_a_hand_written_label_file(built):
+    theirs = built.write("records/label_map.pbtxt", "item { id: 1 name: 'ours' }")
+    built.write("records/index.json", "{")
+    built.build("--fresh")
+    assert "ours" in theirs.read_text()
+    built.write("records/index.json", "{")
+    built.write("records/labels.txt", "ours")
+    assert "labels.txt" in built.fails("build", "--fresh")
+
+
+def test_an_edited_label_file_is_not_removed_when_it_is_no_longer_written(built):
+    edited = built.write("records/dataset_info.json", "{}")
+    built.reconfigure("[shards]", '[shards]\ncompression = "gzip"')
+    built.build()
+    assert edited.exists() and not (built.out / "features.json").exists()
+
+
+def pull_a_change(repo, tmp_path, change):
+    """Brings in the settings and the index of a colleague who made a change and added images."""
+    mate = type(repo)(shutil.copytree(repo.root, tmp_path / "mate"))
+    change(mate)
+    mate.fill(["cat"], range(20, 40))
+    mate.build()
+    shutil.copytree(
+        mate.dataset, repo.dataset, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".tfbuild", "t*[0-9]")
+    )
+
+
+def test_no_shard_is_left_behind_when_a_pull_sets_output(built, tmp_path):
+    pull_a_change(built, tmp_path, lambda mate: mate.reconfigure("[[source]]", ELSEWHERE + "[[source]]"))
+    built.build()
+    assert built.shards() == []
+    built.ok("verify")
+
+
+@pytest.mark.parametrize("remembered", [True, False])
+def test_no_shard_is_left_unnoticed_when_a_pull_changes_the_names(built, tmp_path, remembered):
+    pull_a_change(built, tmp_path, lambda mate: mate.reconfigure("[shards]", '[shards]\nname = "{split}_{index}"'))
+    if remembered:
+        built.build()
+        assert built.shards() == []
+    else:
+        forget(built)
+        assert "train-00000-of-00006" in built.fails("build")
