@@ -20,7 +20,7 @@ COMMANDS = {
     "clean": "remove the shards and caches, and keep the index",
     "report": "draw a page of what the shards hold",
     "diff": "compare the index with a git revision's",
-    "resolve": "join the two sides of an index with a merge conflict",
+    "resolve": "join the two sides of an index that git merged",
     "push": "build, then upload the changed shards to object storage",
     "pull": "download the shards that the index names",
     "inspect": "show what is in anyone's record files",

@@ -56,7 +56,7 @@ class SplitChooser:
             if split := self._remembered(self._incoming[position], live, past):
                 if self._new_ratios or (seat and seat.member.split_given):
                     held[position] = split
-                elif seat or member.hash in live or member.hash in moving:
+                elif (seat and seat.split == split) or member.hash in live or member.hash in moving:
                     self.splits[position] = split
                 else:
                     returning[position] = split
