@@ -16,13 +16,16 @@ import atheris
 from PIL import Image
 
 with atheris.instrument_imports(include=["tfbuild"]):
-    from tfbuild.codec import framing, images, pixels
-    from tfbuild.config import Images
-    from tfbuild.engine.decode import import_tensorflow
+    from tfbuild.config.settings import ImageSettings
     from tfbuild.errors import TfbuildError
-    from tfbuild.model import Member
-    from tfbuild.sources.common import pbtxt, table_columns, table_text
-    from tfbuild.store import index
+    from tfbuild.images import check, conversion
+    from tfbuild.index import files
+    from tfbuild.labels import pbtxt
+    from tfbuild.model.index import Member
+    from tfbuild.parsing import tables
+    from tfbuild.readers.decoding import import_tensorflow
+    from tfbuild.records import framing
+    from tfbuild.sources.table import columns
 
 SCRATCH = Path(tempfile.mkdtemp(prefix="tfbuild-fuzz-"))
 EXAMPLE = Path(__file__).resolve().parent.parent / "tests/fixtures/format1/datasets/folders/records"
@@ -41,20 +44,20 @@ def fuzz_framing(data: bytes) -> None:
 
 def fuzz_image(data: bytes) -> None:
     """Whatever passes the check must decode in TensorFlow, at the size that its record would give."""
-    settings = Images(format="keep", orient=True)
+    settings = ImageSettings(format="keep", orient=True)
     with contextlib.suppress(TfbuildError):
-        picture, _ = images.examine(data, settings, trusted=True)
+        picture, _ = check.examine(data, settings, trusted=True)
         if picture.width * picture.height < 1_000_000:
-            images.examine(data, settings)
-            target = images.target_of(picture, settings)
-            stored = pixels.convert(data, picture, target, settings) if target.converted else data
+            check.examine(data, settings)
+            target = check.target_of(picture, settings)
+            stored = conversion.convert(data, picture, target, settings) if target.converted else data
             decoded = import_tensorflow().io.decode_image(stored, channels=3, expand_animations=False)
             assert tuple(decoded.shape[:2]) == (target.height, target.width)
 
 
 def fuzz_table(data: bytes) -> None:
     with contextlib.suppress(TfbuildError):
-        list(table_text.parse_table(data.decode(errors="replace"), table_columns.known_headings({})).rows())
+        list(tables.parse_table(data.decode(errors="replace"), columns.known_headings({})).rows())
 
 
 def fuzz_pbtxt(data: bytes) -> None:
@@ -64,10 +67,10 @@ def fuzz_pbtxt(data: bytes) -> None:
 
 def fuzz_index(data: bytes) -> None:
     with contextlib.suppress(TfbuildError):
-        decoded = index.decode_index(data, SCRATCH / "index.json")
-        assert decoded == index.decode_index((EXAMPLE / "index.json").read_bytes(), EXAMPLE), "an edit went unseen"
+        decoded = files.decode_index(data, SCRATCH / "index.json")
+        assert decoded == files.decode_index((EXAMPLE / "index.json").read_bytes(), EXAMPLE), "an edit went unseen"
     with contextlib.suppress(ValueError, RecursionError):
-        index.decode_list(data, Member)
+        files.decode_list(data, Member)
 
 
 def drawn(kind: str, mode: str = "RGB", **options: object) -> bytes:

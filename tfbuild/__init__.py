@@ -8,11 +8,11 @@ from tfbuild.version import VERSION
 
 if TYPE_CHECKING:
     from tfbuild.api import build, status, verify
-    from tfbuild.engine.build import BuildResult
-    from tfbuild.engine.create import create
-    from tfbuild.engine.load import load
-    from tfbuild.engine.status import Status
-    from tfbuild.engine.verify import Verification
+    from tfbuild.compat.create import create
+    from tfbuild.ops.build import BuildResult
+    from tfbuild.ops.status import Status
+    from tfbuild.ops.verify import Verification
+    from tfbuild.readers.load import load
 
 __version__ = VERSION
 __all__ = [
@@ -34,5 +34,5 @@ if not TYPE_CHECKING:
         """Loaded on first use, so that `tfbuild --help` answers at once."""
         if name not in __all__:
             raise AttributeError(f"module 'tfbuild' has no attribute {name!r}")
-        home = f"engine.{name}" if name in ("create", "load") else "api"
+        home = {"create": "compat.create", "load": "readers.load"}.get(name, "api")
         return getattr(importlib.import_module(f"tfbuild.{home}"), name)

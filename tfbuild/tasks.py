@@ -13,8 +13,8 @@ from tfbuild.cli import COMMANDS
 from tfbuild.cli.doit_actions import Actions
 from tfbuild.cli.doit_run import Reporter, Run
 from tfbuild.cli.options import HELP
-from tfbuild.engine.dataset import dataset_folders, select, with_upstream
 from tfbuild.errors import TfbuildError
+from tfbuild.repo import dataset_folders, select, with_upstream
 from tfbuild.text import nfc
 
 __all__ = ["DOIT_CONFIG", "task_tfbuild"]

@@ -6,7 +6,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, TextIO
 
-from tfbuild.engine.listener import Listener, Progress
+from tfbuild.listener import Listener, Progress
 from tfbuild.text import printable
 
 if TYPE_CHECKING:

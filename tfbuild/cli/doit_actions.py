@@ -9,11 +9,12 @@ from pathlib import Path
 from doit import get_initial_workdir
 from doit.task import Task
 
-from tfbuild.cli import words
+from tfbuild.cli import summaries
 from tfbuild.cli.doit_run import Run
-from tfbuild.engine.build import Build
-from tfbuild.engine.dataset import Dataset, with_upstream
+from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
+from tfbuild.ops.build import Build
+from tfbuild.repo import with_upstream
 
 
 class Actions:
@@ -27,13 +28,13 @@ class Actions:
         run = self._run
         threads, scheduler, fresh = (run.option("build", name, flag) for flag in ("threads", "scheduler", "fresh"))
         with self._one_scan_at_a_time:
-            dataset, workers = with_upstream([folder])[-1], run.workers(threads, scheduler or None)
-            workers.admit(dataset)
+            dataset, executor = with_upstream([folder])[-1], run.executor(threads, scheduler or None)
+            executor.admit(dataset)
             if dataset.config.remote.url:
-                from tfbuild.engine.remote import index_hash
+                from tfbuild.remote.dataset_remote import index_hash
 
                 self._built_from[name] = index_hash(dataset)
-            build = Build(dataset, workers, run.console, bool(fresh))
+            build = Build(dataset, executor, run.console, bool(fresh))
             try:
                 build.prepare()
             except BaseException:
@@ -55,18 +56,18 @@ class Actions:
         if name not in self._builds:  # `doit --single` skips the tasks that this one depends on
             self.scan(name, folder)
         with closing(self._builds.pop(name)) as build:
-            self._run.console.say(words.describe_build(build.publish()))
+            self._run.console.say(summaries.describe_build(build.publish()))
 
     def status(self, name: str, folder: Path) -> None:
-        from tfbuild.engine.status import statuses
+        from tfbuild.ops.status import statuses
 
         run = self._run
         run.console.answer(
-            words.describe_status(name, statuses(with_upstream([folder]), run.workers(), run.console)[name])
+            summaries.describe_status(name, statuses(with_upstream([folder]), run.executor(), run.console)[name])
         )
 
     def verify(self, name: str, folder: Path) -> bool:
-        from tfbuild.engine.verify import verify
+        from tfbuild.ops.verify import verify
 
         run = self._run
         flags = ("no-shards", "no-sources", "decode", "remote")
@@ -76,26 +77,26 @@ class Actions:
         alone = no_sources or run.selected("verify")  # `doit verify` comes to the upstream by itself
         ok = True
         for dataset in [Dataset.load(folder)] if alone else with_upstream([folder]):
-            result = verify(dataset, run.workers(), run.console, not no_sources, not no_shards, decode)
-            run.console.answer(words.describe_verification(dataset.name, result))
+            result = verify(dataset, run.executor(), run.console, not no_sources, not no_shards, decode)
+            run.console.answer(summaries.describe_verification(dataset.name, result))
             ok &= result.ok
         return ok
 
     def _verify_remote(self, folder: Path, shards: bool, decode: bool) -> bool:
-        from tfbuild.engine.verify_remote import verify_remote
+        from tfbuild.ops.verify_remote import verify_remote
 
         if not (dataset := self._with_remote("verify", folder)):
             return True
         result = verify_remote(dataset, self._run.console, shards, decode)
-        self._run.console.answer(words.describe_verification(dataset.name, result, remote=True))
+        self._run.console.answer(summaries.describe_verification(dataset.name, result, remote=True))
         return result.ok
 
     def reshard(self, name: str, folder: Path) -> None:
-        from tfbuild.engine.reshard import Reshard
+        from tfbuild.ops.reshard import Reshard
 
         run = self._run
-        workers = run.workers(run.option("reshard", name, "threads"))
-        run.console.say(words.describe_build(Reshard(Dataset.load(folder), workers, run.console).run()))
+        executor = run.executor(run.option("reshard", name, "threads"))
+        run.console.say(summaries.describe_build(Reshard(Dataset.load(folder), executor, run.console).run()))
 
     def report(self, name: str, folder: Path) -> None:
         from tfbuild.report import write_report
@@ -105,28 +106,28 @@ class Actions:
         if output and run.selected("report") and len(run.tasks["report"].task_dep) > 1:
             raise ConfigError("--output takes one dataset's report. Name it: `doit report:NAME --output FILE`.")
         # doit has moved to dodo.py's folder, but the path was typed where the user stands.
-        path = Path(get_initial_workdir() or "", output) if output else dataset.places.records / "report.html"
+        path = Path(get_initial_workdir() or "", output) if output else dataset.paths.records / "report.html"
         write_report(dataset, path, run.console)
 
     def push(self, name: str, folder: Path) -> None:
-        from tfbuild.engine.push import push
-        from tfbuild.engine.remote import connect
+        from tfbuild.ops.push import push
+        from tfbuild.remote.dataset_remote import connect
 
         if dataset := self._with_remote("push", folder):
             force, console = bool(self._run.option("push", name, "force")), self._run.console
             result = push(dataset, connect(dataset), console, self._built_from.get(name, ""), force)
-            console.say(words.describe_push(result))
+            console.say(summaries.describe_push(result))
 
     def pull(self, name: str, folder: Path) -> None:
-        from tfbuild.engine.pull import pull
-        from tfbuild.engine.remote import connect
+        from tfbuild.ops.pull import pull
+        from tfbuild.remote.dataset_remote import connect
 
         if dataset := self._with_remote("pull", folder):
-            self._run.console.say(words.describe_pull(pull(dataset, connect(dataset), self._run.console)))
+            self._run.console.say(summaries.describe_pull(pull(dataset, connect(dataset), self._run.console)))
 
     def _with_remote(self, verb: str, folder: Path) -> Dataset | None:
         """A verb without a name passes over the datasets that have no remote, unless none has one."""
-        from tfbuild.engine.remote import with_remotes
+        from tfbuild.remote.dataset_remote import with_remotes
 
         dataset = Dataset.load(folder)
         if dataset.config.remote.url or not self._run.selected(verb):
@@ -136,7 +137,7 @@ class Actions:
 
     def cleaners(self, folder: Path) -> list[Callable[[bool], None]]:
         def remove_shards(dryrun: bool) -> None:
-            from tfbuild.engine.clean import clean
+            from tfbuild.ops.clean import clean
 
             # doit ignores what a clean action returns.
             if self._run.guarded(lambda: clean(Dataset.load(folder), self._run.console, dryrun))():

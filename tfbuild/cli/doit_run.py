@@ -12,9 +12,9 @@ from doit.reporter import ConsoleReporter
 from doit.task import Task
 
 from tfbuild.cli.console import Console
-from tfbuild.cli.options import workers_for
-from tfbuild.engine.workers import Stopped, Workers
+from tfbuild.cli.options import executor_for
 from tfbuild.errors import TfbuildError, explained
+from tfbuild.executors.threads import Executor, Stopped
 
 _NO_PROCESSES = "tfbuild's tasks share a plan, which doit's process runner loses. Use -P thread."
 
@@ -33,7 +33,7 @@ class Run:
     def __init__(self) -> None:
         self.tasks: dict[str, Task] = {}
         self.everything_selected = False
-        self._workers: dict[tuple[int | None, str | None], Workers] = {}
+        self._executor: dict[tuple[int | None, str | None], Executor] = {}
         self._errors: set[str] = set()
 
     @cached_property
@@ -75,15 +75,15 @@ class Run:
         """Whether it was given without a dataset's name. Only while its subtasks run: later it has options anyway."""
         return self.tasks[verb].options is not None
 
-    def workers(self, threads: int | None = None, scheduler: str | None = None) -> Workers:
-        if (threads, scheduler) not in self._workers:
-            self._workers[threads, scheduler] = workers_for(threads, scheduler)
-        return self._workers[threads, scheduler]
+    def executor(self, threads: int | None = None, scheduler: str | None = None) -> Executor:
+        if (threads, scheduler) not in self._executor:
+            self._executor[threads, scheduler] = executor_for(threads, scheduler)
+        return self._executor[threads, scheduler]
 
     def close(self) -> None:
         self.console.close()
-        for workers in self._workers.values():
-            workers.close()
+        for executor in self._executor.values():
+            executor.close()
 
     def excepthook(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         """Reports Ctrl-C without a traceback."""

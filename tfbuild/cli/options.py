@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 if TYPE_CHECKING:
-    from tfbuild.engine.workers import Workers
+    from tfbuild.executors.threads import Executor
 
 # The help of the flags that doit's tasks have too.
 HELP = {
@@ -39,14 +39,14 @@ def add_threads(parser: argparse.ArgumentParser, flag: str = "--threads", defaul
     parser.add_argument(flag, dest="threads", type=int, default=default, metavar="N", help=words)
 
 
-def workers_for(threads: int | None, scheduler: str | None) -> "Workers":
+def executor_for(threads: int | None, scheduler: str | None) -> "Executor":
     if scheduler is None:
-        from tfbuild.engine.workers import Workers
+        from tfbuild.executors.threads import Executor
 
-        return Workers(threads)
-    from tfbuild.engine.cluster import Cluster
+        return Executor(threads)
+    from tfbuild.executors.dask import DaskExecutor
 
-    return Cluster(scheduler, threads)
+    return DaskExecutor(scheduler, threads)
 
 
 def positive(text: str) -> int:

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tfbuild.model import Findings, Found, Id, Index, Lists, Member, Removed, Slot
+from tfbuild.model.index import Id, Index, Lists, Member, Removed, Slot
+from tfbuild.model.plan import Found, ScanResult
 
 
-class Seat(Struct, gc=False):
+class IndexedMember(Struct, gc=False):
     """A member of the old index, and where it is."""
 
     member: Member
@@ -27,72 +28,78 @@ class Changes:
     """
 
     def __init__(
-        self, old: Index, lists: Lists, slots: Iterable[Slot], findings: Findings, numbered: bool, reconsider: bool
+        self, old: Index, lists: Lists, slots: Iterable[Slot], scanned: ScanResult, numbered: bool, reconsider: bool
     ) -> None:
         """`numbered`: members need a `source_id`. `reconsider`: every split is chosen again."""
-        seats = [Seat(member, slot) for slot in slots for member in lists.members(slot)]
-        self.renamed = _renamed_sources(old, seats, findings)
-        for seat in seats if self.renamed else ():
-            seat.member = replace(seat.member, source=self.renamed.get(seat.member.source, seat.member.source))
-        self.seats: dict[Id, Seat] = {seat.member.id: seat for seat in seats}
+        indexed_by_id = [IndexedMember(member, slot) for slot in slots for member in lists.members(slot)]
+        self.renamed = _renamed_sources(old, indexed_by_id, scanned)
+        for indexed in indexed_by_id if self.renamed else ():
+            indexed.member = replace(
+                indexed.member, source=self.renamed.get(indexed.member.source, indexed.member.source)
+            )
+        self.indexed_by_id: dict[Id, IndexedMember] = {indexed.member.id: indexed for indexed in indexed_by_id}
 
         self.incoming: list[Found] = []  # new, or not as the index has it
-        for found in findings:
-            held = self.seats.get(found.member.id) if seats else None
+        for found in scanned:
+            held = self.indexed_by_id.get(found.member.id) if indexed_by_id else None
             if held is None or reconsider or not _is_seated(found, held, numbered):
                 self.incoming.append(found)
 
         absent = (
-            self.seats if findings.gone is None else findings.gone | {(bad.source, bad.key) for bad in findings.bad}
+            self.indexed_by_id
+            if scanned.gone is None
+            else scanned.gone | {(bad.source, bad.key) for bad in scanned.bad}
         )
-        self.departed: list[Seat] = [
-            self.seats[id] for id in absent if id in self.seats and id[1] not in findings.found.get(id[0], ())
+        self.departed: list[IndexedMember] = [
+            self.indexed_by_id[id]
+            for id in absent
+            if id in self.indexed_by_id and id[1] not in scanned.found.get(id[0], ())
         ]
-        self.departed.sort(key=lambda seat: seat.member.id)
+        self.departed.sort(key=lambda indexed: indexed.member.id)
 
-    def vacated(self) -> Iterator[Seat]:
+    def vacated(self) -> Iterator[IndexedMember]:
         """The seats of those who left, and of those who are placed again."""
         yield from self.departed
-        if self.seats:
-            yield from filter(None, (self.seats.get(found.member.id) for found in self.incoming))
+        if self.indexed_by_id:
+            yield from filter(None, (self.indexed_by_id.get(found.member.id) for found in self.incoming))
 
-    def staying(self) -> Iterator[Seat]:
-        vacated = {seat.member.id for seat in self.vacated()}
-        return (seat for id, seat in self.seats.items() if id not in vacated)
+    def staying(self) -> Iterator[IndexedMember]:
+        vacated = {indexed.member.id for indexed in self.vacated()}
+        return (indexed for id, indexed in self.indexed_by_id.items() if id not in vacated)
 
     def left_behind(self) -> list[Removed]:
         """Images that the dataset no longer has under that key."""
         overwritten = (
-            seat
-            for found in (self.incoming if self.seats else ())
-            if (seat := self.seats.get(found.member.id)) and seat.member.hash != found.member.hash
+            indexed
+            for found in (self.incoming if self.indexed_by_id else ())
+            if (indexed := self.indexed_by_id.get(found.member.id)) and indexed.member.hash != found.member.hash
         )
-        return [as_removed(seat) for seat in (*self.departed, *overwritten)]
+        return [as_removed(indexed) for indexed in (*self.departed, *overwritten)]
 
 
-def as_removed(seat: Seat) -> Removed:
-    return Removed(seat.member.source, seat.member.key, seat.member.hash, seat.split)
+def as_removed(indexed: IndexedMember) -> Removed:
+    return Removed(indexed.member.source, indexed.member.key, indexed.member.hash, indexed.split)
 
 
 def same_example(one: Member, other: Member) -> bool:
     return (one.hash, one.annotation, one.label, one.boxes) == (other.hash, other.annotation, other.label, other.boxes)
 
 
-def _is_seated(found: Found, seat: Seat, numbered: bool) -> bool:
+def _is_seated(found: Found, indexed: IndexedMember, numbered: bool) -> bool:
     return (
-        same_example(found.member, seat.member)
-        and found.split == (seat.split if seat.member.split_given else None)
-        and numbered == (seat.member.source_id is not None)
+        same_example(found.member, indexed.member)
+        and found.split == (indexed.split if indexed.member.split_given else None)
+        and numbered == (indexed.member.source_id is not None)
     )
 
 
-def _renamed_sources(old: Index, seats: list[Seat], findings: Findings) -> dict[str, str]:
+def _renamed_sources(old: Index, indexed_by_id: list[IndexedMember], scanned: ScanResult) -> dict[str, str]:
     """A source that vanishes while another appears with its keys is that source, renamed."""
-    appeared = [name for name in findings.found if name not in old.sources]
+    appeared = [name for name in scanned.found if name not in old.sources]
     shared: Counter[tuple[str, str]] = Counter()
-    for member in (seat.member for seat in seats if seat.member.source not in findings.found):
+    for member in (indexed.member for indexed in indexed_by_id if indexed.member.source not in scanned.found):
         for name in appeared:
-            if found := findings.found[name].get(member.key):
+            if found := scanned.found[name].get(member.key):
                 shared[member.source, name] += 1 + (found.member.hash == member.hash)
     renamed: dict[str, str] = {}
     for (before, after), _ in shared.most_common():

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from tfbuild.model import Index, Lists, Member, Plan
+from tfbuild.model.index import Index, Lists, Member
+from tfbuild.model.plan import Plan
 from tfbuild.text import counted, some
 
 KINDS = ("added", "removed", "changed", "moved", "relabelled")

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tfbuild.model import Decision, Index, Member, Removed, Slot
-from tfbuild.plan.changes import Seat, as_removed
+from tfbuild.model.index import Decision, Index, Member, Removed, Slot
+from tfbuild.plan.changes import IndexedMember, as_removed
 from tfbuild.plan.join_labels import join_labels, three_way
 from tfbuild.plan.shards import describe_shard, fingerprint, record_hasher
 from tfbuild.text import counted, some
@@ -22,8 +22,8 @@ class Branch(Struct, frozen=True):
     decisions: list[Decision]
     frozen: set[str]
 
-    def seats(self) -> list[Seat]:
-        return [Seat(member, slot) for slot, members in self.members.items() for member in members]
+    def indexed_by_id(self) -> list[IndexedMember]:
+        return [IndexedMember(member, slot) for slot, members in self.members.items() for member in members]
 
 
 def join(
@@ -41,8 +41,8 @@ def join(
     """
     decisions = _join_decisions(kept, other, base)
     renames = {each.subject: each.value for each in decisions if each.topic == "rename"} | dict(renames)
-    known = {(seat.member.hash, seat.member.classes) for seat in base.seats()} if base else set()
-    members = (seat.member for side in (kept, other) for seat in side.seats())
+    known = {(indexed.member.hash, indexed.member.classes) for indexed in base.indexed_by_id()} if base else set()
+    members = (indexed.member for side in (kept, other) for indexed in side.indexed_by_id())
     needed = {name for member in members if (member.hash, member.classes) not in known for name in member.classes}
     labels = join_labels(
         kept.index.labels,
@@ -97,9 +97,11 @@ def _limited_to(freezer: Branch, side: Branch, split: str) -> tuple[Branch, list
     Makes `side` agree with `freezer` on what a frozen split holds. Also returns the keys of the examples that only
     `side` had put there.
     """
-    inside = [seat.member for seat in freezer.seats() if seat.split == split]
+    inside = [indexed.member for indexed in freezer.indexed_by_id() if indexed.split == split]
     ids, hashes = {member.id for member in inside}, {member.hash for member in inside}
-    outside = {(seat.member.id, seat.member.hash) for seat in freezer.seats() if seat.split != split}
+    outside = {
+        (indexed.member.id, indexed.member.hash) for indexed in freezer.indexed_by_id() if indexed.split != split
+    }
     elsewhere = {hash for _, hash in outside}
     former = hashes | {each.hash for each in freezer.removed if each.split == split}
 
@@ -110,22 +112,26 @@ def _limited_to(freezer: Branch, side: Branch, split: str) -> tuple[Branch, list
 
     members = {slot: [each for each in rows if stays(each, slot[0])] for slot, rows in side.members.items()}
     removed = [each for each in side.removed if each.split != split or each.hash in former]
-    left = (seat.member for seat in side.seats() if seat.split == split and not stays(seat.member, split))
+    left = (
+        indexed.member
+        for indexed in side.indexed_by_id()
+        if indexed.split == split and not stays(indexed.member, split)
+    )
     return replace(side, members=members, removed=removed), sorted(each.key for each in left if each.hash not in former)
 
 
 def _join_memory(kept: Branch, other: Branch) -> tuple[list[Removed], list[str]]:
     """The other side's members are listed as removed, since a removed example returns to its split."""
-    by_hash = {seat.member.hash: seat for seat in kept.seats()}
-    ids, frozen_by_other = {seat.member.id for seat in kept.seats()}, other.frozen - kept.frozen
+    by_hash = {indexed.member.hash: indexed for indexed in kept.indexed_by_id()}
+    ids, frozen_by_other = {indexed.member.id for indexed in kept.indexed_by_id()}, other.frozen - kept.frozen
     memory: dict[tuple[str, str, str], Removed] = {}
     disputed = []
-    for seat in other.seats():
-        member, held = seat.member, by_hash.get(seat.member.hash)
+    for indexed in other.indexed_by_id():
+        member, held = indexed.member, by_hash.get(indexed.member.hash)
         # A frozen split takes back only as many copies of an image as it remembers.
-        if held is None or (seat.split in frozen_by_other and member.id not in ids):
-            memory[member.source, member.key, member.hash] = as_removed(seat)
-        elif held.split != seat.split and not member.split_given:
+        if held is None or (indexed.split in frozen_by_other and member.id not in ids):
+            memory[member.source, member.key, member.hash] = as_removed(indexed)
+        elif held.split != indexed.split and not member.split_given:
             disputed.append(f"{member.key} ({held.split})")
     members = {entry.hash for entry in memory.values()}
     for entry in (*kept.removed, *other.removed):
@@ -156,6 +162,6 @@ def _described(branch: Branch) -> Branch:
             classes = Counter(sorted(member.main_class for member in members))
             given = Counter(sorted(member.main_class for member in members if member.split_given))
             splits[name] = replace(split, records=len(members), classes=dict(classes), given=dict(given), shards=shards)
-    sources = dict(Counter(sorted(seat.member.source for seat in branch.seats())))
+    sources = dict(Counter(sorted(indexed.member.source for indexed in branch.indexed_by_id())))
     index = replace(index, splits=splits, sources=sources, fingerprint=fingerprint(index.style_hash, splits))
     return replace(branch, index=index, members={slot: branch.members[slot] for slot, _ in index.shards()})

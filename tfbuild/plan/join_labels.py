@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import astuple, replace
 
-from tfbuild.model import Label
+from tfbuild.model.index import Label
 
 T = TypeVar("T")
 

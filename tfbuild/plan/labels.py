@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from tfbuild.config import Labels
-from tfbuild.model import ASKED_IDS, Decision, Findings, Index, Label, Rules
+from tfbuild.config.settings import LabelSettings
+from tfbuild.model.index import ASKED_IDS, Decision, Index, Label, Rules
+from tfbuild.model.plan import ScanResult
 from tfbuild.plan.changes import Changes
 from tfbuild.text import nfc, some
 
@@ -19,17 +20,17 @@ class ClassNumbering:
 
     def __init__(
         self,
-        settings: Labels,
+        settings: LabelSettings,
         rules: Rules,
         *,
         old: Index,
         decisions: list[Decision],
-        findings: Findings,
+        scanned: ScanResult,
         changes: Changes,
         reserve_zero: bool,
     ) -> None:
         """`reserve_zero` says that trainers take id 0 for the background, so a class that comes later never gets it."""
-        declared = findings.declared
+        declared = scanned.declared
         self._fixed = settings.file is not None
         self._rename = {nfc(name): nfc(new) for name, new in settings.rename.items()}
         self._drop = set(map(nfc, settings.drop))
@@ -43,13 +44,13 @@ class ClassNumbering:
         self._ids: dict[str, int] = {}
         self._taken: set[int] = set()
 
-        one_source = len(old.sources) == 1 and [changes.renamed.get(n, n) for n in old.sources] == [*findings.found]
+        one_source = len(old.sources) == 1 and [changes.renamed.get(n, n) for n in old.sources] == [*scanned.found]
         absent = self._remembered.keys() - self._present
         unsettled = absent if one_source else self._taken_over(absent, changes)
         earlier = _asked_ids(replace(row, source=changes.renamed.get(row.source, row.source)) for row in decisions)
         unsettled |= self._asked_anew(earlier, _asked_ids(declared.decisions), one_source or not old.minor)
         self._keep_and_grant(unsettled, reserve_zero and rules.first_id > 0)
-        used = {name for found in findings for name in found.member.classes}
+        used = {name for found in scanned for name in found.member.classes}
         displaced = {name for name in self._before if renumbering or name in declared.seen}
         self._append(declared.classes.keys() | used | displaced, declared.classes, rules.first_id)
 
@@ -78,9 +79,9 @@ class ClassNumbering:
         """Of the classes with no examples, those whose examples now have a class that asks for their id."""
         losing = absent & self._drop
         for found in changes.incoming if absent else ():
-            if seat := changes.seats.get(found.member.id):
+            if indexed := changes.indexed_by_id.get(found.member.id):
                 claimed = {self._wanted.get(name) for name in found.member.classes}
-                losing |= {name for name in absent & {*seat.member.classes} if self._remembered[name].id in claimed}
+                losing |= {name for name in absent & {*indexed.member.classes} if self._remembered[name].id in claimed}
         return losing
 
     def _asked_anew(self, earlier: Asked, now: Asked, any_source: bool) -> set[str]:

@@ -5,10 +5,11 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from tfbuild.errors import ConfigError
-from tfbuild.model import MAX_SHARDS, Id, Member, Shard, Sizing, Slot
+from tfbuild.model.index import Id, Member, Shard, Sizing, Slot
+from tfbuild.model.names import MAX_SHARDS
 
 
-class Draft:
+class ShardDraft:
     """A shard while it is being planned. The list of an old one is read only if it changes."""
 
     def __init__(self, was: Slot | None = None, entry: Shard | None = None) -> None:
@@ -31,11 +32,11 @@ class Draft:
         self.source_bytes -= member.size
 
 
-def deal(members: list[Member], sizing: Sizing) -> list[Draft]:
+def divide(members: list[Member], sizing: Sizing) -> list[ShardDraft]:
     """Consecutive runs, as a first build makes them."""
     if sizing.count:
         ends = [-(-len(members) * position // sizing.count) for position in range(sizing.count + 1)]
-        drafts = [Draft() for _ in range(sizing.count)]
+        drafts = [ShardDraft() for _ in range(sizing.count)]
         for position, draft in enumerate(drafts):
             for member in members[ends[position] : ends[position + 1]]:
                 draft.add(member)
@@ -43,15 +44,17 @@ def deal(members: list[Member], sizing: Sizing) -> list[Draft]:
     return add_to([], members, sizing)
 
 
-def add_to(drafts: list[Draft], members: list[Member], sizing: Sizing) -> list[Draft]:
+def add_to(drafts: list[ShardDraft], members: list[Member], sizing: Sizing) -> list[ShardDraft]:
     """Places additions, first in the shards that are being rewritten anyway. Returns the shards that remain."""
     waiting = deque(members)
     limit = sizing.records or sizing.size
     if sizing.count:
         limit = math.ceil(1.5 * (sum(draft.records for draft in drafts) + len(members)) / sizing.count)
-    load: Callable[[Draft], int] = (lambda draft: draft.source_bytes) if sizing.size else (lambda draft: draft.records)
+    load: Callable[[ShardDraft], int] = (
+        (lambda draft: draft.source_bytes) if sizing.size else (lambda draft: draft.records)
+    )
 
-    def fill(draft: Draft) -> None:
+    def fill(draft: ShardDraft) -> None:
         while waiting and (not draft.records or load(draft) + (waiting[0].size if sizing.size else 1) <= limit):
             draft.add(waiting.popleft())
             draft.events["added"] += 1
@@ -65,6 +68,6 @@ def add_to(drafts: list[Draft], members: list[Member], sizing: Sizing) -> list[D
     while waiting:
         if len(drafts) == MAX_SHARDS:
             raise ConfigError(f"[shards] would make over {MAX_SHARDS:,} shards in one split. Choose larger shards.")
-        drafts.append(Draft())
+        drafts.append(ShardDraft())
         fill(drafts[-1])
     return drafts

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from tfbuild.config import Config
+from tfbuild.config.settings import Config
 from tfbuild.errors import ConfigError
-from tfbuild.model import Decision, Findings, Index, Label, Lists, Member, Plan, Removed, Skipped, Slot
+from tfbuild.model.index import Decision, Index, Label, Lists, Member, Removed, Skipped, Slot
+from tfbuild.model.plan import Plan, ScanResult
 from tfbuild.plan import side_lists
+from tfbuild.plan.assignment import ShardAssignment
 from tfbuild.plan.changes import Changes, as_removed, same_example
 from tfbuild.plan.comparison import Placed, compare_members
 from tfbuild.plan.labels import ClassNumbering
 from tfbuild.plan.leaks import leak_warnings
-from tfbuild.plan.roster import Roster
 from tfbuild.plan.source_ids import REFUSED, allot_source_ids, refused_requests
+from tfbuild.plan.split_constraints import group_of
 from tfbuild.plan.splits import SplitChooser
-from tfbuild.plan.ties import group_of
 from tfbuild.plan.warnings import class_warnings, frozen_warnings, split_warnings
 from tfbuild.text import counted, some, suggestion
 
@@ -24,60 +25,58 @@ _MOST_WORDS = 64
 
 
 def plan_build(
-    config: Config, blank: Index, old: Index, lists: Lists, findings: Findings, numbered: bool, afresh: bool
+    config: Config, blank: Index, old: Index, lists: Lists, scanned: ScanResult, numbered: bool, reshard_all: bool
 ) -> Plan:
     """`blank` is an index of today's settings with no examples. `afresh` deals all shards out again."""
     regrouped = blank.rules.group != old.rules.group
     reconsider = regrouped or blank.rules.ratios != old.rules.ratios
-    changes = Changes(
-        old, lists, _slots_to_open(config, old, lists, findings, numbered), findings, numbered, reconsider
-    )
+    changes = Changes(old, lists, _slots_to_open(config, old, lists, scanned, numbered), scanned, numbered, reconsider)
     removed = lists.removed() if changes.incoming or changes.departed or changes.renamed else []
     remembered = [replace(entry, source=changes.renamed.get(entry.source, entry.source)) for entry in removed]
     chooser = SplitChooser(config.splits, config.seed, old, changes, remembered)
 
     members = [found.member for found in changes.incoming]
-    decisions = [*findings.declared.decisions, *(Decision("", "frozen", split, "") for split in config.splits.frozen)]
+    decisions = [*scanned.declared.decisions, *(Decision("", "frozen", split, "") for split in config.splits.frozen)]
     if numbered:
         rows = (row for row in lists.decisions() if row.topic == REFUSED)
         refused = {(changes.renamed.get(row.source, row.source), row.subject): row.value for row in rows}
         members = allot_source_ids(changes, refused if old.minor else None)
-        decisions += refused_requests(findings, changes, members, refused)
+        decisions += refused_requests(scanned, changes, members, refused)
     numbering = ClassNumbering(
         config.labels,
         blank.rules,
         old=old,
         decisions=lists.decisions(),
-        findings=findings,
+        scanned=scanned,
         changes=changes,
         reserve_zero=numbered,
     )
-    box_labels = [Label(id, name) for name, id in findings.declared.box_classes.items()]
+    box_labels = [Label(id, name) for name, id in scanned.declared.box_classes.items()]
     box_labels.sort(key=lambda label: label.id)
-    index = replace(blank, labels=numbering.labels, box_labels=box_labels, features=findings.declared.features)
+    index = replace(blank, labels=numbering.labels, box_labels=box_labels, features=scanned.declared.features)
     plan = Plan(index, [], notes=numbering.notes)
 
-    roster = Roster(old, lists, changes.renamed)
-    left = _place(plan, roster, changes, members, chooser)
-    order = None if config.shards.shuffle else (found.member.id for found in findings)
-    plan.index, plan.shards = roster.finish(plan.index, config.shards, afresh, order)
+    assignment = ShardAssignment(old, lists, changes.renamed)
+    left = _place(plan, assignment, changes, members, chooser)
+    order = None if config.shards.shuffle else (found.member.id for found in scanned)
+    plan.index, plan.shards = assignment.finish(plan.index, config.shards, reshard_all, order)
     _check_split_names(config, plan.index, old, lists)
 
     def arriving() -> Iterator[tuple[Member, str]]:
         return ((member, split) for member, split in zip(members, chooser.splits, strict=True) if split)
 
     def is_new(member: Member) -> bool:
-        return (seat := changes.seats.get(member.id)) is None or seat.member.hash != member.hash
+        return (indexed := changes.indexed_by_id.get(member.id)) is None or indexed.member.hash != member.hash
 
     arrivals = ((member, split, is_new(member)) for member, split in arriving())
     side_lists.update_removed(plan, old, lists, [*left, *remembered], arrivals)
-    side_lists.update_skipped(plan, old, lists, findings)
+    side_lists.update_skipped(plan, old, lists, scanned)
     side_lists.update_decisions(plan, old, lists, [*decisions, *numbering.decisions])
     side_lists.defer_upgrades(plan, old, lists)
 
     _summarise(plan, config, changes, arriving())
     if members:
-        staying = ((seat.member, seat.split) for seat in changes.staying())
+        staying = ((indexed.member, indexed.split) for indexed in changes.staying())
         plan.warnings += leak_warnings(staying, arriving, config.splits, plan.index.describe)
     if config.splits.group and (regrouped or not old.splits):
         if not any(group_of(config.splits, member.key) for member in members):
@@ -87,33 +86,35 @@ def plan_build(
                 "a new [splits] group moves no old example. `tfbuild build --fresh` assigns every split again"
             )
     if (index.labels, index.box_labels) != (old.labels, old.box_labels):
-        plan.warnings += class_warnings(index, findings.declared.seen, index.labels if numbered else box_labels)
+        plan.warnings += class_warnings(index, scanned.declared.seen, index.labels if numbered else box_labels)
     if _shape(plan.index) != _shape(old):
         plan.warnings += split_warnings(config.splits, plan.index)
     return plan
 
 
-def _place(plan: Plan, roster: Roster, changes: Changes, members: list[Member], chooser: SplitChooser) -> list[Removed]:
+def _place(
+    plan: Plan, assignment: ShardAssignment, changes: Changes, members: list[Member], chooser: SplitChooser
+) -> list[Removed]:
     """Enters each change in the roster and the plan. Returns the images that left."""
     left = changes.left_behind()
-    for seat in changes.departed:
-        roster.leave(seat)
-        plan.removed.append(seat.member)
+    for indexed in changes.departed:
+        assignment.leave(indexed)
+        plan.removed.append(indexed.member)
     moved = 0
     for position, (member, split) in enumerate(zip(members, chooser.splits, strict=True)):
-        before = changes.seats.get(member.id) if changes.seats else None
+        before = changes.indexed_by_id.get(member.id) if changes.indexed_by_id else None
         if split is None:
             plan.refused.append(Skipped(member.source, member.key, chooser.refusals[position]))
         if before is None:
             if split:
-                roster.arrive(member, split)
+                assignment.arrive(member, split)
                 plan.added.append(member)
         elif split is None:
-            roster.leave(before)
+            assignment.leave(before)
             plan.removed.append(before.member)
             left.append(as_removed(before))
         else:
-            roster.update(before, member, split)
+            assignment.update(before, member, split)
             moved += split != before.split
             if split != before.split or not same_example(member, before.member):
                 plan.changed.append(member)
@@ -127,10 +128,12 @@ def _summarise(plan: Plan, config: Config, changes: Changes, arriving: Iterator[
     if not (plan.removed or plan.changed):
         plan.summary = {"added": len(plan.added)} if plan.added else {}
         return
-    seats = (changes.seats[member.id] for member in (*plan.removed, *plan.changed))
+    indexed_by_id = (changes.indexed_by_id[member.id] for member in (*plan.removed, *plan.changed))
     touched = {member.id for member in (*plan.added, *plan.changed)}
     come = [Placed(member, split) for member, split in arriving if member.id in touched]
-    kinds = compare_members([Placed(seat.member, seat.split) for seat in seats], come, set(plan.index.sources))
+    kinds = compare_members(
+        [Placed(indexed.member, indexed.split) for indexed in indexed_by_id], come, set(plan.index.sources)
+    )
     plan.summary = {kind: len(found) for kind, found in kinds.items()}
     plan.warnings += frozen_warnings(config.splits, kinds, plan.index)
 
@@ -150,18 +153,20 @@ def plan_reshard(config: Config, old: Index, lists: Lists) -> Plan:
     rules = replace(
         old.rules, seed=config.seed, shuffle=shards.shuffle, compression=shards.compression, offsets=shards.offsets
     )
-    index, planned = Roster(old, lists, {}).finish(replace(old, rules=rules), shards, afresh=True, order=None)
+    index, planned = ShardAssignment(old, lists, {}).finish(
+        replace(old, rules=rules), shards, reshard_all=True, order=None
+    )
     return Plan(
         index, planned, warnings=list(split_warnings(config.splits, index)) if _shape(index) != _shape(old) else []
     )
 
 
-def _slots_to_open(config: Config, old: Index, lists: Lists, findings: Findings, numbered: bool) -> list[Slot]:
+def _slots_to_open(config: Config, old: Index, lists: Lists, scanned: ScanResult, numbered: bool) -> list[Slot]:
     everything = [slot for slot, _ in old.shards()]
-    if findings.gone is None:
+    if scanned.gone is None:
         return everything
-    words = {key for _, key in findings.gone} | {bad.key for bad in findings.bad}
-    for found in findings:
+    words = {key for _, key in scanned.gone} | {bad.key for bad in scanned.bad}
+    for found in scanned:
         if numbered or len(words) > _MOST_WORDS:  # a source_id must be unique in the whole dataset
             return everything
         key = found.member.key

@@ -20,8 +20,8 @@ class Quotas:
 
         needs = {name: self._whole_seats(name, count, fixed) for name, count in sorted(free.items())}
         for room in self._room.values():
-            for split, seats in room.items():
-                lacking[split] -= seats
+            for split, indexed_by_id in room.items():
+                lacking[split] -= indexed_by_id
         # What rounding leaves over goes where it moves nobody, and then where the whole dataset lacks most.
         for staying in (True, False):
             for name, need in needs.items():

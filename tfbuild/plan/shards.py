@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from tfbuild.hashing import digest, digest_of, rank
-from tfbuild.model import Index, Label, Member, Shard, Split
+from tfbuild.model.index import Index, Label, Member, Shard, Split
 
 
 def shuffled(seed: int) -> Callable[[Member], int]:

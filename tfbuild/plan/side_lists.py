@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from tfbuild.model import Decision, Findings, Index, Lists, Member, Plan, Removed, Skipped
+from tfbuild.model.index import Decision, Index, Lists, Member, Removed, Skipped
+from tfbuild.model.plan import Plan, ScanResult
 
 
 def update_removed(
@@ -32,14 +33,14 @@ def update_removed(
     plan.index = replace(plan.index, removed=old.removed if plan.removed_list is None else "")
 
 
-def update_skipped(plan: Plan, old: Index, lists: Lists, findings: Findings) -> None:
-    rows = [*findings.bad, *plan.refused]
-    if findings.gone is not None:
-        settled = findings.gone | set(_ids(rows))
+def update_skipped(plan: Plan, old: Index, lists: Lists, scanned: ScanResult) -> None:
+    rows = [*scanned.bad, *plan.refused]
+    if scanned.gone is not None:
+        settled = scanned.gone | set(_ids(rows))
         rows += [
             entry
             for entry in lists.skipped()
-            if (entry.source, entry.key) not in settled and entry.key not in findings.found.get(entry.source, ())
+            if (entry.source, entry.key) not in settled and entry.key not in scanned.found.get(entry.source, ())
         ]
     rows.sort(key=lambda entry: (entry.source, entry.key))
     plan.skipped_list = None if rows == lists.skipped() else rows

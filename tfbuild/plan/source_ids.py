@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import rank
-from tfbuild.model import Decision, Findings, Id, Member
+from tfbuild.model.index import Decision, Id, Member
+from tfbuild.model.plan import ScanResult
 from tfbuild.plan.changes import Changes
 
 REFUSED = "source_id was taken"  # the topic of a decision, whose value is the number that the example asked for
@@ -21,8 +22,8 @@ def allot_source_ids(changes: Changes, refused: Mapping[Id, str] | None) -> list
     `refused` holds the requests that earlier builds turned down. It is None if the index did not store them.
     """
     members = [found.member for found in changes.incoming]
-    before = [seat.member if (seat := changes.seats.get(member.id)) else None for member in members]
-    taken = {seat.member.source_id for seat in changes.staying() if seat.member.source_id is not None}
+    before = [indexed.member if (indexed := changes.indexed_by_id.get(member.id)) else None for member in members]
+    taken = {indexed.member.source_id for indexed in changes.staying() if indexed.member.source_id is not None}
     claims = Counter(member.source_id for member in members)
     ids: list[int | None] = [None] * len(members)
 
@@ -66,14 +67,14 @@ def _candidate(key: str, probe: int) -> int:
 
 
 def refused_requests(
-    findings: Findings, changes: Changes, allotted: list[Member], earlier: Mapping[Id, str]
+    scanned: ScanResult, changes: Changes, allotted: list[Member], earlier: Mapping[Id, str]
 ) -> list[Decision]:
     """A decision for each example that does not have the id that it asks for."""
-    absent = {seat.member.id for seat in changes.departed}
-    refused = {} if findings.gone is None else {id: asked for id, asked in earlier.items() if id not in absent}
+    absent = {indexed.member.id for indexed in changes.departed}
+    refused = {} if scanned.gone is None else {id: asked for id, asked in earlier.items() if id not in absent}
     now = {member.id: member for member in allotted}
-    for member in (found.member for found in findings):
-        has = (now.get(member.id) or changes.seats[member.id].member).source_id
+    for member in (found.member for found in scanned):
+        has = (now.get(member.id) or changes.indexed_by_id[member.id].member).source_id
         refused.pop(member.id, None)
         if member.source_id not in (None, has):
             refused[member.id] = str(member.source_id)

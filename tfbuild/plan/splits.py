@@ -4,19 +4,22 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from tfbuild.config import Splits
-from tfbuild.model import Found, Index, Member, Removed
+from tfbuild.config.settings import SplitSettings
+from tfbuild.model.index import Index, Member, Removed
+from tfbuild.model.plan import Found
 from tfbuild.plan import frozen
 from tfbuild.plan.changes import Changes
 from tfbuild.plan.quotas import Quotas
 from tfbuild.plan.shards import shuffled
-from tfbuild.plan.ties import Tie, anchors, group_of, repeated, ties_of
+from tfbuild.plan.split_constraints import Constraint, constraints_of, group_of, repeated, splits_by_constraint
 
 
 class SplitChooser:
     """Chooses for `changes.incoming`; `splits` and `refusals` are the result, by position in that list."""
 
-    def __init__(self, settings: Splits, seed: int, old: Index, changes: Changes, removed: list[Removed]) -> None:
+    def __init__(
+        self, settings: SplitSettings, seed: int, old: Index, changes: Changes, removed: list[Removed]
+    ) -> None:
         self._settings, self._seed, self._old, self._changes = settings, seed, old, changes
         self._incoming = changes.incoming
         self._gone = [*changes.left_behind(), *removed]  # the latest first
@@ -44,7 +47,7 @@ class SplitChooser:
         return (at for at, split in enumerate(self.splits) if split is None and at not in self.refusals)
 
     def _choose(self) -> None:
-        staying = self._anchors((seat.member, seat.split) for seat in self._changes.staying())
+        staying = self._anchors((indexed.member, indexed.split) for indexed in self._changes.staying())
         live = self._anchors(self._decided()) | staying
         past = self._anchors((entry, entry.split) for entry in self._gone if self._still_valid(entry.split))
         held: dict[int, str] = {}  # these stay unless the shares need them elsewhere
@@ -52,11 +55,11 @@ class SplitChooser:
         moving = {entry.hash for entry in self._changes.left_behind()}
         for position in self._undecided():
             member = self._incoming[position].member
-            seat = self._changes.seats.get(member.id)
+            indexed = self._changes.indexed_by_id.get(member.id)
             if split := self._remembered(self._incoming[position], live, past):
-                if self._new_ratios or (seat and seat.member.split_given):
+                if self._new_ratios or (indexed and indexed.member.split_given):
                     held[position] = split
-                elif (seat and seat.split == split) or member.hash in live or member.hash in moving:
+                elif (indexed and indexed.split == split) or member.hash in live or member.hash in moving:
                     self.splits[position] = split
                 else:
                     returning[position] = split
@@ -66,10 +69,18 @@ class SplitChooser:
         free = array("q")
         units = self._units(list(self._undecided()))
         for unit in units():
-            ties = [tie for position in unit for tie in ties_of(self._settings, self._incoming[position].member)]
-            ties.sort(key=lambda tie: isinstance(tie, tuple))  # the same bytes bind more than the same group
+            constraints = [
+                constraint
+                for position in unit
+                for constraint in constraints_of(self._settings, self._incoming[position].member)
+            ]
+            constraints.sort(
+                key=lambda constraint: isinstance(constraint, tuple)
+            )  # the same bytes bind more than the same group
             known = (live, past) if not self._new_ratios else (live,)
-            split = next((splits[tie] for splits in known for tie in ties if tie in splits), None)
+            split = next(
+                (splits[constraint] for splits in known for constraint in constraints if constraint in splits), None
+            )
             for position in unit:
                 self.splits[position] = split
             free.extend(() if split else unit)
@@ -80,7 +91,10 @@ class SplitChooser:
         """Gives each returning example its old split, unless its group is now in another, as after a merge."""
         groups: dict[str | None, set[str]] = defaultdict(set)
         if returning and self._settings.group:
-            for member, split in (*((seat.member, seat.split) for seat in self._changes.staying()), *self._decided()):
+            for member, split in (
+                *((indexed.member, indexed.split) for indexed in self._changes.staying()),
+                *self._decided(),
+            ):
                 groups[group_of(self._settings, member.key)].add(split)
         for position in sorted(returning, key=lambda position: self._incoming[position].member.id):
             group, split = group_of(self._settings, self._incoming[position].member.key), returning[position]
@@ -88,12 +102,12 @@ class SplitChooser:
                 self.splits[position] = split
                 groups[group].add(split)
 
-    def _remembered(self, found: Found, live: dict[Tie, str], past: dict[Tie, str]) -> str | None:
+    def _remembered(self, found: Found, live: dict[Constraint, str], past: dict[Constraint, str]) -> str | None:
         """Bytes count for more than the key: files that are renumbered keep their splits."""
-        member, seat = found.member, self._changes.seats.get(found.member.id)
-        if seat and seat.member.hash == member.hash:
-            on_offer = not seat.member.split_given or seat.split in self._settings.ratios
-            return seat.split if on_offer and self._still_valid(seat.split) else None
+        member, indexed = found.member, self._changes.indexed_by_id.get(found.member.id)
+        if indexed and indexed.member.hash == member.hash:
+            on_offer = not indexed.member.split_given or indexed.split in self._settings.ratios
+            return indexed.split if on_offer and self._still_valid(indexed.split) else None
         split = live.get(member.hash) or past.get(member.hash)
         last = self._last_split.get(member.id)
         return split or (last if last and self._still_valid(last) else None)
@@ -105,9 +119,9 @@ class SplitChooser:
     def _decided(self) -> Iterator[tuple[Member, str]]:
         return ((found.member, split) for found, split in zip(self._incoming, self.splits, strict=True) if split)
 
-    def _anchors(self, placed: Iterable[tuple[Member | Removed, str]]) -> dict[Tie, str]:
+    def _anchors(self, placed: Iterable[tuple[Member | Removed, str]]) -> dict[Constraint, str]:
         """A frozen split draws nobody in."""
-        return anchors(self._settings, (each for each in placed if each[1] not in self._frozen))
+        return splits_by_constraint(self._settings, (each for each in placed if each[1] not in self._frozen))
 
     def _units(self, positions: list[int]) -> Callable[[], Iterator[list[int]]]:
         """Joins what shares bytes or a group. Gives a function that yields the units in shuffled order."""
@@ -121,11 +135,13 @@ class SplitChooser:
 
         order = shuffled(self._seed)
         positions.sort(key=lambda position: order(self._incoming[position].member))
-        first: dict[Tie, int] = {}
+        first: dict[Constraint, int] = {}
         copied = repeated(self._incoming[position].member.hash for position in positions)
         for position in positions:
-            for tie in ties_of(self._settings, self._incoming[position].member):
-                if (isinstance(tie, tuple) or tie in copied) and (other := first.setdefault(tie, position)) != position:
+            for constraint in constraints_of(self._settings, self._incoming[position].member):
+                if (isinstance(constraint, tuple) or constraint in copied) and (
+                    other := first.setdefault(constraint, position)
+                ) != position:
                     leaders[leader(position)] = leaders.setdefault(leader(other), leader(other))
         joined: dict[int, list[int]] = defaultdict(list)
         for position in positions:
@@ -159,8 +175,8 @@ class SplitChooser:
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for name, split in self._old.splits.items():
             counts[name] = Counter(split.classes) - Counter(split.given)
-        for seat in self._changes.vacated():
-            counts[seat.split][seat.member.main_class] -= not seat.member.split_given
+        for indexed in self._changes.vacated():
+            counts[indexed.split][indexed.member.main_class] -= not indexed.member.split_given
         for member, name in self._decided():
             counts[name][member.main_class] += not member.split_given
         return counts

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 
-from tfbuild.config import Splits
-from tfbuild.model import Index, Label
+from tfbuild.config.settings import SplitSettings
+from tfbuild.model.index import Index, Label
 from tfbuild.plan.comparison import Change
 from tfbuild.text import counted, some
 
@@ -46,11 +46,11 @@ def class_warnings(index: Index, present: set[str], box_labels: list[Label]) -> 
         )
 
 
-def split_warnings(settings: Splits, index: Index) -> Iterator[str]:
+def split_warnings(settings: SplitSettings, index: Index) -> Iterator[str]:
     for split, count in Counter(slot[0] for slot, shard in index.shards() if not shard.records).items():
         yield f"{split} has {counted(count, 'empty shard')}: there are too few records for [shards] count"
     if index.splits and all(split.given == split.classes for split in index.splits.values()):
-        if settings.ratios != Splits().ratios:
+        if settings.ratios != SplitSettings().ratios:
             yield (
                 f"the shares in [splits] apply to nothing: every example has its split from its source "
                 f"({some(list(index.splits))}). Remove the shares, or the source's split"
@@ -65,7 +65,7 @@ def split_warnings(settings: Splits, index: Index) -> Iterator[str]:
             yield f"a trainer that globs {one}* also reads the shards of {other}. Rename one of the two splits"
 
 
-def frozen_warnings(settings: Splits, changes: Mapping[str, list[Change]], index: Index) -> Iterator[str]:
+def frozen_warnings(settings: SplitSettings, changes: Mapping[str, list[Change]], index: Index) -> Iterator[str]:
     for split in settings.frozen:
         keys: dict[str, set[str]] = {"lost": set(), "changed": set()}
         for kind, found in changes.items():

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from tfbuild.engine.dataset import Dataset
-from tfbuild.engine.listener import Listener
+from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, TfbuildError, explained
+from tfbuild.fs import disk
+from tfbuild.listener import Listener
+from tfbuild.publish.output import Output
 from tfbuild.report.census import take_census
 from tfbuild.report.page import OPENING, Page
 from tfbuild.report.sample import take_sample
-from tfbuild.store import disk
-from tfbuild.store.output import Output
 from tfbuild.text import human_size, shown, some
 
 MOST_BYTES = 9_500_000
@@ -29,12 +29,12 @@ def write_report(dataset: Dataset, output: Path, listener: Listener) -> None:
         index = built.files.require()
         if wrong := list(_wrong_shards(built)):
             raise TfbuildError(
-                f"{shown(dataset.places.output)}: the report is read from the shards, and these are missing "
+                f"{shown(dataset.paths.output)}: the report is read from the shards, and these are missing "
                 f"or differ from the index: {some(wrong)}. {remedy}"
             )
         with closing(listener.progress(f"{dataset.name}: counting", index.records, "records")) as progress:
             census = take_census(built.files, progress)
-        sample = take_sample(index, census, dataset.places.output, listener, remedy)
+        sample = take_sample(index, census, dataset.paths.output, listener, remedy)
         page = Page(dataset.name, index, census, sample, built.files.skipped())
         # Thumbnails are made to fit. Only very long names, or crowds of boxes, need a second round.
         while len(data := page.render().encode()) > MOST_BYTES:
@@ -56,7 +56,7 @@ def _wrong_shards(built: Output) -> Iterator[str]:
     """Hashing terabytes is `verify`'s job: past the first shards, their sizes must do."""
     passed = 0
     for _, shard in built.files.require().shards():
-        path = built.places.output / shard.name
+        path = built.paths.output / shard.name
         passed += shard.bytes
         fits = path.is_file() and path.stat().st_size == shard.bytes
         if not fits or (passed <= _MOST_BYTES_HASHED and built.ledger.hash_of(path) != shard.xxh3):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from tfbuild.engine.listener import Progress
-from tfbuild.model import Index, Member, Slot
-from tfbuild.store.index import IndexFiles
+from tfbuild.index.files import IndexFiles
+from tfbuild.listener import Progress
+from tfbuild.model.index import Index, Member, Slot
 
 NO_CLASS = ""
 MOST_COLOURS = 10

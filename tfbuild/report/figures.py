@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from tfbuild.model import Shard
+from tfbuild.model.index import Shard
 from tfbuild.report.markup import Content, Markup, tag
 from tfbuild.report.thumbnails import DrawnBox, Thumbnail
 from tfbuild.text import counted, human_size

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tfbuild.model import Index
-from tfbuild.plan.drift import drift
+from tfbuild.model.index import Index
+from tfbuild.plan.imbalance import imbalance
 from tfbuild.report.census import Census
 from tfbuild.text import counted, some
 
@@ -17,7 +17,7 @@ class Finding(NamedTuple):
     good: bool = False
 
 
-def findings(index: Index, census: Census, skipped: int) -> list[Finding]:
+def scanned(index: Index, census: Census, skipped: int) -> list[Finding]:
     leaks = sum(len(copies.splits) > 1 for copies in census.conflicts)
     contradictions = sum(len(copies.labellings) > 1 for copies in census.conflicts)
     noun = "payload" if index.style.layout == "records" else "image"
@@ -25,7 +25,7 @@ def findings(index: Index, census: Census, skipped: int) -> list[Finding]:
     found += [_count("duplicates", contradictions, noun, "under different labels")] * (len(index.labels) > 1)
     found.append(_count("skipped", skipped, "input", "skipped"))
     found += [Finding("classes", text) for text in _of_classes(census)]
-    found += [Finding("shards", f"{text}: `doit reshard` evens it out") for text in drift(index)[:3]]
+    found += [Finding("shards", f"{text}: `doit reshard` evens it out") for text in imbalance(index)[:3]]
     return sorted(found, key=lambda finding: finding.good)
 
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
-from tfbuild.model import Index, Skipped
+from tfbuild.model.index import Index, Skipped
 from tfbuild.report import figures
 from tfbuild.report.census import MOST_COLOURS, NO_CLASS, Census, Copies, Spot
-from tfbuild.report.findings import findings
+from tfbuild.report.findings import scanned
 from tfbuild.report.markup import Content, Markup, bar, swatch, table, tag
 from tfbuild.report.sample import MOST_CONFLICTS, Sample
 from tfbuild.report.style import STYLE
@@ -75,7 +75,7 @@ class Page:
         keys += [tag("span", f"and {len(index.splits) - len(records):,} more")] * (len(index.splits) > len(records))
         shares = bar((f"s{at}", count) for at, count in enumerate(records.values()))
         yield tag("div.totals", tiles, tag("div.splits", shares, tag("div.keys", keys)))
-        found = findings(index, self._census, len(self._skipped))
+        found = scanned(index, self._census, len(self._skipped))
         links_to = (tag("a.good" if each.good else "a.warning", each.text, href=f"#{each.section}") for each in found)
         yield tag("div.findings", links_to)
 
@@ -221,14 +221,14 @@ class Page:
     def _conflict(self, copies: Copies) -> Markup:
         causes = [f"in {len(copies.splits)} splits"] * (len(copies.splits) > 1)
         causes += [f"under {len(copies.labellings)} labels"] * (len(copies.labellings) > 1)
-        places = [
+        paths = [
             tag("li", tag("bdi", self._index.describe(spot.source, spot.key)), tag("span", " · ".join((split, *names))))
             for (split, names), spot in copies.named.items()
         ]
-        places += [tag("li", f"and {copies.count - len(places):,} more")] * (copies.count > len(places))
+        paths += [tag("li", f"and {copies.count - len(paths):,} more")] * (copies.count > len(paths))
         thumbnail = self._sample.thumbnail(min(copies.named.values()))
         image = figures.picture(thumbnail, "the repeated image", self._box_colour) if thumbnail else None
-        return tag("div.card", image, tag("div", tag("b", " and ".join(causes)), tag("ul", places)))
+        return tag("div.card", image, tag("div", tag("b", " and ".join(causes)), tag("ul", paths)))
 
     def _skipped_inputs(self) -> Iterator[Content]:
         listed = self._skipped[: self._most // 2]

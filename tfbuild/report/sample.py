@@ -9,13 +9,13 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from tfbuild.codec import framing
-from tfbuild.codec.proto import Features, decode_example
-from tfbuild.engine.listener import Listener
 from tfbuild.errors import TfbuildError
-from tfbuild.model import Index, Shard, Slot
+from tfbuild.listener import Listener
+from tfbuild.model.index import Index, Shard, Slot
+from tfbuild.records import framing
+from tfbuild.records.proto import Features, decode_example
 from tfbuild.report.census import Census, Spot
-from tfbuild.report.thumbnails import Studio, Thumbnail, count_boxes, size_of
+from tfbuild.report.thumbnails import Thumbnail, ThumbnailRenderer, count_boxes, size_of
 
 MOST_CONFLICTS = 48
 _MOST_THUMBNAILS = 1500
@@ -42,7 +42,7 @@ class Sample(Struct):
 def take_sample(index: Index, census: Census, folder: Path, listener: Listener, remedy: str) -> Sample:
     drawn, measured = _to_draw(index, census), _to_measure(index)
     sample = Sample(measured=sum(measured.values()), shards_measured=len(measured))
-    studio = Studio(sum(map(len, drawn.values())))
+    studio = ThumbnailRenderer(sum(map(len, drawn.values())))
     work = {slot: {*drawn.get(slot, ()), *range(measured.get(slot, 0))} for slot in sorted({*drawn, *measured})}
     with closing(listener.progress(f"{index.name}: drawing", sum(map(len, work.values())), "records")) as progress:
         for slot, positions in work.items():

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from tfbuild.codec.images import SNIFF_BYTES, sniff
-from tfbuild.codec.pillow import Image
-from tfbuild.codec.proto import Features
+from tfbuild.images.check import SNIFF_BYTES, sniff
+from tfbuild.images.pillow import Image
+from tfbuild.records.proto import Features
 
 _BYTES_FOR_ALL = 5_500_000
 _PIXELS_FOR_ALL = 800 * 10**6
@@ -36,7 +36,7 @@ class Thumbnail(Struct):
     box_count: int
 
 
-class Studio:
+class ThumbnailRenderer:
     """Shares out the page's bytes, and the time for decoding, among so many thumbnails."""
 
     def __init__(self, count: int) -> None:

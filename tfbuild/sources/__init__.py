@@ -1,19 +1,20 @@
 """Input formats. Each module here is one `format` of `[[source]]`, and names its class as `SOURCE`."""
 
 import importlib
-import os
 from collections import Counter
 from typing import Any
 
-from tfbuild.config import parse_table
+from tfbuild.config.reading import parse_table
 from tfbuild.errors import ConfigError
-from tfbuild.sources.common.source import Source
+from tfbuild.sources.base import Source
 from tfbuild.text import suggestion
+
+_MODULES = {name: f"{name}.source" for name in "coco dataset folders manifest pickle records table voc yolo".split()}  # noqa: SIM905
+_MODULES["imagenet"] = "folders.imagenet"
 
 
 def formats() -> list[str]:
-    names = (os.path.splitext(name) for name in os.listdir(os.path.dirname(__file__)))
-    return sorted(stem for stem, extension in names if extension == ".py" and not stem.startswith("_"))
+    return sorted(_MODULES)
 
 
 def parse_sources(tables: tuple[dict[str, Any], ...]) -> list[Source]:
@@ -34,5 +35,5 @@ def _parse(table: dict[str, Any], where: str) -> Source:
         raise ConfigError(f"{where} {cause} The formats are: {', '.join(formats())}.")
     if name not in formats():
         raise ConfigError(f'{where} format cannot be "{name}". {suggestion(str(name), formats())}')
-    source: Source = parse_table(table, importlib.import_module(f"{__name__}.{name}").SOURCE, where)
+    source: Source = parse_table(table, importlib.import_module(f"{__name__}.{_MODULES[name]}").SOURCE, where)
     return source

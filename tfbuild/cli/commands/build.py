@@ -4,10 +4,10 @@ import argparse
 from contextlib import closing
 
 from tfbuild.cli.console import Console
-from tfbuild.cli.options import HELP, add_json, add_names, add_switches, add_threads, print_datasets, workers_for
-from tfbuild.cli.words import describe_build
-from tfbuild.engine.build import Build
-from tfbuild.engine.dataset import select, with_upstream
+from tfbuild.cli.options import HELP, add_json, add_names, add_switches, add_threads, executor_for, print_datasets
+from tfbuild.cli.summaries import describe_build
+from tfbuild.ops.build import Build
+from tfbuild.repo import select, with_upstream
 
 EXAMPLE = "tfbuild build flowers --threads 8"
 
@@ -22,11 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, console: Console) -> int:
     chosen, results = select(options.names), {}
-    with closing(workers_for(options.threads, options.scheduler)) as workers:
+    with closing(executor_for(options.threads, options.scheduler)) as executor:
         for dataset in with_upstream(chosen):
-            workers.admit(dataset)
+            executor.admit(dataset)
             fresh = options.fresh and dataset.folder in chosen
-            results[dataset.name] = Build(dataset, workers, console, fresh).run()
+            results[dataset.name] = Build(dataset, executor, console, fresh).run()
             console.say(describe_build(results[dataset.name]))
     if options.json:
         print_datasets(results)

@@ -4,8 +4,9 @@ import argparse
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_names
-from tfbuild.engine.clean import clean
-from tfbuild.engine.dataset import Dataset, select
+from tfbuild.dataset import Dataset
+from tfbuild.ops.clean import clean
+from tfbuild.repo import select
 
 EXAMPLE = "tfbuild clean flowers"
 

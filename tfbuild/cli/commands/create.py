@@ -5,8 +5,8 @@ import argparse
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_threads, positive
-from tfbuild.cli.words import describe_build
-from tfbuild.engine.create import ManifestFile, build_shards, checked_prefix
+from tfbuild.cli.summaries import describe_build
+from tfbuild.compat.create import ManifestFile, build_shards, checked_prefix
 from tfbuild.errors import ConfigError
 
 EXAMPLE = "tfbuild create --dataset_path train.json --prefix train --output_dir records --shards 10"

@@ -7,13 +7,13 @@ import argparse
 from pathlib import Path
 
 from tfbuild.cli.console import Console
-from tfbuild.cli.diff_words import Markdown, Text, describe_comparison
+from tfbuild.cli.diff_text import Markdown, Text, describe_comparison
 from tfbuild.cli.options import add_names
-from tfbuild.engine.dataset import dataset_folders, find_repo, select
+from tfbuild.index.files import IndexFiles, NoIndex
+from tfbuild.index.history import History
+from tfbuild.index.revision import IndexAt, Revision
 from tfbuild.plan.comparison import compare
-from tfbuild.store.history import History
-from tfbuild.store.index import IndexFiles, NoIndex
-from tfbuild.store.revision import IndexAt, Revision
+from tfbuild.repo import dataset_folders, find_repo, select
 from tfbuild.text import nfc
 
 EXAMPLE = "tfbuild diff origin/main --markdown"

@@ -6,10 +6,10 @@ from contextlib import closing
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_threads, positive
-from tfbuild.cli.words import describe_build
-from tfbuild.engine.build import Build
-from tfbuild.engine.drop_in import drop_in
-from tfbuild.engine.workers import Workers
+from tfbuild.cli.summaries import describe_build
+from tfbuild.compat.drop_in import drop_in
+from tfbuild.executors.threads import Executor
+from tfbuild.ops.build import Build
 
 EXAMPLE = "tfbuild imagenet --train_dir raw/train --val_dir raw/val --output_dir records"
 
@@ -38,6 +38,6 @@ def run(options: argparse.Namespace, console: Console) -> int:
         "shards": {"count": {"train": options.train_shards, "validation": options.val_shards}},
         "labels": {"file": options.labels_file, "names": options.imagenet_metadata_file},
     }
-    with closing(Workers(options.threads)) as workers:
-        console.say(describe_build(Build(drop_in("imagenet", options.output_dir, settings), workers, console).run()))
+    with closing(Executor(options.threads)) as executor:
+        console.say(describe_build(Build(drop_in("imagenet", options.output_dir, settings), executor, console).run()))
     return 0

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    from tfbuild.init import init
+    from tfbuild.ops.init import init
 
     init(options.path, options.name, options.format, options.images, console)
     return 0

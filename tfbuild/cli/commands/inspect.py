@@ -9,9 +9,9 @@ from msgspec.structs import asdict
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, print_json
-from tfbuild.engine.extraction import Extraction
-from tfbuild.engine.inspection import Inspection, Span, inspect
 from tfbuild.errors import ConfigError
+from tfbuild.readers.extraction import Extraction
+from tfbuild.readers.inspection import Inspection, Span, inspect
 from tfbuild.text import counted, human_size, printable, shown, some
 
 EXAMPLE = "tfbuild inspect 'data/train-*' --extract pictures/"
@@ -46,9 +46,9 @@ def run(options: argparse.Namespace, console: Console) -> int:
     for damage in result.damage[:_MOST_FILES]:
         console.error(f"{damage}.")
     if result.damage:
-        places = counted(len(result.damage), "place")
+        paths = counted(len(result.damage), "place")
         console.error(
-            f"there is damage in {places}. Restore the files, or keep what is whole: `tfbuild merge --salvage`."
+            f"there is damage in {paths}. Restore the files, or keep what is whole: `tfbuild merge --salvage`."
         )
     return 1 if result.damage else 0
 

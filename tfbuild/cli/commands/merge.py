@@ -5,10 +5,10 @@ from contextlib import closing
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import positive
-from tfbuild.cli.words import describe_build
-from tfbuild.engine.build import Build
-from tfbuild.engine.merge import merger
-from tfbuild.engine.workers import Workers
+from tfbuild.cli.summaries import describe_build
+from tfbuild.compat.merge import merger
+from tfbuild.executors.threads import Executor
+from tfbuild.ops.build import Build
 
 EXAMPLE = "tfbuild merge --path_to_records parts/ --output_file out/train --num_shards 10"
 
@@ -39,6 +39,6 @@ def _truth(text: str) -> bool:
 
 def run(options: argparse.Namespace, console: Console) -> int:
     dataset = merger(options.path_to_records, options.output_file, options.num_shards, options.shuffle, options.salvage)
-    with closing(Workers()) as workers:
-        console.say(describe_build(Build(dataset, workers, console).run()))
+    with closing(Executor()) as executor:
+        console.say(describe_build(Build(dataset, executor, console).run()))
     return 0

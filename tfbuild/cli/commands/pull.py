@@ -4,9 +4,9 @@ import argparse
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, add_names, print_datasets
-from tfbuild.cli.words import describe_pull
-from tfbuild.engine.pull import pull
-from tfbuild.engine.remote import connect, with_remotes
+from tfbuild.cli.summaries import describe_pull
+from tfbuild.ops.pull import pull
+from tfbuild.remote.dataset_remote import connect, with_remotes
 
 EXAMPLE = "tfbuild pull flowers"
 

@@ -5,12 +5,12 @@ from contextlib import closing
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, add_names, add_switches, add_threads, print_datasets
-from tfbuild.cli.words import describe_build, describe_push
-from tfbuild.engine.build import Build
-from tfbuild.engine.dataset import with_upstream
-from tfbuild.engine.push import push
-from tfbuild.engine.remote import connect, index_hash, with_remotes
-from tfbuild.engine.workers import Workers
+from tfbuild.cli.summaries import describe_build, describe_push
+from tfbuild.executors.threads import Executor
+from tfbuild.ops.build import Build
+from tfbuild.ops.push import push
+from tfbuild.remote.dataset_remote import connect, index_hash, with_remotes
+from tfbuild.repo import with_upstream
 
 EXAMPLE = "tfbuild push flowers"
 
@@ -26,10 +26,10 @@ def run(options: argparse.Namespace, console: Console) -> int:
     # A remote that is out of reach is named before a long build, not after it.
     storages = {dataset.folder: connect(dataset) for dataset in with_remotes(options.names)}
     results = {}
-    with closing(Workers(options.threads)) as workers:
+    with closing(Executor(options.threads)) as executor:
         for dataset in with_upstream(storages):
             built_from = index_hash(dataset)
-            console.say(describe_build(Build(dataset, workers, console).run()))
+            console.say(describe_build(Build(dataset, executor, console).run()))
             if storage := next((each for folder, each in storages.items() if folder.samefile(dataset.folder)), None):
                 results[dataset.name] = push(dataset, storage, console, built_from, options.force)
                 console.say(describe_push(results[dataset.name]))

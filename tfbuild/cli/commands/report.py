@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 from tfbuild.cli.console import Console
-from tfbuild.engine.dataset import Dataset, select
+from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
+from tfbuild.repo import select
 from tfbuild.text import some
 
 EXAMPLE = "tfbuild report flowers --output flowers.html"

@@ -5,10 +5,11 @@ from contextlib import closing
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, add_names, add_threads, print_datasets
-from tfbuild.cli.words import describe_build
-from tfbuild.engine.dataset import Dataset, select
-from tfbuild.engine.reshard import Reshard
-from tfbuild.engine.workers import Workers
+from tfbuild.cli.summaries import describe_build
+from tfbuild.dataset import Dataset
+from tfbuild.executors.threads import Executor
+from tfbuild.ops.reshard import Reshard
+from tfbuild.repo import select
 
 EXAMPLE = "tfbuild reshard flowers"
 
@@ -21,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, console: Console) -> int:
     results = {}
-    with closing(Workers(options.threads)) as workers:
+    with closing(Executor(options.threads)) as executor:
         for dataset in map(Dataset.load, select(options.names)):
-            results[dataset.name] = Reshard(dataset, workers, console).run()
+            results[dataset.name] = Reshard(dataset, executor, console).run()
             console.say(describe_build(results[dataset.name]))
     if options.json:
         print_datasets(results)

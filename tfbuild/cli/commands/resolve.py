@@ -9,8 +9,8 @@ import argparse
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_names
-from tfbuild.engine.dataset import select
-from tfbuild.engine.resolve import resolve
+from tfbuild.ops.resolve import resolve
+from tfbuild.repo import select
 
 EXAMPLE = "tfbuild resolve && doit && git add -A && git commit"
 

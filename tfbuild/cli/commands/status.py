@@ -5,10 +5,10 @@ from contextlib import closing
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, add_names, print_datasets
-from tfbuild.cli.words import describe_status
-from tfbuild.engine.dataset import select, with_upstream
-from tfbuild.engine.status import statuses
-from tfbuild.engine.workers import Workers
+from tfbuild.cli.summaries import describe_status
+from tfbuild.executors.threads import Executor
+from tfbuild.ops.status import statuses
+from tfbuild.repo import select, with_upstream
 
 EXAMPLE = "tfbuild status --json"
 
@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    with closing(Workers()) as workers:
-        results = statuses(with_upstream(select(options.names)), workers, console)
+    with closing(Executor()) as executor:
+        results = statuses(with_upstream(select(options.names)), executor, console)
     if options.json:
         print_datasets(results)
     else:

@@ -6,10 +6,11 @@ from contextlib import closing
 
 from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, add_names, add_switches, print_datasets
-from tfbuild.cli.words import describe_verification
-from tfbuild.engine.dataset import Dataset, select, with_upstream
-from tfbuild.engine.verify import Verification, verify
-from tfbuild.engine.workers import Workers
+from tfbuild.cli.summaries import describe_verification
+from tfbuild.dataset import Dataset
+from tfbuild.executors.threads import Executor
+from tfbuild.ops.verify import Verification, verify
+from tfbuild.repo import select, with_upstream
 
 EXAMPLE = "tfbuild verify --no-shards"
 
@@ -33,14 +34,14 @@ def run(options: argparse.Namespace, console: Console) -> int:
 
 def _of_checkout(options: argparse.Namespace, console: Console) -> Iterator[tuple[str, Verification]]:
     folders, sources, shards = select(options.names), not options.no_sources, not options.no_shards
-    with closing(Workers()) as workers:
+    with closing(Executor()) as executor:
         for dataset in with_upstream(folders) if sources else map(Dataset.load, folders):
-            yield dataset.name, verify(dataset, workers, console, sources, shards, options.decode)
+            yield dataset.name, verify(dataset, executor, console, sources, shards, options.decode)
 
 
 def _of_remotes(options: argparse.Namespace, console: Console) -> Iterator[tuple[str, Verification]]:
-    from tfbuild.engine.remote import with_remotes
-    from tfbuild.engine.verify_remote import verify_remote
+    from tfbuild.ops.verify_remote import verify_remote
+    from tfbuild.remote.dataset_remote import with_remotes
 
     for dataset in with_remotes(options.names):
         yield dataset.name, verify_remote(dataset, console, not options.no_shards, options.decode)

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from tfbuild.errors import ConfigError, TfbuildError
-from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, SPLIT_FOLDERS, Reader, extension, locate
-from tfbuild.sources.common.source import Part, Source, refuse_url
+from tfbuild.fs.paths import locate
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.sources.base import Part, Source, refuse_url
+from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
 from tfbuild.text import shown, some
 
 Id = TypeVar("Id")
@@ -31,69 +33,69 @@ class AnnotationFiles(Source, frozen=True):
         """Where this format keeps the images of the annotations at `path`, from the annotations' own folder."""
         return ()
 
-    def parts(self, reader: Reader) -> Iterable[Part]:
+    def parts(self, context: SourceContext) -> Iterable[Part]:
         """Keys start at the image folder or, of a glob, before its first wildcard: a new match changes no key."""
-        base = reader.glob_base(self.path)
-        is_glob = base != locate(reader.folder, self.path)
-        return [Part("", base if is_glob and self.images is None else self.image_folder(base, reader))]
+        base = context.glob_base(self.path)
+        is_glob = base != locate(context.folder, self.path)
+        return [Part("", base if is_glob and self.images is None else self.image_folder(base, context))]
 
-    def image_folder(self, path: Path, reader: Reader) -> Path:
-        first, *others = self.image_places(path, reader)
+    def image_folder(self, path: Path, context: SourceContext) -> Path:
+        first, *others = self.image_places(path, context)
         # A stray screenshot beside the annotations must not change every key.
         return others[0] if others and (_some_images(others[0]) or 1) > _some_images(first) else first
 
-    def image_places(self, path: Path, reader: Reader) -> list[Path]:
+    def image_places(self, path: Path, context: SourceContext) -> list[Path]:
         """The source's `images`; else the annotations' own folder, and the usual place if there is one."""
         if self.images is not None:
-            if not reader.is_folder(folder := locate(reader.folder, self.images)):
+            if not context.is_folder(folder := locate(context.folder, self.images)):
                 raise TfbuildError(f"{shown(folder)} is not a folder. Correct the source's images, or mount its disk.")
             return [folder]
         own = path if path.is_dir() else path.parent
         usual = (locate(own, place) for place in self.usual_places(path) if own.is_dir())
-        return [own, *islice((place for place in usual if place != own and reader.is_folder(place)), 1)]
+        return [own, *islice((place for place in usual if place != own and context.is_folder(place)), 1)]
 
-    def annotation_paths(self, reader: Reader) -> list[Path]:
-        paths = reader.paths(self.path)
+    def annotation_paths(self, context: SourceContext) -> list[Path]:
+        paths = context.paths(self.path)
         for folder in (path.parent for path in paths):  # tools export to valid/annotations.json
-            if folder.name.lower() in SPLIT_FOLDERS - {"train"} and not reader.folder.is_relative_to(folder):
-                reader.held_out = reader.held_out or folder
+            if folder.name.lower() in SPLIT_FOLDERS - {"train"} and not context.folder.is_relative_to(folder):
+                context.held_out = context.held_out or folder
         return paths
 
-    def require_boxes(self, reader: Reader) -> None:
-        if self.labelled and not reader.layout.has_boxes:
+    def require_boxes(self, context: SourceContext) -> None:
+        if self.labelled and not context.layout.has_boxes:
             raise ConfigError(
-                f'the source "{self.title}" has boxes, which the {reader.layout.name} layout cannot hold. '
+                f'the source "{self.title}" has boxes, which the {context.layout.name} layout cannot hold. '
                 'Set layout = "detection".'
             )
 
 
-def tidy_names(names: Mapping[Id, str], path: Path, reader: Reader) -> dict[Id, str]:
+def tidy_names(names: Mapping[Id, str], path: Path, context: SourceContext) -> dict[Id, str]:
     """A file's classes, by id. Spaces around a name are an accident, unless they are all that tells two apart."""
     spellings = Counter(name.strip() for name in set(names.values()))
     tidy = {id: name if spellings[name.strip()] > 1 else name.strip() for id, name in names.items()}
     tidy = {id: name if name.strip() else str(id) for id, name in tidy.items()}
     if repeated := sorted(name for name, count in Counter(tidy.values()).items() if count > 1):
-        reader.warn(f"{shown(path)} has several ids for one name ({some(repeated)}); they are one class")
+        context.warn(f"{shown(path)} has several ids for one name ({some(repeated)}); they are one class")
     return tidy
 
 
-def id_shift(names: Mapping[int, str], path: Path, reader: Reader, guess: int | None = None) -> int:
+def id_shift(names: Mapping[int, str], path: Path, context: SourceContext, guess: int | None = None) -> int:
     """What to add to the ids that a file gives to its classes of boxes: 1 where they count from 0, else 0.
 
     `names` gives each class by its id in the file. The shift is decided once, and stays when class 0 comes or goes.
     """
-    settings, indexed = reader.config.labels, reader.indexed
+    settings, indexed = context.config.labels, context.indexed
     if settings.first_id == 0:
         return 0
 
     def fits(shifted: bool) -> bool:
-        labels = indexed.labels if indexed.first_id == reader.vocabulary.first_id else {}
-        known = ((id, labels.get(reader.vocabulary.renamed(name))) for id, name in names.items())
+        labels = indexed.labels if indexed.first_id == context.vocabulary.first_id else {}
+        known = ((id, labels.get(context.vocabulary.renamed(name))) for id, name in names.items())
         return any(label and label.given == id + shifted for id, label in known)
 
-    shifted = indexed.decide("ids are shifted", reader.where(path), bool(0 in names if guess is None else guess), fits)
+    shifted = indexed.decide("ids are shifted", context.where(path), bool(0 in names if guess is None else guess), fits)
     if shifted and 0 in names and guess is None and not settings.renumber and settings.file is None:
-        reader.warn(
+        context.warn(
             f"{shown(path)} has a class with id 0, which detectors keep for the background: ids are shifted by 1"
         )
     return int(shifted)

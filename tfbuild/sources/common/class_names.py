@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from tfbuild.model import Label
-from tfbuild.sources.common.indexed import Indexed
-from tfbuild.sources.common.reader import Reader
+from tfbuild.model.index import Label
+from tfbuild.sources.context import SourceContext
+from tfbuild.sources.indexed import Indexed
 from tfbuild.text import nfc
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -29,14 +29,14 @@ def as_name(text: Any) -> str:
     return "" if (id := as_id(text)) is None else str(id)
 
 
-def are_ids(numbers: Mapping[str, int], guess: bool, reader: Reader) -> bool:
+def are_ids(numbers: Mapping[str, int], guess: bool, context: SourceContext) -> bool:
     """Whether the labels that look like numbers are ids. `numbers` gives each as it is written, with its value.
 
     This is decided once, so a word that turns up among them, or the last word that leaves, renumbers no class.
     """
 
     def label(name: str) -> Label | None:
-        return reader.indexed.labels.get(reader.vocabulary.renamed(name))
+        return context.indexed.labels.get(context.vocabulary.renamed(name))
 
     def fits(as_ids: bool) -> bool:
         were_names = any((each := label(text)) and each.given is None for text in numbers)
@@ -44,12 +44,12 @@ def are_ids(numbers: Mapping[str, int], guess: bool, reader: Reader) -> bool:
             return were_names
         if guess:
             return not were_names
-        if reader.vocabulary.ids is not None:
-            return any(reader.vocabulary.lacks(text) for text in numbers)
+        if context.vocabulary.ids is not None:
+            return any(context.vocabulary.lacks(text) for text in numbers)
         known = ((text, label(str(id))) for text, id in numbers.items())
         return any(each and (each.given is not None or not label(text)) for text, each in known)
 
-    return bool(numbers) and reader.indexed.decide("labels are ids", "", guess, fits)
+    return bool(numbers) and context.indexed.decide("labels are ids", "", guess, fits)
 
 
 class ClassNames:

@@ -7,7 +7,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, Reader, extension
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc
 
 Folders = tuple[str, ...]  # the folders of a path, case-folded
@@ -24,8 +25,8 @@ class _Namesakes(NamedTuple):
 class ImageFinder:
     """Paths are spelled as on disk, and are relative to the root if they lie below it."""
 
-    def __init__(self, reader: Reader, root: Path) -> None:
-        self._reader, self.root = reader, root
+    def __init__(self, context: SourceContext, root: Path) -> None:
+        self._context, self.root = context, root
         self._prefix = os.path.join(root, "")
         self._namesakes = cache(self._arrange_namesakes)
         self._best = cache(self._find_best)
@@ -34,7 +35,7 @@ class ImageFinder:
         # An exact hit needs no dependency: the scan watches the image, and reads the source again if it goes.
         path = normalised(written)
         for spelling in (path, written) if "\\" in written else (path,):
-            if self._reader.has_file(self._prefix, spelling):
+            if self._context.has_file(self._prefix, spelling):
                 return spelling.removeprefix(self._prefix)
         return None
 
@@ -42,15 +43,15 @@ class ImageFinder:
         """The best of the images that differ only in case, extension, or folders in front."""
         path = normalised(written)
         if "\0" not in path and path.startswith(("/", "../", ".")):  # where the walk below does not look
-            self._reader.exists(self.root / path)
+            self._context.exists(self.root / path)
         return self._best(nfc(path.strip()))
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         images = defaultdict(list)
-        for prefix, files in self._reader.walk(self.root) if self._reader.is_folder(self.root) else ():
+        for prefix, files in self._context.walk(self.root) if self._context.is_folder(self.root) else ():
             for name in files:
-                if self._reader.is_image(self.root / prefix, name):
+                if self._context.is_image(self.root / prefix, name):
                     images[stem_of(name)].append(prefix + name)
         return images
 

@@ -5,31 +5,33 @@ import glob
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tfbuild.sources.common.reader import SPLIT_FOLDERS, Reader, extension, locate
-from tfbuild.sources.common.source import Source
+from tfbuild.fs.paths import locate
+from tfbuild.model.names import extension
+from tfbuild.sources.base import Source
+from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
 from tfbuild.text import counted, shown, some
 
 _NAMES = sorted((*SPLIT_FOLDERS, "trainval"))
 
 
-def list_paths(reader: Reader, written: str) -> list[Path]:
+def list_paths(context: SourceContext, written: str) -> list[Path]:
     """The files that a source's `list` names. Letter case may differ, as it may on a Mac."""
-    path = locate(reader.folder, written)
-    return reader.paths(written if glob.has_magic(written) else str(_in_any_case(reader, path)))
+    path = locate(context.folder, written)
+    return context.paths(written if glob.has_magic(written) else str(_in_any_case(context, path)))
 
 
-def _in_any_case(reader: Reader, path: Path) -> Path:
-    if reader.exists(path) or not reader.is_folder(parent := _in_any_case(reader, path.parent)):
+def _in_any_case(context: SourceContext, path: Path) -> Path:
+    if context.exists(path) or not context.is_folder(parent := _in_any_case(context, path.parent)):
         return path
-    files, folders = reader.listing(parent)
+    files, folders = context.listing(parent)
     fits = [name for name in (*files, *folders) if name.casefold() == path.name.casefold()]
     return parent / (fits[0] if len(fits) == 1 else path.name)
 
 
-def unused_lists(reader: Reader, folders: Iterable[Path]) -> list[Path]:
+def unused_lists(context: SourceContext, folders: Iterable[Path]) -> list[Path]:
     """The split lists in these folders, or in their `ImageSets`, that are not empty and that no source names."""
-    written = (each.get(key) for each in reader.config.source for key in ("list", "path"))
-    named = [str(locate(reader.folder, each)).casefold() for each in written if isinstance(each, str)]
+    written = (each.get(key) for each in context.config.source for key in ("list", "path"))
+    named = [str(locate(context.folder, each)).casefold() for each in written if isinstance(each, str)]
     named = [each for each in named if each.endswith(".txt")]
 
     def is_named(path: Path) -> bool:
@@ -37,22 +39,22 @@ def unused_lists(reader: Reader, folders: Iterable[Path]) -> list[Path]:
 
     unused = []
     for folder in dict.fromkeys(folders):
-        lists = [*_lists_in(reader, folder), *_image_sets(reader, folder)]
+        lists = [*_lists_in(context, folder), *_image_sets(context, folder)]
         if used := {path.parent for path in lists if is_named(path)}:
             # trainval repeats the others, and ImageSets has a folder for each task.
             lists = [path for path in lists if path.parent in used and path.stem.lower() != "trainval"]
-        unused += [path for path in lists if not is_named(path) and _has_lines(reader, path)]
+        unused += [path for path in lists if not is_named(path) and _has_lines(context, path)]
     return unused
 
 
-def warn_of_unused(reader: Reader, source: Source, lists: list[Path]) -> None:
+def warn_of_unused(context: SourceContext, source: Source, lists: list[Path]) -> None:
     """Of several sources with one path, only the first warns."""
-    first = next((each for each in reader.config.source if each.get("path") == source.path), {})
+    first = next((each for each in context.config.source if each.get("path") == source.path), {})
     if lists and (first.get("name"), first.get("split")) == (source.name, source.split):
         example = next((path for path in lists if not path.stem.lower().startswith("train")), lists[0])
-        reader.warn(
+        context.warn(
             f"no source uses {counted(len(lists), 'split list')} ({some([shown(path) for path in lists])}). "
-            f'Give each a source of its own, with list = "{reader.where(example)}" and split = "{example.stem.lower()}"'
+            f'Give each a source of its own, with list = "{context.where(example)}" and split = "{example.stem.lower()}"'
         )
 
 
@@ -61,20 +63,20 @@ def _spellings(name: str) -> Iterable[str]:
     return dict.fromkeys((name, name.lower(), name.capitalize(), name.upper()))
 
 
-def _lists_in(reader: Reader, folder: Path) -> Iterator[Path]:
+def _lists_in(context: SourceContext, folder: Path) -> Iterator[Path]:
     for name in _NAMES:
-        if path := next(filter(reader.is_file, (folder / f"{each}.txt" for each in _spellings(name))), None):
+        if path := next(filter(context.is_file, (folder / f"{each}.txt" for each in _spellings(name))), None):
             yield path
 
 
-def _image_sets(reader: Reader, folder: Path) -> list[Path]:
+def _image_sets(context: SourceContext, folder: Path) -> list[Path]:
     """Without lists such as `cat_val.txt`, unless there are no others."""
-    top = next(filter(reader.is_folder, (folder / name for name in _spellings("ImageSets"))), None)
-    below = reader.walk(top) if top else ()
+    top = next(filter(context.is_folder, (folder / name for name in _spellings("ImageSets"))), None)
+    below = context.walk(top) if top else ()
     lists = [top / prefix / name for prefix, names in below for name in names if top and extension(name) == "txt"]
     lists.sort(key=lambda path: path.parent.name.lower() != "main")
     return [path for path in lists if path.stem.lower() in _NAMES] or lists
 
 
-def _has_lines(reader: Reader, path: Path) -> bool:
-    return reader.is_file(path) and bool(reader.read_bytes(path).strip())
+def _has_lines(context: SourceContext, path: Path) -> bool:
+    return context.is_file(path) and bool(context.read_bytes(path).strip())

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from tfbuild.errors import BadExample
 from tfbuild.hashing import digest_file
-from tfbuild.model import Example
+from tfbuild.model.examples import Example
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.sources.base import Part
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.finder import ImageFinder, normalised
-from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, Reader, extension
-from tfbuild.sources.common.source import Part
+from tfbuild.sources.context import SourceContext
 from tfbuild.text import counted, nfc, printable, shown, some
 
 _LEADING_OUT = re.compile(r"^(?:\.\./|/)+")
@@ -28,10 +29,10 @@ class NamedImages:
     a name has had an image, no other file stands in for it, unless that file has the same bytes.
     """
 
-    def __init__(self, source: AnnotationFiles, part: Part, reader: Reader) -> None:
-        self._source, self._root, self._reader = source, os.path.join(part.root, ""), reader
-        self._finders: Callable[[Path], ImageFinder] = cache(lambda folder: ImageFinder(reader, folder))
-        self._places = cache(lambda path: (source.image_folder(path, reader), source.image_places(path, reader)))
+    def __init__(self, source: AnnotationFiles, part: Part, context: SourceContext) -> None:
+        self._source, self._root, self._context = source, os.path.join(part.root, ""), context
+        self._finders: Callable[[Path], ImageFinder] = cache(lambda folder: ImageFinder(context, folder))
+        self._places = cache(lambda path: (source.image_folder(path, context), source.image_places(path, context)))
         self._watch = cache(self._note_listing)
         self._guesses: dict[Path, list[str]] = {}
 
@@ -47,7 +48,7 @@ class NamedImages:
         name = normalised(written)
         for place in self._rivals if "\0" not in name else ():  # an exact name in either place beats a loose one
             image = os.path.join(place, name)
-            if self._reader.has_file(str(place), name):
+            if self._context.has_file(str(place), name):
                 return example_at(os.path.normpath(image), self._root, where)
             self._watch(os.path.dirname(image))  # it may yet turn up there
         if found := self._finder.exact(written):
@@ -63,7 +64,7 @@ class NamedImages:
 
     def _match(self, written: str, unfound: Example, key: str | None) -> Example:
         """`unfound` is the example as it would be if the name were exact."""
-        fits, indexed = [self._at(path, unfound.where) for path in self._finder.loose(written)], self._reader.indexed
+        fits, indexed = [self._at(path, unfound.where) for path in self._finder.loose(written)], self._context.indexed
         name = printable(nfc(normalised(written)))
         subject, start = key or printable(nfc(unfound.key)), f"{name} -> "
         is_direct = len(fits) == 1 and nfc(unfound.key) in (nfc(fits[0].key), nfc(fits[0].key).rpartition(".")[0])
@@ -74,7 +75,7 @@ class NamedImages:
         if earlier:
             indexed.record(_MATCH, subject, start + earlier)  # also while the image is gone
             had = example_at(os.path.normpath(os.path.join(self._root, earlier)), self._root, unfound.where)
-            if self._reader.has_file(self._root, earlier):
+            if self._context.has_file(self._root, earlier):
                 fits = [had]
             elif fits:
                 fits = [self.moved(key or nfc(had.key), earlier, fits)]
@@ -90,7 +91,7 @@ class NamedImages:
 
     def moved(self, key: str, gone: str, candidates: list[Example]) -> Example:
         """The candidate with the bytes that the example `key` had before its image went. Raises BadExample."""
-        hash = self._reader.indexed.hash_of(key)
+        hash = self._context.indexed.hash_of(key)
         for candidate in candidates[:_MOST_HASHED]:
             with contextlib.suppress(OSError):
                 if digest_file(os.path.join(self._root, candidate.path)) == hash:
@@ -102,25 +103,25 @@ class NamedImages:
 
     def _direct_match(self, path: str, key: str | None) -> str | None:
         """The image that this name had in the index without a decision, if it had one."""
-        members = self._reader.indexed.members
+        members = self._context.indexed.members
         if key is not None:
             return path if key in members else None
         return path if path in members else self._keys_without_extension.get(path)
 
     @cached_property
     def _keys_without_extension(self) -> dict[str, str]:
-        keys = self._reader.indexed.members
+        keys = self._context.indexed.members
         return {key.rpartition(".")[0]: key for key in keys if extension(key) in IMAGE_EXTENSIONS}
 
     def _note_listing(self, folder: str) -> None:
         """A name from the labelling machine may lead into a folder that is not ours to list."""
-        if self._reader.is_folder(Path(folder)) and os.access(folder, os.R_OK):
-            self._reader.listing(Path(folder))
+        if self._context.is_folder(Path(folder)) and os.access(folder, os.R_OK):
+            self._context.listing(Path(folder))
 
     def report(self) -> None:
         """To be called once, after the last example."""
         for folder, guesses in self._guesses.items():
-            self._reader.warn(
+            self._context.warn(
                 f"{counted(len(guesses), 'name')} fitted an image in {shown(folder)} only loosely: {some(guesses)}"
             )
 

@@ -2,21 +2,17 @@
 
 from collections.abc import Callable
 
-from tfbuild.sources.common.reader import Reader
+from tfbuild.sources.context import SourceContext
 
 _TOPIC = "first entry is a class"
 
 
-def is_background(name: str) -> bool:
-    return name.strip().strip("_").lower() == "background"
-
-
-def is_placeholder(name: str, has_boxes: Callable[[], bool], reader: Reader) -> bool:
+def is_placeholder(name: str, has_boxes: Callable[[], bool], context: SourceContext) -> bool:
     """Whether an entry that looks like a placeholder is one. The answer is kept, since all other ids depend on it.
 
     A placeholder is not declared. If it gains a box later, it becomes a class like any new one, with the next free id.
     """
-    indexed, name = reader.indexed, name.strip()
+    indexed, name = context.indexed, name.strip()
     earlier = indexed.decisions.get((_TOPIC, name))  # from another file of this source
     answer = earlier.value if earlier else indexed.recorded(_TOPIC).get(name) or indexed.recorded_by_any(_TOPIC, name)
     if answer is None:

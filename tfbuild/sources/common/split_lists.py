@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.parsing.tables import TableError, parse_table
 from tfbuild.sources.common.finder import stem_of
-from tfbuild.sources.common.reader import IMAGE_EXTENSIONS, extension
-from tfbuild.sources.common.table_columns import known_headings
-from tfbuild.sources.common.table_text import TableError, parse_table
+from tfbuild.sources.table.columns import known_headings
 from tfbuild.text import nfc
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")

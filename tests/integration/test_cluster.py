@@ -1,0 +1,229 @@
+"""Builds on a Dask scheduler and workers that run as processes on loopback."""
+
+import contextlib
+import os
+import shutil
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import FOLDERS, HANG, Repo, picture
+from support.servers import closed_port, free_port, running, wait_until
+
+from tfbuild.executors import dask as cluster
+from tfbuild.executors import dask_worker
+
+SETTINGS = FOLDERS + "[splits]\ntrain = 0.8\ntest = 0.2\n[shards]\nrecords = 8\n"
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+DASK = [sys.executable, "-m", "dask"]
+
+
+class Dask:
+    def __init__(self, stack):
+        import distributed
+
+        self._stack, self.address = stack, f"tcp://127.0.0.1:{free_port()}"
+        stack.enter_context(running([*DASK, "scheduler", "--port", self.address.rpartition(":")[2], *LOOPBACK]))
+        self.processes = {}
+        self.add_workers(2)
+        self.client = stack.enter_context(distributed.Client(self.address, timeout=HANG, set_as_default=False))
+
+    def add_workers(self, count):
+        command = [*DASK, "worker", self.address, "--nthreads", 1, "--no-nanny", *LOOPBACK]
+        for _ in range(count):
+            process = self._stack.enter_context(running(command))
+            self.processes[process.pid] = process
+
+    def workers(self):
+        self.client.wait_for_workers(2, timeout=HANG)
+        return sorted(self.client.nthreads())
+
+    @contextlib.contextmanager
+    def patched(self, worker, target, replace):
+        """On one worker, `target` ("module:name") becomes `replace(its value)`."""
+
+        def patch():
+            import importlib
+
+            module, name = target.split(":")
+            module = importlib.import_module(module)
+            module.undo = lambda real=getattr(module, name): setattr(module, name, real)  # noqa: B008
+            setattr(module, name, replace(getattr(module, name)))
+
+        self.client.run(patch, workers=[worker])
+        yield
+        if worker in self.client.nthreads():
+            self.client.run(lambda: sys.modules[target.split(":")[0]].undo(), workers=[worker])
+
+
+@pytest.fixture(scope="module")
+def shared_dask():
+    with contextlib.ExitStack() as stack:
+        yield Dask(stack)
+
+
+@pytest.fixture
+def dask(shared_dask):
+    shared_dask.workers()
+    return shared_dask
+
+
+@pytest.fixture
+def twin(built, tmp_path):
+    """The images and settings of `built`, not built yet."""
+    twin = Repo(tmp_path / "twin")
+    shutil.copytree(built.images, twin.images)
+    twin.configure(SETTINGS)
+    return twin
+
+
+def assert_alike(twin, built):
+    assert twin.digests() == built.digests()
+    assert twin.index() == built.index()
+
+
+def test_a_cluster_gives_the_bytes_of_a_local_build_and_the_coordinator_reads_no_image(dask, built, twin, monkeypatch):
+    opened, real_open = [], os.open
+
+    def spying(path, *arguments, **options):
+        opened.append(os.fsdecode(path))
+        return real_open(path, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", spying)
+        patch.setattr(cluster, "look_at", lambda *paths: {})  # it opens a few, for their size and time
+        assert len(twin.build("--scheduler", dask.address)) == 8
+    assert opened
+    assert [path for path in opened if path.endswith(".jpg") or "unfinished" in path] == []
+    assert_alike(twin, built)
+    for repo in (built, twin):
+        repo.write("images/cat/0.jpg", picture("changed"))
+    assert twin.build("--scheduler", dask.address) == built.build()
+    assert_alike(twin, built)
+
+
+def test_doit_builds_compressed_and_converted_shards_on_a_cluster(dask, built, twin):
+    for repo in (built, twin):
+        repo.configure(SETTINGS + 'compression = "gzip"\n[images]\nformat = "jpeg"\nmax_side = 12\n')
+    built.build()
+    ledger = twin.root / "written-by-workers"
+
+    def noting(real):
+        return lambda job, workers: (ledger.touch(), real(job, workers))[1]
+
+    first, second = dask.workers()
+    target = "tfbuild.executors.dask_worker:write_shard"
+    with dask.patched(first, target, noting), dask.patched(second, target, noting):
+        assert "wrote 8 of 8 shards" in twin.doit("build", "--scheduler", dask.address)
+    assert ledger.exists()
+    assert_alike(twin, built)
+
+
+def test_bad_images_are_reported_as_in_a_local_build(dask, twin):
+    twin.write("images/cat/cut.jpg", picture("cut")[:300])
+    (twin.images / "cat/link.jpg").symlink_to("nowhere")
+    on_cluster = twin.fails("build", "--scheduler", dask.address)
+    twin.ok("clean")
+    assert "cut.jpg" in on_cluster
+    assert on_cluster == twin.fails("build")
+
+
+@pytest.mark.parametrize(
+    ("target", "value", "words"),
+    [
+        ("tfbuild.version:VERSION", "0.0.1", "has tfbuild 0.0.1"),
+        ("PIL:__version__", "9.0", "has Pillow 9.0"),
+        ("tfbuild.executors.dask_worker:_look", lambda path: "", "cannot see or read"),
+        ("tfbuild.executors.dask_worker:_look", lambda path: "" if "token" in path else "folder", "records. Mount"),
+    ],
+)
+def test_an_unfit_worker_is_named_before_any_work(dask, twin, target, value, words):
+    fit, unfit = dask.workers()
+    with dask.patched(unfit, target, lambda real: value):
+        said = twin.fails("build", "--scheduler", dask.address)
+    assert f"the worker {unfit} " in said
+    assert words in said
+    assert fit not in said
+    assert not (twin.out / ".tfbuild" / "cache").exists()
+
+
+def test_a_worker_that_joins_later_is_checked_with_each_job(dask, twin, monkeypatch):
+    monkeypatch.setattr(cluster.DaskExecutor, "admit", lambda self, dataset: None)
+    monkeypatch.setattr(cluster, "look_at", lambda *paths: dict.fromkeys(dask_worker.look_at(*paths), "1 1"))
+    assert "sees another" in twin.fails("build", "--scheduler", dask.address)
+
+
+def test_an_image_that_only_workers_cannot_read_is_never_skipped(dask, twin):
+    def blind(real):
+        return lambda path, *rest: real(path.replace("owl/7.jpg", "absent"), *rest)
+
+    twin.configure('on_error = "skip"\n' + SETTINGS)
+    first, second = dask.workers()
+    target = "tfbuild.scan.check:read_image"
+    with dask.patched(first, target, blind), dask.patched(second, target, blind):
+        assert "cannot see or read datasets/d/images/owl/7.jpg" in twin.fails("build", "--scheduler", dask.address)
+    twin.build()
+    assert len(twin.records()) == 60
+
+
+def test_a_worker_killed_in_a_shard_costs_only_that_shard(dask, built, twin):
+    staging, go_on = twin.out / ".tfbuild" / "staging", twin.root / "go-on"
+    stalled, finished = twin.root / "stalled", twin.root / "finished"
+
+    def stalling(real):
+        def write(descriptor, pieces):
+            import time
+
+            real(descriptor, pieces[:1])
+            stalled.touch()
+            time.sleep(240)
+
+        return write
+
+    def counting(real):
+        def write_shard(job, workers):
+            import time
+
+            while not go_on.exists():
+                time.sleep(0.02)
+            with finished.open("a") as file:
+                file.write(job.recipe + "\n")
+            return real(job, workers)
+
+        return write_shard
+
+    victim, survivor = dask.workers()
+    process = dask.processes[dask.client.run(os.getpid)[victim]]
+    with (
+        dask.patched(victim, "tfbuild.fs.disk:write", stalling),
+        dask.patched(survivor, "tfbuild.executors.dask_worker:write_shard", counting),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        build = pool.submit(twin.process, "tfbuild", "build", "--scheduler", dask.address)
+        wait_until(lambda: stalled.exists() or build.done())
+        process.kill()
+        unfinished = list(staging.glob("unfinished-*"))
+        go_on.touch()
+        assert build.result().status == 0, build.result().text
+    dask.add_workers(1)
+    assert len(unfinished) == 1
+    assert not staging.exists()
+    assert len(finished.read_text().split()) == 8
+    assert_alike(twin, built)
+
+
+def test_a_scheduler_that_is_not_there_is_named(twin, monkeypatch):
+    monkeypatch.setattr(cluster, "_SECONDS_TO_CONNECT", 0.3)
+    with closed_port() as port:
+        assert f"127.0.0.1:{port} cannot be reached" in twin.fails("build", "--scheduler", f"127.0.0.1:{port}")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert "cannot be reached" in twin.fails("build", "--scheduler", f"127.0.0.1:{silent.getsockname()[1]}")
+    assert "is no address" in twin.fails("build", "--scheduler", "", status=2)
+
+
+def test_a_scheduler_without_workers_is_named(twin, monkeypatch):
+    monkeypatch.setattr(cluster, "_SECONDS_FOR_A_FIRST_WORKER", 0.1)
+    monkeypatch.setattr(cluster, "_SECONDS_TO_CONNECT", HANG)
+    with running([*DASK, "scheduler", "--port", port := free_port(), *LOOPBACK]):
+        assert "has no workers" in twin.fails("build", "--scheduler", f"127.0.0.1:{port}")

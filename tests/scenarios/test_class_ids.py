@@ -1,0 +1,226 @@
+"""No class id or source_id changes because other examples came or went."""
+
+import json
+import pickle
+import shutil
+
+import pytest
+from support import FOLDERS, picture, released
+from support.boxes import source
+
+
+def ids(repo):
+    """Each record's class ids, by its file name."""
+    return {
+        key: record.get("object/class/label") or record.get("class/label") or record["label"]
+        for key, record in repo.by_key().items()
+    }
+
+
+def write_images(repo, count):
+    for number in range(count):
+        repo.write(f"{number}.jpg", picture(number))
+
+
+def table(repo, labels, boxes=False):
+    """`labels` gives each image's number its label."""
+    write_images(repo, max(labels) + 1)
+    head, cells = (",xmin,ymin,xmax,ymax", ",1,1,9,9") if boxes else ("", "")
+    repo.write("t.csv", f"file,label{head}\n" + "".join(f"{n}.jpg,{label}{cells}\n" for n, label in labels.items()))
+
+
+def coco(repo, name, categories, image_ids=None, left=1):
+    """An image with one box for each category."""
+    image_ids = image_ids or [100 + id for id in categories]
+    whole = {"images": [], "annotations": [], "categories": [{"id": id, "name": n} for id, n in categories.items()]}
+    for position, (image_id, id) in enumerate(zip(image_ids, categories, strict=True)):
+        repo.write(f"{name}/{name}{position}.jpg", picture(f"{name}{position}"))
+        whole["images"].append({"id": image_id, "file_name": f"{name}{position}.jpg"})
+        whole["annotations"].append({"id": id, "image_id": image_id, "category_id": id, "bbox": [left, 1, 9, 9]})
+    repo.write(f"{name}/{name}.json", json.dumps(whole))
+    return source("coco", f"{name}/{name}.json")
+
+
+@pytest.fixture(params=["this version", "the release"])
+def first_build(request, repo):
+    """The release stored no decisions, so its index shows them only in its classes and members."""
+    return repo.build if request.param == "this version" else lambda: released(repo, "build")
+
+
+@pytest.mark.parametrize("labels", ["", '[labels]\nfile = "classes.txt"\n'])
+def test_the_shift_stays_when_class_0_leaves(repo, first_build, labels):
+    repo.write("classes.txt", "cat\ndog\nowl\n")
+    repo.configure(source("table", "t.csv") + labels)
+    table(repo, {0: 0, 1: 1, 2: 2}, boxes=True)
+    first_build()
+    table(repo, {1: 1, 2: 2}, boxes=True)
+    repo.build()
+    assert ids(repo) == {"1.jpg": [2], "2.jpg": [3]}
+    repo.ok("verify")
+
+
+def test_a_box_class_0_that_comes_later_moves_nobody_and_is_not_the_background(repo, first_build):
+    repo.configure(source("table", "t.csv"))
+    table(repo, {1: 1, 2: 2}, boxes=True)
+    first_build()
+    table(repo, {0: 0, 1: 1, 2: 2}, boxes=True)
+    repo.build()
+    assert ids(repo) == {"0.jpg": [3], "1.jpg": [1], "2.jpg": [2]}
+    assert "0 (0 to 3)" in repo.said
+
+
+def test_an_export_that_now_counts_from_0_keeps_the_ids(repo):
+    repo.configure(coco(repo, "a", {1: "cat", 2: "dog", 3: "owl"}))
+    repo.build()
+    coco(repo, "a", {0: "cat", 1: "dog", 2: "owl"})
+    repo.build()
+    assert repo.labels() == {"cat": 1, "dog": 2, "owl": 3}
+
+
+def test_a_word_among_ids_is_a_bad_row(repo, first_build):
+    repo.configure(source("table", "t.csv"))
+    table(repo, {0: "5.0", 1: "7.0"})
+    first_build()
+    table(repo, {0: "5.0", 1: "7.0", 2: "unsure"})
+    said = repo.fails("build")
+    assert "line 4" in said and "unsure" in said and "ids = false" in said
+    repo.configure(source("table", "t.csv") + '[labels]\ndrop = ["unsure"]\n')
+    assert repo.build() == []
+
+
+def test_numbers_stay_names_when_the_last_word_leaves(repo, first_build):
+    repo.configure(source("table", "t.csv"))
+    table(repo, {0: 5, 1: 7, 2: "unsure"})
+    first_build()
+    table(repo, {0: 5, 1: 7})
+    repo.build()
+    assert ids(repo) == {"0.jpg": [0], "1.jpg": [1]}
+
+
+@pytest.mark.parametrize(("setting", "expected"), [("ids = true", [5]), ("ids = false", [0])])
+def test_the_setting_says_whether_labels_are_ids(repo, setting, expected):
+    repo.configure(source("table", "t.csv", setting))
+    table(repo, {0: 5})
+    repo.build()
+    assert ids(repo) == {"0.jpg": expected}
+
+
+def test_a_word_in_a_pickle_renumbers_nothing(repo):
+    write_images(repo, 3)
+    repo.configure(source("pickle", "l.pkl"))
+    for labels in ({"0.jpg": "5", "1.jpg": "7"}, {"0.jpg": "5", "1.jpg": "7", "2.jpg": "other"}):
+        repo.write("l.pkl", pickle.dumps(labels))
+        repo.build()
+    assert ids(repo) == {"0.jpg": [5], "1.jpg": [7], "2.jpg": [8]}
+
+
+def test_two_labels_with_one_text_keep_their_ids(repo, first_build):
+    def write(labels):
+        write_images(repo, len(labels))
+        entries = [
+            {"id": n, "filename": f"{n}.jpg", "class": {"label": k, "text": "crane"}} for n, k in enumerate(labels)
+        ]
+        repo.write("m.json", json.dumps(entries))
+
+    repo.configure(source("manifest", "m.json") + "[labels]\nrenumber = true\n")
+    write([518])
+    first_build()
+    write([518, 134, 134])
+    repo.build()
+    assert ids(repo) == {"0.jpg": [0], "1.jpg": [1], "2.jpg": [1]}
+
+
+def test_a_class_with_no_examples_holds_its_id_against_another_source(repo):
+    first = coco(repo, "a", {1: "cat", 2: "dog"})
+    repo.configure(first)
+    repo.build()
+    coco(repo, "a", {1: "cat"})
+    repo.configure(first + coco(repo, "b", {2: "owl"}))
+    repo.build()
+    assert repo.labels() == {"cat": 1, "dog": 2, "owl": 3}
+
+
+def test_another_sources_number_for_a_class_moves_nothing(repo):
+    repo.configure(coco(repo, "a", {1: "cat"}) + coco(repo, "b", {5: "dog"}))
+    repo.build()
+    for categories in ({1: "cat", 2: "dog"}, {1: "cat"}):
+        coco(repo, "a", categories)
+        repo.build()
+        assert repo.labels() == {"cat": 1, "dog": 5}
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_source_may_rename_and_renumber_its_own_classes(repo, others):
+    repo.configure(coco(repo, "a", {1: "cat", 2: "dog"}) + coco(repo, "b", {9: "owl"}) * others)
+    repo.build()
+    coco(repo, "a", {1: "kitten", 4: "dog"})
+    repo.build()
+    assert repo.labels() == {"kitten": 1, "dog": 4} | ({"owl": 9} if others else {})
+    assert "cat to kitten" in repo.said and "dog (2 to 4)" in repo.said
+
+
+def test_a_class_keeps_its_id_through_renames_and_a_drop(repo):
+    repo.fill(["ant", "ribs", "soup"], range(2))
+    for labels, expected in [
+        ("", {"ant": 0, "ribs": 1, "soup": 2}),
+        ('rename = { ribs = "pork" }', {"ant": 0, "pork": 1, "soup": 2}),
+        ('rename = { ribs = "meat" }\ndrop = ["soup"]', {"ant": 0, "meat": 1}),
+        ("", {"ant": 0, "ribs": 1, "soup": 2}),
+    ]:
+        repo.configure(f"{FOLDERS}[labels]\n{labels}\n")
+        repo.build()
+        assert repo.labels() == expected
+    shutil.rmtree(repo.images / "soup")
+    repo.fill(["bee"], [1])
+    repo.configure(FOLDERS + '[labels]\ndrop = ["soup"]\n')
+    repo.build()
+    assert repo.labels() == {"ant": 0, "ribs": 1, "bee": 3}
+    assert "warning" not in repo.said
+    repo.ok("verify")
+
+
+def test_a_source_id_changes_only_when_its_source_gives_another(repo, first_build):
+    def source_id():
+        repo.build()
+        return int(repo.by_key()["a0.jpg"]["source_id"][0])
+
+    repo.configure(coco(repo, "a", {1: "cat"}, [7]) + coco(repo, "b", {1: "cat"}, [7]))
+    first_build()
+    chosen = source_id()
+    for left in (2, 3):
+        coco(repo, "a", {1: "cat"}, [7], left)
+        assert source_id() == chosen != 7
+    coco(repo, "a", {1: "cat"}, [8])
+    assert source_id() == 8
+
+
+@pytest.mark.parametrize("by_release", [False, True])
+def test_a_leading_background_line_is_no_class_unless_the_index_has_it(repo, by_release):
+    repo.write("classes.txt", "__background__\ncat\ndog\n")
+    repo.configure(source("table", "t.csv") + '[labels]\nfile = "classes.txt"\n')
+    table(repo, {0: "cat"}, boxes=True)
+    released(repo, "build") if by_release else repo.build()
+    table(repo, {0: "cat", 1: "dog"}, boxes=True)
+    repo.build()
+    assert repo.labels() == ({"__background__": 1, "cat": 2, "dog": 3} if by_release else {"cat": 1, "dog": 2})
+
+
+@pytest.mark.parametrize(
+    ("labels", "facts"),
+    [
+        ('names = { cat = "pet", dog = "pet" }', ['"cat"', '"dog"', '"pet"']),
+        ("first_id = 0", ['"cat"', "id 0", "background"]),
+        ('rename = { dog = "=SUM(A1)" }', ["=SUM(A1)", "formula"]),
+    ],
+)
+def test_classes_that_would_mislead_are_named(repo, labels, facts):
+    table(repo, {0: "cat", 1: "dog"}, boxes=True)
+    repo.configure(source("table", "t.csv") + f"[labels]\n{labels}\n")
+    said = " ".join(repo.ok("build").split())
+    assert all(fact in said for fact in facts), said
+
+
+def test_a_relabelling_is_called_one(built):
+    (built.images / "dog").rename(built.images / "wolf")
+    built.fill(["cat"], [20])
+    assert "+1 image, 20 relabelled;" in built.ok("build")

@@ -1,0 +1,182 @@
+import re
+import shutil
+
+import pytest
+from markdown_it import MarkdownIt
+from support import FOLDERS, Repo, picture
+
+from tfbuild.index.revision import IndexAt
+from tfbuild.model.index import Member
+from tfbuild.plan.comparison import Change, Placed, _kinds
+
+AWKWARD = ["a|b", "`x`", "<img src=x>", "[a](b) **c** @d", "e\\|f", "g\x1b[2Jh\ni", " {0} "]
+
+
+@pytest.fixture
+def committed(repo):
+    for split in ("train", "test"):
+        repo.fill([f"{split}/cat", f"{split}/dog"], range(6))
+    repo.configure(FOLDERS + "[shards]\nrecords = 3\n")
+    repo.build()
+    repo.commit()
+    return repo
+
+
+def markdown_table(text):
+    """The cells as a Markdown reader sees them."""
+    rows = []
+    tokens = MarkdownIt("commonmark").enable("table").parse(text)
+    for token, before in zip(tokens[1:], tokens, strict=False):
+        if token.type == "tr_open":
+            rows.append([])
+        elif before.type in ("th_open", "td_open"):
+            rows[-1].append("".join(child.content for child in token.children))
+    return rows
+
+
+def test_each_kind_of_change_is_counted_by_class_and_split(committed):
+    images = committed.images
+    committed.fill(["train/owl"], range(2))
+    (images / "test/dog/0.jpg").unlink()
+    committed.write("images/train/cat/1.jpg", picture("retouched"))
+    (images / "train/cat/2.jpg").rename(images / "train/dog/was-a-cat.jpg")
+    (images / "train/dog/3.jpg").rename(images / "test/dog/33.jpg")
+    (images / "train/dog/4.jpg").rename(images / "train/dog/44.jpg")
+    committed.build()
+
+    assert markdown_table(committed.ok("diff", "HEAD", "--markdown")) == [
+        ["split", "class", "added", "removed", "changed", "moved", "relabelled"],
+        ["test", "dog", "", "1", "", "", ""],
+        ["train", "cat", "", "", "1", "", ""],
+        ["train", "cat -> dog", "", "", "", "", "1"],
+        ["train", "dog", "", "", "", "1", ""],
+        ["train", "owl", "2", "", "", "", ""],
+        ["train -> test", "dog", "", "", "", "1", ""],
+    ]
+    text = committed.ok("diff", "HEAD")
+    assert "d: 2 added, 1 removed, 1 changed, 2 moved, 1 relabelled since HEAD; 24 -> 25 records" in text
+    assert "train/cat/2.jpg -> train/dog/was-a-cat.jpg (train; cat -> dog)" in text
+    assert "new class owl, with id 2" in text
+
+
+def test_an_image_moved_over_another_is_relabelled(committed):
+    (committed.images / "train/cat/2.jpg").rename(committed.images / "train/dog/2.jpg")
+    committed.build()
+    assert "d: 1 removed, 1 relabelled since" in committed.ok("diff", "HEAD")
+
+
+def test_only_the_lists_that_differ_are_opened(committed, monkeypatch):
+    opened, read = [], IndexAt.read
+    monkeypatch.setattr(IndexAt, "read", lambda self, name: opened.append(name) or read(self, name))
+    assert committed.ok("diff", "HEAD") == "d: no change since HEAD\n"
+    assert opened == ["index.json"]
+    committed.write("images/test/cat/1.jpg", picture("retouched"))
+    [shard] = committed.build()
+    assert "1 changed" in committed.ok("diff", "HEAD")
+    assert opened[1:] == ["index.json", f"index/{shard[:10]}.jsonl"]
+
+
+def test_new_shards_and_a_renamed_source_hold_the_same_examples(committed):
+    committed.configure(FOLDERS + 'name = "photos"\n[shards]\nrecords = 5\n[images]\nmax_side = 12\n')
+    committed.build()
+    text = committed.ok("diff", "HEAD")
+    assert "the same examples since HEAD; 24 records, 6 of 6 shards rewritten" in text
+    assert "[images] max_side went from null to 12" in text
+    assert "the sources went from images to photos" in text
+
+
+def test_changed_ids_and_skipped_files_are_named(committed):
+    committed.write("images/train/cat/broken.jpg", "<html>")
+    committed.write("classes.txt", "dog\ncat\n")
+    committed.configure('on_error = "skip"\n' + FOLDERS + '[labels]\nfile = "classes.txt"\n')
+    committed.build()
+    text = committed.ok("diff", "HEAD")
+    assert "the id of cat went from 0 to 1" in text
+    assert re.search("newly skipped: train/cat/broken.jpg.*HTML", text)
+
+
+def test_datasets_that_came_and_went(committed):
+    other = Repo(committed.root, "e")
+    other.fill(["bee"], range(3))
+    other.configure(FOLDERS)
+    assert "e: has no index" in other.ok("diff", "HEAD", "e")
+    other.build()
+    shutil.rmtree(committed.dataset)
+    text = other.ok("diff", "HEAD")
+    assert "d: gone since HEAD, where it had 24 records" in text
+    assert "e: new since HEAD; 3 records" in text
+    assert markdown_table(other.ok("diff", "HEAD", "e", "--markdown"))[1:] == [["train", "bee", "3"]]
+    assert "bee" not in other.ok("diff", "HEAD", "d")
+
+
+def test_a_renamed_dataset_is_compared_with_its_former_self(committed):
+    committed.git("mv", "datasets/d", "datasets/e")
+    renamed = Repo(committed.root, "e")
+    renamed.fill(["train/cat"], [9])
+    renamed.build()
+    for names in ((), ("e",)):
+        text = renamed.ok("diff", "HEAD", *names)
+        assert "e: 1 added since HEAD" in text
+        assert "renamed from d" in text
+        assert "gone" not in text
+
+
+def test_a_repo_below_the_top_of_the_work_tree_from_a_subfolder(tmp_path):
+    top, inner = Repo(tmp_path), Repo(tmp_path / "ml [1]" / "vision")
+    inner.fill(["cat"], range(2))
+    inner.configure(FOLDERS)
+    inner.build()
+    top.commit()
+    inner.fill(["cat"], [2])
+    inner.build()
+    inner.root = inner.images
+    assert "d: 1 added since main" in inner.ok("diff", "main")
+
+
+def test_names_stay_text(committed):
+    committed.fill([f"train/{name}" for name in AWKWARD], [0])
+    committed.build()
+    markdown = committed.ok("diff", "HEAD", "--markdown")
+    expected = [name.replace("\x1b", "\\x1b").replace("\n", "\\n") for name in AWKWARD]
+    assert sorted(row[1] for row in markdown_table(markdown)[1:]) == sorted(expected)
+    assert not re.search("<(img|a|strong)", MarkdownIt("commonmark").enable("table").render(markdown))
+    text = committed.ok("diff", "HEAD")
+    assert "\x1b" not in text
+    assert all(name in text for name in expected)
+
+
+def test_long_output_is_shortened_and_still_adds_up(committed):
+    committed.fill([f"train/class{number}" for number in range(45)], [0])
+    committed.build()
+    rows = markdown_table(committed.ok("diff", "HEAD", "--markdown"))[1:]
+    assert (len(rows), sum(int(row[2]) for row in rows)) == (41, 45)
+    assert committed.ok("diff", "HEAD").count("/0.jpg") == 10
+    assert committed.ok("diff", "HEAD", "--all").count("/0.jpg") == 45
+
+
+@pytest.mark.parametrize(
+    ("boxes", "kinds"),
+    [(("cat", "owl"), ["relabelled"]), (("cat", "dog", "owl"), ["changed"]), (("cat", "dog"), ["changed"])],
+)
+def test_a_box_of_another_class_is_a_relabelling(boxes, kinds):
+    old = Member("s", "a.jpg", 1, "hash", "before", None, ("cat", "dog"))
+    new = Member("s", "a.jpg", 1, "hash", "after", None, boxes)
+    assert list(_kinds(Change(Placed(old, "train"), Placed(new, "train")), {"s"})) == kinds
+
+
+def test_wrong_calls(built):
+    assert "not in a git repository" in built.fails("diff", "HEAD", status=2)
+    built.commit()
+    for revision in ("mian", "HEAD..HEAD", "^HEAD"):
+        assert f'git knows no commit "{revision}"' in built.fails("diff", revision, status=2)
+    assert 'no dataset "x"' in built.fails("diff", "HEAD", "x", status=2)
+    (built.out / "index.json").unlink()
+    assert "index.json is missing" in built.fails("diff", "HEAD")
+
+
+def test_a_damaged_index_is_blamed_on_its_revision(committed):
+    good = (committed.out / "index.json").read_bytes()
+    (committed.out / "index.json").write_text("{")
+    committed.commit()
+    (committed.out / "index.json").write_bytes(good)
+    assert "HEAD:datasets/d/records/index.json is damaged" in committed.fails("diff", "HEAD")

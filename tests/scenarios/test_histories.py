@@ -1,0 +1,420 @@
+"""Any history, of any source, ends in exactly the right records, with stable splits and ids, and little rewritten."""
+
+import itertools
+import json
+import math
+import os
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from support import Repo, picture, records
+from support.history_sources import CLASSES, DATASETS, WORD, Item, TableOfIds, Upstream
+
+CHOICES = st.integers(0, 10**6)
+NAMES = st.builds("g{}_{}".format, st.integers(0, 9), st.integers(0, 3))
+LABELS = st.integers(0, len(CLASSES) - 1)
+ADDITIONS = st.lists(st.tuples(CHOICES, NAMES, LABELS), min_size=1, max_size=5)
+SETTINGS = {
+    "sizing": ["records = 3", "records = 5", "count = 3", "count = 1", 'size = "3kB"'],
+    "seed": [0, 1],
+    "shuffle": ["true", "true", "false"],
+    "compression": ["none", "gzip"],
+    "ratio": [0.75, 0.5],
+    "group": ["", "group = '(g\\d)_'", "group = '(g\\d)_'"],
+    "frozen": [[], [], ["test"]],
+    "first_id": [None, 2],
+    "dog": ["dog", "hound", "wolf"],
+}
+BROKEN = picture("broken")[:-50]
+USERS_FILES = {"notes.txt": b"ours", "old-script.tfrecord": b"the only copy", "index/README.md": b"see the docs"}
+NOT_IN_GIT = shutil.ignore_patterns(".git", ".tfbuild", "*-of-*")
+
+
+class Record(NamedTuple):
+    item: Item
+    split: str
+    id: int
+    source_id: list | None
+
+
+class Built(NamedTuple):
+    """What an index stands for."""
+
+    records: dict  # by source and name
+    settings: dict
+    ids: dict  # by position in CLASSES, of every class so far
+    splits: dict  # by image, of every image so far
+    frozen: set  # the images that the frozen split may hold
+    mixed_groups: set  # those that may span splits: they got an image that had a split already
+
+
+def group_of(name):
+    return match[1] if (match := re.match(r"(g\d)_", name)) else None
+
+
+class History(RuleBasedStateMachine):
+    def __init__(self, kind):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.repo = Repo(self.folder / "repo")
+        self.kind, self.sources = kind, {source.title: source for source in DATASETS[kind]}
+        self.own = [title for title, source in self.sources.items() if not isinstance(source, Upstream)]
+        self.items, self.pictures, self.snapshots = {}, [], []
+        self.pictures_made, self.shards_in_doubt = 0, math.inf
+
+    def teardown(self):
+        shutil.rmtree(self.folder)
+
+    # The model
+
+    def new_picture(self):
+        self.pictures_made += 1
+        return picture(self.pictures_made)
+
+    def put_new(self, additions, avoiding=()):
+        for choice, name, label in additions:
+            title = sorted(self.sources)[choice % len(self.sources)]
+            place = title, name if title in self.own else name.replace("g", "u")  # a given split follows no group
+            if place not in avoiding:
+                self.items[place] = Item(self.new_picture(), label)
+                self.pictures += [self.items[place].image] if title in self.own else []
+
+    def some_place(self, choice, among=None):
+        places = sorted(place for place in among or self.items if place[1] != "anchor")
+        return places[choice % len(places)] if places else None
+
+    def set(self, name, choice):
+        source = self.sources["a"]
+        if (name != "first_id" or self.kind in ("folders", "table", "voc")) and (name != "dog" or source.named):
+            self.settings[name] = SETTINGS[name][choice % len(SETTINGS[name])]
+
+    # What people do
+
+    @initialize(additions=st.lists(ADDITIONS, min_size=2, max_size=5), choices=st.tuples(*[CHOICES] * len(SETTINGS)))
+    def start(self, additions, choices):
+        self.settings = {name: each[0] for name, each in SETTINGS.items()}
+        for name, choice in zip(SETTINGS, choices, strict=True):
+            self.set(name, choice)
+        self.built = Built({}, dict(self.settings), {}, {}, set(), set())
+        self.items = {(title, "anchor"): Item(picture(title), 1) for title in self.sources}
+        for name, data in USERS_FILES.items():
+            self.repo.write(f"records/{name}", data)
+        # Without a class 0, a label file would rightly take the numbers of the table for its ids.
+        self.put_new([(0, "g0_0", 0)] if "label file" in self.kind else [])
+        self.put_new((each for batch in additions for each in batch), avoiding=set(self.items))
+        self.build()
+
+    @rule(additions=ADDITIONS, build=st.booleans())
+    def add_or_overwrite(self, additions, build):
+        self.put_new(additions)
+        self.maybe_build(build)
+
+    @rule(source=CHOICES, name=NAMES, label=LABELS, choice=CHOICES, build=st.booleans())
+    def copy_or_bring_back(self, source, name, label, choice, build):
+        image = [*self.pictures, BROKEN][choice % (len(self.pictures) + 1)]
+        self.items[self.own[source % len(self.own)], name] = Item(image, label)
+        self.maybe_build(build)
+
+    @rule(choice=CHOICES, name=st.none() | NAMES, label=st.none() | LABELS, build=st.booleans())
+    def move_relabel_or_remove(self, choice, name, label, build):
+        if place := self.some_place(choice):
+            item = self.items.pop(place)
+            if name or label is not None:
+                name = name if name and place[0] in self.own else place[1]
+                self.items[place[0], name] = Item(item.image, item.label if label is None else label)
+        self.maybe_build(build)
+
+    @rule(label=LABELS, build=st.booleans())
+    def remove_a_class(self, label, build):
+        self.items = {at: item for at, item in self.items.items() if item.label != label or at[1] == "anchor"}
+        self.maybe_build(build)
+
+    @rule(choice=CHOICES, word=st.booleans())
+    def spoil_an_example_for_a_while(self, choice, word):
+        self.build()
+        if (place := self.some_place(choice, self.built.records)) and (source := self.sources[place[0]]).lists_images:
+            item = self.items[place]
+            is_word = word and isinstance(source, TableOfIds)
+            self.items[place] = item._replace(label=WORD) if is_word else item._replace(image=None)
+            self.build()
+            self.items[place] = item
+            self.build()
+
+    @rule(name=st.sampled_from(sorted(SETTINGS)), choice=CHOICES, build=st.booleans())
+    def change_a_setting(self, name, choice, build):
+        self.set(name, choice)
+        self.maybe_build(build)
+
+    @rule(choice=CHOICES, what=st.sampled_from(["shard", "bit", "cache", "times"]), build=st.booleans())
+    def lose(self, choice, what, build):
+        shards = self.repo.shards()
+        if what == "cache":
+            shutil.rmtree(self.repo.out / ".tfbuild/cache", ignore_errors=True)
+        elif what == "times":
+            for path in (*(path for title in self.own for path in (self.repo.dataset / title).rglob("*")), *shards):
+                path.touch()
+        elif shards:
+            shard = shards[choice % len(shards)]
+            shard.unlink() if what == "shard" else shard.write_bytes(shard.read_bytes() + b"!")
+            self.shards_in_doubt += 1
+        self.maybe_build(build)
+
+    @rule(choice=CHOICES, name=st.sampled_from(["paper-00000-of-00001", "train-00000-of-00077", "test.backup"]))
+    def keep_a_copy_of_a_shard(self, choice, name):
+        self.build()
+        shards = [shard for shard in self.repo.shards() if shard.stat().st_size > 100]
+        copy = Path(shutil.copy(shards[choice % len(shards)], self.repo.out / name))
+        data, ran = copy.read_bytes(), self.repo.tfbuild("build")
+        assert copy.read_bytes() == data
+        assert name in ran.text or (name == "test.backup" and "test" not in self.repo.index()["splits"])
+        copy.unlink()
+
+    @rule(choice=CHOICES, with_sources=st.booleans())
+    def swap_the_index(self, choice, with_sources):
+        """As `git checkout` does."""
+        folder, items, self.built, digests = self.snapshots[choice % len(self.snapshots)]
+        for records_folder in self.repo.root.glob("datasets/*/records"):
+            for path in records_folder.glob("index/*.jsonl"):
+                path.unlink()
+            shutil.copytree(folder / records_folder.parent.name, records_folder, dirs_exist_ok=True)
+        if with_sources:
+            self.items, self.settings = dict(items), dict(self.built.settings)
+        self.shards_in_doubt = math.inf
+        self.build()
+        assert not with_sources or self.repo.digests() == digests
+
+    @rule(additions=st.tuples(ADDITIONS, ADDITIONS), removals=st.tuples(CHOICES, CHOICES), rebase=st.booleans())
+    def join_two_branches(self, additions, removals, rebase):
+        repo = self.repo
+        self.build()
+        repo.commit()
+        items, base, sides, touched, joined = dict(self.items), self.built, [], set(), dict(self.items)
+        repo.git("branch", "-f", "topic")
+        for branch, added, removal in zip(("topic", "main"), additions, removals, strict=True):
+            repo.git("checkout", branch)
+            self.items, self.built, self.shards_in_doubt = dict(items), base, math.inf
+            self.put_new(added, avoiding=touched)
+            if (place := self.some_place(removal)) and place not in touched:
+                del self.items[place]
+            self.build()
+            repo.commit()
+            sides.append(self.built)
+            for place in items.keys() | self.items.keys():
+                if items.get(place) != self.items.get(place):
+                    touched.add(place)
+                    joined[place] = self.items.get(place)
+        repo.git("rebase" if rebase else "merge", "topic", check=False)
+        self.items = {place: item for place, item in joined.items() if item}
+        self.write_sources()
+        repo.ok("resolve")
+        self.built, self.shards_in_doubt = self.joined(base, *sides), math.inf
+        self.build()
+        repo.git("add", "-A")
+        repo.git("rebase", "--continue", check=False) if rebase else None
+        repo.commit()
+        assert repo.git("branch", "--show-current") == "main\n"
+
+    def joined(self, base, *sides):
+        """What must hold after a merge: all that one side says, where the other does not contradict it."""
+        groups = defaultdict(set)
+        for side in sides if base.settings["group"] else ():
+            for (_, name), record in side.records.items():
+                groups[group_of(name)].add(record.split)
+        disputed = {group for group, splits in groups.items() if group and len(splits) > 1}
+        ids = [side.ids.items() - base.ids.items() for side in sides]
+        agreed = dict(base.ids.items() | ids[0] | ids[1]) if not all(ids) or ids[0] == ids[1] else base.ids
+        both = [(place, record) for side in sides for place, record in side.records.items()]
+        owners = defaultdict(set)
+        for place, record in both:
+            owners[str(record.source_id)].add(place)
+        kept = {
+            place: record
+            for place, record in both
+            if record == base.records.get(place) == sides[0].records.get(place) == sides[1].records.get(place)
+            or (
+                self.items.get(place) == record.item
+                and group_of(place[1]) not in disputed
+                and record.item.label in agreed
+                and (record.source_id is None or len(owners[str(record.source_id)]) == 1)
+            )
+        }
+        splits = {record.item.image: record.split for record in kept.values()}
+        frozen, mixed = (getattr(sides[0], name) | getattr(sides[1], name) for name in ("frozen", "mixed_groups"))
+        return Built(kept, base.settings, agreed, splits, frozen, mixed)
+
+    # Building, and what must hold after it
+
+    def write_sources(self):
+        wanted, now = {}, self.settings
+        for title, source in self.sources.items():
+            items = {name: item for (owner, name), item in sorted(self.items.items()) if owner == title}
+            wanted |= {Path(os.path.normpath(self.repo.dataset / p)): d for p, d in source.files(items).items()}
+            for path in self.repo.root.glob(f"datasets/*/{title}/**/*"):
+                if path.is_file() and path not in wanted:
+                    path.unlink()
+        for path, content in wanted.items():
+            data = content if isinstance(content, bytes) else content.encode()
+            if not path.exists() or path.read_bytes() != data:
+                self.repo.write(path, data)
+        labels = [self.sources["a"].labels]
+        labels += [f"first_id = {now['first_id']}"] if now["first_id"] else []
+        labels += [f'rename = {{ dog = "{now["dog"]}" }}'] if now["dog"] != "dog" else []
+        self.repo.configure(
+            f'on_error = "skip"\nseed = {now["seed"]}\n{"".join(each.table() for each in self.sources.values())}'
+            + "\n".join(["[labels]", *labels, "[splits]", now["group"], f"frozen = {json.dumps(now['frozen'])}\n"])
+            + f"train = {now['ratio']}\ntest = {1 - now['ratio']}\n"
+            + f'[shards]\n{now["sizing"]}\nshuffle = {now["shuffle"]}\ncompression = "{now["compression"]}"\n'
+        )
+
+    def maybe_build(self, build):
+        if build:
+            self.build()
+
+    def build(self):
+        repo = self.repo
+        self.write_sources()
+        # With neither caches nor shards, a twin takes no short cut.
+        shutil.rmtree(self.folder / "twin", ignore_errors=True)
+        twin = Repo(shutil.copytree(repo.root, self.folder / "twin", ignore=NOT_IN_GIT))
+        twin.build()
+        if "up" in self.sources:
+            repo.ok("build", "up")
+        foretold = repo.status()["stale_shards"]
+        written = repo.build()
+        assert (repo.digests(), repo.index()) == (twin.digests(), twin.index())
+        assert sorted(written) == sorted(foretold)
+        assert {name: (repo.out / name).read_bytes() for name in USERS_FILES} == USERS_FILES
+        self.check(written)
+        repo.ok("verify")
+        assert repo.status()["up_to_date"]
+        snapshot = self.folder / str(len(self.snapshots))
+        for folder in repo.root.glob("datasets/*/records"):
+            shutil.copytree(folder, snapshot / folder.parent.name, ignore=NOT_IN_GIT)
+        self.snapshots.append((snapshot, dict(self.items), self.built, repo.digests()))
+        self.shards_in_doubt = 0
+
+    def read_records(self):
+        """By source and name. The member lists say whose each record is."""
+        repo, found = self.repo, {}
+        good = {at: item for at, item in self.items.items() if item.image not in (None, BROKEN) and item.label != WORD}
+        places = {(at[0], self.sources[at[0]].key(at[1], item)): at for at, item in good.items()}
+        listed = []
+        for split, entry in repo.index()["splits"].items():
+            for position, shard in enumerate(entry["shards"]):
+                listed.append(shard["name"])
+                rows = (repo.out / f"index/{split}-{position:05d}.jsonl").read_text().splitlines()[1:]
+                for row, record in zip(rows, records(repo.out / shard["name"]), strict=True):
+                    place = places.pop(tuple(json.loads(row)[:2]))
+                    assert record["encoded"] == [good[place].image]
+                    (id,) = record.get("object/class/label") or record["class/label"]
+                    found[place] = Record(good[place], split, id, record.get("source_id"))
+        assert sorted(listed) == [path.name for path in repo.shards()]
+        skipped = repo.out / "index/skipped.jsonl"
+        rows = map(json.loads, skipped.read_text().splitlines()[1:] if skipped.exists() else [])
+        assert places.keys() == {(source, key) for source, key, reason, *_ in rows if "frozen" in reason}
+        assert self.settings["frozen"] or not places
+        return found
+
+    def check(self, written):
+        old, now, found = self.built, self.settings, self.read_records()
+        ids = self.check_ids(found)
+        untouched = [at for at, record in found.items() if at in old.records and old.records[at].item == record.item]
+        same_shares = now["ratio"] == old.settings["ratio"]
+        for place in untouched:
+            assert found[place].source_id == old.records[place].source_id, f"the source_id of {place} drifted"
+            assert found[place].split == old.records[place].split or not same_shares, f"the split of {place} drifted"
+        source_ids = [record.source_id[0] for record in found.values() if record.source_id]
+        assert len(set(source_ids)) == len(source_ids)
+
+        splits = self.check_images(found, same_shares)
+        self.built = Built(found, dict(now), ids, splits, self.check_frozen(found), self.check_groups(found))
+        if now == old.settings and now["shuffle"] == "true":
+            # An example whose key or split changes leaves one shard, and may enter another.
+            changed = sum(
+                (at in old.records) + (at in found)
+                for at in found.keys() | old.records.keys()
+                if found.get(at) != old.records.get(at)
+            )
+            new_splits = {each.split for each in found.values()} - {each.split for each in old.records.values()}
+            assert len(written) <= changed + self.shards_in_doubt + 3 * len(new_splits)
+
+    def check_ids(self, found):
+        old, now = self.built, self.settings
+        default = int(self.kind == "voc")
+        shift = (now["first_id"] or default) - (old.settings["first_id"] or default)
+        ids = {label: id + shift for label, id in old.ids.items()}
+        for place, record in found.items():
+            assert ids.setdefault(record.item.label, record.id) == record.id, f"the class id of {place} drifted"
+        assert len(set(ids.values())) == len(ids)
+        listed = self.repo.labels()
+        for label in {record.item.label for record in found.values()}:
+            if self.sources["a"].named or "label file" in self.kind:
+                assert listed[CLASSES[label].replace("dog", now["dog"])] == ids[label]
+        return ids
+
+    def check_images(self, found, same_shares):
+        """An image has one split, and keeps it, unless its group or a frozen split decides otherwise."""
+        old, present = self.built, {}
+        known = dict(old.splits) if same_shares else {}
+        before = {record.item.image for record in old.records.values()}
+        for (_, name), record in found.items():
+            image = record.item.image
+            assert present.setdefault(image, record.split) == record.split, f"{name} leaked"
+            if image in before or not (self.settings["group"] or self.settings["frozen"]):
+                assert known.get(image, record.split) == record.split, f"{name} drifted"
+        return known | present
+
+    def check_frozen(self, found):
+        old = self.built
+        in_test = {at: record.item.image for at, record in found.items() if record.split == "test"}
+        edited = {image for at, image in in_test.items() if at in old.records and old.records[at].split == "test"}
+        if self.settings["frozen"] and old.frozen:
+            assert set(in_test.values()) - edited <= old.frozen, "the frozen split grew"
+        return old.frozen | set(in_test.values())
+
+    def check_groups(self, found):
+        """Returns the groups that may span splits from now on."""
+        old, splits, copies = self.built, defaultdict(set), defaultdict(set)
+        for (_, name), record in (*old.records.items(), *found.items()):
+            copies[record.item.image].add(group_of(name))
+        for (_, name), record in found.items():
+            splits[group_of(name)].add(record.split)
+        spanning = {group for group, each in splits.items() if group and len(each) > 1}
+        if not self.settings["group"] or not old.settings["group"]:  # a group that is set later moves nobody
+            return spanning
+        mixed = old.mixed_groups | {group for groups in copies.values() if len(groups) > 1 for group in groups}
+        assert spanning <= mixed, "a group spans splits"
+        return spanning
+
+
+@pytest.mark.parametrize("kind", DATASETS)
+def test_any_history(monkeypatch, kind):
+    """`TFBUILD_HISTORIES=500` tries that many new histories, shared among the kinds, in place of the seeded ones."""
+
+    def history():
+        # In every other history, the stat cache trusts files at once, as it would after two seconds.
+        monkeypatch.setattr("tfbuild.fs.stamps._SETTLING_NS", next(settling))
+        return History(kind)
+
+    settling = itertools.cycle([0, 2 * 10**9])
+    monkeypatch.setattr("tfbuild.fs.disk.sync", lambda descriptor: None)
+    monkeypatch.setattr("tfbuild.scan.scanner._CHUNK_ROWS", 3)
+    more = math.ceil(int(os.environ.get("TFBUILD_HISTORIES", "0")) / len(DATASETS))
+    limits = settings(
+        max_examples=more or 4,
+        stateful_step_count=12,
+        derandomize=not more,
+        database=None,
+        phases=[Phase.generate],  # shrinking takes many minutes
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(history, settings=limits)

@@ -1,0 +1,172 @@
+"""A lost disk is not a deletion, and no other file stands in for a deleted image."""
+
+import json
+import os
+import resource
+import shutil
+
+import pytest
+from support import FOLDERS, picture, released
+from support.boxes import source
+
+from tfbuild.sources.common import finder
+
+XML = "<annotation><filename>{}</filename></annotation>"
+SKIP = 'on_error = "skip"\n'
+
+
+def listing(repo, kind, names):
+    """Writes annotations that name these images below `images`. Returns the settings."""
+    if kind == "table":
+        repo.write("list", "path,class\n" + "".join(f"{name},cat\n" for name in names))
+    elif kind == "manifest":
+        repo.write("list", json.dumps([{"id": at, "filename": name} for at, name in enumerate(names)]))
+    elif kind == "coco":
+        images = [{"id": at, "file_name": name} for at, name in enumerate(names)]
+        repo.write("list", json.dumps({"images": images, "annotations": []}))
+    else:
+        for name in names:
+            repo.write(f"list/{name.rpartition('.')[0] or name}.xml", XML.format(name))
+    return source(kind, "list", 'images = "images"')
+
+
+def stored(repo):
+    return {record["encoded"][0] for record in repo.records()}
+
+
+KINDS = ["table", "manifest", "coco", "voc"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("mask", ["masks/1.png", "1.png"])
+@pytest.mark.parametrize("by_release", [False, True])
+def test_a_mask_does_not_stand_in_for_a_deleted_photo(repo, kind, mask, by_release):
+    photo, _ = (repo.write(f"images/{number}.jpg", picture(number)) for number in (1, 2))
+    repo.write(f"images/{mask}", picture("mask", "PNG"))
+    settings = listing(repo, kind, ["1.jpg", "2.jpg"])
+    repo.configure(settings)
+    released(repo, "build") if by_release else repo.build()
+    photo.unlink()
+    said = repo.fails("build")
+    assert "1.jpg" in said and "gone" in said
+    repo.configure(SKIP + settings)
+    for _ in range(2):
+        repo.build()
+        assert stored(repo) == {picture(2)}
+        repo.ok("verify")
+        shutil.rmtree(repo.out / ".tfbuild/cache")
+    photo.write_bytes(picture(1))
+    repo.build()
+    assert stored(repo) == {picture(1), picture(2)}
+
+
+@pytest.mark.parametrize("kind", ["table", "manifest", "coco"])
+def test_a_loose_name_keeps_its_file_through_edits_rivals_and_moves(repo, kind):
+    photo = repo.write("images/a/1.jpg", picture(1))
+    repo.configure(listing(repo, kind, ["1"]))
+    repo.build()
+    photo.write_bytes(picture("edited"))
+    repo.write("images/1.png", picture("mask", "PNG"))
+    repo.build()
+    assert stored(repo) == {picture("edited")}
+    photo.unlink()
+    assert "a/1.jpg" in repo.fails("build")
+    (repo.images / "1.png").unlink()
+    repo.write("images/b/1.jpg", picture("edited"))
+    repo.build()
+    assert stored(repo) == {picture("edited")}
+    repo.ok("verify")
+
+
+def test_the_work_of_loose_matching_follows_the_number_of_names(repo, monkeypatch):
+    def calls(count):
+        for video in range(count):
+            repo.write(f"images/v{video}/frame.jpg", picture(video))
+        repo.configure(listing(repo, "table", [f"C:/work/v{video}/frame.jpg" for video in range(count)]))
+        made.clear()
+        repo.build("--fresh")
+        return len(made)
+
+    made, nfc = [], finder.nfc
+    monkeypatch.setattr(finder, "nfc", lambda text: made.append(text) or nfc(text))
+    assert calls(50) * 5 > calls(200) > 200
+
+
+def test_a_disk_that_ignores_case_gives_the_keys_of_one_that_does_not(repo, monkeypatch):
+    repo.write("images/cat/a.jpg", picture(1))
+    repo.configure(listing(repo, "table", ["Cat/A.JPG"]))
+    is_file, top = os.path.isfile, str(repo.images)
+    monkeypatch.setattr(os.path, "isfile", lambda p: is_file(top + str(p)[len(top) :].lower() if top in str(p) else p))
+    repo.build()
+    assert list(repo.by_key()) == ["cat/a.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "link"),
+    [
+        (FOLDERS, "images/b"),
+        (FOLDERS, "images/a/more"),
+        (source("folders", "images/*", "labelled = false"), "images/b"),
+        (source("folders", "images/**/a", "labelled = false"), "images/b"),
+        (source("yolo", "."), "labels/b"),
+        (source("yolo", "."), "images/b"),
+        (source("voc", "xml", 'images = "images"'), "xml/b"),
+        (source("table", "t.csv", 'images = "images"'), "images/b"),
+    ],
+)
+def test_a_dangling_folder_link_is_an_error_even_when_skipping(repo, settings, link):
+    files = {"1.jpg": picture("disk"), "1.txt": "0 0.5 0.5 0.2 0.2", "1.xml": XML.format("1.jpg")}
+    for name, content in files.items():
+        for folder in ("images/a", "images/b", "labels/a", "xml/a", "../../disk"):
+            if folder != link:
+                repo.write(f"{folder}/{name}", content)
+    repo.write("classes.txt", "cat\n")
+    repo.write("t.csv", "path,class\na/1.jpg,cat\nb/1.jpg,cat\n")
+    (repo.dataset / link).symlink_to(repo.root / "disk")
+    repo.configure(SKIP + settings)
+    repo.build()
+    before = repo.digests()
+    (repo.root / "disk").rename(repo.root / "unmounted")
+    assert f"{link} is a link that leads nowhere" in repo.fails("build")
+    assert repo.digests() == before
+
+
+def test_create_refuses_a_lost_disk_and_advises_no_setting(repo):
+    (repo.root / "disk").symlink_to("unmounted")
+    repo.write("a.jpg", picture(1))
+    box = {"bbox": {"xmin": 0.9, "xmax": 0.1, "ymin": 0, "ymax": 1}}
+    entries = [{"id": id, "filename": "datasets/d/a.jpg", **more} for id, more in [(1, {}), (2, {}), (2, {"extra": 1})]]
+    entries.append({"id": 3, "filename": "datasets/d/a.jpg", "object": box})
+    arguments = [
+        "create",
+        "--dataset_path",
+        "datasets/d/m.json",
+        "--prefix",
+        "train",
+        "--output_dir",
+        "out",
+        "--shards",
+        1,
+    ]
+    repo.write("m.json", json.dumps(entries))
+    said = repo.ok(*arguments)
+    assert "2 bad inputs" in said and "on_duplicate" not in said and "[boxes]" not in said
+    repo.write("m.json", json.dumps([*entries, {"id": 4, "filename": "disk/1.jpg"}]))
+    assert "disk is a link that leads nowhere" in repo.fails(*arguments)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("voc", "big/a.xml"), ("table", "big/a.csv"), ("coco", "big/a.json")])
+def test_an_annotation_file_too_large_for_memory_is_named(repo, kind, name):
+    with open(repo.write(name, "a,b\n"), "ab") as file:
+        file.truncate(3 * 2**30)
+    repo.configure(source(kind, name))
+    ran = repo.process("tfbuild", "build", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**31,) * 2))
+    assert ran.status == 1 and name in ran.text
+
+
+def test_the_locale_is_named_when_it_is_the_cause(repo):
+    repo.fill(["caf\u00e9"], [1])
+    repo.configure(SKIP + FOLDERS)
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ran = repo.process("tfbuild", "build", env=ascii_only)
+    assert ran.status == 1 and "locale" in ran.text and "PYTHONUTF8" in ran.text

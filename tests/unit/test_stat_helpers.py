@@ -1,0 +1,54 @@
+"""The helper processes that stat the files of a large dataset, and what happens when they fail."""
+
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from tfbuild.fs import stamps
+from tfbuild.scan.cache import Chunk, state_of
+from tfbuild.scan.stat_pool import StatPool
+
+CHUNKS, ROWS = 6, 4_000  # enough files for helpers to be started
+ANSWERS_IN_PART = "import sys; read = sys.stdin.buffer.read; read(int.from_bytes(read(8))); print('x' * 99)"
+
+
+@pytest.fixture
+def probe(tmp_path, monkeypatch):
+    """Probes chunks, of which 1 and 4 have changed. Returns the changed ones, and those examined in this process."""
+    root, paths, chunks = os.fsencode(tmp_path), {}, []
+    for name in map(str, range(CHUNKS)):
+        (tmp_path / name).write_text("old")
+        paths[name] = b"\0".join([name.encode()] * ROWS)
+        state = state_of(paths[name], stamps.file_stamps(root, paths[name]))
+        chunks.append((root, Chunk(name=name, rows=ROWS, paths_size=len(paths[name]), state=state)))
+    (tmp_path / "1").write_text("longer")
+    (tmp_path / "4").unlink()
+    examined_here, real = [], stamps.file_stamps
+
+    def counting(root, paths):
+        examined_here.append(int(paths[:1]))
+        return real(root, paths)
+
+    monkeypatch.setattr(stamps, "signatures", counting)
+
+    def run():
+        changed = StatPool(SimpleNamespace(paths=lambda chunk: paths[chunk.name]), chunks, threads=2).changed()
+        return sorted(int(chunk.name) for _, chunk in changed), sorted(examined_here)
+
+    return run
+
+
+def test_the_helpers_do_all_the_work(probe):
+    assert probe() == ([1, 4], [])
+
+
+@pytest.mark.parametrize("failure", ["cannot start", "exits at once", "answers in part"])
+def test_this_process_takes_over_from_a_failed_helper(probe, tmp_path, monkeypatch, failure):
+    helper = tmp_path / "helper.py"
+    helper.write_text(ANSWERS_IN_PART if failure == "answers in part" else "")
+    monkeypatch.setattr(stamps, "__file__", str(helper))
+    if failure == "cannot start":
+        monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
+    assert probe() == ([1, 4], list(range(CHUNKS)))

@@ -1,1 +1,0 @@
-"""Bytes: record framing, the Example proto, layouts, and images."""

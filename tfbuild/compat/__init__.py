@@ -1,0 +1,1 @@
+"""The `create`, `imagenet` and `merge` commands, which replace common scripts and need no `dataset.toml`."""

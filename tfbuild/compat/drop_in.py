@@ -1,0 +1,30 @@
+"""A dataset with no `dataset.toml`, for the commands that stand in for people's scripts."""
+
+from pathlib import Path
+from typing import Any
+
+from tfbuild.config.paths import DatasetPaths
+from tfbuild.config.reading import parse_config
+from tfbuild.dataset import Dataset
+from tfbuild.errors import ConfigError
+from tfbuild.fs.paths import locate
+from tfbuild.model.names import name_problem
+from tfbuild.sources import parse_sources
+from tfbuild.sources.base import Source
+
+
+def drop_in(
+    name: str,
+    output: str | Path,
+    settings: dict[str, Any],
+    sources: list[Source] | None = None,
+    reshard_all: bool = False,
+) -> Dataset:
+    """`settings` are what `dataset.toml` would say, relative to the working folder. `sources` replace its own."""
+    if "://" in str(output):
+        raise ConfigError(f"{output} is a URL. Build into a local folder, and upload the shards from there.")
+    if problem := name_problem(name):
+        raise ConfigError(f'"{name}" {problem}.')
+    config, folder = parse_config(settings), Path.cwd()
+    paths = DatasetPaths.of_drop_in(locate(folder, str(output)), name)
+    return Dataset(name, folder, config, sources or parse_sources(config.source), paths, reshard_all)

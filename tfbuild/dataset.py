@@ -1,0 +1,167 @@
+"""A dataset: its settings, its sources and its places. And the datasets of a repo."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from tfbuild.config.paths import DatasetPaths
+from tfbuild.config.reading import read_config
+from tfbuild.config.settings import FILE_NAME, Config, ImageSettings
+from tfbuild.errors import ConfigError, explained
+from tfbuild.fs.disk import names_in
+from tfbuild.fs.paths import locate
+from tfbuild.hashing import digest_of
+from tfbuild.index.files import IndexFiles
+from tfbuild.labels.reading import read_vocabulary
+from tfbuild.labels.vocabulary import Vocabulary
+from tfbuild.model.index import FORMAT, MINOR, Index, RecordSpec, Rules
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.publish.output import Output
+from tfbuild.records.layouts import Layout, layout_of, record_spec_of
+from tfbuild.sources import parse_sources
+from tfbuild.sources.base import Source, glob_matcher
+from tfbuild.sources.context import SourceContext
+from tfbuild.sources.indexed import Indexed
+from tfbuild.text import nfc, shown
+
+
+class Dataset:
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        config: Config,
+        sources: list[Source],
+        paths: DatasetPaths,
+        reshard_all: bool = False,
+    ) -> None:
+        """Paths in the settings are relative to `folder`. `afresh` deals the shards out again after any change."""
+        self.name, self.folder, self.config, self.sources, self.paths = name, folder, config, sources, paths
+        self.reshard_all = reshard_all
+        self.index_files: IndexFiles | None = None  # the index that the sources are read against
+
+    @classmethod
+    def load(cls, folder: Path) -> "Dataset":
+        folder = locate(Path.cwd(), str(folder))
+        if not (folder / FILE_NAME).is_file():
+            raise ConfigError(f"{shown(folder)} has no {FILE_NAME}. Give a dataset's folder.")
+        config = read_config(folder / FILE_NAME)
+        records = folder / "records"
+        with _blaming(folder / FILE_NAME):
+            sources = parse_sources(config.source)
+            output = records if config.output is None else _output_folder(folder, config.output, sources)
+        return cls(nfc(folder.name), folder, config, sources, DatasetPaths(records, output))
+
+    def output(self, trust_stamps: bool = True) -> Output:
+        return Output(self.paths, self.name, self.config.shards.name, trust_stamps)
+
+    def upstream(self) -> list[Path]:
+        """The datasets that it copies from, and that are built first."""
+        return [folder for source in self.sources if (folder := source.upstream(self.folder))]
+
+    @contextmanager
+    def blaming_settings(self) -> Iterator[None]:
+        """Some settings prove wrong only when they meet the data."""
+        with _blaming(None if self.paths.is_drop_in else self.folder / FILE_NAME):
+            yield
+
+    @cached_property
+    def style(self) -> RecordSpec:
+        config = self.config
+        finished = {source.title: source.finished_style(self.folder) for source in self.sources}
+        first = next(iter(finished.values()))
+        if first and all(finished.values()):
+            if config.features or config.images != ImageSettings():
+                raise ConfigError("[images] and [features] cannot change records that are copied. Remove them.")
+            style = first
+        else:
+            layout = config.layout or (first.layout if first else self.sources[0].default_layout(self.folder))
+            style = record_spec_of(layout, config)
+        for name, theirs in finished.items():
+            if (
+                theirs
+                and "records" in (theirs.layout, style.layout)
+                and not (all(finished.values()) and theirs == style)
+            ):
+                raise ConfigError("a records source does not mix with other kinds. Give it a dataset of its own.")
+            if theirs and _shape(theirs) != _shape(style, config.layout):
+                raise ConfigError(
+                    f'the source "{name}" has the layout {_shape(theirs)}, but this dataset has '
+                    f"{_shape(style, config.layout)}. Records are copied, so give both the same layout and [features]."
+                )
+        return style
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.style)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        index = self.index_files.index if self.index_files else None
+        indexed = {label.name for label in index.labels} if index else set()
+        return read_vocabulary(self.config.labels, self.folder, self.layout.first_id, self.layout.has_boxes, indexed)
+
+    def context(self, source: Source | None = None) -> SourceContext:
+        context = SourceContext(self.folder, self.config, self.layout, self.vocabulary, self._outputs)
+        if source:
+            context.indexed = Indexed(self.index_files, source.title, [each.title for each in self.sources])
+            context.excluded = glob_matcher(source.exclude)
+        return context
+
+    @cached_property
+    def _outputs(self) -> tuple[Path, ...]:
+        # A drop-in command owns only its own prefix in the output folder.
+        return () if self.paths.is_drop_in else (self.paths.records.resolve(), self.paths.output.resolve())
+
+    def blank_index(self) -> Index:
+        """Today's settings, and no examples."""
+        config, style = self.config, self.style
+        rules = Rules(
+            seed=config.seed,
+            shuffle=config.shards.shuffle,
+            ratios=config.splits.ratios,
+            group=config.splits.group,
+            compression=config.shards.compression,
+            check=config.images.check,
+            first_id=self.vocabulary.first_id,
+            renumber=config.labels.renumber,
+            offsets=config.shards.offsets,
+        )
+        # Unset values are left out, so that a setting added in a later release makes nothing stale.
+        images = {key: value for key, value in style.images.items() if value is not None}
+        own = {key: {k: v for k, v in feature.items() if v is not None} for key, feature in style.own_features.items()}
+        style_hash = digest_of(style.layout, style.revision, images, own)
+        return Index(FORMAT, self.name, "", style, style_hash, rules, {}, {}, {}, [], [], "", "", {}, MINOR)
+
+
+def _output_folder(folder: Path, written: str, sources: list[Source]) -> Path:
+    if "://" in written or "\0" in written:
+        raise ConfigError("output is a URL, or no path. Build into a local folder, and push to a [remote].")
+    output = locate(folder, written)
+    real = os.path.realpath(output)
+    if real == os.path.realpath(folder / "records"):
+        return folder / "records"
+    if os.path.lexists(output) and not output.is_dir():
+        raise ConfigError(f'output = "{written}" is not a folder. Choose another, or mount its disk.')
+    with explained(output):
+        has_images = any(extension(name) in IMAGE_EXTENSIONS for name in names_in(output))
+    if has_images or any(real == os.path.realpath(locate(folder, source.path)) for source in sources):
+        raise ConfigError(f'output = "{written}" is a source, or holds images. Give the shards a folder of their own.')
+    return output
+
+
+def _shape(style: RecordSpec, layout: str | None = None) -> str:
+    own = ", ".join(f"{key}: {feature['type']}" for key, feature in style.own_features.items())
+    return f"{layout or style.layout} (revision {style.revision}{own and ', with '}{own})"
+
+
+@contextmanager
+def _blaming(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        if path is None or f"{FILE_NAME}: " in str(error):
+            raise
+        raise ConfigError(f"{shown(path)}: {error}") from None

@@ -1,1 +1,0 @@
-"""Scans, writes and verifies: where sources, plans and the store meet."""

@@ -1,0 +1,1 @@
+"""Where jobs run: on threads, or on a Dask cluster."""

@@ -1,0 +1,55 @@
+"""One writer at a time. The kernel frees the lock when its holder dies, so none is ever stale."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from tfbuild.errors import TfbuildError
+from tfbuild.fs import disk
+from tfbuild.text import printable, shown
+
+_held: set[Path] = set()
+
+
+class Lock:
+    def __init__(self, state: Path, on_wait: Callable[[str], None]) -> None:
+        self._path = state / "lock"
+        while True:
+            disk.make_folder(state)
+            self._descriptor: int | None = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            try:
+                self._acquire(self._descriptor, on_wait)
+                # `clean` removes the file, and a lock on a removed file guards nothing.
+                if self._path.exists() and os.path.samestat(os.fstat(self._descriptor), self._path.stat()):
+                    os.ftruncate(self._descriptor, 0)
+                    os.pwrite(self._descriptor, f"process {os.getpid()} on {os.uname().nodename}".encode(), 0)
+                    _held.add(self._path)
+                    return
+            except BaseException:
+                os.close(self._descriptor)
+                raise
+            os.close(self._descriptor)
+
+    def _acquire(self, descriptor: int, on_wait: Callable[[str], None]) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = printable(os.pread(descriptor, 200, 0).decode(errors="replace")) or "another process"
+            busy = f"{holder} is working in {shown(self._path.parent.parent)}"
+            if self._path.resolve() in {path.resolve() for path in _held}:
+                raise TfbuildError(
+                    f"two tasks of this run need {shown(self._path.parent.parent)} at once. "
+                    "Give each dataset an output folder of its own, or run the tasks one after the other."
+                ) from None
+            # Waiting only in one order keeps two runs from waiting for each other.
+            if any(path > self._path for path in _held):
+                raise TfbuildError(f"{busy}. Run the command again when it has finished.") from None
+            on_wait(f"{busy}; waiting for it")
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            _held.discard(self._path)
+            os.close(self._descriptor)
+            self._descriptor = None

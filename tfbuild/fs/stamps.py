@@ -1,0 +1,63 @@
+"""Stats many files fast. Also runs as a helper process, so it imports nothing that takes time to load.
+
+A signature is a file's size, mtime, ctime and inode, packed.
+"""
+
+import marshal
+import os
+import struct
+import sys
+
+STAMP = struct.Struct("<qqqQ")
+MISSING = STAMP.pack(-1, 0, 0, 0)
+DISTRUSTED = STAMP.pack(-2, 0, 0, 0)  # equals no file's
+_SETTLING_NS = 2_000_000_000
+
+
+def file_stamps(root: bytes, paths: bytes) -> bytes:
+    """The joined signatures of NUL-separated paths, which are absolute or relative to `root`."""
+    names = paths.split(b"\0")
+    try:
+        folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return b"".join([file_stamp(os.path.join(root, name)) if name else MISSING for name in names])
+    stat, pack = os.stat, STAMP.pack
+    try:
+        return b"".join(
+            [pack(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for n in names for s in [stat(n, dir_fd=folder)]]
+        )
+    except (OSError, struct.error):
+        return b"".join([file_stamp(name, folder) for name in names])
+    finally:
+        os.close(folder)
+
+
+def file_stamp(path: "bytes | str | os.PathLike[str]", folder: int | None = None) -> bytes:
+    try:
+        return stamp_of(os.stat(path, dir_fd=folder))
+    except (OSError, ValueError):
+        return MISSING
+
+
+def stamp_of(status: os.stat_result) -> bytes:
+    mtime = max(-(2**63), min(status.st_mtime_ns, 2**63 - 1))
+    return STAMP.pack(status.st_size, mtime, status.st_ctime_ns, status.st_ino)
+
+
+def if_settled(packed: bytes, taken_ns: int) -> bytes:
+    """A file that was written just before it was read could change again within the same tick of a coarse clock."""
+    _, mtime, ctime, _ = STAMP.unpack(packed)
+    return DISTRUSTED if ctime > taken_ns - _SETTLING_NS or abs(mtime - taken_ns) < _SETTLING_NS else packed
+
+
+def _serve() -> None:
+    while size := int.from_bytes(sys.stdin.buffer.read(8)):
+        sys.stdout.buffer.write(file_stamps(*marshal.loads(sys.stdin.buffer.read(size))))
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    try:
+        _serve()
+    except (KeyboardInterrupt, BrokenPipeError, EOFError):
+        os._exit(1)

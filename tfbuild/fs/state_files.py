@@ -1,0 +1,25 @@
+"""Files of this machine's state. Each carries its own hash: a damaged one counts as absent."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tfbuild.fs import disk
+from tfbuild.hashing import digest
+
+T = TypeVar("T")
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    try:
+        data = path.read_bytes()
+        return msgspec.msgpack.decode(data[32:], type=kind) if data[:32] == digest(data[32:]).encode() else None
+    except (OSError, ValueError):
+        return None
+
+
+def save(path: Path, note: object, durable: bool = False) -> None:
+    data = msgspec.msgpack.encode(note)
+    disk.make_folder(path.parent)
+    disk.replace_file(path, digest(data).encode() + data, path.parent, durable)

@@ -1,0 +1,1 @@
+"""Checking and converting images, and moving boxes along with them."""

@@ -1,0 +1,1 @@
+"""The index: its files and their format, and its versions in git."""

@@ -1,0 +1,101 @@
+"""The versions of a dataset's index in git, also from before the dataset was renamed or moved."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from tfbuild.config.settings import FILE_NAME
+from tfbuild.index.files import INDEX
+from tfbuild.index.git import git, git_text, read_blobs
+
+EVERY_COMMIT = ("--all", "--reflog")
+_HASH = re.compile(rb'",\d+,"([0-9a-f]{32})"')  # in a member's row, after its key and size
+
+
+class Version(NamedTuple):
+    """What a commit wrote to a file in a `records` folder."""
+
+    commit: str
+    folder: str
+    blob: str
+
+
+class History:
+    """Folders are paths from the top of the work tree. Outside a repository, the history is empty."""
+
+    def __init__(self, records: Path) -> None:
+        self.records = records
+        self.top = Path(git_text(records, "rev-parse", "--show-toplevel") or records)
+        self.folder = git_text(records, "rev-parse", "--show-prefix").removesuffix("/")
+        self._folders: dict[str, str] = {}
+
+    def ask(self, *arguments: str) -> str:
+        return git_text(self.top, *arguments)
+
+    def commit(self, name: str) -> str:
+        """The id of the commit with this name, or nothing."""
+        return self.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+
+    def blob(self, name: str) -> bytes | None:
+        return git(self.top, "cat-file", "blob", name)
+
+    def index_in(self, commit: str) -> str:
+        """The id of the blob that is the dataset's `index.json` in a commit, or nothing."""
+        folder = commit and self.folder_in(commit)
+        return folder and self.ask("rev-parse", "--verify", "--quiet", f"{commit}:{folder}/{INDEX}")
+
+    def folder_in(self, commit: str) -> str:
+        """Where a commit has the dataset's index, or nothing."""
+        if commit not in self._folders:
+            unmoved = git(self.top, "cat-file", "-e", f"{commit}:{self.folder}/{INDEX}") is not None
+            self._folders[commit] = self.folder if unmoved else self._former_folder(commit)
+        return self._folders[commit]
+
+    def _former_folder(self, commit: str) -> str:
+        """A dataset that no longer exists, and shares at least half of its images with this one, is this one."""
+        paths = self.ask("ls-tree", "-r", "-z", "--name-only", commit).split("\0")
+        shared = {}
+        for folder in (path.removesuffix(f"/{INDEX}") for path in paths if path.endswith(f"/records/{INDEX}")):
+            if not (self.top / folder).with_name(FILE_NAME).exists():
+                lists = self.ask("ls-tree", f"{commit}:{folder}/index").splitlines()
+                images = _image_hashes(read_blobs(self.top, (line.split()[2] for line in lists)))
+                if (count := len(images & self._images)) and 2 * count >= min(len(images), len(self._images)):
+                    shared[folder] = count
+        return max(shared, key=shared.__getitem__, default="")
+
+    @cached_property
+    def _images(self) -> set[bytes]:
+        return _image_hashes(path.read_bytes() for path in (self.records / "index").glob("*.jsonl"))
+
+    def versions(self, name: str, *selection: str) -> Iterator[Version]:
+        """The versions of a file in any dataset's `records`, newest first. `selection` is for `git log`."""
+        escaped = re.sub(r"[][*?\\]", r"\\\g<0>", name)
+        folders = ("**/records", re.sub(r"[][*?\\]", r"\\\g<0>", self.folder))  # the second may be a link's target
+        options = ("--format=%H", "--raw", "-z", "--no-abbrev", "--no-renames", "--full-history", "--root", "-m")
+        settings = ("-c", "log.diffMerges=separate", "-c", "log.showSignature=false")
+        paths = (f":(glob){folder}/{escaped}" for folder in folders)
+        fields = iter(self.ask(*settings, "log", *options, *selection, "--", *paths).split("\0"))
+        commit = ""
+        for field in map(str.strip, fields):
+            if not field.startswith(":"):
+                commit = field
+                continue
+            blob, path = field.split()[3], next(fields)
+            if blob.strip("0"):
+                yield Version(commit, path.removesuffix(f"/{name}"), blob)
+
+    @cached_property
+    def uncommitted(self) -> list[bytes]:
+        """The JSON files that git holds outside its commits, such as those of a patch or of a dropped stash."""
+        found = self.ask("fsck", "--connectivity-only", "--unreachable", "--no-progress")
+        # What is staged, or was staged in a conflict, counts as reachable.
+        found += "\n" + self.ask("ls-files", "--stage", "--resolve-undo", "--", ":(glob)**/records/**")
+        blobs = read_blobs(self.top, set(re.findall(r"^(?:\w+ blob|\d+) ([0-9a-f]{40,})", found, re.MULTILINE)))
+        return [data for data in blobs if data.startswith(b"{")]
+
+
+def _image_hashes(lists: Iterable[bytes]) -> set[bytes]:
+    """Found without parsing, since a merge may have damaged the lists."""
+    return {hash for data in lists for hash in _HASH.findall(data)}

@@ -1,0 +1,178 @@
+"""Finds the two versions of an index that git merged.
+
+Each version of `index.json` has its own seal, on a line that conflicts whenever both sides changed the file. So the
+merged file holds both seals, or one where a side was preferred, and those prove which versions went into it.
+"""
+
+import contextlib
+import re
+import tomllib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from tfbuild.config.reading import parse_config
+from tfbuild.config.settings import FILE_NAME, Config
+from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
+from tfbuild.index.files import INDEX, IndexFiles
+from tfbuild.index.git import read_blobs
+from tfbuild.index.history import EVERY_COMMIT, History
+from tfbuild.index.merges import Merge, Merges
+from tfbuild.text import decode_text
+
+# The full seal, or the plain one of an index that ends with it.
+_SEAL = re.compile(rb'^ *"(?:full_seal|seal(?=.*"\r?$))": "([0-9a-f]+)"', re.MULTILINE)
+_BASE_SECTION = re.compile(rb"^\|{7}.*?^={7}\r?$", re.MULTILINE | re.DOTALL)  # in the diff3 style of conflict
+_MOST_STEPS = 200
+
+
+def seals_in(data: bytes) -> list[str]:
+    """The seal of each side that a merged `index.json` shows, ours first."""
+    return list(dict.fromkeys(seal.decode() for seal in _SEAL.findall(_BASE_SECTION.sub(b"", data))))
+
+
+def settings_from(data: bytes | None) -> Config | None:
+    """The settings in the bytes of a `dataset.toml`, or None if it is missing, invalid or still in conflict."""
+    with contextlib.suppress(TfbuildError, ValueError, RecursionError):
+        return parse_config(tomllib.loads(decode_text(data or b"")))
+    return None
+
+
+class Side(IndexFiles):
+    """An index that git holds. Its lists are known by their hashes, so they may come from anywhere."""
+
+    def __init__(self, history: History, data: bytes, commit: str = "") -> None:
+        self._history, self._data, self.commit = history, data, commit
+        self.git_folder = history.folder_in(commit) if commit else history.folder
+        super().__init__(history.records)
+        self.seal = seals_in(data)[0]
+
+    def read(self, name: str) -> bytes | None:
+        if name == INDEX:
+            return self._data
+        return next((data for data in self._versions(name) if data and digest(data) == self._hashes[name]), None)
+
+    def _versions(self, name: str) -> Iterator[bytes | None]:
+        history = self._history
+        yield super().read(name)
+        for revision in (self.commit, "HEAD", ":2", ":3"):
+            yield history.blob(f"{revision}:{self.git_folder}/{name}")
+        yield from read_blobs(history.top, (version.blob for version in history.versions(name, *EVERY_COMMIT)))
+        yield from history.uncommitted
+
+    @cached_property
+    def settings(self) -> Config | None:
+        path = Path(self.git_folder).with_name(FILE_NAME)
+        return settings_from(self._history.blob(f"{self.commit}:{path}")) if self.commit else None
+
+    @cached_property
+    def frozen(self) -> set[str]:
+        """An index of an early release does not list its frozen splits, so the commit's settings count too."""
+        listed = {decision.subject for decision in self.decisions() if decision.topic == "frozen"}
+        return listed.union(self.settings.splits.frozen if self.settings else ())
+
+
+class Sides(NamedTuple):
+    """Ours comes first. There are more than two where a merge was made on top of one that nobody had resolved."""
+
+    versions: list[Side]
+    base: Side | None
+
+
+class SideFinder:
+    def __init__(self, history: History, merged: bytes) -> None:
+        """`merged` is the `index.json` in the work tree."""
+        self._history, self._merges, self._seals = history, Merges(history), seals_in(merged)
+        self._unmerged = self._stages("--unmerged")
+
+    @property
+    def is_unmerged(self) -> bool:
+        """Whether git lists `index.json` as in conflict."""
+        return bool(self._unmerged)
+
+    def find(self) -> Sides | None:
+        if (staged := self._staged(self._unmerged)) and len(self._seals) < 2:
+            self._seals = [side.seal for side in staged.versions]  # someone has edited the markers away
+        proven = (sides for sides in self._candidates() if sides and self._explains(sides))
+        return next(proven, None) or (self._by_seals() if len(self._seals) > 1 else None)
+
+    def _candidates(self) -> Iterator[Sides | None]:
+        """Commits come before git's staging area, since they also tell each side's settings."""
+        yield from map(self._of, self._merges.in_progress())
+        if len(self._seals) > 1:
+            yield from map(self._of, self._merges.stashed())
+        yield self._staged(self._unmerged)
+        yield self._staged(self._stages("--resolve-undo"))  # what `git add` replaced
+        yield from map(self._of, self._merges.finished(set(self._seals)))
+
+    def _explains(self, sides: Sides) -> bool:
+        """Whether both sides changed the index, and the merged file has their seals and no other."""
+        states = [(side.seal, side.frozen) for side in sides.versions]
+        if sides.base and (sides.base.seal, sides.base.frozen) in states:
+            return False
+        seals = {side.seal for side in sides.versions}
+        return len(seals) > 1 and bool(self._seals) and seals.issuperset(self._seals)
+
+    def _of(self, merge: Merge) -> Sides | None:
+        history = self._history
+        copied = set()
+        if merge.inferred:
+            copied = {version.blob for version in history.versions(INDEX, merge.theirs, "--not", merge.ours)}
+        ours, theirs = self._readable(merge.ours, skipping=copied), self._readable(merge.theirs, skipping=set())
+        return Sides([*ours, *theirs], self._at(merge.base)) if ours and theirs else None
+
+    def _readable(self, commit: str, skipping: set[str]) -> list[Side]:
+        """A commit's index or, if that is damaged or among the blobs to skip, those of its nearest ancestors."""
+        sides, commits = [], [commit]
+        for each in commits:
+            if blob := self._history.index_in(each):
+                if blob not in skipping and (side := self._at(each)):
+                    sides.append(side)
+                elif len(commits) < _MOST_STEPS:
+                    parents = self._history.ask("rev-parse", f"{each}^@").split()
+                    commits.extend(parent for parent in parents if parent not in commits)
+        return sides
+
+    def _by_seals(self) -> Sides | None:
+        """Looks for each seal in every commit, and then in the files that no commit has."""
+        found = [next(self._sealed(seal), None) for seal in self._seals]
+        versions = [side for side in found if side]
+        if len(versions) < len(found):
+            return None
+        commits = [side.commit for side in versions]
+        base = self._history.ask("merge-base", "--octopus", *commits) if all(commits) else ""
+        return Sides(versions, self._at(base))
+
+    def _sealed(self, seal: str) -> Iterator[Side]:
+        def candidates() -> Iterator[Side | None]:
+            for version in self._history.versions(INDEX, f"-S{seal}", "--reverse", *EVERY_COMMIT):
+                yield self._at(version.commit)
+            yield from (self._side(data) for data in self._history.uncommitted if seals_in(data) == [seal])
+
+        return (side for side in candidates() if side and side.seal == seal)
+
+    def _stages(self, option: str) -> dict[str, str]:
+        """The blobs of a conflict, by git's number for each: 1 is the base, 2 ours and 3 theirs."""
+        listed = self._history.ask("ls-files", option, "--", f":(literal){self._history.folder}/{INDEX}")
+        return {fields[2]: fields[1] for fields in map(str.split, listed.splitlines())}
+
+    def _staged(self, stages: dict[str, str]) -> Sides | None:
+        if not {"2", "3"} <= stages.keys():
+            return None
+        head, base = self._history.commit("HEAD"), stages.get("1")
+        ours = self._side(self._history.blob(stages["2"]), head if self._history.index_in(head) == stages["2"] else "")
+        theirs = self._side(self._history.blob(stages["3"]))
+        return (
+            Sides([ours, theirs], self._side(self._history.blob(base)) if base else None) if ours and theirs else None
+        )
+
+    def _at(self, commit: str) -> Side | None:
+        blob = self._history.index_in(commit)
+        return self._side(self._history.blob(blob), commit) if blob else None
+
+    def _side(self, data: bytes | None, commit: str = "") -> Side | None:
+        with contextlib.suppress(TfbuildError):
+            return Side(self._history, data, commit) if data and seals_in(data) else None
+        return None

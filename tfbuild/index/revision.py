@@ -1,0 +1,54 @@
+"""An index as a git commit has it."""
+
+import os
+from pathlib import Path
+
+from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.index.files import INDEX, IndexFiles
+from tfbuild.index.git import git
+from tfbuild.text import nfc, shown
+
+
+class Revision:
+    def __init__(self, folder: Path, name: str) -> None:
+        """Paths are relative to `folder`, which is anywhere in a work tree."""
+        self.folder, self.name = folder, name
+        if git(folder, "rev-parse", "--git-dir") is None:
+            raise ConfigError(
+                f"{shown(folder)} is not in a git repository, or git is not installed. "
+                "diff compares with a commit: commit the index first."
+            )
+        found = git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+        if not found or not found.strip().isalnum():
+            raise ConfigError(
+                f'git knows no commit "{name}". Give one branch, tag or commit, such as HEAD or origin/main; '
+                "a shallow clone may have to `git fetch` it first."
+            )
+        self.commit = found.decode().strip()
+
+    def listing(self, *paths: str) -> dict[str, str]:
+        """Git's id for each entry that the paths name, by its path."""
+        output = self._ask("--literal-pathspecs", "ls-tree", "-z", self.commit, "--", *paths)
+        entries = (os.fsdecode(entry).partition("\t") for entry in output.split(b"\0") if entry)
+        return {nfc(path): about.split()[-1] for about, _, path in entries}
+
+    def content(self, id: str) -> bytes:
+        return self._ask("cat-file", "blob", id)
+
+    def _ask(self, *arguments: str) -> bytes:
+        output = git(self.folder, *arguments)
+        if output is None:
+            raise TfbuildError(f"git cannot read the files of {self.name}. Run `git fetch`, or else `git fsck`.")
+        return output
+
+
+class IndexAt(IndexFiles):
+    def __init__(self, revision: Revision, records: str) -> None:
+        """`records` is the path of the index's folder, below the revision's."""
+        self._revision = revision
+        ids = revision.listing(f"{records}/{INDEX}", f"{records}/index/")
+        self._ids = {path.removeprefix(nfc(f"{records}/")): id for path, id in ids.items()}
+        super().__init__(Path(f"{revision.name}:{os.path.relpath(revision.folder / records)}"))
+
+    def read(self, name: str) -> bytes | None:
+        return self._revision.content(self._ids[nfc(name)]) if nfc(name) in self._ids else None

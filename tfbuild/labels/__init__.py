@@ -1,0 +1,1 @@
+"""Label files: those that `[labels]` names, and those that a build writes."""

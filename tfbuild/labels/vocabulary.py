@@ -1,0 +1,48 @@
+"""`[labels]`: the classes that a label file allows, their readable texts, and what is renamed or dropped."""
+
+from msgspec import Struct
+
+from tfbuild.errors import BadExample
+from tfbuild.text import nfc, suggestion
+
+
+class Vocabulary(Struct):
+    first_id: int
+    ids: dict[str, int] | None = None  # from the label file
+    file: str = ""
+    counts_lines: bool = False  # the file gives no ids of its own
+    aliases: dict[str, str] = {}  # the label file's other names for its classes
+    texts: dict[str, str] = {}
+    rename: dict[str, str] = {}
+    drop: frozenset[str] = frozenset()
+
+    def resolve(self, name: str, given: int | None) -> str | None:
+        """What a source's class is called here, or None if it is dropped. Raises BadExample."""
+        name = nfc(name)
+        if self.ids is not None and name == str(given) and name not in self.ids and name not in self.rename:
+            name = next((known for known, id in self.ids.items() if id == given), name)  # a bare id
+        renamed = self.renamed(name)
+        if name in self.drop or renamed in self.drop:
+            return None
+        if self.ids is not None and renamed not in self.ids:
+            hint = suggestion(renamed, self.ids)
+            raise BadExample(f'the class "{renamed}" is not in {self.file}. {hint} Add it there, or rename or drop it')
+        return renamed
+
+    def mentions(self, name: str) -> bool:
+        """Whether the settings or the label file say what this class is."""
+        return nfc(name) in self.rename or nfc(name) in self.drop or self.renamed(name) in (self.ids or ())
+
+    def lacks(self, name: str) -> bool:
+        """Whether the label file leaves out a class that is not dropped either."""
+        name = nfc(name)
+        return self.ids is not None and name not in self.drop and self.renamed(name) not in self.ids
+
+    def renamed(self, name: str) -> str:
+        name = nfc(name)
+        name = self.rename.get(name, name)
+        return self.aliases.get(name, name)
+
+
+def is_background(name: str) -> bool:
+    return name.strip().strip("_").lower() == "background"

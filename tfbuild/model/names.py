@@ -1,0 +1,39 @@
+"""Which names a shard or a split may have, and which file names are those of images."""
+
+import re
+
+MAX_SHARDS = 99_999
+# The top of an output folder holds these beside the shards, and trainers glob `SPLIT*`.
+OWN_NAMES = (
+    "index.json",
+    "labels.txt",
+    "label_map.pbtxt",
+    "label_map.csv",
+    "dataset_info.json",
+    "features.json",
+    "offsets",
+    "image.class.label.labels.txt",
+    "image.label.labels.txt",
+)
+
+
+def name_problem(name: str) -> str:
+    """Why this cannot name a file in the output folder, or nothing."""
+    if not name or name[0] == "." or re.search(r"[/\\\x00-\x1f\x7f]", name) or len(name.encode()) > 200:
+        return "cannot be a file name. Choose a short one without a slash or a leading dot"
+    return "is the name of one of tfbuild's own files. Choose another" if name in (*OWN_NAMES, "index") else ""
+
+
+def split_problem(name: str) -> str:
+    clashes = [own for own in OWN_NAMES if name and own.startswith(name)]
+    return name_problem(name) or (f"cannot name a split: {name}* would match {clashes[0]}" if clashes else "")
+
+
+IMAGE_EXTENSIONS = frozenset(
+    "jpg jpeg jpe jfif jif pjpeg mpo png apng gif webp bmp dib tif tiff avif heic heif ppm pgm pbm pnm jp2 j2k".split()  # noqa: SIM905
+)
+
+
+def extension(name: str) -> str:
+    stem, _, last = name.rpartition(".")
+    return last.lower() if stem else ""

@@ -1,0 +1,98 @@
+"""Reads the data as a build would under some settings, without opening an image or writing a file."""
+
+import math
+import os
+import tomllib
+from collections import Counter
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from tfbuild.config.paths import DatasetPaths
+from tfbuild.config.reading import parse_config
+from tfbuild.dataset import Dataset
+from tfbuild.errors import TfbuildError, explained
+from tfbuild.model.examples import Boxes
+from tfbuild.ops.init.proposal import Proposal
+from tfbuild.scan.reading import read_part
+from tfbuild.sources import parse_sources
+from tfbuild.text import counted, shown, some
+
+_RELATIVE_PIXEL = 1 / 1000
+
+
+class Trial(Struct):
+    splits: Counter[str | None] = field(default_factory=Counter)  # the good examples
+    classes: set[str] = set()
+    boxes: int = 0
+    empty_boxes: list[str] = []  # for each box with no area, the key of its image
+    misplaced_boxes: list[str] = []  # likewise, for each that is reversed or reaches outside its image
+    images: dict[str, str | None] = {}  # each path, and its split
+    problems: list[str] = []
+    failure: str = ""  # why a build would get nowhere
+
+    def summary(self) -> str:
+        words = counted(self.splits.total(), "image") + (f" with {counted(self.boxes, 'box')}" if self.boxes else "")
+        return (
+            f"{words} in {counted(len(self.classes), 'class')} ({some(sorted(self.classes))})"
+            if self.classes
+            else words
+        )
+
+    def check_boxes(self, key: str, boxes: Boxes) -> None:
+        """Notes the invalid boxes that show without opening the image. A build allows for one pixel of rounding."""
+        width, height, slack = 1.0, 1.0, _RELATIVE_PIXEL
+        if boxes.pixels:
+            width, height = boxes.size if boxes.size and min(boxes.size) > 0 else (math.inf, math.inf)
+            slack = 1
+        for box in boxes.items:
+            if box.xmin > box.xmax or box.ymin > box.ymax:
+                self.misplaced_boxes.append(key)
+            elif min(box.xmax, width) <= max(box.xmin, 0) or min(box.ymax, height) <= max(box.ymin, 0):
+                self.empty_boxes.append(key)
+            elif max(-box.xmin, -box.ymin, box.xmax - width, box.ymax - height) > slack:
+                self.misplaced_boxes.append(key)
+
+
+def try_out(proposal: Proposal, folder: Path) -> Trial:
+    """`folder` is the dataset's, and need not exist."""
+    trial = Trial()
+    try:
+        with explained():
+            _read(proposal, folder, trial)
+    except TfbuildError as error:
+        trial.failure = str(error)
+    if not trial.failure and not trial.splits and proposal.format not in ("records", "dataset"):
+        trial.failure = f"no example is usable. {trial.problems[0]}." if trial.problems else "it lists no images."
+    return trial
+
+
+def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
+    config = parse_config(tomllib.loads(proposal.as_toml(folder)))
+    sources = parse_sources(config.source)
+    if proposal.format in ("records", "dataset"):  # reading these is most of a build
+        return
+    dataset = Dataset(folder.name, folder, config, sources, DatasetPaths(folder / "records", folder / "records"))
+    owners: dict[str, int] = {}  # for each image, the position of the first source that has it
+    for at, source in enumerate(sources):
+        for part in list(source.parts(dataset.context(source))):
+            for example in read_part(source, part, dataset.context(source), None):
+                if example.problem:
+                    where = f"{shown(folder / example.where)}: " if example.where else ""
+                    trial.problems.append(f"{where}{example.key}: {example.problem}")
+                    continue
+                boxes = example.boxes.items if example.boxes else []
+                trial.splits[example.split] += 1
+                trial.boxes += len(boxes)
+                trial.classes.update(filter(None, (example.label, *(box.label for box in boxes))))
+                if example.boxes:
+                    trial.check_boxes(example.key, example.boxes)
+                if not example.path:
+                    continue
+                trial.images.setdefault(image := os.path.join(part.root, example.path), example.split)
+                first = owners.setdefault(image, at)
+                if first != at and sources[first].split == source.split:
+                    one, other = (shown(proposal.drafts[each].path) for each in (first, at))
+                    raise TfbuildError(
+                        f"{one} and {other} both describe {example.key}. Give the one that you want as the path."
+                    )

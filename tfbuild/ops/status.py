@@ -1,0 +1,111 @@
+"""What a build would do, and why. Nothing is written."""
+
+from msgspec import Struct
+
+from tfbuild.dataset import Dataset
+from tfbuild.errors import ConfigError, TfbuildError, explained
+from tfbuild.executors.threads import Executor
+from tfbuild.index.files import INDEX
+from tfbuild.listener import Listener
+from tfbuild.model.index import Member
+from tfbuild.model.plan import Plan
+from tfbuild.ops.build import reshard_advice
+from tfbuild.ops.planning import BuildPlanner
+from tfbuild.ops.stale import changes_index, stale_shards
+from tfbuild.publish.inventory import ShardInventory
+from tfbuild.publish.output import Output
+from tfbuild.scan.cache import Cache
+from tfbuild.text import counted, nfc, shown, some
+
+
+class Status(Struct):
+    """What a build would do. Examples are given by key, or as SOURCE:KEY where there are several sources."""
+
+    up_to_date: bool
+    added: list[str] = []
+    changed: list[str] = []
+    removed: list[str] = []
+    stale_shards: list[str] = []
+    reasons: dict[str, str] = {}  # by stale shard
+    other_work: list[str] = []  # what a build would do besides writing shards
+    problems: list[str] = []  # what would make it fail
+    advice: list[str] = []
+    records: int = 0
+    shards: int = 0
+
+
+def statuses(datasets: list[Dataset], executor: Executor, listener: Listener) -> dict[str, Status]:
+    """Each dataset comes after its upstream."""
+    results: dict[str, Status] = {}
+    for dataset in datasets:
+        upstream = (nfc(folder.name) for folder in dataset.upstream())
+        stale = [name for name in upstream if name in results and not results[name].up_to_date]
+        results[dataset.name] = _status(dataset, executor, listener, stale)
+    return results
+
+
+def _status(dataset: Dataset, executor: Executor, listener: Listener, stale_upstream: list[str]) -> Status:
+    """`stale_upstream` names the datasets that it copies from and that are not up to date."""
+    waiting = [f"{name}, which it copies from, is built first" for name in stale_upstream]
+    if any(not (folder / "records" / INDEX).exists() for folder in dataset.upstream()):
+        return Status(False, other_work=waiting)
+    with explained(dataset.paths.output):
+        output = dataset.output()
+        output.open()
+        try:
+            with explained():
+                cache = Cache(dataset.paths.cache, read=True, write=False)
+                planner = BuildPlanner(dataset, output.files, cache, executor, listener)
+        except ConfigError:
+            raise
+        except TfbuildError as error:  # a source that cannot be read
+            return Status(False, problems=[str(error)])
+        plan, old = planner.plan, output.files.index
+        inventory = output.inventory(splits=plan.index.splits)
+        stale = {name: reason for name, (_, reason) in stale_shards(plan, old, inventory).items()}
+        problems = planner.blockers()
+        try:
+            inventory.refuse_strays(shard.name for _, shard in plan.index.shards())
+            output.derived().refuse_strangers(plan.index)
+        except TfbuildError as error:
+            problems.append(str(error))
+        other_work = [*waiting, *plan.notes, *_other_work(plan, output, inventory, bool(stale))]
+    return Status(
+        not (stale or other_work or problems),
+        *keys_that_differ(planner),
+        stale_shards=list(stale),
+        reasons=stale,
+        other_work=other_work,
+        problems=problems,
+        advice=reshard_advice(plan.index),
+        records=plan.index.records,
+        shards=len(plan.shards),
+    )
+
+
+def keys_that_differ(planner: BuildPlanner) -> tuple[list[str], list[str], list[str]]:
+    """The added, the changed and the removed. An input that stops the build is a problem, and not removed."""
+    plan, blocking = planner.plan, {each.id for each in planner.blocking()}
+    several = len(plan.index.sources.keys() | {member.source for member in plan.removed}) > 1
+
+    def keys(members: list[Member]) -> list[str]:
+        return sorted(f"{member.source}:{member.key}" if several else member.key for member in members)
+
+    return keys(plan.added), keys(plan.changed), keys([member for member in plan.removed if member.id not in blocking])
+
+
+def _other_work(plan: Plan, output: Output, inventory: ShardInventory, writes_shards: bool) -> list[str]:
+    work = ["an interrupted build is finished"] * output.interrupted
+    matched = inventory.match(shard for _, shard in plan.index.shards())
+    if renamed := [name for name, file in matched.items() if file.path != output.paths.output / name]:
+        work.append(f"{counted(len(renamed), 'shard')} at hand only need{'s' * (len(renamed) == 1)} renaming")
+    if writes_shards:
+        return work
+    kept = {file.path.name for file in matched.values()}
+    if obsolete := [name for name in inventory.published if name not in kept]:
+        work.append(f"the index no longer lists {some(obsolete)}")
+    if changes_index(plan, output.files.index):
+        work.append("the index is updated")
+    elif files := output.derived().stale(output.files):
+        work.append(f"{some([shown(path) for path in files])} must be written")
+    return work

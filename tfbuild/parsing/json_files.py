@@ -1,0 +1,130 @@
+"""JSON as people save it: in any encoding, with the NaN that Python writes, and with errors that give the line."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+
+from tfbuild.errors import TfbuildError
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import decode_text, shown
+
+MAX_DEPTH = 64
+T = TypeVar("T")
+
+# JSON has no words for these, so they become text, in a spelling that `plain` can tell from anyone's own text.
+_AS_TEXT = {b"NaN": rb'"\u004eaN"', b"Infinity": rb'"\u0049nfinity"', b"-Infinity": rb'"-\u0049nfinity"'}
+_UP_TO_A_WORD = re.compile(rb'(?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"|-(?!I))*+(NaN|-?Infinity)?')
+_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
+_STEP = 1 << 20
+_LINES = msgspec.json.Decoder(msgspec.Raw)
+
+
+class JsonFile:
+    """Decode a large file's lists as `list[msgspec.Raw]`, then one item at a time: a Raw is a view, not a copy."""
+
+    def __init__(self, context: SourceContext, path: Path) -> None:
+        self.path = path
+        try:
+            self.data = _as_utf8(context.read_bytes(path))
+        except UnicodeError:
+            raise TfbuildError(f"{shown(path)} is not text, or its encoding is unknown. Save it as UTF-8.") from None
+        if not re.search(rb"\S", self.data):
+            raise TfbuildError(f"{shown(path)} is empty. Restore it, or export it again.")
+        if _is_too_deep(self.data):
+            raise TfbuildError(f"{shown(path)} is nested more than {MAX_DEPTH} deep. Flatten it.")
+        if b"NaN" in self.data or b"Infinity" in self.data:
+            self.data = _with_words_as_text(self.data)
+
+    def decode(self, kind: type[T], start: int = 0, end: int | None = None) -> T:
+        """The file, or a stretch of it. Raises msgspec.ValidationError for sound JSON of another shape.
+
+        Decoding is lax: where `kind` wants a float, NaN comes as one, and so does "0.5". Elsewhere NaN is "NaN".
+        """
+        try:
+            return msgspec.json.decode(memoryview(self.data)[start:end], type=kind, strict=False)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError as error:
+            self._refuse(str(error), start, len(self.data) if end is None else end)
+
+    def items(self) -> Iterator[tuple[str, msgspec.Raw]]:
+        """The items of a list, or the values of JSON Lines, each with its place for messages."""
+        is_list = re.match(rb"\s*\[", self.data)
+        try:
+            items = self.decode(list[msgspec.Raw]) if is_list else _LINES.decode_lines(self.data)
+        except msgspec.DecodeError as error:
+            self._refuse(str(error), 0, len(self.data))
+        items.reverse()  # so that each is freed as it is used
+        number, start = 0 if is_list else 1, 0
+        while items:
+            item = items.pop()
+            if is_list:
+                number += 1
+            else:
+                found = self.data.find(item, start)
+                number, start = number + self.data.count(b"\n", start, found + len(item)), found + len(item)
+            yield f"entry {number}" if is_list else f"line {number}", item
+
+    def _refuse(self, error: str, start: int, end: int) -> NoReturn:
+        malformed = re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", error)
+        at = min(start + int(malformed[2]), end) if malformed else end
+        line_start = self.data.rfind(b"\n", 0, at) + 1
+        place = f"{shown(self.path)}, line {self.data.count(10, 0, at) + 1}"
+        if not malformed:
+            raise TfbuildError(f"{place}: the JSON is cut short. Copy or export the file again.")
+        near = self.data[max(line_start, at - 20) : min(at + 20, end)].partition(b"\n")[0].decode(errors="replace")
+        raise TfbuildError(f"{place}: this is not valid JSON ({malformed[1]}, near `{near.strip()}`). Correct it.")
+
+
+def plain(raw: msgspec.Raw) -> Any:
+    """An item as Python's json would give it, with NaN as a float. Raises ValueError for a huge number."""
+    data = bytes(raw)
+    if rb"\u004" in data:
+        for word, text in _AS_TEXT.items():
+            data = data.replace(text, word)
+        return json.loads(data)
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.ValidationError:  # a number out of range
+        return json.loads(data)
+
+
+def _as_utf8(data: bytes) -> bytes:
+    """Checked in steps: as one string, a file with a single emoji takes four times its size."""
+    if 0 not in data[:256]:
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        try:
+            for start in range(0, len(data), _STEP):
+                decoder.decode(data[start : start + _STEP], final=start + _STEP >= len(data))
+            return data.removeprefix(codecs.BOM_UTF8)
+        except UnicodeDecodeError:
+            pass
+    text = decode_text(data)
+    del data
+    return text.encode()
+
+
+def _is_too_deep(data: bytes) -> bool:
+    marks = data.replace(rb"\\", b"").replace(rb"\"", b"").translate(_ONE_KIND_OF_BRACKET, _NO_STRUCTURE)
+    brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
+    for _ in range(MAX_DEPTH):  # each pass peels off the innermost level
+        brackets = brackets.replace(b"[]", b"")
+    return b"[]" in brackets or b"[" * (MAX_DEPTH + 1) in brackets
+
+
+def _with_words_as_text(data: bytes) -> bytes:
+    view, start, mended = memoryview(data), 0, io.BytesIO()
+    while (match := _UP_TO_A_WORD.match(data, start)) and match[1]:
+        mended.writelines((view[start : match.start(1)], _AS_TEXT[match[1]]))
+        start = match.end()
+    if not start:
+        return data
+    mended.write(view[start:])
+    return mended.getvalue()

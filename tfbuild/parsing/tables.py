@@ -1,0 +1,209 @@
+"""Finds the table in a text: its delimiter, its header below any title, and its rows. Pure functions of the text."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tfbuild.errors import TfbuildError
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.parsing.numerals import decimal_marks, is_numeral
+
+SAMPLE_ROWS = 100
+
+_SPACES = " "
+_DELIMITERS = ("\t", ",", ";", "|", _SPACES)
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+_EXCEL_HINT = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*[\r\n]')
+_PATH_FIRST = re.compile(rf"(.*?\.(?:{'|'.join(sorted(IMAGE_EXTENSIONS))}))(?:\s+(.*))?", re.IGNORECASE)
+_WORD = re.compile(r'"([^"]*)"|(\S+)')
+_END = "\0"  # stands after the last line: a quote that is never closed swallows it
+
+csv.field_size_limit(2**31 - 1)  # a column of masks is no fault
+
+
+class TableError(TfbuildError):
+    """Its message continues a sentence that starts with the file's name."""
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]  # without the spaces around them, or the blank ones at the end
+
+    def cell(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+class Table(Struct, frozen=True):
+    text: str
+    delimiter: str
+    header: Row | None
+    sample: list[Row]  # the first rows of data
+
+    @property
+    def width(self) -> int:
+        """The number of cells that a row should have."""
+        widths = sorted(len(row.cells) for row in self.sample)
+        return len(self.header.cells) if self.header else widths[len(widths) // 2] if widths else 0
+
+    def rows(self) -> Iterator[Row]:
+        """Every row of data. Raises TableError."""
+        header = self.header and self.header.cells
+        rows = _rows(self.text, self.delimiter, len(header or ()), strict=True)
+        first = self.sample[0].line if self.sample else len(self.text) + 1
+        # Files that were joined with `cat` repeat their header.
+        return (row for row in rows if row.line >= first and row.cells != header)
+
+    def number_marks(self, columns: Collection[int]) -> tuple[str, str]:
+        """The marks of decimals and of thousands in these columns, where they can be told."""
+        if self.delimiter == "," and '"' not in self.text:
+            return ".", ""
+        shown = decimal_marks(row.cell(column) for row in self.rows() for column in columns)
+        if len(shown) == 1:
+            return (",", ".") if "," in shown else (".", ",")
+        return ("" if shown else "," if self.delimiter == ";" else "."), ""
+
+
+def folded(heading: str) -> str:
+    """A column's name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def names_an_image(cell: str) -> bool:
+    return extension(cell) in IMAGE_EXTENSIONS
+
+
+def parse_table(text: str, headings: Collection[str]) -> Table:
+    """`headings` are the folded names by which a header is known. Raises TableError."""
+    if _END in text:
+        raise TableError("is not text. Save it as CSV")
+    text = text.rstrip("\x1a").replace("\ufeff", "")
+    hint = _EXCEL_HINT.match(text)
+    text = text[hint.end() - 1 :] if hint else text
+    readings = [_reading(text, delimiter, headings) for delimiter in ((hint[1],) if hint else _DELIMITERS)]
+    return max(readings, key=lambda table: _plausibility(table, headings))
+
+
+def _plausibility(table: Table, headings: Collection[str]) -> tuple[float, ...]:
+    rows, width = table.sample, table.width
+    known = _known(table.header, headings) if table.header else 0
+    # Split at the wrong mark, a row leaves the right one inside its cells.
+    named = sum(any(names_an_image(cell) and "\t" not in cell for cell in row.cells) for row in rows)
+    even = sum(len(row.cells) == width for row in rows)
+    mostly_named, divided = 2 * named > len(rows), width > 1
+    if table.delimiter == _SPACES:  # nearly any text divides at spaces
+        return known > 1 and 2 * even > len(rows), mostly_named, known == 1 == width, divided / 2, known, even
+    return known > 1, mostly_named, known > 0 and (divided or 2 * even > len(rows)), divided, known, even
+
+
+def _known(row: Row, headings: Collection[str]) -> int:
+    return len({name for name in map(folded, row.cells) if name in headings})
+
+
+def _reading(text: str, delimiter: str, headings: Collection[str]) -> Table:
+    head = list(islice(_rows(text, delimiter, 0, strict=False), SAMPLE_ROWS))
+    named = [at for at, row in enumerate(head) if any(map(names_an_image, row.cells))]
+    evident = next((at for at, row in enumerate(head) if at not in named and _known(row, headings) > 1), 0)
+    named = [at for at in named if at > evident or len(head[at].cells) >= len(head[evident].cells)]  # not a title
+    above = head[: named[0]] if named else head
+    header = max(above, key=lambda row: (_known(row, headings), sum(map(bool, row.cells))), default=None)
+    if header and not _is_header(header, head, headings):
+        header = above[-1] if named and _is_foreign_header(above[-1], head[named[0] :]) else None
+    if header is None:
+        # A title is narrower than the table.
+        width = Table(text, delimiter, None, head).width
+        start = next((at for at, row in enumerate(above) if len(row.cells) >= width), len(above))
+        while named and start < named[0] and not _may_be_data(head[start], head[named[0]]):
+            start += 1
+        return Table(text, delimiter, None, head[start:])
+    rows = _rows(text, delimiter, len(header.cells), strict=False)
+    sample = list(islice((row for row in rows if row.line > header.line), SAMPLE_ROWS))
+    extra = {len(row.cells) - len(header.cells) for row in sample}
+    if extra == {1} and all(row.cells[0].isdigit() for row in sample):  # R heads no column of row numbers
+        header = Row(header.line, ["", *header.cells])
+    return Table(text, delimiter, header, sample)
+
+
+def _is_header(row: Row, head: list[Row], headings: Collection[str]) -> bool:
+    """With only one known name, it may as well be a title such as "Labels", or a row of the class "photo"."""
+    if (known := _known(row, headings)) != 1:
+        return known > 1
+    below = [other for other in head if other.line > row.line]
+    wide_enough = not below or 2 * sum(len(other.cells) <= len(row.cells) for other in below) >= len(below)
+    return wide_enough and not any(map(is_numeral, row.cells[row.cells[0] == "" :]))
+
+
+def _is_foreign_header(row: Row, below: list[Row]) -> bool:
+    """Names that we do not know, right above the data: words that no row repeats."""
+    values = {cell for other in below for cell in other.cells if cell}
+    return len(row.cells) == len(below[0].cells) and not any(
+        cell in values or re.search(r"^\d|\d$|[/\\]", cell) for cell in row.cells
+    )
+
+
+def _may_be_data(row: Row, first: Row) -> bool:
+    """A row whose image has no extension is reported, if need be. Only prose is passed over."""
+    column = next(at for at, cell in enumerate(first.cells) if names_an_image(cell))
+    return len(row.cells) == len(first.cells) and not re.search(r"\s|:$", row.cell(column))
+
+
+def _rows(text: str, delimiter: str, width: int, strict: bool) -> Iterator[Row]:
+    lines = (match[0] for match in _LINE.finditer(text))
+    if delimiter == _SPACES:
+        rows: Iterator[Row] = (Row(at, _words(line.strip(), width)) for at, line in enumerate(lines, 1))
+    else:
+        rows = _delimited(lines, delimiter, strict)
+    for row in rows:
+        cells = row.cells
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells and not (cells[0][:1] == "#" and cells[0][1:2] in " #" and len(cells) == 1):
+            yield row
+
+
+def _delimited(lines: Iterator[str], delimiter: str, strict: bool) -> Iterator[Row]:
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+        taken.append(_END)
+        yield _END
+
+    line = 1
+    for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True):
+        if strict and len(taken) > 1 and not _is_well_quoted(taken, delimiter):
+            raise TableError(f"has a quote in line {line} that is never closed. Close it, or write it twice")
+        if taken[-1] != _END:
+            yield Row(line, [_bare(cell.strip()) for cell in cells])
+        line += len(taken)
+        taken.clear()
+
+
+def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
+    try:
+        return bool(list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)))
+    except csv.Error:
+        return False
+
+
+def _bare(cell: str) -> str:
+    """="007" is how a spreadsheet is told to keep the zeros."""
+    return cell[2:-1] if cell[:2] == '="' and cell[-1] == '"' else cell
+
+
+def _words(line: str, width: int) -> list[str]:
+    """In `path label`, either may have spaces in it. `width` is the header's, or 0."""
+    if line.startswith("# "):
+        line = line[2:] if not width and not _PATH_FIRST.fullmatch(line) else ""
+    if '"' not in line and (match := _PATH_FIRST.fullmatch(line)) and (match[2] or width < 2):
+        path, rest = match[1], match[2] or ""
+        words = re.split(r"[\s,]+", rest) if rest.count(",") > 2 else rest.split()
+        if width > 2 or sum(map(is_numeral, words)) > 1:
+            return line.split() if len(line.split()) == width else [path, *words]
+        return [path, rest]
+    return [quoted or bare for quoted, bare in _WORD.findall(line)]

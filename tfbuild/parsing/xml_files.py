@@ -1,0 +1,66 @@
+"""XML in whatever encoding it declares, with no entity expanded."""
+
+import codecs
+import contextlib
+import re
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import DefusedXMLParser
+
+from tfbuild.errors import BadExample
+from tfbuild.parsing.json_files import MAX_DEPTH
+from tfbuild.text import decode_text
+
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.:-]+)["']""")
+# Windows writes these wider encodings under the older names.
+_AS_WINDOWS_MEANS_IT = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+
+
+class _Builder(TreeBuilder):
+    """Names lose their namespace and their case."""
+
+    depth = 0
+
+    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise BadExample(f"its XML is nested more than {MAX_DEPTH} deep. Flatten it")
+        return super().start(tag.rpartition("}")[2].lower(), attributes)
+
+    def end(self, tag: str, /) -> Element:
+        self.depth -= 1
+        return super().end(tag.rpartition("}")[2].lower())
+
+
+def parse_xml(data: bytes) -> Element:
+    """Raises BadExample."""
+    try:
+        text = _decode(data).strip().rstrip("\x1a")
+        if not text:
+            raise BadExample("its XML file is empty. Restore it, or export it again")
+        parser = DefusedXMLParser(target=_Builder())
+        parser.feed(text)
+        root: Element = parser.close()
+    except UnicodeError:
+        raise BadExample("its XML is in an unknown encoding. Save it as UTF-8") from None
+    except DefusedXmlException:
+        raise BadExample("its XML defines an entity, and entities are never expanded. Write the text out") from None
+    except ParseError as error:
+        raise BadExample(f"its XML is not well-formed ({error}). Correct it, or export it again") from None
+    return root
+
+
+def _decode(data: bytes) -> str:
+    """Expat knows few encodings. A declaration that can be read as ASCII is not UTF-16, whatever it says."""
+    if declared := _DECLARED.match(data):
+        name = declared[1].decode()
+        try:
+            encoding = codecs.lookup({"windows-31j": "cp932"}.get(name.lower(), name)).name
+            if not encoding.startswith(("utf-8", "utf-16", "utf-32", "ascii")):
+                return data.decode(_AS_WINDOWS_MEANS_IT.get(encoding, encoding))
+        except LookupError:
+            with contextlib.suppress(UnicodeError):
+                return data.decode("ascii")
+            raise BadExample(f'its XML declares the unknown encoding "{name}". Save it as UTF-8') from None
+    return decode_text(data)

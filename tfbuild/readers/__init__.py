@@ -1,0 +1,1 @@
+"""Reading records back: for a trainer, for `verify --decode` and for `inspect`."""

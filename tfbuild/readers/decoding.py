@@ -1,0 +1,69 @@
+"""Has TensorFlow read, parse and decode every record."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tfbuild.index.files import IndexFiles
+from tfbuild.listener import Listener
+from tfbuild.model.index import Index
+from tfbuild.records.layouts import layout_of
+from tfbuild.text import printable, shown
+
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+
+
+def import_tensorflow() -> Any:
+    """It takes seconds, so only readers do this."""
+    ours = _LOG_LEVEL not in os.environ
+    os.environ.setdefault(_LOG_LEVEL, "3")  # its start-up is noisy
+    try:
+        import tensorflow
+    finally:
+        if ours:
+            del os.environ[_LOG_LEVEL]
+    return tensorflow
+
+
+def feature_spec(index: Index) -> dict[str, Any]:
+    """What `tf.io.parse_single_example` needs for this dataset's records."""
+    tf = import_tensorflow()
+    types = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
+    return {
+        key: tf.io.VarLenFeature(types[spec.type]) if spec.many else tf.io.FixedLenFeature((), types[spec.type])
+        for key, spec in index.features.items()
+    }
+
+
+def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str]:
+    tf, index = import_tensorflow(), files.require()
+    spec, layout = feature_spec(index), layout_of(index.style)
+    image_key, size_keys = layout.key_of("@encoded"), (layout.key_of("@height"), layout.key_of("@width"))
+
+    def decode(position: Any, payload: Any) -> Any:
+        if image_key is None:
+            return position
+        example = tf.io.parse_single_example(payload, spec)
+        shape = tf.shape(tf.io.decode_image(example[image_key], channels=3, expand_animations=False))
+        for axis, key in enumerate(size_keys):
+            if key and index.features[key].type == "int64":
+                tf.debugging.assert_equal(tf.cast(shape[axis], tf.int64), example[key])
+        return position
+
+    differences = []
+    compression = "GZIP" if index.rules.compression == "gzip" else ""
+    with closing(listener.progress(f"{index.name}: decoding", index.records, "records")) as progress:
+        for slot, shard in index.shards():
+            records = tf.data.TFRecordDataset(str(folder / shard.name), compression).take(shard.records).enumerate()
+            decoded = records.map(decode, num_parallel_calls=tf.data.AUTOTUNE).ignore_errors().batch(256)
+            failed = set(range(shard.records))
+            for positions in decoded.as_numpy_iterator():
+                failed.difference_update(positions.tolist())
+                progress.advance(len(positions))
+            differences += [
+                f"{shown(folder / shard.name)}: TensorFlow cannot decode record {at}, "
+                + printable(files.members(slot)[at].key)
+                for at in sorted(failed)
+            ]
+    return differences

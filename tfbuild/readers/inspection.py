@@ -1,0 +1,150 @@
+"""What is in anyone's record files, found without TensorFlow."""
+
+import glob
+import math
+import os
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from tfbuild.config.settings import FILE_NAME, Config
+from tfbuild.errors import ConfigError, TfbuildError, explained
+from tfbuild.fs.paths import locate
+from tfbuild.images.check import sniff
+from tfbuild.index.built import find_built
+from tfbuild.labels.vocabulary import Vocabulary
+from tfbuild.listener import Listener
+from tfbuild.records import framing, proto
+from tfbuild.records.layouts import LAYOUTS
+from tfbuild.sources.context import SourceContext
+from tfbuild.sources.records.files import NoRecordFile, compression_of, find_files, is_named_like_records
+from tfbuild.text import human_size, printable, shown, some
+
+_SAMPLES = 3
+_MOST_VALUES = 6
+_MOST_CHARACTERS = 64
+
+Span = tuple[int, int]  # the least and the most
+
+
+class RecordFile(Struct):
+    path: str
+    compression: str
+    bytes: int
+    records: int = 0
+
+
+class FeatureSummary(Struct):
+    types: list[str]  # more than one, if records disagree
+    records: int  # that have it
+    values: Span  # in a record
+    bytes: Span | None  # in a value
+
+
+class Inspection(Struct):
+    records: int = 0
+    examples: int = 0  # those that are a `tf.train.Example`
+    files: list[RecordFile] = []
+    features: dict[str, FeatureSummary] = {}
+    samples: list[dict[str, list[Any]] | str] = []  # text stands for a payload that is no Example
+    damage: list[str] = []
+    left_out: list[str] = []
+
+
+def inspect(
+    patterns: list[str], listener: Listener, visit: Callable[[int, proto.Features], None] | None = None
+) -> Inspection:
+    """Reads every record, passing over damage. `visit` gets each Example with its number among all the records."""
+    result = Inspection()
+    files = _record_files(patterns, result)
+    with closing(listener.progress("reading", len(files), "files")) as progress:
+        for path, compression in files.items():
+            with explained(path):
+                result.files.append(file := RecordFile(shown(path), compression, os.path.getsize(path)))
+                damage: list[framing.DamagedRecord] = []
+                for _, payload in framing.read_records(str(path), compression, damage.append):
+                    features = proto.decode_example(payload)
+                    if features is not None and visit:
+                        visit(result.records, features)
+                    _count(result, payload, features)
+                    file.records += 1
+                result.damage += [f"{each}; that costs {framing.describe_loss([each])}" for each in damage]
+            progress.advance(1)
+    result.features = dict(sorted(result.features.items()))
+    return result
+
+
+def _paths(pattern: str) -> list[Path]:
+    if not pattern or "://" in pattern:
+        raise ConfigError(f'"{pattern}" is {"a URL" if pattern else "empty"}. Give a local file, folder or glob.')
+    if ((folder := locate(Path.cwd(), pattern)) / FILE_NAME).is_file():
+        pattern = str(find_built(folder).shards)
+    elif not folder.exists() and not glob.has_magic(pattern):
+        raise TfbuildError(f"{shown(folder)} does not exist. Check the path, and that its disk is mounted.")
+    paths, _ = find_files(pattern, SourceContext(Path.cwd(), Config(source=()), LAYOUTS["records"], Vocabulary(0), ()))
+    return paths
+
+
+def _record_files(patterns: list[str], result: Inspection) -> dict[Path, framing.Compression]:
+    paths = dict.fromkeys(path for pattern in patterns for path in _paths(pattern))
+    files: dict[Path, framing.Compression] = {}
+    refusals = []
+    for path in paths:
+        try:
+            if compression := compression_of(path) or ("none" if os.path.getsize(path) == 0 else None):
+                files[path] = compression
+                continue
+        except NoRecordFile as error:
+            refusals.append(str(error))
+            if is_named_like_records(path):
+                result.damage.append(str(error).removesuffix("."))
+        result.left_out.append(shown(path))
+    if not files:
+        cause = refusals[0] if refusals else "Give a TFRecord file, or a folder or glob with some."
+        raise TfbuildError(cause if refusals and len(paths) == 1 else f"{some(patterns)}: no records. {cause}")
+    return files
+
+
+def _count(result: Inspection, payload: bytes, features: proto.Features | None) -> None:
+    result.records += 1
+    result.examples += features is not None
+    if len(result.samples) < _SAMPLES:
+        sample = {key: _cut_short(values) for key, (_, values) in sorted((features or {}).items())}
+        result.samples.append(_brief(payload) if features is None else sample)
+    for key, (kind, values) in (features or {}).items():
+        count = len(values)
+        summary = result.features.get(key) or result.features.setdefault(
+            key, FeatureSummary([], 0, (count, count), None)
+        )
+        summary.records += 1
+        summary.values = _widened(summary.values, count)
+        if kind and kind not in summary.types:
+            summary.types.append(kind)
+        for value in values if kind == "bytes" else ():
+            summary.bytes = _widened(summary.bytes, len(value))
+
+
+def _widened(span: Span | None, number: int) -> Span:
+    return (number, number) if span is None else (min(span[0], number), max(span[1], number))
+
+
+def _cut_short(values: list[Any]) -> list[Any]:
+    more = len(values) - _MOST_VALUES
+    return [*map(_brief, values[:_MOST_VALUES]), *[f"<{more:,} more>"] * (more > 0)]
+
+
+def _brief(value: bytes | float) -> Any:
+    """A value as JSON can hold it, and a line can show it."""
+    if isinstance(value, float):
+        return float(f"{value:.7g}") if math.isfinite(value) else f"<{value}>"
+    if isinstance(value, int):
+        return value
+    text = value[: 4 * _MOST_CHARACTERS + 4].decode(errors="surrogateescape")
+    start = text[:_MOST_CHARACTERS]
+    if printable(squeezed := "".join(start.split())) != squeezed:
+        kind = sniff(value)
+        return f"<{f'{kind.upper()} image' if kind else 'binary'}, {human_size(len(value))}>"
+    return text if text == start else f"{start}<{human_size(len(value))} in all>"

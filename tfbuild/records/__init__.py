@@ -1,0 +1,1 @@
+"""TFRecord framing, the Example proto, and the layouts of features."""

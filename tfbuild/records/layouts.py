@@ -1,0 +1,210 @@
+"""Record layouts, as data. A new layout is a new table here."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from tfbuild.config.settings import Config, ImageSettings
+from tfbuild.errors import BadExample, ConfigError
+from tfbuild.model.index import FeatureType, RecordSpec
+from tfbuild.parsing.values import typed_values
+from tfbuild.text import suggestion
+
+# What tfbuild itself knows about an example. Any other origin is a field that the source provides.
+DERIVED: dict[str, FeatureType] = {
+    "@encoded": "bytes",
+    "@format": "bytes",
+    "@sha256": "bytes",
+    "@height": "int64",
+    "@width": "int64",
+    "@key": "bytes",
+    "@basename": "bytes",
+    "@source_id": "int64",
+    "@label_id": "int64",
+    "@label_name": "bytes",
+    "@label_text": "bytes",
+    "@box_ids": "int64",
+    "@box_texts": "bytes",
+}
+
+
+class Feature(Struct, frozen=True):
+    """Its value is the source's `field`, else what is `derived`, else the `default`."""
+
+    key: str
+    type: FeatureType
+    field: str = ""
+    derived: str = ""
+    default: Any = None
+    many: bool = False
+    optional: bool = False  # written only where the source has the field
+
+
+class Layout(Struct, frozen=True):
+    name: str
+    revision: int  # goes up when the same input gives other bytes
+    features: tuple[Feature, ...]
+    first_id: int = 0
+    format: Literal["keep", "jpeg"] = "keep"
+    orient: bool = True
+    jpeg_name: str = "jpeg"
+
+    def derives(self, origin: str) -> bool:
+        return any(feature.derived == origin for feature in self.features)
+
+    @property
+    def has_boxes(self) -> bool:
+        return self.derives("@box_ids")
+
+    def key_of(self, origin: str) -> str | None:
+        return next((feature.key for feature in self.features if feature.derived == origin), None)
+
+
+def _one(key: str, kind: FeatureType, *origins: str, default: Any = None) -> Feature:
+    field = next((origin for origin in origins if origin not in DERIVED), "")
+    return Feature(f"image/{key}", kind, field, next((o for o in origins if o in DERIVED), ""), default)
+
+
+def _many(key: str, kind: FeatureType, derived: str = "", field: str = "", optional: bool = False) -> Feature:
+    return Feature(f"image/{key}", kind, field or key, derived, (), many=True, optional=optional)
+
+
+_ENCODED = _one("encoded", "bytes", "@encoded")
+_IMAGE = (
+    _ENCODED,
+    _one("format", "bytes", "@format"),
+    _one("height", "int64", "@height"),
+    _one("width", "int64", "@width"),
+)
+_RGB = (_one("colorspace", "bytes", default="RGB"), _one("channels", "int64", default=3))
+_LABEL = _one("class/label", "int64", "@label_id")
+_TEXT = _one("class/text", "bytes", "@label_text")
+_KEY = _one("filename", "bytes", "@key")
+_NAME_AS_WRITTEN = _one("filename", "bytes", "filename", "@key")
+_EDGES = tuple(_many(f"object/bbox/{edge}", "float") for edge in ("xmin", "xmax", "ymin", "ymax"))
+
+_TABLE = (
+    Layout("classification", 1, (*_IMAGE, _LABEL, _TEXT, _KEY)),
+    Layout("slim", 1, (*_IMAGE, _LABEL), orient=False, jpeg_name="jpg"),
+    Layout("simple", 1, (_ENCODED, _one("label", "int64", "@label_id"), _NAME_AS_WRITTEN), orient=False),
+    Layout(
+        "imagenet",
+        1,
+        (
+            *_IMAGE,
+            *_RGB,
+            _LABEL,
+            _TEXT,
+            _one("class/synset", "bytes", "@label_name"),
+            _one("filename", "bytes", "@basename"),
+        ),
+        first_id=1,
+        format="jpeg",
+        orient=False,
+        jpeg_name="JPEG",
+    ),
+    Layout(
+        "annotated",
+        1,
+        (
+            *_IMAGE,
+            *_RGB,
+            _NAME_AS_WRITTEN,
+            _one("id", "bytes", "@key"),
+            _one("extra", "bytes", "extra", default=""),
+            _one("class/label", "float", "class/label", "@label_id", default=0),
+            _one("class/text", "bytes", "class/text", "@label_text", default=""),
+            _one("class/conf", "float", "class/conf", default=1),
+            _one("drive/steer", "float", "drive/steer", default=0),
+            _one("object/count", "int64", "object/count", default=0),
+            *_EDGES,
+            _many("object/bbox/conf", "float"),
+            _many("object/bbox/score", "float"),
+            _many("object/bbox/label", "int64", "@box_ids"),
+            _many("object/bbox/text", "bytes", "@box_texts"),
+            _many("object/parts/x", "float"),
+            _many("object/parts/y", "float"),
+            _many("object/parts/v", "int64"),
+            _many("object/parts/score", "float"),
+            _many("object/area", "float"),
+            _many("object/id", "bytes"),
+        ),
+        format="jpeg",
+        orient=False,
+        jpeg_name="JPEG",
+    ),
+    Layout(
+        "detection",
+        1,
+        (
+            *_IMAGE,
+            _KEY,
+            _one("key/sha256", "bytes", "@sha256"),
+            _one("source_id", "bytes", "@source_id"),
+            *_EDGES,
+            _many("object/area", "float", field="object/pixel_area"),
+            _many("object/class/label", "int64", "@box_ids"),
+            _many("object/class/text", "bytes", "@box_texts"),
+            _many("object/is_crowd", "int64"),
+            _many("object/difficult", "int64"),
+            _many("object/keypoint/x", "float", optional=True),
+            _many("object/keypoint/y", "float", optional=True),
+            _many("object/keypoint/visibility", "int64", optional=True),
+        ),
+        first_id=1,
+    ),
+    Layout("records", 1, ()),  # payloads of any kind, copied
+)
+LAYOUTS = {layout.name: layout for layout in _TABLE}
+
+
+def record_spec_of(layout: str, config: Config) -> RecordSpec:
+    """The settings that shape records, with the layout's defaults filled in."""
+    base, images = LAYOUTS[layout], config.images
+    return RecordSpec(
+        layout=layout,
+        revision=base.revision,
+        images={
+            "format": images.format or base.format,
+            "max_side": images.max_side,
+            "orient": base.orient if images.orient is None else images.orient,
+            "quality": images.quality,
+        },
+        own_features=msgspec.to_builtins(dict(sorted(config.features.items()))),
+    )
+
+
+def images_of(style: RecordSpec, check: Literal["decode", "header"] = "decode") -> ImageSettings:
+    return ImageSettings(check=check, **style.images)
+
+
+def layout_of(style: RecordSpec) -> Layout:
+    """The named layout, with the dataset's own features."""
+    base = LAYOUTS[style.layout]
+    features = {feature.key: feature for feature in base.features}
+    for key, own in style.own_features.items():
+        features[key] = feature = _own_feature(key, features.get(key), own, base)
+        try:
+            typed_values("its default", feature.type, () if feature.default is None else feature.default)
+        except BadExample as error:
+            raise ConfigError(f'[features] "{key}": {error}.') from None
+    return msgspec.structs.replace(base, features=tuple(features.values()))
+
+
+def _own_feature(key: str, standard: Feature | None, own: dict[str, Any], base: Layout) -> Feature:
+    where = f'[features] "{key}"'
+    if standard is _ENCODED:
+        raise ConfigError(f"{where} is the image itself. Remove the line.")
+    if own["from"] is not None:
+        if not (kind := own["type"] or (standard and standard.type)):
+            raise ConfigError(f'{where} needs a type. Add type = "float", "int64" or "bytes".')
+        return Feature(key, kind, field=own["from"], default=own["default"])
+    if standard is None:
+        hint = suggestion(key, (feature.key for feature in base.features))
+        raise ConfigError(f'{where} is not in the {base.name} layout, so it needs from = "FIELD". {hint}')
+    kind = own["type"] or standard.type
+    if kind != "bytes" and (DERIVED.get(standard.derived) == "bytes" or isinstance(standard.default, str)):
+        raise ConfigError(f"{where} holds text, and cannot be {kind}. Remove the type.")
+    default = standard.default if own["default"] is None else own["default"]
+    return msgspec.structs.replace(standard, type=kind, default=default)

@@ -1,0 +1,258 @@
+"""S3 and Google Cloud Storage, through fsspec. Each object carries its hash in its metadata."""
+
+import asyncio
+import contextlib
+import os
+import re
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from pathlib import Path
+from typing import Any
+
+from tfbuild.errors import TfbuildError
+from tfbuild.extras import importing
+from tfbuild.hashing import digest
+from tfbuild.remote.storage import SCRATCH, Entry, Storage, no_progress
+from tfbuild.text import printable
+
+PART_BYTES = 16 << 20
+
+_STAMP = "xxh3"
+_WRITTEN_AS = "tfbuild-key"  # the hash of the object's own path. A copy keeps the metadata, but has another path
+_FIRST_BLOCK_BYTES = 2 << 20
+_SMALLEST_BLOCK_BYTES = 128 << 10
+_LARGEST_PLAIN_COPY = 5 << 30
+_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+class _Bucket(Storage):
+    _fs: Any
+    _credentials: str  # where they come from
+    _endpoint: str
+
+    def __init__(self, url: str) -> None:
+        self.url = printable(url.rstrip("/"))
+        self._bucket, _, prefix = url.partition("://")[2].rstrip("/").partition("/")
+        self._prefix = prefix and f"{prefix}/"
+
+    def _path(self, name: str) -> str:
+        return f"{self._bucket}/{self._prefix}{name}"
+
+    def _run(self, request: Coroutine[Any, Any, Any]) -> Any:
+        """Runs one of the client's coroutines, which fsspec names with a leading underscore."""
+        return asyncio.run_coroutine_threadsafe(request, self._fs.loop).result()
+
+    async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
+        """fsspec's own `ls` cannot tell an empty prefix from a missing bucket, and may list the prefix's parent.
+
+        The prefix is blank or ends with a slash, since S3's directory buckets take no other. The order is arbitrary.
+        """
+        raise NotImplementedError
+
+    async def _head(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def _metadata(self, entry: Entry) -> dict[str, str]:
+        """Empty if the object has changed since it was listed."""
+        raise NotImplementedError
+
+    def _new_metadata(self, name: str, hash: str) -> dict[str, str]:
+        return {_STAMP: hash, _WRITTEN_AS: self._path_hash(name)}
+
+    def _path_hash(self, name: str) -> str:
+        return digest(self._path(name).encode())
+
+    def _connect(self, file_system: Callable[[], Any]) -> None:
+        """Makes a first request, so that a dead endpoint is reported before any work."""
+        from tfbuild.remote.network import SECONDS_FOR_FIRST_ANSWER
+
+        with self._explained():
+            self._fs = file_system()
+            self._run(asyncio.wait_for(self._page(f"{self._prefix}{SCRATCH}/", None), SECONDS_FOR_FIRST_ANSWER))
+
+    def entries(self, folder: str) -> list[Entry]:
+        with self._explained():
+            found, token = self._run(self._page(self._prefix + folder, None))
+            while token:
+                more, token = self._run(self._page(self._prefix + folder, token))
+                found += more
+        return [entry for entry in found if entry.name != folder]  # consoles mark a folder with an empty object
+
+    def exists(self, name: str) -> bool:
+        with self._explained(name), contextlib.suppress(FileNotFoundError):
+            self._run(self._head(name))
+            return True
+        return False
+
+    def stamp(self, entry: Entry) -> str | None:
+        return self._metadata(entry).get(_STAMP)
+
+    def was_pushed(self, entry: Entry) -> bool:
+        return self._metadata(entry).get(_WRITTEN_AS) == self._path_hash(entry.name)
+
+    def blocks(self, entry: Entry) -> Iterator[bytes]:
+        """A block takes about a second, so that on a slow link progress shows and a retry repeats little."""
+        start, size = 0, _FIRST_BLOCK_BYTES
+        while start < entry.size:
+            end, started = min(entry.size, start + size), time.monotonic()
+            with self._explained(entry.name):
+                block = self._run(self._fs._cat_file(self._path(entry.name), start=start, end=end))
+            quick = time.monotonic() - started < 1
+            start, size = end, min(size * 2, PART_BYTES) if quick else max(size // 2, _SMALLEST_BLOCK_BYTES)
+            yield block
+
+    def _send(self, name: str, content: Path | bytes, progress: Callable[[int], None], **options: object) -> None:
+        from tfbuild.remote.network import on_bytes_sent
+
+        async def upload() -> None:
+            on_bytes_sent.set(progress)
+            if isinstance(content, bytes):
+                await self._fs._pipe_file(self._path(name), content, **options)
+            else:
+                # S3 takes 10,000 parts at most, and GCS only multiples of 256 kiB.
+                part = PART_BYTES * (1 + content.stat().st_size // (10_000 * PART_BYTES))
+                await self._fs._put_file(str(content), self._path(name), chunksize=part, **options)
+
+        self.before_change()
+        with self._explained(name):
+            try:
+                self._run(upload())
+            except FileNotFoundError:  # an upload in parts had ended on the server, but the answer was lost
+                self._run(upload())
+
+    def remove(self, name: str) -> None:
+        self.before_change()
+        with self._explained(name), contextlib.suppress(FileNotFoundError):
+            self._run(self._fs._rm_file(self._path(name)))
+
+    @contextlib.contextmanager
+    def _explained(self, name: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the clients' errors, and those of the libraries below them, share no base
+            place = f"{self.url}/{printable(name)}".rstrip("/")
+            raise TfbuildError(f"{place}: {self._in_words(error, name)}") from None
+
+    def _in_words(self, error: Exception, name: str) -> str:
+        kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
+        cause = _without_secrets(str(error)) or "no answer in time"
+        if isinstance(error, FileNotFoundError):
+            if name:
+                return "it vanished meanwhile. Run the command again once nobody else is pushing."
+            return f'there is no bucket "{self._bucket}". Create it, or check [remote] url and {self._endpoint}.'
+        if re.search("Permission|Credential|Auth|Token|Profile", kinds) or re.search(r"^Forbidden|, 401$", str(error)):
+            return f"access was denied ({cause}). Check the credentials ({self._credentials}) and what they allow."
+        if re.search("Connect|Timeout|HTTPClient|ClientPayload|ClientOS|Incomplete", kinds):
+            return f"the connection failed ({cause}). Check the network and {self._endpoint}, then run it again."
+        return f"the request failed ({cause}). Check [remote] url and {self._endpoint}, then run it again."
+
+
+def _without_secrets(text: str) -> str:
+    for secret in filter(None, map(os.environ.get, _SECRETS)):
+        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+    text = re.sub(r"(?<=://)\S*@|\?[^\s\"']+", "", text)
+    return printable(" ".join(text.split())[:300].rstrip("."))
+
+
+class S3(_Bucket):
+    _credentials = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    _endpoint = "AWS_ENDPOINT_URL"
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        with importing("s3", "s3fs", "An s3:// remote"):
+            import s3fs  # noqa: F401
+
+            from tfbuild.remote.s3_client import file_system
+        self._connect(file_system)
+
+    async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
+        more = {"ContinuationToken": token} if token else {}
+        page = await self._fs._call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, Delimiter="/", **more)
+        entries = [
+            Entry(each["Key"].removeprefix(self._prefix), each["Size"], each.get("ETag", ""))
+            for each in page.get("Contents", ())
+        ]
+        return entries, page.get("NextContinuationToken")
+
+    async def _head(self, name: str) -> Any:
+        return await self._fs._call_s3("head_object", Bucket=self._bucket, Key=self._prefix + name)
+
+    def _metadata(self, entry: Entry) -> dict[str, str]:
+        with self._explained(entry.name):
+            head = self._run(self._head(entry.name))
+        # An ETag is only ever compared: in a directory bucket, or after an upload in parts, it is no MD5.
+        if head.get("ETag") != entry.version:
+            return {}
+        return {key.lower(): value for key, value in head["Metadata"].items()}
+
+    def put(self, name: str, content: Path | bytes, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        self._send(name, content, progress, Metadata=self._new_metadata(name, hash))
+
+    def copy(self, entry: Entry, name: str, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        self.before_change()
+        metadata = self._new_metadata(name, hash)
+        if entry.size > _LARGEST_PLAIN_COPY:
+            request = self._fs._cp_file(self._path(entry.name), self._path(name), Metadata=metadata)
+        else:
+            request = self._fs._call_s3(
+                "copy_object",
+                Bucket=self._bucket,
+                Key=self._prefix + name,
+                CopySource={"Bucket": self._bucket, "Key": self._prefix + entry.name},
+                CopySourceIfMatch=entry.version,  # or other bytes could get this hash
+                MetadataDirective="REPLACE",
+                Metadata=metadata,
+            )
+        with self._explained(entry.name):
+            self._run(request)
+        progress(entry.size)
+
+
+class Gcs(_Bucket):
+    _credentials = "GOOGLE_APPLICATION_CREDENTIALS, or `gcloud auth application-default login`"
+    _endpoint = "STORAGE_EMULATOR_HOST (if set)"
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        with importing("gcs", "gcsfs", "A gs:// remote"):
+            import gcsfs  # noqa: F401
+
+            from tfbuild.remote.gcs_client import file_system
+        self._listed_metadata: dict[Entry, dict[str, str]] = {}
+        self._connect(file_system)
+
+    async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
+        query = {"prefix": prefix, "delimiter": "/", "pageToken": token}
+        page = await self._fs._call("GET", "b/{}/o", self._bucket, json_out=True, **query)
+        metadata = {}
+        for each in page.get("items", ()):
+            entry = Entry(each["name"].removeprefix(self._prefix), int(each["size"]), str(each["generation"]))
+            metadata[entry] = each.get("metadata") or {}
+        self._listed_metadata |= metadata
+        return list(metadata), page.get("nextPageToken")
+
+    async def _head(self, name: str) -> Any:
+        return await self._fs._call("GET", "b/{}/o/{}", self._bucket, self._prefix + name)
+
+    def _metadata(self, entry: Entry) -> dict[str, str]:
+        return self._listed_metadata.get(entry, {})
+
+    def put(self, name: str, content: Path | bytes, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        self._send(name, content, progress, metadata=self._new_metadata(name, hash))
+
+    def copy(self, entry: Entry, name: str, hash: str, progress: Callable[[int], None] = no_progress) -> None:
+        """gcsfs's own copy cannot give the new object other metadata."""
+        self.before_change()
+        objects = (self._bucket, self._prefix + entry.name, self._bucket, self._prefix + name)
+        options = {
+            "json": {"metadata": self._new_metadata(name, hash), "contentType": "application/octet-stream"},
+            "ifSourceGenerationMatch": entry.version,  # or other bytes could get this hash
+            "json_out": True,
+        }
+        answer: dict[str, Any] = {}
+        with self._explained(entry.name):
+            while not answer.get("done"):
+                options["rewriteToken"] = answer.get("rewriteToken")
+                answer = self._run(self._fs._call("POST", "b/{}/o/{}/rewriteTo/b/{}/o/{}", *objects, **options))
+        progress(entry.size)

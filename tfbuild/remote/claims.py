@@ -1,0 +1,74 @@
+"""The claims of a push: for each name that it may touch, the hashes that tfbuild has put or will put there.
+
+They let any checkout finish, or clear away, a push that was interrupted. Each push writes them to a file of its own,
+so none is lost when two overlap. Nothing tells a slow push from a dead one, so a push takes over from those before it:
+it copies their claims into its file, and removes theirs. A push changes the remote only while its file is there.
+"""
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
+from tfbuild.remote.contents import Contents, in_parallel
+from tfbuild.remote.storage import CLAIMS, SCRATCH, UNFINISHED
+
+_FILE_OF_A_PUSH = re.compile(rf"{re.escape(SCRATCH)}/claims-\w+\.json")
+
+
+class Claims:
+    def __init__(self, remote: Contents) -> None:
+        self._remote, self._storage = remote, remote.storage
+        self._name = f"{SCRATCH}/claims-{os.urandom(8).hex()}.json"
+        self._earlier = self._other_files()
+        self.hashes: dict[str, set[str]] = defaultdict(set)
+        for file in (CLAIMS, *self._earlier):
+            with contextlib.suppress(ValueError, RecursionError):  # damaged claims prove nothing
+                for name, hashes in msgspec.json.decode(remote.read(file) or b"{}", type=dict[str, set[str]]).items():
+                    self.hashes[name] |= hashes
+
+    def _other_files(self) -> list[str]:
+        return [name for name in self._remote.entries if _FILE_OF_A_PUSH.fullmatch(name) and name != self._name]
+
+    @contextlib.contextmanager
+    def held(self, names_and_hashes: Iterable[tuple[str, str]]) -> Iterator[None]:
+        """Claims these too, and takes over from earlier pushes. After a failure, the claims stay for the next push."""
+        storage = self._storage
+        for name, hash in names_and_hashes:
+            self.hashes[name].add(hash)
+        data = msgspec.json.encode(self.hashes, order="sorted")
+        for name in (self._name, CLAIMS):  # `load` and older versions of tfbuild look only for the second
+            storage.put(name, data, digest(data))
+        if self._earlier:
+            in_parallel(storage.remove, self._earlier)
+            # One of them may have passed its check, and be about to give such a file its name.
+            in_parallel(
+                storage.remove, [e.name for e in storage.entries(f"{SCRATCH}/") if e.name.startswith(UNFINISHED)]
+            )
+        storage.before_change = self._check_still_held
+        try:
+            yield
+            scratch = [name for name in self._remote.entries if name.startswith(f"{SCRATCH}/") and name != self._name]
+            in_parallel(storage.remove, scratch)
+            storage.remove(self._name)
+        finally:
+            del storage.before_change
+
+    def refuse_other_pushes(self) -> None:
+        """Goes by the latest listing."""
+        if self._other_files() or self._name not in self._remote.entries:
+            raise self._overlap()
+
+    def _check_still_held(self) -> None:
+        if not self._storage.exists(self._name):
+            raise self._overlap()
+
+    def _overlap(self) -> TfbuildError:
+        return TfbuildError(
+            f"{self._storage.url}: another push began during this one. Push again once nobody else is writing there."
+        )

@@ -1,0 +1,103 @@
+"""What a remote holds. An object is known by its content, never by its name alone."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import TypeVar
+
+import xxhash
+
+from tfbuild.errors import TfbuildError
+from tfbuild.fs import state_files
+from tfbuild.hashing import digest
+from tfbuild.index.files import INDEX, decode_index
+from tfbuild.model.index import Index
+from tfbuild.remote.storage import SCRATCH, Entry, Storage
+from tfbuild.text import printable
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_FOLDERS = ("", "index/", "offsets/", f"{SCRATCH}/")
+_TRANSFERS_AT_ONCE = 8
+_LARGEST_JSON = 1 << 30
+
+
+def in_parallel(function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
+    """A failure stops the jobs that have not begun, and waits for the others. Ctrl-C waits for none."""
+    pool, wait = ThreadPoolExecutor(_TRANSFERS_AT_ONCE, "tfbuild-transfer"), True
+    try:
+        futures = [pool.submit(function, job) for job in jobs]
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
+    except KeyboardInterrupt:
+        wait = False
+        raise
+    finally:
+        pool.shutdown(wait, cancel_futures=True)
+
+
+class Contents:
+    def __init__(self, storage: Storage, state: Path) -> None:
+        """`state` is where this machine keeps what it has learnt."""
+        self.storage, self._note = storage, state / "remote"
+        self._hashes: dict[Entry, str] = dict(state_files.load(self._note, list[tuple[Entry, str]]) or ())
+        self.refresh()
+
+    def refresh(self) -> None:
+        listings = in_parallel(self.storage.entries, _FOLDERS)
+        self.entries = {entry.name: entry for listing in listings for entry in listing}
+        self._hashes = {
+            entry: hash
+            for entry, hash in self._hashes.items()
+            if entry.version and self.entries.get(entry.name) == entry
+        }
+
+    def where(self, name: str) -> str:
+        return f"{self.storage.url}/{printable(name)}"
+
+    def hashes(self, names: Iterable[str]) -> dict[str, str]:
+        """Of those that exist. Only an object that tfbuild did not stamp is downloaded, and only once."""
+        entries = [self.entries[name] for name in names if name in self.entries]
+        in_parallel(self._learn, {entry for entry in entries if entry not in self._hashes})
+        return {entry.name: self._hashes[entry] for entry in entries}
+
+    def _learn(self, entry: Entry) -> None:
+        self._hashes[entry] = self.storage.stamp(entry) or self.download(entry)
+
+    def pushed(self, names: Iterable[str]) -> set[str]:
+        """Those whose own metadata shows that a push wrote them there. Nothing is downloaded."""
+        entries = [self.entries[name] for name in names]
+        marked = in_parallel(self.storage.was_pushed, entries)
+        return {entry.name for entry, is_marked in zip(entries, marked, strict=True) if is_marked}
+
+    def download(self, entry: Entry, receive: Callable[[bytes], object] = len) -> str:
+        """Returns the hash of what came."""
+        hasher = xxhash.xxh3_128()
+        for block in self.storage.blocks(entry):
+            hasher.update(block)
+            receive(block)
+        return hasher.hexdigest()
+
+    def read(self, name: str) -> bytes | None:
+        if (entry := self.entries.get(name)) is None:
+            return None
+        if entry.size > _LARGEST_JSON:
+            raise TfbuildError(f"{self.where(name)} is too large to be tfbuild's. Move it away.")
+        return b"".join(self.storage.blocks(entry))
+
+    def index(self) -> tuple[Index | None, str]:
+        """The remote's index and its hash, or None and a blank."""
+        if (data := self.read(INDEX)) is None:
+            return None, ""
+        try:
+            return decode_index(data, Path(INDEX)), digest(data)
+        except TfbuildError:
+            raise TfbuildError(
+                f"{self.where(INDEX)} is damaged, comes from a newer tfbuild, or is not tfbuild's at all. "
+                "Upgrade tfbuild, move that file away, or choose another [remote] url."
+            ) from None
+
+    def save(self) -> None:
+        state_files.save(self._note, [(entry, hash) for entry, hash in self._hashes.items() if entry.version])

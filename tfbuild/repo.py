@@ -1,0 +1,55 @@
+"""Finds the datasets of a repo, and orders them so that each comes after those it copies from."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tfbuild.config.settings import FILE_NAME
+from tfbuild.dataset import Dataset
+from tfbuild.errors import ConfigError
+from tfbuild.text import nfc, shown, suggestion
+
+
+def find_repo(start: Path) -> Path | None:
+    """The nearest folder, from `start` upwards, that has datasets."""
+    return next((folder for folder in (start, *start.parents) if dataset_folders(folder)), None)
+
+
+def dataset_folders(repo: Path) -> dict[str, Path]:
+    files = sorted(repo.glob(f"datasets/*/{FILE_NAME}"))
+    return {nfc(file.parent.name): file.parent for file in files if not file.parent.name.startswith(".")}
+
+
+def select(names: Iterable[str]) -> list[Path]:
+    """The folders of the named datasets of the repo that we are in, or of all."""
+    repo = find_repo(Path.cwd())
+    if repo is None:
+        raise ConfigError(f"there is no datasets/NAME/{FILE_NAME} here or above. `tfbuild init PATH` writes one.")
+    folders = dataset_folders(repo)
+    by_path = {folder.resolve(): name for name, folder in folders.items()}
+    chosen = [nfc(name) if nfc(name) in folders else by_path.get(Path(name).resolve(), name) for name in names]
+    for name in chosen:
+        if name not in folders:
+            raise ConfigError(
+                f'there is no dataset "{name}" in {shown(repo / "datasets")}. {suggestion(name, folders)}'
+            )
+    return [folders[name] for name in chosen or folders]
+
+
+def with_upstream(folders: Iterable[Path]) -> list[Dataset]:
+    """Loads these datasets and those that they copy from, each after its upstream."""
+    loaded: dict[Path, Dataset] = {}
+
+    def visit(folder: Path, downstream: tuple[Path, ...]) -> None:
+        real = folder.resolve()
+        if real in downstream:
+            circle = " -> ".join(each.name for each in (*downstream[downstream.index(real) :], real))
+            raise ConfigError(f"{shown(folder / FILE_NAME)}: its sources form a cycle, {circle}. Remove one of them.")
+        if real not in loaded:
+            dataset = Dataset.load(folder)
+            for upstream in dataset.upstream():
+                visit(upstream, (*downstream, real))
+            loaded[real] = dataset
+
+    for folder in folders:
+        visit(folder, ())
+    return list(loaded.values())

@@ -1,0 +1,33 @@
+"""Names the code and the image decoders that are installed. A cache that other code made is not used."""
+
+import os
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from tfbuild.fs.stamps import file_stamp
+from tfbuild.hashing import digest, digest_of
+
+_DECODERS = ("PIL", "simplejpeg", "pillow_heif")
+
+
+@cache
+def code_hash() -> str:
+    """A hash of tfbuild's source. Its version would miss an install from git, or an edit."""
+    root = Path(__file__).parents[1]
+    files = (Path(folder, name) for folder, _, names in os.walk(root) for name in names if name.endswith(".py"))
+    return digest_of(sorted(digest(path.read_bytes()) for path in files))
+
+
+def installation_hash() -> str:
+    """The decoders are known by their files' stats, since importing them takes longer than a build with no work."""
+    return digest_of(code_hash(), sys.getfilesystemencoding(), [_stamp(name) for name in _DECODERS])
+
+
+def _stamp(module: str) -> bytes:
+    try:
+        spec = find_spec(module)
+    except ValueError:  # it is imported already, and came from no file
+        return b"imported"
+    return file_stamp(spec.origin) if spec and spec.origin else b""

@@ -1,0 +1,273 @@
+"""COCO's JSON, of instances or of keypoints."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from tfbuild.errors import BadExample, TfbuildError
+from tfbuild.images.boxes import KEYPOINT_FIELDS, Edges, bounds, rotation_field
+from tfbuild.labels.vocabulary import is_background
+from tfbuild.model.examples import Box, Boxes, Example
+from tfbuild.parsing.json_files import JsonFile
+from tfbuild.parsing.numerals import is_numeral, numeral
+from tfbuild.sources.base import Part
+from tfbuild.sources.common.annotation_files import AnnotationFiles, id_shift, tidy_names
+from tfbuild.sources.common.named_images import NamedImages
+from tfbuild.sources.common.placeholders import is_placeholder
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import counted, shown, some
+
+_SPLIT_IN_NAME = re.compile(r"(?:train|val|test|unlabeled|default)[^_]*$")  # of instances_train2017.json
+Written = int | float | str  # an id, as a file has it
+Id = int | str
+
+
+class _Category(Struct):
+    id: Written
+    name: Written
+    supercategory: Any = None
+    keypoints: list[Raw] | None = None
+
+
+class _Document(Struct):
+    """The long lists stay views of the file, and each entry is decoded when its turn comes."""
+
+    images: list[Raw]
+    annotations: list[Raw] | None = None
+    categories: list[_Category] | None = None
+
+
+class _Image(Struct, gc=False):
+    id: Written
+    file_name: str | int | None = None
+    coco_url: str | None = None  # LVIS has no file names
+    width: Any = None
+    height: Any = None
+
+
+class _Owner(Struct, gc=False):
+    image_id: Written
+    keypoints: list[Raw] | None = None
+
+
+class _Classified(Struct, gc=False):
+    category_id: Any = None
+
+
+class _Annotation(Struct, gc=False):
+    category_id: Written
+    id: Written | None = None
+    bbox: list[float] | None = None
+    area: float | None = None
+    iscrowd: bool | float | None = None
+    keypoints: list[float] | None = None
+    segmentation: Raw = Raw()
+    attributes: Any = None
+
+
+_decode_image = msgspec.json.Decoder(_Image).decode
+_decode_owner = msgspec.json.Decoder(_Owner).decode
+_decode_classified = msgspec.json.Decoder(_Classified).decode
+_decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
+_decode_polygons = msgspec.json.Decoder(list[list[float]], strict=False).decode
+
+
+class Coco(AnnotationFiles, frozen=True):
+    layout: ClassVar[str] = "detection"
+
+    def usual_places(self, path: Path) -> tuple[str, ...]:
+        split = _SPLIT_IN_NAME.search(path.stem)
+        named = [above + split[0] for above in ("images/", "", "../", "../images/")] if split else []
+        return *named, "images", "data", "../images"
+
+    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+        self.require_boxes(context)
+        images = NamedImages(self, part, context)
+        for path in self.annotation_paths(context):
+            if path.is_dir():
+                raise TfbuildError(f"{shown(path)} is a folder. Set the source's path to a COCO JSON file.")
+            images.turn_to(path)
+            yield from _File(path, context, self.labelled).examples(images)
+        images.report()
+
+
+class _File:
+    def __init__(self, path: Path, context: SourceContext, labelled: bool) -> None:
+        self._path, self._context = path, context
+        try:
+            document = JsonFile(context, path).decode(_Document)
+        except msgspec.ValidationError as error:
+            raise TfbuildError(
+                f"{shown(path)} is not a COCO file ({error}). It needs images, annotations and categories."
+            ) from None
+        if labelled and document.annotations is None:
+            raise TfbuildError(f"{shown(path)} has no annotations. For a test set, set labelled = false on its source.")
+        self._images = document.images
+        self._keypoints = {_id(each.id): len(each.keypoints or ()) for each in document.categories or ()}
+        self._most_keypoints = max(self._keypoints.values(), default=0)
+        self._by_image: dict[Id, list[Raw]] = defaultdict(list)
+        undeclared = not self._most_keypoints
+        for position, raw in enumerate((document.annotations or ()) if labelled else ()):
+            try:
+                owner = _decode_owner(raw)
+            except msgspec.ValidationError as error:
+                raise self._unreadable("annotations", position, error) from None
+            self._by_image[_id(owner.image_id)].append(raw)
+            if undeclared and owner.keypoints:
+                self._most_keypoints = max(self._most_keypoints, len(owner.keypoints) // 3)
+        self._names = self._declare(document.categories or [])
+
+    def _unreadable(self, section: str, position: int, error: object) -> TfbuildError:
+        return TfbuildError(f"{shown(self._path)}, {section}[{position}]: {error}. Correct or remove the entry.")
+
+    def _declare(self, categories: list[_Category]) -> dict[Id, str]:
+        names: dict[Id, str] = {}
+        for category in categories:
+            id, name = _id(category.id), str(category.name)
+            if names.setdefault(id, name).strip() != name.strip():
+                raise TfbuildError(
+                    f'{shown(self._path)} gives the id {id} to both "{names[id]}" and "{name}". Renumber one of them.'
+                )
+        placeholder = {id: names.pop(id).strip() for id in self._placeholder(categories)}
+        names = tidy_names(names, self._path, self._context)
+        numbers = sorted(id for id in names if isinstance(id, int) and id >= 0)
+        shift = id_shift({number: names[number] for number in numbers}, self._path, self._context)
+        for number in numbers:
+            self._context.declare(names[number], number + shift)
+        for name in sorted(names.values()):
+            self._context.declare(name)
+        return names | placeholder
+
+    def _placeholder(self, categories: list[_Category]) -> list[Id]:
+        """The id of the first category, if that is no class."""
+        numbered = {id: each for each in categories if isinstance(id := _id(each.id), int)}
+        if len(numbered) < 2:
+            return []
+        first = numbered.pop(id := min(numbered))
+        parents = [each.supercategory for each in numbered.values()]
+        is_root = id == 0 and first.name in parents and first.supercategory in (None, "", "none") and bool(first.name)
+
+        def has_boxes() -> bool:
+            raws = (raw for each in self._by_image.values() for raw in each)
+            return any(_id(_decode_classified(raw).category_id) == id for raw in raws)
+
+        name = str(first.name)
+        return [id] if (is_root or is_background(name)) and is_placeholder(name, has_boxes, self._context) else []
+
+    def _entries(self) -> Iterator[_Image]:
+        for position, raw in enumerate(self._images):
+            try:
+                yield _decode_image(raw)
+            except msgspec.ValidationError as error:
+                raise self._unreadable("images", position, error) from None
+
+    def examples(self, images: NamedImages) -> Iterator[Example]:
+        where = self._context.where(self._path)
+        first_names: dict[Id, object] = {}
+        entries = ((_id(image.id), image.file_name) for image in self._entries())
+        shared = {id for id, name in entries if first_names.setdefault(id, name) != name}
+        if orphans := Counter({id: len(each) for id, each in self._by_image.items() if id not in first_names}):
+            self._context.warn(
+                f"left out {counted(orphans.total(), 'annotation')} of {shown(self._path)} whose image_id is not "
+                f"among its images: {some([str(id) for id in orphans])}"
+            )
+        del first_names
+        for image in self._entries():
+            id = _id(image.id)
+            name = (image.coco_url or "").rpartition("/")[2] if image.file_name is None else str(image.file_name)
+            if not name:
+                yield Example(f"image {id}", where=where, problem="has no file_name. Add it")
+                continue
+            example = images.example(name, f"{where}, image {id}")
+            example.number = id if isinstance(id, int) and id >= 0 else None
+            example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._most_keypoints else None
+            try:
+                if id in shared and id in self._by_image:
+                    raise BadExample("shares its id with another image, so its boxes are unknown. Renumber them")
+                example.boxes = Boxes(self._boxes(self._by_image.get(id, [])), pixels=True, size=_size(image))
+            except BadExample as error:
+                example.problem = example.problem or str(error)
+            yield example
+
+    def _boxes(self, raws: list[Raw]) -> list[Box]:
+        """In the order of their ids, since the order of the file is no part of a record."""
+        try:
+            annotations = list(map(_decode_annotation, raws))
+        except msgspec.ValidationError as error:
+            raise BadExample(f"has an annotation that cannot be read ({error}). Correct it") from None
+        boxes = [(_rank(annotation.id), self._box(annotation)) for annotation in annotations]
+        tied = len({rank for rank, _ in boxes}) < len(boxes)
+        boxes.sort(key=lambda pair: (pair[0], repr(pair[1])) if tied else pair[0])
+        return [box for _, box in boxes]
+
+    def _box(self, annotation: _Annotation) -> Box:
+        named = "an annotation" if annotation.id is None else f"annotation {annotation.id}"
+        category = _id(annotation.category_id)
+        if category not in self._names:
+            raise BadExample(f"{named} has the category_id {category}, which is not among the categories. Add it there")
+        if not annotation.bbox:
+            edges = _bounds(annotation.segmentation, named)
+        elif len(annotation.bbox) == 4:
+            x, y, width, height = annotation.bbox
+            edges = x, y, x + width, y + height
+        else:
+            raise BadExample(f"{named} has a bbox of {len(annotation.bbox)} numbers. Write x, y, width, height")
+        fields: dict[str, Any] = {"object/is_crowd": 1} if annotation.iscrowd else {}
+        fields |= rotation_field(_rotation(annotation))
+        if self._most_keypoints:
+            points = annotation.keypoints or []
+            wanted = self._keypoints[category] or min(len(points) // 3, self._most_keypoints)
+            if points and len(points) != 3 * wanted:
+                raise BadExample(
+                    f"{named} has {len(points)} keypoint values. Give x, y, v for each of {wanted} keypoints"
+                )
+            points += [0.0] * (3 * self._most_keypoints - len(points))  # readers expect as many with each box
+            fields |= {field: points[at::3] for at, field in enumerate(KEYPOINT_FIELDS)}
+        area = annotation.area if annotation.area and 0 < annotation.area < math.inf else None
+        return Box(self._names[category], *edges, fields or None, area)
+
+
+def _id(written: Written) -> Id:
+    """7, 7.0 and "7" are one id."""
+    if type(written) is int and abs(written) < 10**18:
+        return written
+    match = re.fullmatch(r"\s*(-?[0-9]{1,18})(?:\.0*)?\s*", str(written))
+    return int(match[1]) if match else str(written)
+
+
+def _rank(written: Written | None) -> tuple[int, str]:
+    id = "" if written is None else _id(written)
+    return (id, "") if isinstance(id, int) else (0, id)
+
+
+def _size(image: _Image) -> tuple[int, int] | None:
+    try:
+        return int(float(image.width)), int(float(image.height))
+    except (TypeError, ValueError, OverflowError):  # it only tells which way up the boxes are
+        return None
+
+
+def _rotation(annotation: _Annotation) -> float:
+    """CVAT writes a rectangle as it is before its rotation, but the bbox of an outline as it is after."""
+    if not isinstance(annotation.attributes, dict) or not (degrees := annotation.attributes.get("rotation")):
+        return 0
+    has_outline = re.search(rb"[0-9]", bytes(annotation.segmentation))
+    return float(numeral("rotation", str(degrees))) if is_numeral(str(degrees)) and not has_outline else 0
+
+
+def _bounds(segmentation: Raw, named: str) -> Edges:
+    try:
+        polygons = _decode_polygons(segmentation)
+        xs, ys = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
+        return bounds(xs, ys)
+    except (msgspec.DecodeError, ValueError):
+        raise BadExample(f"{named} has neither a bbox nor a polygon. Use a file of instances or keypoints") from None
+
+
+SOURCE = Coco

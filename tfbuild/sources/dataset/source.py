@@ -1,0 +1,123 @@
+"""Another dataset, read through its index. Its records are copied, with this dataset's ids put in."""
+
+import contextlib
+import glob
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfbuild.config.reading import parse_table
+from tfbuild.config.settings import FILE_NAME
+from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.fs.paths import locate
+from tfbuild.hashing import digest
+from tfbuild.index.built import Built, find_built, output_of
+from tfbuild.index.files import INDEX, IndexFiles
+from tfbuild.model.examples import Example, Stored
+from tfbuild.model.index import Index, RecordSpec
+from tfbuild.sources.base import Part, Source
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import nfc, shown, suggestion
+
+
+class OtherDataset(Source, frozen=True):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.labelled:
+            raise ValueError("labelled = false cannot change records that are copied. Set it in the other dataset")
+
+    def upstream(self, folder: Path) -> Path | None:
+        """A dataset of this repo, by its name or by one of its folders. One from elsewhere is taken as it is."""
+        siblings, path = _siblings(folder), locate(folder, self.path).resolve()
+        by_path = (each for each in siblings.values() if path in _folders_of(each))
+        return siblings.get(nfc(self.path.rstrip("/"))) or next(by_path, None)
+
+    def _built(self, folder: Path) -> Built:
+        path = self.upstream(folder) or locate(folder, self.path)
+        if not path.exists() and glob.has_magic(self.path):
+            raise ConfigError(f'path = "{self.path}" must name one dataset. Give each a [[source]] of its own.')
+        if not path.exists() and "/" not in self.path:
+            hint = suggestion(self.path, _siblings(folder).keys() - {nfc(folder.name)})
+            raise ConfigError(f'there is no dataset or folder "{self.path}". {hint or "Correct the path."}')
+        return find_built(path)
+
+    def _indexes(self, folder: Path) -> list[Index]:
+        return [IndexFiles(each).require() for each in self._built(folder).indexes]
+
+    def finished_style(self, folder: Path) -> RecordSpec:
+        first, *others = self._indexes(folder)
+        for other in others:
+            if (other.style.layout, other.style.own_features) != (first.style.layout, first.style.own_features):
+                hidden = shown(self._built(folder).indexes[0])
+                raise ConfigError(
+                    f'"{first.name}" and "{other.name}" in {self.path} have unequal layouts. '
+                    f"Choose one by the folder of its index, such as {hidden}."
+                )
+        return first.style
+
+    def parts(self, context: SourceContext) -> list[Part]:
+        built = self._built(context.folder)
+        if built.shards.resolve() in context.outputs:
+            raise ConfigError(f'the source "{self.title}" is this dataset\'s own output, which is a cycle. Remove it.')
+        self._refuse_unequal_box_ids(context)
+        return [Part("/".join(each.name for each in built.indexes), built.shards)]
+
+    def _refuse_unequal_box_ids(self, context: SourceContext) -> None:
+        """Boxes that a manifest numbers apart from its classes keep their ids, so these cannot be joined by name."""
+        ours = {(label.id, label.name) for index in self._indexes(context.folder) for label in index.box_labels}
+        for table in context.config.source if ours else ():
+            other = parse_table(table, OtherDataset, "") if table["format"] == self.format else self
+            both = ours | {
+                (each.id, each.name) for index in other._indexes(context.folder) for each in index.box_labels
+            }
+            if min(len({id for id, _ in both}), len({name for _, name in both})) < len(both):
+                raise TfbuildError(
+                    f"{self.path} and {other.path} number their boxes' classes differently, and those ids are copied. "
+                    "Give both the same object.bbox.label for each object.bbox.text."
+                )
+
+    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+        indexes = [self._declare(folder, context) for folder in self._built(context.folder).indexes]
+        keys = Counter(member.key for files in indexes for _, member in files.all_members())
+        for files in indexes:
+            index = files.require()
+            prefix = f"{index.name}:" if len(indexes) > 1 else ""
+            last, place = None, 0
+            for slot, member in files.all_members():
+                last, place = slot, place + 1 if slot == last else 0
+                shard, annotation = index.shard(slot), f"{index.style_hash}{member.annotation}"
+                path = str(part.root / shard.name)
+                yield Example(
+                    # Several sources of the other dataset can have one key, and here they are one source.
+                    member.key if keys[member.key] == 1 else f"{prefix}{member.source}:{member.key}",
+                    label=member.label,
+                    split=slot[0],
+                    number=member.source_id,
+                    stored=Stored(path, place, member.size, member.hash, shard.xxh3, annotation, member.boxes),
+                )
+
+    def _declare(self, folder: Path, context: SourceContext) -> IndexFiles:
+        dependency = context.watch(folder / INDEX)  # it holds the hashes of its lists
+        files = IndexFiles.required(folder)
+        dependency.answer = digest(files.data or b"")
+        index, declared = files.require(), context.declared
+        for label in index.labels:
+            context.declare(label.name, label.id)
+            if label.text:
+                declared.texts.setdefault(label.name, label.text)
+        declared.box_classes |= {label.name: label.id for label in index.box_labels}
+        declared.features |= {k: spec for k, spec in index.features.items() if spec.many or k not in declared.features}
+        return files
+
+
+def _siblings(folder: Path) -> dict[str, Path]:
+    return {nfc(file.parent.name): file.parent for file in folder.parent.glob(f"*/{FILE_NAME}")}
+
+
+def _folders_of(dataset: Path) -> Iterator[Path]:
+    yield from (dataset.resolve(), (dataset / "records").resolve())
+    with contextlib.suppress(TfbuildError):  # its wrong settings are its own build's to report
+        yield output_of(dataset).resolve()
+
+
+SOURCE = OtherDataset

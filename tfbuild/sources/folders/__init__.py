@@ -1,0 +1,1 @@
+"""The source format for class folders, and the ImageNet tree."""

@@ -1,0 +1,165 @@
+"""Applies split lists to class folders, and warns of the lists that no source reads."""
+
+import contextlib
+import fnmatch
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from tfbuild.fs.paths import locate
+from tfbuild.model.examples import Example
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.sources.base import Part, Source, glob_matcher
+from tfbuild.sources.common.image_sets import list_paths
+from tfbuild.sources.common.split_lists import (
+    Entry,
+    ImageLookup,
+    agrees,
+    is_opaque_list,
+    list_path,
+    lists_near,
+    parse_list,
+    split_of_list,
+)
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import counted, decode_text, nfc, shown, some
+
+# The search for unused lists runs on every build, so it looks at samples.
+_MOST_LISTS = 12
+_HEAD_BYTES = 4096
+_MOST_FOLDERS = 4
+_MOST_IMAGES = 2000  # of each folder
+
+
+def _sources_at(path: str, context: SourceContext) -> list[dict[str, Any]]:
+    """The settings of every source of class folders that has this path."""
+    sources = (each for each in context.config.source if each["format"] in ("folders", "imagenet"))
+    return [each for each in sources if locate(context.folder, each["path"]) == locate(context.folder, path)]
+
+
+def shares_lists(path: str, context: SourceContext) -> bool:
+    """Whether any source with this path has a `list`."""
+    return any("list" in each for each in _sources_at(path, context))
+
+
+class ListedImages:
+    """Divides the images of some class folders among the sources that have their path."""
+
+    def __init__(self, source: Source, images: dict[str, Example], context: SourceContext) -> None:
+        """`images` are by key."""
+        self._source, self._images, self._context = source, images, context
+        self._lookup = ImageLookup(images)
+        self._sources = _sources_at(source.path, context)
+
+    def _entries(self, path: Path) -> list[Entry]:
+        return parse_list(self._context.read_text(path), self._lookup.find)
+
+    def named_in(self, pattern: str) -> Iterator[Example]:
+        """The examples of the lists that `pattern` names, in their order."""
+        for path in list_paths(self._context, pattern):
+            file, labelled = self._context.where(path), []
+            for entry in self._entries(path):
+                where, fits = f"{file}, line {entry.line}", self._lookup.find(entry.name)
+                if len(fits) == 1:
+                    yield (example := replace(self._images[fits[0]], where=where))
+                    if entry.label and example.label is not None:
+                        labelled.append((entry, example.label))
+                    continue
+                problem = "no image has this name. Restore the image, or take the line out of the list"
+                if fits:
+                    problem = f"its name fits several images ({some(fits)}). Write the path in full"
+                yield Example(list_path(entry.name) or f"line {entry.line}", where=where, problem=problem)
+            self._check_labels(path, labelled)
+        if all("list" in each for each in self._sources) and self._sources[0]["list"] == pattern:
+            self._warn_of_unlisted()
+
+    def remaining(self) -> Iterator[Example]:
+        """The examples that no list names."""
+        held_out = self._context.held_out
+        listed: set[str] = set()
+        for pattern in (each["list"] for each in self._sources if "list" in each):
+            for path in list_paths(self._context, pattern):
+                listed.update(key for entry in self._entries(path) for key in self._lookup.find(entry.name))
+        self._context.held_out = held_out  # the name of another source's list says nothing about this one
+        return (example for key, example in self._images.items() if key not in listed)
+
+    def _warn_of_unlisted(self) -> None:
+        included = glob_matcher(self._source.include) or (lambda key: True)
+        excluded = glob_matcher(self._source.exclude) or (lambda key: False)
+        if left := [each.key for each in self.remaining() if included(nfc(each.key)) and not excluded(nfc(each.key))]:
+            self._context.warn(
+                f"left out {counted(len(left), 'image')} of {shown(locate(self._context.folder, self._source.path))} "
+                f"that no list names ({some(left)}). To use them, add a source with the same path and no list"
+            )
+
+    def _check_labels(self, path: Path, labelled: list[tuple[Entry, str]]) -> None:
+        """The folder gives the class, so a label that says otherwise is reported."""
+        labels: dict[str, Counter[str]] = defaultdict(Counter)
+        for entry, folder in labelled:
+            labels[folder][entry.label] += 1
+        usual = {folder: counts.most_common(1)[0][0] for folder, counts in labels.items()}
+        folders = {example.label for example in self._images.values()}
+        if odd := [
+            f"{entry.name} is {entry.label}"
+            for entry, folder in labelled
+            if entry.label != usual[folder]
+            or (entry.label in folders and entry.label != folder and not entry.label.isdigit())
+        ]:
+            self._context.warn(
+                f"{shown(path)} gives {counted(len(odd), 'image')} a label that does not go with the folder "
+                f'({some(odd)}). The folder decides; to use the labels, read the list with format = "table"'
+            )
+
+
+def warn_of_unused_lists(source: Source, parts: Sequence[Part], context: SourceContext) -> None:
+    """Warns of split lists near the class folders that would put some of their images into another split."""
+    excluded = glob_matcher(source.exclude) or (lambda name: False)
+    near = [path for path in lists_near(context.glob_base(source.path)) if not excluded(nfc(path.name))]
+    if not near:
+        return
+    written = (each.get(key) for each in context.config.source for key in ("path", "list"))
+    used = [str(locate(context.folder, each)) for each in written if each]
+    # Food-101 has each list twice, as text and as JSON.
+    stems = {os.path.splitext(each)[0] for each in used}
+    near = [path for path in near if str(path.with_suffix("")) not in stems]
+    near = [path for path in near if not any(fnmatch.fnmatchcase(str(path), each) for each in used)]
+    if unused := [shown(path) for path in near[:_MOST_LISTS] if _would_move_images(path, source, parts)]:
+        context.warn(
+            f'the source "{source.title}" does not read {some(unused)}, which may list the images of a split, so '
+            "held-out images may be in train. For each list, with an image's path on each line, add a source with "
+            'the same path, list = "..." and split = "...". If they are no split lists, add their names to exclude'
+        )
+
+
+def _would_move_images(path: Path, source: Source, parts: Sequence[Part]) -> bool:
+    split = split_of_list(path.name) or ""
+    if not split and any(source.split or part.split for part in parts):
+        return False  # it may well say what the folders say
+    others = [part for part in parts if not agrees(split, source.split or part.split)]
+    if not others or is_opaque_list(path.name):
+        return bool(others)
+    text = ""
+    with contextlib.suppress(OSError, UnicodeError), path.open("rb") as file:
+        data = file.read(_HEAD_BYTES)
+        text = decode_text(data if len(data) < _HEAD_BYTES or 0 in data else data.rpartition(b"\n")[0] or data)
+    folded = nfc(text).casefold()
+    others.sort(key=lambda part: nfc(part.label or "").casefold() not in folded)
+    # With the source's own folder in front, test/cat/1.jpg is not taken for train/cat/1.jpg.
+    top = f"{others[0].root.parent.name}/" if source.split and others[0].root.parent.name == source.split else ""
+    lookup = ImageLookup(top + image for part in others[:_MOST_FOLDERS] for image in _some_images(part))
+    return any(lookup.find(entry.name) for entry in parse_list(text, lookup.find))
+
+
+def _some_images(part: Part) -> Iterator[str]:
+    images = (
+        part.name + os.path.join(folder, name)[len(str(part.root)) + 1 :]
+        for folder, _, names in os.walk(part.root)
+        for name in sorted(names)
+        if extension(name) in IMAGE_EXTENSIONS
+    )
+    return islice(images, _MOST_IMAGES)

@@ -1,0 +1,139 @@
+"""`CLASS/**/image`, or `SPLIT/CLASS/**/image`. Split lists may choose among the images."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.fs.paths import locate, lost_folder
+from tfbuild.model.examples import Example
+from tfbuild.model.names import extension
+from tfbuild.sources.base import Part, Source, glob_matcher, refuse_url
+from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
+from tfbuild.sources.folders.lists import ListedImages, shares_lists, warn_of_unused_lists
+from tfbuild.text import counted, nfc, shown, some
+
+_UNREADABLE_IMAGES = frozenset(("cr2", "cr3", "nef", "arw", "dng", "orf", "raf", "rw2", "jxl", "psd", "svg", "dcm"))
+
+
+class Folders(Source, frozen=True):
+    list: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        refuse_url("list", self.list or "")
+        if self.list == "":
+            raise ValueError("list is empty. Name a file that lists images, or remove the key")
+
+    def parts(self, context: SourceContext) -> Iterable[Part]:
+        """One for each class folder or, where lists choose among the images, one for all."""
+        if self.list is not None:
+            return [Part("", context.glob_base(self.path))]
+        shares_images = shares_lists(self.path, context)
+        # `read` then looks at the folders again, and gives their warnings.
+        quiet = SourceContext(context.folder, context.config, context.layout, context.vocabulary, context.outputs)
+        looker = quiet if shares_images else context
+        parts = self.chosen([*self._folder_parts(looker)], looker)
+        context.held_out = looker.held_out
+        warn_of_unused_lists(self, parts, context)
+        return [Part("", context.glob_base(self.path))] if shares_images else parts
+
+    def chosen(self, parts: Sequence[Part], context: SourceContext) -> Sequence[Part]:
+        """The class folders that the source takes."""
+        return parts
+
+    def _folder_parts(self, context: SourceContext) -> Iterator[Part]:
+        """One for each class folder. Its name is the start of its examples' keys."""
+        base = context.glob_base(self.path)
+        roots = [root for root in context.paths(self.path) if root.is_dir()]
+        if not roots:
+            raise TfbuildError(
+                f"{shown(locate(context.folder, self.path))} is not a folder. "
+                "Set the source's path to the folder of class folders; include chooses among their files."
+            )
+        if self.labelled and not context.layout.derives("@label_id"):
+            context.warn(
+                f'the {context.layout.name} layout has no place for the classes of the source "{self.title}", so its '
+                "images have no objects. If that is meant, set labelled = false on it"
+            )
+        for root in roots:
+            prefix = "" if root == base else f"{root.relative_to(base).as_posix()}/"
+            if not self.labelled:
+                yield Part(prefix, root)
+                continue
+            folders = self._class_folders(root, prefix, context)
+            if not _are_splits(root, folders):
+                yield from self._classes(root, prefix, folders, None, context)
+                continue
+            for name in folders:
+                inner = self._class_folders(root / name, f"{prefix}{name}/", context)
+                yield from self._classes(root / name, f"{prefix}{name}/", inner, name.lower(), context)
+
+    def _classes(
+        self, root: Path, prefix: str, folders: Sequence[str], split: str | None, context: SourceContext
+    ) -> Iterator[Part]:
+        for name, count in Counter(map(nfc, folders)).items():
+            if count > 1:
+                raise TfbuildError(
+                    f'{shown(root)} has two folders "{name}", with accents encoded differently. Join them.'
+                )
+        return (Part(f"{prefix}{name}/", root / name, name, split) for name in folders)
+
+    def _class_folders(self, root: Path, prefix: str, context: SourceContext) -> Sequence[str]:
+        files, folders = context.listing(root)
+        excluded = glob_matcher(self.exclude) or (lambda path: False)
+        if loose := [name for name in files if context.is_image(root, name) and not excluded(nfc(prefix + name))]:
+            context.warn(
+                f"left out {counted(len(loose), 'image')} in {shown(root)} outside any class folder ({some(loose)}). "
+                "Move them into one or, if they have no labels, give them a source with labelled = false"
+            )
+        context.refuse_lost_folders(root, (name for name in files if lost_folder(root / name)))
+        real = root.resolve()
+        loops = {
+            name for name in folders if (root / name).is_symlink() and real.is_relative_to((root / name).resolve())
+        }
+        return [name for name in folders if name not in loops and not excluded(nfc(prefix + name))]
+
+    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+        if not shares_lists(self.path, context):
+            return self._read_folder(part, context)
+        folders = [*self._folder_parts(context)]
+        images = {
+            example.key: replace(example, path=example.key)
+            for folder in folders
+            for example in self._read_folder(folder, context)
+        }
+        classes = {folder.label for folder in self.chosen(folders, context)}
+        listed = ListedImages(self, images, context)
+        examples = listed.remaining() if self.list is None else listed.named_in(self.list)
+        return (example for example in examples if example.problem or example.label in classes)
+
+    def _read_folder(self, part: Part, context: SourceContext) -> Iterator[Example]:
+        split, by_split, unreadable = part.split, False, []
+        for prefix, files in context.walk(part.root):
+            if part.label is None:
+                by_split = by_split if prefix else _are_splits(part.root, context.listing(part.root).folders)
+                split = prefix.partition("/")[0].lower() or None if by_split else None
+            folder = part.root / prefix
+            for name in files:
+                if context.is_image(folder, name):
+                    yield Example(part.name + prefix + name, prefix + name, part.label, split)
+                elif extension(name) in _UNREADABLE_IMAGES:
+                    unreadable.append(part.name + prefix + name)
+        if unreadable:
+            context.warn(f"left out {some(unreadable)}: raw, vector and layered images must be exported as JPEG or PNG")
+
+
+def _are_splits(root: Path, folders: Sequence[str]) -> bool:
+    names = {name.lower() for name in folders}
+    if "train" in names and len(names & SPLIT_FOLDERS) > 1 and (others := sorted(names - SPLIT_FOLDERS)):
+        raise ConfigError(
+            f"{shown(root)} has split folders beside others ({some(others)}), so it is unclear which are classes. "
+            "Add the others to the source's exclude, or give each split a source of its own."
+        )
+    return bool(names) and names <= SPLIT_FOLDERS
+
+
+SOURCE = Folders

@@ -1,0 +1,254 @@
+"""Turns a manifest's entries into examples."""
+
+import base64
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tfbuild.errors import BadExample
+from tfbuild.hashing import digest
+from tfbuild.model.examples import Box, Boxes, Example
+from tfbuild.parsing.values import typed_values
+from tfbuild.sources.common.class_names import ClassNames, as_id, as_name
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import printable, some
+
+_EDGES = ("xmin", "ymin", "xmax", "ymax")
+_EDGE_FIELDS = tuple(f"object/bbox/{edge}" for edge in _EDGES)
+# Fields that people put at the top of an entry, where they would be passed over in silence.
+_MISPLACED = {
+    **dict.fromkeys(("label", "labels"), "Move it to class.label"),
+    **dict.fromkeys(("bbox", "boxes"), "Move it to object.bbox"),
+    "split": "Give each split a manifest and a source of its own",
+}
+_NOTHING: dict[str, Any] = {}
+
+Tree = dict[str, tuple[list[str], "Tree"]]  # for each part of an entry: the fields that take it, and its own parts
+
+
+def key_of(entry: Any) -> str:
+    """Its id. An entry without one is bad, and needs a key only to be listed."""
+    if key := _id_of(entry):
+        return key
+    name = as_name(entry.get("filename")) if isinstance(entry, dict) else ""
+    return f"{name or digest(ascii(entry).encode())[:8]} (no id)"
+
+
+def _id_of(entry: Any) -> str:
+    id = entry.get("id") if isinstance(entry, dict) else None
+    if isinstance(id, bool) or id != id:
+        return ""
+    return as_name(id) or (str(id) if isinstance(id, int | float) else "")
+
+
+class Entries:
+    def __init__(self, context: SourceContext, labelled: bool, entries: Iterable[Any]) -> None:
+        """Takes a first look at all the entries, to name and declare their classes."""
+        self._context, self._labelled = context, labelled
+        layout, labels = context.layout, context.config.labels
+        managed = labels.file is not None or labels.rename or labels.renumber or labels.first_id is not None
+        self._as_given = layout.name == "annotated" and not managed
+        self._has_class, self._has_boxes = labelled and layout.derives("@label_id"), labelled and layout.has_boxes
+        self._label_is_a_field = any(feature.field == "class/label" for feature in layout.features)
+        self._own = {feature.origin for feature in context.config.features.values() if feature.origin}
+        self._wanted = _tree(
+            feature.field
+            for feature in layout.features
+            if feature.field in self._own
+            or (feature.field and (labelled or not feature.field.startswith(("object/", "class/label", "class/text"))))
+        )
+        self._classes, self._box_classes = ClassNames(), ClassNames()
+        self._survey(entries)
+
+    def _survey(self, entries: Iterable[Any]) -> None:
+        context, top_fields = self._context, set()
+        members = context.indexed.members if context.indexed.predates_decisions else {}
+        for entry in entries:
+            try:
+                of_class = _part(entry, "class")
+                top_fields.update(entry.keys() & _MISPLACED.keys())
+                if self._has_class:
+                    label, text = _label_and_text(of_class)
+                    self._classes.count(label, text)
+                    if members and (member := members.get(_id_of(entry))):
+                        self._classes.note_earlier_name(label, member.label)
+                if self._has_boxes and (bbox := _part(_part(entry, "object"), "bbox")):
+                    labels, texts = _listed(bbox.get("label")), _listed(bbox.get("text"))
+                    for label, text in zip(labels, texts or [None] * len(labels), strict=False):
+                        self._box_classes.count(label, text)
+            except BadExample:
+                continue
+        if any("split" in source for source in context.config.source):
+            top_fields.discard("split")
+        for name in sorted(top_fields - self._own if self._labelled else ()):
+            context.warn(f'the manifest\'s field "{name}" is not read. {_MISPLACED[name]}')
+        for topic, names in (("class name", self._classes), ("box class name", self._box_classes)):
+            names.settle(context.indexed, topic)
+            for id, name in sorted(names.by_id.items()):
+                if self._as_given and names is self._box_classes:
+                    context.declared.box_classes[name] = id
+                else:
+                    context.declare(name, id)
+            if names.clashes and not self._as_given and context.vocabulary.ids is None:
+                context.warn(f"the manifest's labels and texts disagree, so the label decides: {some(names.clashes)}")
+
+    def example(self, entry: Any, where: str, find: Callable[[str, str], str]) -> Example:
+        example = Example(key_of(entry), where=where)
+        try:
+            self._fill(example, entry, find)
+        except BadExample as error:
+            # `include` and `exclude` are tried on the name, also where the image is missing.
+            name = _file_name(entry.get("filename")) if isinstance(entry, dict) else ""
+            path = printable(name).replace("\\", "/").removeprefix("./")
+            return Example(example.key, path, where=where, problem=printable(str(error)))
+        return example
+
+    def _fill(self, example: Example, entry: Any, find: Callable[[str, str], str]) -> None:
+        of_class = _part(entry, "class")
+        if not _id_of(entry):
+            raise BadExample("has no id. Give it a text or a number that no other entry has")
+        fields: dict[str, Any] = {}
+        _gather(entry, self._wanted, fields, "")
+        for name in self._own:  # a field may have a dot in its own name
+            if entry.get(name) is not None:
+                fields[name] = entry[name]
+        if (extra := of_class.get("extra", fields.get("extra"))) is not None:
+            fields["extra"] = [extra] if isinstance(extra, list) else extra
+        if self._has_class:
+            example.label = self._class(of_class, fields)
+        if self._has_boxes and (of_object := _part(entry, "object")):
+            example.boxes = self._boxes(entry, of_object, fields)
+        # An empty list is the same as none, unless [features] requires the field.
+        example.fields = {name: value for name, value in fields.items() if value != [] or name in self._own}
+        if (encoded := entry.get("encoded")) is not None:
+            example.encoded = _image_bytes(encoded)
+        elif not (name := _file_name(entry.get("filename"))):
+            raise BadExample("has no filename. Give it one, or the image itself as encoded")
+        else:
+            example.path = find(name, example.key)
+
+    def _class(self, of_class: dict[str, Any], fields: dict[str, Any]) -> str | None:
+        label, text = _label_and_text(of_class)
+        if self._as_given:
+            name = self._classes.name_of(label)
+            if as_name(text) in self._context.vocabulary.drop:
+                return as_name(text)
+            if name is not None:  # else the record would hold the class's name
+                fields.setdefault("class/text", self._context.vocabulary.texts.get(name, ""))
+            return name
+        if self._label_is_a_field and isinstance(label, float) and as_id(label) is None:
+            return None  # a regression target
+        fields.pop("class/label", None)
+        fields.pop("class/text", None)
+        return self._name(self._classes, "class.label", label, text)
+
+    def _name(self, names: ClassNames, field: str, label: Any, text: Any) -> str | None:
+        """Where tfbuild manages the classes. A label file knows them by their texts."""
+        id, name = as_id(label), as_name(text)
+        if id is not None:
+            return name if name and self._context.vocabulary.ids is not None else names.by_id[id]
+        if label is not None and not isinstance(label, str | bytes):
+            raise BadExample(f"{field} is {label!r:.60}, which is neither a whole number nor a name. Correct it")
+        return as_name(label) or name or None
+
+    def _boxes(self, entry: dict[str, Any], of_object: dict[str, Any], fields: dict[str, Any]) -> Boxes | None:
+        bbox = _part(of_object, "bbox")
+        _check_lengths("object.parts", _part(of_object, "parts"), ("x", "y", "v", "score"))
+        _check_lengths("object.bbox", bbox, (*_EDGES, "label", "text", "conf", "score"))
+        edges = [typed_values(f"object.bbox.{edge}", "float", _listed(bbox.get(edge))) for edge in _EDGES]
+        if not any(edges):
+            return None
+        if not all(edges):
+            raise BadExample(f"object.bbox has no {_EDGES[edges.index([])]}. Give each box all four edges")
+        count, boxes = len(edges[0]), []
+        labels, texts = (_listed(bbox.get(name)) or [None] * count for name in ("label", "text"))
+        for at, (label, text, shares) in enumerate(zip(labels, texts, self._shares(fields, count), strict=True)):
+            name = None if self._as_given else self._name(self._box_classes, "object.bbox.label", label, text)
+            if not (self._as_given and self._is_dropped(self._box_classes, label, text)):
+                boxes.append(Box(name, edges[0][at], edges[1][at], edges[2][at], edges[3][at], shares or None))
+        unnamed = sum(box.label is None for box in boxes)
+        if unnamed and (unnamed < len(boxes) or self._context.layout.name != "annotated"):
+            raise BadExample("has a box with no class. Give it an object.bbox.label or text")
+        width, height = as_id(entry.get("width")), as_id(entry.get("height"))
+        return Boxes(boxes, size=(width, height) if width and height else None)
+
+    def _shares(self, fields: dict[str, Any], count: int) -> list[dict[str, Any]]:
+        """Moves each box's share of the lists out of `fields`, so that a box that is dropped takes it along."""
+        for name in _EDGE_FIELDS if self._as_given else (*_EDGE_FIELDS, "object/bbox/label", "object/bbox/text"):
+            fields.pop(name, None)
+        shares: list[dict[str, Any]] = [{} for _ in range(count)]
+        for name in [name for name in fields if name.startswith(("object/", "object.")) and name != "object/count"]:
+            values = _listed(fields[name])
+            size, rest = divmod(len(values), count)
+            if not rest and (name not in self._own or isinstance(fields[name], list)):
+                for at, share in enumerate(shares):
+                    share[name] = values[at * size : (at + 1) * size]
+                fields[name] = []
+        return shares
+
+    def _is_dropped(self, names: ClassNames, label: Any, text: Any) -> bool:
+        drop = self._context.vocabulary.drop
+        return bool(drop and drop & {as_name(text), names.name_of(label)})
+
+
+def _tree(fields: Iterable[str]) -> Tree:
+    root: Tree = {}
+    for field in fields:
+        takers: list[str] = []
+        below = root
+        for name in re.split(r"[./]", field):
+            takers, below = below.setdefault(name, ([], {}))
+        takers.append(field)
+    return root
+
+
+def _gather(part: dict[str, Any], wanted: Tree, fields: dict[str, Any], above: str) -> None:
+    for name, (takers, below) in wanted.items():
+        if (value := part.get(name)) is not None:
+            for field in takers:
+                fields[field] = value
+            if below:
+                _gather(_part(part, name, above), below, fields, f"{above}{name}.")
+
+
+def _part(whole: Any, name: str, above: str = "") -> dict[str, Any]:
+    if not isinstance(whole, dict):
+        raise BadExample(f"is {whole!r:.60}, where an entry with a filename and an id belongs. Correct it")
+    part = whole.get(name)
+    if isinstance(part, dict):
+        return part
+    if part is None or part == []:
+        return _NOTHING
+    shape = '{"label": 1, "text": "cat"}' if name == "class" else "{...}"
+    raise BadExample(f'{above}{name} is {part!r:.60}, where an object belongs. Write "{name}": {shape}')
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _label_and_text(of_class: dict[str, Any]) -> list[Any]:
+    values = of_class.get("label"), of_class.get("text")
+    return [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]
+
+
+def _check_lengths(name: str, part: dict[str, Any], keys: tuple[str, ...]) -> None:
+    lengths = {key: length for key in keys if (length := len(_listed(part.get(key))))}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{key} {length}" for key, length in lengths.items())
+        raise BadExample(f"the lists of {name} differ in length ({listed}). Make them alike")
+
+
+def _file_name(name: Any) -> str:
+    """As written, since a disk may know it only in that normal form."""
+    return name if isinstance(name, str) else as_name(name)
+
+
+def _image_bytes(encoded: Any) -> bytes:
+    if isinstance(encoded, bytes):
+        return encoded
+    try:
+        text = "".join(re.sub(r"^data:[^,]*,", "", encoded).split()).rstrip("=")
+        return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+    except (TypeError, ValueError):
+        raise BadExample("encoded is not base64. Encode the bytes of the image file") from None

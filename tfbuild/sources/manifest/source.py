@@ -1,0 +1,54 @@
+"""A JSON list, or JSON Lines, of entries such as `{"filename": ..., "id": ..., "class": {...}, "object": {...}}`."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, ClassVar
+
+from tfbuild.errors import BadExample, TfbuildError
+from tfbuild.model.examples import Example
+from tfbuild.parsing.json_files import JsonFile, plain
+from tfbuild.sources.base import Part
+from tfbuild.sources.common.listed import Listed
+from tfbuild.sources.common.named_images import NamedImages
+from tfbuild.sources.context import SourceContext
+from tfbuild.sources.manifest.entries import Entries
+from tfbuild.text import nfc, printable, shown
+
+
+class Manifest(Listed, frozen=True):
+    layout: ClassVar[str] = "annotated"
+
+    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+        """Each entry is decoded twice, which takes far less memory than keeping them all."""
+        files = [JsonFile(context, path) for path in self.files(context)]
+        entries = Entries(context, self.labelled, (entry for file in files for _, entry in _entries(file)))
+        images = NamedImages(self, part, context)
+        find = partial(self.find, images)
+        for file in files:
+            images.turn_to(file.path)
+            where = context.where(file.path)
+            for place, entry in _entries(file):
+                yield entries.example(entry, f"{where}, {place}", find)
+        images.report()
+
+    def find(self, images: NamedImages, name: str, key: str) -> str:
+        if (found := images.example(name, "", printable(nfc(key)))).problem:
+            raise BadExample(f'"{name}": {found.problem}')
+        return found.path
+
+
+def _entries(file: JsonFile) -> Iterator[tuple[str, Any]]:
+    for place, raw in file.items():
+        try:
+            entry = plain(raw)
+        except ValueError:
+            raise TfbuildError(f"{shown(file.path)}, {place}: a number has too many digits. Correct it.") from None
+        is_most_of_the_file = 2 * len(raw) > len(file.data)
+        is_no_entry = isinstance(entry, dict) and "id" not in entry and "filename" not in entry
+        if is_no_entry and is_most_of_the_file and bytes(raw) == file.data.strip():
+            remedy = 'Set format = "coco"' if "annotations" in entry else 'Write [{"filename": ..., "id": ...}, ...]'
+            raise TfbuildError(f"{shown(file.path)} holds one object, where a list of entries belongs. {remedy}.")
+        yield place, entry
+
+
+SOURCE = Manifest

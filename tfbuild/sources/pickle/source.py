@@ -1,0 +1,79 @@
+"""A pickled `{filename: label}`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tfbuild.errors import BadExample, TfbuildError
+from tfbuild.model.examples import Example
+from tfbuild.parsing.pickles import PickleError, read_pairs
+from tfbuild.sources.base import Part
+from tfbuild.sources.common.class_names import are_ids, as_id
+from tfbuild.sources.common.listed import Listed
+from tfbuild.sources.common.named_images import NamedImages
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import nfc, printable, shown
+
+_LONGEST_NAME = 4096
+
+
+class Pickle(Listed, frozen=True):
+    layout: ClassVar[str] = "simple"
+
+    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+        paths = self.files(context)
+        files = [_pairs(path, context) for path in paths]
+        texts = {label: as_id(label) for pairs in files for _, label in pairs if isinstance(label, str)}
+        numbers = {text: id for text, id in texts.items() if id is not None}
+        numbered = are_ids(numbers, len(numbers) == len(texts), context)  # among names, "50" is a name too
+        images = NamedImages(self, part, context)
+        for path, pairs in zip(paths, files, strict=True):
+            images.turn_to(path)
+            where = context.where(path)
+            for number, (name, label) in enumerate(pairs, start=1):
+                if not isinstance(name, str):
+                    raise TfbuildError(
+                        f"{shown(path)}, entry {number}: its key is no file name. Pickle a {{filename: label}} dict."
+                    )
+                example = images.example(name, f"{where}, entry {number}")
+                example.fields = {"filename": name}
+                try:
+                    example.label = _class(label, numbered, context) if self.labelled else None
+                except BadExample as error:
+                    example.problem = str(error)
+                yield example
+        images.report()
+
+
+def _pairs(path: Path, context: SourceContext) -> list[tuple[Any, Any]]:
+    try:
+        return [(_as_text(name), _as_text(label)) for name, label in read_pairs(context.read_bytes(path))]
+    except PickleError as error:
+        raise TfbuildError(f"{shown(path)} {printable(str(error))}.") from None
+
+
+def _as_text(value: Any) -> Any:
+    """Python 2 wrote names as bytes, and a label may be wrapped in a list."""
+    if isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, str | bytes) and len(value) > _LONGEST_NAME:
+        return None
+    if not isinstance(value, bytes):
+        return value
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("cp1252", errors="replace")
+
+
+def _class(label: Any, numbered: bool, context: SourceContext) -> str:
+    if (id := as_id(label)) is not None and (numbered or not isinstance(label, str)):
+        context.declare(str(id), id)
+        return str(id)
+    if isinstance(label, str) and label:
+        return nfc(label)
+    found = repr(label) if isinstance(label, float | str | None) else "a collection or an object"
+    raise BadExample(f"its label is {found}, where a whole number or a name belongs. Correct it")
+
+
+SOURCE = Pickle

@@ -1,0 +1,145 @@
+"""Anyone's record files. Payloads of any kind are copied byte for byte."""
+
+import contextlib
+import os
+import threading
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+import xxhash
+
+from tfbuild.config.settings import Config
+from tfbuild.errors import TfbuildError, explained
+from tfbuild.model.examples import Example, Stored
+from tfbuild.model.index import RecordSpec
+from tfbuild.records import framing
+from tfbuild.records.layouts import record_spec_of
+from tfbuild.sources.base import Part, Source, glob_matcher
+from tfbuild.sources.context import SourceContext
+from tfbuild.sources.records.files import compression_of, find_files
+from tfbuild.text import counted, decode_text, nfc, shown, some
+
+_THREADS = 4
+_HASH_BYTES = 16
+_MOST_LISTED = 20
+
+
+class _Scanned:
+    """Where one file's whole records lie, and their hashes."""
+
+    def __init__(self, path: Path) -> None:
+        from tfbuild.sources.records.traits import Traits
+
+        self.path, self.traits = path, Traits(path)
+        self.offsets, self.sizes, self.hashes = array("q"), array("q"), bytearray()
+        self.damage: list[framing.DamagedRecord] = []
+        self.error: TfbuildError | None = None
+
+    def scan(self, salvage: bool, stop: threading.Event) -> None:
+        try:
+            with explained(self.path):
+                if compression := compression_of(self.path):
+                    self._read(compression, salvage, stop)
+                elif self.path.name == "labels.txt":
+                    with contextlib.suppress(UnicodeError):
+                        self.traits.add_label_list(decode_text(self.path.read_bytes()))
+        except TfbuildError as error:
+            self.error = error
+
+    def _read(self, compression: framing.Compression, salvage: bool, stop: threading.Event) -> None:
+        if (name := str(self.path)) != name.encode(errors="replace").decode():
+            raise TfbuildError(f"{shown(name)}: its name is not valid Unicode. Rename it.")
+        for offset, payload in framing.record_views(name, compression, self.damage.append if salvage else None):
+            if stop.is_set():
+                return
+            self.offsets.append(offset)
+            self.sizes.append(len(payload))
+            self.hashes += xxhash.xxh3_128_digest(payload)
+            self.traits.add(payload)
+
+    def records(self) -> Iterator[Stored]:
+        path = str(self.path)
+        for at, (offset, size) in enumerate(zip(self.offsets, self.sizes, strict=True)):
+            yield Stored(path, offset, size, self.hashes[at * _HASH_BYTES : (at + 1) * _HASH_BYTES].hex())
+
+
+class Records(Source, frozen=True):
+    salvage: bool = False
+
+    layout: ClassVar[str] = "records"
+    filters_its_files: ClassVar[bool] = True  # its keys are hashes
+    how_to_salvage: ClassVar[str] = "set salvage = true on the source"
+
+    def finished_style(self, folder: Path) -> RecordSpec:
+        return record_spec_of(self.layout, Config(source=()))
+
+    def is_output(self, path: Path, context: SourceContext) -> bool:
+        return path.resolve().parent in context.outputs
+
+    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+        from tfbuild.sources.records.traits import disagreements
+
+        paths, litter = find_files(self.path, context)
+        left_out: dict[str, list[Path]] = defaultdict(list, {"litter": litter})
+        files = []
+        for path in self._chosen(paths, context.glob_base(self.path)):
+            if self.is_output(path, context):
+                left_out["its own output"].append(path)
+            else:
+                context.watch(path)
+                files.append(_Scanned(path))
+        self._scan(files)
+        left_out["text, or empty"] = [file.path for file in files if not (file.sizes or file.damage)]
+        notices = [
+            f"left out {counted(len(paths), 'file')} as {why}: {some(list(map(shown, paths)), _MOST_LISTED)}"
+            for why, paths in left_out.items()
+            if paths
+        ]
+        notices += [
+            f"{file.damage[0]}. Kept the file's {counted(len(file.sizes), 'whole record')}, "
+            f"and left out {framing.describe_loss(file.damage)}"
+            for file in files
+            if file.damage
+        ]
+        if not any(file.sizes for file in files):
+            cause = (
+                f"{shown(context.folder / self.path)} holds no records. Check the path, and that its disk is mounted"
+            )
+            raise TfbuildError("\n  ".join(f"{line}." for line in (cause, *notices)))
+        for warning in (*notices, *disagreements([file.traits for file in files])):
+            context.warn(warning)
+
+        occurrences: Counter[str] = Counter()
+        for file in files:
+            for stored in file.records():
+                occurrences[stored.hash] += 1
+                yield Example(f"{stored.hash}-{occurrences[stored.hash]}", stored=stored)
+
+    def _chosen(self, paths: list[Path], base: Path) -> Iterator[Path]:
+        included, excluded = glob_matcher(self.include), glob_matcher(self.exclude)
+        for path in paths:
+            name = nfc(path.name if path == base else os.path.relpath(path, base))
+            if (not included or included(name)) and not (excluded and excluded(name)):
+                yield path
+
+    def _scan(self, files: list[_Scanned]) -> None:
+        """Reads each file once, and names all the bad ones together."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        stop = threading.Event()
+        with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "tfbuild-records") as pool:
+            try:
+                list(pool.map(lambda file: file.scan(self.salvage, stop), files))
+            finally:
+                stop.set()
+        remedy = f". Restore the file, or {self.how_to_salvage} to keep its whole records."
+        errors = [f"{f.error}{remedy * isinstance(f.error, framing.DamagedRecord)}" for f in files if f.error]
+        if errors:
+            heading = [f"{len(errors):,} files cannot be read:"] * (len(errors) > 1)
+            raise TfbuildError("\n  ".join(heading + errors))
+
+
+SOURCE = Records

@@ -1,1 +1,0 @@
-"""What is kept on disk: the index, this machine's caches, label files, and the way to publish them."""

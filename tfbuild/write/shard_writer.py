@@ -1,0 +1,159 @@
+"""The job of writing one shard into the staging folder. Each member is encoded from its source, or copied."""
+
+import os
+import zlib
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import xxhash
+from msgspec import Struct
+
+from tfbuild.errors import BadExample, TfbuildError, explained
+from tfbuild.executors.threads import Executor, batches
+from tfbuild.fs import disk
+from tfbuild.hashing import digest
+from tfbuild.model.index import Label, Member, RecordSpec
+from tfbuild.publish.inventory import staged_path
+from tfbuild.records import framing
+from tfbuild.records.encoder import RecordEncoder, Values
+from tfbuild.records.layouts import images_of, layout_of
+from tfbuild.scan.check import read_image
+from tfbuild.scan.members import unpack_material
+from tfbuild.text import printable, shown
+
+_SMALL_PIECE = 1 << 14
+_FEW_BATCHES = 4
+
+
+class Encode(Struct, gc=False):
+    member: Member
+    root: str
+    material: bytes
+
+
+class Copy(Struct, gc=False):
+    member: Member
+    path: str  # a file without compression
+    inode: int
+    offset: int
+    length: int  # with the framing
+    payload_hash: str = ""  # where nothing else vouches for the record
+    patch: Values | None = None  # for another dataset's record: its ids become ours, and these values are set
+
+
+class ShardJob(Struct):
+    staging: str
+    recipe: str
+    style: RecordSpec
+    labels: list[Label]
+    compression: str
+    items: list[Encode | Copy]
+
+
+class Written(Struct):
+    path: str
+    xxh3: str
+
+
+class ChangedRecord(TfbuildError):
+    """A record to be copied is not what the scan or the index found there."""
+
+
+def write_shard(job: ShardJob, executor: Executor, advance: Callable[[int], None] = lambda records: None) -> Written:
+    encoder = RecordEncoder(layout_of(job.style), images_of(job.style), job.labels)
+    sizes = [item.length if isinstance(item, Copy) else item.member.size for item in job.items]
+    runs = list(batches(sizes))
+    results = executor.map(lambda run: _records(job.items[run], encoder), runs)
+    compressor = zlib.compressobj(wbits=31) if job.compression == "gzip" else None
+    hasher = xxhash.xxh3_128()
+    staging = Path(job.staging)
+    unfinished = staging / f"unfinished-{os.urandom(6).hex()}"
+
+    def emit(pieces: list[bytes]) -> None:
+        for piece in pieces:
+            hasher.update(piece)
+        disk.write(descriptor, pieces)
+
+    with disk.new_file(unfinished) as descriptor, closing(results):
+        for (run, _), pieces in zip(runs, results, strict=True):
+            emit([compressor.compress(piece) for piece in pieces] if compressor else pieces)
+            if len(runs) > _FEW_BATCHES:
+                disk.start_writeback(descriptor)
+            advance(run.stop - run.start)
+        if compressor:
+            emit([compressor.flush()])
+    with explained(staging):
+        disk.rename(unfinished, finished := staged_path(staging, job.recipe, hasher.hexdigest()))
+    return Written(str(finished), hasher.hexdigest())
+
+
+def _records(items: list[Encode | Copy], encoder: RecordEncoder) -> list[bytes]:
+    pieces: list[bytes] = []
+    with closing(_Copier()) as copier:
+        for item in items:
+            pieces += _encode(item, encoder) if isinstance(item, Encode) else copier.copy(item, encoder)
+    return _small_ones_joined(pieces)
+
+
+def _encode(item: Encode, encoder: RecordEncoder) -> list[bytes]:
+    material = unpack_material(item.material)
+    assert material.picture is not None
+    path = os.path.join(item.root, material.path)
+    try:
+        data = read_image(path, item.member.size) if material.encoded is None else material.encoded
+        # Hashed again, so that the index never describes other bytes than the shard holds.
+        if digest(data) != item.member.hash:
+            raise BadExample("changed during the build. Run it again")
+        payload = encoder.encode(item.member, data, material.picture, material.values or {})
+        if sum(map(len, payload)) > framing.MAX_RECORD:
+            raise BadExample("makes a record of 2 GiB or more, which TensorFlow cannot parse. Set [images] max_side")
+    except BadExample as error:
+        raise TfbuildError(f"{shown(path) if material.path else printable(item.member.key)}: {error}.") from None
+    return framing.frame(_small_ones_joined(payload))
+
+
+class _Copier:
+    """Keeps one file open: records come from thousands, and a process may be allowed few."""
+
+    def __init__(self) -> None:
+        self._path, self._descriptor, self._inode = "", -1, 0
+
+    def copy(self, item: Copy, encoder: RecordEncoder) -> list[bytes]:
+        with explained(item.path):
+            if item.path != self._path:
+                self.close()
+                self._descriptor = os.open(item.path, os.O_RDONLY)
+                self._path, self._inode = item.path, os.fstat(self._descriptor).st_ino
+            record = os.pread(self._descriptor, item.length, item.offset)
+            while len(record) < item.length and (
+                more := os.pread(self._descriptor, item.length - len(record), item.offset + len(record))
+            ):
+                record += more
+        payload = memoryview(record)[framing.HEADER : -4]
+        if (
+            self._inode != item.inode
+            or not framing.is_intact(record[: framing.HEADER], payload, record[-4:])
+            or (item.payload_hash and digest(payload) != item.payload_hash)
+        ):
+            raise ChangedRecord(
+                f"{shown(item.path)}: the record at offset {item.offset} is damaged, or changed during the build. "
+                "Run it again; if that fails too, restore the file or delete it and rebuild."
+            )
+        return [record] if item.patch is None else framing.frame(encoder.patch(item.member, bytes(payload), item.patch))
+
+    def close(self) -> None:
+        if self._path:
+            os.close(self._descriptor)
+            self._path = ""
+
+
+def _small_ones_joined(pieces: list[bytes]) -> list[bytes]:
+    """Fewer calls to checksum, hash and write them, and still no copy of a large image."""
+    joined: list[bytes] = []
+    start = 0
+    for at, piece in enumerate(pieces):
+        if len(piece) > _SMALL_PIECE:
+            joined += b"".join(pieces[start:at]), piece
+            start = at + 1
+    return [*joined, b"".join(pieces[start:])]
