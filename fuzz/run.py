@@ -25,6 +25,8 @@ with atheris.instrument_imports(include=["tfbuild"]):
     from tfbuild.parsing import tables
     from tfbuild.readers.decoding import import_tensorflow
     from tfbuild.records import framing
+    from tfbuild.records.compression import detect_compression
+    from tfbuild.records.reading import read_records
     from tfbuild.sources.table import columns
 
 SCRATCH = Path(tempfile.mkdtemp(prefix="tfbuild-fuzz-"))
@@ -33,9 +35,9 @@ EXAMPLE = Path(__file__).resolve().parent.parent / "tests/fixtures/format1/datas
 
 def fuzz_framing(data: bytes) -> None:
     (path := SCRATCH / "records").write_bytes(data)
-    if compression := framing.detect(str(path)):
+    if compression := detect_compression(str(path)):
         damage: list[framing.DamagedRecord] = []
-        found = list(framing.read_records(str(path), compression, damage.append))
+        found = list(read_records(str(path), compression, damage.append))
         if compression == "none":
             framed = [(offset, b"".join(framing.frame([payload]))) for offset, payload in found]
             assert all(data.startswith(record, offset) for offset, record in framed)

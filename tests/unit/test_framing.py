@@ -9,20 +9,22 @@ from support import payloads, tensorflow
 from support.record_files import example, flipped, framed, numbered
 
 from tfbuild.records import framing, proto
+from tfbuild.records.compression import BLOCK_SIZE, detect_compression
+from tfbuild.records.reading import describe_loss, read_records
 
 PAYLOADS = [b"first", b"", bytes(40), random.Random(0).randbytes(70), b"last"]
 ENDS = list(accumulate(len(payload) + 16 for payload in PAYLOADS))
 
 
-@pytest.fixture(params=[7, 64, framing.BLOCK], ids="blocks of {}".format)
+@pytest.fixture(params=[7, 64, BLOCK_SIZE], ids="blocks of {}".format)
 def read(request, tmp_path, monkeypatch):
     """Gives the whole payloads in some bytes, and the damage. Small blocks put their edges everywhere."""
-    monkeypatch.setattr(framing, "BLOCK", request.param)
+    monkeypatch.setattr("tfbuild.records.compression.BLOCK_SIZE", request.param)
 
     def read(data, compression="none", salvage=True):
         (path := tmp_path / "file").write_bytes(data)
         damage = []
-        found = framing.read_records(str(path), compression, damage.append if salvage else None)
+        found = read_records(str(path), compression, damage.append if salvage else None)
         return [payload for _, payload in found], damage
 
     return read
@@ -102,21 +104,21 @@ def test_a_lost_gzip_member_is_located_and_not_hidden_by_other_damage(read):
         read(gzip.compress(first) + rest, "gzip", salvage=False)
     found, damage = read(gzip.compress(flipped(first, 13)) + rest, "gzip")
     assert (len(found), [each.position for each in damage]) == (17, [0, 9])
-    assert framing.describe_loss(damage) == "1 record or more (19 B)"
-    assert framing.describe_loss(damage[1:]) == "an unknown number of records"
+    assert describe_loss(damage) == "1 record or more (19 B)"
+    assert describe_loss(damage[1:]) == "an unknown number of records"
 
 
 def test_lost_records_are_counted_where_their_lengths_survive(read):
     data = framed(numbered("a", 9))
-    assert framing.describe_loss(read(flipped(flipped(data, 13), 32)[:-5])[1]) == "3 records (52 B)"
-    assert framing.describe_loss(read(data[:33] + bytes(60) + data[93:])[1]) == "1 record or more (76 B)"
+    assert describe_loss(read(flipped(flipped(data, 13), 32)[:-5])[1]) == "3 records (52 B)"
+    assert describe_loss(read(data[:33] + bytes(60) + data[93:])[1]) == "1 record or more (76 B)"
 
 
 @pytest.mark.parametrize("length", [0x8B1F, 0x088B1F, 0x9C78])
 def test_a_length_that_looks_like_a_magic_number_is_plain(tmp_path, length):
     (path := tmp_path / "file.gz").write_bytes(framed([bytes(length)]))
     assert path.read_bytes()[:2] in (b"\x1f\x8b", b"\x78\x9c")
-    assert framing.detect(str(path)) == "none"
+    assert detect_compression(str(path)) == "none"
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
@@ -125,8 +127,8 @@ def test_tensorflows_compressions_are_detected_and_read(tmp_path, compression):
     with tensorflow().io.TFRecordWriter(path, compression) as writer:
         for payload in large:
             writer.write(payload)
-    assert framing.detect(path) == (detected := compression.lower() or "none")
-    assert [payload for _, payload in framing.read_records(path, detected)] == large
+    assert detect_compression(path) == (detected := compression.lower() or "none")
+    assert [payload for _, payload in read_records(path, detected)] == large
 
 
 def test_skimming_finds_what_decoding_finds():

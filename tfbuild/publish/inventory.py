@@ -14,7 +14,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.fs import disk
 from tfbuild.model.index import Index, Shard
 from tfbuild.publish.ledger import Ledger
-from tfbuild.records import framing
+from tfbuild.records.compression import detect_compression
 from tfbuild.text import shown, some
 
 _STAGED = re.compile(r"([0-9a-f]{32})?\.([0-9a-f]{32})\.\w+")
@@ -41,7 +41,7 @@ def shard_pattern(template: str, dataset: str, splits: Iterable[str], any_split:
 
 
 def _holds_records(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > 0 and framing.detect(str(path)) is not None
+    return path.is_file() and path.stat().st_size > 0 and detect_compression(str(path)) is not None
 
 
 class ShardInventory:

@@ -18,7 +18,9 @@ from tfbuild.index.built import find_built
 from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.listener import Listener
 from tfbuild.records import framing, proto
+from tfbuild.records.compression import Compression
 from tfbuild.records.layouts import LAYOUTS
+from tfbuild.records.reading import describe_loss, read_records
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.records.files import NoRecordFile, compression_of, find_files, is_named_like_records
 from tfbuild.text import human_size, printable, shown, some
@@ -65,13 +67,13 @@ def inspect(
             with explained(path):
                 result.files.append(file := RecordFile(shown(path), compression, os.path.getsize(path)))
                 damage: list[framing.DamagedRecord] = []
-                for _, payload in framing.read_records(str(path), compression, damage.append):
+                for _, payload in read_records(str(path), compression, damage.append):
                     features = proto.decode_example(payload)
                     if features is not None and visit:
                         visit(result.records, features)
                     _count(result, payload, features)
                     file.records += 1
-                result.damage += [f"{each}; that costs {framing.describe_loss([each])}" for each in damage]
+                result.damage += [f"{each}; that costs {describe_loss([each])}" for each in damage]
             progress.advance(1)
     result.features = dict(sorted(result.features.items()))
     return result
@@ -88,9 +90,9 @@ def _paths(pattern: str) -> list[Path]:
     return paths
 
 
-def _record_files(patterns: list[str], result: Inspection) -> dict[Path, framing.Compression]:
+def _record_files(patterns: list[str], result: Inspection) -> dict[Path, Compression]:
     paths = dict.fromkeys(path for pattern in patterns for path in _paths(pattern))
-    files: dict[Path, framing.Compression] = {}
+    files: dict[Path, Compression] = {}
     refusals = []
     for path in paths:
         try:

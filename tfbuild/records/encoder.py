@@ -1,4 +1,4 @@
-"""Fills a layout in: from an image and its annotation, or by patching a finished record."""
+"""Builds a record's payload in a layout, from an image and its annotation or from another dataset's record."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -17,11 +17,13 @@ _IDS = ("@label_id", "@box_ids", "@source_id")
 
 
 class RecordEncoder:
+    """Encodes the members of one dataset, using its layout, image settings and class ids."""
+
     def __init__(self, layout: Layout, images: ImageSettings, labels: list[Label]) -> None:
         self._layout, self._images = layout, images
         self._ids = {label.name: label.id for label in labels}
         self._texts = {label.name: label.text or label.name for label in labels}
-        # None: the example has nothing to say, and the feature's default applies.
+        # Each returns None if the member has no such value. The feature's default is then used.
         self._from_member: dict[str, Callable[[Member], Any]] = {
             "@key": lambda member: member.key,
             "@basename": lambda member: member.key.rpartition("/")[2],
@@ -33,13 +35,13 @@ class RecordEncoder:
             "@box_texts": lambda member: tuple(self._texts[name] for name in member.boxes) or None,
         }
 
-    def encode(self, member: Member, data: bytes, picture: ImageInfo, values: Values) -> list[bytes]:
-        """The payload, in pieces."""
-        target = target_of(picture, self._images)
+    def encode(self, member: Member, data: bytes, info: ImageInfo, values: Values) -> list[bytes]:
+        """Returns the payload in pieces. `data` is the image file, which is converted if the settings require it."""
+        target = target_of(info, self._images)
         if target.converted:
             from tfbuild.images.conversion import convert
 
-            data = convert(data, picture, target, self._images)
+            data = convert(data, info, target, self._images)
         from_image = {
             "@format": self._layout.jpeg_name if target.kind == "jpeg" else "png",
             "@height": target.height,
@@ -53,16 +55,18 @@ class RecordEncoder:
             elif feature.key in values:
                 pieces.append(proto.encode_feature(feature.key, feature.type, values[feature.key]))
             elif origin in from_image:
-                pieces.append(_entry(feature.key, feature.type, from_image[origin]))
+                pieces.append(_encode_cached(feature.key, feature.type, from_image[origin]))
             elif origin == "@sha256":
-                pieces.append(_entry(feature.key, feature.type, hashlib.sha256(data).hexdigest()))
+                pieces.append(_encode_cached(feature.key, feature.type, hashlib.sha256(data).hexdigest()))
             elif not feature.optional:
                 value = self._from_member[origin](member) if origin else None
-                pieces.append(_entry(feature.key, feature.type, _fallback(feature) if value is None else value))
+                if value is None:
+                    value = _default_of(feature)
+                pieces.append(_encode_cached(feature.key, feature.type, value))
         return proto.encode_example(pieces)
 
     def patch(self, member: Member, payload: bytes, values: Values) -> list[bytes]:
-        """Another dataset's record, with this dataset's ids and with `values`. The image is not looked at."""
+        """Returns another dataset's payload with this dataset's ids and with `values`. The image is not decoded."""
         features = proto.decode_example(payload)
         assert features is not None, "the record comes from a shard whose hash was checked"
         for feature in self._layout.features:
@@ -73,12 +77,12 @@ class RecordEncoder:
         return proto.encode_example([proto.encode_feature(key, *feature) for key, feature in features.items()])
 
 
-def _fallback(feature: Feature) -> Any:
+def _default_of(feature: Feature) -> Any:
     if feature.default is not None:
         return feature.default
     return NO_LABEL if feature.derived == "@label_id" else ""
 
 
 @lru_cache(maxsize=8192)  # sizes, formats and classes repeat
-def _entry(key: str, kind: FeatureType, value: Any) -> bytes:
+def _encode_cached(key: str, kind: FeatureType, value: Any) -> bytes:
     return proto.encode_feature(key, kind, typed_values(key, kind, value))

@@ -1,4 +1,7 @@
-"""Record layouts, as data. A new layout is a new table here."""
+"""The record layouts: which features a record has, and where their values come from.
+
+To add a layout, add an entry to `_TABLE`.
+"""
 
 from typing import Any, Literal
 
@@ -11,7 +14,7 @@ from tfbuild.model.index import FeatureType, RecordSpec
 from tfbuild.parsing.values import typed_values
 from tfbuild.text import suggestion
 
-# What tfbuild itself knows about an example. Any other origin is a field that the source provides.
+# An origin names where a feature's value comes from. tfbuild derives these; any other is a field of the source.
 DERIVED: dict[str, FeatureType] = {
     "@encoded": "bytes",
     "@format": "bytes",
@@ -30,25 +33,27 @@ DERIVED: dict[str, FeatureType] = {
 
 
 class Feature(Struct, frozen=True):
-    """Its value is the source's `field`, else what is `derived`, else the `default`."""
+    """One key of a record. Its value is the source's `field`, else what is `derived`, else the `default`."""
 
     key: str
     type: FeatureType
     field: str = ""
     derived: str = ""
     default: Any = None
-    many: bool = False
+    many: bool = False  # holds a list of any length, and not exactly one value
     optional: bool = False  # written only where the source has the field
 
 
 class Layout(Struct, frozen=True):
+    """The features of a record, in order, and the defaults for class ids and images that go with them."""
+
     name: str
     revision: int  # goes up when the same input gives other bytes
     features: tuple[Feature, ...]
     first_id: int = 0
     format: Literal["keep", "jpeg"] = "keep"
     orient: bool = True
-    jpeg_name: str = "jpeg"
+    jpeg_name: str = "jpeg"  # how `image/format` spells it
 
     def derives(self, origin: str) -> bool:
         return any(feature.derived == origin for feature in self.features)
@@ -160,7 +165,7 @@ LAYOUTS = {layout.name: layout for layout in _TABLE}
 
 
 def record_spec_of(layout: str, config: Config) -> RecordSpec:
-    """The settings that shape records, with the layout's defaults filled in."""
+    """Returns the settings that decide a record's bytes, with the layout's defaults filled in."""
     base, images = LAYOUTS[layout], config.images
     return RecordSpec(
         layout=layout,
@@ -175,16 +180,16 @@ def record_spec_of(layout: str, config: Config) -> RecordSpec:
     )
 
 
-def images_of(style: RecordSpec, check: Literal["decode", "header"] = "decode") -> ImageSettings:
-    return ImageSettings(check=check, **style.images)
+def images_of(spec: RecordSpec, check: Literal["decode", "header"] = "decode") -> ImageSettings:
+    return ImageSettings(check=check, **spec.images)
 
 
-def layout_of(style: RecordSpec) -> Layout:
-    """The named layout, with the dataset's own features."""
-    base = LAYOUTS[style.layout]
+def layout_of(spec: RecordSpec) -> Layout:
+    """Returns the spec's layout, with the dataset's `[features]` applied."""
+    base = LAYOUTS[spec.layout]
     features = {feature.key: feature for feature in base.features}
-    for key, own in style.own_features.items():
-        features[key] = feature = _own_feature(key, features.get(key), own, base)
+    for key, own in spec.own_features.items():
+        features[key] = feature = _custom_feature(key, own, base)
         try:
             typed_values("its default", feature.type, () if feature.default is None else feature.default)
         except BadExample as error:
@@ -192,7 +197,9 @@ def layout_of(style: RecordSpec) -> Layout:
     return msgspec.structs.replace(base, features=tuple(features.values()))
 
 
-def _own_feature(key: str, standard: Feature | None, own: dict[str, Any], base: Layout) -> Feature:
+def _custom_feature(key: str, own: dict[str, Any], base: Layout) -> Feature:
+    """Returns the feature that one line of `[features]` adds to the layout, or changes in it."""
+    standard = next((feature for feature in base.features if feature.key == key), None)
     where = f'[features] "{key}"'
     if standard is _ENCODED:
         raise ConfigError(f"{where} is the image itself. Remove the line.")

@@ -1,4 +1,4 @@
-"""`tf.train.Example`, without TensorFlow.
+"""Encodes and decodes `tf.train.Example` without TensorFlow.
 
 The messages live in a private descriptor pool, so they cannot clash with TensorFlow's. The feature map is declared
 as what it is on the wire, repeated entries, which fixes the order of the keys.
@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from tfbuild.model.index import FeatureType
 
-Features = dict[str, tuple[FeatureType | None, list[Any]]]
+Features = dict[str, tuple[FeatureType | None, list[Any]]]  # the type and the values, by key
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _TYPES: dict[str, FeatureType] = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}
@@ -50,7 +50,7 @@ _CLASSES = _message_classes()
 
 
 def encode_feature(key: str, kind: FeatureType | None, values: Iterable[Any]) -> bytes:
-    """One entry of the feature map. Entries are joined by `encode_example`."""
+    """Encodes one entry of the feature map. Entries are joined by `encode_example`."""
     features = _CLASSES["Features"]()
     value = features.feature.add(key=key).value
     value.SetInParent()
@@ -63,34 +63,34 @@ def encode_feature(key: str, kind: FeatureType | None, values: Iterable[Any]) ->
 
 
 def encode_large_feature(key: str, value: bytes) -> list[bytes]:
-    """`encode_feature` for one large value, in pieces, so that an image is never copied."""
+    """Works like `encode_feature` for one large value, but returns pieces, so that an image is never copied."""
     return [_large_feature_head(key, len(value)), value]
 
 
 @lru_cache(maxsize=4096)
 def _large_feature_head(key: str, length: int) -> bytes:
-    head = _opening(1, length)  # BytesList.value
-    head = _opening(1, len(head) + length) + head  # Feature.bytes_list
-    head = _opening(1, len(name := key.encode())) + name + _opening(2, len(head) + length) + head  # Entry
-    return _opening(1, len(head) + length) + head  # Features.feature
+    head = _field_prefix(1, length)  # BytesList.value
+    head = _field_prefix(1, len(head) + length) + head  # Feature.bytes_list
+    head = _field_prefix(1, len(name := key.encode())) + name + _field_prefix(2, len(head) + length) + head  # Entry
+    return _field_prefix(1, len(head) + length) + head  # Features.feature
 
 
 def encode_example(features: Sequence[bytes]) -> list[bytes]:
-    return [_opening(1, sum(map(len, features))), *features]
+    return [_field_prefix(1, sum(map(len, features))), *features]
 
 
-def _opening(field: int, length: int) -> bytes:
-    """The tag and the varint length that open a length-delimited field."""
-    opening = [field << 3 | 2]
+def _field_prefix(field: int, length: int) -> bytes:
+    """Returns the tag and the varint length that start a length-delimited field."""
+    prefix = [field << 3 | 2]
     while length > 0x7F:
-        opening.append(length & 0x7F | 0x80)
+        prefix.append(length & 0x7F | 0x80)
         length >>= 7
-    opening.append(length)
-    return bytes(opening)
+    prefix.append(length)
+    return bytes(prefix)
 
 
 def decode_example(payload: bytes) -> Features | None:
-    """The features of a payload, in order, or None if it is no `tf.train.Example`."""
+    """Returns the features of a payload, in order, or None if it is not a `tf.train.Example`."""
     example = _CLASSES["Example"]()
     try:
         example.ParseFromString(payload)
@@ -109,7 +109,10 @@ def decode_example(payload: bytes) -> Features | None:
 
 
 def skim_example(payload: memoryview) -> dict[bytes, memoryview] | None:
-    """Each feature's entry by its key, or None if the payload is not laid out as an Example. No value is touched."""
+    """Returns each feature's encoded entry by its key, or None if the payload is not laid out as an Example.
+
+    No value is copied or decoded, which makes this much faster than `decode_example` on records with images.
+    """
     entries = {}
     try:
         size, at = _varint(payload, 1)
@@ -133,13 +136,13 @@ def skim_example(payload: memoryview) -> dict[bytes, memoryview] | None:
 
 
 def decode_entry(entry: bytes) -> list[Any]:
-    """The values in one of `skim_example`'s entries."""
+    """Returns the values in one of `skim_example`'s entries."""
     features = decode_example(b"".join(encode_example([entry]))) or {}
     return next((values for _, values in features.values()), [])
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
-    """A length, and where it ends. Raises IndexError."""
+    """Returns the varint at an offset, and the offset after it. Raises IndexError if it is truncated or too long."""
     value = 0
     for count, byte in enumerate(data[at : at + 5]):
         value |= (byte & 0x7F) << 7 * count

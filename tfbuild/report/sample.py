@@ -14,6 +14,7 @@ from tfbuild.listener import Listener
 from tfbuild.model.index import Index, Shard, Slot
 from tfbuild.records import framing
 from tfbuild.records.proto import Features, decode_example
+from tfbuild.records.reading import read_records
 from tfbuild.report.census import Census, Spot
 from tfbuild.report.thumbnails import Thumbnail, ThumbnailRenderer, count_boxes, size_of
 
@@ -105,7 +106,7 @@ def _record_size(shard: Shard) -> float:
 
 
 def _inflated(path: str, positions: set[int]) -> Iterator[tuple[int, bytes]]:
-    records = islice(framing.read_records(path, "gzip"), max(positions) + 1)
+    records = islice(read_records(path, "gzip"), max(positions) + 1)
     return ((position, payload) for position, (_, payload) in enumerate(records) if position in positions)
 
 

@@ -20,6 +20,8 @@ from tfbuild.model.index import Index, Member
 from tfbuild.plan.shards import record_hasher
 from tfbuild.publish.inventory import ShardInventory
 from tfbuild.records import framing
+from tfbuild.records.compression import decompressed_blocks, detect_compression
+from tfbuild.records.reading import detect_compression_despite_damage
 from tfbuild.scan.members import unpack_material
 from tfbuild.text import shown
 from tfbuild.write.shard_writer import ChangedRecord, Copy, Encode
@@ -45,12 +47,12 @@ def open_for_copying(job: OpenJob) -> Opened:
     path, inode = job.path, os.stat(job.path).st_ino if os.path.exists(job.path) else 0
     if job.expected_hash and not (inode and digest_file(path) == job.expected_hash):
         raise TfbuildError(f"{shown(path)} is missing, or differs from its index. Build or pull its dataset first.")
-    if (compression := framing.detect(path) or framing.detect_damaged(path)) in ("gzip", "zlib"):
+    if (compression := detect_compression(path) or detect_compression_despite_damage(path)) in ("gzip", "zlib"):
         disk.make_folder(Path(job.scratch))
         path = os.path.join(job.scratch, os.urandom(8).hex())
         # What a damaged stream lacks was either passed over by the scan, or fails when it is copied.
         with disk.new_file(Path(path), durable=False) as descriptor, contextlib.suppress(zlib.error):
-            for block in framing.blocks(job.path, compression):
+            for block in decompressed_blocks(job.path, compression):
                 disk.write(descriptor, [block])
         inode = os.stat(path).st_ino
     return Opened(path, inode, framing.record_offsets(path) if job.walk else array("q"))

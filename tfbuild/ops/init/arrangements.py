@@ -13,7 +13,7 @@ from tfbuild.ops.init.proposal import Proposal, ProposedSource
 from tfbuild.ops.init.tables import table_of_classes
 from tfbuild.ops.init.tree import IMAGE_FOLDERS, Tree, head_of
 from tfbuild.parsing.tables import TableError, parse_table
-from tfbuild.records import framing
+from tfbuild.records.compression import detect_compression
 from tfbuild.sources.common.split_lists import lists_near, split_named
 from tfbuild.sources.context import SPLIT_FOLDERS
 from tfbuild.sources.records.files import is_event_log
@@ -150,7 +150,7 @@ def records(tree: Tree) -> Proposal | None:
         for name in sorted(names, key=lambda name: not re.search(r"rec|-of-", name)):
             if extension(name) in _NOT_RECORDS or misses > _MOST_MISSES:
                 continue
-            if (path := folder / name).is_file() and path.stat().st_size and framing.detect(str(path)):
+            if (path := folder / name).is_file() and path.stat().st_size and detect_compression(str(path)):
                 if not is_event_log(path):
                     by_split[tree.split_of(path)].append(name)
             else:

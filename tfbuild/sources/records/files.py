@@ -8,6 +8,8 @@ from tfbuild.config.paths import STATE
 from tfbuild.errors import TfbuildError
 from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM, sniff, what_it_is
 from tfbuild.records import framing
+from tfbuild.records.compression import Compression, detect_compression
+from tfbuild.records.reading import detect_compression_despite_damage
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc, shown
 
@@ -40,14 +42,14 @@ def _is_hidden(name: str) -> bool:
     return name == "__MACOSX" or (name.startswith(".") and not name.startswith(STATE))
 
 
-def compression_of(path: Path) -> framing.Compression | None:
+def compression_of(path: Path) -> Compression | None:
     """How a record file is to be read, even a damaged one; None for text and for an empty file."""
     if not path.is_file():
         what = "a pipe or a device" if path.exists() else "a link that leads nowhere"
         raise NoRecordFile(f"{shown(path)} is {what}, not a record file. Put the file itself there, or move it away.")
     with open(path, "rb") as file:
         head = file.read(4096)
-    if head and (compression := framing.detect(str(path))):
+    if head and (compression := detect_compression(str(path))):
         return compression
     if head.startswith(LFS_POINTER):
         raise NoRecordFile(f"{shown(path)} {LFS_PROBLEM}.")
@@ -57,7 +59,7 @@ def compression_of(path: Path) -> framing.Compression | None:
     if is_text and not (head and is_named_like_records(path)):
         return None
     if what in ("of an unknown format", "nothing but zeros"):
-        if compression := "none" if len(head) < framing.HEADER else framing.detect_damaged(str(path)):
+        if compression := "none" if len(head) < framing.HEADER else detect_compression_despite_damage(str(path)):
             return compression
         what += ", or is damaged from record 0, at offset 0, to its end"
     raise NoRecordFile(f"{shown(path)} is no record file: it is {what}. Restore it, or move it away.")

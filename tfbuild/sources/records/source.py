@@ -16,7 +16,9 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.model.examples import Example, Stored
 from tfbuild.model.index import RecordSpec
 from tfbuild.records import framing
+from tfbuild.records.compression import Compression
 from tfbuild.records.layouts import record_spec_of
+from tfbuild.records.reading import describe_loss, record_views
 from tfbuild.sources.base import Part, Source, glob_matcher
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.records.files import compression_of, find_files
@@ -49,10 +51,10 @@ class _Scanned:
         except TfbuildError as error:
             self.error = error
 
-    def _read(self, compression: framing.Compression, salvage: bool, stop: threading.Event) -> None:
+    def _read(self, compression: Compression, salvage: bool, stop: threading.Event) -> None:
         if (name := str(self.path)) != name.encode(errors="replace").decode():
             raise TfbuildError(f"{shown(name)}: its name is not valid Unicode. Rename it.")
-        for offset, payload in framing.record_views(name, compression, self.damage.append if salvage else None):
+        for offset, payload in record_views(name, compression, self.damage.append if salvage else None):
             if stop.is_set():
                 return
             self.offsets.append(offset)
@@ -100,7 +102,7 @@ class Records(Source, frozen=True):
         ]
         notices += [
             f"{file.damage[0]}. Kept the file's {counted(len(file.sizes), 'whole record')}, "
-            f"and left out {framing.describe_loss(file.damage)}"
+            f"and left out {describe_loss(file.damage)}"
             for file in files
             if file.damage
         ]
