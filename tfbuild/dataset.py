@@ -16,7 +16,7 @@ from tfbuild.hashing import digest_of
 from tfbuild.index.files import IndexFiles
 from tfbuild.labels.reading import read_vocabulary
 from tfbuild.labels.vocabulary import Vocabulary
-from tfbuild.model.index import FORMAT, MINOR, Index, RecordSpec, Rules
+from tfbuild.model.index import FORMAT, MINOR, BuildSettings, Index, RecordSpec
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.publish.output import Output
 from tfbuild.records.layouts import Layout, layout_of, record_spec_of
@@ -68,34 +68,30 @@ class Dataset:
             yield
 
     @cached_property
-    def style(self) -> RecordSpec:
+    def spec(self) -> RecordSpec:
         config = self.config
-        finished = {source.title: source.finished_style(self.folder) for source in self.sources}
+        finished = {source.title: source.finished_spec(self.folder) for source in self.sources}
         first = next(iter(finished.values()))
         if first and all(finished.values()):
             if config.features or config.images != ImageSettings():
                 raise ConfigError("[images] and [features] cannot change records that are copied. Remove them.")
-            style = first
+            spec = first
         else:
             layout = config.layout or (first.layout if first else self.sources[0].default_layout(self.folder))
-            style = record_spec_of(layout, config)
+            spec = record_spec_of(layout, config)
         for name, theirs in finished.items():
-            if (
-                theirs
-                and "records" in (theirs.layout, style.layout)
-                and not (all(finished.values()) and theirs == style)
-            ):
+            if theirs and "records" in (theirs.layout, spec.layout) and not (all(finished.values()) and theirs == spec):
                 raise ConfigError("a records source does not mix with other kinds. Give it a dataset of its own.")
-            if theirs and _shape(theirs) != _shape(style, config.layout):
+            if theirs and _shape(theirs) != _shape(spec, config.layout):
                 raise ConfigError(
                     f'the source "{name}" has the layout {_shape(theirs)}, but this dataset has '
-                    f"{_shape(style, config.layout)}. Records are copied, so give both the same layout and [features]."
+                    f"{_shape(spec, config.layout)}. Records are copied, so give both the same layout and [features]."
                 )
-        return style
+        return spec
 
     @cached_property
     def layout(self) -> Layout:
-        return layout_of(self.style)
+        return layout_of(self.spec)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -117,8 +113,8 @@ class Dataset:
 
     def blank_index(self) -> Index:
         """Today's settings, and no examples."""
-        config, style = self.config, self.style
-        rules = Rules(
+        config, spec = self.config, self.spec
+        rules = BuildSettings(
             seed=config.seed,
             shuffle=config.shards.shuffle,
             ratios=config.splits.ratios,
@@ -130,10 +126,10 @@ class Dataset:
             offsets=config.shards.offsets,
         )
         # Unset values are left out, so that a setting added in a later release makes nothing stale.
-        images = {key: value for key, value in style.images.items() if value is not None}
-        own = {key: {k: v for k, v in feature.items() if v is not None} for key, feature in style.own_features.items()}
-        style_hash = digest_of(style.layout, style.revision, images, own)
-        return Index(FORMAT, self.name, "", style, style_hash, rules, {}, {}, {}, [], [], "", "", {}, MINOR)
+        images = {key: value for key, value in spec.images.items() if value is not None}
+        own = {key: {k: v for k, v in feature.items() if v is not None} for key, feature in spec.own_features.items()}
+        spec_hash = digest_of(spec.layout, spec.revision, images, own)
+        return Index(FORMAT, self.name, "", spec, spec_hash, rules, {}, {}, {}, [], [], "", "", {}, MINOR)
 
 
 def _output_folder(folder: Path, written: str, sources: list[Source]) -> Path:
@@ -152,9 +148,9 @@ def _output_folder(folder: Path, written: str, sources: list[Source]) -> Path:
     return output
 
 
-def _shape(style: RecordSpec, layout: str | None = None) -> str:
-    own = ", ".join(f"{key}: {feature['type']}" for key, feature in style.own_features.items())
-    return f"{layout or style.layout} (revision {style.revision}{own and ', with '}{own})"
+def _shape(spec: RecordSpec, layout: str | None = None) -> str:
+    own = ", ".join(f"{key}: {feature['type']}" for key, feature in spec.own_features.items())
+    return f"{layout or spec.layout} (revision {spec.revision}{own and ', with '}{own})"
 
 
 @contextmanager

@@ -28,7 +28,7 @@ CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 _SEALED_FIELDS = {
     "Index": 14,
     "RecordSpec": 4,
-    "Rules": 9,
+    "BuildSettings": 9,
     "FeatureSpec": 2,
     "Label": 4,
     "Split": 5,
@@ -43,7 +43,7 @@ _RESTORE = (
 
 
 def list_name(slot: Slot) -> str:
-    return f"index/{slot[0]}-{slot[1]:05d}.jsonl"
+    return f"index/{slot.split}-{slot.position:05d}.jsonl"
 
 
 def list_hashes(index: Index) -> dict[str, str]:

@@ -31,7 +31,7 @@ _TFDS = "tensorflow_datasets.core.features."
 
 
 def label_files(index: Index) -> dict[str, bytes]:
-    layout, files = layout_of(index.style), {}
+    layout, files = layout_of(index.spec), {}
     if index.labels:
         files["labels.txt"] = "".join(f"{label.id}:{_one_line(label.name)}\n" for label in index.labels)
     if layout.has_boxes and (labels := index.box_labels or index.labels):
@@ -63,7 +63,7 @@ def _tfds_files(index: Index, layout: Layout) -> dict[str, str]:
     """Nothing, where TFDS could not read the shards."""
     templates = {name: _tfds_template(name, [s.name for s in split.shards]) for name, split in index.splits.items()}
     usable = all(templates.values()) and all(re.fullmatch(r"[\w-]+", name) and name != "all" for name in templates)
-    if not (usable and index.features and index.rules.compression == "none"):
+    if not (usable and index.features and index.settings.compression == "none"):
         return {}
     info: dict[str, Any] = {
         "name": re.sub(r"\W", "_", re.sub(r"^(?![A-Za-z])", "d", index.name), flags=re.ASCII).lower(),

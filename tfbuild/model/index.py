@@ -1,9 +1,9 @@
 """The nouns: an example comes from a source, and becomes a member of a shard that the index lists."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 FORMAT = 1
 MINOR = 1  # goes up when an index gains something that older releases can ignore
@@ -11,10 +11,14 @@ NO_LABEL = -1
 ASKED_IDS = "asks for id"  # the topic of a decision: the ids that a source gives a class
 
 FeatureType = Literal["bytes", "int64", "float"]
-Id = tuple[str, str]  # source and key
+ExampleId = tuple[str, str]  # source and key
 
 
-# What sources yield
+class Slot(NamedTuple):
+    """The place of a shard in an index."""
+
+    split: str
+    position: int
 
 
 class Decision(Struct, array_like=True, frozen=True, order=True, gc=False):
@@ -43,7 +47,7 @@ class Member(Struct, array_like=True, gc=False):
     split_given: bool = False
 
     @property
-    def id(self) -> Id:
+    def id(self) -> ExampleId:
         return self.source, self.key
 
     @property
@@ -123,7 +127,7 @@ class RecordSpec(Struct, frozen=True):
     own_features: dict[str, Any]
 
 
-class Rules(Struct, frozen=True):
+class BuildSettings(Struct, frozen=True):
     """The other settings that the index was built under."""
 
     seed: int
@@ -141,9 +145,9 @@ class Index(Struct, frozen=True):
     format: int
     name: str
     fingerprint: str
-    style: RecordSpec
-    style_hash: str
-    rules: Rules
+    spec: RecordSpec = field(name="style")
+    spec_hash: str = field(name="style_hash")
+    settings: BuildSettings = field(name="rules")
     codecs: dict[str, str]  # versions of the libraries whose output is in the shards
     sources: dict[str, int]
     features: dict[str, FeatureSpec]
@@ -155,13 +159,13 @@ class Index(Struct, frozen=True):
     minor: int = 0
     decisions: str = ""  # the hash of that list
 
-    def shards(self) -> Iterator[tuple["Slot", Shard]]:
+    def shards(self) -> Iterator[tuple[Slot, Shard]]:
         for name, split in self.splits.items():
             for position, shard in enumerate(split.shards):
-                yield (name, position), shard
+                yield Slot(name, position), shard
 
-    def shard(self, slot: "Slot") -> Shard:
-        return self.splits[slot[0]].shards[slot[1]]
+    def shard(self, slot: Slot) -> Shard:
+        return self.splits[slot.split].shards[slot.position]
 
     @property
     def records(self) -> int:
@@ -169,9 +173,6 @@ class Index(Struct, frozen=True):
 
     def describe(self, source: str, key: str) -> str:
         return f"{source}:{key}" if len(self.sources) > 1 else key
-
-
-Slot = tuple[str, int]  # a shard's split and position
 
 
 class Lists(Protocol):

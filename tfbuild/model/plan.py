@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from tfbuild.model.examples import Declared
-from tfbuild.model.index import Decision, Id, Index, Member, Removed, Skipped, Slot
+from tfbuild.model.index import Decision, ExampleId, Index, Member, Removed, Skipped, Slot
 
 
 class Found(Struct, gc=False):
@@ -23,7 +23,7 @@ class ScanResult(Struct):
     found: dict[str, dict[str, Found]]  # by source and key, in the sources' order
     declared: Declared
     bad: list[Skipped] = []
-    gone: set[Id] | None = None  # None: `found` and `bad` are everything
+    gone: set[ExampleId] | None = None  # None: `found` and `bad` are everything
 
     def __iter__(self) -> Iterator[Found]:
         for by_key in self.found.values():

@@ -28,7 +28,7 @@ from tfbuild.index.files import (
 )
 from tfbuild.index.git import rule_that_ignores
 from tfbuild.listener import Listener, Progress
-from tfbuild.model.index import Decision, Index, Member, Removed, Shard, Skipped
+from tfbuild.model.index import Decision, Index, Member, Removed, Shard, Skipped, Slot
 from tfbuild.model.plan import Plan
 from tfbuild.ops.planning import BuildPlanner, list_bad, without_settings
 from tfbuild.ops.stale import changes_index, stale_shards
@@ -146,7 +146,7 @@ class Build:
         self.close()
         return BuildResult(
             self.dataset.name,
-            index.style.layout,
+            index.spec.layout,
             index.fingerprint,
             index.records,
             *counts,
@@ -179,7 +179,7 @@ class Build:
         return replace(index, splits=splits, codecs=dict(sorted(codecs.items())))
 
     def _codec_versions(self, index: Index) -> dict[str, str]:
-        versions = {"zlib": zlib.ZLIB_RUNTIME_VERSION} if index.rules.compression == "gzip" else {}
+        versions = {"zlib": zlib.ZLIB_RUNTIME_VERSION} if index.settings.compression == "gzip" else {}
         if self._planner and self._planner.converts:
             from tfbuild.images.conversion import VERSION
 
@@ -192,8 +192,8 @@ class Build:
         for planned in plan.shards:
             if planned.members is not None:
                 data = encode_list(planned.members, Member)
-                shards = index.splits[planned.slot[0]].shards
-                shards[planned.slot[1]] = replace(shards[planned.slot[1]], members=digest(data))
+                shards = index.splits[planned.slot.split].shards
+                shards[planned.slot.position] = replace(shards[planned.slot.position], members=digest(data))
                 yield list_name(planned.slot), data
             elif planned.was and planned.was != planned.slot:
                 yield list_name(planned.slot), self._old.raw_list(list_name(planned.was))
@@ -230,7 +230,7 @@ class Build:
             return
         for advice in reshard_advice(index):
             listener.say(f"{dataset.name}: {advice}")
-        first_list = list_name((next(iter(index.splits)), 0))
+        first_list = list_name(Slot(next(iter(index.splits)), 0))
         if rule := rule_that_ignores(dataset.paths.records, INDEX, first_list):
             listener.warn(
                 f"{dataset.name}: git ignores the index, because of {printable(rule)}. It holds the splits and the "

@@ -47,7 +47,7 @@ class BuildPlanner:
 
     def _known_good(self) -> Mapping[str, str]:
         old, now = self.old, self._blank
-        if old.style_hash != now.style_hash or (old.rules.check, now.rules.check) == ("header", "decode"):
+        if old.spec_hash != now.spec_hash or (old.settings.check, now.settings.check) == ("header", "decode"):
             return {}
         return {member.key: member.hash for slot, _ in old.shards() for member in self._files.members(slot)}
 
@@ -60,7 +60,7 @@ class BuildPlanner:
 
         dataset, old = self._dataset, self.old
         # A feature that was once present, or a list, stays so: only the differences may be at hand.
-        seen = [scanned.declared.features, old.features if old.style_hash == self._blank.style_hash else {}]
+        seen = [scanned.declared.features, old.features if old.spec_hash == self._blank.spec_hash else {}]
         scanned.declared.features = {
             feature.key: FeatureSpec(feature.type, feature.many or any(spec.many for spec in specs))
             for feature in dataset.layout.features

@@ -93,7 +93,7 @@ def _side_to_keep(sides: Sides, seals: list[str]) -> Side:
     versions, base = sides
     if base:
         # New shares or a new first id have already moved things there, and frozen shards should keep their bytes.
-        ruling = [side for side in versions if side.require().rules != base.require().rules]
+        ruling = [side for side in versions if side.require().settings != base.require().settings]
         versions = ruling or [side for side in versions if side.frozen - base.frozen] or versions
     return next((side for side in versions if [side.seal] == seals), versions[0])
 
@@ -137,7 +137,7 @@ def _encoded(joined: Branch, kept: Side) -> tuple[Index, dict[str, bytes]]:
     hashes = {name: digest(data) for name, data in files.items()}
     index = replace(joined.index, removed=hashes.get(REMOVED, ""), decisions=hashes.get(DECISIONS, ""))
     for slot, shard in index.shards():
-        index.splits[slot[0]].shards[slot[1]] = replace(shard, members=hashes[list_name(slot)])
+        index.splits[slot.split].shards[slot.position] = replace(shard, members=hashes[list_name(slot)])
     return index, files | {INDEX: encode_index(index)}
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tfbuild.config.settings import ShardSettings
 from tfbuild.errors import ConfigError
-from tfbuild.model.index import Id, Index, Lists, Member, Shard, Sizing, Split
+from tfbuild.model.index import ExampleId, Index, Lists, Member, Shard, Sizing, Slot, Split
 from tfbuild.model.names import name_problem
 from tfbuild.model.plan import PlannedShard
 from tfbuild.plan import placement
@@ -21,7 +21,7 @@ class ShardAssignment:
         self._old, self._lists, self._renamed = old, lists, renamed
         self._drafts: dict[str, list[ShardDraft]] = defaultdict(list)
         for slot, entry in old.shards():
-            self._drafts[slot[0]].append(ShardDraft(slot, entry))
+            self._drafts[slot.split].append(ShardDraft(slot, entry))
         self._arrivals: dict[str, list[Member]] = defaultdict(list)
         self._sources = Counter({renamed.get(name, name): count for name, count in old.sources.items()})
         self._classes = defaultdict[str, Counter[str]](Counter, {n: Counter(s.classes) for n, s in old.splits.items()})
@@ -46,7 +46,7 @@ class ShardAssignment:
                 draft.events["changed"] += 1
 
     def _vacate(self, indexed: IndexedMember) -> ShardDraft:
-        draft = self._drafts[indexed.split][indexed.slot[1]]
+        draft = self._drafts[indexed.split][indexed.slot.position]
         draft.remove(indexed.member)
         self._count(indexed.member, indexed.split, -1)
         return draft
@@ -59,12 +59,12 @@ class ShardAssignment:
             self._given[split][name] += step
 
     def finish(
-        self, index: Index, settings: ShardSettings, reshard_all: bool, order: Iterable[Id] | None
+        self, index: Index, settings: ShardSettings, reshard_all: bool, order: Iterable[ExampleId] | None
     ) -> tuple[Index, list[PlannedShard]]:
         """Completes `index`. With shuffling off, `order` is that of the sources; without it, records keep theirs."""
         old = self._old
         positions = None if order is None else {id: position for position, id in enumerate(order)}
-        sort_key = shuffled(index.rules.seed) if settings.shuffle else None
+        sort_key = shuffled(index.settings.seed) if settings.shuffle else None
         if positions is not None:
             sort_key = lambda member: positions[member.id]  # noqa: E731
         record_hash, restyled = record_hasher(index.labels), _restyled(old, index)
@@ -80,7 +80,7 @@ class ShardAssignment:
             if redealt:
                 drafts = placement.divide(arrivals, sizing)
                 for position, draft in enumerate(drafts[: len(self._drafts[split])]):
-                    draft.continues = split, position
+                    draft.continues = Slot(split, position)
             else:
                 drafts = placement.add_to(drafts, arrivals, sizing)
 
@@ -100,14 +100,12 @@ class ShardAssignment:
                 reason = "" if entry.xxh3 else redealt or _reason(draft, restyled, old)
                 name = settings.name.format(split=split, index=position, count=len(drafts), dataset=index.name)
                 shards.append(replace(entry, name=name))
-                planned.append(PlannedShard((split, position), was, members, reason))
+                planned.append(PlannedShard(Slot(split, position), was, members, reason))
             classes, given = (dict(sorted((+counts[split]).items())) for counts in (self._classes, self._given))
             splits[split] = Split(sum(classes.values()), sizing, classes, shards, given)
         _check_names([shard for split in splits.values() for shard in split.shards], settings)
         sources = dict(sorted((+self._sources).items()))
-        return replace(
-            index, splits=splits, sources=sources, fingerprint=fingerprint(index.style_hash, splits)
-        ), planned
+        return replace(index, splits=splits, sources=sources, fingerprint=fingerprint(index.spec_hash, splits)), planned
 
     def _why_deal_again(self, split: str, sizing: Sizing, index: Index, reshard_all: bool, in_order: bool) -> str:
         old = self._old
@@ -115,7 +113,9 @@ class ShardAssignment:
             return "new"
         if sizing != old.splits[split].sizing:
             return "the sizing changed"
-        if index.rules.shuffle != old.rules.shuffle or (index.rules.shuffle and index.rules.seed != old.rules.seed):
+        if index.settings.shuffle != old.settings.shuffle or (
+            index.settings.shuffle and index.settings.seed != old.settings.seed
+        ):
             return "the order changed"
         return "dealt out afresh" if reshard_all else "its run of the sources changed" if in_order else ""
 
@@ -128,14 +128,14 @@ class ShardAssignment:
 
 def _restyled(old: Index, index: Index) -> str:
     """What has changed that may make any shard stale."""
-    before, now = old.style, index.style
+    before, now = old.spec, index.spec
     if before.layout != now.layout:
         return "the layout changed"
     if before.revision != now.revision:
         return f"the {now.layout} layout is now at revision {now.revision}"
-    if old.style_hash != index.style_hash:
+    if old.spec_hash != index.spec_hash:
         return "[images] changed" if before.images != now.images else "[features] changed"
-    if old.rules.compression != index.rules.compression:
+    if old.settings.compression != index.settings.compression:
         return "the compression changed"
     ids = {label.name: label.id for label in index.labels}
     return "a label id changed" if any(ids.get(label.name, label.id) != label.id for label in old.labels) else ""

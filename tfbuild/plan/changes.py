@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tfbuild.model.index import Id, Index, Lists, Member, Removed, Slot
+from tfbuild.model.index import ExampleId, Index, Lists, Member, Removed, Slot
 from tfbuild.model.plan import Found, ScanResult
 
 
@@ -18,7 +18,7 @@ class IndexedMember(Struct, gc=False):
 
     @property
     def split(self) -> str:
-        return self.slot[0]
+        return self.slot.split
 
 
 class Changes:
@@ -37,7 +37,7 @@ class Changes:
             indexed.member = replace(
                 indexed.member, source=self.renamed.get(indexed.member.source, indexed.member.source)
             )
-        self.indexed_by_id: dict[Id, IndexedMember] = {indexed.member.id: indexed for indexed in indexed_by_id}
+        self.indexed_by_id: dict[ExampleId, IndexedMember] = {indexed.member.id: indexed for indexed in indexed_by_id}
 
         self.incoming: list[Found] = []  # new, or not as the index has it
         for found in scanned:

@@ -74,7 +74,7 @@ def compare_members(gone: list[Placed], come: list[Placed], lasting: set[str]) -
 
 def describe_fresh_start(old: Index, old_lists: Lists, plan: Plan, frozen: Collection[str]) -> str:
     """What `--fresh` changed that a build never would: splits and class ids."""
-    come = [Placed(member, shard.slot[0]) for shard in plan.shards for member in shard.members or ()]
+    come = [Placed(member, shard.slot.split) for shard in plan.shards for member in shard.members or ()]
     changes = compare_members(_only_in(old, old_lists, None), come, old.sources.keys() & plan.index.sources.keys())
     moved = [(was.split, now.split) for was, now in changes.get("moved", ()) if was.split != now.split]
     words = f"--fresh moved {counted(len(moved), 'example')} to another split"
@@ -88,9 +88,9 @@ def describe_fresh_start(old: Index, old_lists: Lists, plan: Plan, frozen: Colle
 
 def _only_in(index: Index | None, lists: Lists, other: Index | None) -> list[Placed]:
     """The members of the lists that the other index lacks. The rest are not opened."""
-    shared = {(slot[0], shard.members) for slot, shard in other.shards()} if other else set()
-    slots = [slot for slot, shard in index.shards() if (slot[0], shard.members) not in shared] if index else []
-    return [Placed(member, slot[0]) for slot in slots for member in lists.members(slot)]
+    shared = {(slot.split, shard.members) for slot, shard in other.shards()} if other else set()
+    slots = [slot for slot, shard in index.shards() if (slot.split, shard.members) not in shared] if index else []
+    return [Placed(member, slot.split) for slot in slots for member in lists.members(slot)]
 
 
 def _paired(
@@ -147,13 +147,13 @@ def _setting_notes(old: Index, new: Index) -> Iterator[tuple[str, ...]]:
 
 
 def _settings(index: Index) -> dict[str, Any]:
-    style = index.style
+    style = index.spec
     return {
         "layout": style.layout,
         "layout revision": style.revision,
         **{f"[images] {key}": value for key, value in style.images.items()},
         "[features]": style.own_features,
-        **msgspec.structs.asdict(index.rules),
+        **msgspec.structs.asdict(index.settings),
         **{f"the shard size of {name}": split.sizing for name, split in index.splits.items()},
     }
 

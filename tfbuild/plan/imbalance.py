@@ -6,7 +6,7 @@ from tfbuild.model.index import Index, Shard, Split
 
 
 def imbalance(index: Index) -> list[str]:
-    if not index.rules.shuffle:
+    if not index.settings.shuffle:
         return []
     found = ((name, _uneven_sizes(split) or _uneven_classes(split)) for name, split in index.splits.items())
     return [f"{name} {words}" for name, words in found if words]

@@ -110,7 +110,7 @@ def _limited_to(freezer: Branch, side: Branch, split: str) -> tuple[Branch, list
             return member.id in ids and (member.hash in hashes or member.hash not in elsewhere)
         return member.hash not in hashes or (member.id, member.hash) in outside
 
-    members = {slot: [each for each in rows if stays(each, slot[0])] for slot, rows in side.members.items()}
+    members = {slot: [each for each in rows if stays(each, slot.split)] for slot, rows in side.members.items()}
     removed = [each for each in side.removed if each.split != split or each.hash in former]
     left = (
         indexed.member
@@ -153,7 +153,7 @@ def _described(branch: Branch) -> Branch:
     index, record_hash = branch.index, record_hasher(branch.index.labels)
     splits = {}
     for name, split in index.splits.items():
-        lists = [branch.members[name, position] for position in range(len(split.shards))]
+        lists = [branch.members[Slot(name, position)] for position in range(len(split.shards))]
         shards = []
         for shard, members in zip(split.shards, lists, strict=True):
             now = replace(describe_shard(members, record_hash, index), name=shard.name)
@@ -163,5 +163,5 @@ def _described(branch: Branch) -> Branch:
             given = Counter(sorted(member.main_class for member in members if member.split_given))
             splits[name] = replace(split, records=len(members), classes=dict(classes), given=dict(given), shards=shards)
     sources = dict(Counter(sorted(indexed.member.source for indexed in branch.indexed_by_id())))
-    index = replace(index, splits=splits, sources=sources, fingerprint=fingerprint(index.style_hash, splits))
+    index = replace(index, splits=splits, sources=sources, fingerprint=fingerprint(index.spec_hash, splits))
     return replace(branch, index=index, members={slot: branch.members[slot] for slot, _ in index.shards()})

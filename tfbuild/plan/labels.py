@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tfbuild.config.settings import LabelSettings
-from tfbuild.model.index import ASKED_IDS, Decision, Index, Label, Rules
+from tfbuild.model.index import ASKED_IDS, BuildSettings, Decision, Index, Label
 from tfbuild.model.plan import ScanResult
 from tfbuild.plan.changes import Changes
 from tfbuild.text import nfc, some
@@ -21,7 +21,7 @@ class ClassNumbering:
     def __init__(
         self,
         settings: LabelSettings,
-        rules: Rules,
+        rules: BuildSettings,
         *,
         old: Index,
         decisions: list[Decision],
@@ -39,7 +39,7 @@ class ClassNumbering:
         if rules.renumber and not self._fixed:
             self._wanted = {}
         self._before = {} if self._fixed else self._carried_over(old.labels, decisions)
-        renumbering = (old.rules.first_id, old.rules.renumber) != (rules.first_id, rules.renumber)
+        renumbering = (old.settings.first_id, old.settings.renumber) != (rules.first_id, rules.renumber)
         self._remembered = {} if renumbering else self._before
         self._ids: dict[str, int] = {}
         self._taken: set[int] = set()

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from tfbuild.errors import ConfigError
-from tfbuild.model.index import Id, Member, Shard, Sizing, Slot
+from tfbuild.model.index import ExampleId, Member, Shard, Sizing, Slot
 from tfbuild.model.names import MAX_SHARDS
 
 
@@ -17,7 +17,7 @@ class ShardDraft:
         self.continues: Slot | None = None  # after a new deal, the old shard at its position
         self.records = entry.records if entry else 0
         self.source_bytes = entry.source_bytes if entry else 0
-        self.leaving: set[Id] = set()
+        self.leaving: set[ExampleId] = set()
         self.joining: list[Member] = []
         self.events: Counter[str] = Counter()  # what makes its bytes stale
 

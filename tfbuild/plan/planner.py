@@ -28,8 +28,8 @@ def plan_build(
     config: Config, blank: Index, old: Index, lists: Lists, scanned: ScanResult, numbered: bool, reshard_all: bool
 ) -> Plan:
     """`blank` is an index of today's settings with no examples. `afresh` deals all shards out again."""
-    regrouped = blank.rules.group != old.rules.group
-    reconsider = regrouped or blank.rules.ratios != old.rules.ratios
+    regrouped = blank.settings.group != old.settings.group
+    reconsider = regrouped or blank.settings.ratios != old.settings.ratios
     changes = Changes(old, lists, _slots_to_open(config, old, lists, scanned, numbered), scanned, numbered, reconsider)
     removed = lists.removed() if changes.incoming or changes.departed or changes.renamed else []
     remembered = [replace(entry, source=changes.renamed.get(entry.source, entry.source)) for entry in removed]
@@ -44,7 +44,7 @@ def plan_build(
         decisions += refused_requests(scanned, changes, members, refused)
     numbering = ClassNumbering(
         config.labels,
-        blank.rules,
+        blank.settings,
         old=old,
         decisions=lists.decisions(),
         scanned=scanned,
@@ -144,17 +144,17 @@ def _shape(index: Index) -> object:
         name: (split.given == split.classes, sum(not shard.records for shard in split.shards))
         for name, split in index.splits.items()
     }
-    return splits, index.rules.ratios
+    return splits, index.settings.ratios
 
 
 def plan_reshard(config: Config, old: Index, lists: Lists) -> Plan:
     """Places the indexed records as a first build would."""
     shards = config.shards
     rules = replace(
-        old.rules, seed=config.seed, shuffle=shards.shuffle, compression=shards.compression, offsets=shards.offsets
+        old.settings, seed=config.seed, shuffle=shards.shuffle, compression=shards.compression, offsets=shards.offsets
     )
     index, planned = ShardAssignment(old, lists, {}).finish(
-        replace(old, rules=rules), shards, reshard_all=True, order=None
+        replace(old, settings=rules), shards, reshard_all=True, order=None
     )
     return Plan(
         index, planned, warnings=list(split_warnings(config.splits, index)) if _shape(index) != _shape(old) else []

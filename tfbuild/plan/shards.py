@@ -34,17 +34,17 @@ def describe_shard(members: list[Member], record_hash: Callable[[Member], str], 
         bytes=0,
         xxh3="",
         members="",
-        recipe=digest_of(index.style_hash, index.rules.compression, "".join(hashes)),
+        recipe=digest_of(index.spec_hash, index.settings.compression, "".join(hashes)),
         content=_sum(hashes),
         source_bytes=sum(member.size for member in members),
         top_class=min(classes.items(), key=lambda item: (-item[1], item[0]), default=None),
     )
 
 
-def fingerprint(style_hash: str, splits: Mapping[str, Split]) -> str:
+def fingerprint(spec_hash: str, splits: Mapping[str, Split]) -> str:
     """Names the records of each split, whatever their sharding, order and compression."""
     sums = {name: _sum([shard.content for shard in split.shards]) for name, split in splits.items()}
-    return digest_of(style_hash, sums)
+    return digest_of(spec_hash, sums)
 
 
 def _sum(hashes: list[str]) -> str:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import rank
-from tfbuild.model.index import Decision, Id, Member
+from tfbuild.model.index import Decision, ExampleId, Member
 from tfbuild.model.plan import ScanResult
 from tfbuild.plan.changes import Changes
 
@@ -16,7 +16,7 @@ _LIMIT = 2**24
 _LIKELY_PROBES = 16
 
 
-def allot_source_ids(changes: Changes, refused: Mapping[Id, str] | None) -> list[Member]:
+def allot_source_ids(changes: Changes, refused: Mapping[ExampleId, str] | None) -> list[Member]:
     """The incoming members with their ids. One keeps its id until its source asks for another that is unique.
 
     `refused` holds the requests that earlier builds turned down. It is None if the index did not store them.
@@ -67,7 +67,7 @@ def _candidate(key: str, probe: int) -> int:
 
 
 def refused_requests(
-    scanned: ScanResult, changes: Changes, allotted: list[Member], earlier: Mapping[Id, str]
+    scanned: ScanResult, changes: Changes, allotted: list[Member], earlier: Mapping[ExampleId, str]
 ) -> list[Decision]:
     """A decision for each example that does not have the id that it asks for."""
     absent = {indexed.member.id for indexed in changes.departed}

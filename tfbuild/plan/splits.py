@@ -26,7 +26,7 @@ class SplitChooser:
         self._last_split = {(entry.source, entry.key): entry.split for entry in reversed(self._gone)}
         self._frozen = set(settings.frozen) & {*old.splits, *(entry.split for entry in removed)}
         self._open = {split: ratio for split, ratio in settings.ratios.items() if split not in self._frozen and ratio}
-        self._new_ratios = settings.ratios != old.rules.ratios
+        self._new_ratios = settings.ratios != old.settings.ratios
         self.splits: list[str | None] = [found.split for found in self._incoming]
         self.refusals: dict[int, str] = {}
 

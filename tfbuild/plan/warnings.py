@@ -47,7 +47,7 @@ def class_warnings(index: Index, present: set[str], box_labels: list[Label]) -> 
 
 
 def split_warnings(settings: SplitSettings, index: Index) -> Iterator[str]:
-    for split, count in Counter(slot[0] for slot, shard in index.shards() if not shard.records).items():
+    for split, count in Counter(slot.split for slot, shard in index.shards() if not shard.records).items():
         yield f"{split} has {counted(count, 'empty shard')}: there are too few records for [shards] count"
     if index.splits and all(split.given == split.classes for split in index.splits.values()):
         if settings.ratios != SplitSettings().ratios:

@@ -41,7 +41,7 @@ class DerivedFiles:
     def _paths_in_output(self, index: Index) -> Iterator[Path]:
         if self._paths.mirrored:
             yield from (self._paths.output / name for name in (*label_files(index), *list_hashes(index)))
-        if index.rules.offsets:
+        if index.settings.offsets:
             yield from (self._offsets_path(shard) for _, shard in index.shards())
 
     def _offsets_path(self, shard: Shard) -> Path:
@@ -63,7 +63,7 @@ class DerivedFiles:
         folders = self._folders if with_output else self._folders[:1]
         texts = label_files(index).items()
         wanted = {folder / name: _given(data) for name, data in texts for folder in folders}
-        if with_output and index.rules.offsets:
+        if with_output and index.settings.offsets:
             for _, shard in index.shards():
                 if self._ledger.hash_of(output / shard.name) == shard.xxh3:
                     wanted[self._offsets_path(shard)] = self._offsets(shard)

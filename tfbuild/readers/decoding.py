@@ -38,7 +38,7 @@ def feature_spec(index: Index) -> dict[str, Any]:
 
 def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str]:
     tf, index = import_tensorflow(), files.require()
-    spec, layout = feature_spec(index), layout_of(index.style)
+    spec, layout = feature_spec(index), layout_of(index.spec)
     image_key, size_keys = layout.key_of("@encoded"), (layout.key_of("@height"), layout.key_of("@width"))
 
     def decode(position: Any, payload: Any) -> Any:
@@ -52,7 +52,7 @@ def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str
         return position
 
     differences = []
-    compression = "GZIP" if index.rules.compression == "gzip" else ""
+    compression = "GZIP" if index.settings.compression == "gzip" else ""
     with closing(listener.progress(f"{index.name}: decoding", index.records, "records")) as progress:
         for slot, shard in index.shards():
             records = tf.data.TFRecordDataset(str(folder / shard.name), compression).take(shard.records).enumerate()

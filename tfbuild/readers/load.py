@@ -50,11 +50,11 @@ def load(
     files = tf.data.Dataset.from_tensor_slices((paths, starts, ends))
     if shuffle_files and runs:
         files = files.shuffle(len(runs), seed)
-    compression = "GZIP" if index.rules.compression == "gzip" else ""
+    compression = "GZIP" if index.settings.compression == "gzip" else ""
     records = files.interleave(
         lambda path, start, end: tf.data.TFRecordDataset(path, compression).take(end).skip(start),
         # Where order is content, it is kept.
-        cycle_length=_FILES_AT_ONCE if shuffle_files or index.rules.shuffle else 1,
+        cycle_length=_FILES_AT_ONCE if shuffle_files or index.settings.shuffle else 1,
         num_parallel_calls=tf.data.AUTOTUNE,
     ).apply(tf.data.experimental.assert_cardinality(sum(end - start for _, start, end in runs)))
     return records.map(_decoder(index), num_parallel_calls=tf.data.AUTOTUNE) if index.features else records
@@ -104,7 +104,7 @@ def _check_files(paths: DatasetPaths, index: Index, shards: list[Shard]) -> None
 
 
 def _decoder(index: Index) -> Callable[[Any], dict[str, Any]]:
-    tf, layout = import_tensorflow(), layout_of(index.style)
+    tf, layout = import_tensorflow(), layout_of(index.spec)
     origins = {"image": "@encoded", "label": "@label_id", "box_labels": "@box_ids"}
     keys = {name: key for name, origin in origins.items() if (key := layout.key_of(origin))}
     edges = [f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax") if layout.has_boxes]

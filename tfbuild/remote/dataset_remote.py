@@ -65,7 +65,7 @@ def index_hash(dataset: Dataset) -> str:
 
 def offsets_names(index: Index) -> dict[str, str]:
     """By the shard's name."""
-    return {shard.name: f"offsets/{shard.name}.idx" for _, shard in index.shards() if index.rules.offsets}
+    return {shard.name: f"offsets/{shard.name}.idx" for _, shard in index.shards() if index.settings.offsets}
 
 
 def names_of(index: Index) -> set[str]:

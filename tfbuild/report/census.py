@@ -60,13 +60,13 @@ def take_census(files: IndexFiles, progress: Progress) -> Census:
     index = files.require()
     census = Census(_colours(index), {name: Counter() for name in index.splits}, Counter(), {}, {}, [], 0)
     wanted = next(each for most, each in _EXAMPLES_OF_A_CLASS if len(index.labels) <= most)
-    spare = wanted * 4 if index.style.layout in ("detection", "annotated") else wanted
+    spare = wanted * 4 if index.spec.layout in ("detection", "annotated") else wanted
     earliest: defaultdict[str, list[Spot]] = defaultdict(list)
     seen: set[str] = set()
     repeated = set()
     for slot, rows in groupby(files.all_members(), key=itemgetter(0)):
         members = [member for _, member in rows]
-        images = census.images[slot[0]]
+        images = census.images[slot.split]
         for position, member in enumerate(members):
             if member.hash in seen:
                 repeated.add(member.hash)
@@ -113,8 +113,8 @@ def _count_copies(files: IndexFiles, repeated: set[str], census: Census) -> None
 def _add(copies: Copies, member: Member, slot: Slot, position: int) -> None:
     classes = tuple(sorted(set(member.classes)))
     copies.count += 1
-    copies.splits.add(slot[0])
+    copies.splits.add(slot.split)
     if classes:  # a test set without answers contradicts no label
         copies.labellings.add(classes)
-    if len(copies.named) < _MOST_COPIES_NAMED and (slot[0], classes) not in copies.named:
-        copies.named[slot[0], classes] = Spot(position, member.hash, slot, member.source, member.key, member.size)
+    if len(copies.named) < _MOST_COPIES_NAMED and (slot.split, classes) not in copies.named:
+        copies.named[slot.split, classes] = Spot(position, member.hash, slot, member.source, member.key, member.size)

@@ -20,7 +20,7 @@ class Finding(NamedTuple):
 def scanned(index: Index, census: Census, skipped: int) -> list[Finding]:
     leaks = sum(len(copies.splits) > 1 for copies in census.conflicts)
     contradictions = sum(len(copies.labellings) > 1 for copies in census.conflicts)
-    noun = "payload" if index.style.layout == "records" else "image"
+    noun = "payload" if index.spec.layout == "records" else "image"
     found = [_count("duplicates", leaks, noun, "in more than one split")] * (len(index.splits) > 1)
     found += [_count("duplicates", contradictions, noun, "under different labels")] * (len(index.labels) > 1)
     found.append(_count("skipped", skipped, "input", "skipped"))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
-from tfbuild.model.index import Index, Skipped
+from tfbuild.model.index import Index, Skipped, Slot
 from tfbuild.report import figures
 from tfbuild.report.census import MOST_COLOURS, NO_CLASS, Census, Copies, Spot
 from tfbuild.report.findings import scanned
@@ -64,11 +64,13 @@ class Page:
         index, sample = self._index, self._sample
         shards = [shard for _, shard in index.shards()]
         boxes = sample.boxes if sample.measured == index.records else self._census.boxes.total()
-        about = tag("p.note", f"{index.style.layout} layout · fingerprint ", tag("code", index.fingerprint))
+        about = tag("p.note", f"{index.spec.layout} layout · fingerprint ", tag("code", index.fingerprint))
         yield tag("div.top", tag("div", tag("h1", tag("bdi", self._name)), about), links)
         totals = [counted(index.records, "record")] + [counted(boxes, "box")] * bool(boxes)
         totals += [counted(len(index.labels), "class")] * bool(index.labels) + [counted(len(shards), "shard")]
-        totals.append(human_size(sum(shard.bytes for shard in shards)) + " GZIP" * (index.rules.compression == "gzip"))
+        totals.append(
+            human_size(sum(shard.bytes for shard in shards)) + " GZIP" * (index.settings.compression == "gzip")
+        )
         tiles = [tag("div", tag("b", number), " ", unit) for number, unit in (each.split(" ", 1) for each in totals)]
         records = {split: index.splits[split].records for split in self._splits}
         keys = [swatch(f"s{at}", split, " ", tag("b", records[split])) for at, split in enumerate(records)]
@@ -89,7 +91,7 @@ class Page:
 
     def _title(self, name: str) -> str:
         if name == NO_CLASS:
-            return "(no boxes)" if self._index.style.layout == "detection" else "(no class)"
+            return "(no boxes)" if self._index.spec.layout == "detection" else "(no class)"
         text = self._labels[name].text if name in self._labels else None
         return f"{name} {text}" if text and text != name else name
 
@@ -97,7 +99,7 @@ class Page:
         if (thumbnail := self._sample.thumbnail(spot)) is None:
             return None
         key = self._index.describe(spot.source, spot.key)
-        facts = [spot.slot[0], f"{thumbnail.width}\N{MULTIPLICATION SIGN}{thumbnail.height}"]
+        facts = [spot.slot.split, f"{thumbnail.width}\N{MULTIPLICATION SIGN}{thumbnail.height}"]
         facts += [counted(thumbnail.box_count, "box")] * bool(thumbnail.box_count)
         if len(thumbnail.boxes) < thumbnail.box_count:
             facts.append(f"{len(thumbnail.boxes)} drawn")
@@ -169,7 +171,7 @@ class Page:
         if sample.measured < self._index.records:
             words = f"A sample: the first records of {counted(sample.shards_measured, 'shard')}, {sample.measured:,} "
             words += f"of {self._index.records:,}. The smallest and the largest images may lie outside it."
-            words += " The shards are not shuffled, so it is no random one." * (not self._index.rules.shuffle)
+            words += " The shards are not shuffled, so it is no random one." * (not self._index.settings.shuffle)
         yield tag("p.note", words)
         sizes = list(sample.sizes.elements())
         sides = {"width": [width for width, _ in sizes], "height": [height for _, height in sizes]}
@@ -195,7 +197,7 @@ class Page:
         largest = max((shard.bytes for _, shard in self._index.shards()), default=0) or 1
         for split in self._splits:
             shards = self._index.splits[split].shards
-            mixed = [(shard, census.mixes.get((split, at), Counter())) for at, shard in enumerate(shards)]
+            mixed = [(shard, census.mixes.get(Slot(split, at), Counter())) for at, shard in enumerate(shards)]
             words = counted(len(shards), "shard")
             if len(shards) > _MOST_SHARD_ROWS:
                 step = -(-len(shards) // _MOST_SHARD_COLUMNS)

@@ -47,7 +47,7 @@ def take_sample(index: Index, census: Census, folder: Path, listener: Listener, 
     work = {slot: {*drawn.get(slot, ()), *range(measured.get(slot, 0))} for slot in sorted({*drawn, *measured})}
     with closing(listener.progress(f"{index.name}: drawing", sum(map(len, work.values())), "records")) as progress:
         for slot, positions in work.items():
-            read = _inflated if index.rules.compression == "gzip" else _sought
+            read = _inflated if index.settings.compression == "gzip" else _sought
             try:
                 for position, payload in read(str(folder / index.shard(slot).name), positions):
                     features = decode_example(payload) or {}
@@ -74,7 +74,7 @@ def _to_draw(index: Index, census: Census) -> dict[Slot, set[int]]:
     wishes += [spot for row in zip_longest(*census.earliest.values()) for spot in row if spot]
     chosen: defaultdict[Slot, set[int]] = defaultdict(set)
     reached: Counter[Slot] = Counter()
-    is_gzip = index.rules.compression == "gzip"
+    is_gzip = index.settings.compression == "gzip"
     thumbnails, decoded, travelled = 0, 0, 0.0
     for spot in wishes:
         # To reach a record, those before it are inflated, or else their headers are read.

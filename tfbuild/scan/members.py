@@ -15,7 +15,7 @@ from tfbuild.hashing import digest_of
 from tfbuild.images.boxes import settle_boxes
 from tfbuild.images.check import LFS_PROBLEM, ImageInfo, target_of
 from tfbuild.model.examples import Declared, Example, Stored
-from tfbuild.model.index import NO_LABEL, FeatureSpec, Id, Index, Member, Skipped
+from tfbuild.model.index import NO_LABEL, ExampleId, FeatureSpec, Index, Member, Skipped
 from tfbuild.model.plan import Found, ScanResult
 from tfbuild.parsing.values import typed_values
 from tfbuild.records.layouts import Feature, images_of
@@ -35,7 +35,7 @@ class Material(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class BadInput(Struct):
-    id: Id
+    id: ExampleId
     location: str
     reason: str
 
@@ -58,10 +58,10 @@ unpack_material = msgspec.msgpack.Decoder(Material).decode
 class MemberBuilder:
     """Gathers `findings`, `bad` inputs and warnings."""
 
-    def __init__(self, dataset: Dataset, declared: Declared, gone: set[Id] | None) -> None:
+    def __init__(self, dataset: Dataset, declared: Declared, gone: set[ExampleId] | None) -> None:
         self._folder, self._layout = dataset.folder, dataset.layout
-        self._images, self._box_settings = images_of(dataset.style), dataset.config.boxes
-        self._texts, self._own = declared.texts, dataset.style.own_features
+        self._images, self._box_settings = images_of(dataset.spec), dataset.config.boxes
+        self._texts, self._own = declared.texts, dataset.spec.own_features
         self._from_fields = [feature for feature in self._layout.features if feature.field]
         self._required = [f for f in self._from_fields if not f.derived and f.default is None]
         self._label = next((f for f in self._layout.features if f.derived == "@label_id"), None)

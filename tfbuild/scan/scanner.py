@@ -20,7 +20,7 @@ from tfbuild.fs.stamps import DISTRUSTED, MISSING, STAMP, file_stamps, if_settle
 from tfbuild.hashing import digest, digest_of
 from tfbuild.listener import Listener
 from tfbuild.model.examples import Declared, Example
-from tfbuild.model.index import Id
+from tfbuild.model.index import ExampleId
 from tfbuild.records.layouts import images_of
 from tfbuild.scan.cache import Cache, Checked, Chunk, DamagedChunk, PartNote, Rows, decode_rows, encode_rows
 from tfbuild.scan.check import CheckJob, check_images
@@ -52,11 +52,11 @@ class _Pending(Struct):
 class Scanner:
     def __init__(self, dataset: Dataset, cache: Cache, executor: Executor, listener: Listener) -> None:
         self._dataset, self._cache, self._executor, self._listener = dataset, cache, executor, listener
-        self._images = images_of(dataset.style, dataset.config.images.check)
+        self._images = images_of(dataset.spec, dataset.config.images.check)
         self._parts: list[tuple[Source, PartNote]] = []
         self._warnings: list[str] = []
         self._delta: list[tuple[Source, str, list[tuple[Example, Checked | None]]]] = []
-        self._gone: set[Id] = set()
+        self._gone: set[ExampleId] = set()
         self.agreed = False  # the cache matched the index, so its differences are the index's
         self.touched = False  # a part was read again, or an image differs
         self.retexted = False  # one source gives a class another text, which changes the records of the others too
@@ -64,9 +64,7 @@ class Scanner:
     def run(self, index_hash: str, trusted: Callable[[], Mapping[str, str]]) -> None:
         """`trusted` gives, by key, the hashes of images that the index knows to be good."""
         dataset, summary = self._dataset, self._cache.summary
-        reading = digest_of(
-            dataset.name, os.fsencode(dataset.folder), dataset.config, dataset.style, dataset.vocabulary
-        )
+        reading = digest_of(dataset.name, os.fsencode(dataset.folder), dataset.config, dataset.spec, dataset.vocabulary)
         checking = digest_of(installation_hash(), self._images)
         old = summary.parts if summary.checking == checking else {}
         same_settings = summary.reading == reading and summary.checking == checking

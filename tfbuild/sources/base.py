@@ -57,7 +57,7 @@ class Source(Settings, frozen=True, kw_only=True):
         """`folder` is the dataset's. This runs on every build, so it reads little."""
         return self.layout
 
-    def finished_style(self, folder: Path) -> RecordSpec | None:
+    def finished_spec(self, folder: Path) -> RecordSpec | None:
         """For a source of finished records, what shaped them."""
         return None
 

@@ -87,7 +87,7 @@ class Indexed:
 
     @property
     def first_id(self) -> int | None:
-        return None if self._name is None or self._files is None else self._files.require().rules.first_id
+        return None if self._name is None or self._files is None else self._files.require().settings.first_id
 
     @cached_property
     def members(self) -> dict[str, Member]:

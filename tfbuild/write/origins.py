@@ -77,7 +77,7 @@ class Origins:
         self._files: list[OpenJob] = []
         self._old_records: dict[int, int] = {}  # by record hash: a file's number, and the position in it
         old = files.index
-        if old is None or old.style_hash != index.style_hash:
+        if old is None or old.spec_hash != index.spec_hash:
             return
         old_hash, at_hand, kept = (
             record_hasher(old.labels),

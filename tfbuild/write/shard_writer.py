@@ -45,7 +45,7 @@ class Copy(Struct, gc=False):
 class ShardJob(Struct):
     staging: str
     recipe: str
-    style: RecordSpec
+    spec: RecordSpec
     labels: list[Label]
     compression: str
     items: list[Encode | Copy]
@@ -61,7 +61,7 @@ class ChangedRecord(TfbuildError):
 
 
 def write_shard(job: ShardJob, executor: Executor, advance: Callable[[int], None] = lambda records: None) -> Written:
-    encoder = RecordEncoder(layout_of(job.style), images_of(job.style), job.labels)
+    encoder = RecordEncoder(layout_of(job.spec), images_of(job.spec), job.labels)
     sizes = [item.length if isinstance(item, Copy) else item.member.size for item in job.items]
     runs = list(batches(sizes))
     results = executor.map(lambda run: _records(job.items[run], encoder), runs)

@@ -80,5 +80,5 @@ class Staging:
             members = self._old.members(planned.was) if planned.members is None and planned.was else planned.members
         items = [self._origins.item(member, from_source) for member in members or ()]
         recipe = index.shard(planned.slot).recipe
-        job = ShardJob(str(self._folder), recipe, index.style, index.labels, index.rules.compression, items)
+        job = ShardJob(str(self._folder), recipe, index.spec, index.labels, index.settings.compression, items)
         return self._executor.write(job, advance)

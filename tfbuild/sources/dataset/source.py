@@ -44,16 +44,16 @@ class OtherDataset(Source, frozen=True):
     def _indexes(self, folder: Path) -> list[Index]:
         return [IndexFiles(each).require() for each in self._built(folder).indexes]
 
-    def finished_style(self, folder: Path) -> RecordSpec:
+    def finished_spec(self, folder: Path) -> RecordSpec:
         first, *others = self._indexes(folder)
         for other in others:
-            if (other.style.layout, other.style.own_features) != (first.style.layout, first.style.own_features):
+            if (other.spec.layout, other.spec.own_features) != (first.spec.layout, first.spec.own_features):
                 hidden = shown(self._built(folder).indexes[0])
                 raise ConfigError(
                     f'"{first.name}" and "{other.name}" in {self.path} have unequal layouts. '
                     f"Choose one by the folder of its index, such as {hidden}."
                 )
-        return first.style
+        return first.spec
 
     def parts(self, context: SourceContext) -> list[Part]:
         built = self._built(context.folder)
@@ -85,13 +85,13 @@ class OtherDataset(Source, frozen=True):
             last, place = None, 0
             for slot, member in files.all_members():
                 last, place = slot, place + 1 if slot == last else 0
-                shard, annotation = index.shard(slot), f"{index.style_hash}{member.annotation}"
+                shard, annotation = index.shard(slot), f"{index.spec_hash}{member.annotation}"
                 path = str(part.root / shard.name)
                 yield Example(
                     # Several sources of the other dataset can have one key, and here they are one source.
                     member.key if keys[member.key] == 1 else f"{prefix}{member.source}:{member.key}",
                     label=member.label,
-                    split=slot[0],
+                    split=slot.split,
                     number=member.source_id,
                     stored=Stored(path, place, member.size, member.hash, shard.xxh3, annotation, member.boxes),
                 )

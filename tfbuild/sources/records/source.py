@@ -75,7 +75,7 @@ class Records(Source, frozen=True):
     filters_its_files: ClassVar[bool] = True  # its keys are hashes
     how_to_salvage: ClassVar[str] = "set salvage = true on the source"
 
-    def finished_style(self, folder: Path) -> RecordSpec:
+    def finished_spec(self, folder: Path) -> RecordSpec:
         return record_spec_of(self.layout, Config(source=()))
 
     def is_output(self, path: Path, context: SourceContext) -> bool:

@@ -51,7 +51,7 @@ class TableSource(AnnotationFiles, frozen=True):
             table = parse_table(_head(folder / first), known_headings(self.columns))
             return "detection" if Columns(table, self.columns, (), labelled=True).box else self.layout
         except (OSError, UnicodeError, TableError):  # `read` says why, if it comes to that
-            return index.style.layout if (index := IndexFiles(folder / "records").index) else self.layout
+            return index.spec.layout if (index := IndexFiles(folder / "records").index) else self.layout
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
         images = NamedImages(self, part, context)
