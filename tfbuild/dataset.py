@@ -99,11 +99,19 @@ class Dataset:
         indexed = {label.name for label in index.labels} if index else set()
         return read_vocabulary(self.config.labels, self.folder, self.layout.first_id, self.layout.has_boxes, indexed)
 
-    def context(self, source: Source | None = None) -> SourceContext:
-        context = SourceContext(self.folder, self.config, self.layout, self.vocabulary, self._outputs)
-        if source:
-            context.indexed = Indexed(self.index_files, source.title, [each.title for each in self.sources])
+    def context(self, source: Source) -> SourceContext:
+        """What a source is read through. Each reading needs a new one, since it records what was read."""
+
+        def new() -> SourceContext:
+            context = SourceContext(self.folder, self.config, self.layout, self.vocabulary, self._outputs)
             context.excluded = glob_matcher(source.exclude)
+            return context
+
+        def read_keys() -> set[str]:
+            return {nfc(example.key) for part in source.parts(new()) for example in source.read(part, new())}
+
+        context = new()
+        context.indexed = Indexed(self.index_files, source.title, [each.title for each in self.sources], read_keys)
         return context
 
     @cached_property

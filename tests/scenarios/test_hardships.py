@@ -24,7 +24,7 @@ from tfbuild.ops.build import Build
 # Holds a build in its third shard for as long as a file exists.
 STALLING = """
 import itertools, os, time
-from tfbuild.engine import writer
+from tfbuild.write import shard_writer as writer
 def stalling(job, *rest, real=writer.write_shard, calls=itertools.count()):
     if next(calls) >= 2:
         open("stalled", "w").close()

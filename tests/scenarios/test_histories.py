@@ -182,7 +182,7 @@ class History(RuleBasedStateMachine):
         """As `git checkout` does."""
         folder, items, self.built, digests = self.snapshots[choice % len(self.snapshots)]
         for records_folder in self.repo.root.glob("datasets/*/records"):
-            for path in records_folder.glob("index/*.jsonl"):
+            for path in (*records_folder.glob("index/*.jsonl"), *records_folder.glob("*.json")):
                 path.unlink()
             shutil.copytree(folder / records_folder.parent.name, records_folder, dirs_exist_ok=True)
         if with_sources:
@@ -391,8 +391,11 @@ class History(RuleBasedStateMachine):
         if not self.settings["group"] or not old.settings["group"]:  # a group that is set later moves nobody
             return spanning
         mixed = old.mixed_groups | {group for groups in copies.values() if len(groups) > 1 for group in groups}
+        if self.settings["frozen"]:  # a frozen split takes its images back under any name, and whatever their groups
+            arrivals = (at for at, record in found.items() if record != old.records.get(at))
+            mixed |= {group_of(at[1]) for at in arrivals if found[at].item.image in old.frozen}
         assert spanning <= mixed, "a group spans splits"
-        return spanning
+        return spanning | old.mixed_groups
 
 
 @pytest.mark.parametrize("kind", DATASETS)

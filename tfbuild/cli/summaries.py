@@ -38,7 +38,12 @@ def describe_status(name: str, status: Status) -> str:
     else:
         lines = [f"{name}: not up to date"]
     details = [line for problem in status.problems for line in problem.splitlines()]
-    for what, keys in (("added", status.added), ("changed", status.changed), ("removed", status.removed)):
+    for what, keys in (
+        ("added", status.added),
+        ("changed", status.changed),
+        ("removed", status.removed),
+        ("skipped", status.skipped),
+    ):
         details += [f"{len(keys):,} {what}: {some(keys, 5)}"] * bool(keys)
     shards_by_reason: dict[str, list[str]] = {}
     for shard, reason in status.reasons.items():

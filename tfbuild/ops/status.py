@@ -32,6 +32,7 @@ class Status(Struct):
     advice: list[str] = []
     records: int = 0
     shards: int = 0
+    skipped: list[str] = []  # the examples that have become bad, and that a build would leave out
 
 
 def statuses(datasets: list[Dataset], executor: Executor, listener: Listener) -> dict[str, Status]:
@@ -80,18 +81,24 @@ def _status(dataset: Dataset, executor: Executor, listener: Listener, stale_upst
         advice=reshard_advice(plan.index),
         records=plan.index.records,
         shards=len(plan.shards),
+        skipped=[] if planner.blocking() else newly_bad(planner),
     )
 
 
 def keys_that_differ(planner: BuildPlanner) -> tuple[list[str], list[str], list[str]]:
-    """The added, the changed and the removed. An input that stops the build is a problem, and not removed."""
-    plan, blocking = planner.plan, {each.id for each in planner.blocking()}
+    """The added, the changed and the removed. An input that has become bad is not among them."""
+    plan, blocking = planner.plan, {each.id for each in planner.bad}
     several = len(plan.index.sources.keys() | {member.source for member in plan.removed}) > 1
 
     def keys(members: list[Member]) -> list[str]:
         return sorted(f"{member.source}:{member.key}" if several else member.key for member in members)
 
     return keys(plan.added), keys(plan.changed), keys([member for member in plan.removed if member.id not in blocking])
+
+
+def newly_bad(planner: BuildPlanner) -> list[str]:
+    bad = {each.id for each in planner.bad}
+    return sorted(planner.old.describe(*member.id) for member in planner.plan.removed if member.id in bad)
 
 
 def _other_work(plan: Plan, output: Output, inventory: ShardInventory, writes_shards: bool) -> list[str]:

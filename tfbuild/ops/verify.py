@@ -11,7 +11,7 @@ from tfbuild.listener import Listener
 from tfbuild.model.index import Index
 from tfbuild.ops.planning import BuildPlanner
 from tfbuild.ops.stale import changes_index
-from tfbuild.ops.status import keys_that_differ
+from tfbuild.ops.status import keys_that_differ, newly_bad
 from tfbuild.publish.ledger import Ledger
 from tfbuild.publish.output import Output
 from tfbuild.scan.cache import Cache
@@ -75,6 +75,7 @@ def _source_differences(planner: BuildPlanner, old: Index) -> list[str]:
     differences = [f"{kind}: {printable(key)}" for kind, keys in kinds for key in keys]
     if planner.blocking():
         return differences
+    differences += [f"now bad: {printable(key)}" for key in newly_bad(planner)]
     if not differences:
         differences = [f"{plan.index.shard(s.slot).name} is stale: {s.reason}" for s in plan.shards if s.reason]
     if not differences and changes_index(plan, old):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -66,6 +67,13 @@ class Changes:
     def staying(self) -> Iterator[IndexedMember]:
         vacated = {indexed.member.id for indexed in self.vacated()}
         return (indexed for id, indexed in self.indexed_by_id.items() if id not in vacated)
+
+    def relabellings(self) -> Iterator[tuple[str, str]]:
+        """Each class that an example lost, with each that it gained."""
+        for found in self.incoming if self.indexed_by_id else ():
+            if indexed := self.indexed_by_id.get(found.member.id):
+                before, now = set(indexed.member.classes), set(found.member.classes)
+                yield from product(before - now or before, now - before)
 
     def left_behind(self) -> list[Removed]:
         """Images that the dataset no longer has under that key."""

@@ -75,15 +75,21 @@ def compare_members(gone: list[Placed], come: list[Placed], lasting: set[str]) -
 def describe_fresh_start(old: Index, old_lists: Lists, plan: Plan, frozen: Collection[str]) -> str:
     """What `--fresh` changed that a build never would: splits and class ids."""
     come = [Placed(member, shard.slot.split) for shard in plan.shards for member in shard.members or ()]
-    changes = compare_members(_only_in(old, old_lists, None), come, old.sources.keys() & plan.index.sources.keys())
+    gone = _only_in(old, old_lists, None)
+    changes = compare_members(gone, come, old.sources.keys() & plan.index.sources.keys())
     moved = [(was.split, now.split) for was, now in changes.get("moved", ()) if was.split != now.split]
     words = f"--fresh moved {counted(len(moved), 'example')} to another split"
     if frozen:
         left, entered = (sum(splits[side] in frozen for splits in moved) for side in (0, 1))
         words += f" ({left:,} left a frozen split, and {entered:,} entered one)"
+    if relabelled := changes.get("relabelled"):
+        words += f", gave {len(relabelled):,} another class"
+    source_ids = {each.member.id: each.member.source_id for each in gone}
+    if count := sum(source_ids.get(each.member.id) not in (None, each.member.source_id) for each in come):
+        words += f", gave {count:,} another source_id"
     ids = {label.name: label.id for label in old.labels}
     renumbered = [f"{e.name} ({ids[e.name]} to {e.id})" for e in plan.index.labels if ids.get(e.name, e.id) != e.id]
-    return f"{words}, and changed " + (f"these class ids: {some(renumbered, 50)}" if renumbered else "no class id")
+    return f"{words}, and changed " + (f"these class ids: {some(renumbered, 50)}" if renumbered else "no class's id")
 
 
 def _only_in(index: Index | None, lists: Lists, other: Index | None) -> list[Placed]:

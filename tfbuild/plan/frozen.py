@@ -41,11 +41,15 @@ def readmitted(frozen: set[str], changes: Changes, gone: list[Removed]) -> dict[
     return admitted
 
 
-def refused(settings: SplitSettings, frozen: set[str], changes: Changes, admitted: dict[int, str]) -> dict[int, str]:
+def refused(
+    settings: SplitSettings, frozen: set[str], changes: Changes, gone: list[Removed], admitted: dict[int, str]
+) -> dict[int, str]:
     """Why each incoming example that is new to a frozen split, or would leak it, is bad."""
     inside = [(indexed.member, indexed.split) for indexed in changes.staying() if indexed.split in frozen]
     inside += [(changes.incoming[position].member, split) for position, split in admitted.items()]
     constrained = splits_by_constraint(settings, inside)
+    absent = splits_by_constraint(settings, ((entry, entry.split) for entry in gone if entry.split in frozen))
+    constrained = {group: split for group, split in absent.items() if isinstance(group, tuple)} | constrained
     moving = {
         entry.hash for entry in changes.left_behind() if entry.split not in frozen or entry.hash not in constrained
     }

@@ -38,7 +38,7 @@ class ClassNumbering:
         self._wanted = {name: id for name, id in declared.classes.items() if id is not None}
         if rules.renumber and not self._fixed:
             self._wanted = {}
-        self._before = {} if self._fixed else self._carried_over(old.labels, decisions)
+        self._before = {} if self._fixed else self._carried_over(old, decisions, changes)
         renumbering = (old.settings.first_id, old.settings.renumber) != (rules.first_id, rules.renumber)
         self._remembered = {} if renumbering else self._before
         self._ids: dict[str, int] = {}
@@ -48,7 +48,7 @@ class ClassNumbering:
         absent = self._remembered.keys() - self._present
         unsettled = absent if one_source else self._taken_over(absent, changes)
         earlier = _asked_ids(replace(row, source=changes.renamed.get(row.source, row.source)) for row in decisions)
-        unsettled |= self._asked_anew(earlier, _asked_ids(declared.decisions), one_source or not old.minor)
+        unsettled |= self._asked_anew(earlier, _asked_ids(declared.decisions), one_source)
         self._keep_and_grant(unsettled, reserve_zero and rules.first_id > 0)
         used = {name for found in scanned for name in found.member.classes}
         displaced = {name for name in self._before if renumbering or name in declared.seen}
@@ -62,27 +62,33 @@ class ClassNumbering:
         self.decisions += [Decision("", "dropped", each.name, str(each.id)) for each in table if each.name in dropped]
         self.notes = self._notes()
 
-    def _carried_over(self, labels: list[Label], decisions: list[Decision]) -> dict[str, Label]:
+    def _carried_over(self, old: Index, decisions: list[Decision], changes: Changes) -> dict[str, Label]:
         """The old table under today's names. A dropped class stays in it, so that it can come back with its id."""
-        table = {label.name: label for label in labels}
+        table = {label.name: label for label in old.labels}
         for row in decisions:
             if row.topic == "dropped" and (row.subject in self._drop or row.subject in self._present):
                 table.setdefault(row.subject, Label(int(row.value), row.subject))
         earlier = {row.subject: row.value for row in decisions if row.topic == "rename"}
         renames = {(earlier.get(name, name), self._rename.get(name, name)) for name in (*earlier, *self._rename)}
-        for _, was, now in sorted((table[was].id, was, now) for was, now in renames if was in table):
-            if was in table and was not in self._present and now not in table:
-                table[now] = replace(table.pop(was), name=now)
+        if not old.minor:  # such an index shows its renames only in its members
+            renames |= {(was, now) for was, now in changes.relabellings() if now in self._rename.values()}
+        waiting = sorted((table[was].id, was, now) for was, now in renames if was in table and was != now)
+        targets = {now for _, _, now in waiting}
+        for _ in range(1 + sum(was in targets for _, was, _ in waiting)):  # each link of a chain frees a name
+            for id, was, now in waiting:
+                is_free = was in targets or was not in self._present
+                if is_free and now not in table and was in table and table[was].id == id:
+                    table[now] = replace(table.pop(was), name=now)
         return table
 
     def _taken_over(self, absent: set[str], changes: Changes) -> set[str]:
         """Of the classes with no examples, those whose examples now have a class that asks for their id."""
-        losing = absent & self._drop
-        for found in changes.incoming if absent else ():
-            if indexed := changes.indexed_by_id.get(found.member.id):
-                claimed = {self._wanted.get(name) for name in found.member.classes}
-                losing |= {name for name in absent & {*indexed.member.classes} if self._remembered[name].id in claimed}
-        return losing
+        taken = (
+            was
+            for was, now in changes.relabellings()
+            if was in absent and self._wanted.get(now) == self._remembered[was].id
+        )
+        return (absent & self._drop).union(taken if absent else ())
 
     def _asked_anew(self, earlier: Asked, now: Asked, any_source: bool) -> set[str]:
         """The classes whose own source has changed their id. What another source calls a class moves nothing."""

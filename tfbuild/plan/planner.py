@@ -17,7 +17,7 @@ from tfbuild.plan.leaks import leak_warnings
 from tfbuild.plan.source_ids import REFUSED, allot_source_ids, refused_requests
 from tfbuild.plan.split_constraints import group_of
 from tfbuild.plan.splits import SplitChooser
-from tfbuild.plan.warnings import class_warnings, frozen_warnings, split_warnings
+from tfbuild.plan.warnings import class_warnings, frozen_id_warnings, frozen_warnings, split_warnings
 from tfbuild.text import counted, some, suggestion
 
 # Searching the raw lists for one word costs about a hundredth of parsing them.
@@ -87,6 +87,7 @@ def plan_build(
             )
     if (index.labels, index.box_labels) != (old.labels, old.box_labels):
         plan.warnings += class_warnings(index, scanned.declared.seen, index.labels if numbered else box_labels)
+        plan.warnings += frozen_id_warnings(config.splits, index, old)
     if _shape(plan.index) != _shape(old):
         plan.warnings += split_warnings(config.splits, plan.index)
     return plan

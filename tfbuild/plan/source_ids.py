@@ -70,8 +70,7 @@ def refused_requests(
     scanned: ScanResult, changes: Changes, allotted: list[Member], earlier: Mapping[ExampleId, str]
 ) -> list[Decision]:
     """A decision for each example that does not have the id that it asks for."""
-    absent = {indexed.member.id for indexed in changes.departed}
-    refused = {} if scanned.gone is None else {id: asked for id, asked in earlier.items() if id not in absent}
+    refused = dict(earlier)  # an example that is away keeps its own, for its return
     now = {member.id: member for member in allotted}
     for member in (found.member for found in scanned):
         has = (now.get(member.id) or changes.indexed_by_id[member.id].member).source_id

@@ -32,7 +32,7 @@ class SplitChooser:
 
         if self._frozen:
             admitted = frozen.readmitted(self._frozen, changes, self._gone)
-            self.refusals = frozen.refused(settings, self._frozen, changes, admitted)
+            self.refusals = frozen.refused(settings, self._frozen, changes, self._gone, admitted)
             for position in (*admitted, *self.refusals):
                 self.splits[position] = admitted.get(position)
         if len(settings.ratios) > 1:

@@ -65,6 +65,14 @@ def split_warnings(settings: SplitSettings, index: Index) -> Iterator[str]:
             yield f"a trainer that globs {one}* also reads the shards of {other}. Rename one of the two splits"
 
 
+def frozen_id_warnings(settings: SplitSettings, index: Index, old: Index) -> Iterator[str]:
+    ids = {label.name: label.id for label in index.labels}
+    renumbered = {label.name for label in old.labels if ids.get(label.name, label.id) != label.id}
+    for split in settings.frozen:
+        if split in old.splits and (names := sorted(renumbered & old.splits[split].classes.keys())):
+            yield f'the frozen split "{split}" now has other ids for its classes {some(names)}'
+
+
 def frozen_warnings(settings: SplitSettings, changes: Mapping[str, list[Change]], index: Index) -> Iterator[str]:
     for split in settings.frozen:
         keys: dict[str, set[str]] = {"lost": set(), "changed": set()}

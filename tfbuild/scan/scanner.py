@@ -125,6 +125,8 @@ class Scanner:
                 # Another file may now be the one that an annotation's name fits.
                 if any(rows.stamps.startswith(MISSING, at * _WIDTH) for at in each.due):
                     return None
+                if any((Path(os.fsdecode(note.root)) / rows.examples[at].path).is_dir() for at in each.due):
+                    return None  # a link now leads to a folder
         return note, pending
 
     def _read(

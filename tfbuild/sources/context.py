@@ -190,12 +190,15 @@ class SourceContext:
     def _is_output(self, folder: Path) -> bool:
         return any(folder.name == output.name and folder.resolve() == output for output in self.outputs)
 
-    def walk(self, root: Path) -> Iterator[tuple[str, list[str]]]:
-        """Each folder below `root` as a prefix such as "a/b/", with its files. Follows links, but not loops."""
+    def walk(self, root: Path, lenient: bool = False) -> Iterator[tuple[str, list[str]]]:
+        """Each folder below `root` as a prefix such as "a/b/", with its files. Follows links, but not loops.
+
+        A dangling link is an error. `lenient` excuses those that are named like files, such as `debug.log`.
+        """
 
         def descend(folder: Path, prefix: str, chain: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
             files, folders, dangling = self._entries(folder)
-            self.refuse_lost_folders(folder, dangling)
+            self.refuse_lost_folders(folder, (name for name in dangling if not (lenient and extension(name).isalpha())))
             yield prefix, files
             for name in folders:
                 real = (folder / name).resolve()

@@ -1,10 +1,11 @@
 """What the index already holds about a source, so that the source is read the same way as before."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from functools import cached_property
 
 from tfbuild.index.files import IndexFiles
-from tfbuild.model.index import Decision, Label, Member
+from tfbuild.model.index import ASKED_IDS, Decision, Label, Member
 
 
 class Indexed:
@@ -14,21 +15,31 @@ class Indexed:
     answer is stored in the index as a decision, so that one new row cannot change the meaning of all the others.
     """
 
-    def __init__(self, files: IndexFiles | None = None, source: str = "", sources: Collection[str] = ()) -> None:
-        """`sources` names all of today's sources. Without `files`, the source is new."""
-        self._files, self._source, self._sources = files, source, sources
+    def __init__(
+        self,
+        files: IndexFiles | None = None,
+        source: str = "",
+        sources: Collection[str] = (),
+        read_keys: Callable[[], set[str]] = set,
+    ) -> None:
+        """`sources` names all of today's sources. `read_keys` is called only if the source may have been renamed."""
+        self._files, self._source, self._sources, self._read_keys = files, source, sources, read_keys
         self.decisions: dict[tuple[str, str], Decision] = {}
         self.consulted = False  # whether reading the source under another index could give another result
 
     @cached_property
     def _name(self) -> str | None:
-        """The source's name in the index. If one name went and one came, the source was renamed."""
+        """The source's name in the index, or None if it is new. A renamed source is known by its keys."""
         self.consulted = True
-        before = self._files.index.sources.keys() if self._files and self._files.index else set()
-        if self._source in before:
+        if self._files is None or self._files.index is None:
+            return None
+        if self._source in self._files.index.sources:
             return self._source
-        gone, come = before - set(self._sources), set(self._sources) - before
-        return min(gone) if len(gone) == len(come) == 1 else None
+        if not (gone := self._files.index.sources.keys() - set(self._sources)):
+            return None
+        keys = self._read_keys()
+        shared = Counter(each.source for _, each in self._files.all_members() if each.key in keys)
+        return max(sorted(gone & shared.keys()), key=shared.__getitem__, default=None)
 
     @cached_property
     def _recorded(self) -> dict[str, dict[str, str]]:
@@ -59,12 +70,15 @@ class Indexed:
         subject, value = (text.encode(errors="backslashreplace").decode() for text in (subject, value))
         self.decisions[topic, subject] = Decision(self._source, topic, subject, value)
 
+    def stored_answer(self, topic: str, subject: str) -> bool | None:
+        return {"yes": True, "no": False}.get(self.recorded(topic).get(subject, ""))
+
     def decide(self, topic: str, subject: str, guess: bool, fits: Callable[[bool], bool]) -> bool:
         """Answers a question of yes or no. `guess` is what today's data suggests, and only a new source follows it.
 
         `fits` says whether the index's classes bear an answer out. If they bear out just one, that one is taken.
         """
-        stored = {"yes": True, "no": False}.get(self.recorded(topic).get(subject, ""))
+        stored = self.stored_answer(topic, subject)
         answer = guess
         if self._name is not None and stored != guess:
             if fits(True) != fits(False):
@@ -85,9 +99,13 @@ class Indexed:
             return {}
         return {label.name: label for label in self._files.require().labels}
 
-    @property
-    def first_id(self) -> int | None:
-        return None if self._name is None or self._files is None else self._files.require().settings.first_id
+    def asked_ids(self, name: str, first_id: int) -> set[int]:
+        """The ids that this source last gave a class. They say nothing if the numbering started elsewhere."""
+        if self._name is None or self._files is None or self._files.require().settings.first_id != first_id:
+            return set()
+        if self.predates_decisions:
+            return {label.given} if (label := self.labels.get(name)) and label.given is not None else set()
+        return set(map(int, self.recorded(ASKED_IDS).get(name, "").split()))
 
     @cached_property
     def members(self) -> dict[str, Member]:
@@ -95,6 +113,14 @@ class Indexed:
         if self._name is None or self._files is None:
             return {}
         return {member.key: member for _, member in self._files.all_members() if member.source == self._name}
+
+    @cached_property
+    def keys(self) -> set[str]:
+        """Those of its members, and of former members that are skipped for now."""
+        if self._name is None or self._files is None:
+            return set()
+        skipped = {entry.key for entry in self._files.skipped() if entry.source == self._name}
+        return self.members.keys() | (skipped & self._removed.keys())
 
     def hash_of(self, key: str) -> str | None:
         """The hash that an example has, or had when it was removed."""

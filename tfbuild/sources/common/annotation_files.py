@@ -14,6 +14,7 @@ from tfbuild.sources.base import Part, Source, refuse_url
 from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
 from tfbuild.text import shown, some
 
+SHIFTED = "ids are shifted"  # the topic of a decision
 Id = TypeVar("Id")
 
 
@@ -79,21 +80,26 @@ def tidy_names(names: Mapping[Id, str], path: Path, context: SourceContext) -> d
     return tidy
 
 
-def id_shift(names: Mapping[int, str], path: Path, context: SourceContext, guess: int | None = None) -> int:
+def id_shift(
+    names: Mapping[int, str], path: Path, context: SourceContext, guess: int | None = None, subject: str | None = None
+) -> int:
     """What to add to the ids that a file gives to its classes of boxes: 1 where they count from 0, else 0.
 
     `names` gives each class by its id in the file. The shift is decided once, and stays when class 0 comes or goes.
+    It is decided for each file, unless several share a `subject`.
     """
-    settings, indexed = context.config.labels, context.indexed
+    settings, vocabulary = context.config.labels, context.vocabulary
     if settings.first_id == 0:
         return 0
 
     def fits(shifted: bool) -> bool:
-        labels = indexed.labels if indexed.first_id == context.vocabulary.first_id else {}
-        known = ((id, labels.get(context.vocabulary.renamed(name))) for id, name in names.items())
-        return any(label and label.given == id + shifted for id, label in known)
+        asked = (
+            (id, context.indexed.asked_ids(vocabulary.renamed(name), vocabulary.first_id)) for id, name in names.items()
+        )
+        return any(id + shifted in ids for id, ids in asked)
 
-    shifted = indexed.decide("ids are shifted", context.where(path), bool(0 in names if guess is None else guess), fits)
+    subject = context.where(path) if subject is None else subject
+    shifted = context.indexed.decide(SHIFTED, subject, bool(0 in names if guess is None else guess), fits)
     if shifted and 0 in names and guess is None and not settings.renumber and settings.file is None:
         context.warn(
             f"{shown(path)} has a class with id 0, which detectors keep for the background: ids are shifted by 1"

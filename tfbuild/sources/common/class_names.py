@@ -10,6 +10,7 @@ from tfbuild.sources.context import SourceContext
 from tfbuild.sources.indexed import Indexed
 from tfbuild.text import nfc
 
+_ARE_IDS = "labels are ids"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -39,6 +40,9 @@ def are_ids(numbers: Mapping[str, int], guess: bool, context: SourceContext) -> 
         return context.indexed.labels.get(context.vocabulary.renamed(name))
 
     def fits(as_ids: bool) -> bool:
+        if (stored := context.indexed.stored_answer(_ARE_IDS, "")) is not None:
+            # Names become ids only if the whole column was replaced.
+            return as_ids == (stored or (guess and not any(map(label, numbers))))
         were_names = any((each := label(text)) and each.given is None for text in numbers)
         if not as_ids:
             return were_names
@@ -49,7 +53,7 @@ def are_ids(numbers: Mapping[str, int], guess: bool, context: SourceContext) -> 
         known = ((text, label(str(id))) for text, id in numbers.items())
         return any(each and (each.given is not None or not label(text)) for text, each in known)
 
-    return bool(numbers) and context.indexed.decide("labels are ids", "", guess, fits)
+    return bool(numbers) and context.indexed.decide(_ARE_IDS, "", guess, fits)
 
 
 class ClassNames:

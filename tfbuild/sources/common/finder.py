@@ -30,6 +30,7 @@ class ImageFinder:
         self._prefix = os.path.join(root, "")
         self._namesakes = cache(self._arrange_namesakes)
         self._best = cache(self._find_best)
+        self._refuse_lost_folder = cache(lambda folder: "\0" in folder or context.exists(root / folder))
 
     def exact(self, written: str) -> str | None:
         # An exact hit needs no dependency: the scan watches the image, and reads the source again if it goes.
@@ -44,12 +45,13 @@ class ImageFinder:
         path = normalised(written)
         if "\0" not in path and path.startswith(("/", "../", ".")):  # where the walk below does not look
             self._context.exists(self.root / path)
+        self._refuse_lost_folder(posixpath.dirname(path))
         return self._best(nfc(path.strip()))
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         images = defaultdict(list)
-        for prefix, files in self._context.walk(self.root) if self._context.is_folder(self.root) else ():
+        for prefix, files in self._context.walk(self.root, lenient=True) if self._context.is_folder(self.root) else ():
             for name in files:
                 if self._context.is_image(self.root / prefix, name):
                     images[stem_of(name)].append(prefix + name)

@@ -54,7 +54,8 @@ def warn_of_unused(context: SourceContext, source: Source, lists: list[Path]) ->
         example = next((path for path in lists if not path.stem.lower().startswith("train")), lists[0])
         context.warn(
             f"no source uses {counted(len(lists), 'split list')} ({some([shown(path) for path in lists])}). "
-            f'Give each a source of its own, with list = "{context.where(example)}" and split = "{example.stem.lower()}"'
+            f'Give each a source of its own, with list = "{context.where(example)}" '
+            f'and split = "{example.stem.lower()}"'
         )
 
 

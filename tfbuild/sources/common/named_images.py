@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,12 +15,13 @@ from tfbuild.model.examples import Example
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.sources.base import Part
 from tfbuild.sources.common.annotation_files import AnnotationFiles
-from tfbuild.sources.common.finder import ImageFinder, normalised
+from tfbuild.sources.common.finder import ImageFinder, normalised, stem_of
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import counted, nfc, printable, shown, some
 
 _LEADING_OUT = re.compile(r"^(?:\.\./|/)+")
 _MOST_HASHED = 10
+_FOLDER = "images"  # the topic of a decision, whose value is that setting of the source
 _MATCH = "image"  # the topic of a decision, whose value is "NAME -> PATH"
 
 
@@ -34,6 +37,10 @@ class NamedImages:
         self._finders: Callable[[Path], ImageFinder] = cache(lambda folder: ImageFinder(context, folder))
         self._places = cache(lambda path: (source.image_folder(path, context), source.image_places(path, context)))
         self._watch = cache(self._note_listing)
+        # A match says nothing about another folder of images.
+        folder = source.images or ""
+        self._same_folder = context.indexed.recorded(_FOLDER).get("", folder) == folder
+        context.indexed.record(_FOLDER, "", folder)
         self._guesses: dict[Path, list[str]] = {}
 
     def turn_to(self, path: Path) -> None:
@@ -41,37 +48,53 @@ class NamedImages:
         folder, places = self._places(path)
         self._finder = self._finders(folder)
         self._folder = os.path.join(folder, "")
-        self._rivals = sorted(places, key=lambda place: place != folder) if len(places) > 1 else []
+        self._other_places = [place for place in places if place != folder]
 
-    def example(self, written: str, where: str, key: str | None = None) -> Example:
-        """It has a `problem` if no one image fits. `key` is for a source whose keys are not the images' paths."""
-        name = normalised(written)
-        for place in self._rivals if "\0" not in name else ():  # an exact name in either place beats a loose one
-            image = os.path.join(place, name)
-            if self._context.has_file(str(place), name):
-                return example_at(os.path.normpath(image), self._root, where)
-            self._watch(os.path.dirname(image))  # it may yet turn up there
+    def example(self, written: str, where: str, key: str | None = None, other_name: str = "") -> Example:
+        """It has a `problem` if no one image fits.
+
+        `key` is for a source whose keys are not the images' paths. `other_name` is tried if nothing fits the first.
+        """
         if found := self._finder.exact(written):
             return self._at(found, where)
-        unfound = self._at(_LEADING_OUT.sub("", name), where)
+        unfound = self._at(_LEADING_OUT.sub("", normalised(written)), where)
+        fits, named = self._candidates(written, where), written
+        if len(fits) != 1 and other_name:
+            fits, named = self._candidates(other_name, where), other_name
         try:
-            return self._match(written, unfound, key)
+            return self._match(named, fits, unfound, key)
         except BadExample as error:
             return Example(unfound.key, where=where, problem=str(error))
+
+    def _candidates(self, written: str, where: str) -> list[Example]:
+        """An exact name in either of the format's usual places beats a loose one."""
+        if found := self._finder.exact(written):
+            return [self._at(found, where)]
+        name = normalised(written)
+        for place in self._other_places if "\0" not in name else ():
+            self._watch(os.path.dirname(self._folder + name))  # it may yet turn up in the image folder
+            image = os.path.join(place, name)
+            if self._context.has_file(str(place), name):
+                return [example_at(os.path.normpath(image), self._root, where)]
+            self._watch(os.path.dirname(image))
+        fits = [self._at(path, where) for path in self._finder.loose(written)]
+        if len(fits) == 1 and nfc(fits[0].key) != nfc(self._at(name, where).key):
+            self._guesses.setdefault(self._finder.root, []).append(f"{written} as {fits[0].key}")
+        return fits
 
     def _at(self, path: str, where: str) -> Example:
         return example_at(path if path.startswith("/") else self._folder + path, self._root, where)
 
-    def _match(self, written: str, unfound: Example, key: str | None) -> Example:
-        """`unfound` is the example as it would be if the name were exact."""
-        fits, indexed = [self._at(path, unfound.where) for path in self._finder.loose(written)], self._context.indexed
-        name = printable(nfc(normalised(written)))
-        subject, start = key or printable(nfc(unfound.key)), f"{name} -> "
-        is_direct = len(fits) == 1 and nfc(unfound.key) in (nfc(fits[0].key), nfc(fits[0].key).rpartition(".")[0])
+    def _match(self, written: str, fits: list[Example], unfound: Example, key: str | None) -> Example:
+        """Chooses among the images that fit. `unfound` is the example as it would be if the name were exact."""
+        indexed = self._context.indexed
+        subject, start = key or printable(nfc(unfound.key)), f"{printable(nfc(normalised(written)))} -> "
+        is_direct = len(fits) == 1 and nfc(fits[0].path).rpartition(".")[0] == nfc(unfound.path)
         stored = indexed.recorded(_MATCH).get(subject)
         earlier = stored.removeprefix(start) if stored and stored.startswith(start) else None
         if not (stored or is_direct):
-            earlier = self._direct_match(nfc(unfound.key), key)
+            earlier = self._match_without_decision(nfc(unfound.key), fits, key)
+        earlier = earlier if self._same_folder else None
         if earlier:
             indexed.record(_MATCH, subject, start + earlier)  # also while the image is gone
             had = example_at(os.path.normpath(os.path.join(self._root, earlier)), self._root, unfound.where)
@@ -85,33 +108,40 @@ class NamedImages:
             raise BadExample("no image has this name. Restore the image, correct the name, or set the source's images")
         if not is_direct or earlier:
             indexed.record(_MATCH, subject, start + os.path.relpath(os.path.join(self._root, fits[0].path), self._root))
-        if nfc(fits[0].key) != nfc(unfound.key):
-            self._guesses.setdefault(self._finder.root, []).append(f"{written} as {fits[0].key}")
         return fits[0]
 
     def moved(self, key: str, gone: str, candidates: list[Example]) -> Example:
         """The candidate with the bytes that the example `key` had before its image went. Raises BadExample."""
         hash = self._context.indexed.hash_of(key)
         for candidate in candidates[:_MOST_HASHED]:
-            with contextlib.suppress(OSError):
-                if digest_file(os.path.join(self._root, candidate.path)) == hash:
-                    return candidate
-        raise BadExample(
-            f"its image, {gone}, is gone, and {candidates[0].key} is another image. "
-            "Restore it or, if that one is meant, write its name in full"
-        )
+            if has_hash(os.path.join(self._root, candidate.path), hash):
+                return candidate
+        raise BadExample(replaced_image(gone, candidates[0].key))
 
-    def _direct_match(self, path: str, key: str | None) -> str | None:
-        """The image that this name had in the index without a decision, if it had one."""
-        members = self._context.indexed.members
+    def _match_without_decision(self, path: str, fits: list[Example], key: str | None) -> str | None:
+        """The image that a name had in the index, where no decision says so: it was exact, or lacked its extension."""
+        indexed = self._context.indexed
         if key is not None:
-            return path if key in members else None
-        return path if path in members else self._keys_without_extension.get(path)
+            return path if key in indexed.keys else None
+        namesakes = self._indexed_by_stem.get(stem_of(posixpath.basename(path)), {})
+        if found := namesakes.get(path):
+            return found
+        if indexed.predates_decisions and not any(nfc(each.key) in indexed.keys for each in fits):
+            folder = f"/{posixpath.dirname(path)}".rstrip("/").casefold()  # such an index kept no loose match either
+            loose = ((f"/{posixpath.dirname(each)}".rstrip("/").casefold(), each) for each in namesakes.values())
+            return next((each for its, each in loose if its.endswith(folder) or folder.endswith(its)), None)
+        return None
 
     @cached_property
-    def _keys_without_extension(self) -> dict[str, str]:
-        keys = self._context.indexed.members
-        return {key.rpartition(".")[0]: key for key in keys if extension(key) in IMAGE_EXTENSIONS}
+    def _indexed_by_stem(self) -> dict[str, dict[str, str]]:
+        """The keys of the index by their stems, then by themselves with and without their extension."""
+        by_stem: dict[str, dict[str, str]] = defaultdict(dict)
+        for key in sorted(self._context.indexed.keys):
+            namesakes = by_stem[stem_of(posixpath.basename(key))]
+            namesakes[key] = key
+            if extension(key) in IMAGE_EXTENSIONS:
+                namesakes.setdefault(key.rpartition(".")[0], key)
+        return by_stem
 
     def _note_listing(self, folder: str) -> None:
         """A name from the labelling machine may lead into a folder that is not ours to list."""
@@ -131,3 +161,16 @@ def example_at(image: str, root: str, where: str) -> Example:
     path = image.removeprefix(root)
     key = _LEADING_OUT.sub("", os.path.relpath(image, root)) if path.startswith(("/", "../")) else path
     return Example(key, path, where=where)
+
+
+def has_hash(path: str | Path, hash: str | None) -> bool:
+    with contextlib.suppress(OSError):
+        return digest_file(path) == hash
+    return False
+
+
+def replaced_image(gone: str, candidate: str) -> str:
+    return (
+        f"its image, {gone}, is gone, and {candidate} is another image. "
+        "Restore it or, if that one is meant, write its name in full"
+    )

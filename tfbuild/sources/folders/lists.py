@@ -16,6 +16,7 @@ from tfbuild.model.examples import Example
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.sources.base import Part, Source, glob_matcher
 from tfbuild.sources.common.image_sets import list_paths
+from tfbuild.sources.common.named_images import has_hash, replaced_image
 from tfbuild.sources.common.split_lists import (
     Entry,
     ImageLookup,
@@ -29,6 +30,7 @@ from tfbuild.sources.common.split_lists import (
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import counted, decode_text, nfc, shown, some
 
+_MATCH = "listed image"  # the topic of a decision
 # The search for unused lists runs on every build, so it looks at samples.
 _MOST_LISTS = 12
 _HEAD_BYTES = 4096
@@ -53,6 +55,7 @@ class ListedImages:
     def __init__(self, source: Source, images: dict[str, Example], context: SourceContext) -> None:
         """`images` are by key."""
         self._source, self._images, self._context = source, images, context
+        self._root = context.glob_base(source.path)
         self._lookup = ImageLookup(images)
         self._sources = _sources_at(source.path, context)
 
@@ -66,7 +69,7 @@ class ListedImages:
             for entry in self._entries(path):
                 where, fits = f"{file}, line {entry.line}", self._lookup.find(entry.name)
                 if len(fits) == 1:
-                    yield (example := replace(self._images[fits[0]], where=where))
+                    yield (example := self._remembered(entry.name, replace(self._images[fits[0]], where=where)))
                     if entry.label and example.label is not None:
                         labelled.append((entry, example.label))
                     continue
@@ -77,6 +80,18 @@ class ListedImages:
             self._check_labels(path, labelled)
         if all("list" in each for each in self._sources) and self._sources[0]["list"] == pattern:
             self._warn_of_unlisted()
+
+    def _remembered(self, name: str, example: Example) -> Example:
+        """A bare name keeps the class folder that it first matched, unless the image itself has moved."""
+        if "/" in (name := nfc(list_path(name))) or "/" not in example.key:
+            return example
+        indexed = self._context.indexed
+        earlier = indexed.recorded(_MATCH).get(name, nfc(example.key))
+        if earlier == nfc(example.key) or has_hash(self._root / example.path, indexed.hash_of(earlier)):
+            indexed.record(_MATCH, name, nfc(example.key))
+            return example
+        indexed.record(_MATCH, name, earlier)
+        return Example(earlier, where=example.where, problem=replaced_image(earlier, example.key))
 
     def remaining(self) -> Iterator[Example]:
         """The examples that no list names."""

@@ -3,14 +3,16 @@
 import contextlib
 import glob
 import os
+import posixpath
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from tfbuild.config.reading import parse_table as parse_settings
 from tfbuild.config.settings import Positive
 from tfbuild.errors import BadExample, ConfigError, TfbuildError
 from tfbuild.fs.paths import locate
@@ -21,9 +23,9 @@ from tfbuild.parsing.numerals import flag, numeral
 from tfbuild.parsing.tables import Row, Table, TableError, folded, parse_table
 from tfbuild.records.layouts import Feature
 from tfbuild.sources.base import Part
-from tfbuild.sources.common.annotation_files import AnnotationFiles, id_shift
+from tfbuild.sources.common.annotation_files import SHIFTED, AnnotationFiles, id_shift
 from tfbuild.sources.common.class_names import are_ids
-from tfbuild.sources.common.finder import normalised
+from tfbuild.sources.common.finder import normalised, stem_of
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
 from tfbuild.sources.table.columns import ROLES, Columns, known_headings
@@ -56,12 +58,22 @@ class TableSource(AnnotationFiles, frozen=True):
     def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
         images = NamedImages(self, part, context)
         sheets = [self._open(path, context) for path in self.annotation_paths(context)]
-        ids = _given_ids(sheets, self.ids, context)
+        ids = given_ids(sheets, self.ids, context, lambda: self._other_tables(context))
         for sheet in sheets:
             images.turn_to(sheet.path)
             with _blaming(sheet.path):
                 yield from sheet.examples(images, ids)
         images.report()
+
+    def _other_tables(self, context: SourceContext) -> Iterator["_Sheet"]:
+        """Those of the dataset's other sources. Reading them leaves no warning, since their own source gives it."""
+        warnings, held_out = list(context.declared.warnings), context.held_out
+        others = (parse_settings(each, TableSource, "") for each in context.config.source if each["format"] == "table")
+        sheets = [
+            other._open(path, context) for other in others if other != self for path in other.annotation_paths(context)
+        ]
+        context.declared.warnings, context.held_out = warnings, held_out
+        return iter(sheets)
 
     def _open(self, path: Path, context: SourceContext) -> "_Sheet":
         if extension(path.name) in _WORKBOOKS or path.is_dir():
@@ -226,7 +238,9 @@ class _Sheet:
         return fields
 
 
-def _given_ids(sheets: list[_Sheet], setting: bool | None, context: SourceContext) -> dict[str, str]:
+def given_ids(
+    sheets: list[_Sheet], setting: bool | None, context: SourceContext, others: Callable[[], Iterator[_Sheet]]
+) -> dict[str, str]:
     """Where the labels are ids, declares them, and returns the class of each cell."""
     if setting is False or any("label" not in sheet.columns.roles for sheet in sheets):
         return {}
@@ -243,7 +257,7 @@ def _given_ids(sheets: list[_Sheet], setting: bool | None, context: SourceContex
     shift = 0
     if sheets[0].columns.box and ids:
         plain = {id: str(id) for id in ids.values()}
-        shift = id_shift(plain, sheets[0].path, context, _shift_under_label_file(sheets, ids, context))
+        shift = id_shift(plain, sheets[0].path, context, _shift_under_label_file(sheets, ids, context, others), "")
     listed = context.vocabulary.ids
     # A label file knows a class by its name, or else by the id that it ends up with.
     names = {cell: str(id + shift if listed and str(id) not in listed else id) for cell, id in ids.items()}
@@ -252,17 +266,30 @@ def _given_ids(sheets: list[_Sheet], setting: bool | None, context: SourceContex
     return names
 
 
-def _shift_under_label_file(sheets: list[_Sheet], ids: dict[str, int], context: SourceContext) -> int | None:
-    """The shift that the members of an index without decisions show. A label file's ids do not show it."""
-    if (listed := context.vocabulary.ids) is None or not context.indexed.predates_decisions:
+def _shift_under_label_file(
+    sheets: list[_Sheet], ids: dict[str, int], context: SourceContext, others: Callable[[], Iterator[_Sheet]]
+) -> int | None:
+    """Under a label file the shift decides which class a number is, so all of a dataset's tables need the same one."""
+    indexed = context.indexed
+    if (listed := context.vocabulary.ids) is None or indexed.stored_answer(SHIFTED, "") is not None:
         return None
-    votes: Counter[int] = Counter()
-    for sheet in sheets:
-        for row in sheet.table.rows():
-            member = context.indexed.members.get(nfc(normalised(sheet.cell(row, "image"))))
-            if member and (id := ids.get(sheet.cell(row, "label"))) is not None:
-                votes.update({listed[name] - id for name in member.boxes if name in listed})
-    return None if votes[0] == votes[1] else int(votes[1] > votes[0])
+    if indexed.predates_decisions:
+        by_stem = {stem_of(key): member for key, member in indexed.members.items()}
+        votes: Counter[int] = Counter()
+        for sheet in sheets:
+            for row in sheet.table.rows():
+                name = stem_of(normalised(sheet.cell(row, "image")))
+                member = by_stem.get(name) or by_stem.get(posixpath.basename(name))
+                if member and (id := ids.get(sheet.cell(row, "label"))) is not None:
+                    votes.update({listed[name] - id for name in member.boxes if name in listed})
+        if votes[0] != votes[1]:
+            return int(votes[1] > votes[0])
+    if (shared := indexed.recorded_by_any(SHIFTED, "")) is not None:
+        return int(shared == "yes")
+    if 0 in ids.values():
+        return 1
+    cells = (sheet.cell(row, "label") for sheet in others() if sheet.columns.box for row in sheet.table.rows())
+    return int(any((match := _ID.fullmatch(cell)) and match[1] == "0" for cell in cells))
 
 
 @lru_cache

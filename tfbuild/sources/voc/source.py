@@ -150,10 +150,14 @@ class _Annotations:
             self._images.turn_to(top)
             # An image that has an XML file of its own name is not this file's.
             is_free = stem_of(base) == _stem(file.name) or stem_of(base) not in self._stems
-            example = self._images.example(name[:-4] or stem, where)
-            if example.problem and written and is_free:
-                return self._images.example(written, where)
-        if base and not example.problem and nfc(base) not in (nfc(stem), nfc(os.path.basename(example.path))):
+            example = self._images.example(name[:-4] or stem, where, other_name=written if is_free else "")
+        has_own_name = stem_of(os.path.basename(example.path)) == _stem(file.name)
+        if (
+            base
+            and has_own_name
+            and not example.problem
+            and nfc(base) not in (nfc(stem), nfc(os.path.basename(example.path)))
+        ):
             self._renamed.append(f"{file.name} ({base})")
         return example
 
