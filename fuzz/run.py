@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["tfbuild"]):
     from tfbuild.config.settings import ImageSettings
     from tfbuild.errors import TfbuildError
     from tfbuild.images import check, conversion
-    from tfbuild.index import files
+    from tfbuild.index import files, format1
     from tfbuild.labels import pbtxt
     from tfbuild.model.index import Member
     from tfbuild.parsing import tables
@@ -69,10 +69,10 @@ def fuzz_pbtxt(data: bytes) -> None:
 
 def fuzz_index(data: bytes) -> None:
     with contextlib.suppress(TfbuildError):
-        decoded = files.decode_index(data, SCRATCH / "index.json")
-        assert decoded == files.decode_index((EXAMPLE / "index.json").read_bytes(), EXAMPLE), "an edit went unseen"
+        decoded = files.parse_index(data, SCRATCH / "index.json")
+        assert decoded == files.parse_index((EXAMPLE / "index.json").read_bytes(), EXAMPLE), "an edit went unseen"
     with contextlib.suppress(ValueError, RecursionError):
-        files.decode_list(data, Member)
+        format1.decode_list(data, Member)
 
 
 def drawn(kind: str, mode: str = "RGB", **options: object) -> bytes:

@@ -17,7 +17,8 @@ from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError
 from tfbuild.executors.threads import Executor
 from tfbuild.fs import stamps
-from tfbuild.index import files as index_files
+from tfbuild.index.files import IndexFiles
+from tfbuild.index.format1 import encode_index
 from tfbuild.listener import Listener
 from tfbuild.ops.build import Build
 
@@ -247,9 +248,9 @@ def test_a_name_from_an_index_leads_nowhere(built, name):
     from msgspec.structs import replace
 
     victim = built.write("../victim", "precious")
-    index = index_files.IndexFiles(built.out).index
+    index = IndexFiles(built.out).index
     index.splits["test"].shards[0] = replace(index.splits["test"].shards[0], name=name)
-    (built.out / "index.json").write_bytes(index_files.encode_index(index))
+    (built.out / "index.json").write_bytes(encode_index(index))
     for command in ("build", "clean", "reshard"):
         assert "is not a safe name" in built.fails(command)
     assert victim.read_text() == "precious"

@@ -1,9 +1,12 @@
-"""The nouns: an example comes from a source, and becomes a member of a shard that the index lists."""
+"""The index in memory. An example comes from a source and becomes a member of a shard, which the index lists.
+
+`index/format1.py` says how these types are stored.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 FORMAT = 1
 MINOR = 1  # goes up when an index gains something that older releases can ignore
@@ -22,7 +25,7 @@ class Slot(NamedTuple):
 
 
 class Decision(Struct, array_like=True, frozen=True, order=True, gc=False):
-    """Something that was inferred or set once, and that later builds need to know."""
+    """A choice that was inferred or set once, and is stored so that later builds make the same one."""
 
     source: str  # blank for the dataset as a whole
     topic: str
@@ -30,21 +33,18 @@ class Decision(Struct, array_like=True, frozen=True, order=True, gc=False):
     value: str
 
 
-# What the index holds
-
-
 class Member(Struct, array_like=True, gc=False):
-    """A row of a shard's member list."""
+    """An example in a shard, and a row of that shard's member list."""
 
     source: str
     key: str
-    size: int
-    hash: str
-    annotation: str
+    size: int  # of the source's image or payload
+    hash: str  # of those bytes
+    annotation: str  # the hash of the record's other content
     label: str | None = None
     boxes: tuple[str, ...] = ()  # each box's class
     source_id: int | None = None
-    split_given: bool = False
+    split_given: bool = False  # its source chose the split
 
     @property
     def id(self) -> ExampleId:
@@ -56,12 +56,12 @@ class Member(Struct, array_like=True, gc=False):
 
     @property
     def main_class(self) -> str:
-        """What splits are stratified by: its label, else the class of most of its boxes."""
+        """The class that splits are stratified by: the label, or else the class of most of the boxes."""
         return self.label or (max(sorted(set(self.boxes)), key=self.boxes.count) if self.boxes else "")
 
 
 class Removed(Struct, array_like=True, gc=False):
-    """An example that left, and the split that it gets if it comes back."""
+    """An example that was removed, and the split that it gets if it is added again."""
 
     source: str
     key: str
@@ -77,14 +77,16 @@ class Skipped(Struct, array_like=True, gc=False):
 
 
 class Label(Struct, frozen=True, omit_defaults=True):
+    """A class, with the id and the readable text that its records carry."""
+
     id: int
     name: str
-    given: int | None = None  # what a source or a label file last asked for
+    given: int | None = None  # the id that a source or a label file last asked for
     text: str | None = None
 
 
 class Sizing(Struct, frozen=True, omit_defaults=True):
-    """Exactly one is set."""
+    """How a split is divided: by shard count, records per shard or bytes per shard. Exactly one is set."""
 
     count: int = 0
     records: int = 0
@@ -92,7 +94,7 @@ class Sizing(Struct, frozen=True, omit_defaults=True):
 
 
 class Shard(Struct, frozen=True):
-    """`bytes`, `xxh3` and `members` are blank in a plan until the shard and its list are written."""
+    """A record file. In a plan, `bytes`, `xxh3` and `members` are blank until the file and its list are written."""
 
     name: str
     records: int
@@ -108,7 +110,7 @@ class Shard(Struct, frozen=True):
 class Split(Struct, frozen=True, omit_defaults=True):
     records: int
     sizing: Sizing
-    classes: dict[str, int]  # records by their main class; "" stands for none
+    classes: dict[str, int]  # the number of records by main class, with "" for no class
     shards: list[Shard]
     given: dict[str, int] = {}  # of those, the ones whose source gave the split
 
@@ -119,7 +121,7 @@ class FeatureSpec(Struct, frozen=True, omit_defaults=True):
 
 
 class RecordSpec(Struct, frozen=True):
-    """Every setting that shapes records."""
+    """Every setting that affects a record's bytes."""
 
     layout: str
     revision: int
@@ -142,14 +144,16 @@ class BuildSettings(Struct, frozen=True):
 
 
 class Index(Struct, frozen=True):
+    """The content of `index.json`: what a dataset's shards hold, and the settings that they were built with."""
+
     format: int
     name: str
     fingerprint: str
-    spec: RecordSpec = field(name="style")
-    spec_hash: str = field(name="style_hash")
-    settings: BuildSettings = field(name="rules")
+    spec: RecordSpec
+    spec_hash: str
+    settings: BuildSettings
     codecs: dict[str, str]  # versions of the libraries whose output is in the shards
-    sources: dict[str, int]
+    sources: dict[str, int]  # the number of records from each
     features: dict[str, FeatureSpec]
     labels: list[Label]
     box_labels: list[Label]  # where a manifest numbers its boxes apart from its classes
@@ -172,6 +176,7 @@ class Index(Struct, frozen=True):
         return sum(split.records for split in self.splits.values())
 
     def describe(self, source: str, key: str) -> str:
+        """Names an example for the user."""
         return f"{source}:{key}" if len(self.sources) > 1 else key
 
 
@@ -180,14 +185,8 @@ class Lists(Protocol):
 
     def members(self, slot: Slot) -> list[Member]: ...
     def mentioning(self, words: Iterable[str]) -> list[Slot]:
-        """At least the shards that have one of these words in a key or a hash."""
+        """Returns the shards that have one of these words in a key or a hash, and perhaps others."""
 
     def removed(self) -> list[Removed]: ...
     def skipped(self) -> list[Skipped]: ...
     def decisions(self) -> list[Decision]: ...
-
-
-# What a scan hands to the planner
-
-
-# What the planner hands back

@@ -15,17 +15,8 @@ from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.threads import Executor
 from tfbuild.hashing import digest
-from tfbuild.index.files import (
-    DECISIONS,
-    INDEX,
-    REMOVED,
-    SKIPPED,
-    IndexFiles,
-    NoIndex,
-    encode_index,
-    encode_list,
-    list_name,
-)
+from tfbuild.index.files import DECISIONS, INDEX, REMOVED, SKIPPED, IndexFiles, NoIndex, list_name
+from tfbuild.index.format1 import encode_index, encode_list
 from tfbuild.index.git import rule_that_ignores
 from tfbuild.listener import Listener, Progress
 from tfbuild.model.index import Decision, Index, Member, Removed, Shard, Skipped, Slot

@@ -12,17 +12,8 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.fs import disk
 from tfbuild.fs.lock import Lock
 from tfbuild.hashing import digest
-from tfbuild.index.files import (
-    DECISIONS,
-    INDEX,
-    REMOVED,
-    SKIPPED,
-    IndexFiles,
-    encode_index,
-    encode_list,
-    list_hashes,
-    list_name,
-)
+from tfbuild.index.files import DECISIONS, INDEX, REMOVED, SKIPPED, IndexFiles, list_hashes, list_name
+from tfbuild.index.format1 import encode_index, encode_list
 from tfbuild.index.git import git
 from tfbuild.index.history import History
 from tfbuild.index.merge_sides import Side, SideFinder, Sides, seals_in, settings_from

@@ -10,7 +10,7 @@ import xxhash
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import state_files
 from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, decode_index
+from tfbuild.index.files import INDEX, parse_index
 from tfbuild.model.index import Index
 from tfbuild.remote.storage import SCRATCH, Entry, Storage
 from tfbuild.text import printable
@@ -92,7 +92,7 @@ class Contents:
         if (data := self.read(INDEX)) is None:
             return None, ""
         try:
-            return decode_index(data, Path(INDEX)), digest(data)
+            return parse_index(data, Path(INDEX)), digest(data)
         except TfbuildError:
             raise TfbuildError(
                 f"{self.where(INDEX)} is damaged, comes from a newer tfbuild, or is not tfbuild's at all. "
