@@ -1,20 +1,17 @@
-"""Input formats. Each module here is one `format` of `[[source]]`, and names its class as `SOURCE`."""
+"""Turns the `[[source]]` tables of `dataset.toml` into sources. `registry.py` lists the formats."""
 
-import importlib
 from collections import Counter
 from typing import Any
 
 from tfbuild.config.reading import parse_table
 from tfbuild.errors import ConfigError
 from tfbuild.sources.base import Source
+from tfbuild.sources.registry import FORMATS
 from tfbuild.text import suggestion
-
-_MODULES = {name: f"{name}.source" for name in "coco dataset folders manifest pickle records table voc yolo".split()}  # noqa: SIM905
-_MODULES["imagenet"] = "folders.imagenet"
 
 
 def formats() -> list[str]:
-    return sorted(_MODULES)
+    return sorted(FORMATS)
 
 
 def parse_sources(tables: tuple[dict[str, Any], ...]) -> list[Source]:
@@ -30,10 +27,11 @@ def parse_sources(tables: tuple[dict[str, Any], ...]) -> list[Source]:
 def _parse(table: dict[str, Any], where: str) -> Source:
     name = table.get("format")
     if name is None:
-        misspelt = [key for key in table if suggestion(key, ["format"]).startswith("Did")]
+        from difflib import get_close_matches
+
+        misspelt = [key for key in table if get_close_matches(key.casefold(), ["format"])]
         cause = f'{misspelt[0]} is not a setting. Did you mean "format"?' if misspelt else "needs a format."
         raise ConfigError(f"{where} {cause} The formats are: {', '.join(formats())}.")
     if name not in formats():
         raise ConfigError(f'{where} format cannot be "{name}". {suggestion(str(name), formats())}')
-    source: Source = parse_table(table, importlib.import_module(f"{__name__}.{_MODULES[name]}").SOURCE, where)
-    return source
+    return parse_table(table, FORMATS[name].load_source(), where)

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    from tfbuild.ops.init import init
+    from tfbuild.ops.init.initialize import init
 
-    init(options.path, options.name, options.format, options.images, console)
+    init(options.path, name=options.name, format=options.format, images=options.images, listener=console)
     return 0

@@ -1,191 +1,108 @@
-"""Chooses among the ways to read the data, or says why it cannot."""
+"""Chooses one of the detectors' proposals, or says why it cannot. It knows formats only by their registry entries."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from tfbuild.errors import ConfigError, TfbuildError
-from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
-from tfbuild.ops.init import annotations, arrangements, tables
-from tfbuild.ops.init.label_files import label_files
-from tfbuild.ops.init.proposal import Proposal, ProposedSource
-from tfbuild.ops.init.tree import Tree, head_of
+from tfbuild.ops.init.candidates import detect_all, detect_as, prune
 from tfbuild.ops.init.trial import Trial, try_out
-from tfbuild.ops.init.unsupported import Unsupported, unsupported_layouts
-from tfbuild.sources.common.split_lists import split_of_list
-from tfbuild.text import counted, shown, some
-
-_ANNOTATED: dict[str, Callable[[Tree], Proposal | None]] = {
-    "coco": annotations.coco,
-    "voc": annotations.voc,
-    "yolo": annotations.yolo,
-    "table": tables.table,
-    "manifest": annotations.manifest,
-    "pickle": annotations.pickle,
-}
-_ARRANGED = {"folders": arrangements.folders, "records": arrangements.records, "dataset": arrangements.dataset}
-_NAMING_THEIR_CLASSES = ("folders", "imagenet", "voc", "table")
+from tfbuild.ops.init.unsupported import UnsupportedLayout, unsupported_layouts
+from tfbuild.sources.detection.proposal import Proposal
+from tfbuild.sources.detection.tree import FileTree
+from tfbuild.sources.registry import Kind
+from tfbuild.text import counted, shown
 
 
-def choose(tree: Tree, folder: Path, format: str | None, images: Path | None) -> tuple[Proposal, Trial]:
-    """`folder` is the new dataset's. With a `format`, the result is returned even if its trial fails."""
-    seen = [_forced(tree, format)] if format else _recognised(tree)
-    for each in seen:
-        _settle(each, images)
+def choose(tree: FileTree, folder: Path, *, format: str | None, images: Path | None) -> tuple[Proposal, Trial]:
+    """Returns the proposal for a new dataset in `folder`, and its trial. With `format`, the trial may have failed."""
+    candidates = [detect_as(tree, format)] if format else detect_all(tree)
+    for each in candidates:
+        prune(each, images)
     layout = next(unsupported_layouts(tree), None)
-    proposal = seen[0] if format else _likeliest(tree, _despite(layout, seen) if layout else seen)
+    chosen = candidates[0] if format else _best(tree, _alternatives_to(layout, candidates) if layout else candidates)
     if layout:
-        proposal.notes.append(layout.in_words())
-    if images and proposal.format not in _ANNOTATED:
-        raise ConfigError(f"--images is for annotations that name images, but this is {proposal.in_words()}.")
-    for draft in proposal.drafts if proposal.format in ("folders", "imagenet") else ():
-        if draft.path == folder.parent.parent:
-            draft.keys["exclude"] = folder.parent.name  # or datasets/ would be taken for a class
-    trial = try_out(proposal, folder)
+        chosen.warnings.append(layout.describe())
+    if images and chosen.traits.kind is not Kind.ANNOTATIONS:
+        raise ConfigError(f"--images is for annotations that name images, but this is {chosen.describe()}.")
+    for source in chosen.sources:
+        if chosen.traits.kind is Kind.FOLDERS and source.path == folder.parent.parent:
+            source.settings["exclude"] = folder.parent.name  # or datasets/ would be taken for a class
+    trial = try_out(chosen, folder)
     if not format:
-        _refuse_if_unsure(tree, proposal, trial, seen)
-        others = (each for each in seen if each is not proposal and each.format != "folders" and each.has_images)
-        proposal.notes += [f"also saw {each.in_words()}; --format {each.format} takes that" for each in others]
-        lost = (draft for each in seen if not each.has_images for draft in each.drafts)
-        proposal.notes += [draft.missing_in_words() for draft in lost if draft.missing]
-    proposal.notes += [draft.objection for draft in proposal.drafts if draft.objection]
-    _allow_invalid_boxes(proposal, trial)
-    if proposal.format in _NAMING_THEIR_CLASSES:
-        proposal.labels = label_files(tree, trial.classes)
-    return proposal, trial
+        others = [each for each in candidates if each is not chosen]
+        _refuse_if_unsure(tree, chosen, trial=trial, fallbacks=_certain_fallbacks(others))
+        usable = (each for each in others if each.has_images and not each.traits.is_fallback)
+        chosen.warnings += [f"also saw {each.describe()}; --format {each.format} takes that" for each in usable]
+        lacking = (source for each in others if not each.has_images for source in each.sources)
+        chosen.warnings += [source.describe_missing_images() for source in lacking if source.missing_images]
+    chosen.warnings += [source.objection for source in chosen.sources if source.objection]
+    return chosen, trial
 
 
-def _despite(layout: Unsupported, seen: list[Proposal]) -> list[Proposal]:
-    """The annotations that a download has in a second format. Without any, the layout is refused."""
-
-    def is_second_format(proposal: Proposal) -> bool:
-        if proposal.format == "table":  # the layout's own text files may pass for tables
-            return all(draft.path.suffix.lower() in (".csv", ".tsv") for draft in proposal.drafts)
-        return proposal.format in _ANNOTATED
-
-    if readable := [each for each in seen if each.has_images and is_second_format(each)]:
-        return readable
-    folders = (each for each in seen if each.format == "folders" and not each.doubtful)
-    raise TfbuildError(
-        f"{layout.in_words()}. {layout.remedy}."
-        + "".join(f"\n  --format folders takes only the {each.in_words()}." for each in folders)
-    )
+def _certain_fallbacks(candidates: list[Proposal]) -> list[Proposal]:
+    return [each for each in candidates if each.traits.is_fallback and not each.doubtful]
 
 
-def _allow_invalid_boxes(proposal: Proposal, trial: Trial) -> None:
-    """Public datasets have a few invalid boxes. Where there are many, the numbers probably mean something else."""
-    if not (keys := [*trial.empty_boxes, *trial.misplaced_boxes]):
-        return
-    found = f"{len(keys):,} of {counted(trial.boxes, 'box')}, in {some(list(dict.fromkeys(keys)))}"
-    if len(keys) > max(2, trial.boxes / 4) and trial.misplaced_boxes:
-        proposal.notes.append(
-            f"a build will stop at invalid boxes ({found}). Check that corners, sizes and units are not mixed up. "
-            'If they are not, set [boxes] invalid = "clip"'
-        )
-        return
-    proposal.boxes["invalid"] = "clip"
-    proposal.notes.append(
-        f'found invalid boxes ({found}), and wrote [boxes] invalid = "clip": a build cuts each box to its image, '
-        "and drops one that has no area"
-    )
+def _alternatives_to(layout: UnsupportedLayout, candidates: list[Proposal]) -> list[Proposal]:
+    """Returns the annotations that the data also has in a supported format. Without any, it refuses the data."""
+    annotations = [each for each in candidates if each.has_images and each.traits.kind is Kind.ANNOTATIONS]
+    if alternatives := [each for each in annotations if not any(source.is_free_text for source in each.sources)]:
+        return alternatives
+    hints = (f"\n  --format {each.format} takes only the {each.describe()}." for each in _certain_fallbacks(candidates))
+    raise TfbuildError(f"{layout.describe()}. {layout.remedy}.{''.join(hints)}")
 
 
-def _recognised(tree: Tree) -> list[Proposal]:
-    if (built := arrangements.dataset(tree)) and not built.doubtful:
-        return [built]
-    for path in tree.files("json", "jsonl", "csv", "tsv", "yaml", "pkl", "pickle", "tfrecord", "record"):
-        if head_of(path).startswith(LFS_POINTER.decode()):  # or the data would be taken for something else
-            raise TfbuildError(f"{shown(path)} {LFS_PROBLEM}.")
-    seen = [found for recognise in (_ANNOTATED | _ARRANGED).values() if (found := recognise(tree))]
-    by_format = {each.format: each for each in seen}
-    folders, table = by_format.get("folders") or by_format.get("imagenet"), by_format.get("table")
-    if folders and table and not folders.doubtful:
-        table.drafts = [draft for draft in table.drafts if not _comes_with(folders, draft.path)]
-    return [each for each in seen if each.drafts]
+def _best(tree: FileTree, candidates: list[Proposal]) -> Proposal:
+    """Prefers a specific format of images to a fallback such as class folders, and both to finished records."""
+    usable = [each for each in candidates if each.has_images]
+    records = [each for each in usable if each.traits.kind is Kind.RECORDS]
+    specific = [each for each in usable if each not in records and not each.traits.is_fallback]
+    fallbacks = _certain_fallbacks(usable)
+    if len(specific) > 1:
+        raise _ambiguous(tree, specific)
+    if specific and specific[0].doubtful and fallbacks:
+        raise _ambiguous(tree, [*specific, *fallbacks])
+    if ranked := [*specific, *fallbacks, *records]:
+        return ranked[0]
+    raise _nothing_usable(tree, candidates)
 
 
-def _comes_with(folders: Proposal, table: Path) -> bool:
-    """Whether a file that passes for a table is part of a layout of class folders."""
-    if any(table in (draft.path, draft.keys.get("list")) for draft in folders.drafts):
-        return True
-    if any("list" in draft.keys for draft in folders.drafts):  # another fold, or trainval
-        return split_of_list(table.name) is not None and arrangements.is_plain_list(table)
-    return bool(arrangements.SYNSET.fullmatch(table.parent.name))  # Tiny ImageNet's boxes
-
-
-def _forced(tree: Tree, format: str) -> Proposal:
-    recognise = (_ANNOTATED | _ARRANGED)["folders" if format == "imagenet" else format]
-    proposal = recognise(tree)
-    if proposal is None and tree.path == tree.root:
+def _refuse_if_unsure(tree: FileTree, chosen: Proposal, *, trial: Trial, fallbacks: list[Proposal]) -> None:
+    """Refuses a proposal that failed its trial or has an objection, or that labels far fewer images than a fallback."""
+    objection = next((f"{source.objection}." for source in chosen.sources if source.objection), "")
+    if problem := objection or (trial.failure and f"it would not build: {trial.failure}"):
         raise TfbuildError(
-            f"{shown(tree.path)} has nothing in the {format} format. It has {tree.describe()}. "
-            "Give the annotation file itself as the path, or another --format."
+            f"found {chosen.describe()}, but {problem}\n"
+            f"  --format {chosen.format} writes the settings all the same, for you to correct."
+            + "".join(f"\n  --format {each.format} takes {each.describe()}." for each in fallbacks)
         )
-    proposal = proposal or Proposal(format, [ProposedSource(tree.path, tree.split_of(tree.path))])
-    proposal.format = format
-    return proposal
+    if fallbacks and not trial.boxes and 0 < 2 * len(trial.images) < tree.image_count:
+        why = f" The {chosen.format} has only {len(trial.images):,} of {counted(tree.image_count, 'image')}."
+        raise _ambiguous(tree, [chosen, *fallbacks], why)
 
 
-def _settle(proposal: Proposal, images: Path | None) -> None:
-    """Leaves out the files that would repeat others, or whose images are not there."""
-    for draft in proposal.drafts if images else ():
-        found = draft.keys.get("images")
-        draft.keys["images"], draft.has_images = found if found and found.is_relative_to(images) else images, True
-    if lost := next((draft for draft in proposal.drafts if not draft.has_images), None):
-        proposal.keep([draft for draft in proposal.drafts if draft.has_images], lost.missing_in_words())
-    if any(draft.split == "train" for draft in proposal.drafts):
-        parts = [draft for draft in proposal.drafts if draft.split not in (None, "trainval")]
-        proposal.keep(parts, "others are named for the splits")
-    for draft in proposal.drafts:
-        draft.split = "train" if draft.split == "trainval" else draft.split
-    proposal.drafts.sort(key=lambda draft: (draft.split != "train", draft.split == "test"))
+def _ambiguous(tree: FileTree, proposals: list[Proposal], why: str = "") -> ConfigError:
+    choices = "".join(f"\n  --format {each.format:<9} {each.describe()}" for each in proposals)
+    return ConfigError(f"{shown(tree.path)} can be read in {len(proposals)} ways.{why} Choose one:{choices}")
 
 
-def _likeliest(tree: Tree, seen: list[Proposal]) -> Proposal:
-    """Annotations outrank the folders that their images lie in, and images outrank records made of them."""
-    usable = [each for each in seen if each.has_images]
-    described = [each for each in usable if each.format in (*_ANNOTATED, "imagenet")]
-    arranged = [each for each in usable if each not in described and not (each.format == "folders" and each.doubtful)]
-    if len(described) > 1:
-        raise _unclear(tree, described)
-    if described and described[0].doubtful and arranged and arranged[0].format == "folders":
-        raise _unclear(tree, [described[0], arranged[0]])
-    if described or arranged:
-        return (described or arranged)[0]
-    if lost := [each for each in seen if each not in usable]:
-        raise TfbuildError(
-            f"found {lost[0].in_words()}, but {lost[0].drafts[0].missing_in_words()}. "
+def _nothing_usable(tree: FileTree, candidates: list[Proposal]) -> TfbuildError:
+    """Returns the error for data whose candidates, if it has any, lack their images or are doubtful fallbacks."""
+    if lacking := next((each for each in candidates if not each.has_images), None):
+        return TfbuildError(
+            f"found {lacking.describe()}, but {lacking.sources[0].describe_missing_images()}. "
             "Restore them, or give their folder with --images.\n"
-            f'  --format {lost[0].format} writes the settings all the same, and on_error = "skip" leaves them out.'
+            f'  --format {lacking.format} writes the settings all the same, and on_error = "skip" leaves them out.'
         )
-    logs = [folder / name for folder, names in tree.others.items() for name in names if "tfevents" in name]
+    logs = [folder / name for folder, names in tree.other_files.items() for name in names if "tfevents" in name]
     if logs and not tree.images:
-        raise ConfigError(f"{shown(logs[0])} is a TensorBoard log, not a dataset. Give the folder of the data.")
-    if not tree.images and not tree.others:
-        raise TfbuildError(f"{shown(tree.path)} is empty. Check the path, and that its disk is mounted.")
+        return ConfigError(f"{shown(logs[0])} is a TensorBoard log, not a dataset. Give the folder of the data.")
+    if not tree.images and not tree.other_files:
+        return TfbuildError(f"{shown(tree.path)} is empty. Check the path, and that its disk is mounted.")
     remedy = "If it is in a format that tfbuild reads, give the annotation file as the path, with --format."
-    for each in seen:
-        how = "with no labels" if "labelled" in each.drafts[0].keys else "as one class"
-        remedy += f"\n  --format folders takes the images {how}."
-    raise ConfigError(
+    for each in candidates:
+        how = "as one class" if each.sources[0].is_labelled else "with no labels"
+        remedy += f"\n  --format {each.format} takes the images {how}."
+    return ConfigError(
         f"{shown(tree.path)} has neither class folders nor annotations that tfbuild knows. It has {tree.describe()}."
         f"\n  {remedy}"
     )
-
-
-def _refuse_if_unsure(tree: Tree, proposal: Proposal, trial: Trial, seen: list[Proposal]) -> None:
-    folders = [each for each in seen if each is not proposal and each.format == "folders" and not each.doubtful]
-    objection = next((f"{draft.objection}." for draft in proposal.drafts if draft.objection), "")
-    if problem := objection or (trial.failure and f"it would not build: {trial.failure}"):
-        raise TfbuildError(
-            f"found {proposal.in_words()}, but {problem}\n"
-            f"  --format {proposal.format} writes the settings all the same, for you to correct."
-            + "".join(f"\n  --format folders takes {each.in_words()}." for each in folders)
-        )
-    if folders and not trial.boxes and 0 < 2 * len(trial.images) < tree.image_count:
-        covers = f" The {proposal.format} has only {len(trial.images):,} of {counted(tree.image_count, 'image')}."
-        raise _unclear(tree, [proposal, *folders], covers)
-
-
-def _unclear(tree: Tree, proposals: list[Proposal], why: str = "") -> ConfigError:
-    choices = "".join(f"\n  --format {each.format:<9} {each.in_words()}" for each in proposals)
-    return ConfigError(f"{shown(tree.path)} can be read in {len(proposals)} ways.{why} Choose one:{choices}")

@@ -1,32 +1,46 @@
-"""Finds a list of classes that came with the data, so that the ids are those that its models already know."""
+"""Keeps the class ids that came with the data, since models that were trained on it already use them."""
 
+import os
 import re
 from pathlib import Path
 
 from tfbuild.config.settings import LabelSettings
 from tfbuild.errors import TfbuildError
 from tfbuild.labels.reading import read_vocabulary
-from tfbuild.ops.init.tree import Tree, head_of
+from tfbuild.records.layouts import LAYOUTS
+from tfbuild.sources.detection.proposal import Proposal
+from tfbuild.sources.detection.tree import FileTree, read_head
 
-_NAME = re.compile(r"(?i).*(label|class|synset|wnid|categor).*|.*\.pbtxt")
+_FILE_NAME = re.compile(r"(?i).*(label|class|synset|wnid|categor).*|.*\.pbtxt")
 _SYNSET_TEXT = re.compile(r"n\d{8}\t\S")
-_MOST_BYTES = 2**20
+_MAX_BYTES = 2**20
 
 
-def label_files(tree: Tree, classes: set[str]) -> dict[str, Path]:
-    """The keys of `[labels]`. A list counts if it has every class, and no other list disagrees with it."""
+def find_label_files(tree: FileTree, classes: set[str]) -> dict[str, Path]:
+    """Returns the `[labels]` table. A label file is used if it has every class, and no other such file disagrees."""
     found: dict[str, Path] = {}
-    lists: dict[Path, dict[str, int]] = {}
+    ids_by_file: dict[Path, dict[str, int]] = {}
     for path in tree.files("pbtxt", "txt", "names"):
-        if _SYNSET_TEXT.match(head_of(path)):
+        if _SYNSET_TEXT.match(read_head(path)):
             found.setdefault("names", path)
-        elif _NAME.fullmatch(path.name) and path.stat().st_size < _MOST_BYTES:
+        elif _FILE_NAME.fullmatch(path.name) and path.stat().st_size < _MAX_BYTES:
             try:
                 ids = read_vocabulary(LabelSettings(file=path.name), path.parent, 1).ids or {}
             except TfbuildError:
                 continue
             if classes and classes <= ids.keys():
-                lists[path] = ids
-    if len({tuple(ids[name] for name in sorted(classes)) for ids in lists.values()}) == 1:
-        found = {"file": next(iter(lists)), **found}
+                ids_by_file[path] = ids
+    if len({tuple(ids[name] for name in sorted(classes)) for ids in ids_by_file.values()}) == 1:
+        found = {"file": next(iter(ids_by_file)), **found}
     return found
+
+
+def add_class_id_file(proposal: Proposal, folder: Path) -> dict[Path, str]:
+    """Puts `class_ids.txt` into `[labels]` if a build would not choose the proposal's ids. Returns the file's text."""
+    ids, path = proposal.class_ids, folder / "class_ids.txt"
+    counts_from_zero = LAYOUTS[proposal.traits.load_source().layout].first_id == 0
+    are_default = counts_from_zero and [*ids.values()] == [*range(len(ids))] and "file" not in proposal.labels
+    if not ids or are_default or os.path.lexists(path):
+        return {}
+    proposal.labels["file"] = path
+    return {path: "".join(f"{ids[name]}:{name}\n" for name in sorted(ids, key=ids.__getitem__))}

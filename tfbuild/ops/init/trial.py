@@ -13,9 +13,11 @@ from tfbuild.config.reading import parse_config
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.model.examples import Boxes
-from tfbuild.ops.init.proposal import Proposal
+from tfbuild.ops.init.settings_file import settings_toml
 from tfbuild.scan.reading import read_part
 from tfbuild.sources import parse_sources
+from tfbuild.sources.detection.proposal import Proposal
+from tfbuild.sources.registry import Kind
 from tfbuild.text import counted, shown, some
 
 _RELATIVE_PIXEL = 1 / 1000
@@ -62,15 +64,15 @@ def try_out(proposal: Proposal, folder: Path) -> Trial:
             _read(proposal, folder, trial)
     except TfbuildError as error:
         trial.failure = str(error)
-    if not trial.failure and not trial.splits and proposal.format not in ("records", "dataset"):
+    if not trial.failure and not trial.splits and proposal.traits.kind is not Kind.RECORDS:
         trial.failure = f"no example is usable. {trial.problems[0]}." if trial.problems else "it lists no images."
     return trial
 
 
 def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
-    config = parse_config(tomllib.loads(proposal.as_toml(folder)))
+    config = parse_config(tomllib.loads(settings_toml(proposal, folder)))
     sources = parse_sources(config.source)
-    if proposal.format in ("records", "dataset"):  # reading these is most of a build
+    if proposal.traits.kind is Kind.RECORDS:  # reading these is most of a build
         return
     dataset = Dataset(folder.name, folder, config, sources, DatasetPaths(folder / "records", folder / "records"))
     owners: dict[str, int] = {}  # for each image, the position of the first source that has it
@@ -92,7 +94,7 @@ def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
                 trial.images.setdefault(image := os.path.join(part.root, example.path), example.split)
                 first = owners.setdefault(image, at)
                 if first != at and sources[first].split == source.split:
-                    one, other = (shown(proposal.drafts[each].path) for each in (first, at))
+                    one, other = (shown(proposal.sources[each].path) for each in (first, at))
                     raise TfbuildError(
                         f"{one} and {other} both describe {example.key}. Give the one that you want as the path."
                     )

@@ -1,4 +1,4 @@
-"""Recognises well-known layouts that tfbuild cannot read, so that their folders are not taken for classes."""
+"""Detects well-known layouts that tfbuild cannot read, so that their folders are not taken for classes."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.model.names import extension
-from tfbuild.ops.init.tree import Tree, head_of
+from tfbuild.sources.detection.tree import FileTree, read_head
 from tfbuild.text import shown
 
 _NUMBER = r"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
@@ -21,34 +21,34 @@ _LINES = {
     # An image, then xmin,ymin,xmax,ymax,class for each box.
     "Keras-YOLO": re.compile(rf".+\.[A-Za-z]{{3,4}}(?:\s+(?:{_NUMBER},){{4}}\d+)+"),
 }
-_MOST_FILES = 20  # of a folder
-_MOST_LINES = 20
+_MAX_FILES = 20  # in each folder
+_MAX_LINES = 20
 
 
-class Unsupported(NamedTuple):
+class UnsupportedLayout(NamedTuple):
     name: str
-    path: Path  # a file that shows it
+    path: Path  # the file by which it was detected
     remedy: str
 
-    def in_words(self) -> str:
+    def describe(self) -> str:
         return f"{shown(self.path)} is in the {self.name} layout, which tfbuild does not read"
 
 
-def unsupported_layouts(tree: Tree) -> Iterator[Unsupported]:
-    for folder, names in tree.others.items():
+def unsupported_layouts(tree: FileTree) -> Iterator[UnsupportedLayout]:
+    for folder, names in tree.other_files.items():
         if {"images.txt", "train_test_split.txt"} <= {*names}:
             remedy = (
                 "Join images.txt and train_test_split.txt by their ids into train.txt and test.txt, "
                 "with an image's path on each line, and move train_test_split.txt away"
             )
-            yield Unsupported("CUB", folder / "train_test_split.txt", remedy)
+            yield UnsupportedLayout("CUB", folder / "train_test_split.txt", remedy)
         # Numbered shards, such as 00001/000010042.jpg with its caption in 000010042.txt.
         if re.fullmatch(r"\d{5}", folder.name):
             captions = (name for name in names if re.fullmatch(rf"{folder.name}\d+\.(txt|json)", name))
-            if name := next((name for name in captions if name.partition(".")[0] in tree.stems), None):
-                yield Unsupported("img2dataset", folder / name, "Its numbered folders are shards, not classes")
-        for path in islice((folder / name for name in names if extension(name) == "txt"), _MOST_FILES):
-            lines = [line.strip() for line in head_of(path).splitlines()[:_MOST_LINES]] if path.is_file() else []
+            if name := next((name for name in captions if name.partition(".")[0] in tree.images_by_stem), None):
+                yield UnsupportedLayout("img2dataset", folder / name, "Its numbered folders are shards, not classes")
+        for path in islice((folder / name for name in names if extension(name) == "txt"), _MAX_FILES):
+            lines = [line.strip() for line in read_head(path).splitlines()[:_MAX_LINES]] if path.is_file() else []
             for layout, pattern in _LINES.items():
                 if any(map(pattern.fullmatch, lines)):
-                    yield Unsupported(layout, path, _TO_BOXES)
+                    yield UnsupportedLayout(layout, path, _TO_BOXES)

@@ -1,0 +1,81 @@
+"""Detects the format of some data, and writes the settings that build it."""
+
+import os
+import re
+from pathlib import Path
+
+from tfbuild.config.settings import FILE_NAME
+from tfbuild.errors import ConfigError, explained
+from tfbuild.listener import Listener
+from tfbuild.ops.init import summary
+from tfbuild.ops.init.choice import choose
+from tfbuild.ops.init.destination import DODO, dataset_name, find_repo
+from tfbuild.ops.init.label_files import add_class_id_file, find_label_files
+from tfbuild.ops.init.settings_file import settings_toml
+from tfbuild.ops.init.trial import Trial
+from tfbuild.sources.detection.proposal import Proposal
+from tfbuild.sources.detection.tree import FileTree
+from tfbuild.text import counted, shown, some
+
+
+def init(path: str, *, name: str | None, format: str | None, images: str | None, listener: Listener) -> None:
+    """Creates `datasets/NAME/dataset.toml` for the data at `path`, and `dodo.py`. It never overwrites a file."""
+    data, repo = _existing_path(path), find_repo()
+    folder = repo / "datasets" / dataset_name(name, data, repo)
+    if os.path.lexists(folder / FILE_NAME):
+        raise ConfigError(f"{shown(folder / FILE_NAME)} exists, and is kept. Edit it, or choose another --name.")
+    tree = FileTree(data)
+    proposal, trial = choose(tree, folder, format=format, images=None if images is None else _existing_path(images))
+    _clip_invalid_boxes(proposal, trial)
+    if proposal.traits.needs_class_ids:
+        proposal.labels = find_label_files(tree, trial.classes)
+    label_files = add_class_id_file(proposal, folder)
+
+    has_splits = proposal.traits.has_own_splits or any(trial.splits) or any(each.split for each in proposal.sources)
+    files = {folder / FILE_NAME: settings_toml(proposal, folder, suggest_splits=not has_splits), **label_files}
+    if not os.path.lexists(repo / "dodo.py"):
+        files[repo / "dodo.py"] = DODO
+    for file, text in files.items():
+        _create(file, text)
+    listener.say("\n  ".join(summary.findings(proposal, trial, has_splits)))
+    for warning in summary.warnings(tree, proposal, trial):
+        listener.warn(warning)
+    listener.say(f"Wrote {' and '.join(map(shown, files))}. Next:\n{summary.next_steps(repo, folder.name)}")
+
+
+def _existing_path(argument: str) -> Path:
+    if re.match(r"[A-Za-z][\w+.-]+://", argument):
+        raise ConfigError(f"{argument} is a URL. Sources are local: download or mount the data first.")
+    path = Path(os.path.abspath(os.path.expanduser(argument)))
+    if not (path.is_dir() or path.is_file()):
+        raise ConfigError(f"there is no folder or file {shown(path)}. Check the path, and that its disk is mounted.")
+    return path
+
+
+def _clip_invalid_boxes(proposal: Proposal, trial: Trial) -> None:
+    """Allows a few invalid boxes, as public datasets have. If there are many, the numbers were probably misread."""
+    if not (keys := [*trial.empty_boxes, *trial.misplaced_boxes]):
+        return
+    found = f"{len(keys):,} of {counted(trial.boxes, 'box')}, in {some(list(dict.fromkeys(keys)))}"
+    if len(keys) > max(2, trial.boxes / 4) and trial.misplaced_boxes:
+        proposal.warnings.append(
+            f"a build will stop at invalid boxes ({found}). Check that corners, sizes and units are not mixed up. "
+            'If they are not, set [boxes] invalid = "clip"'
+        )
+        return
+    proposal.boxes["invalid"] = "clip"
+    proposal.warnings.append(
+        f'found invalid boxes ({found}), and wrote [boxes] invalid = "clip": a build cuts each box to its image, '
+        "and drops one that has no area"
+    )
+
+
+def _create(path: Path, text: str) -> None:
+    try:
+        data = text.encode()
+    except UnicodeError:
+        raise ConfigError("a path to the data is not valid Unicode, so TOML cannot hold it. Rename it.") from None
+    with explained(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(data)

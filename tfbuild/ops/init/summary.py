@@ -1,0 +1,103 @@
+"""What `init` tells the user: what it found, what it left out, and what to run next."""
+
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfbuild.config.settings import FILE_NAME
+from tfbuild.ops.init.destination import DODO, has_tfbuild_tasks
+from tfbuild.ops.init.trial import Trial
+from tfbuild.sources.common.split_lists import ImageLookup, agrees, is_opaque_list, parse_list, split_of_list
+from tfbuild.sources.detection.proposal import Proposal
+from tfbuild.sources.detection.split_lists import possible_lists
+from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.text import counted, nfc, shown, some
+
+
+def findings(proposal: Proposal, trial: Trial, has_splits: bool) -> Iterator[str]:
+    sources = proposal.sources
+    yield f"Found {proposal.describe()}"
+    if folders := list(dict.fromkeys(shown(path) for source in sources if (path := source.settings.get("images")))):
+        yield f"images from {some(folders)}"
+    if lists := [shown(source.settings["list"]) for source in sources if "list" in source.settings]:
+        yield f"split lists: {some(lists)}"
+    if numbered := [shown(source.path) for source in sources if source.settings.get("ids")]:
+        yield f"the labels in {some(numbered)} are taken for class ids (ids = true)"
+    if trial.splits:
+        yield trial.summary()
+    splits = [f"{split or 'train'} {count:,}" for split, count in trial.splits.items()]
+    splits = splits or list(dict.fromkeys(source.split for source in sources if source.split))
+    if not has_splits:
+        yield f"no splits, so all go into train; [splits] in {FILE_NAME} holds some out"
+    elif splits:
+        yield f"splits: {some(splits, 8)}"
+    yield from (f"{source.split} has no labels" for source in sources if source.split and not source.is_labelled)
+    for key, path in proposal.labels.items():
+        yield f"class {'ids' if key == 'file' else 'texts'} from {shown(path)}"
+
+
+def warnings(tree: FileTree, proposal: Proposal, trial: Trial) -> Iterator[str]:
+    yield from proposal.warnings
+    if trial.failure:
+        yield f"as written, this will not build: {trial.failure}"
+        return
+    if lists := _unused_lists(tree, proposal, trial):
+        remedy = "give each split annotations and a source of its own, or add a split column to a table"
+        if proposal.traits.takes_split_lists:
+            remedy = "give it a source with list and split. It needs the name of an image on each line"
+        yield (
+            f"did not use {some(lists)}, which may list the images of a split, so held-out images may be in train. "
+            f"To follow such a list, {remedy}"
+        )
+    if trial.problems:
+        yield (
+            f'a build will stop at {counted(len(trial.problems), "bad example")}, unless on_error = "skip" is set. '
+            f"The first is {trial.problems[0]}."
+        )
+    if trial.images and (unused := [path for path in _image_paths(tree) if path not in trial.images]):
+        yield f"{counted(len(unused), 'image')} will not be used: {some([*map(shown, unused[:3]), *unused[3:]])}"
+
+
+def _image_paths(tree: FileTree) -> Iterator[str]:
+    return (os.path.join(folder, name) for folder, names in tree.images.items() for name in names)
+
+
+def _unused_lists(tree: FileTree, proposal: Proposal, trial: Trial) -> list[str]:
+    """Returns the files that look like split lists, and name images that the proposal puts in another split."""
+    used = {path for source in proposal.sources for path in (source.path, source.settings.get("list"))}
+    paths = [path for path in possible_lists(tree) if path not in used]
+    if proposal.traits.names_split_lists:  # such a file may, for example, make test.txt the validation split
+        words = {word for source in proposal.sources for word in re.split(r"[^\w.-]", read_head(source.path))}
+        paths = [path for path in paths if path.name not in words]
+    if not paths or not trial.images:
+        return []
+    splits = defaultdict(set)
+    for image, split in trial.images.items():
+        splits[nfc(image)].add(split or "train")
+    find = ImageLookup({*map(nfc, _image_paths(tree)), *splits}).find_anywhere
+
+    def is_unused(path: Path) -> bool:
+        if is_opaque_list(path.name):
+            return True
+        entries = parse_list(read_head(path), find)
+        found = [images for entry in entries if (images := find(entry.name))]
+        if not found or 2 * len(found) < len(entries):
+            return False
+        if not (listed := split_of_list(path.name)):
+            return not any(trial.splits)
+        return not all(any(agrees(listed, split) for image in images for split in splits[image]) for images in found)
+
+    return [shown(path) for path in paths if is_unused(path)]
+
+
+def next_steps(repo: Path, name: str) -> str:
+    uses_doit = has_tfbuild_tasks(repo)
+    build = "doit" if uses_doit and repo == Path.cwd() else "tfbuild build"
+    steps = {build: "build the shards", f"tfbuild report {shlex.quote(name)}": "draw a page of what they hold"}
+    lines = [f"  {command:<{max(map(len, steps))}}  # {purpose}" for command, purpose in steps.items()]
+    if not uses_doit:
+        lines.append(f"For doit's tasks, add this line to your dodo.py: {DODO.strip()}")
+    return "\n".join(lines)

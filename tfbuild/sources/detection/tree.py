@@ -1,0 +1,142 @@
+"""The listing of the data that detectors search, and a way to read the start of a file."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from tfbuild.config.paths import DROP_IN_PREFIX
+from tfbuild.config.settings import FILE_NAME, Config
+from tfbuild.index.files import INDEX
+from tfbuild.labels.vocabulary import Vocabulary
+from tfbuild.model.names import extension
+from tfbuild.records.layouts import LAYOUTS
+from tfbuild.sources.common.finder import stem_of
+from tfbuild.sources.common.split_lists import split_named
+from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
+from tfbuild.text import counted, decode_text, shown, some
+
+IMAGE_FOLDERS = frozenset(("images", "image", "img", "imgs", "jpegimages"))
+TABLE_EXTENSIONS = ("csv", "tsv", "txt", "lst", "list")
+_MAX_NEARBY_FOLDERS = 3000
+_MAX_FILES_PER_EXTENSION = 60  # in one folder
+_HEAD_BYTES = 1 << 16
+
+
+class FileTree:
+    """The files below `path`, divided into images and others. If `path` is a file, the tree holds only that file."""
+
+    def __init__(self, path: Path, max_folders: int | None = None) -> None:
+        self.path, self.root = path, path if path.is_dir() else path.parent
+        self.context = SourceContext(
+            self.root, Config(source=()), LAYOUTS["classification"], Vocabulary(first_id=0), ()
+        )
+        self.images: dict[Path, list[str]] = {}  # file names by folder, as in `other_files`
+        self.other_files: dict[Path, list[str]] = {}
+        self.output_folders: list[Path] = []  # those that tfbuild wrote; their files are not listed
+        if path.is_dir():
+            self._walk(max_folders)
+        else:
+            self._add(self.root, [path.name])
+
+    def _walk(self, max_folders: int | None) -> None:
+        """Lists the folders breadth first. Each is queued with the real paths of itself and its ancestors."""
+        queue: deque[tuple[Path, tuple[Path, ...]]] = deque([(self.root, (self.root.resolve(),))])
+        seen = 0
+        while queue and seen != max_folders:
+            (folder, ancestors), seen = queue.popleft(), seen + 1
+            try:
+                files, folders = self.context.listing(folder)
+            except PermissionError:
+                if folder == self.root and max_folders is None:  # the user gave this folder
+                    raise
+                continue
+            if _is_output_folder(folder, files, folders):
+                self.output_folders.append(folder)
+            elif "pyvenv.cfg" not in files and "conda-meta" not in folders and folder.name != "node_modules":
+                self._add(folder, files)
+                for name in folders:
+                    real = (folder / name).resolve()
+                    if not any(above.is_relative_to(real) for above in ancestors):  # or a link would loop
+                        queue.append((folder / name, (*ancestors, real)))
+
+    def _add(self, folder: Path, files: list[str]) -> None:
+        for name in files:
+            (self.images if self.context.is_image(folder, name) else self.other_files).setdefault(folder, []).append(
+                name
+            )
+
+    @cached_property
+    def image_count(self) -> int:
+        return sum(map(len, self.images.values()))
+
+    @cached_property
+    def images_by_stem(self) -> dict[str, list[tuple[Path, str]]]:
+        """The folder and name of each image, keyed by the name in folded case and without its extension."""
+        stems: dict[str, list[tuple[Path, str]]] = {}
+        for folder, names in self.images.items():
+            for name in names:
+                stems.setdefault(stem_of(name), []).append((folder, name))
+        return stems
+
+    def images_below(self, top: Path) -> list[str]:
+        """Returns the paths of the images below `top`, relative to it."""
+        folders = (folder for folder in self.images if folder.is_relative_to(top))
+        prefixes = {folder: "".join(f"{part}/" for part in folder.relative_to(top).parts) for folder in folders}
+        return [prefix + name for folder, prefix in prefixes.items() for name in self.images[folder]]
+
+    @cached_property
+    def parent_tree(self) -> "FileTree":
+        """The tree of the folder above `root`, since images are often beside the folder of their annotations."""
+        return FileTree(self.root.parent, _MAX_NEARBY_FOLDERS)
+
+    @cached_property
+    def root_tree(self) -> "FileTree":
+        """The tree of the whole of `root`, even if `path` is one file in it."""
+        return self if self.path == self.root else FileTree(self.root, _MAX_NEARBY_FOLDERS)
+
+    def files(self, *extensions: str) -> Iterator[Path]:
+        """Yields files that may describe many images. It skips a folder full of them, which has one for each image."""
+        for folder, names in self.other_files.items():
+            for wanted in extensions:
+                if len(matching := [name for name in names if extension(name) == wanted]) <= _MAX_FILES_PER_EXTENSION:
+                    yield from (folder / name for name in matching if (folder / name).is_file())
+
+    def split_of(self, path: Path) -> str | None:
+        """Returns the split that the name of `path` gives, else the name of the nearest folder above it.
+
+        For the paths below it, `root` counts only if it is exactly a split's name, such as val.
+        """
+        names = path.relative_to(self.root).parts if path.is_relative_to(self.root) else path.parts[-2:]
+        if not names or self.root.name.lower() in SPLIT_FOLDERS:
+            names = (self.root.name, *names)
+        return next(filter(None, map(split_named, reversed(names))), None)
+
+    def describe(self) -> str:
+        kinds = Counter(extension(name) for names in self.other_files.values() for name in names)
+        where = some(list(map(shown, self.images)))
+        seen = [f"{counted(self.image_count, 'image')} in {where}"] if self.images else []
+        seen += [counted(count, f".{kind} file" if kind else "other file") for kind, count in kinds.most_common(5)]
+        return "; ".join(seen) or "no files"
+
+
+def read_head(path: Path) -> str:
+    """Returns the first whole lines of a text file, or "" if it cannot be read as text."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_HEAD_BYTES)
+    except OSError:
+        return ""
+    for cut in range(4):  # the bytes may end in the middle of a character
+        try:
+            text = decode_text(data[: len(data) - cut])
+        except UnicodeError:
+            continue
+        return text if len(data) < _HEAD_BYTES else text.rpartition("\n")[0] or text
+    return ""
+
+
+def _is_output_folder(folder: Path, files: list[str], folders: list[str]) -> bool:
+    if INDEX in files and "index" in folders:
+        return True
+    return bool(files) and FILE_NAME not in files and any(folder.glob(f"{DROP_IN_PREFIX}*/{INDEX}"))

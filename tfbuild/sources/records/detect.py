@@ -1,0 +1,41 @@
+"""Detects TFRecord files by their framing, whatever they are called."""
+
+import glob
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from tfbuild.model.names import extension
+from tfbuild.records.compression import detect_compression
+from tfbuild.sources.detection.proposal import Proposal, ProposedSource
+from tfbuild.sources.detection.tree import FileTree
+from tfbuild.sources.records.files import is_event_log
+
+_NOT_RECORDS = frozenset(("txt", "xml", "json", "csv", "yaml", "yml", "md", "py", "pbtxt", "idx"))
+_MAX_MISSES = 20  # after this many other files, the rest of a folder is not opened
+
+
+def detect(tree: FileTree) -> Proposal:
+    sources = []
+    for folder, names in tree.other_files.items():
+        by_split, misses = defaultdict(list), 0
+        for name in sorted(names, key=lambda name: not re.search(r"rec|-of-", name)):  # likely names first
+            if extension(name) in _NOT_RECORDS or misses > _MAX_MISSES:
+                continue
+            if (path := folder / name).is_file() and path.stat().st_size and detect_compression(str(path)):
+                if not is_event_log(path):
+                    by_split[tree.split_of(path)].append(name)
+            else:
+                misses += 1
+        sources += [_source_for_files(folder, split, files) for split, files in by_split.items()]
+    return Proposal("records", sources)
+
+
+def _source_for_files(folder: Path, split: str | None, names: list[str]) -> ProposedSource:
+    """Uses a glob if one matches exactly these files, so that shards added later are read too."""
+    if len(names) == 1:
+        return ProposedSource(folder / names[0], split)
+    pattern = re.sub(r"\d+", "*", glob.escape(names[0]))
+    if sorted(glob.glob(pattern, root_dir=folder)) == sorted(names):
+        return ProposedSource(folder / pattern, split)
+    return ProposedSource(folder, split, {"include": sorted(names)})

@@ -1,0 +1,73 @@
+"""The input formats that `format` in `[[source]]` can name. To add a format, add an entry to `FORMATS`.
+
+Modules are given by name and imported on first use, so that a build loads only the formats that it reads.
+"""
+
+import importlib
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfbuild.sources.base import Source
+
+if TYPE_CHECKING:
+    from tfbuild.sources.detection.proposal import Detector
+
+
+class Kind(Enum):
+    """Where a format keeps its labels."""
+
+    ANNOTATIONS = auto()  # in files that name the images, whose folder the `images` setting can give
+    FOLDERS = auto()  # in the names of the folders that hold the images
+    RECORDS = auto()  # in finished records, which are copied
+
+
+class Format(NamedTuple):
+    """One input format. A build uses only `module`. The other fields tell `init` how to treat the format."""
+
+    module: str  # defines `SOURCE`, a subclass of `Source`
+    description: str  # completes "Found ... in FOLDER"
+    detector: str | None = None  # a module that defines `detect(tree)`; without one, `init` needs --format
+    kind: Kind = Kind.ANNOTATIONS
+    extensions: tuple[str, ...] = ()  # `init` stops if such a file is only a Git LFS pointer
+    needs_class_ids: bool = False  # the data has only class names, so `init` looks for a label file
+    takes_split_lists: bool = False  # the source has a `list` setting
+    names_split_lists: bool = False  # the file at the source's `path` may name split lists, which the source follows
+    has_own_splits: bool = False  # every record already has a split
+    is_fallback: bool = False  # it fits almost any tree of images, so more specific formats rank above it
+    is_conclusive: bool = False  # if its detector is certain, no other is tried
+
+    def load_source(self) -> type[Source]:
+        source: type[Source] = importlib.import_module(self.module, __package__).SOURCE
+        return source
+
+    def load_detector(self) -> "Detector | None":
+        return importlib.import_module(self.detector, __package__).detect if self.detector else None
+
+
+# Where `init` finds several formats of one kind, it lists them in this order.
+FORMATS = {
+    "coco": Format(".coco.source", "COCO JSON", ".coco.detect", extensions=("json",)),
+    "voc": Format(".voc.source", "Pascal VOC XML", ".voc.detect", needs_class_ids=True, takes_split_lists=True),
+    "yolo": Format(
+        ".yolo.source", "YOLO data", ".yolo.detect",
+        extensions=("yaml",), takes_split_lists=True, names_split_lists=True,
+    ),
+    "table": Format(".table.source", "a table", ".table.detect", extensions=("csv", "tsv"), needs_class_ids=True),
+    "manifest": Format(".manifest.source", "a JSON manifest", ".manifest.detect", extensions=("json", "jsonl")),
+    "pickle": Format(".pickle.source", "a pickle", ".pickle.detect", extensions=("pkl", "pickle")),
+    "folders": Format(
+        ".folders.source", "class folders", ".folders.detect",
+        kind=Kind.FOLDERS, needs_class_ids=True, takes_split_lists=True, is_fallback=True,
+    ),
+    "imagenet": Format(
+        ".folders.imagenet", "ImageNet's synset folders", ".folders.detect",
+        kind=Kind.FOLDERS, needs_class_ids=True, takes_split_lists=True,
+    ),
+    "records": Format(
+        ".records.source", "record files", ".records.detect", kind=Kind.RECORDS, extensions=("tfrecord", "record")
+    ),
+    "dataset": Format(
+        ".dataset.source", "a tfbuild dataset", ".dataset.detect",
+        kind=Kind.RECORDS, has_own_splits=True, is_conclusive=True,
+    ),
+}  # fmt: skip

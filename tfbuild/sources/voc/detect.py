@@ -1,0 +1,62 @@
+"""Detects folders of Pascal VOC XML files, and the lists that divide them into splits."""
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from tfbuild.model.names import extension
+from tfbuild.sources.detection.image_root import propose_source
+from tfbuild.sources.detection.proposal import Proposal, ProposedSource
+from tfbuild.sources.detection.split_lists import plain_text_lists
+from tfbuild.sources.detection.tree import FileTree, read_head
+
+_SPLITS = ("train", "trainval", "val", "valid", "validation", "test")
+
+
+def detect(tree: FileTree) -> Proposal:
+    sources: list[ProposedSource] = []
+    unlisted: defaultdict[str | None, list[Path]] = defaultdict(list)  # XML files with no split list, by split
+    for folder, names in tree.other_files.items():
+        files = [folder / name for name in names if extension(name) == "xml"]
+        if any(re.search(r"<annotation[\s>]", read_head(file)) for file in files[:5]):
+            stems = [file.stem for file in files]
+            lists = [*_image_sets(folder).items()]
+            if not lists and tree.split_of(folder) is None:
+                found = plain_text_lists(tree, folder.parent, [f"{stem}.jpg" for stem in stems])
+                lists = [(each.split, each.path) for each in found]
+            if lists:
+                settings = propose_source(tree, folder, stems).settings
+                sources += [ProposedSource(folder, split, settings | {"list": path}) for split, path in lists]
+            else:
+                unlisted[tree.split_of(folder)] += files
+    for split, files in unlisted.items():
+        top = Path(os.path.commonpath([file.parent for file in files]))
+        if split is None and any(file.is_relative_to(top) for other in unlisted if other for file in unlisted[other]):
+            continue  # a source at `top` would read the splits' files a second time
+        stems = [str(file.relative_to(top))[:-4] for file in files]
+        sources.append(ProposedSource(top, split, propose_source(tree, top, stems, split=split).settings))
+    return Proposal("voc", sources)
+
+
+def _image_sets(annotations: Path) -> dict[str, Path]:
+    """Returns the list of each split in `ImageSets/Main` or `ImageSets`."""
+    tops = _children_named(annotations.parent, "imagesets")
+    for folder in (*(main for top in tops for main in _children_named(top, "main")), *tops):
+        files = ((split, path) for split in _SPLITS for path in _children_named(folder, f"{split}.txt"))
+        if lists := {split: path for split, path in files if read_head(path).strip()}:
+            # trainval repeats train and val, so it replaces them only where train is missing.
+            if "train" in lists:
+                lists.pop("trainval", None)
+            elif "trainval" in lists:
+                return {"train": lists["trainval"]} | {split: lists[split] for split in lists if split == "test"}
+            return lists
+    return {}
+
+
+def _children_named(folder: Path, name: str) -> list[Path]:
+    """Returns the entries called `name` in any letter case, since tools differ in that."""
+    with contextlib.suppress(OSError):
+        return sorted(path for path in folder.iterdir() if path.name.lower() == name)
+    return []

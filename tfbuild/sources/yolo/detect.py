@@ -1,0 +1,108 @@
+"""Detects YOLO data by its YAML file, else by Darknet's `obj.data`, else by a class list near label files."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+from tfbuild.errors import TfbuildError
+from tfbuild.model.names import extension
+from tfbuild.sources.common.finder import stem_of
+from tfbuild.sources.context import SPLIT_FOLDERS
+from tfbuild.sources.detection.image_root import propose_source
+from tfbuild.sources.detection.proposal import Proposal, ProposedSource
+from tfbuild.sources.detection.split_lists import plain_text_lists
+from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.sources.yolo import darknet
+from tfbuild.sources.yolo.source import CLASS_FILES
+from tfbuild.text import shown, some
+
+_LABEL_ROW = re.compile(r"\s*\d+(?:\.0*)?(?:[ \t]+[-\d.eE]+){4}")
+
+
+def detect(tree: FileTree) -> Proposal:
+    label_folders = [folder for folder, names in tree.other_files.items() if _has_label_rows(folder, names)]
+    return _from_yaml(tree, label_folders) or _from_darknet_data(tree) or _from_class_lists(tree, label_folders)
+
+
+def _has_label_rows(folder: Path, names: list[str]) -> bool:
+    texts = (read_head(folder / name) for name in names if extension(name) == "txt")
+    return any(map(_LABEL_ROW.match, islice(texts, 50)))
+
+
+def _from_yaml(tree: FileTree, label_folders: list[Path]) -> Proposal | None:
+    def is_data_file(text: str) -> bool:
+        return all(re.search(rf"(?im)^[\"']?({keys})[\"']? *:", text) for keys in ("names|nc", "|".join(SPLIT_FOLDERS)))
+
+    sources = [ProposedSource(path) for path in tree.files("yaml", "yml") if is_data_file(read_head(path))]
+    if not sources:
+        return None
+    proposal = Proposal("yolo", sources)
+    proposal.keep_only([each for each in sources if each.path.stem == "data"], "data.yaml is the usual one")
+    unlabelled_splits = set(map(tree.split_of, tree.images)) - set(map(tree.split_of, label_folders))
+    for source in proposal.sources:
+        if (label_folders and "test" in unlabelled_splits) or _names_missing_test_folder(source.path):
+            source.settings["exclude"] = "test"
+    if any("exclude" in source.settings for source in proposal.sources):
+        proposal.warnings.append("left out the test split, which has no label files")
+    return proposal
+
+
+def _names_missing_test_folder(yaml: Path) -> bool:
+    """Roboflow writes `test: ../test/images` even for a dataset with no test images."""
+    has_line = re.search(r"(?m)^test: *\.\./test/images\s*$", read_head(yaml))
+    return bool(has_line) and not any((yaml.parent / place).exists() for place in ("test", "../test"))
+
+
+def _from_darknet_data(tree: FileTree) -> Proposal | None:
+    """Proposes a file such as `obj.data`, if at least one of the image lists that it names exists."""
+    proposal = Proposal("yolo", [])
+    for path in tree.files("data"):
+        try:
+            settings = darknet.parse_data_file(read_head(path), path)
+            places = {key: darknet.places(path.parent, value) for key, value in settings.items()}
+            files = {key: next(filter(Path.is_file, places[key]), None) for key in places if key in SPLIT_FOLDERS}
+            lines = {split: darknet.list_lines(tree.context, file) if file else [] for split, file in files.items()}
+        except TfbuildError:
+            continue
+        if "names" in settings and any(lines.values()):
+            source = _source_for_listed_images(tree, path, [line for each in lines.values() for line in each])
+            if empty := [split for split in lines if not lines[split]]:
+                source.settings["exclude"] = empty
+                proposal.warnings.append(f"left out {some(empty)} of {shown(path)}: its list is missing or empty")
+            proposal.sources.append(source)
+    proposal.keep_only([each for each in proposal.sources if each.path.name == "obj.data"], "obj.data is the usual one")
+    return proposal if proposal.sources else None
+
+
+def _from_class_lists(tree: FileTree, label_folders: list[Path]) -> Proposal:
+    """Proposes the outermost folders that have a file such as `classes.txt`, and label files in or below them."""
+    roots = [folder for folder, names in tree.other_files.items() if any(name in CLASS_FILES for name in names)]
+    roots = [root.parent if root.name.lower() in ("labels", "images") and root != tree.root else root for root in roots]
+    roots = [root for root in dict.fromkeys(roots) if any(folder.is_relative_to(root) for folder in label_folders)]
+    roots = [root for root in roots if not any(other != root and root.is_relative_to(other) for other in roots)]
+    label_stems = (stem_of(name[:-4]) for folder in label_folders for name in tree.other_files[folder])
+    if not roots and any(stem in tree.images_by_stem for stem in label_stems):
+        roots = [tree.root]  # so that the trial reports that the class list is missing
+    if not roots and label_folders:
+        roots = list(tree.files("names"))[:1]
+    if len(roots) == 1 and tree.split_of(roots[0]) is None and (sources := _sources_for_split_lists(tree, roots[0])):
+        return Proposal("yolo", sources)
+    return Proposal("yolo", [ProposedSource(root, tree.split_of(root)) for root in roots])
+
+
+def _sources_for_split_lists(tree: FileTree, root: Path) -> list[ProposedSource]:
+    """Returns a source for each list such as `train.txt`, unless folders give more splits than the lists do."""
+    lists = plain_text_lists(tree, tree.root, tree.images_below(tree.root))
+    if not lists or (len(lists) == 1 and any(folder.name.lower() in SPLIT_FOLDERS for folder in tree.images)):
+        return []
+    names = [line for each in lists for line in darknet.list_lines(tree.context, each.path)]
+    settings = _source_for_listed_images(tree, root, names).settings
+    return [ProposedSource(root, each.split, settings | {"list": each.path}) for each in lists]
+
+
+def _source_for_listed_images(tree: FileTree, path: Path, names: list[str]) -> ProposedSource:
+    source = propose_source(tree, path, names)
+    source.split = None
+    if (images := source.settings["images"]) and path.is_relative_to(images):
+        source.settings["images"] = None  # the source searches the folders above its path anyway
+    return source
