@@ -86,3 +86,55 @@ def test_no_shard_is_left_unnoticed_when_a_pull_changes_the_names(built, tmp_pat
     else:
         forget(built)
         assert "train-00000-of-00006" in built.fails("build")
+
+
+@pytest.mark.parametrize("name", ["{dataset}_{split}_{index}.tfrecord", "v1.{split}_{index}.tfrecord"])
+def test_no_shard_is_left_unnoticed_when_names_do_not_start_with_the_split(repo, tmp_path, name):
+    repo.fill(["cat"], range(4))
+    repo.configure(FOLDERS + f'[shards]\nname = "{name}"\n')
+    repo.build()
+    old = repo.out / name.format(dataset="d", split="train", index=0)
+    pull_a_change(repo, tmp_path, lambda mate: mate.reconfigure("_{index}", "-{index:03d}"))
+    forget(repo)
+    assert old.name in repo.fails("build")
+    old.write_text("Notes are not records, so they may stay.")
+    repo.build()
+
+
+def kept_edits(folder):
+    return {path.read_text(): path.name for path in folder.glob(".labels.txt.*")}
+
+
+@pytest.mark.parametrize("flags", [(), ("--fresh",)])
+@pytest.mark.parametrize("remembered", [True, False])
+def test_an_edited_label_file_is_kept_under_a_name_that_the_warning_gives(built, flags, remembered):
+    written = (built.out / "labels.txt").read_text()
+    for edit in ("0:mine\n", "0:mine too\n"):
+        built.write("records/labels.txt", edit)
+        if not remembered:
+            forget(built)
+        built.build(*flags)
+        assert "warning" in built.said and kept_edits(built.out)[edit] in built.said
+        assert (built.out / "labels.txt").read_text() == written
+    assert built.build() == [] and "warning" not in built.said
+    built.ok("verify")
+    built.ok("clean")
+    assert len(kept_edits(built.out)) == 2
+
+
+def test_an_edited_label_file_in_an_output_folder_is_kept(repo):
+    repo.fill(["cat"], range(2))
+    repo.configure(ELSEWHERE + FOLDERS)
+    repo.build()
+    (repo.root / "out/labels.txt").write_text("0:mine\n")
+    repo.build()
+    assert kept_edits(repo.root / "out")["0:mine\n"] in repo.said
+
+
+def test_new_classes_and_other_line_ends_are_no_edit(built):
+    built.write("records/labels.txt", (built.out / "labels.txt").read_bytes().replace(b"\n", b"\r\n"))
+    forget(built)
+    for name in ("ant", "bee"):
+        built.fill([name], range(2))
+        built.build()
+        assert name in built.labels() and not kept_edits(built.out)

@@ -1,29 +1,23 @@
-"""Where a dataset's files are."""
+"""The paths of a dataset's index, shards and local state."""
 
 import os
 from pathlib import Path
 
 from msgspec import Struct
 
-from tfbuild.model.index import Index
-
 STATE = ".tfbuild"
 DROP_IN_PREFIX = ".tfbuild-"
 
 
-class Vouchers(Struct, frozen=True):
-    """What an index lists is tfbuild's to replace, but only in the folder that the index was published in."""
-
-    records: list[Index]
-    output: list[Index]  # the same, unless the shards lie apart
-
-
 class DatasetPaths(Struct, frozen=True):
+    """The two folders that a build writes to. They are the same unless `output` is set."""
+
     records: Path  # the index and the label files
     output: Path  # the shards
 
     @classmethod
     def of_drop_in(cls, output: Path, name: str) -> "DatasetPaths":
+        """A drop-in command, such as `create`, has no dataset folder and hides its index beside the shards."""
         return cls(output / f"{DROP_IN_PREFIX}{name}", output)
 
     @property
@@ -32,21 +26,29 @@ class DatasetPaths(Struct, frozen=True):
 
     @property
     def mirrored(self) -> bool:
-        """Whether the shards lie apart, with a copy of the index and the label files."""
+        """Whether the shards are in a separate folder, which also gets a copy of the index and the label files."""
         return self.output != self.records and not self.is_drop_in
 
     @property
     def output_id(self) -> bytes:
-        """Names the output folder in the ledger."""
+        """The value that identifies the output folder in the ledger."""
         return os.fsencode(self.output) if self.mirrored else b""
 
     @property
+    def offsets(self) -> Path:
+        return self.output / "offsets"
+
+    def offsets_of(self, shard: str) -> Path:
+        return self.offsets / f"{shard}.idx"
+
+    @property
     def state(self) -> Path:
+        """The folder for this machine's lock, ledger, journal and caches."""
         return self.records / STATE
 
     @property
     def output_state(self) -> Path:
-        """On the shards' file system, since they are published by renaming."""
+        """The state folder on the shards' file system, since shards are published by renaming."""
         return self.output / STATE if self.mirrored else self.state
 
     @property

@@ -14,17 +14,6 @@ from tfbuild.model.names import OWN_NAMES
 from tfbuild.records.layouts import Layout, layout_of
 
 LABEL_FILES = tuple(name for name in OWN_NAMES if name not in ("index.json", "offsets"))
-GIT_FILES = {
-    ".gitignore": (
-        "# Written by tfbuild: the index and the label files belong in git, shards and caches do not.\n/*\n"
-        + "".join(f"!/{name}\n" for name in (".gitignore", ".gitattributes", "index.json", "index/", *LABEL_FILES))
-        + "!/index/*\n"
-    ).encode(),
-    ".gitattributes": (
-        b"# Written by tfbuild: the index holds the hashes of its lists, so git must keep their bytes.\n"
-        b"* -text -filter diff merge\nindex/* linguist-generated\n"
-    ),
-}
 _MOST_TFDS_CLASSES = 1_000_000
 _MOST_UNUSED_IDS = 10_000  # each takes a line in TFDS's list of names
 _TFDS = "tensorflow_datasets.core.features."

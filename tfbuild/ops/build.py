@@ -71,8 +71,8 @@ class Build:
         self._started = time.monotonic()
         output = self._output
         with explained(output.paths.output):
-            output.lock(self._listener.say)
-            output.open(forgive_damage=self._fresh)
+            output.lock(self._listener)
+            output.open(ignore_damage=self._fresh)
             self._old: IndexFiles = NoIndex(output.paths.records) if self._fresh else output.files
             self.plan = self._make_plan()
             index = self.plan.index
@@ -80,10 +80,9 @@ class Build:
                 frozen = self.dataset.config.splits.frozen
                 self.plan.notes.append(describe_fresh_start(output.files.index, output.files, self.plan, frozen))
             self._inventory = output.inventory(splits=index.splits)
-            self._inventory.refuse_strays(shard.name for _, shard in index.shards())
-            output.derived().refuse_strangers(index)
+            output.refuse_foreign_files(index, self._inventory)
             self.stale = stale_shards(self.plan, self._old.index, self._inventory)
-            output.sweep(self._inventory)
+            output.remove_unfinished(self._inventory)
 
     def _make_plan(self) -> Plan:
         dataset = self.dataset

@@ -12,7 +12,7 @@ def clean(dataset: Dataset, listener: Listener, dry_run: bool = False) -> None:
         try:
             if dataset.paths.records.exists():
                 if not dry_run:
-                    output.lock(listener.say)
+                    output.lock(listener)
                 output.open()
                 removed = output.clean(dry_run)
         finally:

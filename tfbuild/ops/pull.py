@@ -36,7 +36,7 @@ def pull(dataset: Dataset, storage: Storage, listener: Listener) -> Pulled:
     started, output = time.monotonic(), dataset.output()
     with explained(dataset.paths.output):
         try:
-            output.lock(listener.say)
+            output.lock(listener)
             output.open()
             if (index := output.files.index) is None:
                 raise TfbuildError(
@@ -45,9 +45,8 @@ def pull(dataset: Dataset, storage: Storage, listener: Listener) -> Pulled:
                 )
             shards = [shard for _, shard in index.shards()]
             inventory = output.inventory(splits=index.splits)
-            inventory.refuse_strays(shard.name for shard in shards)
-            output.derived().refuse_strangers(index)
-            output.sweep(inventory)
+            output.refuse_foreign_files(index, inventory)
+            output.remove_unfinished(inventory)
             at_hand = inventory.match(shards)
             missing = [shard for shard in shards if shard.name not in at_hand]
             _fetch(dataset, output, Contents(storage, dataset.paths.state), missing, inventory, listener)

@@ -61,7 +61,7 @@ def push(dataset: Dataset, storage: Storage, listener: Listener, built_from: str
     output = dataset.output()
     with explained(dataset.paths.output):
         try:
-            output.lock(listener.say)
+            output.lock(listener)
             output.open()
             return _Push(dataset, output, storage, listener, force).run(built_from)
         finally:

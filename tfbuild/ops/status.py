@@ -66,8 +66,7 @@ def _status(dataset: Dataset, executor: Executor, listener: Listener, stale_upst
         stale = {name: reason for name, (_, reason) in stale_shards(plan, old, inventory).items()}
         problems = planner.blockers()
         try:
-            inventory.refuse_strays(shard.name for _, shard in plan.index.shards())
-            output.derived().refuse_strangers(plan.index)
+            output.refuse_foreign_files(plan.index, inventory)
         except TfbuildError as error:
             problems.append(str(error))
         other_work = [*waiting, *plan.notes, *_other_work(plan, output, inventory, bool(stale))]

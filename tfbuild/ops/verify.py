@@ -107,7 +107,7 @@ def _shard_differences(
     differences += [
         f"{shown(folder / name)} is left from another index" for name in inventory.published if name not in listed
     ]
-    strays = [name for name in inventory.strays if name not in listed]
+    strays = [name for name in inventory.foreign if name not in listed]
     differences += [f"{shown(folder / name)} looks like a shard, but is not in the index" for name in strays]
     remedies += ["Move away the files that are not in the index."] * bool(strays)
     return differences

@@ -1,4 +1,4 @@
-"""The shard files that are at hand, published or staged. They are known by their content, whatever their names."""
+"""Finds the shard files on disk and moves them into place. A file is matched by its content, whatever its name."""
 
 import os
 import re
@@ -9,11 +9,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tfbuild.config.paths import DatasetPaths, Vouchers
+from tfbuild.config.paths import DatasetPaths
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import disk
 from tfbuild.model.index import Index, Shard
 from tfbuild.publish.ledger import Ledger
+from tfbuild.publish.ownership import Ownership
 from tfbuild.records.compression import detect_compression
 from tfbuild.text import shown, some
 
@@ -27,17 +28,30 @@ class ShardFile(Struct, frozen=True):
 
 
 def staged_path(staging: Path, recipe: str, xxh3: str) -> Path:
-    """Only a whole, synced shard gets such a name. Empty shards are all alike, hence the random end."""
+    """Returns a path for a finished, synced shard. The random ending keeps identical empty shards apart."""
     return staging / f"{recipe}.{xxh3}.{os.urandom(6).hex()}"
 
 
 def shard_pattern(template: str, dataset: str, splits: Iterable[str], any_split: bool) -> re.Pattern[str]:
-    """Matches what a trainer's glob would take for a shard."""
-    parts = list(string.Formatter().parse(template))
-    numbered = any(field == "index" for _, field, _, _ in parts)
-    split = r"[^.].*" if any_split and numbered else f"(?:{'|'.join(map(re.escape, splits))})"
+    """Returns a pattern for the names that `[shards] name` can give. `any_split` allows other splits than these."""
+    numbered = any(field == "index" for _, field, _, _ in string.Formatter().parse(template))
+    return re.compile("".join(_regex_parts(template, dataset, r"[^.].*" if any_split and numbered else _any(splits))))
+
+
+def shard_prefix(template: str, dataset: str, splits: Iterable[str]) -> re.Pattern[str]:
+    """Returns a pattern for the start of a trainer's glob: a split, or the template up to and including its split."""
+    parts = _regex_parts(template, dataset, split := _any(splits))
+    return re.compile(f"{split}|{''.join(parts[: parts.index(split) + 1])}" if split in parts else split)
+
+
+def _any(words: Iterable[str]) -> str:
+    return f"(?:{'|'.join(map(re.escape, words))})"
+
+
+def _regex_parts(template: str, dataset: str, split: str) -> list[str]:
     fields = {None: "", "split": split, "dataset": re.escape(dataset), "index": r"\d+", "count": r"\d+"}
-    return re.compile("".join(re.escape(literal) + fields[field] for literal, field, _, _ in parts))
+    parsed = string.Formatter().parse(template)
+    return [part for literal, field, _, _ in parsed for part in (re.escape(literal), fields[field])]
 
 
 def _holds_records(path: Path) -> bool:
@@ -45,59 +59,53 @@ def _holds_records(path: Path) -> bool:
 
 
 class ShardInventory:
-    def __init__(
-        self, paths: DatasetPaths, ledger: Ledger, vouchers: Vouchers, pattern: re.Pattern[str], splits: tuple[str, ...]
-    ) -> None:
-        """Sorts the files that look like shards into ours and strays.
+    """Our shard files, published or staged, and the names of the foreign files that a trainer would read with them."""
 
-        Those are the matches of `pattern`, and the record files that a glob for one of the `splits` would read.
-        """
-        self._paths, self._ledger = paths, ledger
-        shards = [shard for index in (*vouchers.records, *vouchers.output) for _, shard in index.shards()]
-        self._names = {shard.name for shard in shards} | ledger.names
-        self._recipes = {shard.xxh3: shard.recipe for shard in shards} | ledger.published
-        self._sizes = {shard.bytes for shard in shards} | ledger.sizes
-        listed = {shard.name for index in vouchers.output for _, shard in index.shards()}
-        # A file that this machine published here, and that the index still lists, is replaced even if it is damaged.
-        replaceable = listed & ledger.names if ledger.folder in (None, paths.output_id) else set()
+    def __init__(
+        self,
+        paths: DatasetPaths,
+        ledger: Ledger,
+        ownership: Ownership,
+        *,
+        pattern: re.Pattern[str],
+        prefix: re.Pattern[str] | None,
+    ) -> None:
+        """A trainer would read any file whose name matches `pattern`, and a record file that starts with `prefix`."""
+        self._paths, self._ledger, self._ownership = paths, ledger, ownership
         self.published: dict[str, ShardFile] = {}
         self.staged: list[ShardFile] = []
-        self.strays: list[str] = []
+        self.foreign: list[str] = []
         for name in disk.names_in(paths.output):
             path = paths.output / name
-            if hash := ledger.hash_of(path) if name in replaceable else self._proven_hash(path):
-                self.published[name] = ShardFile(path, hash, self._recipes.get(hash, ""))
-            elif name in listed or pattern.fullmatch(name) or (name.startswith(splits) and _holds_records(path)):
-                self.strays.append(name)
+            if hash := ownership.shard_hash(path):
+                self.published[name] = ShardFile(path, hash, ownership.recipes.get(hash, ""))
+            elif (
+                name in ownership.listed_shards
+                or pattern.fullmatch(name)
+                or (prefix and prefix.match(name) and _holds_records(path))
+            ):
+                self.foreign.append(name)
         for name in disk.names_in(paths.staging):
             if (match := _STAGED.fullmatch(name)) and ledger.hash_of(paths.staging / name) == match[2]:
                 self.staged.append(ShardFile(paths.staging / name, match[2], match[1] or ""))
 
-    def _proven_hash(self, path: Path) -> str | None:
-        """The hash of a file that has both a name that tfbuild gave and the bytes of a shard that it wrote."""
-        # The size comes first, since someone else's file may be huge.
-        if path.name in self._names and path.is_file() and path.stat().st_size in self._sizes:
-            hash = self._ledger.hash_of(path)
-            return hash if hash in self._recipes else None
-        return None
-
     def remove_left_behind(self) -> None:
-        """Shards from before `output` was set would lie beside an index that has moved on."""
+        """Removes the shards that were published in `records/` before `output` was set."""
         records = self._paths.records
         for name in disk.names_in(records) if self._paths.mirrored else ():
-            if self._proven_hash(records / name):
+            if self._ownership.shard_hash(records / name):
                 disk.remove(records / name)
 
     def add(self, file: ShardFile) -> None:
-        """Takes in a shard that was just staged."""
-        self._ledger.note(file.path, file.xxh3)
+        """Adds a shard that was just staged."""
+        self._ledger.remember(file.path, file.xxh3)
         self.staged.append(file)
 
     def by_hash(self) -> dict[str, ShardFile]:
         return {file.xxh3: file for file in (*self.staged, *self.published.values())}
 
     def match(self, shards: Iterable[Shard]) -> dict[str, ShardFile]:
-        """A file for each shard that has one, by its hash or, where that is not known yet, its recipe."""
+        """Returns a file for each shard that has one, matched by hash or, if that is not known yet, by recipe."""
 
         def fits(shard: Shard, file: ShardFile) -> bool:
             return file.xxh3 == shard.xxh3 if shard.xxh3 else file.recipe == shard.recipe
@@ -117,26 +125,26 @@ class ShardInventory:
                     matched[shard.name] = file
         return matched
 
-    def refuse_strays(self, wanted: Iterable[str] = ()) -> None:
-        """`wanted` are names about to be written."""
+    def refuse_foreign(self, wanted: Iterable[str]) -> None:
+        """Raises if a foreign file looks like a shard, or has one of the `wanted` names."""
         output = self._paths.output
         in_the_way = (name for name in wanted if name not in self.published and os.path.lexists(output / name))
-        if strays := sorted({*self.strays, *in_the_way}):
+        if foreign := sorted({*self.foreign, *in_the_way}):
             raise TfbuildError(
                 f"{shown(output)} holds what looks like shards, but tfbuild cannot prove that it wrote them: "
-                f"{some(strays, 20)}. A trainer would read them along with the rest. Move them away, or delete them."
+                f"{some(foreign, 20)}. A trainer would read them along with the rest. Move them away, or delete them."
             )
 
     def arrange(self, index: Index) -> None:
-        """Gives each file at hand its name in the index, and removes our other shards. Safe to repeat."""
+        """Gives each file its name in the index, and removes our other shards. It is safe to repeat."""
         output, matched = self._paths.output, self.match(shard for _, shard in index.shards())
         moves = {name: file for name, file in matched.items() if file.path != output / name}
         for name, file in moves.items():
             if file.path.parent == output and file.path.name in moves:  # another shard needs its name
                 disk.make_folder(self._paths.staging)
-                parked = staged_path(self._paths.staging, file.recipe, file.xxh3)
-                self._rename(file, parked)
-                moves[name] = ShardFile(parked, file.xxh3, file.recipe)
+                temporary = staged_path(self._paths.staging, file.recipe, file.xxh3)
+                self._rename(file, temporary)
+                moves[name] = ShardFile(temporary, file.xxh3, file.recipe)
         if any(file is not matched[name] for name, file in moves.items()):
             disk.sync_folder(self._paths.staging)
         for name, file in moves.items():
@@ -155,4 +163,4 @@ class ShardInventory:
     def _rename(self, file: ShardFile, target: Path) -> None:
         disk.rename(file.path, target)
         self._ledger.forget(file.path)
-        self._ledger.note(target, file.xxh3)
+        self._ledger.remember(target, file.xxh3)

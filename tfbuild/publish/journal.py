@@ -1,4 +1,4 @@
-"""Changes the index's many files as one.
+"""Replaces the many files of an index in one atomic step.
 
 The new files are gathered in a folder. Renaming that to `journal-BASE`, where BASE is the hash of the `index.json`
 that it replaces, is the commit point: from then on, the next run finishes the job.
@@ -11,18 +11,19 @@ from tfbuild.config.paths import DatasetPaths
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import disk
 from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, LIST_NAME, IndexFiles, list_hashes
+from tfbuild.index.files import INDEX, IndexFiles, list_hashes
 from tfbuild.publish.ledger import Ledger
+from tfbuild.publish.ownership import remove_obsolete_lists
 
 
 def _journal(paths: DatasetPaths) -> Path:
-    """Its name changes when git swaps the index, and then nobody finds it."""
+    """The path depends on `index.json`, so no journal is applied to an index that git swapped."""
     index = paths.records / INDEX
     return paths.state / f"journal-{digest(index.read_bytes() if index.exists() else b'')}"
 
 
 def commit(paths: DatasetPaths, files: Iterable[tuple[str, bytes]]) -> IndexFiles:
-    """`files` are the lists that change, and `index.json`."""
+    """Writes the changed lists and `index.json` to the journal, and returns the index that they make."""
     discard(paths)
     draft = paths.state / "journal-draft"
     disk.make_folder(draft / "index")
@@ -36,7 +37,7 @@ def commit(paths: DatasetPaths, files: Iterable[tuple[str, bytes]]) -> IndexFile
 
 
 def pending(paths: DatasetPaths) -> IndexFiles | None:
-    """The index that a committed journal leads to, if that can still be reached whole."""
+    """Returns the index of a journal that is committed but not installed, if all its lists are intact."""
     if not any(name.startswith("journal-") for name in disk.names_in(paths.state)):
         return None
     journal = _journal(paths)
@@ -52,35 +53,19 @@ def pending(paths: DatasetPaths) -> IndexFiles | None:
 
 
 def install(paths: DatasetPaths, ledger: Ledger, files: IndexFiles) -> None:
-    """Renames the committed files in, `index.json` last."""
+    """Moves the committed files into place, `index.json` last."""
     journal, lists = _journal(paths), paths.records / "index"
     hashes = list_hashes(files.require())
     disk.make_folder(lists)
     for name, hash in hashes.items():
         if (journal / name).exists():
             disk.rename(journal / name, paths.records / name)
-            ledger.note(paths.records / name, hash)
-    remove_other_lists(lists, hashes)
+            ledger.remember(paths.records / name, hash)
+    remove_obsolete_lists(paths.records, files.require())
     disk.sync_folder(lists)
     disk.rename(journal / INDEX, paths.records / INDEX)
     disk.sync_folder(paths.records)
     discard(paths)
-
-
-def is_list(path: Path) -> bool:
-    """By its header, which a conflict marker may precede: git brings lists that no index at hand vouches for."""
-    if not (LIST_NAME.fullmatch(path.name) and path.is_file()):
-        return False
-    with open(path, "rb") as file:
-        return b'{"columns":' in file.read(200)
-
-
-def remove_other_lists(lists: Path, hashes: dict[str, str]) -> None:
-    others = [name for name in disk.names_in(lists) if f"index/{name}" not in hashes and is_list(lists / name)]
-    for name in others:
-        disk.remove(lists / name)
-    if others:
-        disk.sync_folder(lists)
 
 
 def discard(paths: DatasetPaths) -> None:
