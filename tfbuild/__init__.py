@@ -9,7 +9,7 @@ from tfbuild.version import VERSION
 if TYPE_CHECKING:
     from tfbuild.api import build, status, verify
     from tfbuild.compat.create import create
-    from tfbuild.ops.build import BuildResult
+    from tfbuild.ops.build_summary import BuildResult
     from tfbuild.ops.status import Status
     from tfbuild.ops.verify import Verification
     from tfbuild.readers.load import load
@@ -31,7 +31,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Loaded on first use, so that `tfbuild --help` answers at once."""
+        """Imports a public name on first use, so that `tfbuild --help` answers at once."""
         if name not in __all__:
             raise AttributeError(f"module 'tfbuild' has no attribute {name!r}")
         home = {"create": "compat.create", "load": "readers.load"}.get(name, "api")

@@ -16,8 +16,8 @@ from support.remotes import add_remote, change_image, clone, diverged, empty_sha
 from support.servers import KEY, MINIO, SECRET, Relay, aim_clients, closed_port, gcs_server, s3_server, shorten_waits
 
 from tfbuild.remote import buckets
-from tfbuild.remote.contents import in_parallel
 from tfbuild.remote.storage import SCRATCH
+from tfbuild.remote.transfers import in_parallel
 
 
 @pytest.fixture(scope="module")

@@ -44,7 +44,7 @@ def test_commands_work_from_a_subfolder(built):
 
 @pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
 def test_no_color(monkeypatch, capsys, no_color, coloured):
-    from tfbuild.cli.console import Console
+    from tfbuild.console import Console
 
     monkeypatch.setenv("NO_COLOR", no_color)
     monkeypatch.setenv("TERM", "xterm")

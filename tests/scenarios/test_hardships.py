@@ -20,7 +20,7 @@ from tfbuild.fs import stamps
 from tfbuild.index.files import IndexFiles
 from tfbuild.index.format1 import encode_index
 from tfbuild.listener import Listener
-from tfbuild.ops.build import Build
+from tfbuild.ops.build_steps import Build
 
 # Holds a build in its third shard for as long as a file exists.
 STALLING = """

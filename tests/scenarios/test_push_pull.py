@@ -11,11 +11,11 @@ from support.remotes import add_remote, change_image, clone, diverged, empty_sha
 from support.servers import aim_clients, closed_port
 
 import tfbuild
-from tfbuild.cli.console import Console
+from tfbuild.console import Console
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError
 from tfbuild.listener import Listener, Progress
-from tfbuild.ops.push import push
+from tfbuild.ops.push import upload
 from tfbuild.remote.storage import Folder
 
 
@@ -177,7 +177,7 @@ def test_force_repairs_whatever_two_overlapping_pushes_left(repo, far, tmp_path,
                     if second_ends == "killed":
                         before_each_change(patch, stop_at_the_index)
                     with contextlib.suppress(TfbuildError):
-                        push(Dataset.load(other.dataset), Folder(far), Listener(), force=True)
+                        upload(Dataset.load(other.dataset), Folder(far), Listener(), built_from="", force=True)
 
         with pytest.MonkeyPatch.context() as patch:
             before_each_change(patch, overlap)

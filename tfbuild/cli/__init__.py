@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tfbuild.cli.console import Console
+from tfbuild.console import Console
 from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.text import suggestion
 from tfbuild.version import VERSION

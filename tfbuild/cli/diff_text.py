@@ -57,7 +57,7 @@ class Markdown(Text):
         return ["", f"<details><summary>{title}</summary>", *items, "", "</details>"] if folded else items
 
 
-def describe_comparison(name: str, revision: str, comparison: Comparison, form: Text, in_full: bool) -> str:
+def describe_comparison(name: str, comparison: Comparison, form: Text, *, revision: str, in_full: bool) -> str:
     lines = form.heading(name, _summary(comparison, form.name(revision)))
     if comparison.changes:
         lines += form.table(_table(comparison, form, None if in_full else _MOST_ROWS), names=2)

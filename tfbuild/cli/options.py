@@ -2,12 +2,8 @@
 
 import argparse
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import msgspec
-
-if TYPE_CHECKING:
-    from tfbuild.executors.threads import Executor
 
 # The help of the flags that doit's tasks have too.
 HELP = {
@@ -37,16 +33,6 @@ def add_switches(parser: argparse.ArgumentParser, *names: str) -> None:
 def add_threads(parser: argparse.ArgumentParser, flag: str = "--threads", default: int | None = None) -> None:
     words = f"how many threads work on images (default: {default or 'one a core'})"
     parser.add_argument(flag, dest="threads", type=int, default=default, metavar="N", help=words)
-
-
-def executor_for(threads: int | None, scheduler: str | None) -> "Executor":
-    if scheduler is None:
-        from tfbuild.executors.threads import Executor
-
-        return Executor(threads)
-    from tfbuild.executors.dask import DaskExecutor
-
-    return DaskExecutor(scheduler, threads)
 
 
 def positive(text: str) -> int:

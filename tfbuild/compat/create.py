@@ -5,16 +5,14 @@ import os
 import posixpath
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
 from typing import Any, TypeVar
 
-from tfbuild.compat.drop_in import drop_in
+from tfbuild.compat.drop_in import build_drop_in, drop_in
 from tfbuild.errors import ConfigError, explained
-from tfbuild.executors.threads import Executor
 from tfbuild.listener import Listener
 from tfbuild.model.examples import Example
 from tfbuild.model.names import MAX_SHARDS, split_problem
-from tfbuild.ops.build import Build, BuildResult
+from tfbuild.ops.build_summary import BuildResult
 from tfbuild.parsing.json_files import MAX_DEPTH
 from tfbuild.sources.base import Part, Source
 from tfbuild.sources.common.named_images import NamedImages
@@ -67,7 +65,9 @@ def create(
     entries = list(dataset)
     source = _InMemory(format="manifest", path=".", split=checked_prefix(dataset_name), entries=entries)
     with explained():
-        result = build_shards(source, os.fspath(output_directory), shards, threads, bool(shuffle), _Warnings())
+        result = build_shards(
+            source, os.fspath(output_directory), _Warnings(), shards=shards, threads=threads, shuffle=bool(shuffle)
+        )
     left_out = set(result.skipped)
     keys = (nfc(key_of(_plain(entry))) for entry in entries if left_out)
     return [entry for entry, key in zip(entries, keys, strict=False) if left_out & {key, printable(key)}]
@@ -80,7 +80,7 @@ def checked_prefix(prefix: str) -> str:
 
 
 def build_shards(
-    source: Source, output: str, shards: int, threads: int | None, shuffle: bool, listener: Listener
+    source: Source, output: str, listener: Listener, *, shards: int, threads: int | None, shuffle: bool
 ) -> BuildResult:
     if shards > MAX_SHARDS:
         raise ConfigError(f"{shards:,} shards are too many. Choose at most {MAX_SHARDS:,}.")
@@ -90,9 +90,7 @@ def build_shards(
         "on_error": "skip",
         "shards": {"count": shards, "shuffle": shuffle},
     }
-    dataset = drop_in(source.title, output, settings, [source])
-    with closing(Executor(threads)) as executor:
-        return Build(dataset, executor, listener).run()
+    return build_drop_in(drop_in(source.title, output, settings, sources=[source]), listener, threads)
 
 
 def _count(name: str, value: Any) -> int:

@@ -1,5 +1,6 @@
 """A dataset with no `dataset.toml`, for the commands that stand in for people's scripts."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,11 @@ from tfbuild.config.reading import parse_config
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
 from tfbuild.fs.paths import locate
+from tfbuild.listener import Listener
 from tfbuild.model.names import name_problem
+from tfbuild.ops.build_steps import Build
+from tfbuild.ops.build_summary import BuildResult
+from tfbuild.ops.execution import create_executor
 from tfbuild.sources import parse_sources
 from tfbuild.sources.base import Source
 
@@ -17,6 +22,7 @@ def drop_in(
     name: str,
     output: str | Path,
     settings: dict[str, Any],
+    *,
     sources: list[Source] | None = None,
     reshard_all: bool = False,
 ) -> Dataset:
@@ -28,3 +34,8 @@ def drop_in(
     config, folder = parse_config(settings), Path.cwd()
     paths = DatasetPaths.of_drop_in(locate(folder, str(output)), name)
     return Dataset(name, folder, config, sources or parse_sources(config.source), paths, reshard_all)
+
+
+def build_drop_in(dataset: Dataset, listener: Listener, threads: int | None = None) -> BuildResult:
+    with closing(create_executor(threads)) as executor:
+        return Build(dataset, executor, listener).run()

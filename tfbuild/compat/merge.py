@@ -25,7 +25,7 @@ class _Inputs(Records, frozen=True, kw_only=True):
         return bool(re.fullmatch(pattern, str(path.resolve())))
 
 
-def merger(inputs: str, output_file: str, shards: int, shuffle: bool, salvage: bool) -> Dataset:
+def merged_dataset(inputs: str, output_file: str, *, shards: int, shuffle: bool, salvage: bool) -> Dataset:
     folder, name = os.path.split(output_file)
     if name in ("", ".", ".."):
         example = os.path.join(output_file, "all")
@@ -47,4 +47,4 @@ def merger(inputs: str, output_file: str, shards: int, shuffle: bool, salvage: b
         "source": {"format": "records", "path": inputs, "salvage": salvage},
         "shards": {"count": shards, "shuffle": shuffle, "name": "{dataset}-{index:05d}-of-{count:05d}"},
     }
-    return drop_in(name, output_file if "://" in output_file else folder, settings, [source], reshard_all=True)
+    return drop_in(name, output_file if "://" in output_file else folder, settings, sources=[source], reshard_all=True)

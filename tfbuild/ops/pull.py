@@ -1,29 +1,24 @@
-"""Fetches the shards that the local index names and the output folder lacks, and publishes them as a build does."""
+"""The `pull` verb: downloads the shards that the local index names, and publishes them as a build does."""
 
-import os
 import time
-from collections import defaultdict
-from contextlib import closing
 
 from msgspec import Struct
 
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.fs import disk
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX
 from tfbuild.listener import Listener
-from tfbuild.model.index import Shard
-from tfbuild.publish.inventory import ShardFile, ShardInventory, staged_path
-from tfbuild.publish.output import Output
-from tfbuild.remote.contents import Contents, in_parallel
-from tfbuild.remote.dataset_remote import file_progress, kilobytes
-from tfbuild.remote.seen import note_seen
-from tfbuild.remote.storage import Entry, Storage
-from tfbuild.text import counted, shown, some
+from tfbuild.remote.connection import connect, with_remotes
+from tfbuild.remote.download import download_shards
+from tfbuild.remote.storage import Storage
+from tfbuild.repo import Selection
+from tfbuild.text import counted, human_size, shown
 
 
 class Pulled(Struct, frozen=True):
+    """What a pull did."""
+
     name: str
     url: str
     shards: int
@@ -32,7 +27,11 @@ class Pulled(Struct, frozen=True):
     seconds: float
 
 
-def pull(dataset: Dataset, storage: Storage, listener: Listener) -> Pulled:
+def pull(selection: Selection, listener: Listener) -> list[Pulled]:
+    return [_pull(dataset, connect(dataset), listener) for dataset in with_remotes(selection)]
+
+
+def _pull(dataset: Dataset, storage: Storage, listener: Listener) -> Pulled:
     started, output = time.monotonic(), dataset.output()
     with explained(dataset.paths.output):
         try:
@@ -47,75 +46,28 @@ def pull(dataset: Dataset, storage: Storage, listener: Listener) -> Pulled:
             inventory = output.inventory(splits=index.splits)
             output.refuse_foreign_files(index, inventory)
             output.remove_unfinished(inventory)
-            at_hand = inventory.match(shards)
-            missing = [shard for shard in shards if shard.name not in at_hand]
-            _fetch(dataset, output, Contents(storage, dataset.paths.state), missing, inventory, listener)
+            present = inventory.match(shards)
+            missing = [shard for shard in shards if shard.name not in present]
+            index_hash = digest(output.files.data or b"")
+            for file in download_shards(dataset, storage, missing, index_hash=index_hash, listener=listener):
+                inventory.add(file)
             output.publish(index, inventory, None)
         finally:
             output.unlock()
-    names, size = [shard.name for shard in missing], sum(shard.bytes for shard in missing)
-    return Pulled(dataset.name, storage.url, len(shards), names, size, round(time.monotonic() - started, 3))
+    result = Pulled(
+        name=dataset.name,
+        url=storage.url,
+        shards=len(shards),
+        downloaded=[shard.name for shard in missing],
+        bytes=sum(shard.bytes for shard in missing),
+        seconds=round(time.monotonic() - started, 3),
+    )
+    listener.say(_describe(result))
+    return result
 
 
-def _fetch(
-    dataset: Dataset,
-    output: Output,
-    remote: Contents,
-    shards: list[Shard],
-    inventory: ShardInventory,
-    listener: Listener,
-) -> None:
-    url, ours = remote.storage.url, digest(output.files.data or b"")
-    theirs = remote.hashes([INDEX]).get(INDEX)
-    if theirs == ours:
-        note_seen(dataset.paths, [ours])
-        remedy = "The remote is damaged, or a push is unfinished. `tfbuild verify --remote` says how to repair it."
-    elif theirs:
-        remedy = (
-            "The remote holds another version of the dataset. Run `git pull`, or `doit push` where this one was built."
-        )
-    else:
-        remedy = "The remote has no index. Check [remote] url, or run `doit push` where the images are."
-
-    origins = _origins(remote, shards)
-    if absent := [shard.name for shard in shards if shard.name not in origins]:
-        raise TfbuildError(f"{url} lacks {counted(len(absent), 'shard')} of this index: {some(absent)}. {remedy}")
-    if theirs != ours:
-        listener.warn(f"{dataset.name}: {url} does not have this checkout's index. Is a `git pull` or a push due?")
-    total = sum(kilobytes(shard.bytes) for shard in shards)
-    with closing(listener.progress(f"{dataset.name}: pulling", total, "kB")) as progress:
-
-        def download(shard: Shard) -> bool:
-            def receive(block: bytes) -> None:
-                disk.write(descriptor, [block])
-                advance(len(block))
-
-            advance = file_progress(progress, shard.bytes)
-            disk.make_folder(staging := dataset.paths.staging)
-            with disk.new_file(unfinished := staging / f"unfinished-{os.urandom(6).hex()}") as descriptor:
-                hash = remote.download(origins[shard.name], receive)
-            if hash != shard.xxh3:
-                disk.remove(unfinished)
-                return False
-            disk.rename(unfinished, path := staged_path(staging, shard.recipe, hash))
-            inventory.add(ShardFile(path, hash, shard.recipe))
-            return True
-
-        whole = in_parallel(download, shards)
-    if damaged := [shard.name for shard, ok in zip(shards, whole, strict=True) if not ok]:
-        raise TfbuildError(
-            f"{url}: what came for {some(damaged)} differs from the index, so nothing was published. {remedy}"
-        )
-
-
-def _origins(remote: Contents, shards: list[Shard]) -> dict[str, Entry]:
-    """An object that should hold each shard. Under another index, or after half a push, it may have any name."""
-    by_size: dict[int, list[Entry]] = defaultdict(list)
-    for entry in remote.entries.values():
-        by_size[entry.size].append(entry)
-    # The download is hashed anyway, so a namesake with no rival of its size needs no second look.
-    origins = {s.name: by_size[s.bytes][0] for s in shards if [each.name for each in by_size[s.bytes]] == [s.name]}
-    sizes = {shard.bytes for shard in shards if shard.name not in origins}
-    hashes = remote.hashes(entry.name for size in sizes for entry in by_size[size])
-    holders = {hash: remote.entries[name] for name, hash in hashes.items()}
-    return {shard.name: holders[shard.xxh3] for shard in shards if shard.xxh3 in holders} | origins
+def _describe(result: Pulled) -> str:
+    if not result.downloaded:
+        return f"{result.name}: nothing to download; {counted(result.shards, 'shard')}"
+    done = f"downloaded {len(result.downloaded):,} of {counted(result.shards, 'shard')} ({human_size(result.bytes)})"
+    return f"{result.name}: pulled from {result.url}; {done} in {result.seconds:.1f} s"

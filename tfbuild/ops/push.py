@@ -1,270 +1,57 @@
-"""Makes a remote hold what the output folder holds.
+"""The `push` verb: builds datasets, then uploads what their remotes lack."""
 
-It overwrites and removes only what the remote's index, the claims of a push, or an object's metadata shows to be
-tfbuild's.
-"""
-
-import contextlib
-import time
-from collections.abc import Callable
-from pathlib import Path
-
-from msgspec import Struct
+from contextlib import closing
 
 from tfbuild.dataset import Dataset
-from tfbuild.errors import TfbuildError, explained
-from tfbuild.fs.stamps import file_stamp
-from tfbuild.hashing import digest, digest_file
-from tfbuild.index.files import INDEX, list_hashes
-from tfbuild.labels.writing import label_files
+from tfbuild.errors import explained
 from tfbuild.listener import Listener
-from tfbuild.model.index import Index
-from tfbuild.publish.output import Output
-from tfbuild.remote.claims import Claims
-from tfbuild.remote.contents import Contents, in_parallel
-from tfbuild.remote.dataset_remote import (
-    file_progress,
-    glob_warning,
-    kilobytes,
-    like_shards,
-    names_of,
-    offsets_names,
-    read_by_glob,
-)
-from tfbuild.remote.seen import has_seen, note_seen
-from tfbuild.remote.storage import SCRATCH, Storage, no_progress
-from tfbuild.text import printable, shown, some
+from tfbuild.ops.build_steps import Build
+from tfbuild.ops.execution import create_executor
+from tfbuild.remote.connection import connect, with_remotes
+from tfbuild.remote.storage import Storage
+from tfbuild.remote.upload import Pushed, Upload
+from tfbuild.repo import Selection, with_upstream
+from tfbuild.text import counted, human_size
 
 
-class Pushed(Struct, frozen=True):
-    """The lists name shards."""
-
-    name: str
-    url: str
-    changed: bool
-    shards: int
-    uploaded: list[str]
-    copied: list[str]
-    removed: list[str]
-    bytes: int
-    seconds: float
-
-
-class _File(Struct, frozen=True):
-    path: Path
-    hash: str
-    size: int
+def push(selection: Selection, listener: Listener, *, threads: int | None = None, force: bool = False) -> list[Pushed]:
+    """Runs the three steps that doit runs as separate tasks: connect, build and upload."""
+    storages = connect_remotes(selection)
+    results = []
+    with closing(create_executor(threads)) as executor:
+        for dataset in with_upstream(each.folder for each in storages):
+            build = Build(dataset, executor, listener)
+            build.run()
+            if storage := next((storages[each] for each in storages if each.folder.samefile(dataset.folder)), None):
+                results.append(upload(dataset, storage, listener, built_from=build.initial_index_hash, force=force))
+    return results
 
 
-def push(dataset: Dataset, storage: Storage, listener: Listener, built_from: str = "", force: bool = False) -> Pushed:
-    """The dataset is built."""
+def connect_remotes(selection: Selection) -> dict[Dataset, Storage]:
+    """Opens the remotes. This comes first, so that a missing or unreachable one is reported before a long build."""
+    return {dataset: connect(dataset) for dataset in with_remotes(selection)}
+
+
+def upload(dataset: Dataset, storage: Storage, listener: Listener, *, built_from: str, force: bool) -> Pushed:
+    """Uploads a dataset that is built. `built_from` is that build's `initial_index_hash`."""
     output = dataset.output()
     with explained(dataset.paths.output):
         try:
             output.lock(listener)
             output.open()
-            return _Push(dataset, output, storage, listener, force).run(built_from)
+            result = Upload(dataset, output, storage, listener=listener, force=force).run(built_from)
         finally:
             output.unlock()
+    listener.say(_describe(result))
+    return result
 
 
-class _Push:
-    def __init__(self, dataset: Dataset, output: Output, storage: Storage, listener: Listener, force: bool) -> None:
-        self._dataset, self._storage, self._listener, self._force = dataset, storage, listener, force
-        self._started = time.monotonic()
-        self._index = output.files.require()
-        self._shards = {shard.name: shard.xxh3 for _, shard in self._index.shards()}
-        self._wanted = self._local_files(output)
-        self._remote = Contents(storage, dataset.paths.state)
-        self._old, self._old_hash = self._remote.index()
-        self._claims = Claims(self._remote)
-
-    def _local_files(self, output: Output) -> dict[str, _File]:
-        files = {}
-        for name in sorted(names_of(self._index)):
-            hash = output.ledger.hash_of(path := output.paths.output / name)
-            if hash is None or hash != self._shards.get(name, hash):
-                raise self._not_as_built(path)
-            files[name] = _File(path, hash, path.stat().st_size)
-        return files
-
-    def _not_as_built(self, path: Path) -> TfbuildError:
-        return TfbuildError(
-            f"{shown(path)} is missing or differs from the index. Run `tfbuild verify`, which says more."
-        )
-
-    def run(self, built_from: str) -> Pushed:
-        paths, wanted, remote = self._dataset.paths, self._wanted, self._remote
-        new_hash = wanted[INDEX].hash
-        if not self._force and self._old and self._old_hash not in (new_hash, built_from):
-            self._refuse_if_moved_on(self._old)
-        ours = self._our_objects()
-        due, obsolete = self._due(ours), self._obsolete(ours)
-        copied: set[str] = set()
-        if due or obsolete or any(map(_is_scratch, remote.entries)):
-            note_seen(paths, [self._old_hash, new_hash])
-            planned = [(name, wanted[name].hash) for name in wanted]
-            planned += [(_parked(wanted[name].hash), wanted[name].hash) for name in due]
-            with self._claims.held([*ours.items(), *planned]):
-                self._confirm({})
-                ours = self._our_objects()  # an earlier push may have gone on until now
-                due = self._due(ours)
-                copied = self._transfer([name for name in due if name != INDEX], ours)
-                self._confirm({name: file.hash for name, file in wanted.items()})
-                obsolete = self._obsolete(self._our_objects())
-                if INDEX in due:
-                    self._upload(INDEX)
-                in_parallel(self._storage.remove, obsolete)
-        note_seen(paths, [new_hash])
-        remote.save()
-        self._warn_of_others(remote.entries.keys() - wanted.keys() - {*obsolete})
-        uploaded = sorted({*due} & {*self._shards} - copied)
-        old_shards = {shard.name for _, shard in self._old.shards()} if self._old else set()
-        return Pushed(
-            self._dataset.name,
-            self._storage.url,
-            bool(due or obsolete),
-            len(self._shards),
-            uploaded,
-            sorted(copied & {*self._shards}),
-            sorted(old_shards.intersection(obsolete) | like_shards(self._dataset, self._index, obsolete)),
-            sum(wanted[name].size for name in uploaded),
-            round(time.monotonic() - self._started, 3),
-        )
-
-    def _refuse_if_moved_on(self, old: Index) -> None:
-        data = self._remote.read(INDEX) or b""
-        if digest(data) == self._old_hash and has_seen(self._dataset.paths, data):
-            return
-        if old.name != self._index.name:
-            raise TfbuildError(
-                f'{self._storage.url} holds the dataset "{printable(old.name)}". '
-                "Give each dataset a [remote] url of its own, or replace that one with --force."
-            )
-        raise TfbuildError(
-            f"{self._storage.url} has moved on: it holds an index that this checkout has not seen ({old.records:,} "
-            f"records; {self._index.records:,} here). Get that commit with `git pull`, then push again; "
-            "or replace what is there with --force."
-        )
-
-    def _due(self, ours: dict[str, str]) -> list[str]:
-        return [name for name, file in self._wanted.items() if ours.get(name) != file.hash]
-
-    def _obsolete(self, ours: dict[str, str]) -> list[str]:
-        return sorted(name for name in ours if name not in self._wanted and not _is_scratch(name))
-
-    def _our_objects(self) -> dict[str, str]:
-        """Their hashes, by name. Refuses to go on if anyone else's object is in the way."""
-        remote, wanted, claims = self._remote, self._wanted, self._claims.hashes
-        listed = names_of(self._old) if self._old else set()
-        # Hashing someone else's terabyte would prove nothing.
-        alike = (name for name, entry in remote.entries.items() if name in wanted and entry.size == wanted[name].size)
-        hashes = remote.hashes({*listed, *claims, *alike})
-        ours = {
-            name: hash
-            for name, hash in hashes.items()
-            if hash in claims.get(name, ()) or (name in wanted and (name in listed or hash == wanted[name].hash))
-        }
-        if self._old:
-            ours |= self._as_listed(self._old, {name: hashes[name] for name in listed & hashes.keys() - ours.keys()})
-        unknown = {name for name in remote.entries if name not in ours and not _is_scratch(name)}
-        in_the_way = like_shards(self._dataset, self._index, unknown) | unknown & wanted.keys()
-        left_over = remote.pushed(unknown if self._force else in_the_way | read_by_glob(self._index, unknown))
-        if foreign := sorted(in_the_way - left_over):
-            raise TfbuildError(
-                f"{self._storage.url} holds {some(foreign, 20)}, which tfbuild cannot prove that it wrote. It would "
-                "have to overwrite them, or a trainer would read them along with the shards. Move them away, or "
-                "choose another [remote] url."
-            )
-        if left_over and not self._force:
-            raise TfbuildError(
-                f"{self._storage.url} holds {some(sorted(left_over), 20)}, which another push wrote and no index "
-                "lists. A trainer would read them along with the shards. Replace or remove them with --force."
-            )
-        return ours | remote.hashes(left_over)
-
-    def _as_listed(self, old: Index, hashes: dict[str, str]) -> dict[str, str]:
-        """Of the old index's files, those that nobody has replaced by hand."""
-        known = {shard.xxh3 for _, shard in old.shards()} | {*list_hashes(old).values()}
-        with contextlib.suppress(TfbuildError, LookupError, TypeError, ValueError):  # its layout is unknown here
-            known.update(map(digest, label_files(old).values()))
-        offsets = {*offsets_names(old).values()}  # the index has no hash for these
-        return {
-            name: hash
-            for name, hash in hashes.items()
-            if hash in known or name in offsets or self._storage.stamp(self._remote.entries[name])
-        }
-
-    def _warn_of_others(self, names: set[str]) -> None:
-        url = self._storage.url
-        if globbed := read_by_glob(self._index, names):
-            self._listener.warn(glob_warning(url, globbed))
-        if self._old and (changed := names & names_of(self._old) - globbed):
-            self._listener.warn(
-                f"{url}: {some(sorted(changed))} changed since the last push, so this one did not remove them. "
-                "The dataset no longer has such files. Delete them unless they are yours."
-            )
-
-    def _transfer(self, names: list[str], ours: dict[str, str]) -> set[str]:
-        """Returns the names that were copied on the server."""
-        wanted, due = self._wanted, set(names)
-        # Where several objects have the same content, the last wins: one that is not about to be overwritten.
-        holders = {ours[name]: name for name in sorted(ours, key=lambda name: name not in due)}
-        origins = {name: holders[wanted[name].hash] for name in names if wanted[name].hash in holders}
-        if in_danger := due.intersection(origins.values()):
-            in_parallel(lambda name: self._copy(name, _parked(ours[name]), ours[name]), sorted(in_danger))
-            self._remote.refresh()
-            origins = {name: _parked(ours[old]) if old in in_danger else old for name, old in origins.items()}
-        total = sum(kilobytes(wanted[name].size) for name in names)
-        with contextlib.closing(self._listener.progress(f"{self._dataset.name}: pushing", total, "kB")) as progress:
-
-            def send(name: str) -> None:
-                advance = file_progress(progress, wanted[name].size)
-                if name in origins:
-                    self._copy(origins[name], name, wanted[name].hash, advance)
-                else:
-                    self._upload(name, advance)
-
-            shards = due.intersection(self._shards)
-            in_parallel(send, sorted(shards))
-            in_parallel(send, sorted(due - shards))
-        return set(origins)
-
-    def _copy(self, origin: str, name: str, hash: str, progress: Callable[[int], None] = no_progress) -> None:
-        if self._remote.hashes([origin]) != {origin: hash}:
-            raise self._disturbed([origin])
-        self._storage.copy(self._remote.entries[origin], name, hash, progress)
-
-    def _upload(self, name: str, progress: Callable[[int], None] = no_progress) -> None:
-        """The object's stamp is trusted from now on, so the file is hashed afresh, and must not change meanwhile."""
-        file = self._wanted[name]
-        before = file_stamp(file.path)
-        if digest_file(file.path) != file.hash:
-            raise self._not_as_built(file.path)
-        self._storage.put(name, file.path, file.hash, progress)
-        if file_stamp(file.path) != before:
-            self._storage.remove(name)
-            raise self._not_as_built(file.path)
-
-    def _confirm(self, hashes: dict[str, str]) -> None:
-        """Lists the remote again. It must hold these hashes and the old index, and no other push may have begun."""
-        self._remote.refresh()
-        self._claims.refuse_other_pushes()
-        expected = hashes | {INDEX: self._old_hash}
-        found = self._remote.hashes(expected)
-        if differing := [name for name, hash in expected.items() if found.get(name, "") != hash]:
-            raise self._disturbed(differing)
-
-    def _disturbed(self, names: list[str]) -> TfbuildError:
-        return TfbuildError(
-            f"{self._storage.url}: {some(names)} changed during the push. Push again once nobody else is writing there."
-        )
-
-
-def _is_scratch(name: str) -> bool:
-    return name.startswith(f"{SCRATCH}/")
-
-
-def _parked(hash: str) -> str:
-    """Where content waits while another shard takes its name."""
-    return f"{SCRATCH}/{hash}"
+def _describe(result: Pushed) -> str:
+    if not result.changed:
+        return f"{result.name}: {result.url} is up to date; {counted(result.shards, 'shard')}"
+    done = [f"uploaded {len(result.uploaded):,} of {counted(result.shards, 'shard')} ({human_size(result.bytes)})"]
+    if result.copied:
+        done.append(f"copied {len(result.copied):,} on the server")
+    if result.removed:
+        done.append(f"removed {len(result.removed):,}")
+    return f"{result.name}: pushed to {result.url}; {', '.join(done)} in {result.seconds:.1f} s"

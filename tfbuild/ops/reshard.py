@@ -1,14 +1,27 @@
-"""A build whose plan comes from the index alone: every record is copied, and no source is read."""
+"""The `reshard` verb: divides the indexed records among new shards, as a first build would."""
+
+from contextlib import closing
 
 from tfbuild.errors import TfbuildError
+from tfbuild.listener import Listener
 from tfbuild.model.index import Member
 from tfbuild.model.plan import Plan
-from tfbuild.ops.build import Build
+from tfbuild.ops.build_steps import Build
+from tfbuild.ops.build_summary import BuildResult
+from tfbuild.ops.execution import create_executor
 from tfbuild.plan.planner import plan_reshard
+from tfbuild.repo import Selection
 from tfbuild.text import printable
 
 
-class Reshard(Build):
+def reshard(selection: Selection, listener: Listener, *, threads: int | None = None) -> list[BuildResult]:
+    with closing(create_executor(threads)) as executor:
+        return [_Reshard(dataset, executor, listener).run() for dataset in selection.load()]
+
+
+class _Reshard(Build):
+    """A build whose plan comes from the index alone: every record is copied, and no source is read."""
+
     def _make_plan(self) -> Plan:
         with self.dataset.blaming_settings():
             plan = plan_reshard(self.dataset.config, self._old.require(), self._old)

@@ -1,4 +1,4 @@
-"""Repairs an index that git merged, by joining the two sides as git has them."""
+"""The `resolve` verb: repairs an index that git merged, by joining the two sides as git has them."""
 
 import contextlib
 import re
@@ -24,13 +24,23 @@ from tfbuild.model.index import FORMAT, Decision, Index, Member, Removed
 from tfbuild.plan.join import Branch, join
 from tfbuild.publish import journal
 from tfbuild.publish.ledger import Ledger
+from tfbuild.repo import Selection
 from tfbuild.text import shown
 
 _MOST_COMMITS = 50
 
 
-def resolve(folder: Path, listener: Listener) -> list[str] | None:
-    """Returns what the user should know, or None if the dataset in `folder` has nothing to join."""
+def resolve(selection: Selection, listener: Listener) -> None:
+    for folder in selection.folders:
+        notes = _resolve_index(folder, listener)
+        for note in notes or ():
+            listener.warn(f"{folder.name}: {note}")
+        done = "the index has no conflict" if notes is None else "joined the two sides; run `doit`, then commit"
+        listener.say(f"{folder.name}: {done}")
+
+
+def _resolve_index(folder: Path, listener: Listener) -> list[str] | None:
+    """Repairs one dataset's index. Returns warnings for the user, or None if there was nothing to join."""
     records = folder / "records"
     if not records.is_dir():
         return None

@@ -1,4 +1,7 @@
-"""What a build would do, and why. Nothing is written."""
+"""The `status` verb: says what a build would do, and why. It writes nothing."""
+
+from contextlib import closing
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -9,13 +12,17 @@ from tfbuild.index.files import INDEX
 from tfbuild.listener import Listener
 from tfbuild.model.index import Member
 from tfbuild.model.plan import Plan
-from tfbuild.ops.build import reshard_advice
+from tfbuild.ops.build_summary import reshard_advice
+from tfbuild.ops.execution import create_executor
 from tfbuild.ops.planning import BuildPlanner
 from tfbuild.ops.stale import changes_index, stale_shards
 from tfbuild.publish.inventory import ShardInventory
 from tfbuild.publish.output import Output
+from tfbuild.repo import Selection, with_upstream
 from tfbuild.scan.cache import Cache
 from tfbuild.text import counted, nfc, shown, some
+
+_MOST_SHARDS = 20
 
 
 class Status(Struct):
@@ -35,21 +42,22 @@ class Status(Struct):
     skipped: list[str] = []  # the examples that have become bad, and that a build would leave out
 
 
-def statuses(datasets: list[Dataset], executor: Executor, listener: Listener) -> dict[str, Status]:
-    """Each dataset comes after its upstream."""
+def status(selection: Selection, listener: Listener) -> dict[str, Status]:
+    """Returns the status of the selected datasets by name, each after those of the datasets that it copies from."""
     results: dict[str, Status] = {}
-    for dataset in datasets:
-        upstream = (nfc(folder.name) for folder in dataset.upstream())
-        stale = [name for name in upstream if name in results and not results[name].up_to_date]
-        results[dataset.name] = _status(dataset, executor, listener, stale)
+    with closing(create_executor()) as executor:
+        for dataset in with_upstream(selection.folders):
+            upstream = (nfc(folder.name) for folder in dataset.upstream())
+            stale = [name for name in upstream if name in results and not results[name].up_to_date]
+            results[dataset.name] = _status(dataset, executor, listener, stale_upstream=stale)
     return results
 
 
-def _status(dataset: Dataset, executor: Executor, listener: Listener, stale_upstream: list[str]) -> Status:
-    """`stale_upstream` names the datasets that it copies from and that are not up to date."""
+def _status(dataset: Dataset, executor: Executor, listener: Listener, *, stale_upstream: list[str]) -> Status:
+    """Plans a build. `stale_upstream` names the datasets that this one copies from and that are not up to date."""
     waiting = [f"{name}, which it copies from, is built first" for name in stale_upstream]
     if any(not (folder / "records" / INDEX).exists() for folder in dataset.upstream()):
-        return Status(False, other_work=waiting)
+        return Status(up_to_date=False, other_work=waiting)
     with explained(dataset.paths.output):
         output = dataset.output()
         output.open()
@@ -60,7 +68,7 @@ def _status(dataset: Dataset, executor: Executor, listener: Listener, stale_upst
         except ConfigError:
             raise
         except TfbuildError as error:  # a source that cannot be read
-            return Status(False, problems=[str(error)])
+            return Status(up_to_date=False, problems=[str(error)])
         plan, old = planner.plan, output.files.index
         inventory = output.inventory(splits=plan.index.splits)
         stale = {name: reason for name, (_, reason) in stale_shards(plan, old, inventory).items()}
@@ -69,10 +77,13 @@ def _status(dataset: Dataset, executor: Executor, listener: Listener, stale_upst
             output.refuse_foreign_files(plan.index, inventory)
         except TfbuildError as error:
             problems.append(str(error))
-        other_work = [*waiting, *plan.notes, *_other_work(plan, output, inventory, bool(stale))]
+        other_work = [*waiting, *plan.notes, *_other_work(plan, output, inventory, writes_shards=bool(stale))]
+    keys = keys_that_differ(planner)
     return Status(
-        not (stale or other_work or problems),
-        *keys_that_differ(planner),
+        up_to_date=not (stale or other_work or problems),
+        added=keys.added,
+        changed=keys.changed,
+        removed=keys.removed,
         stale_shards=list(stale),
         reasons=stale,
         other_work=other_work,
@@ -84,7 +95,13 @@ def _status(dataset: Dataset, executor: Executor, listener: Listener, stale_upst
     )
 
 
-def keys_that_differ(planner: BuildPlanner) -> tuple[list[str], list[str], list[str]]:
+class DifferingKeys(NamedTuple):
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+
+
+def keys_that_differ(planner: BuildPlanner) -> DifferingKeys:
     """The added, the changed and the removed. An input that has become bad is not among them."""
     plan, blocking = planner.plan, {each.id for each in planner.bad}
     several = len(plan.index.sources.keys() | {member.source for member in plan.removed}) > 1
@@ -92,7 +109,8 @@ def keys_that_differ(planner: BuildPlanner) -> tuple[list[str], list[str], list[
     def keys(members: list[Member]) -> list[str]:
         return sorted(f"{member.source}:{member.key}" if several else member.key for member in members)
 
-    return keys(plan.added), keys(plan.changed), keys([member for member in plan.removed if member.id not in blocking])
+    removed = [member for member in plan.removed if member.id not in blocking]
+    return DifferingKeys(keys(plan.added), keys(plan.changed), keys(removed))
 
 
 def newly_bad(planner: BuildPlanner) -> list[str]:
@@ -100,11 +118,12 @@ def newly_bad(planner: BuildPlanner) -> list[str]:
     return sorted(planner.old.describe(*member.id) for member in planner.plan.removed if member.id in bad)
 
 
-def _other_work(plan: Plan, output: Output, inventory: ShardInventory, writes_shards: bool) -> list[str]:
-    work = ["an interrupted build is finished"] * output.interrupted
+def _other_work(plan: Plan, output: Output, inventory: ShardInventory, *, writes_shards: bool) -> list[str]:
+    """Lists what a build would do besides writing shards."""
+    work = ["an interrupted build is finished"] if output.interrupted else []
     matched = inventory.match(shard for _, shard in plan.index.shards())
     if renamed := [name for name, file in matched.items() if file.path != output.paths.output / name]:
-        work.append(f"{counted(len(renamed), 'shard')} at hand only need{'s' * (len(renamed) == 1)} renaming")
+        work.append(f"{counted(len(renamed), 'shard')} would only be renamed")
     if writes_shards:
         return work
     kept = {file.path.name for file in matched.values()}
@@ -115,3 +134,31 @@ def _other_work(plan: Plan, output: Output, inventory: ShardInventory, writes_sh
     elif files := output.derived().stale(output.files):
         work.append(f"{some([shown(path) for path in files])} must be written")
     return work
+
+
+def describe_status(name: str, status: Status) -> str:
+    if status.up_to_date:
+        lines = [f"{name}: up to date; {counted(status.records, 'record')} in {counted(status.shards, 'shard')}"]
+    elif status.problems:
+        lines = [f"{name}: a build would fail"]
+    elif status.stale_shards:
+        lines = [f"{name}: a build would write {len(status.stale_shards):,} of {counted(status.shards, 'shard')}"]
+    else:
+        lines = [f"{name}: not up to date"]
+    details = [line for problem in status.problems for line in problem.splitlines()]
+    for what, keys in (
+        ("added", status.added),
+        ("changed", status.changed),
+        ("removed", status.removed),
+        ("skipped", status.skipped),
+    ):
+        if keys:
+            details.append(f"{len(keys):,} {what}: {some(keys, 5)}")
+    shards_by_reason: dict[str, list[str]] = {}
+    for shard, reason in status.reasons.items():
+        shards_by_reason.setdefault(reason, []).append(shard)
+    if len(status.reasons) <= _MOST_SHARDS:
+        details += [f"{shard}: {reason}" for shard, reason in status.reasons.items()]
+    else:
+        details += [f"{some(shards)}: {reason}" for reason, shards in shards_by_reason.items()]
+    return "\n".join(lines + [f"  {line}" for line in (*details, *status.other_work, *status.advice)])

@@ -1,5 +1,6 @@
-"""Hashes every source and shard afresh, and lists every way in which they differ from the index."""
+"""The `verify` verb: hashes every source and shard again, and lists every difference from the index."""
 
+from collections.abc import Iterator
 from contextlib import closing
 
 from msgspec import Struct
@@ -9,17 +10,19 @@ from tfbuild.errors import ConfigError, explained
 from tfbuild.executors.threads import Executor
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index
+from tfbuild.ops.execution import create_executor
 from tfbuild.ops.planning import BuildPlanner
 from tfbuild.ops.stale import changes_index
 from tfbuild.ops.status import keys_that_differ, newly_bad
 from tfbuild.publish.ledger import Ledger
 from tfbuild.publish.output import Output
+from tfbuild.repo import Selection, with_upstream
 from tfbuild.scan.cache import Cache
-from tfbuild.text import printable, shown
+from tfbuild.text import counted, printable, shown
 
 
 class Verification(Struct):
-    """Each difference is one line, which names its file."""
+    """How a dataset differs from its index. Each difference is one line, which names its file."""
 
     ok: bool
     differences: list[str]
@@ -28,18 +31,56 @@ class Verification(Struct):
     shards: int
 
 
+class Checks(Struct, frozen=True, kw_only=True):
+    """What `verify` looks at."""
+
+    sources: bool = True
+    shards: bool = True
+    decode: bool = False  # TensorFlow also decodes every record
+    remote: bool = False  # the remote's files, in place of the local ones
+
+    def __post_init__(self) -> None:
+        if self.remote and (self.decode or not self.shards):
+            flag = "--decode" if self.decode else "--no-shards"
+            raise ConfigError(f"--remote hashes the remote's shards, and does not go with {flag}. Drop one of them.")
+        if not self.shards and (self.decode or not self.sources):
+            flag = "--decode" if self.decode else "--no-sources"
+            raise ConfigError(f"--no-shards leaves nothing for {flag}. Drop one of them.")
+
+
 def verify(
-    dataset: Dataset,
-    executor: Executor,
-    listener: Listener,
-    sources: bool = True,
-    shards: bool = True,
-    decode: bool = False,
-) -> Verification:
-    if not shards and (decode or not sources):
-        raise ConfigError(
-            f"--no-shards leaves nothing for {'--decode' if decode else '--no-sources'}. Drop one of them."
-        )
+    selection: Selection, listener: Listener, checks: Checks, *, upstream: bool = True
+) -> Iterator[tuple[str, Verification]]:
+    """Yields each dataset's name and result as soon as it is known.
+
+    A dataset that a selected one copies from is one of its sources, and is verified first unless `upstream` is False.
+    """
+    if checks.remote:
+        yield from _verify_remotes(selection, listener)
+        return
+    with closing(create_executor()) as executor:
+        for dataset in with_upstream(selection.folders) if upstream and checks.sources else selection.load():
+            yield dataset.name, _verify_local(dataset, checks, executor=executor, listener=listener)
+
+
+def _verify_remotes(selection: Selection, listener: Listener) -> Iterator[tuple[str, Verification]]:
+    from tfbuild.remote.comparison import compare_remote
+    from tfbuild.remote.connection import with_remotes
+
+    for dataset in with_remotes(selection):
+        output = dataset.output()
+        with explained(dataset.paths.output):
+            output.open()
+        differences, remedies = compare_remote(dataset, output, listener)
+        yield dataset.name, _result(output.files.require(), differences, remedies)
+
+
+def _result(index: Index, differences: list[str], remedies: list[str]) -> Verification:
+    shards = len(list(index.shards()))
+    return Verification(not differences, differences, remedies, records=index.records, shards=shards)
+
+
+def _verify_local(dataset: Dataset, checks: Checks, *, executor: Executor, listener: Listener) -> Verification:
     output = dataset.output(trust_stamps=False)
     differences: list[str] = []
     remedies: list[str] = []
@@ -49,29 +90,29 @@ def verify(
         index = output.files.require()
         if output.interrupted:
             differences.append("a build was interrupted before it had published everything")
-        if sources:
+        if checks.sources:
             planner = BuildPlanner(
                 dataset, output.files, Cache(dataset.paths.cache, read=False, write=False), executor, listener
             )
             differences += planner.blockers() + _source_differences(planner, index)
-        if shards:
-            differences += _shard_differences(output, index, executor, listener, remedies)
-        stale_files = output.derived().stale(output.files, with_output=shards)
+        if checks.shards:
+            differences += _shard_differences(output, remedies, executor=executor, listener=listener)
+        stale_files = output.derived().stale(output.files, with_output=checks.shards)
         differences += [f"{shown(path)} is missing or differs from the index" for path in stale_files]
-        if decode and not differences:
+        if checks.decode and not differences:
             from tfbuild.readers.decoding import undecodable
 
             differences += undecodable(output.files, dataset.paths.output, listener)
-            rebuild = f'Mend or remove those images, and set [images] check = "decode". {rebuild}'
+            rebuild = f'Fix or remove those images, and set [images] check = "decode". {rebuild}'
     if differences:
-        commit = f", then commit {shown(dataset.paths.records)}" if sources else ", or `doit pull`"
+        commit = f", then commit {shown(dataset.paths.records)}" if checks.sources else ", or `doit pull`"
         remedies.append(f"{rebuild}{commit}.")
-    return Verification(not differences, differences, remedies, index.records, len(list(index.shards())))
+    return _result(index, differences, remedies)
 
 
 def _source_differences(planner: BuildPlanner, old: Index) -> list[str]:
     plan = planner.plan
-    kinds = zip(("added", "changed", "removed"), keys_that_differ(planner), strict=True)
+    kinds = keys_that_differ(planner)._asdict().items()
     differences = [f"{kind}: {printable(key)}" for kind, keys in kinds for key in keys]
     if planner.blocking():
         return differences
@@ -86,9 +127,9 @@ def _source_differences(planner: BuildPlanner, old: Index) -> list[str]:
     return differences
 
 
-def _shard_differences(
-    output: Output, index: Index, executor: Executor, listener: Listener, remedies: list[str]
-) -> list[str]:
+def _shard_differences(output: Output, remedies: list[str], *, executor: Executor, listener: Listener) -> list[str]:
+    """Lists the shards that are missing, damaged or not in the index, and adds what to do about them to `remedies`."""
+    index = output.files.require()
     folder, shards = output.paths.output, [shard for _, shard in index.shards()]
     hashes = executor.map(output.ledger.hash_of, ((folder / shard.name, False) for shard in shards))
     differences = []
@@ -100,14 +141,22 @@ def _shard_differences(
             if hash != shard.xxh3:
                 differences.append(f"{shown(path)} {'differs from the index' if hash else 'is missing'}")
                 if hash and trusting.hash_of(path) == shard.xxh3:
-                    remedies.append(
-                        f"Delete {shown(path)}: it changed without a trace in its times, so a build trusts it."
-                    )
+                    remedies.append(f"Delete {shown(path)}: its size and times did not change, so a build trusts it.")
     inventory, listed = output.inventory(), {shard.name for shard in shards}
     differences += [
         f"{shown(folder / name)} is left from another index" for name in inventory.published if name not in listed
     ]
     strays = [name for name in inventory.foreign if name not in listed]
     differences += [f"{shown(folder / name)} looks like a shard, but is not in the index" for name in strays]
-    remedies += ["Move away the files that are not in the index."] * bool(strays)
+    if strays:
+        remedies.append("Move away the files that are not in the index.")
     return differences
+
+
+def describe_verification(name: str, result: Verification, checks: Checks) -> str:
+    if result.ok:
+        verdict = "remote verified" if checks.remote else "verified"
+        return f"{name}: {verdict}; {counted(result.records, 'record')} in {counted(result.shards, 'shard')}"
+    lines = (line for difference in result.differences for line in difference.splitlines())
+    heading = f"{name}: {counted(len(result.differences), 'difference')} from the index"
+    return "\n".join([heading, *(f"  {line}" for line in lines), *result.remedies])

@@ -15,8 +15,9 @@ import msgspec
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest
-from tfbuild.remote.contents import Contents, in_parallel
+from tfbuild.remote.contents import Contents
 from tfbuild.remote.storage import CLAIMS, SCRATCH, UNFINISHED
+from tfbuild.remote.transfers import in_parallel
 
 _FILE_OF_A_PUSH = re.compile(rf"{re.escape(SCRATCH)}/claims-\w+\.json")
 

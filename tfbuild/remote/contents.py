@@ -1,9 +1,7 @@
 """What a remote holds. An object is known by its content, never by its name alone."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import TypeVar
 
 import xxhash
 
@@ -13,29 +11,11 @@ from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX, parse_index
 from tfbuild.model.index import Index
 from tfbuild.remote.storage import SCRATCH, Entry, Storage
+from tfbuild.remote.transfers import in_parallel
 from tfbuild.text import printable
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-
 _FOLDERS = ("", "index/", "offsets/", f"{SCRATCH}/")
-_TRANSFERS_AT_ONCE = 8
 _LARGEST_JSON = 1 << 30
-
-
-def in_parallel(function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
-    """A failure stops the jobs that have not begun, and waits for the others. Ctrl-C waits for none."""
-    pool, wait = ThreadPoolExecutor(_TRANSFERS_AT_ONCE, "tfbuild-transfer"), True
-    try:
-        futures = [pool.submit(function, job) for job in jobs]
-        for future in as_completed(futures):
-            future.result()
-        return [future.result() for future in futures]
-    except KeyboardInterrupt:
-        wait = False
-        raise
-    finally:
-        pool.shutdown(wait, cancel_futures=True)
 
 
 class Contents:

@@ -2,9 +2,8 @@
 
 import argparse
 
-from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_names
-from tfbuild.dataset import Dataset
+from tfbuild.console import Console
 from tfbuild.ops.clean import clean
 from tfbuild.repo import select
 
@@ -16,6 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    for folder in select(options.names):
-        clean(Dataset.load(folder), console)
+    clean(select(options.names), console)
     return 0

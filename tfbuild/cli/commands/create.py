@@ -3,10 +3,9 @@ What cannot be read is left out, and listed. Running it again rewrites only the 
 
 import argparse
 
-from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_threads, positive
-from tfbuild.cli.summaries import describe_build
 from tfbuild.compat.create import ManifestFile, build_shards, checked_prefix
+from tfbuild.console import Console
 from tfbuild.errors import ConfigError
 
 EXAMPLE = "tfbuild create --dataset_path train.json --prefix train --output_dir records --shards 10"
@@ -36,6 +35,7 @@ def run(options: argparse.Namespace, console: Console) -> int:
         )
     except ValueError as error:
         raise ConfigError(f"--dataset_{error}.") from None
-    result = build_shards(source, options.output_dir, options.shards, options.threads, options.shuffle, console)
-    console.say(describe_build(result))
+    build_shards(
+        source, options.output_dir, console, shards=options.shards, threads=options.threads, shuffle=options.shuffle
+    )
     return 0

@@ -2,14 +2,10 @@
 PNG and CMYK files are found by their content, and converted. Running it again rewrites only what changed."""
 
 import argparse
-from contextlib import closing
 
-from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_threads, positive
-from tfbuild.cli.summaries import describe_build
-from tfbuild.compat.drop_in import drop_in
-from tfbuild.executors.threads import Executor
-from tfbuild.ops.build import Build
+from tfbuild.compat.drop_in import build_drop_in, drop_in
+from tfbuild.console import Console
 
 EXAMPLE = "tfbuild imagenet --train_dir raw/train --val_dir raw/val --output_dir records"
 
@@ -38,6 +34,5 @@ def run(options: argparse.Namespace, console: Console) -> int:
         "shards": {"count": {"train": options.train_shards, "validation": options.val_shards}},
         "labels": {"file": options.labels_file, "names": options.imagenet_metadata_file},
     }
-    with closing(Executor(options.threads)) as executor:
-        console.say(describe_build(Build(drop_in("imagenet", options.output_dir, settings), executor, console).run()))
+    build_drop_in(drop_in("imagenet", options.output_dir, settings), console, options.threads)
     return 0

@@ -5,7 +5,7 @@ It moves no data, and overwrites no file.
 
 import argparse
 
-from tfbuild.cli.console import Console
+from tfbuild.console import Console
 from tfbuild.sources import formats
 
 EXAMPLE = "tfbuild init ~/photos/flowers --name flowers"

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, print_json
-from tfbuild.errors import ConfigError
-from tfbuild.readers.extraction import Extraction
-from tfbuild.readers.inspection import Inspection, Span, inspect
+from tfbuild.console import Console
+from tfbuild.ops.inspect import inspect
+from tfbuild.readers.inspection import Inspection, Span
 from tfbuild.text import counted, human_size, printable, shown, some
 
 EXAMPLE = "tfbuild inspect 'data/train-*' --extract pictures/"
@@ -30,10 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, console: Console) -> int:
     folder = options.extract and options.extract.expanduser()
-    if folder and folder.exists() and not folder.is_dir():
-        raise ConfigError(f"--extract {shown(folder)} is a file. Give a folder.")
-    extraction = Extraction(folder) if folder else None
-    result = inspect(options.paths, console, extraction.add if extraction else None)
+    result, extraction = inspect(options.paths, console, extract_to=folder)
     if options.json:
         print_json(asdict(result) | ({"extracted": extraction.written + extraction.present} if extraction else {}))
     else:

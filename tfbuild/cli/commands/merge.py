@@ -1,14 +1,11 @@
 """Merges anyone's record files, plain or compressed, into even shards. Every payload is copied byte for byte."""
 
 import argparse
-from contextlib import closing
 
-from tfbuild.cli.console import Console
 from tfbuild.cli.options import positive
-from tfbuild.cli.summaries import describe_build
-from tfbuild.compat.merge import merger
-from tfbuild.executors.threads import Executor
-from tfbuild.ops.build import Build
+from tfbuild.compat.drop_in import build_drop_in
+from tfbuild.compat.merge import merged_dataset
+from tfbuild.console import Console
 
 EXAMPLE = "tfbuild merge --path_to_records parts/ --output_file out/train --num_shards 10"
 
@@ -38,7 +35,12 @@ def _truth(text: str) -> bool:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    dataset = merger(options.path_to_records, options.output_file, options.num_shards, options.shuffle, options.salvage)
-    with closing(Executor()) as executor:
-        console.say(describe_build(Build(dataset, executor, console).run()))
+    dataset = merged_dataset(
+        options.path_to_records,
+        options.output_file,
+        shards=options.num_shards,
+        shuffle=options.shuffle,
+        salvage=options.salvage,
+    )
+    build_drop_in(dataset, console)
     return 0

@@ -2,11 +2,10 @@
 
 import argparse
 
-from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, add_names, print_datasets
-from tfbuild.cli.summaries import describe_pull
+from tfbuild.console import Console
 from tfbuild.ops.pull import pull
-from tfbuild.remote.dataset_remote import connect, with_remotes
+from tfbuild.repo import select
 
 EXAMPLE = "tfbuild pull flowers"
 
@@ -17,10 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    results = {}
-    for dataset in with_remotes(options.names):
-        results[dataset.name] = pull(dataset, connect(dataset), console)
-        console.say(describe_pull(results[dataset.name]))
+    results = pull(select(options.names), console)
     if options.json:
-        print_datasets(results)
+        print_datasets({result.name: result for result in results})
     return 0

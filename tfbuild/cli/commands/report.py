@@ -3,11 +3,9 @@
 import argparse
 from pathlib import Path
 
-from tfbuild.cli.console import Console
-from tfbuild.dataset import Dataset
-from tfbuild.errors import ConfigError
+from tfbuild.console import Console
+from tfbuild.ops.report import report
 from tfbuild.repo import select
-from tfbuild.text import some
 
 EXAMPLE = "tfbuild report flowers --output flowers.html"
 
@@ -18,11 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    from tfbuild.report import write_report
-
-    folders = select([] if options.name is None else [options.name])
-    if len(folders) > 1:
-        raise ConfigError(f"a report is of one dataset. Name it: {some([folder.name for folder in folders], 12)}.")
-    dataset = Dataset.load(folders[0])
-    write_report(dataset, options.output or Path(f"{dataset.name}-report.html"), console)
+    report(select([] if options.name is None else [options.name]), console, output=options.output)
     return 0

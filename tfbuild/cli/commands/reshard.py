@@ -1,14 +1,10 @@
 """Places the indexed records as a first build would, by copying. It reads no source, and keeps splits and ids."""
 
 import argparse
-from contextlib import closing
 
-from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, add_names, add_threads, print_datasets
-from tfbuild.cli.summaries import describe_build
-from tfbuild.dataset import Dataset
-from tfbuild.executors.threads import Executor
-from tfbuild.ops.reshard import Reshard
+from tfbuild.console import Console
+from tfbuild.ops.reshard import reshard
 from tfbuild.repo import select
 
 EXAMPLE = "tfbuild reshard flowers"
@@ -21,11 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    results = {}
-    with closing(Executor(options.threads)) as executor:
-        for dataset in map(Dataset.load, select(options.names)):
-            results[dataset.name] = Reshard(dataset, executor, console).run()
-            console.say(describe_build(results[dataset.name]))
+    results = reshard(select(options.names), console, threads=options.threads)
     if options.json:
-        print_datasets(results)
+        print_datasets({result.name: result for result in results})
     return 0

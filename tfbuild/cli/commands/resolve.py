@@ -7,8 +7,8 @@ id to a new class.
 
 import argparse
 
-from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_names
+from tfbuild.console import Console
 from tfbuild.ops.resolve import resolve
 from tfbuild.repo import select
 
@@ -20,10 +20,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    for folder in select(options.names):
-        notes = resolve(folder, console)
-        for note in notes or ():
-            console.warn(f"{folder.name}: {note}")
-        done = "the index has no conflict" if notes is None else "joined the two sides; run `doit`, then commit"
-        console.say(f"{folder.name}: {done}")
+    resolve(select(options.names), console)
     return 0

@@ -1,14 +1,11 @@
 """Says what a build would do, and why. It writes nothing, and exits 0 whether or not there is work."""
 
 import argparse
-from contextlib import closing
 
-from tfbuild.cli.console import Console
 from tfbuild.cli.options import add_json, add_names, print_datasets
-from tfbuild.cli.summaries import describe_status
-from tfbuild.executors.threads import Executor
-from tfbuild.ops.status import statuses
-from tfbuild.repo import select, with_upstream
+from tfbuild.console import Console
+from tfbuild.ops.status import describe_status, status
+from tfbuild.repo import select
 
 EXAMPLE = "tfbuild status --json"
 
@@ -19,10 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    with closing(Executor()) as executor:
-        results = statuses(with_upstream(select(options.names)), executor, console)
+    results = status(select(options.names), console)
     if options.json:
         print_datasets(results)
     else:
-        console.answer("\n".join(describe_status(name, status) for name, status in results.items()))
+        console.answer("\n".join(describe_status(name, result) for name, result in results.items()))
     return 0

@@ -10,18 +10,18 @@ from doit.exceptions import InvalidDodoFile
 from doit.task import DelayedLoader, Task
 
 from tfbuild.cli import COMMANDS
-from tfbuild.cli.doit_actions import Actions
-from tfbuild.cli.doit_run import Reporter, Run
 from tfbuild.cli.options import HELP
 from tfbuild.errors import TfbuildError
 from tfbuild.repo import dataset_folders, select, with_upstream
+from tfbuild.tasks.actions import Actions
+from tfbuild.tasks.run import Reporter, Run
 from tfbuild.text import nfc
 
 __all__ = ["DOIT_CONFIG", "task_tfbuild"]
 
 DOIT_CONFIG: dict[str, Any] = {
     "default_tasks": ["build"],
-    # Freshness lives in the index, so doit has nothing to remember.
+    # The index says what is up to date, so doit has nothing to remember.
     "backend": "sqlite3",
     "dep_file": ":memory:",
     "par_type": "thread",  # for `doit -n`; shards are written side by side without it
@@ -52,11 +52,11 @@ def task_tfbuild() -> Iterator[Task]:
     def upstream_builds(name: str) -> list[str]:
         return [f"build:{each}" for each in _upstream(folders[name], folders)]
 
-    def own(step: str) -> Callable[[str], list[str]]:
-        return lambda name: [f"{step}:{name}"]
+    def own(*steps: str) -> Callable[[str], list[str]]:
+        return lambda name: [f"{step}:{name}" for step in steps]
 
     yield _run.task("_everything", _note_that_everything_is_selected)
-    yield from verb("build", _do.publish, ["threads", "scheduler", "fresh"], own("shard"), _do.cleaners)
+    yield from verb("build", _do.publish, ["threads", "scheduler", "fresh"], after=own("shard"), clean=_do.cleaners)
     yield from verb("scan", _do.scan, after=upstream_builds)
     for name in folders:
         loader = DelayedLoader(partial(_do.shard_tasks, name), executed=f"scan:{name}")
@@ -64,8 +64,10 @@ def task_tfbuild() -> Iterator[Task]:
     yield from verb("status", _do.status)
     yield from verb("verify", _do.verify, ["no-shards", "no-sources", "decode", "remote"])
     yield from verb("reshard", _if_asked_for(_do.reshard), ["threads"])
-    yield from verb("report", _if_asked_for(_do.report), ["output"], own("build"))
-    yield from verb("push", _if_asked_for(_do.push), ["force"], own("build"))
+    yield from verb("report", _if_asked_for(_do.report), ["output"], after=own("build"))
+    for name, folder in folders.items():
+        yield _run.task(f"_remote:{name}", partial(_if_asked_for(_do.check_remote), name, folder))
+    yield from verb("push", _if_asked_for(_do.push), ["force"], after=own("_remote", "build"))
     yield from verb("pull", _if_asked_for(_do.pull))
 
 
@@ -74,13 +76,14 @@ def _verb(
     verb: str,
     action: _Action,
     flags: Sequence[str] = (),
+    *,
     after: Callable[[str], list[str]] = lambda name: [],
     clean: Callable[[Path], list[Any]] = lambda folder: [],
 ) -> Iterator[Task]:
-    """The task `VERB`, and `VERB:NAME` for each dataset."""
+    """Yields the task `VERB`, and `VERB:NAME` for each dataset. `after` gives the tasks that the latter waits for."""
     shared = {"doc": _DOCS[verb], "params": [_param(flag) for flag in flags]}
-    complain = None if folders else lambda: select([])
-    yield _run.task(verb, complain, task_dep=[f"{verb}:{name}" for name in folders], has_subtask=True, **shared)
+    fail_if_empty = None if folders else lambda: select([])
+    yield _run.task(verb, fail_if_empty, task_dep=[f"{verb}:{name}" for name in folders], has_subtask=True, **shared)
     for name, folder in folders.items():
         act = partial(action, name, folder)
         yield _run.task(f"{verb}:{name}", act, subtask_of=verb, task_dep=after(name), clean=clean(folder), **shared)
@@ -93,10 +96,10 @@ def _param(flag: str) -> dict[str, Any]:
 
 
 def _upstream(folder: Path, folders: dict[str, Path]) -> list[str]:
-    """A wrong setting is reported by the dataset's own tasks, so that `doit list` and other datasets still work."""
+    """Returns the names of the repo's datasets that this one copies from."""
     try:
         *upstream, _ = with_upstream([folder])
-    except TfbuildError:
+    except TfbuildError:  # left to the dataset's own tasks, so that `doit list` and other datasets still work
         return []
     return [nfc(each.folder.name) for each in upstream if each.folder in folders.values()]
 
@@ -106,5 +109,5 @@ def _note_that_everything_is_selected() -> None:
 
 
 def _if_asked_for(action: _Action) -> _Action:
-    """A `DOIT_CONFIG` that replaces ours has no `default_tasks`, and then a bare `doit` runs every task."""
+    """Skips the action when a bare `doit` runs every task, as it does if the user has replaced `DOIT_CONFIG`."""
     return lambda name, folder: None if _run.everything_selected else action(name, folder)

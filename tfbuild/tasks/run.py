@@ -1,4 +1,4 @@
-"""What doit's tasks share during one run, and the reporter that speaks for them."""
+"""What doit's tasks share during one run, and the reporter that prints doit's own messages."""
 
 import multiprocessing
 import sys
@@ -11,10 +11,10 @@ from doit.exceptions import BaseFail, InvalidTask, TaskFailed, UnmetDependency
 from doit.reporter import ConsoleReporter
 from doit.task import Task
 
-from tfbuild.cli.console import Console
-from tfbuild.cli.options import executor_for
+from tfbuild.console import Console
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.threads import Executor, Stopped
+from tfbuild.ops.execution import create_executor
 
 _NO_PROCESSES = "tfbuild's tasks share a plan, which doit's process runner loses. Use -P thread."
 
@@ -30,10 +30,12 @@ class _InProcessTask(Task):  # type: ignore[misc]
 
 
 class Run:
+    """One run of doit: its tasks and their flags, the console and the executors."""
+
     def __init__(self) -> None:
         self.tasks: dict[str, Task] = {}
         self.everything_selected = False
-        self._executor: dict[tuple[int | None, str | None], Executor] = {}
+        self._executors: dict[tuple[int | None, str | None], Executor] = {}
         self._errors: set[str] = set()
 
     @cached_property
@@ -41,13 +43,13 @@ class Run:
         return Console()
 
     def task(self, name: str, action: Callable[[], object] | None = None, **attributes: Any) -> Task:
-        """Doit's own capture of output is global, and so would lose that of other threads."""
+        """Creates a task. Its output is not captured, since doit's capture is global and loses other threads' lines."""
         actions = None if action is None else [self.guarded(action)]
         self.tasks[name] = _InProcessTask(name, actions, io={"capture": False}, meta={"tfbuild": True}, **attributes)
         return self.tasks[name]
 
     def guarded(self, action: Callable[[], object]) -> Callable[[], BaseFail | None]:
-        """An action fails by raising our error or by returning False. Either way it has said why."""
+        """Wraps an action, so that a TfbuildError is printed without a traceback. That, or False, fails the task."""
 
         def tfbuild() -> BaseFail | None:
             try:
@@ -67,22 +69,23 @@ class Run:
         return tfbuild
 
     def option(self, verb: str, dataset: str, name: str) -> Any:
-        """A flag given after `VERB:DATASET`, or after `VERB`."""
+        """Returns the value of a flag that was given after `VERB:DATASET` or after `VERB`, or else None."""
         values = ((self.tasks[task].options or {}).get(name) for task in (f"{verb}:{dataset}", verb))
         return next((value for value in values if value is not None and value is not False), None)
 
     def selected(self, verb: str) -> bool:
-        """Whether it was given without a dataset's name. Only while its subtasks run: later it has options anyway."""
+        """Whether the verb was given without a dataset's name. The answer holds only while its subtasks run."""
         return self.tasks[verb].options is not None
 
-    def executor(self, threads: int | None = None, scheduler: str | None = None) -> Executor:
-        if (threads, scheduler) not in self._executor:
-            self._executor[threads, scheduler] = executor_for(threads, scheduler)
-        return self._executor[threads, scheduler]
+    def executor(self, threads: int | None, scheduler: str | None) -> Executor:
+        """Returns an executor that stays open until the run ends, since a build spans several tasks."""
+        if (threads, scheduler) not in self._executors:
+            self._executors[threads, scheduler] = create_executor(threads, scheduler)
+        return self._executors[threads, scheduler]
 
     def close(self) -> None:
         self.console.close()
-        for executor in self._executor.values():
+        for executor in self._executors.values():
             executor.close()
 
     def excepthook(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -93,7 +96,7 @@ class Run:
 
 
 class Reporter(ConsoleReporter):  # type: ignore[misc]
-    """Doit's console reporter for the user's own tasks. Ours say what they did themselves."""
+    """Doit's console reporter for the user's own tasks only. tfbuild's tasks print their own summaries."""
 
     run: Run
 

@@ -1,38 +1,30 @@
-"""Downloads and hashes everything that the index calls for on the remote, and lists every difference."""
+"""Compares a remote with the local index, by downloading and hashing every object that the index names."""
 
 from contextlib import closing
+from typing import NamedTuple
 
 from tfbuild.dataset import Dataset
-from tfbuild.errors import ConfigError, explained
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX, list_hashes
 from tfbuild.labels.writing import label_files
 from tfbuild.listener import Listener
-from tfbuild.ops.verify import Verification
-from tfbuild.remote.contents import Contents, in_parallel
-from tfbuild.remote.dataset_remote import (
-    connect,
-    file_progress,
-    glob_warning,
-    kilobytes,
-    like_shards,
-    names_of,
-    offsets_names,
-    read_by_glob,
-)
+from tfbuild.publish.output import Output
+from tfbuild.remote.connection import connect
+from tfbuild.remote.contents import Contents
+from tfbuild.remote.names import glob_warning, like_shards, names_of, offsets_names, read_by_glob
 from tfbuild.remote.storage import Entry
+from tfbuild.remote.transfers import file_progress, in_parallel, kilobytes
 from tfbuild.text import some
 
 
-def verify_remote(dataset: Dataset, listener: Listener, shards: bool = True, decode: bool = False) -> Verification:
-    """Needs no image and no local shard."""
-    if decode or not shards:
-        flag = "--decode" if decode else "--no-shards"
-        raise ConfigError(f"--remote hashes the remote's shards, and does not go with {flag}. Drop one of them.")
-    output = dataset.output()
-    with explained(dataset.paths.output):
-        output.open()
-        index = output.files.require()
+class Findings(NamedTuple):
+    differences: list[str]
+    remedies: list[str]
+
+
+def compare_remote(dataset: Dataset, output: Output, listener: Listener) -> Findings:
+    """Lists every difference from the index of the opened `output`. It needs no image and no local shard."""
+    index = output.files.require()
     remote = Contents(connect(dataset), dataset.paths.state)
     by_name = {shard.name: shard for _, shard in index.shards()}
     expected = {name: digest(data) for name, data in label_files(index).items()} | list_hashes(index)
@@ -48,7 +40,7 @@ def verify_remote(dataset: Dataset, listener: Listener, shards: bool = True, dec
 
         hashes = in_parallel(hash_of, entries)
     found = {entry.name: hash for entry, hash in zip(entries, hashes, strict=True)}
-    # The index has no hash for an offsets file. This machine has one if it had the shard; else the stamp must do.
+    # The index has no hash for an offsets file. Use the one noted on this machine, or else the object's own.
     for shard, name in offsets_names(index).items():
         if name in found:
             known = output.ledger.offsets.get(by_name[shard].xxh3)
@@ -57,17 +49,17 @@ def verify_remote(dataset: Dataset, listener: Listener, shards: bool = True, dec
     differing = [name for name, hash in found.items() if hash != expected[name]]
     globbed = read_by_glob(index, remote.entries) - names
     left_by_a_push = remote.pushed(globbed)
-    strays = sorted(like_shards(dataset, index, remote.entries) - names | left_by_a_push)
-    if others := globbed.difference(strays):
+    unlisted = sorted(like_shards(dataset, index, remote.entries) - names | left_by_a_push)
+    if others := globbed.difference(unlisted):
         listener.warn(glob_warning(remote.storage.url, others))
     differences = [f"{remote.where(name)} is missing" for name in sorted(names - found.keys())]
     differences += [f"{remote.where(name)} differs from the index" for name in differing]
-    differences += [f"{remote.where(name)} looks like a shard, but is not in the index" for name in strays]
+    differences += [f"{remote.where(name)} looks like a shard, but is not in the index" for name in unlisted]
     remedies = []
     if trusted := [name for name, hash in remote.hashes(differing).items() if hash == expected[name]]:
-        remedies.append(f"Delete {some(trusted, 20)} there: the damage left no trace, so a push would not see it.")
+        remedies.append(f"Delete {some(trusted, 20)} there: the stored hash looks right, so a push would skip it.")
     if left_by_a_push:
         remedies.append("An overlapping push left shards there. A push with --force removes them.")
     if differences:
         remedies.append(f"Run `doit push:{dataset.name}` where the images are, or `git pull` if the remote is newer.")
-    return Verification(not differences, differences, remedies, index.records, len(by_name))
+    return Findings(differences, remedies)

@@ -1,0 +1,176 @@
+"""One dataset's build, in three steps that doit runs as separate tasks: prepare, write each stale shard, publish."""
+
+import os
+import threading
+import time
+import zlib
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from tfbuild.dataset import Dataset
+from tfbuild.errors import TfbuildError, explained
+from tfbuild.executors.threads import Executor
+from tfbuild.hashing import digest_file
+from tfbuild.index.files import INDEX, IndexFiles, NoIndex
+from tfbuild.listener import Listener, Progress
+from tfbuild.model.index import Index, Member, Shard
+from tfbuild.model.plan import Plan
+from tfbuild.ops.build_summary import BuildResult, advise, describe_build, describe_skipped
+from tfbuild.ops.index_changes import changed_index_files
+from tfbuild.ops.planning import BuildPlanner
+from tfbuild.ops.stale import changes_index, stale_shards
+from tfbuild.plan.comparison import describe_fresh_start
+from tfbuild.scan.cache import Cache
+from tfbuild.text import printable, some
+
+if TYPE_CHECKING:
+    from tfbuild.write.staging import Staging
+
+
+class Build:
+    """Brings one dataset's shards up to date. It holds the dataset's lock from `prepare` until `close`."""
+
+    def __init__(self, dataset: Dataset, executor: Executor, listener: Listener, *, fresh: bool = False) -> None:
+        self.dataset, self._executor, self._listener, self._fresh = dataset, executor, listener, fresh
+        self.initial_index_hash = ""  # of a dataset with a remote, where a push may then replace that index
+        self._output = dataset.output()
+        self._planner: BuildPlanner | None = None
+        self._staging: Staging | None = None
+        self._progress = Progress()
+        self._starting = threading.Lock()
+
+    def run(self) -> BuildResult:
+        """Runs all three steps."""
+        with closing(self):
+            self.prepare()
+            return self.publish()
+
+    def prepare(self) -> None:
+        """Scans the sources, plans the new index and finds the stale shards."""
+        self._executor.admit(self.dataset)
+        self._started = time.monotonic()
+        output = self._output
+        with explained(output.paths.output):
+            if self.dataset.config.remote.url and (path := output.paths.records / INDEX).is_file():
+                self.initial_index_hash = digest_file(path)
+            output.lock(self._listener)
+            output.open(ignore_damage=self._fresh)
+            self._old: IndexFiles = NoIndex(output.paths.records) if self._fresh else output.files
+            self.plan = self._make_plan()
+            index = self.plan.index
+            if self._fresh and output.files.index:
+                frozen = self.dataset.config.splits.frozen
+                self.plan.notes.append(describe_fresh_start(output.files.index, output.files, self.plan, frozen))
+            self._inventory = output.inventory(splits=index.splits)
+            output.refuse_foreign_files(index, self._inventory)
+            self.stale = stale_shards(self.plan, self._old.index, self._inventory)
+            output.remove_unfinished(self._inventory)
+
+    def _make_plan(self) -> Plan:
+        dataset = self.dataset
+        cache = Cache(dataset.paths.cache, read=True, write=True)
+        self._planner = planner = BuildPlanner(dataset, self._old, cache, self._executor, self._listener)
+        if blockers := planner.blockers():
+            raise TfbuildError("\n".join(blockers))
+        for warning in planner.warnings:
+            self._listener.warn(f"{dataset.name}: {warning}")
+        return planner.plan
+
+    def _material(self, member: Member) -> tuple[str, bytes]:
+        """Returns what is needed to encode a record that cannot be copied from an old shard."""
+        assert self._planner is not None
+        return self._planner.material(member)
+
+    def write(self, name: str) -> None:
+        """Waits until this shard is in the staging folder. The first call starts writing all the stale shards."""
+        if name in self.stale:
+            with self._starting:
+                self._staging = self._staging or self._start_staging()
+            self._staging.wait(name)
+
+    def _start_staging(self) -> "Staging":
+        from tfbuild.write.staging import Staging
+
+        index, shards = self.plan.index, {name: planned for name, (planned, _) in self.stale.items()}
+        records = sum(index.shard(planned.slot).records for planned in shards.values())
+        self._progress = self._listener.progress(f"{self.dataset.name}: writing", records, "records")
+        staging = Staging(self._old, index, self._inventory, self.dataset.paths, self._executor, self._material)
+        staging.start(shards, self._progress.advance)
+        return staging
+
+    def publish(self) -> BuildResult:
+        """Writes the stale shards that are left, makes the new shards and index current, and says what changed."""
+        for name in self.stale:
+            self.write(name)
+        self._progress.close()
+        dataset, output, plan, listener = self.dataset, self._output, self.plan, self._listener
+        with explained(output.paths.output):
+            plan.index = self._with_written_shards(plan.index)
+            changed = self._fresh or changes_index(plan, output.files.index)
+            output.publish(plan.index, self._inventory, changed_index_files(plan, self._old) if changed else None)
+            if self._planner:
+                self._planner.note_agreement(output.files.data or b"")
+            index = output.files.require()
+            skipped = output.files.skipped()
+            if skipped and self._planner:
+                listener.warn(describe_skipped(skipped, self._planner, index, dataset.paths))
+            for note in plan.notes:
+                listener.say(f"{dataset.name}: {printable(note)}")
+            if not dataset.paths.is_drop_in:
+                advise(dataset, index, listener)
+        self.close()
+        result = BuildResult(
+            name=dataset.name,
+            layout=index.spec.layout,
+            fingerprint=index.fingerprint,
+            records=index.records,
+            shards=len(plan.shards),
+            added=len(plan.added),
+            changed=len(plan.changed),
+            removed=len(plan.removed),
+            skipped=[index.describe(each.source, each.key) for each in skipped],
+            written=sorted(self.stale),
+            seconds=round(time.monotonic() - self._started, 3),
+            changes=plan.summary,
+        )
+        listener.say(describe_build(result))
+        return result
+
+    def _with_written_shards(self, index: Index) -> Index:
+        """Returns the planned index with the hashes and sizes of the new shards, and the encoders' versions."""
+        written = self._staging.written if self._staging else {}
+        files = self._inventory.match(shard for _, shard in index.shards() if not shard.xxh3) | written
+        differing = [s.name for _, s in index.shards() if s.name in files and s.xxh3 not in ("", files[s.name].xxh3)]
+
+        def completed(shard: Shard) -> Shard:
+            file = files.get(shard.name)
+            return replace(shard, xxh3=file.xxh3, bytes=os.path.getsize(file.path)) if file else shard
+
+        splits = {
+            name: replace(split, shards=list(map(completed, split.shards))) for name, split in index.splits.items()
+        }
+        used = self._codec_versions(index) if files else {}
+        if differing:
+            versions = [f"{n} {index.codecs[n]} then, {v} now" for n, v in used.items() if index.codecs.get(n, v) != v]
+            self._listener.warn(
+                f"{index.name}: {some(differing)} came out with other bytes than the index records, because an encoder "
+                f"differs ({'; '.join(versions) or 'another build of Pillow or zlib'}). The index now has the new bytes"
+            )
+        codecs = index.codecs | used if differing else used | index.codecs
+        return replace(index, splits=splits, codecs=dict(sorted(codecs.items())))
+
+    def _codec_versions(self, index: Index) -> dict[str, str]:
+        versions = {"zlib": zlib.ZLIB_RUNTIME_VERSION} if index.settings.compression == "gzip" else {}
+        if self._planner and self._planner.converts:
+            from tfbuild.images.conversion import VERSION
+
+            versions["Pillow"] = VERSION
+        return versions
+
+    def close(self) -> None:
+        self._progress.close()
+        if self._staging:
+            self._staging.close()
+        self._output.unlock()
