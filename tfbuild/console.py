@@ -1,4 +1,4 @@
-"""Output for a person: a progress bar on a terminal, plain lines anywhere else."""
+"""Prints messages and progress: a progress bar on a terminal, and plain lines anywhere else."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from tfbuild.text import printable
 if TYPE_CHECKING:
     import rich.progress
 
-_SECONDS_BEFORE_A_BAR = 0.3
+SECONDS_BEFORE_A_BAR = 0.3  # quicker work shows no bar, and never imports rich
 _SECONDS_BETWEEN_LINES = 10.0
 
 
@@ -31,16 +31,16 @@ class Console(Listener):
             self.answer(text)
 
     def answer(self, text: str) -> None:
-        """What the command was asked for, which `--quiet` keeps."""
+        """Prints what the user asked for, even with `--quiet`."""
         self._write(self._out, "", text)
 
     def warn(self, text: str) -> None:
-        self._write(self._err, self._painted("warning: ", 33), text)
+        self._write(self._err, self._coloured("warning: ", 33), text)
 
     def error(self, text: str) -> None:
-        self._write(self._err, self._painted("error: ", 31), text)
+        self._write(self._err, self._coloured("error: ", 31), text)
 
-    def _painted(self, text: str, colour: int) -> str:
+    def _coloured(self, text: str, colour: int) -> str:
         return f"\x1b[1;{colour}m{text}\x1b[0m" if self._is_terminal() and not os.environ.get("NO_COLOR") else text
 
     def _is_terminal(self) -> bool:
@@ -96,7 +96,7 @@ class Console(Listener):
                 self.close()
 
     def close(self) -> None:
-        """Takes the bars down, and gives the terminal its cursor back."""
+        """Removes the progress bars, and shows the terminal's cursor again."""
         with self._lock:
             if self._bars:
                 self._bars.stop()
@@ -110,13 +110,15 @@ class Console(Listener):
 
 
 class _Meter(Progress):
+    """Counts steps, and has the console show them at intervals."""
+
     def __init__(self, console: Console, title: str, total: int, unit: str) -> None:
         self._console, self.title, self.total, self.unit = console, title, total, unit
         self.done = 0
         self.bar: rich.progress.TaskID | None = None
         self._started = time.monotonic()
         on_terminal = console._is_terminal()
-        self._next = _SECONDS_BEFORE_A_BAR if on_terminal else _SECONDS_BETWEEN_LINES
+        self._next = SECONDS_BEFORE_A_BAR if on_terminal else _SECONDS_BETWEEN_LINES
         self._interval = 0.1 if on_terminal else _SECONDS_BETWEEN_LINES
 
     def advance(self, steps: int) -> None:

@@ -1,20 +1,22 @@
-"""How the engine talks to whoever runs it. These say nothing; the console overrides them."""
+"""The interface through which a verb reports to its caller. These classes print nothing; `Console` does."""
 
 
 class Progress:
+    """The progress of one piece of work."""
+
     def advance(self, steps: int) -> None:
-        """Called from any thread."""
+        """Counts more finished steps. Any thread may call it."""
 
     def close(self) -> None:
-        """May be called twice."""
+        """Ends the display. It may be called twice."""
 
 
 class Listener:
     def say(self, text: str) -> None:
-        """Something that happened."""
+        """Reports something that was done."""
 
     def warn(self, text: str) -> None:
-        """Something that the user may want to mend."""
+        """Reports something that the user may want to fix."""
 
     def progress(self, title: str, total: int, unit: str) -> Progress:
         return Progress()

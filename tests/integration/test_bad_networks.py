@@ -98,7 +98,7 @@ def test_every_kind_of_request_outlasts_many_dropped_connections(connect, relay)
     despite_drops(lambda: storage.copy(old, "new", "hash"))
     despite_drops(lambda: storage.remove("old"))
     assert not despite_drops(lambda: storage.exists("old"))
-    assert [(entry.name, storage.stamp(entry)) for entry in storage.entries("")] == [("new", "hash")]
+    assert [(entry.name, storage.stored_hash(entry)) for entry in storage.entries("")] == [("new", "hash")]
 
 
 def test_an_object_shows_that_a_push_wrote_it(connect):

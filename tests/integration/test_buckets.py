@@ -228,12 +228,13 @@ def test_missing_credentials_are_named(built, bucket, monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
-def test_a_refusal_that_quotes_the_key_is_shown_without_it(built, monkeypatch, scheme):
+@pytest.mark.parametrize(("status", "denied"), [(401, True), (403, True), (400, False)])
+def test_a_refusal_is_known_by_its_status_and_shown_without_the_key(built, monkeypatch, scheme, status, denied):
     class Refusing(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response_only(403)
+            self.send_response_only(status)
             self.end_headers()
-            self.wfile.write(f"<Error><Code>AccessDenied</Code><Message>{KEY} may not</Message></Error>".encode())
+            self.wfile.write(f"<Error><Code>Unheard</Code><Message>{KEY} may not</Message></Error>".encode())
 
     with http.server.HTTPServer(("127.0.0.1", 0), Refusing) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -241,7 +242,7 @@ def test_a_refusal_that_quotes_the_key_is_shown_without_it(built, monkeypatch, s
         add_remote(built, f"{scheme}://bucket/d")
         said = built.fails("push")
         server.shutdown()
-    assert "access was denied" in said
+    assert ("access was denied" in said) == denied
     assert "*** may not" in said
 
 

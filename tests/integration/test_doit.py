@@ -104,7 +104,7 @@ def test_a_build_imports_no_tensorflow_and_a_no_op_nothing_heavy(built):
 def test_a_terminal_gets_a_bar_and_its_cursor_back(built):
     built.fill(["ant"], range(10))
     with open(built.root / "dodo.py", "a") as dodo:
-        dodo.write("import tfbuild.console\ntfbuild.console._SECONDS_BEFORE_A_BAR = 0\n")
+        dodo.write("import tfbuild.console\ntfbuild.console.SECONDS_BEFORE_A_BAR = 0\n")
     screen, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     subprocess.run(

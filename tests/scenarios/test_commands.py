@@ -65,3 +65,9 @@ def test_the_python_api(built):
     with pytest.raises(tfbuild.ConfigError, match=r"has no dataset\.toml"):
         tfbuild.build(built.root)
     assert all(getattr(tfbuild, name) for name in tfbuild.__all__)
+
+
+def test_the_python_api_does_not_load_the_command_line(built):
+    program = "import sys, tfbuild; tfbuild.build('datasets/d'); assert 'tfbuild.cli' not in sys.modules"
+    ran = built.process("python", "-c", program)
+    assert ran.status == 0, ran.text

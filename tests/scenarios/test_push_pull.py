@@ -259,7 +259,7 @@ def test_a_name_that_an_interrupted_push_only_planned_is_not_ours(built, far):
 
 
 @pytest.mark.parametrize("name", ["train-00000-of-00006", "train-00000-of-00099", "labels.txt", "index.json"])
-def test_a_stranger_is_never_overwritten(built, far, name):
+def test_a_file_of_someone_else_is_never_overwritten(built, far, name):
     add_remote(built, far)
     far.mkdir(parents=True)
     (far / name).write_text("mine")
@@ -450,3 +450,24 @@ def test_doit_pushes_pulls_and_verifies_the_datasets_that_have_a_remote(built, f
     (built.out / ".last-seen").unlink()
     assert "uploaded 1 of 8 shards" in built.doit("pull", "push:d", "--force", "report:d")
     assert (built.out / "report.html").read_text().lower().startswith("<!doctype html")
+
+
+@pytest.mark.parametrize("command", ["tfbuild push", "tfbuild push d", "doit push", "doit push:d"])
+@pytest.mark.parametrize("url", [None, "records"])
+def test_a_missing_or_wrong_remote_is_reported_before_the_build(repo, command, url):
+    repo.fill(["cat"], range(2))
+    repo.configure(FOLDERS)
+    if url:
+        add_remote(repo, url)
+    ran = repo.process(*command.split())
+    assert ran.status != 0
+    assert "[remote]" in ran.err
+    assert repo.shards() == []
+
+
+@pytest.mark.parametrize("tasks", [["push"], ["build", "push"]])
+def test_doit_may_replace_the_index_that_its_build_started_from(pushed, far, tasks):
+    (pushed.out / ".last-seen").unlink()
+    change_image(pushed)
+    pushed.doit(*tasks)
+    assert files_in(far) == published(pushed.out)

@@ -15,22 +15,23 @@ COMMANDS = {
     "init": "look at a folder of data, and write the settings for it",
     "build": "bring the shards up to date",
     "status": "say what a build would do, and why",
-    "verify": "hash every source and shard afresh against the index",
-    "reshard": "place the records as a first build would, by copying",
+    "verify": "hash every source and shard again, and compare with the index",
+    "reshard": "copy the records into new shards, divided as a first build would",
     "clean": "remove the shards and caches, and keep the index",
-    "report": "draw a page of what the shards hold",
+    "report": "write an HTML page that shows what the shards hold",
     "diff": "compare the index with a git revision's",
     "resolve": "join the two sides of an index that git merged",
     "push": "build, then upload the changed shards to object storage",
     "pull": "download the shards that the index names",
-    "inspect": "show what is in anyone's record files",
-    "merge": "merge and shuffle anyone's record files",
+    "inspect": "show what is in any record files",
+    "merge": "merge and shuffle any record files",
     "create": "write shards from a JSON manifest, with no dataset.toml",
     "imagenet": "write shards from the ImageNet folders, with no dataset.toml",
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     console = Console()
     try:
@@ -53,6 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser(verb: str | None) -> argparse.ArgumentParser:
+    """Lists every command, but loads the module and the flags of `verb` alone."""
     if verb is not None and verb not in COMMANDS:
         raise ConfigError(f'"{verb}" is not a tfbuild command. {suggestion(verb, COMMANDS)}')
     parser = argparse.ArgumentParser(
@@ -77,7 +79,7 @@ def _parser(verb: str | None) -> argparse.ArgumentParser:
 
 
 def _add_quiet(parser: argparse.ArgumentParser) -> None:
-    # Suppressed, so that it works on either side of the verb.
+    # With no default, the flag works both before and after the verb.
     parser.add_argument(
         "-q", "--quiet", action="store_true", default=argparse.SUPPRESS, help="print only warnings, errors and answers"
     )

@@ -1,10 +1,11 @@
-"""A comparison of two indexes, as text for a terminal or as Markdown for a pull request."""
+"""Writes a comparison of two indexes as text for a terminal, or as Markdown for a pull request."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from tfbuild.cli.tables import table_lines
 from tfbuild.model.index import Index
 from tfbuild.plan.comparison import Change, Comparison, Placed
 from tfbuild.text import counted, printable
@@ -14,7 +15,7 @@ _MOST_LINES = 10
 
 
 class Text:
-    """Every name that a user chose goes through `name`."""
+    """Plain text output. Every name that a user chose must go through `name`, which makes it safe to print."""
 
     def name(self, text: str) -> str:
         return printable(text)
@@ -23,22 +24,18 @@ class Text:
         return [f"{self.name(name)}: {summary}"]
 
     def table(self, rows: list[list[str]], names: int) -> list[str]:
-        """The first row is the header. The first `names` columns hold names, and the others numbers."""
-        widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-
-        def padded(cell: str, at: int) -> str:
-            padding = " " * (widths[at] - _width(cell))
-            return cell + padding if at < names else padding + cell
-
-        return ["", *(("  " + "  ".join(padded(cell, at) for at, cell in enumerate(row))).rstrip() for row in rows)]
+        """Lays out a header row and the rows below it. The first `names` columns hold names, the others numbers."""
+        return ["", *(f"  {line}" for line in table_lines(rows, text_columns=names))]
 
     def section(self, title: str, lines: list[str], folded: bool) -> list[str]:
         return ["", f"  {title}", *(f"    {line}" for line in lines)]
 
 
 class Markdown(Text):
+    """The same parts in GitHub's Markdown."""
+
     def name(self, text: str) -> str:
-        """In a code span, GitHub makes no link, mention or emoji of it."""
+        """Puts the name in a code span, so that GitHub makes no link, mention or emoji of it."""
         text = printable(text)
         fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
         padding = " " if text != text.strip("` ") or not text else ""
@@ -93,12 +90,12 @@ def _totals(old: Index, new: Index) -> str:
 
 
 def _table(comparison: Comparison, form: Text, most: int | None) -> list[list[str]]:
-    """An image with boxes counts once for each class that it has."""
+    """Counts the changes by split and class. An image with boxes counts once for each class that it has."""
     counts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for kind, changes in comparison.changes.items():
         for row, count in Counter(row for change in changes for row in _rows_of(change, kind)).items():
-            classes = " -> ".join(", ".join(map(form.name, side)) or "(none)" for side in row[1])
-            counts[" -> ".join(map(form.name, row[0])), classes][kind] += count
+            classes = " -> ".join(", ".join(map(form.name, side)) or "(none)" for side in row.classes)
+            counts[" -> ".join(map(form.name, row.splits)), classes][kind] += count
     kept = sorted(sorted(counts), key=lambda row: -counts[row].total())[:most]
     rows = [(row, counts.pop(row)) for row in sorted(kept)]
     if counts:
@@ -107,16 +104,22 @@ def _table(comparison: Comparison, form: Text, most: int | None) -> list[list[st
     return [["split", "class", *comparison.changes], *body]
 
 
-def _rows_of(change: Change, kind: str) -> Iterator[tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]]:
-    """The splits and the classes of each row that it counts in: one of each, or the old and the new."""
+class _Row(NamedTuple):
+    """What a row of the table counts. Each field has one item, or two if it changed: the old and the new."""
+
+    splits: tuple[str, ...]
+    classes: tuple[tuple[str, ...], ...]
+
+
+def _rows_of(change: Change, kind: str) -> Iterator[_Row]:
     old, new = change
     splits = (old.split, new.split) if kind == "moved" and old.split != new.split else (new.split,)
     if kind == "relabelled":
-        yield splits, tuple(map(tuple, change.classes()))
+        yield _Row(splits, tuple(map(tuple, change.classes())))
     elif classes := {*new.member.classes, *(old.member.classes if old.member.label == new.member.label else ())}:
-        yield from ((splits, ((name,),)) for name in classes)
+        yield from (_Row(splits, ((name,),)) for name in classes)
     else:
-        yield splits, ((),)
+        yield _Row(splits, ((),))
 
 
 def _example(change: Change, comparison: Comparison, form: Text) -> str:
@@ -125,19 +128,17 @@ def _example(change: Change, comparison: Comparison, form: Text) -> str:
     def key(each: Placed) -> str:
         return ":".join(each.member.id) if several else each.member.key
 
-    def turn(before: str, after: str) -> str:
+    def arrow(before: str, after: str) -> str:
         return " -> ".join(form.name(each) if each else "(none)" for each in dict.fromkeys((before, after)))
 
     lost, gained = change.classes()
-    details = [turn(change.old.split, change.new.split)]
-    details += [turn(", ".join(lost), ", ".join(gained))] * bool(lost or gained)
-    return f"{turn(key(change.old), key(change.new))} ({'; '.join(details)})"
+    details = [arrow(change.old.split, change.new.split)]
+    if lost or gained:
+        details.append(arrow(", ".join(lost), ", ".join(gained)))
+    return f"{arrow(key(change.old), key(change.new))} ({'; '.join(details)})"
 
 
 def _with_rest(lines: list[str], whole: Sequence[object]) -> list[str]:
-    return lines + [f"and {len(whole) - len(lines):,} more (--all lists them)"] * (len(whole) > len(lines))
-
-
-def _width(text: str) -> int:
-    """In a terminal's columns."""
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    """Adds a line that counts the items of `whole` that were left out."""
+    rest = len(whole) - len(lines)
+    return [*lines, f"and {rest:,} more (--all lists them)"] if rest else lines

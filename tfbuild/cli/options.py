@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""The flags and the JSON output that several commands share."""
 
 import argparse
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ def add_switches(parser: argparse.ArgumentParser, *names: str) -> None:
 
 
 def add_threads(parser: argparse.ArgumentParser, flag: str = "--threads", default: int | None = None) -> None:
-    words = f"how many threads work on images (default: {default or 'one a core'})"
+    words = f"how many threads work on images (default: {default or 'one for each core'})"
     parser.add_argument(flag, dest="threads", type=int, default=default, metavar="N", help=words)
 
 

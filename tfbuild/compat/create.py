@@ -1,4 +1,4 @@
-"""Shards from a manifest, with no `dataset.toml`: behind `tfbuild create` and `tfbuild.create`."""
+"""Builds shards from a manifest with no `dataset.toml`, for `tfbuild create` and `tfbuild.create`."""
 
 import operator
 import os
@@ -25,13 +25,15 @@ Entry = TypeVar("Entry", bound=Mapping[str, Any])
 
 
 class ManifestFile(Manifest, frozen=True):
-    """Its names are taken exactly: the working folder may be a home folder, and no place to look for a likely image."""
+    """A manifest whose file names are taken exactly, since the working folder may be too large to search."""
 
     def find(self, images: NamedImages, name: str, key: str) -> str:
         return _exactly(name, key)
 
 
 class _InMemory(Source, frozen=True, kw_only=True):
+    """A manifest whose entries are Python objects."""
+
     entries: list[Any]
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
@@ -100,12 +102,12 @@ def _count(name: str, value: Any) -> int:
 
 
 def _exactly(name: str, key: str) -> str:
-    """Whether the file is there is left to the scan, which also sees it come back."""
+    """Returns the image's path. The scan checks that the file exists, and notices when a missing one returns."""
     return name if "\\" not in name or os.path.exists(name) else posixpath.normpath(name.replace("\\", "/"))
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """What JSON would hold, and bytes, from what Python programs hold: numpy values, tuples and paths."""
+    """Converts numpy values, tuples, paths and the like to the types of JSON, or to bytes."""
     if value is None or type(value) in (str, int, float, bool, bytes):
         return value
     if depth >= MAX_DEPTH:

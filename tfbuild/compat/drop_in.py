@@ -1,4 +1,4 @@
-"""A dataset with no `dataset.toml`, for the commands that stand in for people's scripts."""
+"""Makes and builds a dataset that has no `dataset.toml`, for the commands that replace common scripts."""
 
 from contextlib import closing
 from pathlib import Path
@@ -26,7 +26,10 @@ def drop_in(
     sources: list[Source] | None = None,
     reshard_all: bool = False,
 ) -> Dataset:
-    """`settings` are what `dataset.toml` would say, relative to the working folder. `sources` replace its own."""
+    """Makes a dataset from what `dataset.toml` would say, with paths relative to the working folder.
+
+    If `sources` are given, they replace those of `settings`.
+    """
     if "://" in str(output):
         raise ConfigError(f"{output} is a URL. Build into a local folder, and upload the shards from there.")
     if problem := name_problem(name):

@@ -1,4 +1,4 @@
-"""Anyone's record files as a dataset with no `dataset.toml`, dealt out evenly whenever they change."""
+"""Turns any record files into a dataset with no `dataset.toml`, which is resharded evenly whenever they change."""
 
 import os
 import re
@@ -20,7 +20,7 @@ class _Inputs(Records, frozen=True, kw_only=True):
     how_to_salvage: ClassVar[str] = "add --salvage"
 
     def is_output(self, path: Path, context: SourceContext) -> bool:
-        """By name alone. A stranger's file of such a name stops the build, so none is overwritten."""
+        """Goes by the name alone. Such a file that tfbuild did not write stops the build, so none is overwritten."""
         pattern = re.escape(str(self.output)) + r"-\d+-of-\d+"
         return bool(re.fullmatch(pattern, str(path.resolve())))
 

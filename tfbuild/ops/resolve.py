@@ -49,13 +49,13 @@ def _resolve_index(folder: Path, listener: Listener) -> list[str] | None:
         cleanup.callback(Lock(paths.state, listener.say).release)
         merged = (records / INDEX).read_bytes() if (records / INDEX).is_file() else b""
         finder = SideFinder(history, merged)
-        is_sound = not finder.is_unmerged and _is_intact(records)
+        is_valid = not finder.is_unmerged and _is_intact(records)
         sides = finder.find()
         if sides is None:
-            if is_sound or journal.pending(paths):
+            if is_valid or journal.pending(paths):
                 return None
             if _is_newer(merged):
-                IndexFiles(records)  # says to upgrade
+                IndexFiles(records)  # raises the error that says to upgrade
             raise _unresolvable(history, "git does not have two versions that it was merged from")
         kept = _side_to_keep(sides, seals_in(merged))
         try:
@@ -63,11 +63,11 @@ def _resolve_index(folder: Path, listener: Listener) -> list[str] | None:
             index, files = _encoded(joined, kept)
         except TfbuildError:
             raise _unresolvable(history, "git lacks some of the lists of the two sides") from None
-        if is_sound and files[INDEX] == merged:
+        if is_valid and files[INDEX] == merged:
             return None
         _publish(paths, index, files, sides)
         git(records, "add", "--all", ".")
-    return notes + _leftovers(history, sides)
+    return notes + _old_folder_warnings(history, sides)
 
 
 def _is_newer(merged: bytes) -> bool:
@@ -90,12 +90,15 @@ def _check_lists(files: IndexFiles) -> None:
 
 
 def _side_to_keep(sides: Sides, seals: list[str]) -> Side:
-    """Ours, or the side that the merge preferred, unless another side alone changed the rules or froze a split."""
+    """Picks the side whose index the others are joined into.
+
+    That is the side that changed the settings or froze a split, or else the one that the merge preferred, or else ours.
+    """
     versions, base = sides
     if base:
         # New shares or a new first id have already moved things there, and frozen shards should keep their bytes.
-        ruling = [side for side in versions if side.require().settings != base.require().settings]
-        versions = ruling or [side for side in versions if side.frozen - base.frozen] or versions
+        reconfigured = [side for side in versions if side.require().settings != base.require().settings]
+        versions = reconfigured or [side for side in versions if side.frozen - base.frozen] or versions
     return next((side for side in versions if [side.seal] == seals), versions[0])
 
 
@@ -127,7 +130,7 @@ def _join_all(kept: Side, sides: Sides, folder: Path) -> tuple[Branch, list[str]
 
 
 def _encoded(joined: Branch, kept: Side) -> tuple[Index, dict[str, bytes]]:
-    """The index with the hashes of its lists, and all its files."""
+    """Returns the index with the hashes of its lists filled in, and the content of all its files."""
     files = {list_name(slot): encode_list(members, Member) for slot, members in joined.members.items()}
     if joined.removed:
         files[REMOVED] = encode_list(joined.removed, Removed)
@@ -152,7 +155,7 @@ def _publish(paths: DatasetPaths, index: Index, files: dict[str, bytes], sides: 
     journal.install(paths, Ledger(paths.state), committed)
 
 
-def _leftovers(history: History, sides: Sides) -> list[str]:
+def _old_folder_warnings(history: History, sides: Sides) -> list[str]:
     former = sorted({side.git_folder for side in sides.versions} - {history.folder})
     return [
         f"{shown(history.top / folder)} is left from before the dataset was renamed. Delete it before you commit"
@@ -167,7 +170,7 @@ def _unresolvable(history: History, cause: str) -> TfbuildError:
     return TfbuildError(
         f"{shown(history.records / INDEX)} needs repair, but {cause}. After a merge, fetch both "
         "branches (`git fetch --unshallow` in a shallow clone) and run `tfbuild resolve` again. Otherwise restore the "
-        f"last whole index with `git restore --source={commit} --staged --worktree {records}`, then run "
+        f"last intact index with `git restore --source={commit} --staged --worktree {records}`, then run "
         "`doit`. Its examples keep their splits and ids, and any others count as new."
     )
 

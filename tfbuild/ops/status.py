@@ -102,7 +102,7 @@ class DifferingKeys(NamedTuple):
 
 
 def keys_that_differ(planner: BuildPlanner) -> DifferingKeys:
-    """The added, the changed and the removed. An input that has become bad is not among them."""
+    """Lists the examples that differ from the index. An input that has become bad does not count as removed."""
     plan, blocking = planner.plan, {each.id for each in planner.bad}
     several = len(plan.index.sources.keys() | {member.source for member in plan.removed}) > 1
 

@@ -1,4 +1,4 @@
-"""S3 and Google Cloud Storage, through fsspec. Each object carries its hash in its metadata."""
+"""Storage on S3 and Google Cloud Storage, through fsspec. Each object carries its hash in its metadata."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tfbuild.errors import TfbuildError
 from tfbuild.extras import importing
@@ -17,18 +17,28 @@ from tfbuild.text import printable
 
 PART_BYTES = 16 << 20
 
-_STAMP = "xxh3"
-_WRITTEN_AS = "tfbuild-key"  # the hash of the object's own path. A copy keeps the metadata, but has another path
+_CONTENT_HASH = "xxh3"
+_PATH_HASH = "tfbuild-key"  # tells the object from a copy of it, which has the same metadata under another path
 _FIRST_BLOCK_BYTES = 2 << 20
 _SMALLEST_BLOCK_BYTES = 128 << 10
 _LARGEST_PLAIN_COPY = 5 << 30
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
+class _Client(Protocol):
+    """What `s3_client` and `gcs_client` both define."""
+
+    def file_system(self) -> Any: ...
+    def is_access_denied(self, error: Exception) -> bool: ...
+    def is_connection_failure(self, error: Exception) -> bool: ...
+
+
 class _Bucket(Storage):
+    """What S3 and Google Cloud Storage have in common."""
+
     _fs: Any
-    _credentials: str  # where they come from
-    _endpoint: str
+    _credentials: str  # for messages: where the user sets the credentials
+    _endpoint: str  # and the endpoint
 
     def __init__(self, url: str) -> None:
         self.url = printable(url.rstrip("/"))
@@ -43,9 +53,10 @@ class _Bucket(Storage):
         return asyncio.run_coroutine_threadsafe(request, self._fs.loop).result()
 
     async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
-        """fsspec's own `ls` cannot tell an empty prefix from a missing bucket, and may list the prefix's parent.
+        """Returns one page of a listing, in any order, and the token for the next page.
 
-        The prefix is blank or ends with a slash, since S3's directory buckets take no other. The order is arbitrary.
+        fsspec's own `ls` cannot tell an empty prefix from a missing bucket, and may list the prefix's parent.
+        The prefix is blank or ends with a slash, since S3's directory buckets take no other.
         """
         raise NotImplementedError
 
@@ -53,21 +64,22 @@ class _Bucket(Storage):
         raise NotImplementedError
 
     def _metadata(self, entry: Entry) -> dict[str, str]:
-        """Empty if the object has changed since it was listed."""
+        """Returns the object's metadata, or nothing if the object has changed since it was listed."""
         raise NotImplementedError
 
     def _new_metadata(self, name: str, hash: str) -> dict[str, str]:
-        return {_STAMP: hash, _WRITTEN_AS: self._path_hash(name)}
+        return {_CONTENT_HASH: hash, _PATH_HASH: self._path_hash(name)}
 
     def _path_hash(self, name: str) -> str:
         return digest(self._path(name).encode())
 
-    def _connect(self, file_system: Callable[[], Any]) -> None:
+    def _connect(self, client: _Client) -> None:
         """Makes a first request, so that a dead endpoint is reported before any work."""
         from tfbuild.remote.network import SECONDS_FOR_FIRST_ANSWER
 
+        self._client = client
         with self._explained():
-            self._fs = file_system()
+            self._fs = client.file_system()
             self._run(asyncio.wait_for(self._page(f"{self._prefix}{SCRATCH}/", None), SECONDS_FOR_FIRST_ANSWER))
 
     def entries(self, folder: str) -> list[Entry]:
@@ -84,14 +96,14 @@ class _Bucket(Storage):
             return True
         return False
 
-    def stamp(self, entry: Entry) -> str | None:
-        return self._metadata(entry).get(_STAMP)
+    def stored_hash(self, entry: Entry) -> str | None:
+        return self._metadata(entry).get(_CONTENT_HASH)
 
     def was_pushed(self, entry: Entry) -> bool:
-        return self._metadata(entry).get(_WRITTEN_AS) == self._path_hash(entry.name)
+        return self._metadata(entry).get(_PATH_HASH) == self._path_hash(entry.name)
 
     def blocks(self, entry: Entry) -> Iterator[bytes]:
-        """A block takes about a second, so that on a slow link progress shows and a retry repeats little."""
+        """Sizes each block to take about a second, so that a slow link shows progress and a retry repeats little."""
         start, size = 0, _FIRST_BLOCK_BYTES
         while start < entry.size:
             end, started = min(entry.size, start + size), time.monotonic()
@@ -131,18 +143,17 @@ class _Bucket(Storage):
             yield
         except Exception as error:  # the clients' errors, and those of the libraries below them, share no base
             place = f"{self.url}/{printable(name)}".rstrip("/")
-            raise TfbuildError(f"{place}: {self._in_words(error, name)}") from None
+            raise TfbuildError(f"{place}: {self._describe(error, name)}") from None
 
-    def _in_words(self, error: Exception, name: str) -> str:
-        kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
+    def _describe(self, error: Exception, name: str) -> str:
         cause = _without_secrets(str(error)) or "no answer in time"
         if isinstance(error, FileNotFoundError):
             if name:
-                return "it vanished meanwhile. Run the command again once nobody else is pushing."
+                return "it was removed meanwhile. Run the command again once nobody else is pushing."
             return f'there is no bucket "{self._bucket}". Create it, or check [remote] url and {self._endpoint}.'
-        if re.search("Permission|Credential|Auth|Token|Profile", kinds) or re.search(r"^Forbidden|, 401$", str(error)):
+        if self._client.is_access_denied(error):
             return f"access was denied ({cause}). Check the credentials ({self._credentials}) and what they allow."
-        if re.search("Connect|Timeout|HTTPClient|ClientPayload|ClientOS|Incomplete", kinds):
+        if self._client.is_connection_failure(error):
             return f"the connection failed ({cause}). Check the network and {self._endpoint}, then run it again."
         return f"the request failed ({cause}). Check [remote] url and {self._endpoint}, then run it again."
 
@@ -163,8 +174,8 @@ class S3(_Bucket):
         with importing("s3", "s3fs", "An s3:// remote"):
             import s3fs  # noqa: F401
 
-            from tfbuild.remote.s3_client import file_system
-        self._connect(file_system)
+            from tfbuild.remote import s3_client
+        self._connect(s3_client)
 
     async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
         more = {"ContinuationToken": token} if token else {}
@@ -218,9 +229,9 @@ class Gcs(_Bucket):
         with importing("gcs", "gcsfs", "A gs:// remote"):
             import gcsfs  # noqa: F401
 
-            from tfbuild.remote.gcs_client import file_system
+            from tfbuild.remote import gcs_client
         self._listed_metadata: dict[Entry, dict[str, str]] = {}
-        self._connect(file_system)
+        self._connect(gcs_client)
 
     async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
         query = {"prefix": prefix, "delimiter": "/", "pageToken": token}
@@ -242,7 +253,7 @@ class Gcs(_Bucket):
         self._send(name, content, progress, metadata=self._new_metadata(name, hash))
 
     def copy(self, entry: Entry, name: str, hash: str, progress: Callable[[int], None] = no_progress) -> None:
-        """gcsfs's own copy cannot give the new object other metadata."""
+        """Calls the rewrite API, since gcsfs's own copy cannot give the new object other metadata."""
         self.before_change()
         objects = (self._bucket, self._prefix + entry.name, self._bucket, self._prefix + name)
         options = {

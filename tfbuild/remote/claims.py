@@ -38,7 +38,7 @@ class Claims:
 
     @contextlib.contextmanager
     def held(self, names_and_hashes: Iterable[tuple[str, str]]) -> Iterator[None]:
-        """Claims these too, and takes over from earlier pushes. After a failure, the claims stay for the next push."""
+        """Writes these claims, and takes over from earlier pushes. After a failure, they stay for the next push."""
         storage = self._storage
         for name, hash in names_and_hashes:
             self.hashes[name].add(hash)
@@ -61,7 +61,7 @@ class Claims:
             del storage.before_change
 
     def refuse_other_pushes(self) -> None:
-        """Goes by the latest listing."""
+        """Fails if the latest listing shows that another push has begun."""
         if self._other_files() or self._name not in self._remote.entries:
             raise self._overlap()
 

@@ -44,7 +44,7 @@ def compare_remote(dataset: Dataset, output: Output, listener: Listener) -> Find
     for shard, name in offsets_names(index).items():
         if name in found:
             known = output.ledger.offsets.get(by_name[shard].xxh3)
-            expected[name] = known or remote.storage.stamp(remote.entries[name]) or found[name]
+            expected[name] = known or remote.storage.stored_hash(remote.entries[name]) or found[name]
 
     differing = [name for name, hash in found.items() if hash != expected[name]]
     globbed = read_by_glob(index, remote.entries) - names

@@ -1,4 +1,4 @@
-"""What a remote holds. An object is known by its content, never by its name alone."""
+"""Lists a remote's objects and finds their hashes. An object is identified by its hash, never by its name alone."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -20,9 +20,9 @@ _LARGEST_JSON = 1 << 30
 
 class Contents:
     def __init__(self, storage: Storage, state: Path) -> None:
-        """`state` is where this machine keeps what it has learnt."""
-        self.storage, self._note = storage, state / "remote"
-        self._hashes: dict[Entry, str] = dict(state_files.load(self._note, list[tuple[Entry, str]]) or ())
+        """Lists the remote. Hashes that earlier runs found are cached in the folder `state`."""
+        self.storage, self._cache_file = storage, state / "remote"
+        self._hashes: dict[Entry, str] = dict(state_files.load(self._cache_file, list[tuple[Entry, str]]) or ())
         self.refresh()
 
     def refresh(self) -> None:
@@ -38,22 +38,22 @@ class Contents:
         return f"{self.storage.url}/{printable(name)}"
 
     def hashes(self, names: Iterable[str]) -> dict[str, str]:
-        """Of those that exist. Only an object that tfbuild did not stamp is downloaded, and only once."""
+        """Returns the hashes of those that exist. Only an object with no stored hash is downloaded, and only once."""
         entries = [self.entries[name] for name in names if name in self.entries]
-        in_parallel(self._learn, {entry for entry in entries if entry not in self._hashes})
+        in_parallel(self._find_hash, {entry for entry in entries if entry not in self._hashes})
         return {entry.name: self._hashes[entry] for entry in entries}
 
-    def _learn(self, entry: Entry) -> None:
-        self._hashes[entry] = self.storage.stamp(entry) or self.download(entry)
+    def _find_hash(self, entry: Entry) -> None:
+        self._hashes[entry] = self.storage.stored_hash(entry) or self.download(entry)
 
     def pushed(self, names: Iterable[str]) -> set[str]:
-        """Those whose own metadata shows that a push wrote them there. Nothing is downloaded."""
+        """Returns the names whose own metadata shows that a push wrote them there. Nothing is downloaded."""
         entries = [self.entries[name] for name in names]
         marked = in_parallel(self.storage.was_pushed, entries)
         return {entry.name for entry, is_marked in zip(entries, marked, strict=True) if is_marked}
 
     def download(self, entry: Entry, receive: Callable[[bytes], object] = len) -> str:
-        """Returns the hash of what came."""
+        """Passes each block of the object to `receive`, and returns the object's hash."""
         hasher = xxhash.xxh3_128()
         for block in self.storage.blocks(entry):
             hasher.update(block)
@@ -68,7 +68,7 @@ class Contents:
         return b"".join(self.storage.blocks(entry))
 
     def index(self) -> tuple[Index | None, str]:
-        """The remote's index and its hash, or None and a blank."""
+        """Returns the remote's index and its hash, or None and an empty string."""
         if (data := self.read(INDEX)) is None:
             return None, ""
         try:
@@ -80,4 +80,4 @@ class Contents:
             ) from None
 
     def save(self) -> None:
-        state_files.save(self._note, [(entry, hash) for entry, hash in self._hashes.items() if entry.version])
+        state_files.save(self._cache_file, [(entry, hash) for entry, hash in self._hashes.items() if entry.version])

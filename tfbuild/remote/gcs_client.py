@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import json
 import logging
 import re
 from functools import partial
@@ -9,8 +10,10 @@ from http import HTTPStatus
 from typing import Any
 
 import aiohttp
+import requests
 from gcsfs.core import GCSFileSystem  # the JSON API alone; the package's default class also uses gRPC
-from gcsfs.retry import is_retriable
+from gcsfs.retry import HttpError, is_retriable
+from google.auth.exceptions import GoogleAuthError
 
 from tfbuild.remote import network
 
@@ -19,16 +22,38 @@ def file_system() -> Any:
     logging.getLogger("gcsfs").addHandler(logging.NullHandler())  # it logs a traceback with each error
     limits = aiohttp.ClientTimeout(sock_connect=network.SECONDS_TO_CONNECT, sock_read=network.SECONDS_OF_SILENCE)
     fs = GCSFileSystem(consistency="md5", requests_timeout=limits, use_listings_cache=False, skip_instance_cache=True)
+    fs.session_kwargs = fs.session_kwargs | {"raise_for_status": _raise_if_forbidden}
     fs._request = _Requests(fs).send
     return fs
 
 
+async def _raise_if_forbidden(response: Any) -> None:
+    """Gives the status 403 an error type of its own. gcsfs would raise a plain OSError without the status."""
+    if response.status == HTTPStatus.FORBIDDEN:
+        reason = await response.text(errors="replace")
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            reason = json.loads(reason)["error"]["message"]
+        raise PermissionError(reason or response.reason)
+
+
+def is_access_denied(error: Exception) -> bool:
+    if isinstance(error, HttpError):
+        return bool(error.code == HTTPStatus.UNAUTHORIZED)
+    return isinstance(error, PermissionError | GoogleAuthError)
+
+
+def is_connection_failure(error: Exception) -> bool:
+    return isinstance(error, requests.ConnectionError | requests.Timeout) or network.is_network_error(error)
+
+
 class _Requests:
-    """Each answer is a tuple that starts with the status and the headers."""
+    """Replaces gcsfs's `_request`. As there, each answer is a tuple that starts with the status and the headers."""
 
     def __init__(self, fs: Any) -> None:
         self._once = partial(inspect.unwrap(GCSFileSystem._request), fs)  # without gcsfs's own retries
-        self._retries = network.Retries(lambda error: is_retriable(error) or network.is_network_error(error))
+        self._retries = network.Retries(
+            lambda error: is_retriable(error) or network.is_network_error(error), (requests.Timeout,)
+        )
 
     async def send(self, method: str, path: str, *arguments: str, data: Any = None, **options: Any) -> Any:
         if method == "DELETE" and "upload_id=" in path:
@@ -47,7 +72,7 @@ class _Requests:
         return await self._retries.around(attempt)()
 
     async def _send_part(self, url: str, data: bytes, headers: dict[str, str]) -> Any:
-        """The server may keep some of a part that broke off, so a retry first asks where to go on."""
+        """Sends one part of an upload. The server may keep half of a part, so a retry first asks where to go on."""
         first, last, total = map(int, re.findall(r"\d+", headers["Content-Range"]))
         is_retry = False
 

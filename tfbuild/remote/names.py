@@ -12,12 +12,12 @@ from tfbuild.text import some
 
 
 def offsets_names(index: Index) -> dict[str, str]:
-    """By the shard's name."""
+    """Returns the name of each shard's offsets file, by the shard's name."""
     return {shard.name: f"offsets/{shard.name}.idx" for _, shard in index.shards() if index.settings.offsets}
 
 
 def names_of(index: Index) -> set[str]:
-    """All that a push writes: the files of an output folder, so that a plain copy of the remote is one."""
+    """Returns all that a push writes. These are an output folder's files, so a copy of the remote is one too."""
     try:
         labels = label_files(index).keys() & set(LABEL_FILES)
     except (TfbuildError, LookupError, TypeError, ValueError):  # someone else's index, with a layout unknown here
@@ -27,13 +27,13 @@ def names_of(index: Index) -> set[str]:
 
 
 def like_shards(dataset: Dataset, index: Index, names: Iterable[str]) -> set[str]:
-    """The names that a trainer's glob would take for shards of the index's splits."""
+    """Returns the names that a trainer's glob would take for shards of the index's splits."""
     pattern = shard_pattern(dataset.config.shards.name, dataset.name, index.splits, any_split=False)
     return {name for name in names if "/" not in name and pattern.fullmatch(name)}
 
 
 def read_by_glob(index: Index, names: Iterable[str]) -> set[str]:
-    """The names that a glob such as `train*` would read along with one of the index's splits."""
+    """Returns the names that a glob such as `train*` would read along with one of the index's splits."""
     starts = set()
     for split, each in index.splits.items():
         if each.shards and split in (name := each.shards[0].name):

@@ -34,7 +34,7 @@ class WatchedBody(aiohttp.payload.Payload):  # type: ignore[misc]
     _autoclose = True  # there is no file to close
 
     def __init__(self, data: bytes, start: int = 0) -> None:
-        """The server already has the bytes before `start`."""
+        """Sends `data` from `start` on. The server already has the bytes before that."""
         super().__init__(data)
         self._data, self._start, self._progress = memoryview(data)[start:], start, _progress.get(None)
 
@@ -74,10 +74,14 @@ def is_network_error(error: BaseException) -> bool:
 
 
 class Retries:
-    """Repeats a request while its errors may pass. The clients' own retries go by count, and end within seconds."""
+    """Repeats a request after transient errors. The clients' own retries go by count, and end within seconds."""
 
-    def __init__(self, is_transient: Callable[[Exception], bool], fewest_tries: int = 0) -> None:
+    def __init__(
+        self, is_transient: Callable[[Exception], bool], timeouts: tuple[type[Exception], ...], fewest_tries: int = 0
+    ) -> None:
+        """`timeouts` are the client's own errors for a request that stalled."""
         self._is_transient, self._fewest_tries = is_transient, max(FEWEST_TRIES, fewest_tries)
+        self._timeouts: tuple[type[Exception], ...] = (TimeoutError, *timeouts)
         self._has_answered = self._gave_up = False
 
     def around(self, request: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
@@ -93,7 +97,7 @@ class Retries:
                     if not self._is_transient(error):
                         raise
                     # The time that a slow transfer spent moving does not count against it.
-                    if any("Timeout" in kind.__name__ for kind in type(error).__mro__):
+                    if isinstance(error, self._timeouts):
                         waited += min(time.monotonic() - started, SECONDS_OF_SILENCE)
                     if self._gives_up(tries, waited):
                         raise
@@ -105,7 +109,7 @@ class Retries:
         return repeated
 
     def _gives_up(self, tries: int, waited: float) -> bool:
-        """An endpoint that has never answered is probably wrong. Once one request gives up, so do the others."""
+        """Decides for all requests at once. It gives up sooner on an endpoint that has never answered."""
         if tries >= self._fewest_tries and (waited >= SECONDS_OF_RETRYING or not self._has_answered):
             self._gave_up = True
         return self._gave_up

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from http import HTTPStatus
 from typing import Any
 
 import s3fs
@@ -16,11 +17,26 @@ _BROKEN_CONNECTION = (
     exceptions.IncompleteReadError,
     parsers.ResponseParserError,
 )
+_TIMEOUTS = (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError)
+_NO_ACCESS = (
+    PermissionError,  # from s3fs, for an answer such as AccessDenied
+    exceptions.CredentialRetrievalError,
+    exceptions.NoAuthTokenError,
+    exceptions.NoCredentialsError,
+    exceptions.PartialCredentialsError,
+    exceptions.ProfileNotFound,
+    exceptions.SSOError,
+    exceptions.TokenRetrievalError,
+    exceptions.UnknownCredentialError,
+    getattr(exceptions, "LoginError", PermissionError),  # only in newer versions of botocore
+)
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _TRANSIENT_CODES = ("RequestTimeout", "SlowDown", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch")
 
 
 class _WatchedSession(AIOHTTPSession):  # type: ignore[misc]
+    """Sends each request's body as a `WatchedBody`."""
+
     async def send(self, request: Any) -> Any:
         if body := request.body:
             request = copy.copy(request)  # botocore rewinds the original's body to follow a redirect
@@ -36,11 +52,27 @@ async def _bytes_of(body: Any) -> bytes:
     return data.encode() if isinstance(data, str) else data
 
 
-def _is_transient(error: Exception) -> bool:
-    if isinstance(cause := error.__cause__, exceptions.ClientError):  # s3fs turns an answer's error into an OSError
-        status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        return status in _TRANSIENT_STATUSES or cause.response.get("Error", {}).get("Code") in _TRANSIENT_CODES
+def is_access_denied(error: Exception) -> bool:
+    return isinstance(error, _NO_ACCESS) or _status(error) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+
+
+def is_connection_failure(error: Exception) -> bool:
     return isinstance(error, _BROKEN_CONNECTION) or network.is_network_error(error)
+
+
+def _is_transient(error: Exception) -> bool:
+    if response := _response(error):
+        return _status(error) in _TRANSIENT_STATUSES or response.get("Error", {}).get("Code") in _TRANSIENT_CODES
+    return is_connection_failure(error)
+
+
+def _response(error: Exception) -> Any:
+    """Returns the server's answer, which s3fs keeps as the cause of an OSError. It is empty if none came."""
+    return error.__cause__.response if isinstance(error.__cause__, exceptions.ClientError) else {}
+
+
+def _status(error: Exception) -> Any:
+    return _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
 def file_system() -> Any:
@@ -55,7 +87,7 @@ def file_system() -> Any:
         config_kwargs=settings, max_concurrency=2, use_listings_cache=False, skip_instance_cache=True
     )
     fs.retries = 1  # s3fs counts the first try
-    retries = network.Retries(_is_transient, int(os.environ.get("AWS_MAX_ATTEMPTS") or 0))
+    retries = network.Retries(_is_transient, _TIMEOUTS, int(os.environ.get("AWS_MAX_ATTEMPTS") or 0))
     # Every request goes through the first. Only the second covers a download that breaks off.
     fs._call_s3, fs._cat_file = retries.around(fs._call_s3), retries.around(fs._cat_file)
     return fs

@@ -1,4 +1,4 @@
-"""Whether this checkout knows a remote's index, so that replacing it loses nobody's work."""
+"""Tracks which indexes this checkout has seen, so that a push does not replace a colleague's newer one."""
 
 import contextlib
 import hashlib
@@ -12,22 +12,22 @@ from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX
 from tfbuild.index.history import History
 
-_NOTE = ".last-seen"  # beside the caches and not among them, since it must outlive `clean`
+_FILE_NAME = ".last-seen"  # beside the caches and not among them, since it must outlive `clean`
 
 
 def _last_seen(paths: DatasetPaths) -> list[str]:
     with contextlib.suppress(OSError, ValueError):
-        return msgspec.json.decode((paths.records / _NOTE).read_bytes(), type=list[str])
+        return msgspec.json.decode((paths.records / _FILE_NAME).read_bytes(), type=list[str])
     return []
 
 
 def note_seen(paths: DatasetPaths, index_hashes: Iterable[str]) -> None:
     if (hashes := sorted(set(filter(None, index_hashes)))) != _last_seen(paths):
-        disk.replace_file(paths.records / _NOTE, msgspec.json.encode(hashes), paths.state)
+        disk.replace_file(paths.records / _FILE_NAME, msgspec.json.encode(hashes), paths.state)
 
 
 def has_seen(paths: DatasetPaths, index: bytes) -> bool:
-    """At its last push or pull, or in a commit that led to the current one, under any name of the dataset."""
+    """Whether the index was last pushed or pulled here, or is in git's history under any name of the dataset."""
     if digest(index) in _last_seen(paths):
         return True
     history, blob = History(paths.records), b"blob %d\0%b" % (len(index), index)

@@ -1,4 +1,4 @@
-"""The few things that tfbuild asks of object storage, and a plain folder that does them."""
+"""The operations that tfbuild needs from object storage, and their implementation for a plain folder."""
 
 import contextlib
 import os
@@ -21,25 +21,27 @@ UNFINISHED = f"{SCRATCH}/unfinished-"  # starts the name of a file that is being
 
 
 def no_progress(count: int) -> None:
-    """The default for a function that is told how many more bytes have been written."""
+    """Ignores the count of bytes written. It is the default `progress` argument."""
 
 
 class Entry(Struct, frozen=True):
+    """An object in a listing."""
+
     name: str  # below the remote's prefix
     size: int
-    version: str  # changes whenever the content does; blank where nothing vouches for that
+    version: str  # changes whenever the content does; blank if the storage cannot promise that
 
 
 class Storage(ABC):
-    """An object appears whole or not at all. Threads call these side by side, and failures are TfbuildErrors."""
+    """A store in which an object appears whole or not at all. It is thread-safe, and raises TfbuildError."""
 
-    url: str  # fit to print
+    url: str  # safe to print
     # Called as late as possible before an object is written or removed. It raises to prevent that.
     before_change: Callable[[], None] = staticmethod(lambda: None)
 
     @abstractmethod
     def entries(self, folder: str) -> list[Entry]:
-        """The objects directly in a folder, which is blank or ends with a slash."""
+        """Lists the objects directly in a folder, whose name is blank or ends with a slash."""
 
     @abstractmethod
     def exists(self, name: str) -> bool: ...
@@ -52,14 +54,14 @@ class Storage(ABC):
 
     @abstractmethod
     def copy(self, entry: Entry, name: str, hash: str, progress: Callable[[int], None] = ...) -> None:
-        """On the server."""
+        """Copies an object on the server."""
 
     @abstractmethod
     def remove(self, name: str) -> None: ...
 
     @abstractmethod
-    def stamp(self, entry: Entry) -> str | None:
-        """The hash that was stored in the same request as this version of the object, if tfbuild wrote it."""
+    def stored_hash(self, entry: Entry) -> str | None:
+        """Returns the hash that was stored along with this version of the object, if tfbuild wrote it."""
 
     def was_pushed(self, entry: Entry) -> bool:
         """Whether the object itself shows that a push wrote it, in this place and under this name."""
@@ -67,9 +69,11 @@ class Storage(ABC):
 
 
 class Folder(Storage):
+    """A remote that is a folder, such as a network mount."""
+
     def __init__(self, root: Path) -> None:
         self._root, self.url = root, shown(root)
-        self._written: dict[bytes, str] = {}  # hashes, by signature
+        self._written: dict[bytes, str] = {}  # the hashes of the files that were written, by file stamp
 
     def entries(self, folder: str) -> list[Entry]:
         found, now = [], time.time_ns()
@@ -119,7 +123,7 @@ class Folder(Storage):
                 with contextlib.suppress(OSError):  # it is not empty
                     path.parent.rmdir()
 
-    def stamp(self, entry: Entry) -> str | None:
+    def stored_hash(self, entry: Entry) -> str | None:
         return self._written.get(bytes.fromhex(entry.version))
 
 

@@ -13,7 +13,7 @@ _TRANSFERS_AT_ONCE = 8
 
 
 def in_parallel(function: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
-    """A failure stops the jobs that have not begun, and waits for the others. Ctrl-C waits for none."""
+    """Maps over a few threads. A failure cancels the waiting jobs and waits for the others; Ctrl-C does not wait."""
     pool, wait = ThreadPoolExecutor(_TRANSFERS_AT_ONCE, "tfbuild-transfer"), True
     try:
         futures = [pool.submit(function, job) for job in jobs]
@@ -40,5 +40,5 @@ def file_progress(progress: Progress, size: int) -> Callable[[int], None]:
 
 
 def kilobytes(size: int) -> int:
-    """The unit of a transfer's progress."""
+    """Rounds bytes up to kilobytes, the unit of a transfer's progress."""
     return -(-size // 1000)

@@ -67,11 +67,11 @@ class Upload:
         for name in sorted(names_of(self._index)):
             hash = output.ledger.hash_of(path := output.paths.output / name)
             if hash is None or hash != self._shards.get(name, hash):
-                raise self._not_as_built(path)
+                raise self._differs_from_index(path)
             files[name] = _File(path, hash, path.stat().st_size)
         return files
 
-    def _not_as_built(self, path: Path) -> TfbuildError:
+    def _differs_from_index(self, path: Path) -> TfbuildError:
         return TfbuildError(
             f"{shown(path)} is missing or differs from the index. Run `tfbuild verify`, which says more."
         )
@@ -81,33 +81,33 @@ class Upload:
         paths, wanted, remote = self._dataset.paths, self._wanted, self._remote
         new_hash = wanted[INDEX].hash
         if not self._force and self._old and self._old_hash not in (new_hash, built_from):
-            self._refuse_if_moved_on(self._old)
+            self._refuse_if_unseen(self._old)
         ours = self._our_objects()
-        due, obsolete = self._due(ours), self._obsolete(ours)
+        to_send, obsolete = self._to_send(ours), self._obsolete(ours)
         copied: set[str] = set()
-        if due or obsolete or any(map(_is_scratch, remote.entries)):
+        if to_send or obsolete or any(map(_is_scratch, remote.entries)):
             note_seen(paths, [self._old_hash, new_hash])
             planned = [(name, wanted[name].hash) for name in wanted]
-            planned += [(_parked(wanted[name].hash), wanted[name].hash) for name in due]
+            planned += [(_temporary_name(wanted[name].hash), wanted[name].hash) for name in to_send]
             with self._claims.held([*ours.items(), *planned]):
                 self._confirm({})
                 ours = self._our_objects()  # an earlier push may have gone on until now
-                due = self._due(ours)
-                copied = self._transfer([name for name in due if name != INDEX], ours)
+                to_send = self._to_send(ours)
+                copied = self._transfer([name for name in to_send if name != INDEX], ours)
                 self._confirm({name: file.hash for name, file in wanted.items()})
                 obsolete = self._obsolete(self._our_objects())
-                if INDEX in due:
+                if INDEX in to_send:
                     self._upload(INDEX)
                 in_parallel(self._storage.remove, obsolete)
         note_seen(paths, [new_hash])
         remote.save()
         self._warn_of_others(remote.entries.keys() - wanted.keys() - {*obsolete})
-        uploaded = sorted({*due} & {*self._shards} - copied)
+        uploaded = sorted({*to_send} & {*self._shards} - copied)
         old_shards = {shard.name for _, shard in self._old.shards()} if self._old else set()
         return Pushed(
             name=self._dataset.name,
             url=self._storage.url,
-            changed=bool(due or obsolete),
+            changed=bool(to_send or obsolete),
             shards=len(self._shards),
             uploaded=uploaded,
             copied=sorted(copied & {*self._shards}),
@@ -116,7 +116,7 @@ class Upload:
             seconds=round(time.monotonic() - self._started, 3),
         )
 
-    def _refuse_if_moved_on(self, old: Index) -> None:
+    def _refuse_if_unseen(self, old: Index) -> None:
         data = self._remote.read(INDEX) or b""
         if digest(data) == self._old_hash and has_seen(self._dataset.paths, data):
             return
@@ -131,17 +131,17 @@ class Upload:
             "or replace what is there with --force."
         )
 
-    def _due(self, ours: dict[str, str]) -> list[str]:
+    def _to_send(self, ours: dict[str, str]) -> list[str]:
         return [name for name, file in self._wanted.items() if ours.get(name) != file.hash]
 
     def _obsolete(self, ours: dict[str, str]) -> list[str]:
         return sorted(name for name in ours if name not in self._wanted and not _is_scratch(name))
 
     def _our_objects(self) -> dict[str, str]:
-        """Their hashes, by name. Refuses to go on if anyone else's object is in the way."""
+        """Returns the hashes of the objects that tfbuild wrote, by name. Fails if another object is in the way."""
         remote, wanted, claims = self._remote, self._wanted, self._claims.hashes
         listed = names_of(self._old) if self._old else set()
-        # Hashing someone else's terabyte would prove nothing.
+        # An unknown object may be huge, so it is hashed only if it has the name and size of a local file.
         alike = (name for name, entry in remote.entries.items() if name in wanted and entry.size == wanted[name].size)
         hashes = remote.hashes({*listed, *claims, *alike})
         ours = {
@@ -168,7 +168,7 @@ class Upload:
         return ours | remote.hashes(left_over)
 
     def _as_listed(self, old: Index, hashes: dict[str, str]) -> dict[str, str]:
-        """Of the old index's files, those that nobody has replaced by hand."""
+        """Keeps those of the old index's files that nobody has replaced by hand."""
         known = {shard.xxh3 for _, shard in old.shards()} | {*list_hashes(old).values()}
         with contextlib.suppress(TfbuildError, LookupError, TypeError, ValueError):  # its layout is unknown here
             known.update(map(digest, label_files(old).values()))
@@ -176,7 +176,7 @@ class Upload:
         return {
             name: hash
             for name, hash in hashes.items()
-            if hash in known or name in offsets or self._storage.stamp(self._remote.entries[name])
+            if hash in known or name in offsets or self._storage.stored_hash(self._remote.entries[name])
         }
 
     def _warn_of_others(self, names: set[str]) -> None:
@@ -190,15 +190,15 @@ class Upload:
             )
 
     def _transfer(self, names: list[str], ours: dict[str, str]) -> set[str]:
-        """Returns the names that were copied on the server."""
-        wanted, due = self._wanted, set(names)
+        """Sends the shards, then the other files. Returns the names that were copied on the server instead."""
+        wanted, to_send = self._wanted, set(names)
         # Where several objects have the same content, the last wins: one that is not about to be overwritten.
-        holders = {ours[name]: name for name in sorted(ours, key=lambda name: name not in due)}
+        holders = {ours[name]: name for name in sorted(ours, key=lambda name: name not in to_send)}
         origins = {name: holders[wanted[name].hash] for name in names if wanted[name].hash in holders}
-        if in_danger := due.intersection(origins.values()):
-            in_parallel(lambda name: self._copy(name, _parked(ours[name]), ours[name]), sorted(in_danger))
+        if overwritten := to_send.intersection(origins.values()):
+            in_parallel(lambda name: self._copy(name, _temporary_name(ours[name]), ours[name]), sorted(overwritten))
             self._remote.refresh()
-            origins = {name: _parked(ours[old]) if old in in_danger else old for name, old in origins.items()}
+            origins = {name: _temporary_name(ours[old]) if old in overwritten else old for name, old in origins.items()}
         total = sum(kilobytes(wanted[name].size) for name in names)
         with contextlib.closing(self._listener.progress(f"{self._dataset.name}: pushing", total, "kB")) as progress:
 
@@ -209,26 +209,26 @@ class Upload:
                 else:
                     self._upload(name, advance)
 
-            shards = due.intersection(self._shards)
+            shards = to_send.intersection(self._shards)
             in_parallel(send, sorted(shards))
-            in_parallel(send, sorted(due - shards))
+            in_parallel(send, sorted(to_send - shards))
         return set(origins)
 
     def _copy(self, origin: str, name: str, hash: str, progress: Callable[[int], None] = no_progress) -> None:
         if self._remote.hashes([origin]) != {origin: hash}:
-            raise self._disturbed([origin])
+            raise self._changed_meanwhile([origin])
         self._storage.copy(self._remote.entries[origin], name, hash, progress)
 
     def _upload(self, name: str, progress: Callable[[int], None] = no_progress) -> None:
-        """The object's stamp is trusted from now on, so the file is hashed afresh, and must not change meanwhile."""
+        """Uploads a file. The stored hash is trusted from now on, so the file is hashed again and must not change."""
         file = self._wanted[name]
         before = file_stamp(file.path)
         if digest_file(file.path) != file.hash:
-            raise self._not_as_built(file.path)
+            raise self._differs_from_index(file.path)
         self._storage.put(name, file.path, file.hash, progress)
         if file_stamp(file.path) != before:
             self._storage.remove(name)
-            raise self._not_as_built(file.path)
+            raise self._differs_from_index(file.path)
 
     def _confirm(self, hashes: dict[str, str]) -> None:
         """Lists the remote again. It must hold these hashes and the old index, and no other push may have begun."""
@@ -237,9 +237,9 @@ class Upload:
         expected = hashes | {INDEX: self._old_hash}
         found = self._remote.hashes(expected)
         if differing := [name for name, hash in expected.items() if found.get(name, "") != hash]:
-            raise self._disturbed(differing)
+            raise self._changed_meanwhile(differing)
 
-    def _disturbed(self, names: list[str]) -> TfbuildError:
+    def _changed_meanwhile(self, names: list[str]) -> TfbuildError:
         return TfbuildError(
             f"{self._storage.url}: {some(names)} changed during the push. Push again once nobody else is writing there."
         )
@@ -249,6 +249,6 @@ def _is_scratch(name: str) -> bool:
     return name.startswith(f"{SCRATCH}/")
 
 
-def _parked(hash: str) -> str:
-    """Where content waits while another shard takes its name."""
+def _temporary_name(hash: str) -> str:
+    """Returns the name under which an object is kept while another shard takes its own name."""
     return f"{SCRATCH}/{hash}"

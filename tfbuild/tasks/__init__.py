@@ -32,7 +32,7 @@ _Action = Callable[[str, Path], object]
 
 _DOCS = COMMANDS | {"scan": "hash and check what changed, and plan the build"}
 _FLAG_HELP = HELP | {
-    "threads": "how many threads work on images (default: one a core)",
+    "threads": "how many threads work on images (default: one for each core)",
     "output": "the page (default: records/report.html of the dataset)",
 }
 _FLAG_TYPES = {"threads": int, "scheduler": str, "output": str}  # the others are switches

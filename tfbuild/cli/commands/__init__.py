@@ -1,1 +1,1 @@
-"""One module a verb: its docstring is its help, with `EXAMPLE`, `add_arguments` and `run`."""
+"""One module for each command. Its docstring is the help text, and it defines `EXAMPLE`, `add_arguments` and `run`."""

@@ -13,10 +13,10 @@ EXAMPLE = "tfbuild init ~/photos/flowers --name flowers"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a folder of data, or one annotation file")
-    parser.add_argument("--name", help="of the dataset (default: the folder's)")
-    words = f"where PATH could be read in several ways: {', '.join(formats())}"
+    parser.add_argument("--name", help="the dataset's name (default: the folder's)")
+    words = f"the format, if PATH could be read in several ways: {', '.join(formats())}"
     parser.add_argument("--format", choices=formats(), metavar="FORMAT", help=words)
-    parser.add_argument("--images", metavar="FOLDER", help="where the images lie far from their annotations")
+    parser.add_argument("--images", metavar="FOLDER", help="the image folder, if it is far from the annotations")
 
 
 def run(options: argparse.Namespace, console: Console) -> int:

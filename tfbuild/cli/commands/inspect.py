@@ -1,4 +1,4 @@
-"""Shows what is in anyone's record files: counts, compression, features and a few records. Exits 1 at damage."""
+"""Shows what is in any record files: counts, compression, features and a few records. Exits 1 if any is damaged."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from tfbuild.cli.options import add_json, print_json
+from tfbuild.cli.tables import table_lines
 from tfbuild.console import Console
 from tfbuild.ops.inspect import inspect
 from tfbuild.readers.inspection import Inspection, Span
@@ -35,16 +36,16 @@ def run(options: argparse.Namespace, console: Console) -> int:
     else:
         console.answer("\n".join(map(printable, _describe(result))))
     if extraction and extraction.written + extraction.present:
-        present = f"; {extraction.present:,} there already" * bool(extraction.present)
+        present = f"; {extraction.present:,} there already" if extraction.present else ""
         console.say(f"wrote {counted(extraction.written, 'image')} into {shown(folder)}{present}")
     elif extraction:
         console.warn("nothing was extracted: no feature holds an encoded image")
     for damage in result.damage[:_MOST_FILES]:
         console.error(f"{damage}.")
     if result.damage:
-        paths = counted(len(result.damage), "place")
+        places = counted(len(result.damage), "place")
         console.error(
-            f"there is damage in {paths}. Restore the files, or keep what is whole: `tfbuild merge --salvage`."
+            f"there is damage in {places}. Restore the files, or keep the intact records: `tfbuild merge --salvage`."
         )
     return 1 if result.damage else 0
 
@@ -78,9 +79,7 @@ def _span(span: Span | None) -> str:
 def _table(heading: tuple[str, ...], rows: Sequence[tuple[str, ...]], most: int) -> Iterator[str]:
     if not rows:
         return
-    lines = [list(map(printable, row)) for row in (heading, *rows[:most])]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     yield ""
-    yield from ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    yield from table_lines([list(map(printable, row)) for row in (heading, *rows[:most])], text_columns=len(heading))
     if len(rows) > most:
         yield f"and {len(rows) - most:,} more; --json lists them all"

@@ -1,4 +1,4 @@
-"""Draws one self-contained page of what the shards hold: examples, classes, sizes, duplicates and skipped files."""
+"""Writes one HTML page that shows what the shards hold: examples, classes, sizes, duplicates and skipped files."""
 
 import argparse
 from pathlib import Path

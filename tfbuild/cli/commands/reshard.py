@@ -1,4 +1,4 @@
-"""Places the indexed records as a first build would, by copying. It reads no source, and keeps splits and ids."""
+"""Copies the records into new shards, divided as a first build would. It reads no source, and keeps splits and ids."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Hashes every source and shard afresh against the index, lists every difference, and exits 1 if there is one."""
+"""Hashes every source and shard again, lists every difference from the index, and exits 1 if there is one."""
 
 import argparse
 
