@@ -97,7 +97,9 @@ class Dataset:
     def vocabulary(self) -> Vocabulary:
         index = self.index_files.index if self.index_files else None
         indexed = {label.name for label in index.labels} if index else set()
-        return read_vocabulary(self.config.labels, self.folder, self.layout.first_id, self.layout.has_boxes, indexed)
+        return read_vocabulary(
+            self.config.labels, self.folder, self.layout.first_id, boxes=self.layout.has_boxes, indexed=indexed
+        )
 
     def context(self, source: Source) -> SourceContext:
         """What a source is read through. Each reading needs a new one, since it records what was read."""

@@ -63,11 +63,18 @@ def human_size(size: float) -> str:
     return f"{size:.3g} TB"
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that gives the nearest spelling among the choices, or else some of them."""
+def nearest_spelling(word: str, choices: Iterable[str]) -> str | None:
+    """Returns the choice that `word` is most likely a misspelling of, or None if none is close."""
     import difflib
 
     by_folded = {choice.casefold(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(word.casefold(), by_folded, n=1):
-        return f'Did you mean "{printable(by_folded[nearest[0]])}"?'
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return by_folded[nearest[0]] if nearest else None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that gives the nearest spelling among the choices, or else some of them."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if (nearest := nearest_spelling(word, by_folded.values())) is not None:
+        return f'Did you mean "{printable(nearest)}"?'
     return f"Choose from: {some(list(by_folded.values()), 12)}." if by_folded else ""

@@ -62,11 +62,14 @@ def test_names_stay_text(tmp_path):
         ("a.json", '{"cat": 1}', "looks like JSON or YAML"),
         ("a.txt", b"\xff\xd8\xff\xe0\x00\x10JFIF", "not text"),
         ("a.pbtxt", "item {\n name: 'cat'\n}", "line 1: the item has no whole number as its id"),
-        ("a.pbtxt", "item {\n id: 1\n name: 'cat\n}", "line 3: a quote is not closed"),
-        ("a.pbtxt", "item { id: 1 name: “cat” }", "straight quotes"),
+        ("a.pbtxt", "item {\n id: 1\n name: 'cat\n}", "line 3: "),
+        ("a.pbtxt", "item { id: 1 name: “cat” }", "“"),
         ("a.pbtxt", "item { id: 1 name: 'a\\q' }", "unknown escape"),
-        ("a.pbtxt", "item { id: 1 name: 'a' id: 2 name: 'b' }", "a second id"),
-        ("a.pbtxt", "item { id: 1 name: 'a'", "the file ends"),
+        ("a.pbtxt", "item { id: 1 name: 'a' id: 2 name: 'b' }", '"id"'),
+        ("a.pbtxt", "item { id: 1 name: 'a'", '"}"'),
+        ("a.pbtxt", "item { id: 1 name: 'a' }\niten { id: 2 name: 'b' }", "line 2: expected `item {`, found `iten`"),
+        ("a.pbtxt", "item { id: 1 name: 'a' }\n\nitem {\n id: 1 name: 'b' }", 'line 3: "b" has the id 1'),
+        ("a.pbtxt", "item { id: 1 name: 'a'\n more: }", "line 2: "),
         ("a.pbtxt", "item {" * 100, "more than 64 deep"),
     ],
 )
@@ -79,6 +82,11 @@ def test_a_bad_file_names_the_line_and_the_cause(tmp_path, name, text, words):
 def test_pbtxt_escapes():
     [item] = parse_label_map(r"""item { id: 3 name: "\"\'\\\t\x41\101#\U0001F600" }""")
     assert (item.id, item.name) == (3, "\"'\\\tAA#😀")
+
+
+def test_a_padded_pbtxt_id_is_decimal_and_a_colon_may_be_missing():
+    items = parse_label_map("item { id: 010 name: '010' }\nitem { id 08 name 'b' }\nitem { id: 0 name: 'c' }")
+    assert [(item.line, item.id, item.name) for item in items] == [(1, 10, "010"), (2, 8, "b"), (3, 0, "c")]
 
 
 def test_a_display_name_is_a_text_and_finds_its_class(repo):

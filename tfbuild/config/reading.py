@@ -10,7 +10,7 @@ import msgspec
 from tfbuild.config.settings import Config, OwnFeature
 from tfbuild.errors import ConfigError, explained
 from tfbuild.model.names import split_problem
-from tfbuild.text import decode_text, shown, suggestion
+from tfbuild.text import decode_text, nearest_spelling, shown, suggestion
 
 _TYPE_NAMES = {
     "int": "a whole number",
@@ -20,6 +20,7 @@ _TYPE_NAMES = {
     "array": "a [list]",
     "object": "a table",
 }
+_SPLIT_OPTIONS = ("group", "frozen")  # any other key in [splits] names a split
 S = TypeVar("S", bound=msgspec.Struct)
 
 
@@ -40,6 +41,7 @@ def read_config(path: Path) -> Config:
 
 
 def parse_config(table: dict[str, Any]) -> Config:
+    """Checks and converts the parsed TOML of a whole file."""
     table = {"source": [], **table}
     if isinstance(table["source"], dict):
         table["source"] = [table["source"]]
@@ -55,14 +57,15 @@ def parse_config(table: dict[str, Any]) -> Config:
 
 
 def parse_table(table: Any, kind: type[S], where: str) -> S:
-    """Converts a TOML table; an error names the key and the nearest valid spelling."""
+    """Checks and converts a TOML table. `where` names the table in errors."""
     _check_spelling(table, kind, where)
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
+        # msgspec gives the key's path only in its message. A check of a whole table is the error's cause.
         cause, _, path = str(error).partition(" - at `$.")
         section, _, key = path.rstrip("`").replace("[...]", "").partition(".")
-        place = f"[{section}] {key}" if key or cause.endswith((".", "?")) or error.__cause__ else section
+        place = f"[{section}] {key}" if key or error.__cause__ else section
         place = f"{where} {place}".strip() if path else where
         raise ConfigError(f"{place}: {_in_plain_words(cause)}") from None
 
@@ -89,6 +92,8 @@ def _choices(annotation: Any) -> tuple[str, ...]:
 
 
 def _in_plain_words(cause: str) -> str:
+    """Rewords a message of msgspec's with TOML's names for types."""
+
     def spell(match: re.Match[str]) -> str:
         return " or ".join(_TYPE_NAMES.get(name, name) for name in match[1].split(" | ") if name != "null")
 
@@ -97,13 +102,13 @@ def _in_plain_words(cause: str) -> str:
 
 
 def _parse_splits(table: dict[str, Any]) -> dict[str, Any]:
-    """Gathers the keys that name splits under `ratios`."""
-    options = {key: table[key] for key in ("group", "frozen") if key in table}
+    """Checks `[splits]`, and moves the keys that name splits into `ratios`."""
+    options = {key: table[key] for key in _SPLIT_OPTIONS if key in table}
     ratios = {key: value for key, value in table.items() if key not in options}
     for name, ratio in ratios.items():
         if isinstance(ratio, bool) or not isinstance(ratio, int | float) or not 0 <= ratio < 1e9:
-            hint = suggestion(name, ("group", "frozen"))
-            remedy = hint if hint.startswith("Did") else "Give a share between 0 and 1, without quotes."
+            nearest = nearest_spelling(name, _SPLIT_OPTIONS)
+            remedy = f'Did you mean "{nearest}"?' if nearest else "Give a share between 0 and 1, without quotes."
             raise ConfigError(f"[splits] {name} = {ratio!r} is not a share. {remedy}")
         if problem := split_problem(name):
             raise ConfigError(f'[splits] "{name}" {problem}.')

@@ -1,4 +1,4 @@
-"""The settings of a dataset: frozen, and checked once, where `dataset.toml` is read."""
+"""The settings of a dataset, with one frozen struct for each table of `dataset.toml`. Each checks its own values."""
 
 import re
 import string
@@ -24,7 +24,7 @@ _UNITS = {"": 1, "b": 1} | {
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A table of `dataset.toml`. `__post_init__` raises ValueError for what types alone cannot say."""
+    """A table of `dataset.toml`. `__post_init__` raises ValueError for a rule that types cannot express."""
 
 
 class SplitSettings(Settings, frozen=True):
@@ -48,7 +48,7 @@ class ShardSettings(Settings, frozen=True):
             raise ValueError(f"{' and '.join(given)} each decide the shards' size. Keep one")
         if self.offsets and self.compression == "gzip":
             raise ValueError("offsets cannot point into GZIP shards. Remove offsets or compression")
-        self._bytes()
+        self._size_in_bytes()
         self._check_name()
 
     def sizing(self, split: str) -> Sizing:
@@ -58,9 +58,9 @@ class ShardSettings(Settings, frozen=True):
             return Sizing(count=self.count[split])
         if self.count or self.records:
             return Sizing(count=self.count or 0, records=self.records or 0)
-        return Sizing(size=self._bytes())
+        return Sizing(size=self._size_in_bytes())
 
-    def _bytes(self) -> int:
+    def _size_in_bytes(self) -> int:
         match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *([a-z]*)", str(self.size or "128MiB").strip().lower())
         size = int(float(match[1]) * _UNITS.get(match[2], 0)) if match else 0
         if not 0 < size < 2**62:
@@ -82,7 +82,7 @@ class ShardSettings(Settings, frozen=True):
 
 
 class ImageSettings(Settings, frozen=True):
-    """Where a key is unset, the layout decides."""
+    """`[images]`. Where a key is unset, the layout decides."""
 
     check: Literal["decode", "header"] = "decode"
     format: Literal["keep", "jpeg"] | None = None
@@ -106,6 +106,8 @@ class BoxSettings(Settings, frozen=True):
 
 
 class OwnFeature(Settings, frozen=True):
+    """An entry of `[features]`: a feature that the user adds to the layout's."""
+
     origin: str | None = msgspec.field(default=None, name="from")
     type: FeatureType | None = None
     default: str | int | float | None = None
@@ -135,6 +137,8 @@ class RemoteSettings(Settings, frozen=True):
 
 
 class Config(Settings, frozen=True):
+    """The whole of `dataset.toml`."""
+
     source: tuple[dict[str, Any], ...]  # each format checks its own keys
     layout: Literal["classification", "slim", "simple", "imagenet", "annotated", "detection"] | None = None
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0

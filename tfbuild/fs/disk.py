@@ -1,4 +1,4 @@
-"""Every change that tfbuild makes to an output folder goes through here, so that tests can fail each step."""
+"""Writes to disk. Every change to an output folder goes through this module, so that tests can fail each step."""
 
 import contextlib
 import errno
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfbuild.errors import explained
 
-_MOST_PIECES = 1024  # IOV_MAX
+_MAX_PIECES = 1024  # IOV_MAX
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL, errno.ENOSYS)
 
 
@@ -18,8 +18,8 @@ def create(path: Path) -> int:
 
 
 def write(descriptor: int, pieces: Sequence[bytes]) -> None:
-    for start in range(0, len(pieces), _MOST_PIECES):
-        batch = pieces[start : start + _MOST_PIECES]
+    for start in range(0, len(pieces), _MAX_PIECES):
+        batch = pieces[start : start + _MAX_PIECES]
         written = os.writev(descriptor, batch)
         if written < sum(map(len, batch)):
             rest = memoryview(b"".join(batch))[written:]
@@ -28,7 +28,7 @@ def write(descriptor: int, pieces: Sequence[bytes]) -> None:
 
 
 def start_writeback(descriptor: int) -> None:
-    """Only a hint. The disk works while we make more, and what it has written leaves the cache to the sources."""
+    """Asks the kernel to start writing the file out, and to leave the page cache to the source files."""
     if hasattr(os, "posix_fadvise"):
         with contextlib.suppress(OSError):
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
@@ -52,7 +52,7 @@ def rename(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file or an empty folder, if it is there."""
+    """Removes a file or an empty folder, if it exists."""
     with contextlib.suppress(FileNotFoundError):
         (os.rmdir if path.is_dir() and not path.is_symlink() else os.unlink)(path)
 
@@ -64,7 +64,7 @@ def make_folder(path: Path) -> None:
         sync_folder(path.parent)
 
 
-# The rest is made of the steps above.
+# The functions below change the disk only through those above.
 
 
 def sync_folder(path: Path) -> None:
@@ -78,7 +78,7 @@ def sync_folder(path: Path) -> None:
 
 @contextlib.contextmanager
 def new_file(path: Path, durable: bool = True) -> Iterator[int]:
-    """A file to write to. It is synced at the end, or removed if anything fails."""
+    """Opens a file for writing. It is synced at the end, or removed if anything fails."""
     with explained(path):
         descriptor = create(path)
         try:
@@ -99,7 +99,7 @@ def write_file(path: Path, data: bytes, durable: bool = True) -> None:
 
 
 def replace_file(path: Path, data: bytes, scratch: Path, durable: bool = True) -> None:
-    """Readers see the old content or the new. `scratch` is a folder on the same file system."""
+    """Replaces a file atomically. `scratch` is a folder on the same file system."""
     write_file(temporary := scratch / "replacing", data, durable)
     rename(temporary, path)
 

@@ -1,4 +1,4 @@
-"""One writer at a time. The kernel frees the lock when its holder dies, so none is ever stale."""
+"""A file lock that allows one writer per folder. The kernel releases it when its holder dies, so it is never stale."""
 
 import fcntl
 import os
@@ -13,6 +13,8 @@ _held: set[Path] = set()
 
 
 class Lock:
+    """Takes the lock in a state folder when it is made. `on_wait` gets a message if another process holds it."""
+
     def __init__(self, state: Path, on_wait: Callable[[str], None]) -> None:
         self._path = state / "lock"
         while True:

@@ -1,4 +1,4 @@
-"""Files of this machine's state. Each carries its own hash: a damaged one counts as absent."""
+"""Saves and loads local state, such as caches. Each file starts with its hash, and a damaged one counts as absent."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -19,7 +19,7 @@ def load(path: Path, kind: type[T]) -> T | None:
         return None
 
 
-def save(path: Path, note: object, durable: bool = False) -> None:
-    data = msgspec.msgpack.encode(note)
+def save(path: Path, value: object, durable: bool = False) -> None:
+    data = msgspec.msgpack.encode(value)
     disk.make_folder(path.parent)
     disk.replace_file(path, digest(data).encode() + data, path.parent, durable)

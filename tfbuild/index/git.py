@@ -1,4 +1,4 @@
-"""Questions for git. Where there is no git, or no repository, the answer is None."""
+"""Runs git commands. Without git or outside a repository, they give no result and raise no error."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def git(folder: Path, *arguments: str) -> bytes | None:
-    """The output of a git command that succeeds."""
+    """Returns the output of a git command, or None if it fails."""
     try:
         done = subprocess.run(
             ["git", *arguments], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL, check=False
@@ -19,12 +19,12 @@ def git(folder: Path, *arguments: str) -> bytes | None:
 
 
 def git_text(folder: Path, *arguments: str) -> str:
-    """The output of a git command without its last line end, or nothing if it fails."""
+    """Returns the output of a git command without its last line end, or "" if it fails."""
     return os.fsdecode(git(folder, *arguments) or b"").removesuffix("\n")
 
 
 def read_blobs(folder: Path, ids: Iterable[str]) -> Iterator[bytes]:
-    """The content of each blob that git has, read one at a time through a single process."""
+    """Yields the content of each blob that git has, read one at a time through a single process."""
     with tempfile.TemporaryFile() as requests:
         requests.write("".join(f"{id}\n" for id in ids).encode())
         requests.seek(0)
@@ -39,7 +39,7 @@ def read_blobs(folder: Path, ids: Iterable[str]) -> Iterator[bytes]:
 
 
 def rule_that_ignores(folder: Path, *names: str) -> str | None:
-    """The location of the rule that makes git ignore one of these files."""
+    """Returns the location of the rule that makes git ignore one of these files."""
     if not any((each / ".git").exists() for each in (folder, *folder.parents)):
         return None
     for line in (git(folder, "check-ignore", "--verbose", *names) or b"").decode(errors="replace").splitlines():

@@ -1,4 +1,4 @@
-"""The versions of a dataset's index in git, also from before the dataset was renamed or moved."""
+"""Finds the versions of a dataset's index in git, including those from before the dataset was renamed or moved."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _HASH = re.compile(rb'",\d+,"([0-9a-f]{32})"')  # in a member's row, after its k
 
 
 class Version(NamedTuple):
-    """What a commit wrote to a file in a `records` folder."""
+    """A version of a file in a `records` folder, and the commit that wrote it."""
 
     commit: str
     folder: str
@@ -23,7 +23,7 @@ class Version(NamedTuple):
 
 
 class History:
-    """Folders are paths from the top of the work tree. Outside a repository, the history is empty."""
+    """The git history of one index, which is empty outside a repository. Folders are relative to the work tree."""
 
     def __init__(self, records: Path) -> None:
         self.records = records
@@ -32,29 +32,30 @@ class History:
         self._folders: dict[str, str] = {}
 
     def ask(self, *arguments: str) -> str:
+        """Runs a git command at the top of the work tree."""
         return git_text(self.top, *arguments)
 
     def commit(self, name: str) -> str:
-        """The id of the commit with this name, or nothing."""
+        """Returns the id of the commit with this name, or "" if there is none."""
         return self.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
 
     def blob(self, name: str) -> bytes | None:
         return git(self.top, "cat-file", "blob", name)
 
     def index_in(self, commit: str) -> str:
-        """The id of the blob that is the dataset's `index.json` in a commit, or nothing."""
+        """Returns the id of the blob that is the dataset's `index.json` in a commit, or "" if there is none."""
         folder = commit and self.folder_in(commit)
         return folder and self.ask("rev-parse", "--verify", "--quiet", f"{commit}:{folder}/{INDEX}")
 
     def folder_in(self, commit: str) -> str:
-        """Where a commit has the dataset's index, or nothing."""
+        """Returns the folder in which a commit has the dataset's index, or "" if there is none."""
         if commit not in self._folders:
             unmoved = git(self.top, "cat-file", "-e", f"{commit}:{self.folder}/{INDEX}") is not None
             self._folders[commit] = self.folder if unmoved else self._former_folder(commit)
         return self._folders[commit]
 
     def _former_folder(self, commit: str) -> str:
-        """A dataset that no longer exists, and shares at least half of its images with this one, is this one."""
+        """Finds the dataset under an earlier name: one that no longer exists and shares half its images or more."""
         paths = self.ask("ls-tree", "-r", "-z", "--name-only", commit).split("\0")
         shared = {}
         for folder in (path.removesuffix(f"/{INDEX}") for path in paths if path.endswith(f"/records/{INDEX}")):
@@ -70,7 +71,7 @@ class History:
         return _image_hashes(path.read_bytes() for path in (self.records / "index").glob("*.jsonl"))
 
     def versions(self, name: str, *selection: str) -> Iterator[Version]:
-        """The versions of a file in any dataset's `records`, newest first. `selection` is for `git log`."""
+        """Yields the versions of a file in any dataset's `records`, newest first. `selection` is for `git log`."""
         escaped = re.sub(r"[][*?\\]", r"\\\g<0>", name)
         folders = ("**/records", re.sub(r"[][*?\\]", r"\\\g<0>", self.folder))  # the second may be a link's target
         options = ("--format=%H", "--raw", "-z", "--no-abbrev", "--no-renames", "--full-history", "--root", "-m")
@@ -97,5 +98,5 @@ class History:
 
 
 def _image_hashes(lists: Iterable[bytes]) -> set[bytes]:
-    """Found without parsing, since a merge may have damaged the lists."""
+    """Finds the hashes without parsing the lists, since a merge may have damaged them."""
     return {hash for data in lists for hash in _HASH.findall(data)}

@@ -1,7 +1,7 @@
 """Finds the two versions of an index that git merged.
 
-Each version of `index.json` has its own seal, on a line that conflicts whenever both sides changed the file. So the
-merged file holds both seals, or one where a side was preferred, and those prove which versions went into it.
+Each version of `index.json` has its own seal, a checksum on a line that conflicts whenever both sides changed the file.
+So the merged file holds both seals, or one if a side was preferred, and they prove which versions went into it.
 """
 
 import contextlib
@@ -25,23 +25,23 @@ from tfbuild.text import decode_text
 # The full seal, or the plain one of an index that ends with it.
 _SEAL = re.compile(rb'^ *"(?:full_seal|seal(?=.*"\r?$))": "([0-9a-f]+)"', re.MULTILINE)
 _BASE_SECTION = re.compile(rb"^\|{7}.*?^={7}\r?$", re.MULTILINE | re.DOTALL)  # in the diff3 style of conflict
-_MOST_STEPS = 200
+_MAX_ANCESTORS = 200
 
 
 def seals_in(data: bytes) -> list[str]:
-    """The seal of each side that a merged `index.json` shows, ours first."""
+    """Returns the seal of each side that a merged `index.json` shows, ours first."""
     return list(dict.fromkeys(seal.decode() for seal in _SEAL.findall(_BASE_SECTION.sub(b"", data))))
 
 
 def settings_from(data: bytes | None) -> Config | None:
-    """The settings in the bytes of a `dataset.toml`, or None if it is missing, invalid or still in conflict."""
+    """Parses the bytes of a `dataset.toml`. Returns None if it is missing, invalid or still in conflict."""
     with contextlib.suppress(TfbuildError, ValueError, RecursionError):
         return parse_config(tomllib.loads(decode_text(data or b"")))
     return None
 
 
 class Side(IndexFiles):
-    """An index that git holds. Its lists are known by their hashes, so they may come from anywhere."""
+    """One version of a merged index. Its lists are found by their hashes, on disk or anywhere in git."""
 
     def __init__(self, history: History, data: bytes, commit: str = "") -> None:
         self._history, self._data, self.commit = history, data, commit
@@ -69,19 +69,21 @@ class Side(IndexFiles):
 
     @cached_property
     def frozen(self) -> set[str]:
-        """An index of an early release does not list its frozen splits, so the commit's settings count too."""
+        """The frozen splits. An index of an early release does not list them, so the commit's settings count too."""
         listed = {decision.subject for decision in self.decisions() if decision.topic == "frozen"}
         return listed.union(self.settings.splits.frozen if self.settings else ())
 
 
 class Sides(NamedTuple):
-    """Ours comes first. There are more than two where a merge was made on top of one that nobody had resolved."""
+    """The merged versions, ours first, and their base. An earlier merge that was never resolved adds versions."""
 
     versions: list[Side]
     base: Side | None
 
 
 class SideFinder:
+    """Finds the merge whose two sides have the seals that `index.json` shows."""
+
     def __init__(self, history: History, merged: bytes) -> None:
         """`merged` is the `index.json` in the work tree."""
         self._history, self._merges, self._seals = history, Merges(history), seals_in(merged)
@@ -99,13 +101,13 @@ class SideFinder:
         return next(proven, None) or (self._by_seals() if len(self._seals) > 1 else None)
 
     def _candidates(self) -> Iterator[Sides | None]:
-        """Commits come before git's staging area, since they also tell each side's settings."""
-        yield from map(self._of, self._merges.in_progress())
+        """Yields possible sides. Commits come before git's staging area, since they also give the settings."""
+        yield from map(self._sides_of, self._merges.in_progress())
         if len(self._seals) > 1:
-            yield from map(self._of, self._merges.stashed())
+            yield from map(self._sides_of, self._merges.stashed())
         yield self._staged(self._unmerged)
         yield self._staged(self._stages("--resolve-undo"))  # what `git add` replaced
-        yield from map(self._of, self._merges.finished(set(self._seals)))
+        yield from map(self._sides_of, self._merges.finished(set(self._seals)))
 
     def _explains(self, sides: Sides) -> bool:
         """Whether both sides changed the index, and the merged file has their seals and no other."""
@@ -115,46 +117,46 @@ class SideFinder:
         seals = {side.seal for side in sides.versions}
         return len(seals) > 1 and bool(self._seals) and seals.issuperset(self._seals)
 
-    def _of(self, merge: Merge) -> Sides | None:
+    def _sides_of(self, merge: Merge) -> Sides | None:
         history = self._history
         copied = set()
         if merge.inferred:
             copied = {version.blob for version in history.versions(INDEX, merge.theirs, "--not", merge.ours)}
         ours, theirs = self._readable(merge.ours, skipping=copied), self._readable(merge.theirs, skipping=set())
-        return Sides([*ours, *theirs], self._at(merge.base)) if ours and theirs else None
+        return Sides([*ours, *theirs], self._side_at(merge.base)) if ours and theirs else None
 
     def _readable(self, commit: str, skipping: set[str]) -> list[Side]:
-        """A commit's index or, if that is damaged or among the blobs to skip, those of its nearest ancestors."""
+        """Returns a commit's index or, if that is damaged or among the blobs to skip, its nearest ancestors'."""
         sides, commits = [], [commit]
         for each in commits:
             if blob := self._history.index_in(each):
-                if blob not in skipping and (side := self._at(each)):
+                if blob not in skipping and (side := self._side_at(each)):
                     sides.append(side)
-                elif len(commits) < _MOST_STEPS:
+                elif len(commits) < _MAX_ANCESTORS:
                     parents = self._history.ask("rev-parse", f"{each}^@").split()
                     commits.extend(parent for parent in parents if parent not in commits)
         return sides
 
     def _by_seals(self) -> Sides | None:
         """Looks for each seal in every commit, and then in the files that no commit has."""
-        found = [next(self._sealed(seal), None) for seal in self._seals]
+        found = [next(self._with_seal(seal), None) for seal in self._seals]
         versions = [side for side in found if side]
         if len(versions) < len(found):
             return None
         commits = [side.commit for side in versions]
         base = self._history.ask("merge-base", "--octopus", *commits) if all(commits) else ""
-        return Sides(versions, self._at(base))
+        return Sides(versions, self._side_at(base))
 
-    def _sealed(self, seal: str) -> Iterator[Side]:
+    def _with_seal(self, seal: str) -> Iterator[Side]:
         def candidates() -> Iterator[Side | None]:
             for version in self._history.versions(INDEX, f"-S{seal}", "--reverse", *EVERY_COMMIT):
-                yield self._at(version.commit)
+                yield self._side_at(version.commit)
             yield from (self._side(data) for data in self._history.uncommitted if seals_in(data) == [seal])
 
         return (side for side in candidates() if side and side.seal == seal)
 
     def _stages(self, option: str) -> dict[str, str]:
-        """The blobs of a conflict, by git's number for each: 1 is the base, 2 ours and 3 theirs."""
+        """Returns the blobs of a conflict, by git's number for each: 1 is the base, 2 ours and 3 theirs."""
         listed = self._history.ask("ls-files", option, "--", f":(literal){self._history.folder}/{INDEX}")
         return {fields[2]: fields[1] for fields in map(str.split, listed.splitlines())}
 
@@ -168,7 +170,7 @@ class SideFinder:
             Sides([ours, theirs], self._side(self._history.blob(base)) if base else None) if ours and theirs else None
         )
 
-    def _at(self, commit: str) -> Side | None:
+    def _side_at(self, commit: str) -> Side | None:
         blob = self._history.index_in(commit)
         return self._side(self._history.blob(blob), commit) if blob else None
 

@@ -1,4 +1,4 @@
-"""Lists the git operations that may have merged two versions of an index. `sides.py` decides which one did."""
+"""Lists the git operations that may have merged two versions of an index. `merge_sides.py` decides which one did."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfbuild.index.files import INDEX
 from tfbuild.index.history import EVERY_COMMIT, History
 
-_MOST_COMMITS = 100
+_MAX_COMMITS = 100
 
 
 class Merge(NamedTuple):
@@ -21,6 +21,8 @@ class Merge(NamedTuple):
 
 
 class Merges:
+    """Finds candidate merges: unfinished ones, applied stashes, and those that are already committed."""
+
     def __init__(self, history: History) -> None:
         self._history = history
         self._head = history.commit("HEAD")
@@ -37,18 +39,18 @@ class Merges:
         if reverted := history.commit("REVERT_HEAD"):
             yield Merge(head, history.commit(f"{reverted}^"), reverted)
         # REBASE_HEAD can outlive its rebase.
-        rebasing = self._state("rebase-merge/onto") or self._state("rebase-apply/onto")
+        rebasing = self._git_file("rebase-merge/onto") or self._git_file("rebase-apply/onto")
         if picked := history.commit("CHERRY_PICK_HEAD") or (rebasing and history.commit("REBASE_HEAD")):
             yield Merge(head, picked, history.commit(f"{picked}^"))
             yield self.between(head, picked, inferred=True)
-        yield from self._named_in(self._state("SQUASH_MSG"), head)
+        yield from self._named_in(self._git_file("SQUASH_MSG"), head)
 
     def stashed(self) -> Iterator[Merge]:
-        for stash in self._history.ask("stash", "list", "--format=%H").split()[:_MOST_COMMITS]:
+        for stash in self._history.ask("stash", "list", "--format=%H").split()[:_MAX_COMMITS]:
             yield Merge(self._head, stash, self._history.commit(f"{stash}^"))
 
     def finished(self, seals: set[str]) -> Iterator[Merge]:
-        """The operations since the index last changed, newest first. `seals` are those in today's `index.json`."""
+        """Yields the merges since the index last changed, newest first. `seals` are those now in `index.json`."""
         history = self._history
         origins = [
             version.commit
@@ -59,7 +61,7 @@ class Merges:
             yield from (self.between(self._head, origin, inferred=True) for origin in origins)
             return
         unchanged = {self._head}
-        for line in history.ask("rev-list", "--parents", "--topo-order", f"-{_MOST_COMMITS}", "HEAD").splitlines():
+        for line in history.ask("rev-list", "--parents", "--topo-order", f"-{_MAX_COMMITS}", "HEAD").splitlines():
             commit, *parents = line.split()
             if commit not in unchanged:
                 continue
@@ -74,7 +76,7 @@ class Merges:
                         yield self.between(parents[0], theirs, inferred=True)
 
     def _named_in(self, message: str, ours: str) -> Iterator[Merge]:
-        """The message that git proposes for a squash or a revert names the other commit."""
+        """Yields a squash or a revert, if `message` is the one that git proposes for it and so names the commit."""
         history = self._history
         if (match := re.search(r"^commit ([0-9a-f]{40,})", message, re.MULTILINE)) and history.commit(match[1]):
             yield self.between(ours, match[1])
@@ -82,8 +84,8 @@ class Merges:
             yield Merge(ours, history.commit(f"{match[1]}^"), history.commit(match[1]))
 
     def _originals(self, commit: str) -> Iterator[str]:
-        """The commits that this one was copied or squashed from: it repeats their changes to the user's files."""
-        for other in self._elsewhere:
+        """Yields the commits that this one was copied or squashed from: it repeats their changes to user files."""
+        for other in self._off_branch:
             ours, theirs = self._changed(commit), self._changed(other)
             if not (theirs and theirs.keys() <= ours.keys()):
                 continue
@@ -92,13 +94,13 @@ class Merges:
                 yield other
 
     @cached_property
-    def _elsewhere(self) -> list[str]:
+    def _off_branch(self) -> list[str]:
         """The latest commits that changed an index and did not lead to HEAD."""
-        selection = ("--topo-order", f"-{_MOST_COMMITS}", *EVERY_COMMIT, "--not", "HEAD")
+        selection = ("--topo-order", f"-{_MAX_COMMITS}", *EVERY_COMMIT, "--not", "HEAD")
         return list(dict.fromkeys(version.commit for version in self._history.versions(INDEX, *selection)))
 
     def _changed(self, commit: str) -> dict[str, str]:
-        """The new blob of each file outside `records` that a commit changed."""
+        """Returns the new blob of each file outside `records` that a commit changed."""
         if commit not in self._changes:
             options = ("-r", "-z", "--no-commit-id", "--no-abbrev", commit, "--", ":(exclude,glob)**/records/**")
             fields = self._history.ask("diff-tree", *options).split("\0")
@@ -113,7 +115,7 @@ class Merges:
     def _time(self, commit: str) -> int:
         return int(self._history.ask("rev-list", "-1", "--timestamp", commit).split()[0])
 
-    def _state(self, name: str) -> str:
-        """The text of a file in the `.git` folder, or nothing."""
+    def _git_file(self, name: str) -> str:
+        """Returns the text of a file in the `.git` folder, or "" if it is missing."""
         path = self._history.top / self._history.ask("rev-parse", "--git-path", name)
         return path.read_text(errors="replace") if path.is_file() else ""

@@ -1,4 +1,4 @@
-"""An index as a git commit has it."""
+"""Reads an index from a git commit."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,8 @@ from tfbuild.text import nfc, shown
 
 
 class Revision:
+    """A commit that the user named."""
+
     def __init__(self, folder: Path, name: str) -> None:
         """Paths are relative to `folder`, which is anywhere in a work tree."""
         self.folder, self.name = folder, name
@@ -27,15 +29,15 @@ class Revision:
         self.commit = found.decode().strip()
 
     def listing(self, *paths: str) -> dict[str, str]:
-        """Git's id for each entry that the paths name, by its path."""
-        output = self._ask("--literal-pathspecs", "ls-tree", "-z", self.commit, "--", *paths)
+        """Returns git's id for each entry that the paths name, by its path."""
+        output = self._git("--literal-pathspecs", "ls-tree", "-z", self.commit, "--", *paths)
         entries = (os.fsdecode(entry).partition("\t") for entry in output.split(b"\0") if entry)
         return {nfc(path): about.split()[-1] for about, _, path in entries}
 
     def content(self, id: str) -> bytes:
-        return self._ask("cat-file", "blob", id)
+        return self._git("cat-file", "blob", id)
 
-    def _ask(self, *arguments: str) -> bytes:
+    def _git(self, *arguments: str) -> bytes:
         output = git(self.folder, *arguments)
         if output is None:
             raise TfbuildError(f"git cannot read the files of {self.name}. Run `git fetch`, or else `git fsck`.")
@@ -43,6 +45,8 @@ class Revision:
 
 
 class IndexAt(IndexFiles):
+    """An index and its lists, as a commit holds them."""
+
     def __init__(self, revision: Revision, records: str) -> None:
         """`records` is the path of the index's folder, below the revision's."""
         self._revision = revision

@@ -1,14 +1,26 @@
-"""Parses a label map in protobuf's text format. Pure, and without protobuf, which is slow to import."""
+"""Parses the Object Detection API's label map, which is in protobuf's text format.
+
+protobuf is slow to import, so import this module only when there is such a file to read.
+"""
 
 import codecs
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_TOKEN = re.compile(r"""(\s+|\#[^\r\n]*)|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[\w.+-]+|.""")
-_ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2}|[0-7]{1,2})|[xX]([0-9A-Fa-f]{1,2})|(u.{4}|U.{8})|(.))")
-_LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
-_CLOSERS = {"{": "}", "<": ">"}
+from google.protobuf import descriptor_pb2, message_factory, text_format
+
+_SCHEMA = """
+name: "label_map.proto"
+message_type { name: "Map" field { name: "item" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE type_name: "Item" } }
+message_type {
+  name: "Item"
+  field { name: "name" number: 1 label: LABEL_OPTIONAL type: TYPE_STRING }
+  field { name: "id" number: 2 label: LABEL_OPTIONAL type: TYPE_INT64 }
+  field { name: "display_name" number: 3 label: LABEL_OPTIONAL type: TYPE_STRING }
+}
+"""
+_LabelMap: Any = message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())])["Map"]
 _MAX_DEPTH = 64
 
 
@@ -24,116 +36,71 @@ class Item(NamedTuple):
     display_name: str  # one of the two names may be blank
 
 
+class _Lines:
+    """Hands lines to protobuf and counts them, since its messages and some of its errors have no line number."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self._lines, self.number = lines, 1
+
+    def __iter__(self) -> Iterator[str]:
+        for self.number, line in enumerate(self._lines, start=1):  # noqa: B020
+            yield line
+
+
 def parse_label_map(text: str) -> list[Item]:
-    """Fields that it does not know, such as `keypoints`, are passed over. Raises PbtxtError, and nothing else."""
-    parser, items = _Parser(text), []
-    for field in parser.message("", 0):
-        if field.name != "item" or not isinstance(field.value, list):
-            raise PbtxtError(field.line, f"`{field.name:.40}` stands where `item {{` belongs")
-        items.append(_item(field.line, field.value))
-    return items
-
-
-class _Field(NamedTuple):
-    line: int
-    name: str
-    value: "str | bytes | list[_Field]"  # a bare word, a string, or a message
-
-
-def _item(line: int, fields: list[_Field]) -> Item:
-    known: dict[str, _Field] = {}
-    for field in fields:
-        if field.name in ("id", "name", "display_name") and known.setdefault(field.name, field) is not field:
-            raise PbtxtError(field.line, f"the item has a second {field.name}")
-    id = known["id"].value if "id" in known else None
-    if not isinstance(id, str) or not re.fullmatch(r"-?[0-9]{1,18}", id):
-        raise PbtxtError(line, "the item has no whole number as its id")
-    name, display_name = (_text(known[key]) if key in known else "" for key in ("name", "display_name"))
-    if not (name or display_name):
-        raise PbtxtError(line, "the item has no name")
-    return Item(line, int(id), name, display_name)
-
-
-def _text(field: _Field) -> str:
-    if not isinstance(field.value, bytes):
-        raise PbtxtError(field.line, f"the {field.name} needs straight quotes")
+    """Returns the items, skipping their unknown fields, such as `keypoints`. Raises only PbtxtError."""
+    lines, item_lines = _prepare(text)
+    counted = _Lines(lines)
     try:
-        return field.value.decode()
-    except UnicodeDecodeError:
-        raise PbtxtError(field.line, f"the escapes of the {field.name} are not UTF-8") from None
+        items = text_format.ParseLines(counted, _LabelMap(), allow_unknown_field=True).item  # type: ignore[attr-defined]
+    except text_format.ParseError as error:
+        line = error.GetLine() or counted.number
+        cause = re.sub(r"^\d+:\d+ : ", "", str(error)).removeprefix(f"'{lines[line - 1]}': ")
+        raise PbtxtError(line, f"{cause:.120}".rstrip(".")) from None
+    for line, item in zip(item_lines, items, strict=True):
+        if not item.HasField("id") or abs(item.id) >= 10**18:
+            raise PbtxtError(line, "the item has no whole number as its id")
+        if not (item.name or item.display_name):
+            raise PbtxtError(line, "the item has no name")
+    return [Item(line, item.id, item.name, item.display_name) for line, item in zip(item_lines, items, strict=True)]
 
 
-def _tokens(text: str) -> Iterator[tuple[int, str]]:
-    line = 1
-    for match in _TOKEN.finditer(text):
-        if match[1]:
-            line += match[1].count("\n")
-        else:
-            yield line, match[0]
+def _prepare(text: str) -> tuple[list[str], list[int]]:
+    """Returns the lines in a spelling that protobuf reads as it was meant, and the line number of each item.
 
-
-class _Parser:
-    def __init__(self, text: str) -> None:
-        self._tokens = _tokens(text)
-        self._line, self._next = next(self._tokens, (1, ""))
-
-    def _take(self) -> str:
-        """Blank at the end."""
-        token = self._next
-        self._line, self._next = next(self._tokens, (self._line, ""))
-        return token
-
-    def _skip(self, *tokens: str) -> None:
-        if self._next in tokens:
-            self._take()
-
-    def _unexpected(self, wanted: str) -> PbtxtError:
-        if self._next in ("'", '"'):
-            return PbtxtError(self._line, "a quote is not closed")
-        found = f"`{self._next:.40}` stands" if self._next else "the file ends"
-        return PbtxtError(self._line, f"{found} where {wanted} belongs")
-
-    def message(self, closer: str, depth: int) -> list[_Field]:
-        fields = []
-        while self._next != closer:
-            if not self._next.isidentifier():
-                raise self._unexpected(f"a field or `{closer}`" if closer else "`item {`")
-            line, name = self._line, self._take()
-            self._skip(":")
-            fields += self._values(line, name, depth)
-            self._skip(",", ";")
-        self._take()
-        return fields
-
-    def _values(self, line: int, name: str, depth: int) -> list[_Field]:
-        if depth >= _MAX_DEPTH:
+    It also refuses deep nesting, and a misspelt `item`, which protobuf would skip as an unknown field.
+    """
+    lines = text.split("\n")
+    tokens: list[list[str]] = [[] for _ in lines]
+    tokenizer = text_format.Tokenizer(counted := _Lines(lines))
+    item_lines, depth, previous = [], 0, ""
+    while token := tokenizer.token:
+        line = counted.number
+        if depth == 0 and token in ("{", "<"):
+            item_lines.append(line)
+        elif depth == 0 and token not in ("item", ":", "[", "]", ",", ";"):
+            raise PbtxtError(line, f"expected `item {{`, found `{token:.40}`")
+        depth += (token in ("{", "<")) - (token in ("}", ">"))
+        if depth > _MAX_DEPTH:
             raise PbtxtError(line, f"it is nested more than {_MAX_DEPTH} deep")
-        if self._next in ("{", "<"):
-            return [_Field(line, name, self.message(_CLOSERS[self._take()], depth + 1))]
-        if self._next == "[":
-            self._take()
-            fields = []
-            while self._next != "]":
-                fields += self._values(self._line, name, depth + 1)
-                self._skip(",")
-            self._take()
-            return fields
-        strings = []
-        while len(self._next) > 1 and self._next[0] in "'\"":
-            strings.append(_unescaped(self._line, self._take()[1:-1]))
-        if not strings and not re.match(r"[\w.+-]", self._next):
-            raise self._unexpected("a number, or a name in straight quotes,")
-        return [_Field(line, name, b"".join(strings) if strings else self._take())]
+        if previous.isidentifier() and token[0] in "'\"-0123456789":
+            tokens[line - 1].append(":")  # files written by hand may leave it out
+        tokens[line - 1].append(_respelled(token, line))
+        previous = token
+        tokenizer.NextToken()
+    return [" ".join(each) for each in tokens], item_lines
 
 
-def _unescaped(line: int, text: str) -> bytes:
-    def replacement(match: re.Match[bytes]) -> bytes:
-        octal, hexadecimal, code_point, letter = match.groups()
-        if code_point:
-            return codecs.decode(match[0], "unicode_escape").encode()
-        return bytes([_LETTERS[letter[0]] if letter else int(octal, 8) if octal else int(hexadecimal, 16)])
+def _respelled(token: str, line: int) -> str:
+    def escape(match: re.Match[str]) -> str:
+        if match[1][0] in "uU":  # protobuf 4 misreads these
+            return "".join(f"\\{byte:03o}" for byte in codecs.decode(match[0], "unicode_escape").encode())
+        # protobuf would keep the backslash of an escape that it does not know.
+        return match[0] if match[1] in "abfnrtvx\\'\"01234567" else {"?": "?", "X": "\\x"}[match[1]]
 
+    if token[0] not in "'\"":
+        return re.sub(r"^(-?)0+(?=\d+$)", r"\1", token)  # a padded id, such as 010, is not meant as octal
     try:
-        return _ESCAPE.sub(replacement, text.encode())
+        return re.sub(r"\\(u.{4}|U.{8}|.)", escape, token)
     except (KeyError, ValueError):
         raise PbtxtError(line, "a name has an unknown escape (a backslash is written \\\\)") from None

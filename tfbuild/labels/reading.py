@@ -19,10 +19,15 @@ _SYNSET_AND_TEXT = re.compile(r"\s*(n[0-9]{8})\s+(\S.*)")
 _ID_HEADS = frozenset(("id", "index", "idx", "classid", "labelid", "categoryid", "classindex"))
 _NAME_HEADS = ("name", "classname", "labelname", "categoryname", "class", "label", "category", "displayname", "text")
 
-Line = tuple[int, str]
+
+class _Line(NamedTuple):
+    number: int
+    text: str
 
 
 class _Class(NamedTuple):
+    """A class as a label file lists it."""
+
     line: int
     id: int
     name: str
@@ -31,16 +36,19 @@ class _Class(NamedTuple):
 
 
 def read_vocabulary(
-    settings: LabelSettings, folder: Path, layout_first_id: int, boxes: bool = False, indexed: Collection[str] = ()
+    settings: LabelSettings, folder: Path, layout_first_id: int, *, boxes: bool = False, indexed: Collection[str] = ()
 ) -> Vocabulary:
-    """`boxes` says whether the classes are those of boxes. `indexed` names the classes that the index already has."""
+    """Returns the vocabulary that `[labels]` describes.
+
+    `boxes` says whether the classes are those of boxes. `indexed` names the classes that the index already has.
+    """
     vocabulary = Vocabulary(
         first_id=layout_first_id if settings.first_id is None else settings.first_id,
         rename={nfc(old): nfc(new) for old, new in settings.rename.items()},
         drop=frozenset(map(nfc, settings.drop)),
     )
     if settings.file is not None:
-        _take_classes(vocabulary, locate(folder, settings.file))
+        _read_classes(vocabulary, locate(folder, settings.file))
         if boxes and vocabulary.first_id:
             _leave_out_background(vocabulary, indexed)
     texts = _read_texts(locate(folder, settings.names)) if isinstance(settings.names, str) else settings.names or {}
@@ -50,7 +58,7 @@ def read_vocabulary(
 
 
 def _leave_out_background(vocabulary: Vocabulary, indexed: Collection[str]) -> None:
-    """In a plain list for a detector, a leading `background` is no class, unless the index already has it as one."""
+    """Removes a leading `background` from a detector's plain list, unless the index already has it as a class."""
     first, *others = ids = vocabulary.ids or {}
     if vocabulary.counts_lines and others and is_background(first) and first not in indexed:
         vocabulary.ids = {name: ids[name] - 1 for name in others}
@@ -69,30 +77,31 @@ def _read(path: Path) -> str:
     raise TfbuildError(f"{shown(path)} is not text, or its encoding is unknown. Save it as UTF-8.")
 
 
-def _lines(text: str) -> list[Line]:
-    """Without comments, blank lines and a spreadsheet's empty rows."""
+def _lines(text: str) -> list[_Line]:
+    """Returns the lines, without comments, blank lines and a spreadsheet's empty rows."""
     lines = enumerate(text.split("\n"), start=1)
-    return [(at, line) for at, line in lines if line.strip().strip(',;" \t') and not line.startswith("# ")]
+    return [_Line(at, line) for at, line in lines if line.strip().strip(',;" \t') and not line.startswith("# ")]
 
 
-def _take_classes(vocabulary: Vocabulary, path: Path) -> None:
+def _read_classes(vocabulary: Vocabulary, path: Path) -> None:
+    """Fills in the vocabulary from a label file of any form."""
     text = _read(path)
     try:
         if path.suffix.lower() in (".pbtxt", ".pbtext") or _PBTXT.match(text):
             classes = list(_from_pbtxt(text))
         elif re.match(r"\s*(\{\s*[\"'\d]|\[\s*[\"'{])|(.*\n)*?names:", text):
-            raise ValueError("it looks like JSON or YAML. Write a name a line, ID:NAME, id,name or pbtxt")
+            raise ValueError("it looks like JSON or YAML. Write one name per line, ID:NAME, id,name or pbtxt")
         else:
             classes = _from_lines(_lines(text), vocabulary.first_id, path.suffix.lower() in (".csv", ".tsv"))
         if not classes:
-            raise ValueError("it lists no class. Write a name a line")
+            raise ValueError("it lists no class. Write one name per line")
         # Spaces around a name are an accident, unless they are all that tells two classes apart.
         if len({each.name.strip() for each in classes}) == len({each.name for each in classes}):
             vocabulary.aliases = {nfc(c.name): nfc(c.name.strip()) for c in classes if c.name != c.name.strip()}
             classes = [each._replace(name=each.name.strip()) for each in classes]
         vocabulary.ids = _ids(classes)
     except (ValueError, csv.Error) as error:
-        raise TfbuildError(f"{shown(path)}{',' if str(error).startswith('line') else ':'} {error}.") from None
+        raise TfbuildError(f"{shown(path)}: {error}.") from None
     vocabulary.file, vocabulary.counts_lines = path.name, classes[0].counted
     vocabulary.texts = {nfc(each.name): each.text for each in classes if each.text}
     owners: dict[str, list[str]] = {}
@@ -123,12 +132,12 @@ def _from_pbtxt(text: str) -> Iterator[_Class]:
     try:
         items = parse_label_map(text)
     except PbtxtError as error:
-        raise ValueError(f'{error}. Write each class as item {{ id: 1 name: "cat" }}') from None
+        raise ValueError(f'{error}. Write each class as item {{ id: 1 name: "cat" }}, with straight quotes') from None
     return (_Class(item.line, item.id, item.name or item.display_name, item.display_name) for item in items)
 
 
-def _from_lines(lines: list[Line], first_id: int, is_table: bool) -> list[_Class]:
-    if (classes := _under_a_header(lines, first_id, is_table)) is not None:
+def _from_lines(lines: list[_Line], first_id: int, is_table: bool) -> list[_Class]:
+    if (classes := _from_table(lines, first_id, is_table)) is not None:
         return classes
     for separator in ":,;\t":
         pattern = re.compile(f'"?{_ID}"?{separator}(.*)')
@@ -136,7 +145,9 @@ def _from_lines(lines: list[Line], first_id: int, is_table: bool) -> list[_Class
         if sum(map(bool, matches)) * 2 > len(lines):
             return [_numbered(line, match, separator) for line, match in zip(lines, matches, strict=True)]
     if len(lines) > 1 and all(re.fullmatch(f".*[^0-9][:,;\t]{_ID}", line) for _, line in lines):
-        raise ValueError(f"line {lines[0][0]}: it is unclear if the number is an id or part of the name. Write ID:NAME")
+        raise ValueError(
+            f"line {lines[0].number}: it is unclear if the number is an id or part of the name. Write ID:NAME"
+        )
     classes = []
     for id, (at, line) in enumerate(lines, first_id):
         if synset := _SYNSET_AND_TEXT.fullmatch(line):
@@ -146,10 +157,12 @@ def _from_lines(lines: list[Line], first_id: int, is_table: bool) -> list[_Class
     return classes
 
 
-def _numbered(line: Line, match: re.Match[str] | None, separator: str) -> _Class:
+def _numbered(line: _Line, match: re.Match[str] | None, separator: str) -> _Class:
     if match is None:
-        raise ValueError(f'line {line[0]}: "{line[1]:.60}" has no id, but most lines have. Give it one, or remove it')
-    return _Class(line[0], int(match[1]), match[2] if separator == ":" else _cell(line[0], match[2], separator))
+        raise ValueError(
+            f'line {line.number}: "{line.text:.60}" has no id, but most lines have. Give it one, or remove it'
+        )
+    return _Class(line.number, int(match[1]), match[2] if separator == ":" else _cell(line.number, match[2], separator))
 
 
 def _cell(at: int, text: str, separator: str) -> str:
@@ -161,8 +174,11 @@ def _cell(at: int, text: str, separator: str) -> str:
     return cells[0] if cells else ""
 
 
-def _under_a_header(lines: list[Line], first_id: int, is_table: bool) -> list[_Class] | None:
-    """A table whose header, perhaps below a title, names its columns. In a plain list, `name` is a class."""
+def _from_table(lines: list[_Line], first_id: int, is_table: bool) -> list[_Class] | None:
+    """Reads a table with a header, perhaps below a title. Returns None if there is no header.
+
+    A lone `name` is a header only in a .csv or .tsv file. In a plain list it is a class.
+    """
     for position, (_, line) in enumerate(lines[:5]):
         separator = max(",;\t", key=line.count)
         heads = [re.sub(r"[\W_]", "", cell).lower() for cell in line.split(separator)]
@@ -177,7 +193,9 @@ def _under_a_header(lines: list[Line], first_id: int, is_table: bool) -> list[_C
             cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True)) + [""] * len(heads)
             given = None if id is None else re.fullmatch(_ID, cells[id])
             if id is not None and not given:
-                raise ValueError(f'line {at}: "{cells[id]:.60}" is not a whole number, so it is no id. Correct it')
+                raise ValueError(
+                    f'line {at}: "{cells[id]:.60}" is not a whole number, so it cannot be an id. Correct it'
+                )
             if any(map(str.strip, cells[len(heads) :])):
                 raise ValueError(f"line {at}: it has more cells than the header. Put the name in quotes")
             classes.append(_Class(at, int(given[1]) if given else number, cells[name], counted=not given))
@@ -186,7 +204,7 @@ def _under_a_header(lines: list[Line], first_id: int, is_table: bool) -> list[_C
 
 
 def _read_texts(path: Path) -> dict[str, str]:
-    """`CLASS<tab>text` a line. After a synset, a space does as well."""
+    """Reads lines of `CLASS<tab>text`. After a WordNet synset id, a space may replace the tab."""
     texts: dict[str, str] = {}
     for at, line in _lines(_read(path)):
         name, tab, text = line.partition("\t")

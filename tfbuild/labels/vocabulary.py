@@ -1,4 +1,4 @@
-"""`[labels]`: the classes that a label file allows, their readable texts, and what is renamed or dropped."""
+"""Maps the class names in sources to those of the dataset, as `[labels]` says."""
 
 from msgspec import Struct
 
@@ -7,6 +7,8 @@ from tfbuild.text import nfc, suggestion
 
 
 class Vocabulary(Struct):
+    """The classes that a label file allows, their readable texts, and those that are renamed or dropped."""
+
     first_id: int
     ids: dict[str, int] | None = None  # from the label file
     file: str = ""
@@ -17,7 +19,7 @@ class Vocabulary(Struct):
     drop: frozenset[str] = frozenset()
 
     def resolve(self, name: str, given: int | None) -> str | None:
-        """What a source's class is called here, or None if it is dropped. Raises BadExample."""
+        """Returns the dataset's name for a source's class, or None if it is dropped. Raises BadExample."""
         name = nfc(name)
         if self.ids is not None and name == str(given) and name not in self.ids and name not in self.rename:
             name = next((known for known, id in self.ids.items() if id == given), name)  # a bare id

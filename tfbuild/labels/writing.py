@@ -1,36 +1,29 @@
-"""The files beside the shards. Each is a function of the index, so any of them can be written again.
+"""Makes the label files that are published beside the shards. They depend only on the index.
 
 They are committed and verified, so a change to their bytes must apply only from a new `Index.minor` on.
 """
 
 import csv
 import io
-import json
 import re
-from typing import Any
 
-from tfbuild.model.index import FeatureSpec, Index, Label
-from tfbuild.model.names import OWN_NAMES
-from tfbuild.records.layouts import Layout, layout_of
+from tfbuild.labels.tfds import tfds_files
+from tfbuild.model.index import Index, Label
+from tfbuild.model.names import OWN_NAMES, one_line
+from tfbuild.records.layouts import layout_of
 
 LABEL_FILES = tuple(name for name in OWN_NAMES if name not in ("index.json", "offsets"))
-_MOST_TFDS_CLASSES = 1_000_000
-_MOST_UNUSED_IDS = 10_000  # each takes a line in TFDS's list of names
-_TFDS = "tensorflow_datasets.core.features."
 
 
 def label_files(index: Index) -> dict[str, bytes]:
+    """Returns the bytes of each label file by its name."""
     layout, files = layout_of(index.spec), {}
     if index.labels:
-        files["labels.txt"] = "".join(f"{label.id}:{_one_line(label.name)}\n" for label in index.labels)
+        files["labels.txt"] = "".join(f"{label.id}:{one_line(label.name)}\n" for label in index.labels)
     if layout.has_boxes and (labels := index.box_labels or index.labels):
         files |= {"label_map.pbtxt": _pbtxt(labels), "label_map.csv": _csv(labels)}
-    files |= _tfds_files(index, layout)
+    files |= tfds_files(index, layout)
     return {name: text.encode() for name, text in files.items()}
-
-
-def _one_line(name: str) -> str:
-    return " ".join(name.splitlines())
 
 
 def _pbtxt(labels: list[Label]) -> str:
@@ -44,87 +37,5 @@ def _pbtxt(labels: list[Label]) -> str:
 def _csv(labels: list[Label]) -> str:
     # No header: the Model Garden reads every row as an id and a name.
     output = io.StringIO()
-    csv.writer(output, lineterminator="\n").writerows((each.id, _one_line(each.text or each.name)) for each in labels)
+    csv.writer(output, lineterminator="\n").writerows((each.id, one_line(each.text or each.name)) for each in labels)
     return output.getvalue()
-
-
-def _tfds_files(index: Index, layout: Layout) -> dict[str, str]:
-    """Nothing, where TFDS could not read the shards."""
-    templates = {name: _tfds_template(name, [s.name for s in split.shards]) for name, split in index.splits.items()}
-    usable = all(templates.values()) and all(re.fullmatch(r"[\w-]+", name) and name != "all" for name in templates)
-    if not (usable and index.features and index.settings.compression == "none"):
-        return {}
-    info: dict[str, Any] = {
-        "name": re.sub(r"\W", "_", re.sub(r"^(?![A-Za-z])", "d", index.name), flags=re.ASCII).lower(),
-        "version": "1.0.0",
-        "fileFormat": "tfrecord",
-        "splits": [
-            {
-                "name": name,
-                "shardLengths": [str(shard.records) for shard in split.shards],
-                "numBytes": str(sum(shard.bytes for shard in split.shards)),
-                "filepathTemplate": templates[name],
-            }
-            for name, split in index.splits.items()
-        ],
-    }
-    image_key, label_key, names = layout.key_of("@encoded"), layout.key_of("@label_id"), _tfds_class_names(index)
-    if index.minor >= 1 and image_key and label_key:
-        info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": image_key}, {"featureKey": label_key}]}}
-    nodes = {key: _tfds_feature(spec, key == image_key) for key, spec in index.features.items()}
-    files = {}
-    if label_key and names and index.features[label_key].type == "int64":
-        nodes[label_key] = _node("class_label_feature.ClassLabel", classLabel={"numClasses": str(len(names))})
-        files[f"{label_key.replace('/', '.')}.labels.txt"] = "".join(f"{name}\n" for name in names)
-    features = _node("features_dict.FeaturesDict", featuresDict={"features": nodes})
-    return files | {"dataset_info.json": _json(info), "features.json": _json(features)}
-
-
-def _tfds_template(split: str, names: list[str]) -> str | None:
-    """The shards' names in TFDS's own template language, if it can spell them."""
-    fields = {"{SHARD_X_OF_Y}": "{0:05d}-of-{1:05d}", "{SHARD_INDEX}": "{0:05d}"}
-    for field, spelling in fields.items():
-        before, found, after = names[0].rpartition(spelling.format(0, len(names)))
-        spelled = [before + spelling.format(position, len(names)) + after for position in range(len(names))]
-        if found and spelled == names and not re.search("[{}]", before + after):
-            return before.replace(split, "{SPLIT}", 1) + field + after
-    return names[0].replace(split, "{SPLIT}", 1) if len(names) == 1 and not re.search("[{}]", names[0]) else None
-
-
-def _tfds_class_names(index: Index) -> list[str]:
-    """The name of each id from 0 on, or nothing if the ids do not suit such a list.
-
-    TFDS strips lines, drops blank ones and refuses repeated names.
-    """
-    labels = index.labels
-    if not labels or labels[0].id < 0 or labels[-1].id >= _MOST_TFDS_CLASSES:
-        return []
-    if index.minor >= 1 and labels[-1].id + 1 - len(labels) > _MOST_UNUSED_IDS:
-        return []
-    by_id = {label.id: _one_line(label.name).strip() for label in labels}
-    names: dict[str, None] = {}
-    for id in range(labels[-1].id + 1):
-        name = by_id.get(id) or f"unused_{id}"
-        while name in names:
-            name += f"_{id}"
-        names[name] = None
-    return list(names)
-
-
-def _tfds_feature(spec: FeatureSpec, is_image: bool) -> dict[str, Any]:
-    if is_image:
-        return _node("image_feature.Image", image={"shape": {"dimensions": ["-1", "-1", "3"]}, "dtype": "uint8"})
-    if spec.type == "bytes":
-        node = _node("text_feature.Text", text={})
-    else:
-        dtype = "float32" if spec.type == "float" else "int64"
-        node = _node("tensor_feature.Tensor", tensor={"shape": {}, "dtype": dtype, "encoding": "none"})
-    return _node("sequence_feature.Sequence", sequence={"feature": node, "length": "-1"}) if spec.many else node
-
-
-def _node(class_name: str, **body: Any) -> dict[str, Any]:
-    return {"pythonClassName": _TFDS + class_name, **body}
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, indent=2) + "\n"

@@ -1,4 +1,4 @@
-"""Which names a shard or a split may have, and which file names are those of images."""
+"""Rules for names: those of shards, splits, image files and classes."""
 
 import re
 
@@ -18,13 +18,14 @@ OWN_NAMES = (
 
 
 def name_problem(name: str) -> str:
-    """Why this cannot name a file in the output folder, or nothing."""
+    """Returns why this cannot name a file in the output folder, or "" if it can."""
     if not name or name[0] == "." or re.search(r"[/\\\x00-\x1f\x7f]", name) or len(name.encode()) > 200:
         return "cannot be a file name. Choose a short one without a slash or a leading dot"
     return "is the name of one of tfbuild's own files. Choose another" if name in (*OWN_NAMES, "index") else ""
 
 
 def split_problem(name: str) -> str:
+    """Returns why this cannot name a split, or "" if it can."""
     clashes = [own for own in OWN_NAMES if name and own.startswith(name)]
     return name_problem(name) or (f"cannot name a split: {name}* would match {clashes[0]}" if clashes else "")
 
@@ -34,6 +35,12 @@ IMAGE_EXTENSIONS = frozenset(
 )
 
 
+def one_line(name: str) -> str:
+    """Returns a class name as a line of a label file can hold it."""
+    return " ".join(name.splitlines())
+
+
 def extension(name: str) -> str:
+    """Returns the extension in lower case, without its dot."""
     stem, _, last = name.rpartition(".")
     return last.lower() if stem else ""
