@@ -23,7 +23,7 @@ with atheris.instrument_imports(include=["tfbuild"]):
     from tfbuild.labels import pbtxt
     from tfbuild.model.index import Member
     from tfbuild.parsing import tables
-    from tfbuild.readers.decoding import import_tensorflow
+    from tfbuild.readers.tensorflow_io import import_tensorflow
     from tfbuild.records import framing
     from tfbuild.records.compression import detect_compression
     from tfbuild.records.reading import read_records

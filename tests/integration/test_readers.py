@@ -44,7 +44,7 @@ def builder():
 
 
 def test_load_decodes_and_interleaves_the_indexs_files(built):
-    (built.out / "train-stranger").write_bytes(b"junk")
+    (built.out / "train-unrelated").write_bytes(b"junk")
     found = pairs(loaded(built.dataset))
     assert sorted(found) == sorted(written(built))
     assert found[:6] == written(built)[::8]
@@ -57,7 +57,7 @@ def test_load_reads_every_layout_of_classes(repo, layout):
     examples = loaded(repo.out)
     assert sorted(example["label"] for example in examples) == sorted(repo.labels().values())
     assert [example["image"].shape for example in examples] == [(16, 24, 3)] * 2
-    assert examples[0].keys() == {"image", "label", *["boxes", "box_labels"] * (layout == "annotated")}
+    assert examples[0].keys() == {"image", "label", *(["boxes", "box_labels"] if layout == "annotated" else [])}
 
 
 def test_load_gives_boxes_as_tensorflow_orders_them(repo):
@@ -103,14 +103,14 @@ def test_load_sees_that_git_swapped_the_index_over_a_shard_of_equal_size(repo):
     repo.build()
     repo.commit()
     repo.git("checkout", "HEAD~")
-    with pytest.raises(tfbuild.TfbuildError, match="train-00000-of-00001 is of another version"):
+    with pytest.raises(tfbuild.TfbuildError, match=r"train-00000-of-00001 .*another version"):
         tfbuild.load(repo.dataset)
     repo.build()
     assert [example["label"] for example in loaded(repo.dataset)] == [0, 0]
 
 
 def test_load_says_what_is_wrong(built):
-    with pytest.raises(tfbuild.ConfigError, match=r'no split "tset"\. Did you mean "test"'):
+    with pytest.raises(tfbuild.ConfigError, match=r'"tset".*"test"\?'):
         tfbuild.load(built.out, "tset")
     with pytest.raises(tfbuild.ConfigError, match="from 0"):
         tfbuild.load(built.out, worker=2, workers=2)

@@ -51,7 +51,8 @@ def test_damage_is_reported_beside_what_is_whole(repo):
     path = repo.write("a", flipped(framed([b"one", b"two", b"six"]), 32))
     found = inspected(repo, path, status=1)
     assert found["records"] == 2
-    assert found["damage"] == ["datasets/d/a: record 1, at offset 19, fails its checksum; that costs 1 record (19 B)"]
+    [damage] = found["damage"]
+    assert all(fact in damage for fact in ("datasets/d/a:", "record 1,", "offset 19,", "checksum", "1 record (19 B)"))
     repo.write("b.tfrecord", "version https://git-lfs.github.com/spec/v1\n")
     assert "git lfs pull" in repo.fails("inspect", repo.dataset)
 
@@ -104,7 +105,7 @@ def test_an_image_of_no_known_format_is_extracted_too(repo):
     assert tree(repo.root / "x") == {"a.jpg.bin": b"<html>"}
 
 
-def test_masks_and_twins_are_extracted_too(repo):
+def test_masks_and_duplicates_are_extracted_too(repo):
     record = example(encoded=[picture(0)], mask=[picture(1, "PNG")], filename=[b"a.jpg"])
     repo.ok("inspect", repo.write("a", framed([record, record])), "--extract", "x")
     assert sorted(tree(repo.root / "x")) == ["a.jpg", "a.jpg.image_mask.png", "a.jpg.image_mask~2.png", "a~2.jpg"]

@@ -100,7 +100,7 @@ def _verify_local(dataset: Dataset, checks: Checks, *, executor: Executor, liste
         stale_files = output.derived().stale(output.files, with_output=checks.shards)
         differences += [f"{shown(path)} is missing or differs from the index" for path in stale_files]
         if checks.decode and not differences:
-            from tfbuild.readers.decoding import undecodable
+            from tfbuild.readers.decode_check import undecodable
 
             differences += undecodable(output.files, dataset.paths.output, listener)
             rebuild = f'Fix or remove those images, and set [images] check = "decode". {rebuild}'

@@ -1,4 +1,4 @@
-"""What is in anyone's record files, found without TensorFlow."""
+"""Summarises TFRecord files from any writer, for `inspect`. It does not use TensorFlow."""
 
 import glob
 import math
@@ -26,10 +26,10 @@ from tfbuild.sources.records.files import NoRecordFile, compression_of, find_fil
 from tfbuild.text import human_size, printable, shown, some
 
 _SAMPLES = 3
-_MOST_VALUES = 6
-_MOST_CHARACTERS = 64
+_MAX_VALUES = 6
+_MAX_CHARACTERS = 64
 
-Span = tuple[int, int]  # the least and the most
+Span = tuple[int, int]  # the minimum and the maximum
 
 
 class RecordFile(Struct):
@@ -40,6 +40,8 @@ class RecordFile(Struct):
 
 
 class FeatureSummary(Struct):
+    """How one feature key is used across all the records."""
+
     types: list[str]  # more than one, if records disagree
     records: int  # that have it
     values: Span  # in a record
@@ -47,19 +49,21 @@ class FeatureSummary(Struct):
 
 
 class Inspection(Struct):
+    """The result of `inspect`. Its fields are those of `inspect --json`."""
+
     records: int = 0
     examples: int = 0  # those that are a `tf.train.Example`
     files: list[RecordFile] = []
     features: dict[str, FeatureSummary] = {}
-    samples: list[dict[str, list[Any]] | str] = []  # text stands for a payload that is no Example
+    samples: list[dict[str, list[Any]] | str] = []  # a string describes a payload that is not an Example
     damage: list[str] = []
-    left_out: list[str] = []
+    left_out: list[str] = []  # files that are not record files
 
 
 def inspect(
     patterns: list[str], listener: Listener, visit: Callable[[int, proto.Features], None] | None = None
 ) -> Inspection:
-    """Reads every record, passing over damage. `visit` gets each Example with its number among all the records."""
+    """Reads every record, skipping damage. `visit` is called with the record number and features of each Example."""
     result = Inspection()
     files = _record_files(patterns, result)
     with closing(listener.progress("reading", len(files), "files")) as progress:
@@ -71,7 +75,7 @@ def inspect(
                     features = proto.decode_example(payload)
                     if features is not None and visit:
                         visit(result.records, features)
-                    _count(result, payload, features)
+                    _add_record(result, payload, features)
                     file.records += 1
                 result.damage += [f"{each}; that costs {describe_loss([each])}" for each in damage]
             progress.advance(1)
@@ -79,19 +83,26 @@ def inspect(
     return result
 
 
-def _paths(pattern: str) -> list[Path]:
+def _matching_paths(pattern: str) -> list[Path]:
+    """Returns the files that an argument names. A dataset's folder names its shards."""
     if not pattern or "://" in pattern:
         raise ConfigError(f'"{pattern}" is {"a URL" if pattern else "empty"}. Give a local file, folder or glob.')
     if ((folder := locate(Path.cwd(), pattern)) / FILE_NAME).is_file():
         pattern = str(find_built(folder).shards)
     elif not folder.exists() and not glob.has_magic(pattern):
         raise TfbuildError(f"{shown(folder)} does not exist. Check the path, and that its disk is mounted.")
+    return _find_files(pattern)
+
+
+def _find_files(pattern: str) -> list[Path]:
+    """Finds files as a `records` source would. There is no dataset, so the context has default settings."""
     paths, _ = find_files(pattern, SourceContext(Path.cwd(), Config(source=()), LAYOUTS["records"], Vocabulary(0), ()))
     return paths
 
 
 def _record_files(patterns: list[str], result: Inspection) -> dict[Path, Compression]:
-    paths = dict.fromkeys(path for pattern in patterns for path in _paths(pattern))
+    """Returns the record files with their compression, and notes all other files in `result`."""
+    paths = dict.fromkeys(path for pattern in patterns for path in _matching_paths(pattern))
     files: dict[Path, Compression] = {}
     refusals = []
     for path in paths:
@@ -110,17 +121,16 @@ def _record_files(patterns: list[str], result: Inspection) -> dict[Path, Compres
     return files
 
 
-def _count(result: Inspection, payload: bytes, features: proto.Features | None) -> None:
+def _add_record(result: Inspection, payload: bytes, features: proto.Features | None) -> None:
     result.records += 1
     result.examples += features is not None
     if len(result.samples) < _SAMPLES:
-        sample = {key: _cut_short(values) for key, (_, values) in sorted((features or {}).items())}
+        sample = {key: _brief_list(values) for key, (_, values) in sorted((features or {}).items())}
         result.samples.append(_brief(payload) if features is None else sample)
     for key, (kind, values) in (features or {}).items():
         count = len(values)
-        summary = result.features.get(key) or result.features.setdefault(
-            key, FeatureSummary([], 0, (count, count), None)
-        )
+        if (summary := result.features.get(key)) is None:
+            summary = result.features[key] = FeatureSummary(types=[], records=0, values=(count, count), bytes=None)
         summary.records += 1
         summary.values = _widened(summary.values, count)
         if kind and kind not in summary.types:
@@ -133,19 +143,19 @@ def _widened(span: Span | None, number: int) -> Span:
     return (number, number) if span is None else (min(span[0], number), max(span[1], number))
 
 
-def _cut_short(values: list[Any]) -> list[Any]:
-    more = len(values) - _MOST_VALUES
-    return [*map(_brief, values[:_MOST_VALUES]), *[f"<{more:,} more>"] * (more > 0)]
+def _brief_list(values: list[Any]) -> list[Any]:
+    first = [_brief(value) for value in values[:_MAX_VALUES]]
+    return first if len(values) <= _MAX_VALUES else [*first, f"<{len(values) - _MAX_VALUES:,} more>"]
 
 
 def _brief(value: bytes | float) -> Any:
-    """A value as JSON can hold it, and a line can show it."""
+    """Returns a value in a form that is valid in JSON and fits on one line."""
     if isinstance(value, float):
         return float(f"{value:.7g}") if math.isfinite(value) else f"<{value}>"
     if isinstance(value, int):
         return value
-    text = value[: 4 * _MOST_CHARACTERS + 4].decode(errors="surrogateescape")
-    start = text[:_MOST_CHARACTERS]
+    text = value[: 4 * _MAX_CHARACTERS + 4].decode(errors="surrogateescape")
+    start = text[:_MAX_CHARACTERS]
     if printable(squeezed := "".join(start.split())) != squeezed:
         kind = sniff(value)
         return f"<{f'{kind.upper()} image' if kind else 'binary'}, {human_size(len(value))}>"

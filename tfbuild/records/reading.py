@@ -43,9 +43,7 @@ def record_views(path: str, compression: Compression, on_damage: OnDamage = None
             cause = "is cut short" if cut else "fails its checksum"
             # The length of a truncated record covers records that were appended later, so its bytes are searched.
             # Those of a complete record are not, since a payload may itself contain framed records.
-            if on_damage and (
-                cut or not stream.at_boundary() or any(end == len(rest) for _, end in _header_spans(rest))
-            ):
+            if on_damage and (cut or not stream.at_boundary() or _ends_with_record(rest)):
                 stream.unread(rest)
                 stream.seek_header()
         if gap := gap or stream.take_gap(stream.offset):

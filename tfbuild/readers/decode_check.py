@@ -1,42 +1,18 @@
-"""Has TensorFlow read, parse and decode every record."""
+"""Checks that TensorFlow can read, parse and decode every record, for `verify --decode`."""
 
-import os
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Listener
-from tfbuild.model.index import Index
+from tfbuild.readers.tensorflow_io import compression_type, feature_spec, import_tensorflow
 from tfbuild.records.layouts import layout_of
 from tfbuild.text import printable, shown
 
-_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
-
-
-def import_tensorflow() -> Any:
-    """It takes seconds, so only readers do this."""
-    ours = _LOG_LEVEL not in os.environ
-    os.environ.setdefault(_LOG_LEVEL, "3")  # its start-up is noisy
-    try:
-        import tensorflow
-    finally:
-        if ours:
-            del os.environ[_LOG_LEVEL]
-    return tensorflow
-
-
-def feature_spec(index: Index) -> dict[str, Any]:
-    """What `tf.io.parse_single_example` needs for this dataset's records."""
-    tf = import_tensorflow()
-    types = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
-    return {
-        key: tf.io.VarLenFeature(types[spec.type]) if spec.many else tf.io.FixedLenFeature((), types[spec.type])
-        for key, spec in index.features.items()
-    }
-
 
 def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str]:
+    """Returns a message for each record that TensorFlow cannot decode, or whose image is not of its stated size."""
     tf, index = import_tensorflow(), files.require()
     spec, layout = feature_spec(index), layout_of(index.spec)
     image_key, size_keys = layout.key_of("@encoded"), (layout.key_of("@height"), layout.key_of("@width"))
@@ -52,7 +28,7 @@ def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str
         return position
 
     differences = []
-    compression = "GZIP" if index.settings.compression == "gzip" else ""
+    compression = compression_type(index)
     with closing(listener.progress(f"{index.name}: decoding", index.records, "records")) as progress:
         for slot, shard in index.shards():
             records = tf.data.TFRecordDataset(str(folder / shard.name), compression).take(shard.records).enumerate()
