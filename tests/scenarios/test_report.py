@@ -11,8 +11,7 @@ import pytest
 from PIL import Image
 from support import FOLDERS, HANG, Repo, encoded, exif, picture
 
-import tfbuild.report
-from tfbuild.report import sample
+from tfbuild.report import sample, write
 
 COLOURS = {"red": (220, 30, 30), "blue": (30, 30, 220)}
 AWKWARD = ["<script>alert(1)<", '"><img src=x onerror=alert(1)>', "a&amp;b'", "猫 \u202e"]
@@ -45,7 +44,7 @@ def report(repo):
 
 
 def section(page, name):
-    return re.search(f'<section id="{name}">(.*?)</section>', page)[1]
+    return re.search(f'<section id="{name}">(.*?)</section>', page, re.DOTALL)[1]
 
 
 def words(markup):
@@ -72,7 +71,9 @@ def in_chromium(repo):
     quiet = "gpu quic background-networking component-update sync dev-shm-usage"
     flags = ["--headless", "--no-first-run", *(f"--disable-{each}" for each in quiet.split())]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files"]
-    flags += [f"--user-data-dir={repo.root / 'profile'}"] + ["--no-sandbox"] * (os.geteuid() == 0)
+    flags += [f"--user-data-dir={repo.root / 'profile'}"]
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
     command = [program, *flags, "--dump-dom", (repo.root / "probe.html").as_uri()]
     done = subprocess.run(command, capture_output=True, text=True, timeout=HANG, check=True)
     return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", done.stdout)[1]))
@@ -142,22 +143,41 @@ def test_empty_shards(repo):
     assert "20 shards of 0 B to" in report(repo)
 
 
-def test_what_is_sampled_is_said(built, monkeypatch):
-    monkeypatch.setattr(sample, "_MOST_MEASURED", 16)
-    monkeypatch.setattr(sample, "_MOST_THUMBNAILS", 2)
+def test_each_section_says_what_it_sampled(built, monkeypatch):
+    monkeypatch.setattr(sample, "MAX_MEASURED", 16)
+    monkeypatch.setattr(sample, "MAX_THUMBNAILS", 2)
     page = report(built)
     assert len(thumbnails(page)) == 2
-    assert re.search(r"A sample: 2 of 60 records.* 1 class went without", page)
-    assert re.search(r"A sample: the first records of 8 shards, 1\d of 60", page)
+    assert re.search(r"2 of 60 records.* 1 class\b", words(section(page, "examples")))
+    assert re.search(r"sample.* 8 shards, 1\d of 60", words(section(page, "image-sizes")))
     assert "0 cat 16 4 20 1 dog 16 4 20 2 owl 16 4 20" in words(section(page, "classes"))
 
 
 def test_the_page_shrinks_to_its_limit(built, monkeypatch):
     limit = len(report(built).encode()) - 8000
-    monkeypatch.setattr(tfbuild.report, "MOST_BYTES", limit)
+    monkeypatch.setattr(write, "MAX_PAGE_BYTES", limit)
     page = report(built)
     assert len(page.encode()) <= limit
     assert f"A sample: {len(thumbnails(page))} of 60" in page
+
+
+def test_long_lists_are_cut_and_say_so(repo, monkeypatch):
+    for number in range(12):
+        repo.fill([f"class{number:02}"], range(1 + number))
+    for number in range(300):
+        repo.write(f"images/class00/bad{number}.jpg", "<html>")
+    repo.configure(f'on_error = "skip"\n{FOLDERS}[shards]\ncount = 201\nshuffle = false\n')
+    repo.build()
+    monkeypatch.setattr(write, "MAX_ITEMS", 4)
+    monkeypatch.setattr(sample, "MAX_MEASURED", 16)
+    page = report(repo)
+    assert re.findall(r"class(\d\d)", section(page, "classes")) == ["00", "01", "10", "11"]
+    assert re.search("12 classes.* 2 largest.* 2 smallest", words(section(page, "classes")))
+    assert re.search("300 bad inputs.* first 2", words(section(page, "skipped")))
+    assert section(page, "skipped").count(".jpg") == 2
+    assert "one in 2 " in words(section(page, "shards"))
+    assert section(page, "shards").count("-of-00201") == 101
+    assert "not shuffled" in words(section(page, "image-sizes"))
 
 
 def test_only_an_earlier_report_is_replaced(built):
@@ -171,12 +191,22 @@ def test_only_an_earlier_report_is_replaced(built):
     assert "wrote d-report.html" in built.ok("report")
 
 
+def test_a_report_of_the_first_release_is_replaced(built):
+    start = (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="generator" content="tfbuild report">'
+    )
+    (built.root / "r.html").write_text(start + "<title>old</title>")
+    page = report(built)
+    assert page.startswith(start) and "<title>old" not in page
+
+
 def test_missing_and_damaged_shards_are_refused(built, monkeypatch):
     first, second, *_ = built.shards()
     data = first.read_bytes()
     first.write_bytes(data[:99] + bytes([data[99] ^ 1]) + data[100:])
-    assert f"differ from the index: {first.name}. Run `doit build:d`" in built.fails("report")
-    monkeypatch.setattr(tfbuild.report, "_MOST_BYTES_HASHED", 0)
+    said = built.fails("report")
+    assert first.name in said and second.name not in said and "doit build:d" in said
+    monkeypatch.setattr(write, "MAX_BYTES_HASHED", 0)
     assert f"{first.name}: record 0, at offset 0, fails its checksum" in built.fails("report")
     second.unlink()
     assert second.name in built.fails("report")
