@@ -28,9 +28,10 @@ def load(
     `folder` is a dataset's folder, or the one with its shards. `shuffle_files` reads the shards in a new order each
     epoch, which `seed` makes repeatable. With several `workers`, each `worker` gets its own equal share of the records.
     """
-    index, shard_folder, ranges = find_share(os.fspath(folder), split, worker=worker, workers=workers)
+    share = find_share(os.fspath(folder), split, worker=worker, workers=workers)
+    index, ranges = share.index, share.ranges
     tf = import_tensorflow()
-    paths = tf.constant([os.fsencode(shard_folder / each.shard.name) for each in ranges], tf.string)
+    paths = tf.constant([os.fsencode(share.folder / each.shard.name) for each in ranges], tf.string)
     starts = tf.constant([each.start for each in ranges], tf.int64)
     ends = tf.constant([each.end for each in ranges], tf.int64)
     files = tf.data.Dataset.from_tensor_slices((paths, starts, ends))

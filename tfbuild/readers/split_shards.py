@@ -1,7 +1,8 @@
 """Finds the shards of a built split, divides their records among workers, and checks that the files are usable."""
 
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tfbuild.config.paths import DatasetPaths
 from tfbuild.errors import ConfigError, TfbuildError, explained
@@ -14,7 +15,7 @@ from tfbuild.remote.storage import CLAIMS
 from tfbuild.text import counted, shown, some, suggestion
 
 
-class ShardRange(NamedTuple):
+class ShardRange(Struct, frozen=True):
     """The records of a shard from `start` up to, but not including, `end`."""
 
     shard: Shard
@@ -22,7 +23,7 @@ class ShardRange(NamedTuple):
     end: int
 
 
-class WorkerShare(NamedTuple):
+class WorkerShare(Struct, frozen=True):
     """The part of a split that one worker reads."""
 
     index: Index
@@ -75,9 +76,7 @@ def _check_files(paths: DatasetPaths, index: Index, shards: list[Shard]) -> None
     """Raises an error if a shard is missing or differs from the index, so that training does not fail halfway."""
     output, ledger, remedy = paths.output, Ledger(paths.state), "Run `tfbuild build` or `tfbuild pull`."
     if pushing := (output / CLAIMS).exists():
-        remedy = (
-            "A push was under way there. Let it finish or push again, then copy it again if this is a copy."
-        )
+        remedy = "A push was under way there. Let it finish or push again, then copy it again if this is a copy."
     if missing := [shard.name for shard in shards if not (output / shard.name).is_file()]:
         raise TfbuildError(f"{shown(output)} lacks {counted(len(missing), 'shard')}: {some(missing)}. {remedy}")
     if other := [shard.name for shard in shards if (output / shard.name).stat().st_size != shard.bytes]:
