@@ -32,6 +32,15 @@ def rebuild(repo):
     return ["build"]
 
 
+def edited_labels(repo):
+    """A label file is moved aside, and must survive."""
+    small(repo)
+    repo.build()
+    repo.write("records/labels.txt", "0:mine\n")
+    repo.write("images/dog/0.jpg", picture("dog"))
+    return ["build"]
+
+
 def shifted_names(repo):
     """Every shard needs the name of another, and `output` is set."""
     small(repo, 'output = "far"', "records = 2")
@@ -91,7 +100,7 @@ def restore(repo, saved):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("scenario", [first_build, rebuild, shifted_names, reshard, merge])
+@pytest.mark.parametrize("scenario", [first_build, rebuild, edited_labels, shifted_names, reshard, merge])
 def test_a_fault_at_each_step(repo, tmp_path, scenario, fault):
     command = scenario(repo)
     saved, before = shutil.copytree(repo.root, tmp_path / "saved"), published(repo)

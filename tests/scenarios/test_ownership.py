@@ -122,6 +122,14 @@ def test_an_edited_label_file_is_kept_under_a_name_that_the_warning_gives(built,
     assert len(kept_edits(built.out)) == 2
 
 
+def test_fresh_keeps_the_label_file_of_a_damaged_index_in_a_clone(built):
+    built.ok("clean")
+    built.write("records/index.json", "{")
+    built.write("records/labels.txt", "0:mine\n")
+    built.build("--fresh")
+    assert kept_edits(built.out)["0:mine\n"] in built.said
+
+
 def test_an_edited_label_file_in_an_output_folder_is_kept(repo):
     repo.fill(["cat"], range(2))
     repo.configure(ELSEWHERE + FOLDERS)

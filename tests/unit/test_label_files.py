@@ -52,6 +52,7 @@ def test_names_stay_text(tmp_path):
     [
         ("a.txt", "\n", "lists no class"),
         ("a.csv", "id,name\n", "lists no class"),
+        ("a.csv", "id\n1\n2\n", "no names"),
         ("a.txt", "cat\ndog\ncat\n", 'line 3: "cat" is on line 1 too'),
         ("a.txt", "1:cat\n1:dog\n", 'line 2: "dog" has the id 1, like "cat"'),
         ("a.txt", "1:cat\n2:dog\nowl\n", 'line 3: "owl" has no id'),

@@ -41,6 +41,8 @@ WRONG = [
     ('output = "dataset.toml"\n' + FOLDERS, "is not a folder"),
     (FOLDERS + "[splits]\ngroup = 'a{99999999999999999999}'", "is not a regular"),
     (FOLDERS + '[shards]\nname = "{split}-{index:{count.x}}"', "[shards]: name"),
+    ("seed =\xa01\n" + FOLDERS, "non-breaking spaces"),
+    (FOLDERS + "[splits]\nfrozn = ['test']", '"frozen"'),
     ("", "there is no source"),
 ]
 

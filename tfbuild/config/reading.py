@@ -35,6 +35,8 @@ def read_config(path: Path) -> Config:
         raise ConfigError(f"{shown(path)}: it is nested too deeply. Flatten it.") from None
     except tomllib.TOMLDecodeError as error:
         hint = "Text needs straight quotes, and text with a \\ in it needs 'single' ones."
+        if "\xa0" in decode_text(data):
+            hint += " Replace the file's non-breaking spaces with plain ones."
         raise ConfigError(f"{shown(path)}: this is not valid TOML: {error}. {hint}") from None
     except (ConfigError, ValueError) as error:
         raise ConfigError(f"{shown(path)}: {error}") from None

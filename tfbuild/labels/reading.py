@@ -137,6 +137,8 @@ def _from_pbtxt(text: str) -> Iterator[_Class]:
 
 
 def _from_lines(lines: list[_Line], first_id: int, is_table: bool) -> list[_Class]:
+    if is_table and len(lines) > 1 and _heading(lines[0].text) in _ID_HEADS and re.fullmatch(_ID, lines[1].text):
+        raise ValueError("it has a column of ids, but no names. Add a column headed name")
     if (classes := _from_table(lines, first_id, is_table)) is not None:
         return classes
     for separator in ":,;\t":
@@ -181,7 +183,7 @@ def _from_table(lines: list[_Line], first_id: int, is_table: bool) -> list[_Clas
     """
     for position, (_, line) in enumerate(lines[:5]):
         separator = max(",;\t", key=line.count)
-        heads = [re.sub(r"[\W_]", "", cell).lower() for cell in line.split(separator)]
+        heads = [_heading(cell) for cell in line.split(separator)]
         name = next((heads.index(head) for head in _NAME_HEADS if head in heads), None)
         id = next((at for at, head in enumerate(heads) if head in _ID_HEADS), None)
         if name is None or any(map(str.isdigit, heads)) or (id is None and not (is_table and position == 0)):
@@ -201,6 +203,10 @@ def _from_table(lines: list[_Line], first_id: int, is_table: bool) -> list[_Clas
             classes.append(_Class(at, int(given[1]) if given else number, cells[name], counted=not given))
         return classes
     return None
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell).lower()
 
 
 def _read_texts(path: Path) -> dict[str, str]:

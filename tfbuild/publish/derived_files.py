@@ -122,8 +122,8 @@ class DerivedFiles:
         kept = path.with_name(f".{path.name}.edited-{digest(path.read_bytes())[:8]}")
         disk.rename(path, kept)
         warn(
-            f"{shown(path)} was edited, and is written again from the index. The edited file is now {shown(kept)}. "
-            "To choose the classes' ids or names, use [labels] in dataset.toml"
+            f"{shown(path)} may have been edited, and is written again from the index. The old file is now "
+            f"{shown(kept)}. To choose the classes' ids or names, use [labels] in dataset.toml"
         )
 
 

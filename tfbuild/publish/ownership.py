@@ -17,7 +17,7 @@ from tfbuild.config.paths import DatasetPaths
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import disk
 from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, LIST_NAME, IndexFiles, list_hashes
+from tfbuild.index.files import INDEX, LIST_NAME, IndexFiles, NoIndex, list_hashes
 from tfbuild.labels.writing import LABEL_FILES, label_files
 from tfbuild.model.index import Index
 from tfbuild.publish.ledger import Ledger
@@ -34,6 +34,8 @@ class Ownership:
         # Until a publication is finished, some files are still those of the index that it replaces.
         if (files.is_pending or files.index is None) and (on_disk := _readable_index(paths.records)):
             self._in_records.append(on_disk)
+        # With a damaged index and no ledger, `--fresh` takes the label files for edited ones, so that it can go on.
+        self._has_no_evidence = isinstance(files, NoIndex) and not self._in_records and not ledger.published
         self._in_output = self._index_copy(files, dataset) if paths.mirrored else self._in_records
         self._indexes = self._in_records + self._in_output if paths.mirrored else self._in_records
         self.splits = {split for index in self._indexes for split in index.splits}
@@ -72,6 +74,8 @@ class Ownership:
 
     def may_replace(self, path: Path) -> bool:
         """Whether a derived file may be written over this file."""
+        if self._has_no_evidence and path.parent == self._paths.records and path.name in LABEL_FILES:
+            return True
         return path in self._derived_paths or self._has_published_hash(path) or _is_list(path)
 
     def may_remove(self, path: Path) -> bool:
