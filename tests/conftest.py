@@ -25,7 +25,7 @@ def built(repo):
 @pytest.fixture
 def settled(monkeypatch):
     """Lets the stat cache trust files at once, as it would after two seconds."""
-    monkeypatch.setattr("tfbuild.fs.stamps._SETTLING_NS", 0)
+    monkeypatch.setattr("tfbuild.fs.stamps.SETTLING_NS", 0)
 
 
 _listening = []

@@ -1,4 +1,4 @@
-"""A dataset: its settings, its sources and its places. And the datasets of a repo."""
+"""A dataset: its settings, its sources, and where its files are."""
 
 import os
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class Dataset:
         paths: DatasetPaths,
         reshard_all: bool = False,
     ) -> None:
-        """Paths in the settings are relative to `folder`. `afresh` deals the shards out again after any change."""
+        """Paths in the settings are relative to `folder`. `reshard_all` reshards after every change."""
         self.name, self.folder, self.config, self.sources, self.paths = name, folder, config, sources, paths
         self.reshard_all = reshard_all
         self.index_files: IndexFiles | None = None  # the index that the sources are read against
@@ -49,10 +49,15 @@ class Dataset:
             raise ConfigError(f"{shown(folder)} has no {FILE_NAME}. Give a dataset's folder.")
         config = read_config(folder / FILE_NAME)
         records = folder / "records"
-        with _blaming(folder / FILE_NAME):
+        with _naming(folder / FILE_NAME):
             sources = parse_sources(config.source)
             output = records if config.output is None else _output_folder(folder, config.output, sources)
         return cls(nfc(folder.name), folder, config, sources, DatasetPaths(records, output))
+
+    @property
+    def has_settings_file(self) -> bool:
+        """False for the commands that need no `dataset.toml`. Their messages must not advise a setting."""
+        return not self.paths.is_drop_in
 
     def output(self, trust_stamps: bool = True) -> Output:
         return Output(self.paths, self.name, self.config.shards.name, trust_stamps)
@@ -62,9 +67,9 @@ class Dataset:
         return [folder for source in self.sources if (folder := source.upstream(self.folder))]
 
     @contextmanager
-    def blaming_settings(self) -> Iterator[None]:
-        """Some settings prove wrong only when they meet the data."""
-        with _blaming(None if self.paths.is_drop_in else self.folder / FILE_NAME):
+    def naming_settings_file(self) -> Iterator[None]:
+        """Puts the name of `dataset.toml` in front of errors about settings that prove wrong only against the data."""
+        with _naming(None if self.paths.is_drop_in else self.folder / FILE_NAME):
             yield
 
     @cached_property
@@ -124,7 +129,7 @@ class Dataset:
     def blank_index(self) -> Index:
         """Today's settings, and no examples."""
         config, spec = self.config, self.spec
-        rules = BuildSettings(
+        settings = BuildSettings(
             seed=config.seed,
             shuffle=config.shards.shuffle,
             ratios=config.splits.ratios,
@@ -139,7 +144,7 @@ class Dataset:
         images = {key: value for key, value in spec.images.items() if value is not None}
         own = {key: {k: v for k, v in feature.items() if v is not None} for key, feature in spec.own_features.items()}
         spec_hash = digest_of(spec.layout, spec.revision, images, own)
-        return Index(FORMAT, self.name, "", spec, spec_hash, rules, {}, {}, {}, [], [], "", "", {}, MINOR)
+        return Index(FORMAT, self.name, "", spec, spec_hash, settings, {}, {}, {}, [], [], "", "", {}, MINOR)
 
 
 def _output_folder(folder: Path, written: str, sources: list[Source]) -> Path:
@@ -164,7 +169,7 @@ def _shape(spec: RecordSpec, layout: str | None = None) -> str:
 
 
 @contextmanager
-def _blaming(path: Path | None) -> Iterator[None]:
+def _naming(path: Path | None) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:

@@ -31,10 +31,6 @@ class ConfigError(TfbuildError):
     exit_status = 2
 
 
-class BadExample(TfbuildError):
-    """One example cannot be used; `on_error` decides what follows. The message names no path of this machine."""
-
-
 @contextmanager
 def explained(path: str | os.PathLike[str] = "") -> Iterator[None]:
     """Turns an operating system error into ours. `path` stands in where the error names no file."""

@@ -12,7 +12,6 @@ from support import FOLDERS, HANG, Repo, picture
 from support.servers import closed_port, free_port, running, wait_until
 
 from tfbuild.executors import dask as cluster
-from tfbuild.executors import dask_worker
 
 SETTINGS = FOLDERS + "[splits]\ntrain = 0.8\ntest = 0.2\n[shards]\nrecords = 8\n"
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -92,7 +91,7 @@ def test_a_cluster_gives_the_bytes_of_a_local_build_and_the_coordinator_reads_no
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "open", spying)
-        patch.setattr(cluster, "look_at", lambda *paths: {})  # it opens a few, for their size and time
+        patch.setattr(cluster, "summary_of", lambda path: "")  # it opens a few, for their size and time
         assert len(twin.build("--scheduler", dask.address)) == 8
     assert opened
     assert [path for path in opened if path.endswith(".jpg") or "unfinished" in path] == []
@@ -110,10 +109,10 @@ def test_doit_builds_compressed_and_converted_shards_on_a_cluster(dask, built, t
     ledger = twin.root / "written-by-workers"
 
     def noting(real):
-        return lambda job, workers: (ledger.touch(), real(job, workers))[1]
+        return lambda *arguments: (ledger.touch(), real(*arguments))[1]
 
     first, second = dask.workers()
-    target = "tfbuild.executors.dask_worker:write_shard"
+    target = "tfbuild.write.shard_writer:write_shard"
     with dask.patched(first, target, noting), dask.patched(second, target, noting):
         assert "wrote 8 of 8 shards" in twin.doit("build", "--scheduler", dask.address)
     assert ledger.exists()
@@ -134,8 +133,12 @@ def test_bad_images_are_reported_as_in_a_local_build(dask, twin):
     [
         ("tfbuild.version:VERSION", "0.0.1", "has tfbuild 0.0.1"),
         ("PIL:__version__", "9.0", "has Pillow 9.0"),
-        ("tfbuild.executors.dask_worker:_look", lambda path: "", "cannot see or read"),
-        ("tfbuild.executors.dask_worker:_look", lambda path: "" if "token" in path else "folder", "records. Mount"),
+        ("tfbuild.executors.dask_worker:summary_of", lambda path: "", "cannot see or read"),
+        (
+            "tfbuild.executors.dask_worker:summary_of",
+            lambda path: "" if "token" in path else "folder",
+            "records. Mount",
+        ),
     ],
 )
 def test_an_unfit_worker_is_named_before_any_work(dask, twin, target, value, words):
@@ -149,8 +152,8 @@ def test_an_unfit_worker_is_named_before_any_work(dask, twin, target, value, wor
 
 
 def test_a_worker_that_joins_later_is_checked_with_each_job(dask, twin, monkeypatch):
-    monkeypatch.setattr(cluster.DaskExecutor, "admit", lambda self, dataset: None)
-    monkeypatch.setattr(cluster, "look_at", lambda *paths: dict.fromkeys(dask_worker.look_at(*paths), "1 1"))
+    monkeypatch.setattr(cluster.DaskExecutor, "check_workers", lambda *arguments: None)
+    monkeypatch.setattr(cluster, "summary_of", lambda path: "1 1")
     assert "sees another" in twin.fails("build", "--scheduler", dask.address)
 
 
@@ -160,7 +163,7 @@ def test_an_image_that_only_workers_cannot_read_is_never_skipped(dask, twin):
 
     twin.configure('on_error = "skip"\n' + SETTINGS)
     first, second = dask.workers()
-    target = "tfbuild.scan.check:read_image"
+    target = "tfbuild.scan.check:read_file"
     with dask.patched(first, target, blind), dask.patched(second, target, blind):
         assert "cannot see or read datasets/d/images/owl/7.jpg" in twin.fails("build", "--scheduler", dask.address)
     twin.build()
@@ -182,14 +185,14 @@ def test_a_worker_killed_in_a_shard_costs_only_that_shard(dask, built, twin):
         return write
 
     def counting(real):
-        def write_shard(job, workers):
+        def write_shard(job, *rest):
             import time
 
             while not go_on.exists():
                 time.sleep(0.02)
             with finished.open("a") as file:
                 file.write(job.recipe + "\n")
-            return real(job, workers)
+            return real(job, *rest)
 
         return write_shard
 
@@ -197,7 +200,7 @@ def test_a_worker_killed_in_a_shard_costs_only_that_shard(dask, built, twin):
     process = dask.processes[dask.client.run(os.getpid)[victim]]
     with (
         dask.patched(victim, "tfbuild.fs.disk:write", stalling),
-        dask.patched(survivor, "tfbuild.executors.dask_worker:write_shard", counting),
+        dask.patched(survivor, "tfbuild.write.shard_writer:write_shard", counting),
         ThreadPoolExecutor(1) as pool,
     ):
         build = pool.submit(twin.process, "tfbuild", "build", "--scheduler", dask.address)
@@ -214,7 +217,7 @@ def test_a_worker_killed_in_a_shard_costs_only_that_shard(dask, built, twin):
 
 
 def test_a_scheduler_that_is_not_there_is_named(twin, monkeypatch):
-    monkeypatch.setattr(cluster, "_SECONDS_TO_CONNECT", 0.3)
+    monkeypatch.setattr(cluster, "SECONDS_TO_CONNECT", 0.3)
     with closed_port() as port:
         assert f"127.0.0.1:{port} cannot be reached" in twin.fails("build", "--scheduler", f"127.0.0.1:{port}")
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -223,7 +226,7 @@ def test_a_scheduler_that_is_not_there_is_named(twin, monkeypatch):
 
 
 def test_a_scheduler_without_workers_is_named(twin, monkeypatch):
-    monkeypatch.setattr(cluster, "_SECONDS_FOR_A_FIRST_WORKER", 0.1)
-    monkeypatch.setattr(cluster, "_SECONDS_TO_CONNECT", HANG)
+    monkeypatch.setattr(cluster, "SECONDS_FOR_A_FIRST_WORKER", 0.1)
+    monkeypatch.setattr(cluster, "SECONDS_TO_CONNECT", HANG)
     with running([*DASK, "scheduler", "--port", port := free_port(), *LOOPBACK]):
         assert "has no workers" in twin.fails("build", "--scheduler", f"127.0.0.1:{port}")

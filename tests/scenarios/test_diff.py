@@ -7,7 +7,7 @@ from support import FOLDERS, Repo, picture
 
 from tfbuild.index.revision import IndexAt
 from tfbuild.model.index import Member
-from tfbuild.plan.comparison import Change, Placed, _kinds
+from tfbuild.plan.comparison import Change, MemberInSplit, _kinds
 
 AWKWARD = ["a|b", "`x`", "<img src=x>", "[a](b) **c** @d", "e\\|f", "g\x1b[2Jh\ni", " {0} "]
 
@@ -161,7 +161,7 @@ def test_long_output_is_shortened_and_still_adds_up(committed):
 def test_a_box_of_another_class_is_a_relabelling(boxes, kinds):
     old = Member("s", "a.jpg", 1, "hash", "before", None, ("cat", "dog"))
     new = Member("s", "a.jpg", 1, "hash", "after", None, boxes)
-    assert list(_kinds(Change(Placed(old, "train"), Placed(new, "train")), {"s"})) == kinds
+    assert list(_kinds(Change(MemberInSplit(old, "train"), MemberInSplit(new, "train")), {"s"})) == kinds
 
 
 def test_wrong_calls(built):

@@ -15,7 +15,7 @@ from support import BIN, FOLDERS, HANG, Repo, payloads, picture
 
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError
-from tfbuild.executors.threads import Executor
+from tfbuild.executors import create_executor
 from tfbuild.fs import stamps
 from tfbuild.index.files import IndexFiles
 from tfbuild.index.format1 import encode_index
@@ -160,7 +160,7 @@ def test_output_on_another_file_system(built):
 
 
 def prepared(repo):
-    build = Build(Dataset.load(repo.dataset), Executor(), Listener())
+    build = Build(Dataset.load(repo.dataset), create_executor(), Listener())
     build.prepare()
     return build
 
@@ -202,7 +202,7 @@ def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(built, monkeypatch):
         return b"".join(stamps.signature_of(Coarse(os.stat(os.path.join(root, p)))) for p in paths.split(b"\0"))
 
     monkeypatch.setattr("tfbuild.fs.stamps.file_stamps", coarse_signatures)
-    monkeypatch.setattr("tfbuild.scan.scanner.file_stamps", coarse_signatures)
+    monkeypatch.setattr("tfbuild.scan.chunks.file_stamps", coarse_signatures)
     monkeypatch.setattr(time, "time_ns", lambda: tick + 1_900_000_000)
     for seed in "ab":
         built.write("images/cat/7.jpg", picture(seed).ljust(2000, b"\0"))
@@ -213,9 +213,9 @@ def test_an_interrupted_scan_keeps_its_checks(repo, settled, opened, monkeypatch
     repo.fill(["a", "b", "c", "d"], range(2))
     repo.configure(FOLDERS)
     with monkeypatch.context() as patch:
-        patch.setattr("tfbuild.scan.scanner._CHECKPOINT_SECONDS", -1)
+        patch.setattr("tfbuild.scan.scanner.CHECKPOINT_SECONDS", -1)
         patch.setattr("tfbuild.ops.planning.BuildPlanner._plan", lambda *arguments: 1 / 0)
-        patch.setattr("tfbuild.scan.scanner.Scanner.everything", lambda *arguments: 1 / 0)
+        patch.setattr("tfbuild.scan.scanner.Scanner.full", lambda *arguments: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             repo.tfbuild("build")
     opened.clear()

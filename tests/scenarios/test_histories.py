@@ -404,12 +404,12 @@ def test_any_history(monkeypatch, kind):
 
     def history():
         # In every other history, the stat cache trusts files at once, as it would after two seconds.
-        monkeypatch.setattr("tfbuild.fs.stamps._SETTLING_NS", next(settling))
+        monkeypatch.setattr("tfbuild.fs.stamps.SETTLING_NS", next(settling))
         return History(kind)
 
     settling = itertools.cycle([0, 2 * 10**9])
     monkeypatch.setattr("tfbuild.fs.disk.sync", lambda descriptor: None)
-    monkeypatch.setattr("tfbuild.scan.scanner._CHUNK_ROWS", 3)
+    monkeypatch.setattr("tfbuild.scan.chunks.ROWS_PER_CHUNK", 3)
     more = math.ceil(int(os.environ.get("TFBUILD_HISTORIES", "0")) / len(DATASETS))
     limits = settings(
         max_examples=more or 4,

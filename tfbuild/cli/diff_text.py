@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tfbuild.cli.tables import table_lines
 from tfbuild.model.index import Index
-from tfbuild.plan.comparison import Change, Comparison, Placed
+from tfbuild.plan.comparison import Change, Comparison, MemberInSplit
 from tfbuild.text import counted, printable
 
 _MOST_ROWS = 40
@@ -125,7 +125,7 @@ def _rows_of(change: Change, kind: str) -> Iterator[_Row]:
 def _example(change: Change, comparison: Comparison, form: Text) -> str:
     several = any(index and len(index.sources) > 1 for index in (comparison.old, comparison.new))
 
-    def key(each: Placed) -> str:
+    def key(each: MemberInSplit) -> str:
         return ":".join(each.member.id) if several else each.member.key
 
     def arrow(before: str, after: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tfbuild.compat.drop_in import build_drop_in, drop_in
 from tfbuild.errors import ConfigError, explained
 from tfbuild.listener import Listener
-from tfbuild.model.examples import Example
+from tfbuild.model.examples import Input
 from tfbuild.model.names import MAX_SHARDS, split_problem
 from tfbuild.ops.build_summary import BuildResult
 from tfbuild.parsing.json_files import MAX_DEPTH
@@ -36,7 +36,7 @@ class _InMemory(Source, frozen=True, kw_only=True):
 
     entries: list[Any]
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         context.never_cache()
         entries = Entries(context, self.labelled, map(_plain, self.entries))
         return (entries.example(_plain(entry), "", _exactly) for entry in self.entries)

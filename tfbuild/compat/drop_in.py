@@ -8,12 +8,12 @@ from tfbuild.config.paths import DatasetPaths
 from tfbuild.config.reading import parse_config
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
+from tfbuild.executors import create_executor
 from tfbuild.fs.paths import locate
 from tfbuild.listener import Listener
 from tfbuild.model.names import name_problem
 from tfbuild.ops.build_steps import Build
 from tfbuild.ops.build_summary import BuildResult
-from tfbuild.ops.execution import create_executor
 from tfbuild.sources import parse_sources
 from tfbuild.sources.base import Source
 

@@ -1,36 +1,40 @@
-"""What runs on a cluster's worker."""
+"""What runs on a worker of a Dask cluster."""
 
 import os
 import pickle
 import stat
 import zlib
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfbuild.errors import TfbuildError
-from tfbuild.executors.threads import Executor
+from tfbuild.executors.threads import ThreadExecutor
 from tfbuild.version import VERSION
-from tfbuild.write.shard_writer import ShardJob, Written, write_shard
 
 MOUNT = "Mount the same file system at the same path on every worker"
-Sights = dict[str, str]  # how each of some paths looks
 
 
-def versions(compressing: bool = False) -> dict[str, str]:
-    """Of what decides which images pass, and the shards' bytes."""
+class Expected(NamedTuple):
+    """What a worker must have in common with the coordinator."""
+
+    versions: dict[str, str]  # of what decides which images pass, and the shards' bytes
+    paths: dict[str, str]  # the `summary_of` each
+
+
+class Answer(NamedTuple):
+    worker: str  # its address
+    results: list[Any]
+
+
+def versions(compressing: bool) -> dict[str, str]:
     import PIL
 
-    return {"tfbuild": VERSION, "Pillow": PIL.__version__} | (
-        {"zlib": zlib.ZLIB_RUNTIME_VERSION} if compressing else {}
-    )
+    found = {"tfbuild": VERSION, "Pillow": PIL.__version__}
+    return found | {"zlib": zlib.ZLIB_RUNTIME_VERSION} if compressing else found
 
 
-def look_at(*paths: str) -> Sights:
-    return {path: _look(path) for path in paths}
-
-
-def _look(path: str) -> str:
-    """Blank if it cannot be read. Opening a file, unlike a stat, gets past NFS's cache."""
+def summary_of(path: str) -> str:
+    """A file's size and time, "folder", or blank if it cannot be read. Unlike a stat, opening gets past NFS's cache."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
@@ -40,30 +44,24 @@ def _look(path: str) -> str:
     return "folder" if stat.S_ISDIR(status.st_mode) else f"{status.st_size} {status.st_mtime_ns // 10**9}"
 
 
-def unfitness(expected: dict[str, str], sights: Sights) -> str:
+def difference(expected: Expected) -> str:
     """How this machine differs from the coordinator, or nothing."""
     for name, version in versions(compressing=True).items():
-        if expected.get(name, version) != version:
-            return f"has {name} {version}, but this machine has {expected[name]}. Install the same version on both"
-    for path, look in sights.items():
-        if look and (here := _look(path)) != look:
+        if (theirs := expected.versions.get(name, version)) != version:
+            return f"has {name} {version}, but this machine has {theirs}. Install the same version on both"
+    for path, summary in expected.paths.items():
+        if summary and (here := summary_of(path)) != summary:
             cause = f"sees another {path} than this machine does" if here else f"cannot see or read {path}"
             return f"{cause}. {MOUNT}"
     return ""
 
 
-def work(expected: dict[str, str], sights: Sights, pickled: bytes) -> tuple[str, list[Any]]:
-    """Returns the worker's address and each job's result. A worker may join at any time, so each call checks it."""
+def run_jobs(expected: Expected, pickled_jobs: bytes) -> Answer:
+    """A worker may join at any time, so every call checks it first."""
     from distributed import get_worker
 
     address = get_worker().address
-    if problem := unfitness(expected, sights):
+    if problem := difference(expected):
         raise TfbuildError(f"the worker {address} {problem}.")
-    function, jobs = pickle.loads(pickled)
-    return address, [function(job) for job in jobs]
-
-
-def write_alone(job: ShardJob) -> Written:
-    """Dask gives each job one core."""
-    with closing(Executor(1)) as workers:
-        return write_shard(job, workers)
+    with closing(ThreadExecutor(1)) as executor:  # Dask gives each task one core
+        return Answer(address, [executor.run(job) for job in pickle.loads(pickled_jobs)])

@@ -11,7 +11,7 @@ import sys
 STAMP = struct.Struct("<qqqQ")
 MISSING = STAMP.pack(-1, 0, 0, 0)
 DISTRUSTED = STAMP.pack(-2, 0, 0, 0)  # equals no file's
-_SETTLING_NS = 2_000_000_000
+SETTLING_NS = 2_000_000_000
 
 
 def file_stamps(root: bytes, paths: bytes) -> bytes:
@@ -47,7 +47,7 @@ def stamp_of(status: os.stat_result) -> bytes:
 def if_settled(packed: bytes, taken_ns: int) -> bytes:
     """A file that was written just before it was read could change again within the same tick of a coarse clock."""
     _, mtime, ctime, _ = STAMP.unpack(packed)
-    return DISTRUSTED if ctime > taken_ns - _SETTLING_NS or abs(mtime - taken_ns) < _SETTLING_NS else packed
+    return DISTRUSTED if ctime > taken_ns - SETTLING_NS or abs(mtime - taken_ns) < SETTLING_NS else packed
 
 
 def _serve() -> None:

@@ -3,34 +3,22 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfbuild.config.settings import BoxSettings
-from tfbuild.errors import BadExample
-from tfbuild.images.check import ImageInfo, Target, upright_size
+from tfbuild.images.geometry import PointMap, Transform
 from tfbuild.model.examples import Box, Boxes
+from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.values import typed_values
 
 Edges = tuple[float, float, float, float]  # xmin, ymin, xmax, ymax
-Turn = Callable[[float, float], tuple[float, float]]
+Warn = Callable[[Problem], None]
 
-# Where a point of the file's own pixels lands once the image is upright, by EXIF orientation.
-_TO_UPRIGHT: dict[int, Turn] = {
-    1: lambda x, y: (x, y),
-    2: lambda x, y: (1 - x, y),
-    3: lambda x, y: (1 - x, 1 - y),
-    4: lambda x, y: (x, 1 - y),
-    5: lambda x, y: (y, x),
-    6: lambda x, y: (1 - y, x),
-    7: lambda x, y: (1 - y, 1 - x),
-    8: lambda x, y: (y, 1 - x),
-}
-_FROM_UPRIGHT = _TO_UPRIGHT | {6: _TO_UPRIGHT[8], 8: _TO_UPRIGHT[6]}
 _EDGES = ("object/bbox/xmin", "object/bbox/ymin", "object/bbox/xmax", "object/bbox/ymax")
 KEYPOINT_FIELDS = ("object/keypoint/x", "object/keypoint/y", "object/keypoint/visibility")
 _POINTS = (KEYPOINT_FIELDS, ("object/parts/x", "object/parts/y", "object/parts/v"))
 _FLAGS = ("object/is_crowd", "object/difficult")
-_REMEDY = 'Correct it, or set [boxes] invalid = "clip" or "drop"'
+_SET_INVALID = 'set [boxes] invalid = "clip" or "drop"'
 _SET_FRAME = 'set [boxes] frame = "upright" or "stored" to say which'
 _ROTATION = "@rotation"
 
@@ -45,22 +33,26 @@ def bounds(xs: Sequence[float], ys: Sequence[float]) -> Edges:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def settle_boxes(
-    boxes: Boxes, picture: ImageInfo, target: Target, settings: BoxSettings, warn: Callable[[str], None]
-) -> tuple[list[str | None], dict[str, list[Any]]]:
-    """The class of each box that is kept, and the boxes as one list a field. Raises BadExample."""
-    (width, height), turn = _frame(boxes, picture, target, settings.frame, warn)
+class PlacedBoxes(NamedTuple):
+    labels: list[str | None]  # the class of each box that is kept
+    columns: dict[str, list[Any]]  # for each field, the values of all those boxes
+
+
+def place_boxes(boxes: Boxes, transform: Transform, settings: BoxSettings, warn: Warn) -> PlacedBoxes:
+    """Checks the boxes, and moves them into the record's image. Raises BadExample."""
+    upright = _are_drawn_upright(boxes, transform, settings.frame, warn)
+    (width, height), turn = transform.upright_size if upright else transform.stored_size, transform.point_map(upright)
     unit = (width, height) if boxes.pixels else (1, 1)
-    shrink = target.width * target.height / (width * height)
+    shrink = math.prod(transform.size) / (width * height)
     labels: list[str | None] = []
     columns: dict[str, list[Any]] = defaultdict(list)
     for box in boxes.items:
         edges = (box.xmin / unit[0], box.ymin / unit[1], box.xmax / unit[0], box.ymax / unit[1])
         degrees = box.fields.get(_ROTATION, 0) if box.fields else 0
         if not all(map(math.isfinite, (*edges, degrees))):
-            raise BadExample(f"{_described(box)} has a value that is not a number. Correct it")
+            raise BadExample(f"{_described(box)} has a value that is not a number. Correct it", Reason.INVALID_BOX)
         if wrong_unit := _wrong_unit(box, boxes.pixels, width, height):
-            raise BadExample(f"{_described(box)} {wrong_unit}")
+            raise BadExample(f"{_described(box)} {wrong_unit}", Reason.INVALID_BOX)
         if degrees:
             edges = _rotated(edges, degrees, width / height)
         left, right = sorted(_clip(x) for x in edges[::2])
@@ -68,9 +60,9 @@ def settle_boxes(
         empty = left == right or top == bottom
         if fault := _fault(edges, empty, width, height):
             if settings.invalid == "bad":
-                raise BadExample(f"{_described(box)} {fault}. {_REMEDY}")
+                raise BadExample(f"{_described(box)} {fault}. Correct it", Reason.INVALID_BOX, _SET_INVALID)
             dropped = settings.invalid == "drop" or empty
-            warn("an invalid box, which was dropped" if dropped else "an invalid box, which was corrected")
+            warn(Problem(f"an invalid box, which was {'dropped' if dropped else 'corrected'}"))
             if dropped:
                 continue
         (x1, y1), (x2, y2) = turn(left, top), turn(right, bottom)
@@ -81,7 +73,7 @@ def settle_boxes(
         for name, value in _box_fields(box, unit, turn).items():
             columns[name].extend(value if isinstance(value, list | tuple) else (value,))
         labels.append(box.label)
-    return labels, columns
+    return PlacedBoxes(labels, columns)
 
 
 def _described(box: Box) -> str:
@@ -103,23 +95,20 @@ def _rotated(edges: Edges, degrees: float, aspect: float) -> Edges:
     return x - across, y - down, x + across, y + down
 
 
-def _frame(
-    boxes: Boxes, picture: ImageInfo, target: Target, frame: str | None, warn: Callable[[str], None]
-) -> tuple[tuple[int, int], Turn]:
-    """The size of the picture that the boxes were drawn on, and the way from there to the record's image."""
-    as_filed, upright = (picture.width, picture.height), upright_size(picture)
+def _are_drawn_upright(boxes: Boxes, transform: Transform, frame: str | None, warn: Warn) -> bool:
+    """Whether the boxes were drawn on the upright image, rather than on the pixels as the file stores them."""
+    stored, upright = transform.stored_size, transform.upright_size
     # Only a tool that turned the photo knows its turned size. The file's own size proves nothing.
-    if picture.orientation == 1 or boxes.size == upright != as_filed:
+    if transform.orientation == 1 or boxes.size == upright != stored:
         frame = "upright"
     if frame is None:
-        frame = "stored" if boxes.size == as_filed != upright else "upright"
+        frame = "stored" if boxes.size == stored != upright else "upright"
         if boxes.items:
-            warn(f"an EXIF orientation, and boxes that are assumed to be drawn on the {frame} image ({_SET_FRAME})")
-    if boxes.items and boxes.size and boxes.size not in (as_filed, upright) and min(boxes.size) > 0:
-        warn("another size than the annotation says; the image's own size is used")
-    if frame == "stored":
-        return as_filed, _TO_UPRIGHT[picture.orientation if target.turned else 1]
-    return upright, _FROM_UPRIGHT[1 if target.turned else picture.orientation]
+            text = f"an EXIF orientation, and boxes that are assumed to be drawn on the {frame} image"
+            warn(Problem(text, setting=_SET_FRAME))
+    if boxes.items and boxes.size and boxes.size not in (stored, upright) and min(boxes.size) > 0:
+        warn(Problem("another size than the annotation says; the image's own size is used"))
+    return frame == "upright"
 
 
 def _wrong_unit(box: Box, pixels: bool, width: int, height: int) -> str:
@@ -141,7 +130,7 @@ def _fault(edges: Edges, empty: bool, width: int, height: int) -> str:
     return "has no area" if empty else ""
 
 
-def _box_fields(box: Box, unit: tuple[int, int], turn: Turn) -> dict[str, Any]:
+def _box_fields(box: Box, unit: tuple[int, int], turn: PointMap) -> dict[str, Any]:
     fields = dict.fromkeys(_FLAGS, 0) | (box.fields or {})
     fields.pop(_ROTATION, None)
     for x_name, y_name, visibility_name in _POINTS:

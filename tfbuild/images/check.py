@@ -1,14 +1,15 @@
 """Says what an image's bytes really are, whether they are good, and what will be stored for them."""
 
 import re
+from functools import lru_cache
 
 from msgspec import Struct
 
 from tfbuild.config.settings import ImageSettings
-from tfbuild.errors import BadExample
 from tfbuild.images import jpeg
+from tfbuild.images.geometry import Transform
+from tfbuild.model.problems import BadExample, Reason
 
-MAX_BYTES = 512 * 2**20
 MAX_PIXELS = 500_000_000
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 LFS_PROBLEM = "is a Git LFS pointer, not the file itself. Run `git lfs pull`"
@@ -23,7 +24,7 @@ _MAGIC = re.compile(
     rb"|(?P<jpeg2000>\0\0\0\x0cjP  |\xff\x4f\xff\x51)",
     re.DOTALL,
 )
-_IMPOSTORS = (
+_NOT_IMAGES = (
     (rb"\s*(<\?xml[^>]*>\s*)?<svg", "an SVG drawing"),
     (rb"(\xef\xbb\xbf)?\s*<(?i:!doctype|html|head|body|!--|script|title)", "an HTML page"),
     (rb"\s*<\?xml", "an XML document"),
@@ -51,10 +52,8 @@ class Target(Struct, frozen=True, gc=False):
     """An image as its record has it."""
 
     kind: str
-    width: int
-    height: int
-    turned: bool
-    converted: bool
+    transform: Transform
+    converted: bool  # whether it is encoded anew
 
 
 def sniff(data: bytes) -> str | None:
@@ -64,60 +63,59 @@ def sniff(data: bytes) -> str | None:
 
 
 def what_it_is(data: bytes) -> str:
-    """Words for bytes that are not what they should be."""
+    """Describes bytes that are no image, for a message."""
     head = data[:512]
-    return next((name for pattern, name in _IMPOSTORS if re.match(pattern, head)), "of an unknown format")
+    return next((name for pattern, name in _NOT_IMAGES if re.match(pattern, head)), "of an unknown format")
 
 
 def examine(data: bytes, settings: ImageSettings, trusted: bool = False) -> tuple[ImageInfo, str]:
-    """What the image is, and a warning or nothing. Raises BadExample. `trusted` bytes have passed before."""
+    """Returns what the image is, and a warning or nothing. Raises BadExample.
 
-    def must_decode(picture: ImageInfo) -> bool:
-        return (_checked_target(picture, settings).converted or settings.check == "decode") and not trusted
+    `trusted` bytes have passed before, so only their header is read.
+    """
+
+    def must_decode(info: ImageInfo) -> bool:
+        return (_checked_target(info, settings).converted or settings.check == "decode") and not trusted
 
     kind = sniff(data)
     if kind == "jpeg":
         header = jpeg.read_header(data)
-        picture = ImageInfo(kind, header.width, header.height, header.orientation, header.components)
-        return picture, jpeg.check_pixels(data, header) if must_decode(picture) else ""
+        info = ImageInfo(kind, header.width, header.height, header.orientation, header.components)
+        return info, jpeg.check_pixels(data, header) if must_decode(info) else ""
     if kind is None:
         if data.startswith(LFS_POINTER):
-            raise BadExample(LFS_PROBLEM)
+            raise BadExample(LFS_PROBLEM, Reason.LFS_POINTER)
         found = what_it_is(data) if data else "empty"
-        raise BadExample(f"is {found}, not an image. Download or export it again, or remove it")
+        raise BadExample(f"is {found}, not an image. Download or export it again, or remove it", Reason.NOT_AN_IMAGE)
     from tfbuild.images import conversion
 
-    picture = conversion.describe(data, kind)
-    if must_decode(picture):
+    info = conversion.describe(data, kind)
+    if must_decode(info):
         conversion.check(data, kind)
-    return picture, ""
+    return info, ""
 
 
-def target_of(picture: ImageInfo, settings: ImageSettings) -> Target:
-    turned = bool(settings.orient) and picture.orientation != 1
-    width, height = upright_size(picture) if turned else (picture.width, picture.height)
-    longest = max(width, height)
-    if shrunk := settings.max_side is not None and longest > settings.max_side:
-        assert settings.max_side
-        width, height = (max(1, round(side * settings.max_side / longest)) for side in (width, height))
-    kind = "jpeg" if settings.format == "jpeg" or picture.kind == "jpeg" or picture.lossy else "png"
-    return Target(kind, width, height, turned, turned or shrunk or kind != picture.kind or picture.channels == 4)
-
-
-def upright_size(picture: ImageInfo) -> tuple[int, int]:
-    return (picture.height, picture.width) if picture.orientation >= 5 else (picture.width, picture.height)
+@lru_cache(maxsize=4096)
+def target_of(image: ImageInfo, settings: ImageSettings) -> Target:
+    size = image.width, image.height
+    transform = Transform.of(size, image.orientation, orient=bool(settings.orient), max_side=settings.max_side)
+    kind = "jpeg" if settings.format == "jpeg" or image.kind == "jpeg" or image.lossy else "png"
+    return Target(kind, transform, transform.changes_pixels or kind != image.kind or image.channels == 4)
 
 
 def check_pixel_count(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
-        raise BadExample(f"is {width} x {height} pixels, over the limit of 500 megapixels. Shrink or tile it")
+        raise BadExample(
+            f"is {width} x {height} pixels, over the limit of 500 megapixels. Shrink or tile it", Reason.TOO_LARGE
+        )
 
 
-def _checked_target(picture: ImageInfo, settings: ImageSettings) -> Target:
-    check_pixel_count(picture.width, picture.height)
-    target = target_of(picture, settings)
-    values = target.width * target.height * (3 if target.kind == "jpeg" else 1)
-    if values >= _TENSORFLOW_MAX_VALUES or max(target.width, target.height) > _MAX_SIDE[target.kind]:
-        size = f"{target.width} x {target.height} pixels"
-        raise BadExample(f"is {size}, too large for TensorFlow to decode. Set [images] max_side")
+def _checked_target(info: ImageInfo, settings: ImageSettings) -> Target:
+    check_pixel_count(info.width, info.height)
+    target = target_of(info, settings)
+    width, height = target.transform.size
+    values = width * height * (3 if target.kind == "jpeg" else 1)
+    if values >= _TENSORFLOW_MAX_VALUES or max(width, height) > _MAX_SIDE[target.kind]:
+        text = f"is {width} x {height} pixels, too large for TensorFlow to decode. Shrink it"
+        raise BadExample(text, Reason.TOO_LARGE, "set [images] max_side")
     return target

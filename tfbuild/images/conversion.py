@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfbuild.config.settings import ImageSettings
-from tfbuild.errors import BadExample
 from tfbuild.images import jpeg, pillow, png
 from tfbuild.images.check import ImageInfo, Target, check_pixel_count
 from tfbuild.images.pillow import Image, JpegImagePlugin
+from tfbuild.model.problems import BadExample, Reason
 
 VERSION = pillow.VERSION
 
@@ -37,17 +37,21 @@ def _opened(data: bytes, kind: str) -> Iterator[Image.Image]:
     except (BadExample, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise BadExample("is over the limit of 500 megapixels. Shrink or tile it") from None
+        raise BadExample("is over the limit of 500 megapixels. Shrink or tile it", Reason.TOO_LARGE) from None
     except Exception as error:  # Pillow's decoders raise many kinds
         cause = "its header cannot be read" if isinstance(error, pillow.UnidentifiedImageError) else error
-        raise BadExample(f"is a damaged {kind.upper()} ({cause}). Download or export it again") from None
+        raise BadExample(
+            f"is a damaged {kind.upper()} ({cause}). Download or export it again", Reason.DAMAGED_IMAGE
+        ) from None
 
 
 def _register_heic() -> None:
     try:
         import pillow_heif
     except ImportError:
-        raise BadExample("is a HEIC photo. Install pillow-heif, and it will be converted") from None
+        raise BadExample(
+            "is a HEIC photo. Install pillow-heif, and it will be converted", Reason.UNSUPPORTED_IMAGE
+        ) from None
     # `register_heif_opener` would change which files the host program's Pillow opens.
     if "HEIC" not in Image.OPEN:
         Image.register_open("HEIC", pillow_heif.HeifImageFile)
@@ -55,7 +59,7 @@ def _register_heic() -> None:
 
 def describe(data: bytes, kind: str) -> ImageInfo:
     if kind == "png" and data.rfind(b"IEND") == -1:
-        raise BadExample("is a PNG that is cut short. Download or export it again")
+        raise BadExample("is a PNG that is cut short. Download or export it again", Reason.DAMAGED_IMAGE)
     with _opened(data, kind) as image:
         # Pillow turns a TIFF as it loads, and would decode a whole PNG in search of EXIF.
         has_exif = kind != "tiff" and (kind != "png" or b"eXIf" in data)
@@ -87,24 +91,24 @@ def load(data: bytes) -> None:
         image.load()
 
 
-def convert(data: bytes, picture: ImageInfo, target: Target, settings: ImageSettings) -> bytes:
+def convert(data: bytes, info: ImageInfo, target: Target, settings: ImageSettings) -> bytes:
     """Encodes the first frame as the target says, without metadata."""
-    if picture.kind == "jpeg":
+    if info.kind == "jpeg":
         data = _for_pillow(data)
-    with _opened(data, picture.kind) as original:
+    with _opened(data, info.kind) as original:
         image = _opaque(original)
-        if target.turned:
-            image = image.transpose(_TURNS[picture.orientation])
-        resized = image.size != (target.width, target.height)
+        if target.transform.turns:
+            image = image.transpose(_TURNS[info.orientation])
+        resized = image.size != target.transform.size
         if resized:
-            image = image.resize((target.width, target.height), Image.Resampling.LANCZOS)
+            image = image.resize(target.transform.size, Image.Resampling.LANCZOS)
         options: dict[str, Any] = {}
-        if isinstance(original, JpegImagePlugin.JpegImageFile) and picture.channels != 4 and not resized:
+        if isinstance(original, JpegImagePlugin.JpegImageFile) and info.channels != 4 and not resized:
             options = {"qtables": original.quantization, "subsampling": JpegImagePlugin.get_sampling(original)}
         elif target.kind == "jpeg":
             quality = settings.quality or 100
             options = {"quality": quality, "subsampling": "4:4:4" if quality >= 90 else "4:2:0"}
-            image = image if picture.kind == "jpeg" else image.convert("RGB")
+            image = image if info.kind == "jpeg" else image.convert("RGB")
         image.info = {}
         output = io.BytesIO()
         image.save(output, target.kind.upper(), **options)
@@ -139,7 +143,10 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
     white = 1 if image.mode == "F" else 65535
     if not (values.min() >= 0 and values.max() <= white):
-        raise BadExample(f"has pixel values outside 0..{white}, so their scale is unknown. Export it with 8 or 16 bits")
+        raise BadExample(
+            f"has pixel values outside 0..{white}, so their scale is unknown. Export it with 8 or 16 bits",
+            Reason.UNSUPPORTED_IMAGE,
+        )
     scaled = np.rint(values * np.float32(255 / white)).astype(np.uint8)
     if isinstance(clear := image.info.get("transparency"), int):
         scaled[values == clear] = 255

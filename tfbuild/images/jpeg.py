@@ -4,7 +4,7 @@ import re
 import struct
 from typing import NamedTuple
 
-from tfbuild.errors import BadExample
+from tfbuild.model.problems import BadExample, Reason
 
 _RESTART, _SOI, _EOI, _SOS, _APP0, _APP1 = 0xD0, 0xD8, 0xD9, 0xDA, 0xE0, 0xE1
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -39,14 +39,20 @@ def read_header(data: bytes) -> Header:
         elif marker == _APP1 and not orientation and data.startswith(b"Exif\0\0", start + 4):
             orientation = _orientation(data[start + 10 : end])
     if frame is None:
-        raise BadExample(_DAMAGED_HEADER)
+        raise BadExample(_DAMAGED_HEADER, Reason.DAMAGED_IMAGE)
     process, precision, height, width, components = frame
     if precision != 8:
-        raise BadExample(f"is a {precision}-bit JPEG, which TensorFlow cannot decode. Export it with 8 bits")
+        raise BadExample(
+            f"is a {precision}-bit JPEG, which TensorFlow cannot decode. Export it with 8 bits",
+            Reason.UNSUPPORTED_IMAGE,
+        )
     if process not in _DECODABLE_FRAMES or components not in (1, 3, 4) or not (width and height):
-        raise BadExample("is a rare kind of JPEG that TensorFlow cannot decode. Export it as an ordinary one")
+        raise BadExample(
+            "is a rare kind of JPEG that TensorFlow cannot decode. Export it as an ordinary one",
+            Reason.UNSUPPORTED_IMAGE,
+        )
     if data.rfind(_END, segments[-1][2]) == -1:
-        raise BadExample(_CUT)
+        raise BadExample(_CUT, Reason.DAMAGED_IMAGE)
     return Header(width, height, components, orientation or 1, segments)
 
 
@@ -64,9 +70,9 @@ def _segments(data: bytes) -> list[tuple[int, int, int]]:
                 match = _MARKER.search(data, at + 1)
                 at = match.start() if match else len(data)
             else:
-                raise BadExample(_CUT if marker == _EOI else _DAMAGED_HEADER)
+                raise BadExample(_CUT if marker == _EOI else _DAMAGED_HEADER, Reason.DAMAGED_IMAGE)
     except struct.error:
-        raise BadExample(_CUT) from None
+        raise BadExample(_CUT, Reason.DAMAGED_IMAGE) from None
 
 
 def _orientation(tiff: bytes) -> int:
@@ -103,8 +109,10 @@ def check_pixels(data: bytes, header: Header) -> str:
         load(cleaned)
         return "stray bytes in the JPEG, but whole pixels" if padded else ""
     if "Premature end of JPEG" in complaint:
-        raise BadExample(_CUT)
-    raise BadExample(f"is a JPEG with damaged pixels (libjpeg: {complaint}). Download or export it again")
+        raise BadExample(_CUT, Reason.DAMAGED_IMAGE)
+    raise BadExample(
+        f"is a JPEG with damaged pixels (libjpeg: {complaint}). Download or export it again", Reason.DAMAGED_IMAGE
+    )
 
 
 def without_metadata(data: bytes, header: Header) -> bytes:

@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from tfbuild.errors import BadExample
+from tfbuild.model.problems import BadExample, Reason
 
 _SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 # Where each pass of an interlaced image starts, and its steps.
@@ -28,7 +28,7 @@ def check_chunks(data: bytes) -> None:
         _inflate([body for name, body in chunks if name == b"IDAT"], size)
     except (struct.error, ValueError, zlib.error) as error:
         cause = "it is cut short" if isinstance(error, struct.error) else error
-        raise BadExample(f"is a damaged PNG ({cause}). Download or export it again") from None
+        raise BadExample(f"is a damaged PNG ({cause}). Download or export it again", Reason.DAMAGED_IMAGE) from None
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:

@@ -20,6 +20,7 @@ from tfbuild.index.files import INDEX, IndexFiles
 from tfbuild.index.git import read_blobs
 from tfbuild.index.history import EVERY_COMMIT, History
 from tfbuild.index.merges import Merge, Merges
+from tfbuild.model.index import FROZEN
 from tfbuild.text import decode_text
 
 # The full seal, or the plain one of an index that ends with it.
@@ -70,7 +71,7 @@ class Side(IndexFiles):
     @cached_property
     def frozen(self) -> set[str]:
         """The frozen splits. An index of an early release does not list them, so the commit's settings count too."""
-        listed = {decision.subject for decision in self.decisions() if decision.topic == "frozen"}
+        listed = {decision.subject for decision in self.decisions() if decision.topic == FROZEN}
         return listed.union(self.settings.splits.frozen if self.settings else ())
 
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tfbuild.errors import BadExample
+from tfbuild.model.problems import BadExample, Reason
 from tfbuild.text import nfc, suggestion
 
 
@@ -28,7 +28,10 @@ class Vocabulary(Struct):
             return None
         if self.ids is not None and renamed not in self.ids:
             hint = suggestion(renamed, self.ids)
-            raise BadExample(f'the class "{renamed}" is not in {self.file}. {hint} Add it there, or rename or drop it')
+            raise BadExample(
+                f'the class "{renamed}" is not in {self.file}. {hint} Add it there, or rename or drop it',
+                Reason.UNKNOWN_CLASS,
+            )
         return renamed
 
     def mentions(self, name: str) -> bool:

@@ -1,10 +1,14 @@
-"""What a source yields: examples, and what it declares besides them."""
+"""What a source yields: one input for each key, and what it declares besides them.
+
+An input is an `Example` to encode, a `CopiedRecord` that is already encoded, or `Rejected`.
+"""
 
 from typing import Any
 
 from msgspec import Struct
 
 from tfbuild.model.index import Decision, FeatureSpec
+from tfbuild.model.problems import Problem
 
 
 class Box(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -13,7 +17,7 @@ class Box(Struct, array_like=True, omit_defaults=True, gc=False):
     ymin: float
     xmax: float
     ymax: float
-    fields: dict[str, Any] | None = None  # more about this box, such as "object/is_crowd"; a list is joined in
+    fields: dict[str, Any] | None = None  # more about this box, such as "object/is_crowd"; lists are concatenated
     area: float | None = None  # in pixels; by default the box's own
 
 
@@ -23,48 +27,80 @@ class Boxes(Struct, array_like=True, omit_defaults=True, gc=False):
     size: tuple[int, int] | None = None  # the image's width and height, according to the annotation
 
 
-class Stored(Struct, array_like=True, omit_defaults=True, gc=False):
-    """A finished record in someone's file, to be copied."""
+class Example(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
+    """An image with its annotation. Paths are absolute, or relative to the root of the source's part."""
 
-    path: str
-    place: int
-    size: int
-    hash: str
-    # With the hash of a shard that an index vouches for, `place` is the record's position and `size` and `hash` are
-    # its image's. Without, `place` is its offset, and `size` and `hash` are its payload's.
-    shard_hash: str = ""
-    annotation: str = ""
-    boxes: tuple[str, ...] = ()
-
-
-class Example(Struct, array_like=True, omit_defaults=True, gc=False):
     key: str
-    path: str = ""  # the image: absolute, or relative to the root of the source's part
+    path: str = ""  # of the image
     label: str | None = None
     split: str | None = None
     where: str = ""  # the file and row that describe it, for messages
-    fields: dict[str, Any] | None = None  # by the names that layouts ask for, such as "class/conf"
+    fields: dict[str, Any] | None = None  # values by the names that layouts ask for, such as "class/conf"
     boxes: Boxes | None = None
-    number: int | None = None  # the `source_id` that it would like
-    problem: str = ""  # why it is bad, with the remedy
-    encoded: bytes | None = None  # in place of a file
-    stored: Stored | None = None  # in place of an image
+    number: int | None = None  # the `source_id` that it asks for
+    encoded: bytes | None = None  # the image itself, if it has no file
+    files: dict[str, str] | None = None  # its other files, such as a mask, by the field that takes their bytes
+
+
+class RawRecord(Struct, tag=0, array_like=True, gc=False):
+    """A record in another program's file. Its size and hash are those of its payload."""
+
+    path: str
+    offset: int
+    size: int
+    hash: str
+
+
+class ShardRecord(Struct, tag=1, array_like=True, gc=False):
+    """A record in another dataset's shard. Its size and hash are those of its image."""
+
+    path: str
+    position: int
+    size: int
+    hash: str
+    shard_hash: str
+    annotation: str
+
+
+class CopiedRecord(Struct, tag=1, array_like=True, omit_defaults=True, gc=False):
+    """A finished record. Only its class ids, class texts and `source_id` may change as it is copied."""
+
+    key: str
+    record: RawRecord | ShardRecord
+    label: str | None = None
+    split: str | None = None
+    box_labels: tuple[str, ...] = ()
+    number: int | None = None
+
+
+class Rejected(Struct, tag=2, array_like=True, gc=False):
+    """A bad input. `example` holds as much as could be read, since filters and `[labels] drop` apply to it too."""
+
+    example: Example
+    problem: Problem
+
+    @property
+    def key(self) -> str:
+        return self.example.key
+
+
+Input = Example | CopiedRecord | Rejected
 
 
 class Declared(Struct, omit_defaults=True):
-    """What a source says besides its examples."""
+    """What a source says besides its inputs."""
 
-    classes: dict[str, int | None] = {}  # with the id that is asked for
+    classes: dict[str, int | None] = {}  # each with the id that the source asks for
     seen: set[str] = set()  # every class that an example has, good or bad
-    matched: set[str] = set()  # the names in `[labels] rename` and `drop` that it has
+    matched: set[str] = set()  # the names in `[labels] rename` and `drop` that the source has
     texts: dict[str, str] = {}
     box_classes: dict[str, int] = {}  # where boxes are numbered apart from the classes, and written as given
-    features: dict[str, "FeatureSpec"] = {}
+    features: dict[str, FeatureSpec] = {}
     warnings: list[str] = []
     decisions: list[Decision] = []
 
-    def absorb(self, other: "Declared") -> None:
-        """What was declared first stands."""
+    def merge(self, other: "Declared") -> None:
+        """Adds another part's declarations. Where the two disagree, the first wins."""
         for name, id in other.classes.items():
             if self.classes.get(name) is None:
                 self.classes[name] = id

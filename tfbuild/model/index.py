@@ -11,7 +11,11 @@ from msgspec import Struct
 FORMAT = 1
 MINOR = 1  # goes up when an index gains something that older releases can ignore
 NO_LABEL = -1
-ASKED_IDS = "asks for id"  # the topic of a decision: the ids that a source gives a class
+# The topics of the decisions that more than one module reads. Like all topics, they are stored and never change.
+ASKED_IDS = "asks for id"  # the ids that a source gives a class
+FROZEN = "frozen"  # a split that is frozen
+RENAMED = "rename"  # a class's new name under `[labels] rename`
+DROPPED = "dropped"  # the id that a dropped class had
 
 FeatureType = Literal["bytes", "int64", "float"]
 ExampleId = tuple[str, str]  # source and key

@@ -1,4 +1,4 @@
-"""What a scan hands to the planner, and what the planner hands back."""
+"""What a scan hands to the planner, and what the planner hands to the writer."""
 
 from collections.abc import Iterator
 
@@ -6,48 +6,61 @@ from msgspec import Struct
 
 from tfbuild.model.examples import Declared
 from tfbuild.model.index import Decision, ExampleId, Index, Member, Removed, Skipped, Slot
+from tfbuild.model.problems import BadInput
 
 
 class Found(Struct, gc=False):
-    """A good example."""
+    """A good input, as the member that it will be."""
 
     member: Member
-    split: str | None
-    root: str
-    packed: bytes  # what the writer needs of it
+    split: str | None  # if its source gives one
+    root: str  # what its paths are relative to
+    content: bytes  # what the writer needs to make its record, packed
 
 
-class ScanResult(Struct):
-    """What the sources hold: everything, or only what differs from the index."""
-
-    found: dict[str, dict[str, Found]]  # by source and key, in the sources' order
-    declared: Declared
-    bad: list[Skipped] = []
-    gone: set[ExampleId] | None = None  # None: `found` and `bad` are everything
+class ScanResult(Struct, kw_only=True):
+    declared: Declared  # always that of all the sources
+    found: dict[str, dict[str, Found]] = {}  # by source and key, in the sources' order
+    bad: list[BadInput] = []
+    converts: bool = False  # whether any image that was found has to be encoded anew
 
     def __iter__(self) -> Iterator[Found]:
         for by_key in self.found.values():
             yield from by_key.values()
 
 
+class Unchanged(ScanResult):
+    """The sources hold exactly what the index lists."""
+
+
+class Delta(ScanResult, kw_only=True):
+    """Only the inputs that differ from the index."""
+
+    gone: set[ExampleId]
+
+
+class Full(ScanResult):
+    """Every input of every source."""
+
+
 class PlannedShard(Struct):
     slot: Slot
-    was: Slot | None  # the shard of the old index that it continues
-    members: list[Member] | None  # None: that shard's list stands
-    reason: str = ""  # how its bytes differ from that shard's
+    old_slot: Slot | None  # the shard of the old index that it continues
+    members: list[Member] | None  # None if they are that shard's
+    reason: str = ""  # why its bytes differ from that shard's
 
 
 class Plan(Struct):
     index: Index
     shards: list[PlannedShard]
-    removed_list: list[Removed] | None = None  # None: the old list stands
+    removed_list: list[Removed] | None = None  # each list is None if the old one is kept
     skipped_list: list[Skipped] | None = None
     decision_list: list[Decision] | None = None
-    deferred: bool = False  # the index could say more, or say it better, but that waits for a real change
+    deferred: bool = False  # whether an upgrade of the index waits for a real change
     added: list[Member] = []
     changed: list[Member] = []
     removed: list[Member] = []
     summary: dict[str, int] = {}  # the same changes, counted in the words of `tfbuild diff`
-    refused: list[Skipped] = []  # good examples that a frozen split cannot take
+    refused: list[BadInput] = []  # good inputs that a frozen split rules out
     notes: list[str] = []
     warnings: list[str] = []

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
+from tfbuild.executors import create_executor
 from tfbuild.listener import Listener
 from tfbuild.ops.build_steps import Build
 from tfbuild.ops.build_summary import BuildResult
-from tfbuild.ops.execution import create_executor
 from tfbuild.repo import Selection, with_upstream
 
 

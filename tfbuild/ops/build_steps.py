@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.executors.threads import Executor
+from tfbuild.executors.base import Executor
+from tfbuild.fs.paths import locate
 from tfbuild.hashing import digest_file
 from tfbuild.index.files import INDEX, IndexFiles, NoIndex
 from tfbuild.listener import Listener, Progress
 from tfbuild.model.index import Index, Member, Shard
-from tfbuild.model.plan import Plan
+from tfbuild.model.plan import Found, Plan
 from tfbuild.ops.build_summary import BuildResult, advise, describe_build, describe_skipped
 from tfbuild.ops.index_changes import changed_index_files
 from tfbuild.ops.planning import BuildPlanner
@@ -49,7 +50,9 @@ class Build:
 
     def prepare(self) -> None:
         """Scans the sources, plans the new index and finds the stale shards."""
-        self._executor.admit(self.dataset)
+        dataset = self.dataset
+        sources = [locate(dataset.folder, source.path) for source in dataset.sources]
+        self._executor.check_workers(sources, dataset.paths.output_state, dataset.config.shards.compression == "gzip")
         self._started = time.monotonic()
         output = self._output
         with explained(output.paths.output):
@@ -78,10 +81,10 @@ class Build:
             self._listener.warn(f"{dataset.name}: {warning}")
         return planner.plan
 
-    def _material(self, member: Member) -> tuple[str, bytes]:
+    def _find_input(self, member: Member) -> Found:
         """Returns what is needed to encode a record that cannot be copied from an old shard."""
         assert self._planner is not None
-        return self._planner.material(member)
+        return self._planner.find_input(member)
 
     def write(self, name: str) -> None:
         """Waits until this shard is in the staging folder. The first call starts writing all the stale shards."""
@@ -96,7 +99,7 @@ class Build:
         index, shards = self.plan.index, {name: planned for name, (planned, _) in self.stale.items()}
         records = sum(index.shard(planned.slot).records for planned in shards.values())
         self._progress = self._listener.progress(f"{self.dataset.name}: writing", records, "records")
-        staging = Staging(self._old, index, self._inventory, self.dataset.paths, self._executor, self._material)
+        staging = Staging(self._old, index, self._inventory, self.dataset.paths, self._executor, self._find_input)
         staging.start(shards, self._progress.advance)
         return staging
 
@@ -111,7 +114,7 @@ class Build:
             changed = self._fresh or changes_index(plan, output.files.index)
             output.publish(plan.index, self._inventory, changed_index_files(plan, self._old) if changed else None)
             if self._planner:
-                self._planner.note_agreement(output.files.data or b"")
+                self._planner.note_published(output.files.data or b"")
             index = output.files.require()
             skipped = output.files.skipped()
             if skipped and self._planner:

@@ -1,7 +1,6 @@
 """The result of a build, and what the user is told when it ends."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from tfbuild.config.paths import DatasetPaths
 from tfbuild.dataset import Dataset
@@ -9,9 +8,9 @@ from tfbuild.index.files import INDEX, SKIPPED, list_name
 from tfbuild.index.git import rule_that_ignores
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index, Skipped, Slot
-from tfbuild.ops.planning import BuildPlanner, list_bad, without_settings
+from tfbuild.model.problems import BadInput
+from tfbuild.ops.planning import BuildPlanner, list_bad
 from tfbuild.plan.imbalance import imbalance
-from tfbuild.scan.members import BadInput
 from tfbuild.text import counted, printable, shown
 
 _MOST_OLD_SKIPS = 5
@@ -50,11 +49,12 @@ def describe_build(result: BuildResult) -> str:
 def describe_skipped(skipped: list[Skipped], planner: BuildPlanner, index: Index, paths: DatasetPaths) -> str:
     """Lists every bad input that this build found, and the first few that earlier builds found."""
     new = {each.id for each in planner.bad}
-    old = [BadInput.of(each, index) for each in skipped if (each.source, each.key) not in new]
-    if paths.is_drop_in:
-        listed = planner.bad + [replace(each, reason=without_settings(each.reason)) for each in old]
-    else:
-        listed = planner.bad + old[:_MOST_OLD_SKIPS]
+    old = [
+        BadInput(e.source, e.key, location=printable(index.describe(e.source, e.key)), sentence=e.reason, code=e.code)
+        for e in skipped
+        if (e.source, e.key) not in new
+    ]
+    listed = planner.bad + (old if paths.is_drop_in else old[:_MOST_OLD_SKIPS])
     rest = f"\n  and more, in {shown(paths.records / SKIPPED)}" if len(listed) < len(skipped) else ""
     return f"{index.name}: skipped {counted(len(skipped), 'bad input')}:\n{list_bad(listed)}{rest}"
 

@@ -23,8 +23,8 @@ def changed_index_files(plan: Plan, old: IndexFiles) -> Iterator[tuple[str, byte
             shards = index.splits[planned.slot.split].shards
             shards[planned.slot.position] = replace(shards[planned.slot.position], members=digest(data))
             yield list_name(planned.slot), data
-        elif planned.was and planned.was != planned.slot:
-            yield list_name(planned.slot), old.raw_list(list_name(planned.was))
+        elif planned.old_slot and planned.old_slot != planned.slot:
+            yield list_name(planned.slot), old.raw_list(list_name(planned.old_slot))
     if plan.removed_list:
         index = replace(index, removed=digest(data := encode_list(plan.removed_list, Removed)))
         yield REMOVED, data

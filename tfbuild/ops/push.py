@@ -4,9 +4,9 @@ from contextlib import closing
 
 from tfbuild.dataset import Dataset
 from tfbuild.errors import explained
+from tfbuild.executors import create_executor
 from tfbuild.listener import Listener
 from tfbuild.ops.build_steps import Build
-from tfbuild.ops.execution import create_executor
 from tfbuild.remote.connection import connect, with_remotes
 from tfbuild.remote.storage import Storage
 from tfbuild.remote.upload import Pushed, Upload

@@ -3,12 +3,12 @@
 from contextlib import closing
 
 from tfbuild.errors import TfbuildError
+from tfbuild.executors import create_executor
 from tfbuild.listener import Listener
 from tfbuild.model.index import Member
-from tfbuild.model.plan import Plan
+from tfbuild.model.plan import Found, Plan
 from tfbuild.ops.build_steps import Build
 from tfbuild.ops.build_summary import BuildResult
-from tfbuild.ops.execution import create_executor
 from tfbuild.plan.planner import plan_reshard
 from tfbuild.repo import Selection
 from tfbuild.text import printable
@@ -23,13 +23,13 @@ class _Reshard(Build):
     """A build whose plan comes from the index alone: every record is copied, and no source is read."""
 
     def _make_plan(self) -> Plan:
-        with self.dataset.blaming_settings():
+        with self.dataset.naming_settings_file():
             plan = plan_reshard(self.dataset.config, self._old.require(), self._old)
         for warning in plan.warnings:
             self._listener.warn(f"{self.dataset.name}: {warning}")
         return plan
 
-    def _material(self, member: Member) -> tuple[str, bytes]:
+    def _find_input(self, member: Member) -> Found:
         raise TfbuildError(
             f"{self.dataset.name}: the shard that holds {printable(member.key)} is missing or damaged, and reshard "
             "only copies. Restore it first, with `doit` or `doit pull`."

@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, TfbuildError, explained
-from tfbuild.executors.threads import Executor
+from tfbuild.executors import create_executor
+from tfbuild.executors.base import Executor
 from tfbuild.index.files import INDEX
 from tfbuild.listener import Listener
 from tfbuild.model.index import Member
 from tfbuild.model.plan import Plan
 from tfbuild.ops.build_summary import reshard_advice
-from tfbuild.ops.execution import create_executor
 from tfbuild.ops.planning import BuildPlanner
 from tfbuild.ops.stale import changes_index, stale_shards
 from tfbuild.publish.inventory import ShardInventory

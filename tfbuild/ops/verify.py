@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 
 from msgspec import Struct
 
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, explained
-from tfbuild.executors.threads import Executor
+from tfbuild.executors import create_executor
+from tfbuild.executors.base import Call, Executor
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index
-from tfbuild.ops.execution import create_executor
 from tfbuild.ops.planning import BuildPlanner
 from tfbuild.ops.stale import changes_index
 from tfbuild.ops.status import keys_that_differ, newly_bad
@@ -131,7 +132,7 @@ def _shard_differences(output: Output, remedies: list[str], *, executor: Executo
     """Lists the shards that are missing, damaged or not in the index, and adds what to do about them to `remedies`."""
     index = output.files.require()
     folder, shards = output.paths.output, [shard for _, shard in index.shards()]
-    hashes = executor.map(output.ledger.hash_of, ((folder / shard.name, False) for shard in shards))
+    hashes = executor.map(Call(partial(output.ledger.hash_of, folder / shard.name)) for shard in shards)
     differences = []
     trusting = Ledger(output.paths.state)
     with closing(listener.progress(f"{index.name}: hashing", len(shards), "shards")) as progress:

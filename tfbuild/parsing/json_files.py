@@ -11,7 +11,6 @@ from typing import Any, NoReturn, TypeVar
 import msgspec
 
 from tfbuild.errors import TfbuildError
-from tfbuild.sources.context import SourceContext
 from tfbuild.text import decode_text, shown
 
 MAX_DEPTH = 64
@@ -29,10 +28,11 @@ _LINES = msgspec.json.Decoder(msgspec.Raw)
 class JsonFile:
     """Decode a large file's lists as `list[msgspec.Raw]`, then one item at a time: a Raw is a view, not a copy."""
 
-    def __init__(self, context: SourceContext, path: Path) -> None:
+    def __init__(self, path: Path, data: bytes) -> None:
+        """`path` is for messages."""
         self.path = path
         try:
-            self.data = _as_utf8(context.read_bytes(path))
+            self.data = _as_utf8(data)
         except UnicodeError:
             raise TfbuildError(f"{shown(path)} is not text, or its encoding is unknown. Save it as UTF-8.") from None
         if not re.search(rb"\S", self.data):
@@ -120,11 +120,11 @@ def _is_too_deep(data: bytes) -> bool:
 
 
 def _with_words_as_text(data: bytes) -> bytes:
-    view, start, mended = memoryview(data), 0, io.BytesIO()
+    view, start, quoted = memoryview(data), 0, io.BytesIO()
     while (match := _UP_TO_A_WORD.match(data, start)) and match[1]:
-        mended.writelines((view[start : match.start(1)], _AS_TEXT[match[1]]))
+        quoted.writelines((view[start : match.start(1)], _AS_TEXT[match[1]]))
         start = match.end()
     if not start:
         return data
-    mended.write(view[start:])
-    return mended.getvalue()
+    quoted.write(view[start:])
+    return quoted.getvalue()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from tfbuild.errors import BadExample
+from tfbuild.model.problems import BadExample
 
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")

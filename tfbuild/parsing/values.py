@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from tfbuild.errors import BadExample
 from tfbuild.model.index import FeatureType
+from tfbuild.model.problems import BadExample
 
 _MAX_FLOAT32 = 3.4028234e38
 

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
-from tfbuild.errors import BadExample
+from tfbuild.model.problems import BadExample
 from tfbuild.parsing.json_files import MAX_DEPTH
 from tfbuild.text import decode_text
 

@@ -1,1 +1,1 @@
-"""Decides labels, splits, placement and staleness. Pure: the same index and findings give the same plan."""
+"""Step 2 of a build: decides class ids, splits, shards and what is stale. It does no I/O."""

@@ -14,7 +14,7 @@ from tfbuild.text import counted, some
 KINDS = ("added", "removed", "changed", "moved", "relabelled")
 
 
-class Placed(NamedTuple):
+class MemberInSplit(NamedTuple):
     member: Member
     split: str
 
@@ -22,8 +22,8 @@ class Placed(NamedTuple):
 class Change(NamedTuple):
     """An added example is its own `old`, and a removed one its own `new`."""
 
-    old: Placed
-    new: Placed
+    old: MemberInSplit
+    new: MemberInSplit
 
     def classes(self) -> tuple[list[str], list[str]]:
         """Those that it lost, and those that it gained."""
@@ -47,9 +47,9 @@ def compare(old: Index | None, old_lists: Lists, new: Index | None, new_lists: L
     return Comparison(old, new, compare_members(gone, come, lasting), notes)
 
 
-def compare_members(gone: list[Placed], come: list[Placed], lasting: set[str]) -> dict[str, list[Change]]:
+def compare_members(gone: list[MemberInSplit], come: list[MemberInSplit], lasting: set[str]) -> dict[str, list[Change]]:
     """The changes by kind, from the members that only one side has. `lasting` names the sources that both have."""
-    identities: tuple[Callable[[Placed], Hashable], ...] = (
+    identities: tuple[Callable[[MemberInSplit], Hashable], ...] = (
         lambda each: (each.member.source, each.member.key, each.member.hash),
         # A renamed source is known by its keys.
         lambda each: (each.member.source in lasting and each.member.source, each.member.key, each.member.hash),
@@ -74,7 +74,7 @@ def compare_members(gone: list[Placed], come: list[Placed], lasting: set[str]) -
 
 def describe_fresh_start(old: Index, old_lists: Lists, plan: Plan, frozen: Collection[str]) -> str:
     """What `--fresh` changed that a build never would: splits and class ids."""
-    come = [Placed(member, shard.slot.split) for shard in plan.shards for member in shard.members or ()]
+    come = [MemberInSplit(member, shard.slot.split) for shard in plan.shards for member in shard.members or ()]
     gone = _only_in(old, old_lists, None)
     changes = compare_members(gone, come, old.sources.keys() & plan.index.sources.keys())
     moved = [(was.split, now.split) for was, now in changes.get("moved", ()) if was.split != now.split]
@@ -92,16 +92,16 @@ def describe_fresh_start(old: Index, old_lists: Lists, plan: Plan, frozen: Colle
     return f"{words}, and changed " + (f"these class ids: {some(renumbered, 50)}" if renumbered else "no class's id")
 
 
-def _only_in(index: Index | None, lists: Lists, other: Index | None) -> list[Placed]:
+def _only_in(index: Index | None, lists: Lists, other: Index | None) -> list[MemberInSplit]:
     """The members of the lists that the other index lacks. The rest are not opened."""
     shared = {(slot.split, shard.members) for slot, shard in other.shards()} if other else set()
     slots = [slot for slot, shard in index.shards() if (slot.split, shard.members) not in shared] if index else []
-    return [Placed(member, slot.split) for slot in slots for member in lists.members(slot)]
+    return [MemberInSplit(member, slot.split) for slot in slots for member in lists.members(slot)]
 
 
 def _paired(
-    gone: list[Placed], come: list[Placed], identity: Callable[[Placed], Hashable]
-) -> tuple[list[Change], list[Placed], list[Placed]]:
+    gone: list[MemberInSplit], come: list[MemberInSplit], identity: Callable[[MemberInSplit], Hashable]
+) -> tuple[list[Change], list[MemberInSplit], list[MemberInSplit]]:
     """The pairs with one identity, and what is left on each side."""
     if not gone or not come:
         return [], gone, come
@@ -168,5 +168,5 @@ def _skipped_notes(old: Lists, new: Lists, index: Index | None) -> Iterator[tupl
     before, after = ({(row.source, row.key): row for row in lists.skipped()} for lists in (old, new))
     for id in sorted(after.keys() - before.keys()):
         yield "newly skipped: {}, because: {}", index.describe(*id) if index else id[1], after[id].reason
-    if mended := len(before.keys() - after.keys()):
-        yield (f"no longer skipped: {mended:,}",)
+    if fixed := len(before.keys() - after.keys()):
+        yield (f"no longer skipped: {fixed:,}",)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tfbuild.model.index import Decision, Index, Member, Removed, Slot
+from tfbuild.model.index import RENAMED, Decision, Index, Member, Removed, Slot
 from tfbuild.plan.changes import IndexedMember, as_removed
 from tfbuild.plan.join_labels import join_labels, three_way
 from tfbuild.plan.shards import describe_shard, fingerprint, record_hasher
@@ -22,7 +22,7 @@ class Branch(Struct, frozen=True):
     decisions: list[Decision]
     frozen: set[str]
 
-    def indexed_by_id(self) -> list[IndexedMember]:
+    def indexed(self) -> list[IndexedMember]:
         return [IndexedMember(member, slot) for slot, members in self.members.items() for member in members]
 
 
@@ -40,9 +40,9 @@ def join(
     arguments come from the settings; `frozen` is None while those are in conflict.
     """
     decisions = _join_decisions(kept, other, base)
-    renames = {each.subject: each.value for each in decisions if each.topic == "rename"} | dict(renames)
-    known = {(indexed.member.hash, indexed.member.classes) for indexed in base.indexed_by_id()} if base else set()
-    members = (indexed.member for side in (kept, other) for indexed in side.indexed_by_id())
+    renames = {each.subject: each.value for each in decisions if each.topic == RENAMED} | dict(renames)
+    known = {(indexed.member.hash, indexed.member.classes) for indexed in base.indexed()} if base else set()
+    members = (indexed.member for side in (kept, other) for indexed in side.indexed())
     needed = {name for member in members if (member.hash, member.classes) not in known for name in member.classes}
     labels = join_labels(
         kept.index.labels,
@@ -97,11 +97,9 @@ def _limited_to(freezer: Branch, side: Branch, split: str) -> tuple[Branch, list
     Makes `side` agree with `freezer` on what a frozen split holds. Also returns the keys of the examples that only
     `side` had put there.
     """
-    inside = [indexed.member for indexed in freezer.indexed_by_id() if indexed.split == split]
+    inside = [indexed.member for indexed in freezer.indexed() if indexed.split == split]
     ids, hashes = {member.id for member in inside}, {member.hash for member in inside}
-    outside = {
-        (indexed.member.id, indexed.member.hash) for indexed in freezer.indexed_by_id() if indexed.split != split
-    }
+    outside = {(indexed.member.id, indexed.member.hash) for indexed in freezer.indexed() if indexed.split != split}
     elsewhere = {hash for _, hash in outside}
     former = hashes | {each.hash for each in freezer.removed if each.split == split}
 
@@ -112,21 +110,17 @@ def _limited_to(freezer: Branch, side: Branch, split: str) -> tuple[Branch, list
 
     members = {slot: [each for each in rows if stays(each, slot.split)] for slot, rows in side.members.items()}
     removed = [each for each in side.removed if each.split != split or each.hash in former]
-    left = (
-        indexed.member
-        for indexed in side.indexed_by_id()
-        if indexed.split == split and not stays(indexed.member, split)
-    )
+    left = (indexed.member for indexed in side.indexed() if indexed.split == split and not stays(indexed.member, split))
     return replace(side, members=members, removed=removed), sorted(each.key for each in left if each.hash not in former)
 
 
 def _join_memory(kept: Branch, other: Branch) -> tuple[list[Removed], list[str]]:
     """The other side's members are listed as removed, since a removed example returns to its split."""
-    by_hash = {indexed.member.hash: indexed for indexed in kept.indexed_by_id()}
-    ids, frozen_by_other = {indexed.member.id for indexed in kept.indexed_by_id()}, other.frozen - kept.frozen
+    by_hash = {indexed.member.hash: indexed for indexed in kept.indexed()}
+    ids, frozen_by_other = {indexed.member.id for indexed in kept.indexed()}, other.frozen - kept.frozen
     memory: dict[tuple[str, str, str], Removed] = {}
     disputed = []
-    for indexed in other.indexed_by_id():
+    for indexed in other.indexed():
         member, held = indexed.member, by_hash.get(indexed.member.hash)
         # A frozen split takes back only as many copies of an image as it remembers.
         if held is None or (indexed.split in frozen_by_other and member.id not in ids):
@@ -162,6 +156,6 @@ def _described(branch: Branch) -> Branch:
             classes = Counter(sorted(member.main_class for member in members))
             given = Counter(sorted(member.main_class for member in members if member.split_given))
             splits[name] = replace(split, records=len(members), classes=dict(classes), given=dict(given), shards=shards)
-    sources = dict(Counter(sorted(indexed.member.source for indexed in branch.indexed_by_id())))
+    sources = dict(Counter(sorted(indexed.member.source for indexed in branch.indexed())))
     index = replace(index, splits=splits, sources=sources, fingerprint=fingerprint(index.spec_hash, splits))
     return replace(branch, index=index, members={slot: branch.members[slot] for slot, _ in index.shards()})

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tfbuild.config.settings import LabelSettings
-from tfbuild.model.index import ASKED_IDS, BuildSettings, Decision, Index, Label
+from tfbuild.model.index import ASKED_IDS, DROPPED, RENAMED, BuildSettings, Decision, Index, Label
 from tfbuild.model.plan import ScanResult
 from tfbuild.plan.changes import Changes
 from tfbuild.text import nfc, some
@@ -21,7 +21,7 @@ class ClassNumbering:
     def __init__(
         self,
         settings: LabelSettings,
-        rules: BuildSettings,
+        build_settings: BuildSettings,
         *,
         old: Index,
         decisions: list[Decision],
@@ -36,10 +36,13 @@ class ClassNumbering:
         self._drop = set(map(nfc, settings.drop))
         self._present = declared.classes.keys() | declared.seen
         self._wanted = {name: id for name, id in declared.classes.items() if id is not None}
-        if rules.renumber and not self._fixed:
+        if build_settings.renumber and not self._fixed:
             self._wanted = {}
         self._before = {} if self._fixed else self._carried_over(old, decisions, changes)
-        renumbering = (old.settings.first_id, old.settings.renumber) != (rules.first_id, rules.renumber)
+        renumbering = (old.settings.first_id, old.settings.renumber) != (
+            build_settings.first_id,
+            build_settings.renumber,
+        )
         self._remembered = {} if renumbering else self._before
         self._ids: dict[str, int] = {}
         self._taken: set[int] = set()
@@ -49,26 +52,26 @@ class ClassNumbering:
         unsettled = absent if one_source else self._taken_over(absent, changes)
         earlier = _asked_ids(replace(row, source=changes.renamed.get(row.source, row.source)) for row in decisions)
         unsettled |= self._asked_anew(earlier, _asked_ids(declared.decisions), one_source)
-        self._keep_and_grant(unsettled, reserve_zero and rules.first_id > 0)
+        self._keep_and_grant(unsettled, reserve_zero and build_settings.first_id > 0)
         used = {name for found in scanned for name in found.member.classes}
         displaced = {name for name in self._before if renumbering or name in declared.seen}
-        self._append(declared.classes.keys() | used | displaced, declared.classes, rules.first_id)
+        self._append(declared.classes.keys() | used | displaced, declared.classes, build_settings.first_id)
 
         table = [Label(id, name, self._given(name), declared.texts.get(name)) for name, id in self._ids.items()]
         table.sort(key=lambda label: label.id)
         dropped = self._drop - self._present
         self.labels = [label for label in table if label.name not in dropped]
-        self.decisions = [Decision("", "rename", name, new) for name, new in self._rename.items()]
-        self.decisions += [Decision("", "dropped", each.name, str(each.id)) for each in table if each.name in dropped]
+        self.decisions = [Decision("", RENAMED, name, new) for name, new in self._rename.items()]
+        self.decisions += [Decision("", DROPPED, each.name, str(each.id)) for each in table if each.name in dropped]
         self.notes = self._notes()
 
     def _carried_over(self, old: Index, decisions: list[Decision], changes: Changes) -> dict[str, Label]:
         """The old table under today's names. A dropped class stays in it, so that it can come back with its id."""
         table = {label.name: label for label in old.labels}
         for row in decisions:
-            if row.topic == "dropped" and (row.subject in self._drop or row.subject in self._present):
+            if row.topic == DROPPED and (row.subject in self._drop or row.subject in self._present):
                 table.setdefault(row.subject, Label(int(row.value), row.subject))
-        earlier = {row.subject: row.value for row in decisions if row.topic == "rename"}
+        earlier = {row.subject: row.value for row in decisions if row.topic == RENAMED}
         renames = {(earlier.get(name, name), self._rename.get(name, name)) for name in (*earlier, *self._rename)}
         if not old.minor:  # such an index shows its renames only in its members
             renames |= {(was, now) for was, now in changes.relabellings() if now in self._rename.values()}

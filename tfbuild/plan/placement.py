@@ -1,8 +1,7 @@
-"""Which shard of its split each example gets. Nobody moves, and additions touch as few shards as will hold them."""
+"""Chooses the shard of each new example. Old ones never move, and additions touch as few shards as will hold them."""
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable
 
 from tfbuild.errors import ConfigError
 from tfbuild.model.index import ExampleId, Member, Shard, Sizing, Slot
@@ -12,9 +11,9 @@ from tfbuild.model.names import MAX_SHARDS
 class ShardDraft:
     """A shard while it is being planned. The list of an old one is read only if it changes."""
 
-    def __init__(self, was: Slot | None = None, entry: Shard | None = None) -> None:
-        self.was = was  # the old shard whose members it starts with
-        self.continues: Slot | None = None  # after a new deal, the old shard at its position
+    def __init__(self, old_slot: Slot | None = None, entry: Shard | None = None) -> None:
+        self.old_slot = old_slot  # the old shard whose members it starts with
+        self.continues: Slot | None = None  # after resharding, the old shard at its position
         self.records = entry.records if entry else 0
         self.source_bytes = entry.source_bytes if entry else 0
         self.leaving: set[ExampleId] = set()
@@ -33,7 +32,7 @@ class ShardDraft:
 
 
 def divide(members: list[Member], sizing: Sizing) -> list[ShardDraft]:
-    """Consecutive runs, as a first build makes them."""
+    """Divides the members into consecutive runs, as a first build does."""
     if sizing.count:
         ends = [-(-len(members) * position // sizing.count) for position in range(sizing.count + 1)]
         drafts = [ShardDraft() for _ in range(sizing.count)]
@@ -50,9 +49,9 @@ def add_to(drafts: list[ShardDraft], members: list[Member], sizing: Sizing) -> l
     limit = sizing.records or sizing.size
     if sizing.count:
         limit = math.ceil(1.5 * (sum(draft.records for draft in drafts) + len(members)) / sizing.count)
-    load: Callable[[ShardDraft], int] = (
-        (lambda draft: draft.source_bytes) if sizing.size else (lambda draft: draft.records)
-    )
+
+    def load(draft: ShardDraft) -> int:
+        return draft.source_bytes if sizing.size else draft.records
 
     def fill(draft: ShardDraft) -> None:
         while waiting and (not draft.records or load(draft) + (waiting[0].size if sizing.size else 1) <= limit):

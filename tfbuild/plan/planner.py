@@ -1,185 +1,203 @@
-"""From the old index and a scan's findings to a plan: the new index, and the members of each shard that changes."""
+"""Turns the old index and a scan's result into a plan: the new index, and the members of each shard that changes."""
 
 from collections.abc import Iterator
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tfbuild.config.settings import Config
 from tfbuild.errors import ConfigError
-from tfbuild.model.index import Decision, Index, Label, Lists, Member, Removed, Skipped, Slot
+from tfbuild.model.index import FROZEN, Decision, Index, Label, Lists, Member, Removed
 from tfbuild.model.plan import Plan, ScanResult
+from tfbuild.model.problems import BadInput, Reason
 from tfbuild.plan import side_lists
 from tfbuild.plan.assignment import ShardAssignment
-from tfbuild.plan.changes import Changes, as_removed, same_example
-from tfbuild.plan.comparison import Placed, compare_members
+from tfbuild.plan.changes import Changes, as_removed, same_example, slots_to_open
+from tfbuild.plan.comparison import MemberInSplit, compare_members
 from tfbuild.plan.labels import ClassNumbering
-from tfbuild.plan.leaks import leak_warnings
-from tfbuild.plan.source_ids import REFUSED, allot_source_ids, refused_requests
+from tfbuild.plan.leaks import find_leaks, leak_warnings
+from tfbuild.plan.source_ids import assign_source_ids
 from tfbuild.plan.split_constraints import group_of
 from tfbuild.plan.splits import SplitChooser
 from tfbuild.plan.warnings import class_warnings, frozen_id_warnings, frozen_warnings, split_warnings
-from tfbuild.text import counted, some, suggestion
-
-# Searching the raw lists for one word costs about a hundredth of parsing them.
-_MOST_WORDS = 64
+from tfbuild.text import counted, printable, some, suggestion
 
 
-def plan_build(
-    config: Config, blank: Index, old: Index, lists: Lists, scanned: ScanResult, numbered: bool, reshard_all: bool
-) -> Plan:
-    """`blank` is an index of today's settings with no examples. `afresh` deals all shards out again."""
-    regrouped = blank.settings.group != old.settings.group
-    reconsider = regrouped or blank.settings.ratios != old.settings.ratios
-    changes = Changes(old, lists, _slots_to_open(config, old, lists, scanned, numbered), scanned, numbered, reconsider)
-    removed = lists.removed() if changes.incoming or changes.departed or changes.renamed else []
-    remembered = [replace(entry, source=changes.renamed.get(entry.source, entry.source)) for entry in removed]
-    chooser = SplitChooser(config.splits, config.seed, old, changes, remembered)
-
-    members = [found.member for found in changes.incoming]
-    decisions = [*scanned.declared.decisions, *(Decision("", "frozen", split, "") for split in config.splits.frozen)]
-    if numbered:
-        rows = (row for row in lists.decisions() if row.topic == REFUSED)
-        refused = {(changes.renamed.get(row.source, row.source), row.subject): row.value for row in rows}
-        members = allot_source_ids(changes, refused if old.minor else None)
-        decisions += refused_requests(scanned, changes, members, refused)
-    numbering = ClassNumbering(
-        config.labels,
-        blank.settings,
-        old=old,
-        decisions=lists.decisions(),
-        scanned=scanned,
-        changes=changes,
-        reserve_zero=numbered,
-    )
-    box_labels = [Label(id, name) for name, id in scanned.declared.box_classes.items()]
-    box_labels.sort(key=lambda label: label.id)
-    index = replace(blank, labels=numbering.labels, box_labels=box_labels, features=scanned.declared.features)
-    plan = Plan(index, [], notes=numbering.notes)
-
-    assignment = ShardAssignment(old, lists, changes.renamed)
-    left = _place(plan, assignment, changes, members, chooser)
-    order = None if config.shards.shuffle else (found.member.id for found in scanned)
-    plan.index, plan.shards = assignment.finish(plan.index, config.shards, reshard_all, order)
-    _check_split_names(config, plan.index, old, lists)
-
-    def arriving() -> Iterator[tuple[Member, str]]:
-        return ((member, split) for member, split in zip(members, chooser.splits, strict=True) if split)
-
-    def is_new(member: Member) -> bool:
-        return (indexed := changes.indexed_by_id.get(member.id)) is None or indexed.member.hash != member.hash
-
-    arrivals = ((member, split, is_new(member)) for member, split in arriving())
-    side_lists.update_removed(plan, old, lists, [*left, *remembered], arrivals)
-    side_lists.update_skipped(plan, old, lists, scanned)
-    side_lists.update_decisions(plan, old, lists, [*decisions, *numbering.decisions])
-    side_lists.defer_upgrades(plan, old, lists)
-
-    _summarise(plan, config, changes, arriving())
-    if members:
-        staying = ((indexed.member, indexed.split) for indexed in changes.staying())
-        plan.warnings += leak_warnings(staying, arriving, config.splits, plan.index.describe)
-    if config.splits.group and (regrouped or not old.splits):
-        if not any(group_of(config.splits, member.key) for member in members):
-            plan.warnings.append(f"[splits] group matches no key, such as {some([each.key for each in members], 2)}")
-        elif old.splits and any("one group" in warning for warning in plan.warnings):
-            plan.warnings.append(
-                "a new [splits] group moves no old example. `tfbuild build --fresh` assigns every split again"
-            )
-    if (index.labels, index.box_labels) != (old.labels, old.box_labels):
-        plan.warnings += class_warnings(index, scanned.declared.seen, index.labels if numbered else box_labels)
-        plan.warnings += frozen_id_warnings(config.splits, index, old)
-    if _shape(plan.index) != _shape(old):
-        plan.warnings += split_warnings(config.splits, plan.index)
-    return plan
+class BuildRequest(Struct, frozen=True, kw_only=True):
+    config: Config
+    blank: Index  # an index of today's settings, with no examples
+    has_source_ids: bool  # whether the layout gives each record a `source_id`, as `detection` does
+    reshard_all: bool  # whether every split is divided into shards again
+    has_settings_file: bool
 
 
-def _place(
-    plan: Plan, assignment: ShardAssignment, changes: Changes, members: list[Member], chooser: SplitChooser
-) -> list[Removed]:
-    """Enters each change in the roster and the plan. Returns the images that left."""
-    left = changes.left_behind()
-    for indexed in changes.departed:
-        assignment.leave(indexed)
-        plan.removed.append(indexed.member)
-    moved = 0
-    for position, (member, split) in enumerate(zip(members, chooser.splits, strict=True)):
-        before = changes.indexed_by_id.get(member.id) if changes.indexed_by_id else None
-        if split is None:
-            plan.refused.append(Skipped(member.source, member.key, chooser.refusals[position]))
-        if before is None:
-            if split:
-                assignment.arrive(member, split)
-                plan.added.append(member)
-        elif split is None:
-            assignment.leave(before)
-            plan.removed.append(before.member)
-            left.append(as_removed(before))
-        else:
-            assignment.update(before, member, split)
-            moved += split != before.split
-            if split != before.split or not same_example(member, before.member):
-                plan.changed.append(member)
-    if moved:
-        plan.notes.append(f"{counted(moved, 'example')} moved to another split")
-    return left
-
-
-def _summarise(plan: Plan, config: Config, changes: Changes, arriving: Iterator[tuple[Member, str]]) -> None:
-    """Counts the changes in the words of `tfbuild diff`, and warns of those that touch a frozen split."""
-    if not (plan.removed or plan.changed):
-        plan.summary = {"added": len(plan.added)} if plan.added else {}
-        return
-    indexed_by_id = (changes.indexed_by_id[member.id] for member in (*plan.removed, *plan.changed))
-    touched = {member.id for member in (*plan.added, *plan.changed)}
-    come = [Placed(member, split) for member, split in arriving if member.id in touched]
-    kinds = compare_members(
-        [Placed(indexed.member, indexed.split) for indexed in indexed_by_id], come, set(plan.index.sources)
-    )
-    plan.summary = {kind: len(found) for kind, found in kinds.items()}
-    plan.warnings += frozen_warnings(config.splits, kinds, plan.index)
-
-
-def _shape(index: Index) -> object:
-    """What the warnings about splits depend on. They are given when it changes, and not with every build."""
-    splits = {
-        name: (split.given == split.classes, sum(not shard.records for shard in split.shards))
-        for name, split in index.splits.items()
-    }
-    return splits, index.settings.ratios
+def plan_build(request: BuildRequest, old: Index, lists: Lists, scanned: ScanResult) -> Plan:
+    return _Planning(request, old, lists, scanned).run()
 
 
 def plan_reshard(config: Config, old: Index, lists: Lists) -> Plan:
     """Places the indexed records as a first build would."""
     shards = config.shards
-    rules = replace(
+    settings = replace(
         old.settings, seed=config.seed, shuffle=shards.shuffle, compression=shards.compression, offsets=shards.offsets
     )
-    index, planned = ShardAssignment(old, lists, {}).finish(
-        replace(old, settings=rules), shards, reshard_all=True, order=None
-    )
-    return Plan(
-        index, planned, warnings=list(split_warnings(config.splits, index)) if _shape(index) != _shape(old) else []
-    )
+    plan = Plan(replace(old, settings=settings), [])
+    ShardAssignment(old, lists, {}).finish(plan, shards, reshard_all=True, order=None)
+    plan.warnings += split_warnings(config.splits, plan.index, old)
+    return plan
 
 
-def _slots_to_open(config: Config, old: Index, lists: Lists, scanned: ScanResult, numbered: bool) -> list[Slot]:
-    everything = [slot for slot, _ in old.shards()]
-    if scanned.gone is None:
-        return everything
-    words = {key for _, key in scanned.gone} | {bad.key for bad in scanned.bad}
-    for found in scanned:
-        if numbered or len(words) > _MOST_WORDS:  # a source_id must be unique in the whole dataset
-            return everything
-        key = found.member.key
-        words |= {found.member.hash, group_of(config.splits, key) or key}
-    return everything if len(words) > _MOST_WORDS else lists.mentioning(words)
+class _Planning:
+    """The steps of one plan. `run` lists them in order."""
 
+    def __init__(self, request: BuildRequest, old: Index, lists: Lists, scanned: ScanResult) -> None:
+        self._request, self._config, self._old, self._lists, self._scanned = (
+            request,
+            request.config,
+            old,
+            lists,
+            scanned,
+        )
+        now, before = request.blank.settings, old.settings
+        self._changes = Changes(
+            old,
+            lists,
+            scanned,
+            slots=slots_to_open(request.config.splits, old, lists, scanned, request.has_source_ids),
+            has_source_ids=request.has_source_ids,
+            reconsider_all=(now.group, now.ratios) != (before.group, before.ratios),
+        )
+        self._members = [found.member for found in self._changes.incoming]
+        self._plan = Plan(request.blank, [])
+        frozen = (Decision("", FROZEN, split, "") for split in request.config.splits.frozen)
+        self._decisions = [*scanned.declared.decisions, *frozen]
 
-def _check_split_names(config: Config, index: Index, old: Index, lists: Lists) -> None:
-    """A misspelt split would otherwise be passed over in silence."""
-    known = {*index.splits, *config.splits.ratios, *old.splits}
-    counts = config.shards.count if isinstance(config.shards.count, dict) else {}
-    for setting, names in (("[splits] frozen", config.splits.frozen), ("[shards] count", counts)):
-        for split in names if index.splits else ():
-            if split not in known and all(entry.split != split for entry in lists.removed()):
-                raise ConfigError(f'{setting} names "{split}", which is no split. {suggestion(split, sorted(known))}')
+    def run(self) -> Plan:
+        plan, old, lists, changes = self._plan, self._old, self._lists, self._changes
+        removed = lists.removed() if changes.incoming or changes.departed or changes.renamed else []
+        removed = [replace(entry, source=changes.renamed.get(entry.source, entry.source)) for entry in removed]
+        self._chooser = SplitChooser(
+            self._config.splits, seed=self._config.seed, old=old, changes=changes, removed=removed
+        )
+        if self._request.has_source_ids:
+            self._members, refused = assign_source_ids(self._scanned, changes, lists.decisions() if old.minor else None)
+            self._decisions += refused
+        self._number_classes()
+        left = self._assign_shards()
+        self._check_split_names()
+
+        arrivals = (
+            side_lists.Arrival(member, split, changes.is_new_image(member)) for member, split in self._arriving()
+        )
+        side_lists.update_removed(plan, old, lists, candidates=[*left, *removed], arrivals=arrivals)
+        side_lists.update_skipped(plan, old, lists, self._scanned)
+        side_lists.update_decisions(plan, old, lists, self._decisions)
+        side_lists.defer_upgrades(plan, old, lists)
+
+        self._summarise()
+        self._warn_of_leaks()
+        self._warn_of_classes()
+        plan.warnings += split_warnings(self._config.splits, plan.index, old)
+        return plan
+
+    def _arriving(self) -> Iterator[tuple[Member, str]]:
+        """The incoming members that were not refused, with their splits."""
+        return ((member, split) for member, split in zip(self._members, self._chooser.splits, strict=True) if split)
+
+    def _number_classes(self) -> None:
+        plan, scanned = self._plan, self._scanned
+        numbering = ClassNumbering(
+            self._config.labels,
+            plan.index.settings,
+            old=self._old,
+            decisions=self._lists.decisions(),
+            scanned=scanned,
+            changes=self._changes,
+            reserve_zero=self._request.has_source_ids,
+        )
+        box_labels = [Label(id, name) for name, id in scanned.declared.box_classes.items()]
+        box_labels.sort(key=lambda label: label.id)
+        plan.index = replace(plan.index, labels=numbering.labels, box_labels=box_labels)
+        plan.notes += numbering.notes
+        self._decisions += numbering.decisions
+
+    def _assign_shards(self) -> list[Removed]:
+        """Gives every change its shard, and completes the index. Returns the images that left."""
+        plan, changes, chooser = self._plan, self._changes, self._chooser
+        assignment, left = ShardAssignment(self._old, self._lists, changes.renamed), changes.left_behind()
+        for departed in changes.departed:
+            assignment.remove(departed)
+            plan.removed.append(departed.member)
+        moved = 0
+        for position, (member, split) in enumerate(zip(self._members, chooser.splits, strict=True)):
+            before = changes.indexed.get(member.id) if changes.indexed else None
+            if split is None:
+                self._refuse(member, chooser.refusals[position])
+                if before:
+                    assignment.remove(before)
+                    plan.removed.append(before.member)
+                    left.append(as_removed(before))
+            elif before is None:
+                assignment.add(member, split)
+                plan.added.append(member)
+            else:
+                assignment.update(before, member, split)
+                moved += split != before.split
+                if split != before.split or not same_example(member, before.member):
+                    plan.changed.append(member)
+        if moved:
+            plan.notes.append(f"{counted(moved, 'example')} moved to another split")
+        order = None if self._config.shards.shuffle else (found.member.id for found in self._scanned)
+        assignment.finish(plan, self._config.shards, reshard_all=self._request.reshard_all, order=order)
+        return left
+
+    def _refuse(self, member: Member, sentence: str) -> None:
+        location = printable(f"{member.source}:{member.key}" if len(self._scanned.found) > 1 else member.key)
+        bad = BadInput(member.source, member.key, location=location, sentence=sentence, code=Reason.FROZEN_SPLIT)
+        self._plan.refused.append(bad)
+
+    def _check_split_names(self) -> None:
+        """Refuses a setting that names no split, which would otherwise be passed over in silence."""
+        config, splits = self._config, self._plan.index.splits
+        known = {*splits, *config.splits.ratios, *self._old.splits}
+        counts = config.shards.count if isinstance(config.shards.count, dict) else {}
+        for setting, names in (("[splits] frozen", config.splits.frozen), ("[shards] count", counts)):
+            for split in names if splits else ():
+                if split not in known and all(entry.split != split for entry in self._lists.removed()):
+                    hint = suggestion(split, sorted(known))
+                    raise ConfigError(f'{setting} names "{split}", which is no split. {hint}')
+
+    def _summarise(self) -> None:
+        """Counts the changes in the words of `tfbuild diff`, and warns of those that touch a frozen split."""
+        plan = self._plan
+        if not (plan.removed or plan.changed):
+            plan.summary = {"added": len(plan.added)} if plan.added else {}
+            return
+        before = (self._changes.indexed[member.id] for member in (*plan.removed, *plan.changed))
+        touched = {member.id for member in (*plan.added, *plan.changed)}
+        gone = [MemberInSplit(each.member, each.split) for each in before]
+        come = [MemberInSplit(member, split) for member, split in self._arriving() if member.id in touched]
+        kinds = compare_members(gone, come, set(plan.index.sources))
+        plan.summary = {kind: len(found) for kind, found in kinds.items()}
+        plan.warnings += frozen_warnings(self._config.splits, kinds, plan.index)
+
+    def _warn_of_leaks(self) -> None:
+        plan, settings, members = self._plan, self._config.splits, self._members
+        leaks = find_leaks(self._changes.staying_in_splits(), self._arriving, settings) if members else []
+        plan.warnings += leak_warnings(leaks, plan.index)
+        if not settings.group or (self._old.splits and settings.group == self._old.settings.group):
+            return
+        if not any(group_of(settings, member.key) for member in members):
+            plan.warnings.append(f"[splits] group matches no key, such as {some([each.key for each in members], 2)}")
+        elif self._old.splits and any(leak.by_group for leak in leaks):
+            plan.warnings.append(
+                "a new [splits] group moves no old example. `tfbuild build --fresh` assigns every split again"
+            )
+
+    def _warn_of_classes(self) -> None:
+        plan, index, old = self._plan, self._plan.index, self._old
+        if (index.labels, index.box_labels) != (old.labels, old.box_labels):
+            box_labels = index.labels if self._request.has_source_ids else index.box_labels
+            for warning, advice in class_warnings(index, self._scanned.declared.seen, box_labels):
+                plan.warnings.append(f"{warning}. {advice}" if self._request.has_settings_file else warning)
+            plan.warnings += frozen_id_warnings(self._config.splits, index, old)

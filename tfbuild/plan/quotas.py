@@ -1,4 +1,4 @@
-"""Deals examples out to splits so that each class, and the whole, meets the ratios."""
+"""Works out how many examples of each class each split should get, so that classes and the whole meet the shares."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,39 +8,41 @@ ClassCounts = Mapping[str, Counter[str]]  # by split, then by class
 
 
 class Quotas:
-    """The seats that each split has left for each class."""
+    """The room that each split has left for each class."""
 
-    def __init__(self, ratios: Mapping[str, float], fixed: ClassCounts, free: Counter[str], held: ClassCounts) -> None:
-        """`fixed` examples stay where they are. `free` ones are to be dealt; `held` says where some of them are now."""
+    def __init__(
+        self, ratios: Mapping[str, float], *, fixed: ClassCounts, free: Counter[str], preferred: ClassCounts
+    ) -> None:
+        """`fixed` examples keep their splits. `free` ones need one, and `preferred` says where some of them are now."""
         total = sum(ratios.values())
         self._shares = {split: ratio / total for split, ratio in ratios.items()}
         self._room: dict[str, dict[str, int]] = defaultdict(dict)
         everything = free.total() + sum(fixed[split].total() for split in ratios)
         lacking = {split: share * everything - fixed[split].total() for split, share in self._shares.items()}
 
-        needs = {name: self._whole_seats(name, count, fixed) for name, count in sorted(free.items())}
+        needs = {name: self._whole_places(name, count, fixed) for name, count in sorted(free.items())}
         for room in self._room.values():
-            for split, indexed_by_id in room.items():
-                lacking[split] -= indexed_by_id
-        # What rounding leaves over goes where it moves nobody, and then where the whole dataset lacks most.
+            for split, indexed in room.items():
+                lacking[split] -= indexed
+        # What rounding leaves over goes where it moves no example, and then where the whole dataset lacks most.
         for staying in (True, False):
             for name, need in needs.items():
                 room = self._room[name]
                 while sum(room.values()) < free[name]:
                     choices = [split for split in need if need[split] > 1e-9]
                     if staying:
-                        choices = [s for s in choices if held[s][name] > room[s] and lacking[s] >= 0.5]
+                        choices = [s for s in choices if preferred[s][name] > room[s] and lacking[s] >= 0.5]
                     if not choices:
                         break
                     split = max(choices, key=lacking.__getitem__)
                     room[split] += 1
                     need[split] -= 1
                     lacking[split] -= 1
-        self._seats = {split: sum(room[split] for room in self._room.values()) for split in ratios}
-        self._left = dict(self._seats)
+        self._places = {split: sum(room[split] for room in self._room.values()) for split in ratios}
+        self._left = dict(self._places)
 
-    def _whole_seats(self, name: str, count: int, fixed: ClassCounts) -> dict[str, float]:
-        """Hands out the seats that each split is owed in full, and returns what each still needs."""
+    def _whole_places(self, name: str, count: int, fixed: ClassCounts) -> dict[str, float]:
+        """Gives each split the whole part of what it is owed of a class, and returns the fractions that remain."""
         size = count + sum(fixed[split][name] for split in self._shares)
         need = {split: share * size - fixed[split][name] for split, share in self._shares.items()}
         room = self._room[name] = {split: max(0, math.floor(owed + 1e-9)) for split, owed in need.items()}
@@ -56,8 +58,8 @@ class Quotas:
         size = sum(classes.values())
 
         def merit(split: str) -> tuple[bool, bool, float]:
-            seated = sum(min(count, max(0, self._room[name][split])) for name, count in classes.items())
-            return seated == size, seated > 0, self._left[split] / max(1, self._seats[split])
+            fitting = sum(min(count, max(0, self._room[name][split])) for name, count in classes.items())
+            return fitting == size, fitting > 0, self._left[split] / max(1, self._places[split])
 
         return max(self._shares, key=merit)
 

@@ -8,12 +8,12 @@ from tfbuild.model.index import Index, Label, Member, Shard, Split
 
 
 def shuffled(seed: int) -> Callable[[Member], int]:
-    """A sort key. Two sources may have one key; then content decides."""
+    """Returns the sort key of the shuffled order. Where two sources have one key, the content decides."""
     return lambda member: rank(seed, member.key) << 64 | int(member.hash[:8] + member.annotation[:8], 16)
 
 
 def record_hasher(labels: list[Label]) -> Callable[[Member], str]:
-    """Under one style, members with equal hashes have equal records. A source's name is no part of it."""
+    """Returns a function that hashes a member. Under one spec, equal hashes mean equal records."""
     ids = {label.name: str(label.id) for label in labels}
 
     def record_hash(member: Member) -> str:
@@ -25,7 +25,7 @@ def record_hasher(labels: list[Label]) -> Callable[[Member], str]:
 
 
 def describe_shard(members: list[Member], record_hash: Callable[[Member], str], index: Index) -> Shard:
-    """An index entry, but for the name and what only writing tells."""
+    """Returns a shard's index entry, without its name, and without the size and hash that only writing tells."""
     hashes = list(map(record_hash, members))
     classes = Counter(member.main_class for member in members)
     return Shard(

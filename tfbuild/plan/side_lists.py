@@ -5,24 +5,31 @@ Each function sets a list of the plan if it differs from the old one. A list tha
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from tfbuild.model.index import Decision, Index, Lists, Member, Removed, Skipped
-from tfbuild.model.plan import Plan, ScanResult
+from tfbuild.model.plan import Delta, Plan, ScanResult
+
+
+class Arrival(NamedTuple):
+    member: Member
+    split: str
+    is_new_image: bool  # under its key
 
 
 def update_removed(
-    plan: Plan, old: Index, lists: Lists, candidates: list[Removed], arrivals: Iterable[tuple[Member, str, bool]]
+    plan: Plan, old: Index, lists: Lists, *, candidates: list[Removed], arrivals: Iterable[Arrival]
 ) -> None:
-    """`candidates` come latest first. Each arrival has its split, and whether its image is new under its key."""
+    """Keeps the `candidates`, which come latest first, but for the images that have come back."""
     if candidates:
         by_hash: dict[str, dict[tuple[str, str], Removed]] = defaultdict(dict)
         for entry in candidates:
             by_hash[entry.hash].setdefault((entry.source, entry.key), entry)
-        back = [arrival for arrival in arrivals if arrival[0].hash in by_hash]
+        back = [arrival for arrival in arrivals if arrival.member.hash in by_hash]
         # An image that comes back uses up one entry, its own if it has one. Those of its copies stay.
-        for member, split, is_new in sorted(back, key=lambda each: each[0].id not in by_hash[each[0].hash]):
+        for member, split, is_new in sorted(back, key=lambda each: each.member.id not in by_hash[each.member.hash]):
             entries = {id: entry for id, entry in by_hash[member.hash].items() if entry.split == split}
             if is_new and entries:
                 del entries[member.id if member.id in entries else min(entries)]
@@ -34,9 +41,9 @@ def update_removed(
 
 
 def update_skipped(plan: Plan, old: Index, lists: Lists, scanned: ScanResult) -> None:
-    rows = [*scanned.bad, *plan.refused]
-    if scanned.gone is not None:
-        settled = scanned.gone | set(_ids(rows))
+    rows = [Skipped(bad.source, bad.key, bad.sentence, bad.code) for bad in (*scanned.bad, *plan.refused)]
+    if isinstance(scanned, Delta):
+        settled = scanned.gone | {(row.source, row.key) for row in rows}
         rows += [
             entry
             for entry in lists.skipped()
@@ -63,11 +70,14 @@ def defer_upgrades(plan: Plan, old: Index, lists: Lists) -> None:
     if (
         replace(plan.index, minor=old.minor, decisions=old.decisions, skipped=old.skipped) == old
         and plan.removed_list is None
-        and (plan.skipped_list is None or _ids(plan.skipped_list) == _ids(lists.skipped()))
+        and (plan.skipped_list is None or _same_but_for_wording(plan.skipped_list, lists.skipped()))
         and (plan.decision_list is None or not old.minor)
     ):
         plan.index, plan.skipped_list, plan.decision_list, plan.deferred = old, None, None, True
 
 
-def _ids(rows: list[Skipped]) -> list[tuple[str, str]]:
-    return [(row.source, row.key) for row in rows]
+def _same_but_for_wording(rows: list[Skipped], old: list[Skipped]) -> bool:
+    return len(rows) == len(old) and all(
+        (row.source, row.key) == (was.source, was.key) and was.code in ("", row.code)
+        for row, was in zip(rows, old, strict=True)
+    )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,18 +12,31 @@ from tfbuild.model.index import Decision, ExampleId, Member
 from tfbuild.model.plan import ScanResult
 from tfbuild.plan.changes import Changes
 
-REFUSED = "source_id was taken"  # the topic of a decision, whose value is the number that the example asked for
+_REFUSED = "source_id was taken"  # the topic of a decision, whose value is the number that the example asked for
 _LIMIT = 2**24
 _LIKELY_PROBES = 16
 
 
-def allot_source_ids(changes: Changes, refused: Mapping[ExampleId, str] | None) -> list[Member]:
+class SourceIds(NamedTuple):
+    members: list[Member]  # the incoming ones, with their ids
+    decisions: list[Decision]  # one for each example that does not have the id that it asks for
+
+
+def assign_source_ids(scanned: ScanResult, changes: Changes, decisions: list[Decision] | None) -> SourceIds:
+    """`decisions` are the old index's, or None if it predates them."""
+    rows = (row for row in decisions or () if row.topic == _REFUSED)
+    refused = {(changes.renamed.get(row.source, row.source), row.subject): row.value for row in rows}
+    members = _with_ids(changes, None if decisions is None else refused)
+    return SourceIds(members, _refused_requests(scanned, changes, members, refused))
+
+
+def _with_ids(changes: Changes, refused: Mapping[ExampleId, str] | None) -> list[Member]:
     """The incoming members with their ids. One keeps its id until its source asks for another that is unique.
 
     `refused` holds the requests that earlier builds turned down. It is None if the index did not store them.
     """
     members = [found.member for found in changes.incoming]
-    before = [indexed.member if (indexed := changes.indexed_by_id.get(member.id)) else None for member in members]
+    before = [indexed.member if (indexed := changes.indexed.get(member.id)) else None for member in members]
     taken = {indexed.member.source_id for indexed in changes.staying() if indexed.member.source_id is not None}
     claims = Counter(member.source_id for member in members)
     ids: list[int | None] = [None] * len(members)
@@ -66,15 +80,14 @@ def _candidate(key: str, probe: int) -> int:
     return (rank(0, key) + probe) % (_LIMIT - 1) + 1
 
 
-def refused_requests(
-    scanned: ScanResult, changes: Changes, allotted: list[Member], earlier: Mapping[ExampleId, str]
+def _refused_requests(
+    scanned: ScanResult, changes: Changes, assigned: list[Member], earlier: Mapping[ExampleId, str]
 ) -> list[Decision]:
-    """A decision for each example that does not have the id that it asks for."""
     refused = dict(earlier)  # an example that is away keeps its own, for its return
-    now = {member.id: member for member in allotted}
+    now = {member.id: member for member in assigned}
     for member in (found.member for found in scanned):
-        has = (now.get(member.id) or changes.indexed_by_id[member.id].member).source_id
+        has = (now.get(member.id) or changes.indexed[member.id].member).source_id
         refused.pop(member.id, None)
         if member.source_id not in (None, has):
             refused[member.id] = str(member.source_id)
-    return [Decision(source, REFUSED, key, asked) for (source, key), asked in refused.items()]
+    return [Decision(source, _REFUSED, key, asked) for (source, key), asked in refused.items()]

@@ -1,13 +1,19 @@
-"""What binds examples to one split: the same bytes, or the same group."""
+"""What requires examples to share a split: identical bytes, or the same `[splits] group`."""
 
 import re
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 from tfbuild.config.settings import SplitSettings
 from tfbuild.model.index import Member, Removed
 
-Constraint = str | tuple[str]  # a content hash, or a group
+
+class Group(NamedTuple):
+    name: str
+
+
+Constraint = str | Group  # an image's hash, or a group
 
 
 def group_of(settings: SplitSettings, key: str) -> str | None:
@@ -19,20 +25,20 @@ def group_of(settings: SplitSettings, key: str) -> str | None:
 
 def constraints_of(settings: SplitSettings, member: Member | Removed) -> tuple[Constraint, ...]:
     group = group_of(settings, member.key)
-    return (member.hash,) if group is None else (member.hash, (group,))
+    return (member.hash,) if group is None else (member.hash, Group(group))
 
 
 def splits_by_constraint(
-    settings: SplitSettings, placed: Iterable[tuple[Member | Removed, str]]
+    settings: SplitSettings, members: Iterable[tuple[Member | Removed, str]]
 ) -> dict[Constraint, str]:
-    """The split of each tie. Where one spans splits, the choice does not depend on any order."""
+    """The split of each hash and group. Where one spans splits, the first by name counts, so order decides nothing."""
     splits: dict[Constraint, str] = {}
-    for member, split in placed:
+    for member, split in members:
         for constraint in constraints_of(settings, member):
             splits[constraint] = min(split, splits.get(constraint, split))
     return splits
 
 
 def repeated(hashes: Iterable[str]) -> set[str]:
-    """By sorting, which takes a fraction of the memory of a set of them all."""
+    """The hashes that occur more than once. Sorting takes a fraction of the memory of a set of them all."""
     return {one for one, other in pairwise(sorted(hashes)) if one == other}

@@ -1,38 +1,44 @@
-"""Which split each new or changed example gets. What is remembered comes first; only the rest is dealt out."""
+"""Chooses the split of each incoming example.
+
+In order of priority, an example gets the split that its source gives, the one that it had before, the one that an
+identical image or its group has, and otherwise the one that is furthest below its share.
+"""
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from tfbuild.config.settings import SplitSettings
 from tfbuild.model.index import Index, Member, Removed
-from tfbuild.model.plan import Found
 from tfbuild.plan import frozen
 from tfbuild.plan.changes import Changes
 from tfbuild.plan.quotas import Quotas
 from tfbuild.plan.shards import shuffled
-from tfbuild.plan.split_constraints import Constraint, constraints_of, group_of, repeated, splits_by_constraint
+from tfbuild.plan.split_constraints import Constraint, Group, constraints_of, group_of, repeated, splits_by_constraint
+
+Splits = dict[Constraint, str]
 
 
 class SplitChooser:
-    """Chooses for `changes.incoming`; `splits` and `refusals` are the result, by position in that list."""
+    """Chooses when it is made. `splits` and `refusals` are the result, by position in `changes.incoming`."""
 
     def __init__(
-        self, settings: SplitSettings, seed: int, old: Index, changes: Changes, removed: list[Removed]
+        self, settings: SplitSettings, *, seed: int, old: Index, changes: Changes, removed: list[Removed]
     ) -> None:
         self._settings, self._seed, self._old, self._changes = settings, seed, old, changes
-        self._incoming = changes.incoming
+        self._members = [found.member for found in changes.incoming]
         self._gone = [*changes.left_behind(), *removed]  # the latest first
         self._last_split = {(entry.source, entry.key): entry.split for entry in reversed(self._gone)}
         self._frozen = set(settings.frozen) & {*old.splits, *(entry.split for entry in removed)}
         self._open = {split: ratio for split, ratio in settings.ratios.items() if split not in self._frozen and ratio}
         self._new_ratios = settings.ratios != old.settings.ratios
-        self.splits: list[str | None] = [found.split for found in self._incoming]
+        self._preferred: dict[int, str] = {}  # the splits that examples keep unless the shares need them elsewhere
+        self.splits: list[str | None] = [found.split for found in changes.incoming]
         self.refusals: dict[int, str] = {}
 
         if self._frozen:
             admitted = frozen.readmitted(self._frozen, changes, self._gone)
-            self.refusals = frozen.refused(settings, self._frozen, changes, self._gone, admitted)
+            self.refusals = frozen.refused(settings, self._frozen, changes=changes, gone=self._gone, admitted=admitted)
             for position in (*admitted, *self.refusals):
                 self.splits[position] = admitted.get(position)
         if len(settings.ratios) > 1:
@@ -46,137 +52,137 @@ class SplitChooser:
     def _undecided(self) -> Iterator[int]:
         return (at for at, split in enumerate(self.splits) if split is None and at not in self.refusals)
 
-    def _choose(self) -> None:
-        staying = self._anchors((indexed.member, indexed.split) for indexed in self._changes.staying())
-        live = self._anchors(self._decided()) | staying
-        past = self._anchors((entry, entry.split) for entry in self._gone if self._still_valid(entry.split))
-        held: dict[int, str] = {}  # these stay unless the shares need them elsewhere
-        returning: dict[int, str] = {}
-        moving = {entry.hash for entry in self._changes.left_behind()}
-        for position in self._undecided():
-            member = self._incoming[position].member
-            indexed = self._changes.indexed_by_id.get(member.id)
-            if split := self._remembered(self._incoming[position], live, past):
-                if self._new_ratios or (indexed and indexed.member.split_given):
-                    held[position] = split
-                elif (indexed and indexed.split == split) or member.hash in live or member.hash in moving:
-                    self.splits[position] = split
-                else:
-                    returning[position] = split
-        self._take_back(returning)
-        live = self._anchors(self._decided()) | live
+    def _decided(self) -> Iterator[tuple[Member, str]]:
+        return ((member, split) for member, split in zip(self._members, self.splits, strict=True) if split)
 
+    def _constrained(self, members: Iterable[tuple[Member | Removed, str]]) -> Splits:
+        """New examples are never assigned to a frozen split, even when a duplicate of them is in it."""
+        return splits_by_constraint(self._settings, (each for each in members if each[1] not in self._frozen))
+
+    def _choose(self) -> None:
+        present = self._constrained(self._decided()) | self._constrained(self._changes.staying_in_splits())
+        past = self._constrained((entry, entry.split) for entry in self._gone if self._still_valid(entry.split))
+        self._keep_earlier_splits(present, past)
+        present = self._constrained(self._decided()) | present
+        known = (present,) if self._new_ratios else (present, past)
+
+        units = _Units(self._members, list(self._undecided()), self._settings, self._seed)
         free = array("q")
-        units = self._units(list(self._undecided()))
-        for unit in units():
-            constraints = [
-                constraint
-                for position in unit
-                for constraint in constraints_of(self._settings, self._incoming[position].member)
-            ]
-            constraints.sort(
-                key=lambda constraint: isinstance(constraint, tuple)
-            )  # the same bytes bind more than the same group
-            known = (live, past) if not self._new_ratios else (live,)
-            split = next(
-                (splits[constraint] for splits in known for constraint in constraints if constraint in splits), None
-            )
+        for unit in units:
+            constraints = [each for at in unit for each in constraints_of(self._settings, self._members[at])]
+            constraints.sort(key=lambda each: isinstance(each, Group))  # identical bytes count for more than a group
+            split = next((splits[each] for splits in known for each in constraints if each in splits), None)
             for position in unit:
                 self.splits[position] = split
             free.extend(() if split else unit)
         if free and self._open:
-            self._deal(units, free, held)
+            self._fill_shares(units, free)
 
-    def _take_back(self, returning: dict[int, str]) -> None:
-        """Gives each returning example its old split, unless its group is now in another, as after a merge."""
-        groups: dict[str | None, set[str]] = defaultdict(set)
-        if returning and self._settings.group:
-            for member, split in (
-                *((indexed.member, indexed.split) for indexed in self._changes.staying()),
-                *self._decided(),
-            ):
-                groups[group_of(self._settings, member.key)].add(split)
-        for position in sorted(returning, key=lambda position: self._incoming[position].member.id):
-            group, split = group_of(self._settings, self._incoming[position].member.key), returning[position]
-            if group is None or not groups[group] or split in groups[group]:
+    def _keep_earlier_splits(self, present: Splits, past: Splits) -> None:
+        returning: dict[int, str] = {}
+        moving = {entry.hash for entry in self._changes.left_behind()}
+        for position in self._undecided():
+            member = self._members[position]
+            if not (split := self._earlier_split(member, present, past)):
+                continue
+            before = self._changes.indexed.get(member.id)
+            if self._new_ratios or (before and before.member.split_given):
+                self._preferred[position] = split
+            elif (before and before.split == split) or member.hash in present or member.hash in moving:
                 self.splits[position] = split
-                groups[group].add(split)
+            else:
+                returning[position] = split
+        self._take_back(returning)
 
-    def _remembered(self, found: Found, live: dict[Constraint, str], past: dict[Constraint, str]) -> str | None:
-        """Bytes count for more than the key: files that are renumbered keep their splits."""
-        member, indexed = found.member, self._changes.indexed_by_id.get(found.member.id)
-        if indexed and indexed.member.hash == member.hash:
-            on_offer = not indexed.member.split_given or indexed.split in self._settings.ratios
-            return indexed.split if on_offer and self._still_valid(indexed.split) else None
-        split = live.get(member.hash) or past.get(member.hash)
+    def _earlier_split(self, member: Member, present: Splits, past: Splits) -> str | None:
+        """Bytes count for more than the key, so files that are renumbered keep their splits."""
+        before = self._changes.indexed.get(member.id)
+        if before and before.member.hash == member.hash:
+            has_share = not before.member.split_given or before.split in self._settings.ratios
+            return before.split if has_share and self._still_valid(before.split) else None
         last = self._last_split.get(member.id)
-        return split or (last if last and self._still_valid(last) else None)
+        return present.get(member.hash) or past.get(member.hash) or (last if last and self._still_valid(last) else None)
 
     def _still_valid(self, split: str) -> bool:
         exists = split in self._settings.ratios or (not self._new_ratios and split in self._old.splits)
         return exists and split not in self._frozen
 
-    def _decided(self) -> Iterator[tuple[Member, str]]:
-        return ((found.member, split) for found, split in zip(self._incoming, self.splits, strict=True) if split)
+    def _take_back(self, returning: dict[int, str]) -> None:
+        """Gives each returning example its old split, unless its group is now in another, as after a merge."""
+        groups: dict[str | None, set[str]] = defaultdict(set)
+        if returning and self._settings.group:
+            for member, split in (*self._changes.staying_in_splits(), *self._decided()):
+                groups[group_of(self._settings, member.key)].add(split)
+        for position in sorted(returning, key=lambda position: self._members[position].id):
+            group, split = group_of(self._settings, self._members[position].key), returning[position]
+            if group is None or not groups[group] or split in groups[group]:
+                self.splits[position] = split
+                groups[group].add(split)
 
-    def _anchors(self, placed: Iterable[tuple[Member | Removed, str]]) -> dict[Constraint, str]:
-        """A frozen split draws nobody in."""
-        return splits_by_constraint(self._settings, (each for each in placed if each[1] not in self._frozen))
+    def _fill_shares(self, units: "_Units", free: "array[int]") -> None:
+        """Assigns the `free` examples so that each class meets the shares, and as few as possible move."""
 
-    def _units(self, positions: list[int]) -> Callable[[], Iterator[list[int]]]:
-        """Joins what shares bytes or a group. Gives a function that yields the units in shuffled order."""
-        leaders: dict[int, int] = {}
-
-        def leader(position: int) -> int:
-            while (above := leaders.get(position, position)) != position:
-                leaders[position] = leaders.get(above, above)
-                position = above
-            return position
-
-        order = shuffled(self._seed)
-        positions.sort(key=lambda position: order(self._incoming[position].member))
-        first: dict[Constraint, int] = {}
-        copied = repeated(self._incoming[position].member.hash for position in positions)
-        for position in positions:
-            for constraint in constraints_of(self._settings, self._incoming[position].member):
-                if (isinstance(constraint, tuple) or constraint in copied) and (
-                    other := first.setdefault(constraint, position)
-                ) != position:
-                    leaders[leader(position)] = leaders.setdefault(leader(other), leader(other))
-        joined: dict[int, list[int]] = defaultdict(list)
-        for position in positions:
-            if position in leaders:
-                joined[leader(position)].append(position)
-        led_by = {unit[0]: unit for unit in joined.values()}
-        starts = array("q", (position for position in positions if position in led_by or position not in leaders))
-        return lambda: (led_by.get(position) or [position] for position in starts)
-
-    def _deal(self, units: Callable[[], Iterator[list[int]]], free: "array[int]", held: dict[int, str]) -> None:
         def main_class(position: int) -> str:
-            return self._incoming[position].member.main_class
+            return self._members[position].main_class
 
-        now_held: dict[str, Counter[str]] = defaultdict(Counter)
-        for position in free:
-            if position in held:
-                now_held[held[position]][main_class(position)] += 1
-        quotas = Quotas(self._open, self._chosen_counts(), Counter(map(main_class, free)), now_held)
-        for keeping in (True, False) if held else (False,):
-            for unit in units():
-                if self.splits[unit[0]] is None:
-                    classes = Counter(map(main_class, unit)) if len(unit) > 1 else {main_class(unit[0]): 1}
-                    split = next((held[at] for at in unit if at in held), "") if keeping else quotas.best(classes)
-                    if not keeping or quotas.fits(classes, split):
-                        quotas.take(classes, split)
-                        for position in unit:
-                            self.splits[position] = split
+        preferred = self._preferred
+        staying_if_possible: dict[str, Counter[str]] = defaultdict(Counter)
+        for position in filter(preferred.__contains__, free):
+            staying_if_possible[preferred[position]][main_class(position)] += 1
+        quotas = Quotas(
+            self._open, fixed=self._fixed_counts(), free=Counter(map(main_class, free)), preferred=staying_if_possible
+        )
+        for keeping in (True, False) if preferred else (False,):
+            for unit in units:
+                if self.splits[unit[0]] is not None:
+                    continue
+                classes = Counter(map(main_class, unit)) if len(unit) > 1 else {main_class(unit[0]): 1}
+                split = next((preferred[at] for at in unit if at in preferred), "") if keeping else quotas.best(classes)
+                if not keeping or quotas.fits(classes, split):
+                    quotas.take(classes, split)
+                    for position in unit:
+                        self.splits[position] = split
 
-    def _chosen_counts(self) -> dict[str, Counter[str]]:
-        """The examples that count towards the ratios, and whose split is settled."""
+    def _fixed_counts(self) -> dict[str, Counter[str]]:
+        """Counts the examples that already have a split, by split and class. Splits that sources give do not count."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for name, split in self._old.splits.items():
             counts[name] = Counter(split.classes) - Counter(split.given)
-        for indexed in self._changes.vacated():
-            counts[indexed.split][indexed.member.main_class] -= not indexed.member.split_given
+        for before in self._changes.not_staying():
+            if not before.member.split_given:
+                counts[before.split][before.member.main_class] -= 1
         for member, name in self._decided():
-            counts[name][member.main_class] += not member.split_given
+            if not member.split_given:
+                counts[name][member.main_class] += 1
         return counts
+
+
+class _Units:
+    """Sets of examples that must share a split, as lists of positions, in shuffled order. Most have one example."""
+
+    def __init__(self, members: list[Member], positions: list[int], settings: SplitSettings, seed: int) -> None:
+        self._parents: dict[int, int] = {}  # a union-find forest of only the examples that are not alone
+        order = shuffled(seed)
+        positions.sort(key=lambda position: order(members[position]))
+        first: dict[Constraint, int] = {}
+        copied = repeated(members[position].hash for position in positions)
+        for position in positions:
+            for constraint in constraints_of(settings, members[position]):
+                is_shared = isinstance(constraint, Group) or constraint in copied
+                if is_shared and (other := first.setdefault(constraint, position)) != position:
+                    root = self._root(other)
+                    self._parents[self._root(position)] = self._parents.setdefault(root, root)
+        joined: dict[int, list[int]] = defaultdict(list)
+        for position in filter(self._parents.__contains__, positions):
+            joined[self._root(position)].append(position)
+        self._by_first = {unit[0]: unit for unit in joined.values()}
+        self._firsts = array("q", (at for at in positions if at in self._by_first or at not in self._parents))
+
+    def _root(self, position: int) -> int:
+        while (parent := self._parents.get(position, position)) != position:
+            self._parents[position] = self._parents.get(parent, parent)
+            position = parent
+        return position
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return (self._by_first.get(position) or [position] for position in self._firsts)

@@ -14,39 +14,50 @@ _FORMULA = re.compile(r"\s*(=|[+@-].*[(!|])")
 _VALIDATION = ("val", "valid", "validation")
 
 
-def class_warnings(index: Index, present: set[str], box_labels: list[Label]) -> Iterator[str]:
-    """`present` names the classes that have examples."""
+def class_warnings(index: Index, present: set[str], box_labels: list[Label]) -> Iterator[tuple[str, str]]:
+    """Yields each warning with its advice, which names a setting. `present` names the classes that have examples."""
     by_spelling: dict[str, str] = {}
     by_text: dict[str, str] = {}
-    for label in index.labels:
-        if label.name not in present:
-            continue
-        if (twin := by_spelling.setdefault("".join(label.name.casefold().split()), label.name)) != label.name:
+    for name, text in ((label.name, label.text or label.name) for label in index.labels if label.name in present):
+        if (twin := by_spelling.setdefault("".join(name.casefold().split()), name)) != name:
             yield (
-                f'"{twin}" and "{label.name}" are two classes. '
-                f'To join them, set [labels] rename = {{ "{label.name}" = "{twin}" }}'
+                f'"{twin}" and "{name}" are two classes',
+                f'To join them, set [labels] rename = {{ "{name}" = "{twin}" }}',
             )
-        if (twin := by_text.setdefault(text := label.text or label.name, label.name)) != label.name:
+        if (twin := by_text.setdefault(text, name)) != name:
             yield (
-                f'the classes "{twin}" and "{label.name}" both have the text "{text}", and a trainer that goes by the '
-                "text takes them for one. Give one another text in [labels] names"
+                f'the classes "{twin}" and "{name}" both have the text "{text}", and a trainer that goes by the text '
+                "takes them for one",
+                "Give one another text in [labels] names",
             )
     for label in box_labels:
         if label.id == 0 and (label.text or label.name) != "background":
             yield (
                 f'the box class "{label.name}" has the id 0, which detectors keep for the background: the Object '
-                "Detection API refuses such a label map. Number the classes from 1, in the label file or with "
-                "[labels] renumber = true"
+                "Detection API refuses such a label map",
+                "Number the classes from 1, in the label file or with [labels] renumber = true",
             )
     texts = {text for label in (*index.labels, *index.box_labels) for text in (label.name, label.text or "")}
     if formulas := sorted(filter(_FORMULA.match, texts)):
         yield (
-            f"a spreadsheet that opens the label files would run these class names as formulas: {some(formulas)}. "
-            "They are written as they are; [labels] rename changes them"
+            f"a spreadsheet that opens the label files would run these class names as formulas: {some(formulas)}",
+            "They are written as they are; [labels] rename changes them",
         )
 
 
-def split_warnings(settings: SplitSettings, index: Index) -> Iterator[str]:
+def _shape(index: Index) -> object:
+    """What the warnings about splits depend on."""
+    splits = {
+        name: (split.given == split.classes, sum(not shard.records for shard in split.shards))
+        for name, split in index.splits.items()
+    }
+    return splits, index.settings.ratios
+
+
+def split_warnings(settings: SplitSettings, index: Index, old: Index) -> Iterator[str]:
+    """These are given when the splits change, and not with every build."""
+    if _shape(index) == _shape(old):
+        return
     for split, count in Counter(slot.split for slot, shard in index.shards() if not shard.records).items():
         yield f"{split} has {counted(count, 'empty shard')}: there are too few records for [shards] count"
     if index.splits and all(split.given == split.classes for split in index.splits.values()):

@@ -1,7 +1,7 @@
 """Builds a record's payload in a layout, from an image and its annotation or from another dataset's record."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,9 +10,9 @@ from tfbuild.images.check import ImageInfo, target_of
 from tfbuild.model.index import NO_LABEL, FeatureType, Label, Member
 from tfbuild.parsing.values import typed_values
 from tfbuild.records import proto
+from tfbuild.records.content import Values
 from tfbuild.records.layouts import Feature, Layout
 
-Values = Mapping[str, list[Any]]  # by feature key, already of the feature's type
 _IDS = ("@label_id", "@box_ids", "@source_id")
 
 
@@ -44,8 +44,8 @@ class RecordEncoder:
             data = convert(data, info, target, self._images)
         from_image = {
             "@format": self._layout.jpeg_name if target.kind == "jpeg" else "png",
-            "@height": target.height,
-            "@width": target.width,
+            "@height": target.transform.size[1],
+            "@width": target.transform.size[0],
         }
         pieces = []
         for feature in self._layout.features:

@@ -9,8 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from tfbuild.config.settings import Config, ImageSettings
-from tfbuild.errors import BadExample, ConfigError
+from tfbuild.errors import ConfigError
 from tfbuild.model.index import FeatureType, RecordSpec
+from tfbuild.model.problems import BadExample
 from tfbuild.parsing.values import typed_values
 from tfbuild.text import suggestion
 

@@ -1,7 +1,7 @@
-"""The scan's memory: each source's examples, with what their files looked like and what checking them found.
+"""The scan's cache: each source's inputs, with the stamps of their files and the results of checking them.
 
-A small summary lists the parts of the sources. Their rows lie in chunks, named by their hash, which are opened only
-where something has changed. Whatever is damaged counts as absent.
+A small summary lists the parts of the sources. Their inputs lie in chunk files, which are named by their hash and
+opened only where something has changed. Whatever is damaged counts as absent.
 """
 
 import contextlib
@@ -14,48 +14,61 @@ from msgspec import Struct
 from tfbuild.fs import disk, state_files
 from tfbuild.fs.dependencies import Dependency
 from tfbuild.hashing import digest
-from tfbuild.images.check import ImageInfo
-from tfbuild.model.examples import Declared, Example
-
-
-class Checked(Struct, array_like=True, omit_defaults=True, gc=False):
-    size: int
-    hash: str
-    picture: ImageInfo | None  # None if it is bad
-    remark: str = ""  # what is bad about it, or a warning
+from tfbuild.model.examples import Declared, Example, Input
+from tfbuild.scan.check import Checked
 
 
 class Rows(Struct, array_like=True):
-    examples: list[Example]
+    """The content of a chunk. It has a stamp and a check for each of `files()`."""
+
+    inputs: list[Input]
     stamps: bytes
     checks: list[Checked | None]
 
+    def files(self) -> list[str | bytes]:
+        """Each input's image (blank if it has none), and after those the inputs' other files."""
+        images = [
+            "" if not isinstance(each, Example) else each.path if each.encoded is None else each.encoded
+            for each in self.inputs
+        ]
+        return [*images, *(path for _, _, path in self.other_files())]
+
+    def other_files(self) -> list[tuple[int, str, str]]:
+        """The position of the input, the field and the path of each file that is not an image."""
+        having = ((at, each.files) for at, each in enumerate(self.inputs) if isinstance(each, Example) and each.files)
+        return [(at, field, path) for at, files in having for field, path in files.items()]
+
     def paths(self) -> bytes:
-        return os.fsencode("\0".join([example.path for example in self.examples]))
+        return os.fsencode("\0".join([each if isinstance(each, str) else "" for each in self.files()]))
 
 
 class Chunk(Struct, frozen=True, array_like=True):
-    name: str
-    rows: int
-    paths_size: int  # the file starts with the paths alone, which is all that an unchanged chunk costs
-    state: str  # the hash of its paths and their signatures
+    name: str = ""  # blank until it is written
+    files: int = 0
+    paths_size: int = 0  # the file starts with the paths alone, so an unchanged chunk is never decoded
+    state: str = ""  # the hash of its paths and their stamps
 
 
-class PartNote(Struct):
+class CachedPart(Struct):
     root: bytes
     dependencies: list[Dependency]
     declared: Declared
     chunks: list[Chunk]
-    consulted_index: bool = False  # then it holds only under the index that the cache agrees with
+    consulted_index: bool = False  # then it is valid only under the baseline's index
+
+
+class Baseline(Struct):
+    """The published index that lists exactly the cached inputs."""
+
+    index_hash: str
+    allows_delta: bool  # whether the next plan depends only on the inputs that differ
 
 
 class Summary(Struct):
-    reading: str = ""  # the hash of the settings that the sources were read under
-    checking: str = ""  # and of those that the images were checked under
-    texts: str = ""  # and of the texts that the sources gave their classes
-    agrees_with: str = ""  # the hash of the `index.json` that lists exactly these examples
-    differences_suffice: bool = False  # for planning from there
-    parts: dict[str, PartNote] = {}
+    reading_key: str = ""  # a hash of all that decides how the sources are read
+    checking_key: str = ""  # and of all that decides whether an image is good
+    baseline: Baseline | None = None
+    parts: dict[str, CachedPart] = {}
 
 
 class DamagedChunk(Exception):
@@ -66,8 +79,8 @@ def state_of(paths: bytes, stamps: bytes) -> str:
     return digest(paths + stamps)
 
 
-encode_rows = msgspec.msgpack.Encoder().encode
-decode_rows = msgspec.msgpack.Decoder(Rows).decode
+pack = msgspec.msgpack.Encoder().encode
+unpack_rows = msgspec.msgpack.Decoder(Rows).decode
 
 
 class Cache:
@@ -76,10 +89,10 @@ class Cache:
         self._unwritten: dict[str, bytes] = {}
         self._in_memory = False
         self.summary = (state_files.load(folder / "summary", Summary) if read else None) or Summary()
-        self._saved = digest(encode_rows(self.summary))
+        self._saved = digest(pack(self.summary))
 
     def paths(self, chunk: Chunk) -> bytes:
-        """Unchecked: damaged paths cannot match the chunk's state."""
+        """The chunk's paths. They are not checked, since damaged ones cannot match its state."""
         try:
             with open(f"{self._folder}/{chunk.name}", "rb", buffering=0) as file:
                 return file.read(chunk.paths_size)
@@ -87,19 +100,18 @@ class Cache:
             return self._unwritten.get(chunk.name, b"")[: chunk.paths_size]
 
     def rows(self, chunk: Chunk) -> Rows:
-        try:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
             data = self._unwritten.get(chunk.name) or (self._folder / chunk.name).read_bytes()
-        except OSError:
-            raise DamagedChunk from None
-        with contextlib.suppress(msgspec.DecodeError):
             if digest(data) == chunk.name:
-                return decode_rows(memoryview(data)[chunk.paths_size :])
+                return unpack_rows(memoryview(data)[chunk.paths_size :])
         raise DamagedChunk
 
     def put(self, rows: Rows) -> Chunk:
         paths = rows.paths()
-        data = paths + encode_rows(rows)
-        chunk = Chunk(digest(data), len(rows.examples), len(paths), state_of(paths, rows.stamps))
+        data = paths + pack(rows)
+        chunk = Chunk(
+            name=digest(data), files=len(rows.checks), paths_size=len(paths), state=state_of(paths, rows.stamps)
+        )
         if self._write:
             disk.make_folder(self._folder)
             disk.write_file(self._folder / chunk.name, data, durable=False)
@@ -108,16 +120,22 @@ class Cache:
         return chunk
 
     def keep_in_memory(self) -> None:
-        """From now on, no chunk depends on a disk that has damaged one."""
+        """Keeps every new chunk in memory too, for a disk that has just damaged one."""
         self._in_memory = True
 
-    def save(self, sweep: bool = True) -> None:
-        """`sweep` removes the chunks that the summary no longer lists."""
-        now = digest(encode_rows(self.summary))
+    def save_checkpoint(self, summary: Summary) -> None:
+        """Saves the summary of an unfinished scan, and removes no chunk."""
+        if self._write:
+            state_files.save(self._folder / "summary", summary)
+            self._saved = ""
+
+    def save(self) -> None:
+        """Saves the summary if it has changed, and removes the chunks that it no longer lists."""
+        now = digest(pack(self.summary))
         if self._write and now != self._saved:
             state_files.save(self._folder / "summary", self.summary)
             self._saved = now
-            listed = {chunk.name for part in self.summary.parts.values() for chunk in part.chunks} | {"summary"}
-            for name in disk.names_in(self._folder) if sweep else ():
-                if name not in listed:
+            used = {chunk.name for part in self.summary.parts.values() for chunk in part.chunks} | {"summary"}
+            for name in disk.names_in(self._folder):
+                if name not in used:
                     disk.remove(self._folder / name)

@@ -1,73 +1,57 @@
-"""The job of hashing and checking a batch of images."""
+"""The job of hashing a batch of files, and of checking those that are images."""
 
-import errno
+import contextlib
 import os
-import stat
-from pathlib import Path
 
 from msgspec import Struct
 
 from tfbuild.config.settings import ImageSettings
-from tfbuild.errors import BadExample
-from tfbuild.fs.paths import lost_folder, lost_folder_error
+from tfbuild.executors.base import Advance, Executor, Job
+from tfbuild.fs.image_files import read_file
 from tfbuild.hashing import digest
-from tfbuild.images.check import MAX_BYTES, examine
-from tfbuild.scan.cache import Checked
-
-_OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+from tfbuild.images.check import ImageInfo, examine
+from tfbuild.model.problems import BadExample, Problem
 
 
-class CheckJob(Struct):
+class Checked(Struct, array_like=True, omit_defaults=True, gc=False):
+    """What checking a file found."""
+
+    size: int
+    hash: str  # blank if it cannot be read
+    image: ImageInfo | None = None  # if it is a good image
+    warning: str = ""
+    problem: Problem | None = None
+
+
+class CheckJob(Job[list[Checked]], kw_only=True):
     root: str
-    images: list[str | bytes]  # a path, or the image itself
+    files: list[str | bytes]  # each a path, or the file's content
     sizes: list[int]  # as the scan saw them
-    trusted: list[str]  # the hash that each had when it last passed, or blank
-    settings: ImageSettings
+    passed: list[str]  # for images: the hash that each had when it last passed, or blank
+    settings: ImageSettings | None  # None for files that are not images
 
+    def run(self, executor: Executor, advance: Advance) -> list[Checked]:
+        return list(map(self._check, range(len(self.files))))
 
-def check_images(job: CheckJob) -> list[Checked]:
-    """An image that cannot be read has a blank hash."""
-    return [_check(job, *each) for each in zip(job.images, job.sizes, job.trusted, strict=True)]
-
-
-def _check(job: CheckJob, image: str | bytes, expected_size: int, trusted: str) -> Checked:
-    size, hash = 0, ""
-    try:
-        data = image if isinstance(image, bytes) else read_image(os.path.join(job.root, image), expected_size)
-        size, hash = len(data), digest(data)
-        return Checked(size, hash, *examine(data, job.settings, hash == trusted))
-    except BadExample as error:
-        return Checked(size, hash, None, str(error))
-
-
-def read_image(path: str, expected_size: int = 0) -> bytes:
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a named pipe must not hang us
+    def _check(self, at: int) -> Checked:
+        size, hash, file = 0, "", self.files[at]
         try:
-            # Each system call hands the GIL to another thread, so a file of the expected size is spared its stat.
-            if 0 < expected_size < MAX_BYTES and len(data := os.read(descriptor, expected_size + 1)) == expected_size:
-                return data
-            return _read_whole(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        if error.errno in _OUR_OWN_TROUBLE:
-            raise
-        if error.errno in (errno.ENOENT, errno.ELOOP):
-            if link := lost_folder(Path(path).parent):
-                raise lost_folder_error(link) from None
-            found = "a link that leads nowhere" if os.path.islink(path) else "missing"
-            raise BadExample(f"is {found}. Restore the image, or remove what refers to it") from None
-        raise BadExample(f"cannot be read ({error.strerror}). Check its permissions and its disk") from None
+            data = file if isinstance(file, bytes) else read_file(os.path.join(self.root, file), self.sizes[at])
+            size, hash = len(data), digest(data)
+            if self.settings is None:
+                return Checked(size, hash)
+            return Checked(size, hash, *examine(data, self.settings, trusted=hash == self.passed[at]))
+        except BadExample as error:
+            return Checked(size, hash, problem=error.problem)
 
+    def sample_paths(self) -> list[str]:
+        return [os.path.join(self.root, file) for file in self.files[:1] if isinstance(file, str)]
 
-def _read_whole(descriptor: int) -> bytes:
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
-        raise BadExample("is not a file. Remove it")
-    if status.st_size >= MAX_BYTES:
-        raise BadExample("is over the limit of 512 MiB for an image. Shrink or tile it")
-    data = b""
-    while len(data) < status.st_size and (more := os.pread(descriptor, status.st_size - len(data), len(data))):
-        data += more
-    return data
+    def missed_path(self, result: list[Checked]) -> str | None:
+        """An image that only another machine cannot read is not bad, and must never be skipped."""
+        for file, checked in zip(self.files, result, strict=True):
+            if not checked.hash and isinstance(file, str):
+                with contextlib.suppress(BadExample):
+                    read_file(path := os.path.join(self.root, file))
+                    return path
+        return None

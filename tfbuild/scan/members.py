@@ -1,199 +1,211 @@
-"""Turns a checked example into a member, or finds it bad. Its annotation hash covers just what its record will hold."""
+"""Turns each checked input into a member of the index, or finds it bad.
+
+A member's `annotation` is a hash of just what its record will hold, so an edit that changes no record rewrites nothing.
+"""
 
 import os
 import sys
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
-
-import msgspec
-from msgspec import Struct
+from typing import Any, NamedTuple
 
 from tfbuild.dataset import Dataset
-from tfbuild.errors import BadExample
 from tfbuild.hashing import digest_of
-from tfbuild.images.boxes import settle_boxes
-from tfbuild.images.check import LFS_PROBLEM, ImageInfo, target_of
-from tfbuild.model.examples import Declared, Example, Stored
-from tfbuild.model.index import NO_LABEL, ExampleId, FeatureSpec, Index, Member, Skipped
+from tfbuild.images.boxes import place_boxes
+from tfbuild.images.check import ImageInfo, target_of
+from tfbuild.model.examples import CopiedRecord, Example, Input, RawRecord, Rejected
+from tfbuild.model.index import NO_LABEL, FeatureSpec, Member
 from tfbuild.model.plan import Found, ScanResult
+from tfbuild.model.problems import BadExample, BadInput, Problem, Reason
 from tfbuild.parsing.values import typed_values
+from tfbuild.records.content import Content, ImageContent, OtherFile, RecordContent, Values, pack_content
 from tfbuild.records.layouts import Feature, images_of
-from tfbuild.scan.cache import Checked
+from tfbuild.scan.cache import Rows
+from tfbuild.scan.check import Checked
 from tfbuild.sources.base import Source
 from tfbuild.text import counted, printable, shown, some
 
-
-class Material(Struct, array_like=True, omit_defaults=True, gc=False):
-    """What the writer needs of an example, beside its member."""
-
-    path: str
-    picture: ImageInfo | None
-    values: dict[str, list[Any]] | None = None
-    encoded: bytes | None = None
-    stored: Stored | None = None
+# An input, the check of its image, and by field the checks of its other files.
+CheckedInput = tuple[Input, Checked | None, dict[str, Checked | None] | None]
 
 
-class BadInput(Struct):
-    id: ExampleId
-    location: str
-    reason: str
-
-    @classmethod
-    def of(cls, skipped: Skipped, index: Index) -> "BadInput":
-        """For one whose file is not at hand."""
-        id = skipped.source, skipped.key
-        return cls(id, printable(index.describe(*id)), skipped.reason)
-
-    @property
-    def fatal(self) -> bool:
-        """Skipping what was merely not fetched would publish a dataset that nobody has."""
-        return self.reason == LFS_PROBLEM
+def checked_inputs(rows: Rows) -> list[CheckedInput]:
+    others: dict[int, dict[str, Checked | None]] = defaultdict(dict)
+    for (at, field, _), checked in zip(rows.other_files(), rows.checks[len(rows.inputs) :], strict=True):
+        others[at][field] = checked
+    return list(zip(rows.inputs, rows.checks, map(others.get, range(len(rows.inputs))), strict=False))
 
 
-_pack = msgspec.msgpack.Encoder().encode
-unpack_material = msgspec.msgpack.Decoder(Material).decode
+class _Annotation(NamedTuple):
+    box_labels: tuple[str, ...]
+    values: Values
 
 
 class MemberBuilder:
-    """Gathers `findings`, `bad` inputs and warnings."""
+    """Fills a scan result with good and bad inputs."""
 
-    def __init__(self, dataset: Dataset, declared: Declared, gone: set[ExampleId] | None) -> None:
-        self._folder, self._layout = dataset.folder, dataset.layout
-        self._images, self._box_settings = images_of(dataset.spec), dataset.config.boxes
-        self._texts, self._own = declared.texts, dataset.spec.own_features
+    def __init__(self, dataset: Dataset, result: ScanResult) -> None:
+        self._dataset, self._layout, self._result = dataset, dataset.layout, result
+        self._images, self._texts = images_of(dataset.spec), result.declared.texts
         self._from_fields = [feature for feature in self._layout.features if feature.field]
-        self._required = [f for f in self._from_fields if not f.derived and f.default is None]
-        self._label = next((f for f in self._layout.features if f.derived == "@label_id"), None)
+        self._required = [each for each in self._from_fields if not each.derived and each.default is None]
+        self._label = next((each for each in self._layout.features if each.derived == "@label_id"), None)
         self._writes_names = any(map(self._layout.derives, ("@label_name", "@label_text", "@box_texts")))
         self._numbered, self._has_boxes = self._layout.derives("@source_id"), self._layout.has_boxes
-        self._plain_annotations: dict[str | None, str] = {}
-        self._pictures: set[ImageInfo] = set()
-        self._warned: dict[str, list[str]] = defaultdict(list)
-        self._several_sources = len(dataset.sources) > 1
-        self._relabelling = bool(dataset.vocabulary.rename or dataset.vocabulary.texts)
-        self.scanned = ScanResult({source.title: {} for source in dataset.sources}, declared, gone=gone)
-        self.bad: list[BadInput] = []
+        self._plain_annotations: dict[str | None, str] = {}  # by label, for examples that have nothing else
+        self._kinds_of_image: set[ImageInfo] = set()
+        self._warned: dict[Problem, list[str]] = defaultdict(list)  # the keys that each warning is about
+        result.found = {source.title: {} for source in dataset.sources}
 
-    def add(self, source: Source, root: str, rows: list[tuple[Example, Checked | None]]) -> None:
+    def add(self, source: Source, root: str, inputs: list[CheckedInput]) -> None:
         name = sys.intern(source.title)
-        found = self.scanned.found[name]
-        for example, checked in rows:
-            try:
-                member, material = self._member(name, source.labelled, example, checked)
-            except BadExample as error:
-                self.scanned.bad.append(Skipped(name, example.key, str(error)))
-                self.bad.append(BadInput((name, example.key), self._location(name, root, example), str(error)))
+        found = self._result.found[name]
+        content: Content
+        for each, checked, others in inputs:
+            if isinstance(each, Rejected):
+                self._reject(name, root, each.example, each.problem)
+                continue
+            if isinstance(each, CopiedRecord):
+                member, content = self._copied(name, each)
             else:
-                found[example.key] = Found(member, example.split and sys.intern(example.split), root, _pack(material))
+                try:
+                    member, content = self._encoded(name, source.labelled, each, checked, others)
+                except BadExample as error:
+                    self._reject(name, root, each, error.problem)
+                    continue
+            found[each.key] = Found(member, each.split and sys.intern(each.split), root, pack_content(content))
 
-    def _location(self, source: str, root: str, example: Example) -> str:
-        if example.path:
-            image = shown(os.path.join(root, example.path))
-        else:
-            image = printable(f"{source}:{example.key}" if self._several_sources else example.key)
-        return f"{shown(Path(self._folder, example.where))}: {image}" if example.where else image
-
-    @property
-    def converts(self) -> bool:
-        """Whether any of the good images has to be encoded anew."""
-        return any(target_of(picture, self._images).converted for picture in self._pictures)
-
-    def warnings(self) -> list[str]:
-        warnings = []
+    def finish(self) -> None:
+        self._result.converts = any(target_of(each, self._images).converted for each in self._kinds_of_image)
         for what, cases in self._warned.items():
             keys = list(dict.fromkeys(cases))
-            have, total = "has" if len(keys) == 1 else "have", f" ({len(cases):,} in all)" * (len(cases) > len(keys))
-            warnings.append(f"{counted(len(keys), 'image')} {have} {what}{total}: {some(keys)}")
-        return warnings
-
-    def _member(
-        self, source: str, labelled: bool, example: Example, checked: Checked | None
-    ) -> tuple[Member, Material]:
-        if example.problem:
-            raise BadExample(example.problem)
-        label = sys.intern(example.label) if self._label and example.label is not None else None
-        number = example.number if self._numbered else None
-        given = example.split is not None
-        if stored := example.stored:
-            values = self._renamed(label, stored.boxes) if stored.shard_hash and self._layout.features else None
-            annotation = digest_of(stored.annotation, values, number) if stored.shard_hash else stored.hash
-            member = Member(
-                source, example.key, stored.size, stored.hash, annotation, label, stored.boxes, number, given
+            have = "has" if len(keys) == 1 else "have"
+            total = f" ({len(cases):,} in all)" if len(cases) > len(keys) else ""
+            advice = f" ({what.setting})" if what.setting and self._dataset.has_settings_file else ""
+            self._result.declared.warnings.append(
+                f"{counted(len(keys), 'image')} {have} {what.text}{advice}{total}: {some(keys)}"
             )
-            return member, Material("", None, values, stored=stored)
 
+    def _reject(self, source: str, root: str, example: Example, problem: Problem) -> None:
+        dataset = self._dataset
+        if example.path:
+            location = shown(os.path.join(root, example.path))
+        else:
+            location = printable(f"{source}:{example.key}" if len(dataset.sources) > 1 else example.key)
+        if example.where:
+            location = f"{shown(Path(dataset.folder, example.where))}: {location}"
+        sentence = problem.sentence(dataset.has_settings_file)
+        self._result.bad.append(
+            BadInput(source=source, key=example.key, location=location, sentence=sentence, code=problem.reason)
+        )
+
+    def _copied(self, source: str, copied: CopiedRecord) -> tuple[Member, RecordContent]:
+        label = sys.intern(copied.label) if self._label and copied.label is not None else None
+        number, record = copied.number if self._numbered else None, copied.record
+        if isinstance(record, RawRecord):
+            patch, annotation = None, record.hash
+        else:
+            patch = self._class_texts(label, copied.box_labels) if self._layout.features else None
+            annotation = digest_of(record.annotation, patch, number)
+        given = copied.split is not None
+        member = Member(
+            source, copied.key, record.size, record.hash, annotation, label, copied.box_labels, number, given
+        )
+        return member, RecordContent(record, patch)
+
+    def _encoded(
+        self,
+        source: str,
+        labelled: bool,
+        example: Example,
+        checked: Checked | None,
+        others: dict[str, Checked | None] | None,
+    ) -> tuple[Member, ImageContent]:
         assert checked is not None
-        if checked.picture is None:
-            raise BadExample(checked.remark)
-        if checked.remark:
-            self._warned[checked.remark].append(example.key)
+        if problem := checked.problem:
+            raise BadExample(problem.text, problem.reason, problem.setting)
+        assert checked.image is not None
+        if checked.warning:
+            self._warned[Problem(checked.warning)].append(example.key)
+        label = sys.intern(example.label) if self._label and example.label is not None else None
         if labelled and label is None and self._label and self._label.default is None:
-            raise BadExample("has no class. Give it one, or set labelled = false on its source")
-        if labelled and not (example.fields or example.boxes or self._required or self._numbered):
+            raise BadExample("has no class. Give it one", Reason.NO_CLASS, "set labelled = false on its source")
+        number = example.number if self._numbered else None
+        content = ImageContent(example.path, checked.image, encoded=example.encoded)
+        if labelled and not (example.fields or example.boxes or others or self._required or self._numbered):
             boxes: tuple[str, ...] = ()
-            values = None
-            annotation = self._plain_annotations.get(label) or self._annotation(label, (), {}, None)
+            annotation = self._plain_annotations.get(label) or self._hash(label, _Annotation((), {}), None)
             self._plain_annotations[label] = annotation
         else:
-            boxes, values = self._values(example, checked.picture, labelled)
-            annotation = self._annotation(label, boxes, values, number)
-        self._pictures.add(checked.picture)
-        member = Member(source, example.key, checked.size, checked.hash, annotation, label, boxes, number, given)
-        return member, Material(example.path, checked.picture, values or None, example.encoded)
+            content.files = self._other_files(example, others) if others else None
+            boxes, values = self._annotation(example, checked.image, labelled)
+            hashes = {key: [file.hash] for key, file in (content.files or {}).items()}
+            annotation, content.values = self._hash(label, _Annotation(boxes, values | hashes), number), values or None
+        self._kinds_of_image.add(checked.image)
+        given = example.split is not None
+        return Member(source, example.key, checked.size, checked.hash, annotation, label, boxes, number, given), content
 
-    def _annotation(self, label: str | None, boxes: tuple[str, ...], values: dict[str, Any], number: int | None) -> str:
-        """Ids are not in it: they are planned later. Nor is a name that the source's own fields override."""
-        names = (label, *boxes) if self._writes_names else ()
-        if self._layout.key_of("@label_text") in values and not self._layout.derives("@label_name"):
+    def _hash(self, label: str | None, annotation: _Annotation, number: int | None) -> str:
+        """Class ids are not in it, since they are planned later. Nor is a name that a field of the source overrides."""
+        names = (label, *annotation.box_labels) if self._writes_names else ()
+        if self._layout.key_of("@label_text") in annotation.values and not self._layout.derives("@label_name"):
             names = names[1:]
-        return digest_of([(name, self._texts.get(name or "")) for name in names], values, number)
+        return digest_of([(name, self._texts.get(name or "")) for name in names], annotation.values, number)
 
-    def _values(
-        self, example: Example, picture: ImageInfo, labelled: bool
-    ) -> tuple[tuple[str, ...], dict[str, list[Any]]]:
+    def _other_files(self, example: Example, checks: dict[str, Checked | None]) -> dict[str, OtherFile]:
+        """The files that the layout has a place for, by feature key."""
+        files = {}
+        for feature in self._from_fields:
+            if (checked := checks.get(feature.field)) and example.files:
+                path = example.files[feature.field]
+                if problem := checked.problem:
+                    raise BadExample(f"its file {os.path.basename(path)} {problem.text}", problem.reason)
+                files[feature.key] = OtherFile(path, checked.hash)
+        return files
+
+    def _annotation(self, example: Example, image: ImageInfo, labelled: bool) -> _Annotation:
         fields = dict(example.fields or {})
         names: list[str | None] = []
         if not labelled and self._label and self._label.field:
             fields[self._label.field] = NO_LABEL
         if example.boxes and self._has_boxes:
-            names, columns = settle_boxes(
-                example.boxes,
-                picture,
-                target_of(picture, self._images),
-                self._box_settings,
-                lambda what: self._warned[what].append(example.key),
+            transform, settings = target_of(image, self._images).transform, self._dataset.config.boxes
+            names, columns = place_boxes(
+                example.boxes, transform, settings, lambda what: self._warned[what].append(example.key)
             )
             fields |= columns
         values = {}
         for feature in self._from_fields:
             value = fields.get(feature.field)
             if value is None:
-                if feature in self._required:
-                    raise BadExample(f'has no "{feature.field}". Add it, or give [features] "{feature.key}" a default')
+                if feature in self._required and feature.field not in (example.files or ()):
+                    raise BadExample(
+                        f'has no "{feature.field}". Add it', setting=f'give [features] "{feature.key}" a default'
+                    )
                 continue
             typed = typed_values(feature.field, feature.type, value)
-            if not feature.many and len(typed) != 1 and feature.key not in self._own:
+            if not feature.many and len(typed) != 1 and feature.key not in self._dataset.spec.own_features:
                 raise BadExample(f"{feature.field} has {counted(len(typed), 'value')}, where one belongs. Correct it")
             if feature.optional or (len(typed) != 1 and not feature.many):
-                self.scanned.declared.features[feature.key] = FeatureSpec(feature.type, many=True)
+                self._result.declared.features[feature.key] = FeatureSpec(feature.type, many=True)
             # Spelling out a default is no change.
             if feature.optional or feature.derived or typed != _default(feature):
                 values[feature.key] = typed
-        return tuple(sys.intern(name) for name in names if name is not None), values
+        return _Annotation(tuple(sys.intern(name) for name in names if name is not None), values)
 
-    def _renamed(self, label: str | None, boxes: tuple[str, ...]) -> dict[str, list[Any]]:
+    def _class_texts(self, label: str | None, boxes: tuple[str, ...]) -> Values:
         """The class names of a copied record, as this dataset spells them."""
         texts = {
             "@label_name": label and [label],
             "@label_text": label and [self._texts.get(label, label)],
             "@box_texts": [self._texts.get(name, name) for name in boxes],
         }
-        # A record's own text may say more than its class's name, as in a manifest.
+        # A record's own text may say more than its class's name, as in a manifest, so only settings replace it.
+        renames = bool(self._dataset.vocabulary.rename or self._dataset.vocabulary.texts)
         return {
             feature.key: typed_values(feature.key, "bytes", texts[feature.derived])
             for feature in self._layout.features
-            if texts.get(feature.derived) and (not feature.field or self._relabelling)
+            if texts.get(feature.derived) and (not feature.field or renames)
         }
 
 

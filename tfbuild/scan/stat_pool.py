@@ -10,7 +10,7 @@ from tfbuild.fs import stamps
 from tfbuild.scan.cache import Cache, Chunk, state_of
 
 # Below this, starting a process costs more than it saves.
-_FILES_FOR_HELPERS = 20_000
+FILES_FOR_HELPERS = 20_000
 _MOST_HELPERS = 8
 
 
@@ -21,7 +21,7 @@ class StatPool:
         """Each chunk comes with the root of its paths."""
         self._cache, self._waiting = cache, deque(chunks)
         self._changed: set[tuple[bytes, Chunk]] = set()
-        many = threads > 1 and sys.executable and sum(chunk.rows for _, chunk in chunks) >= _FILES_FOR_HELPERS
+        many = threads > 1 and sys.executable and sum(chunk.files for _, chunk in chunks) >= FILES_FOR_HELPERS
         count = min(threads, _MOST_HELPERS) if many else 0
         self._threads = [threading.Thread(target=self._feed_helper, daemon=True) for _ in range(count)]
         for thread in self._threads:

@@ -9,9 +9,10 @@ from typing import ClassVar
 from msgspec import Struct
 
 from tfbuild.config.settings import Settings
-from tfbuild.model.examples import Example
+from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.index import RecordSpec
 from tfbuild.model.names import split_problem
+from tfbuild.model.problems import BadExample
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc
 
@@ -69,9 +70,19 @@ class Source(Settings, frozen=True, kw_only=True):
         """This runs on every build, so it reads little."""
         return [Part("", context.folder)]
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         """Every file is reached through `reader`, which notes what this part depends on."""
         raise NotImplementedError
+
+
+def annotated(found: Example | Rejected, annotate: Callable[[Example], None]) -> Example | Rejected:
+    """Lets `annotate` fill in the example, and rejects it if that raises BadExample. An earlier problem is kept."""
+    example = found.example if isinstance(found, Rejected) else found
+    try:
+        annotate(example)
+    except BadExample as error:
+        return found if isinstance(found, Rejected) else Rejected(example, error.problem)
+    return found
 
 
 def refuse_url(key: str, path: str) -> None:

@@ -13,8 +13,8 @@ from doit.task import Task
 
 from tfbuild.console import Console
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.executors.threads import Executor, Stopped
-from tfbuild.ops.execution import create_executor
+from tfbuild.executors import create_executor
+from tfbuild.executors.base import Executor, Stopped
 
 _NO_PROCESSES = "tfbuild's tasks share a plan, which doit's process runner loses. Use -P thread."
 

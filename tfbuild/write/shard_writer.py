@@ -2,24 +2,25 @@
 
 import os
 import zlib
-from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import xxhash
 from msgspec import Struct
 
-from tfbuild.errors import BadExample, TfbuildError, explained
-from tfbuild.executors.threads import Executor, batches
+from tfbuild.errors import TfbuildError, explained
+from tfbuild.executors.base import Advance, Call, Executor, Job, batches
 from tfbuild.fs import disk
+from tfbuild.fs.image_files import read_file
 from tfbuild.hashing import digest
 from tfbuild.model.index import Label, Member, RecordSpec
+from tfbuild.model.problems import BadExample
 from tfbuild.publish.inventory import staged_path
 from tfbuild.records import framing
-from tfbuild.records.encoder import RecordEncoder, Values
+from tfbuild.records.content import ImageContent, Values, unpack_content
+from tfbuild.records.encoder import RecordEncoder
 from tfbuild.records.layouts import images_of, layout_of
-from tfbuild.scan.check import read_image
-from tfbuild.scan.members import unpack_material
 from tfbuild.text import printable, shown
 
 _SMALL_PIECE = 1 << 14
@@ -27,28 +28,23 @@ _FEW_BATCHES = 4
 
 
 class Encode(Struct, gc=False):
+    """A record to make from its source."""
+
     member: Member
     root: str
-    material: bytes
+    content: bytes  # a packed `ImageContent`
 
 
 class Copy(Struct, gc=False):
+    """A record to copy from a file."""
+
     member: Member
     path: str  # a file without compression
     inode: int
     offset: int
     length: int  # with the framing
-    payload_hash: str = ""  # where nothing else vouches for the record
+    payload_hash: str = ""  # if no index has a hash of the file
     patch: Values | None = None  # for another dataset's record: its ids become ours, and these values are set
-
-
-class ShardJob(Struct):
-    staging: str
-    recipe: str
-    spec: RecordSpec
-    labels: list[Label]
-    compression: str
-    items: list[Encode | Copy]
 
 
 class Written(Struct):
@@ -56,15 +52,38 @@ class Written(Struct):
     xxh3: str
 
 
+class ShardJob(Job[Written], kw_only=True):
+    staging: str
+    recipe: str
+    spec: RecordSpec
+    labels: list[Label]
+    compression: str
+    items: list[Encode | Copy]
+
+    def run(self, executor: Executor, advance: Advance) -> Written:
+        return write_shard(self, executor, advance)
+
+    def steps(self) -> int:
+        return len(self.items)
+
+    def sample_paths(self) -> list[str]:
+        return [self.staging]
+
+    def missed_path(self, result: Written) -> str | None:
+        # Listing the folder gets past NFS's memory that the file was not there.
+        arrived = os.path.exists(result.path) or os.path.basename(result.path) in os.listdir(self.staging)
+        return None if arrived else self.staging
+
+
 class ChangedRecord(TfbuildError):
     """A record to be copied is not what the scan or the index found there."""
 
 
-def write_shard(job: ShardJob, executor: Executor, advance: Callable[[int], None] = lambda records: None) -> Written:
+def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     encoder = RecordEncoder(layout_of(job.spec), images_of(job.spec), job.labels)
     sizes = [item.length if isinstance(item, Copy) else item.member.size for item in job.items]
     runs = list(batches(sizes))
-    results = executor.map(lambda run: _records(job.items[run], encoder), runs)
+    results = executor.map(Call(partial(_records, job.items[run], encoder), light=light) for run, light in runs)
     compressor = zlib.compressobj(wbits=31) if job.compression == "gzip" else None
     hasher = xxhash.xxh3_128()
     staging = Path(job.staging)
@@ -97,20 +116,27 @@ def _records(items: list[Encode | Copy], encoder: RecordEncoder) -> list[bytes]:
 
 
 def _encode(item: Encode, encoder: RecordEncoder) -> list[bytes]:
-    material = unpack_material(item.material)
-    assert material.picture is not None
-    path = os.path.join(item.root, material.path)
+    content, member = unpack_content(item.content), item.member
+    assert isinstance(content, ImageContent)
     try:
-        data = read_image(path, item.member.size) if material.encoded is None else material.encoded
-        # Hashed again, so that the index never describes other bytes than the shard holds.
-        if digest(data) != item.member.hash:
-            raise BadExample("changed during the build. Run it again")
-        payload = encoder.encode(item.member, data, material.picture, material.values or {})
+        data = content.encoded or _read_unchanged(os.path.join(item.root, content.path), member.hash, member.size)
+        values = content.values or {}
+        for key, file in (content.files or {}).items():
+            values[key] = [_read_unchanged(os.path.join(item.root, file.path), file.hash)]
+        payload = encoder.encode(member, data, content.image, values)
         if sum(map(len, payload)) > framing.MAX_RECORD:
             raise BadExample("makes a record of 2 GiB or more, which TensorFlow cannot parse. Set [images] max_side")
     except BadExample as error:
-        raise TfbuildError(f"{shown(path) if material.path else printable(item.member.key)}: {error}.") from None
+        name = shown(os.path.join(item.root, content.path)) if content.path else printable(member.key)
+        raise TfbuildError(f"{name}: {error}.") from None
     return framing.frame(_small_ones_joined(payload))
+
+
+def _read_unchanged(path: str, hash: str, size: int = 0) -> bytes:
+    """The file is hashed again, so that the index never describes other bytes than the shard holds."""
+    if digest(data := read_file(path, size)) != hash:
+        raise TfbuildError(f"{shown(path)}: changed during the build. Run it again.")
+    return data
 
 
 class _Copier:

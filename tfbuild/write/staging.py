@@ -7,13 +7,13 @@ from pathlib import Path
 
 from tfbuild.config.paths import DatasetPaths
 from tfbuild.errors import explained
-from tfbuild.executors.threads import Executor, Stopped
+from tfbuild.executors.base import Executor, Stopped
 from tfbuild.fs import disk
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.index import Index
 from tfbuild.model.plan import PlannedShard
 from tfbuild.publish.inventory import ShardFile, ShardInventory
-from tfbuild.write.origins import Materials, Origins
+from tfbuild.write.origins import FindInput, Origins
 from tfbuild.write.shard_writer import ChangedRecord, ShardJob, Written
 
 
@@ -25,9 +25,9 @@ class Staging:
         inventory: ShardInventory,
         paths: DatasetPaths,
         executor: Executor,
-        materials: Materials,
+        find_input: FindInput,
     ) -> None:
-        """`index` is the planned one. Each finished shard goes on the `shelf`."""
+        """`index` is the planned one. Each finished shard is added to the `inventory`."""
         self._old, self._index, self._inventory, self._folder, self._executor = (
             old,
             index,
@@ -37,7 +37,7 @@ class Staging:
         )
         with explained(self._folder):
             disk.make_folder(self._folder)
-            self._origins = Origins(old, index, inventory, paths.scratch, executor, materials)
+            self._origins = Origins(old, index, inventory, paths.scratch, executor, find_input)
         self._lock = threading.Lock()
         self._failure: BaseException | None = None
         self.written: dict[str, ShardFile] = {}
@@ -77,8 +77,17 @@ class Staging:
     def _write(self, planned: PlannedShard, advance: Callable[[int], None], from_source: bool) -> Written:
         index = self._index
         with self._lock:
-            members = self._old.members(planned.was) if planned.members is None and planned.was else planned.members
+            members = (
+                self._old.members(planned.old_slot) if planned.members is None and planned.old_slot else planned.members
+            )
         items = [self._origins.item(member, from_source) for member in members or ()]
         recipe = index.shard(planned.slot).recipe
-        job = ShardJob(str(self._folder), recipe, index.spec, index.labels, index.settings.compression, items)
-        return self._executor.write(job, advance)
+        job = ShardJob(
+            staging=str(self._folder),
+            recipe=recipe,
+            spec=index.spec,
+            labels=index.labels,
+            compression=index.settings.compression,
+            items=items,
+        )
+        return self._executor.run(job, advance)

@@ -12,7 +12,7 @@ from tfbuild.config.paths import DatasetPaths
 from tfbuild.config.reading import parse_config
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.model.examples import Boxes
+from tfbuild.model.examples import Boxes, Example, Rejected
 from tfbuild.ops.init.settings_file import settings_toml
 from tfbuild.scan.reading import read_part
 from tfbuild.sources import parse_sources
@@ -78,10 +78,11 @@ def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
     owners: dict[str, int] = {}  # for each image, the position of the first source that has it
     for at, source in enumerate(sources):
         for part in list(source.parts(dataset.context(source))):
-            for example in read_part(source, part, dataset.context(source), None):
-                if example.problem:
-                    where = f"{shown(folder / example.where)}: " if example.where else ""
-                    trial.problems.append(f"{where}{example.key}: {example.problem}")
+            for example in read_part(source, part, dataset.context(source)):
+                if isinstance(example, Rejected):
+                    where = f"{shown(folder / example.example.where)}: " if example.example.where else ""
+                    trial.problems.append(f"{where}{example.key}: {example.problem.sentence()}")
+                if not isinstance(example, Example):
                     continue
                 boxes = example.boxes.items if example.boxes else []
                 trial.splits[example.split] += 1

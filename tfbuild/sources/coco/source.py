@@ -4,19 +4,21 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from tfbuild.errors import BadExample, TfbuildError
+from tfbuild.errors import TfbuildError
 from tfbuild.images.boxes import KEYPOINT_FIELDS, Edges, bounds, rotation_field
 from tfbuild.labels.vocabulary import is_background
-from tfbuild.model.examples import Box, Boxes, Example
+from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
+from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.json_files import JsonFile
 from tfbuild.parsing.numerals import is_numeral, numeral
-from tfbuild.sources.base import Part
+from tfbuild.sources.base import Part, annotated
 from tfbuild.sources.common.annotation_files import AnnotationFiles, id_shift, tidy_names
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.common.placeholders import is_placeholder
@@ -86,7 +88,7 @@ class Coco(AnnotationFiles, frozen=True):
         named = [above + split[0] for above in ("images/", "", "../", "../images/")] if split else []
         return *named, "images", "data", "../images"
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         self.require_boxes(context)
         images = NamedImages(self, part, context)
         for path in self.annotation_paths(context):
@@ -101,7 +103,7 @@ class _File:
     def __init__(self, path: Path, context: SourceContext, labelled: bool) -> None:
         self._path, self._context = path, context
         try:
-            document = JsonFile(context, path).decode(_Document)
+            document = JsonFile(path, context.read_bytes(path)).decode(_Document)
         except msgspec.ValidationError as error:
             raise TfbuildError(
                 f"{shown(path)} is not a COCO file ({error}). It needs images, annotations and categories."
@@ -167,7 +169,7 @@ class _File:
             except msgspec.ValidationError as error:
                 raise self._unreadable("images", position, error) from None
 
-    def examples(self, images: NamedImages) -> Iterator[Example]:
+    def examples(self, images: NamedImages) -> Iterator[Input]:
         where = self._context.where(self._path)
         first_names: dict[Id, object] = {}
         entries = ((_id(image.id), image.file_name) for image in self._entries())
@@ -182,18 +184,17 @@ class _File:
             id = _id(image.id)
             name = (image.coco_url or "").rpartition("/")[2] if image.file_name is None else str(image.file_name)
             if not name:
-                yield Example(f"image {id}", where=where, problem="has no file_name. Add it")
+                yield Rejected(Example(f"image {id}", where=where), Problem("has no file_name. Add it"))
                 continue
-            example = images.example(name, f"{where}, image {id}")
-            example.number = id if isinstance(id, int) and id >= 0 else None
-            example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._most_keypoints else None
-            try:
-                if id in shared and id in self._by_image:
-                    raise BadExample("shares its id with another image, so its boxes are unknown. Renumber them")
-                example.boxes = Boxes(self._boxes(self._by_image.get(id, [])), pixels=True, size=_size(image))
-            except BadExample as error:
-                example.problem = example.problem or str(error)
-            yield example
+            yield annotated(images.example(name, f"{where}, image {id}"), partial(self._annotate, image, id in shared))
+
+    def _annotate(self, image: _Image, shares_its_id: bool, example: Example) -> None:
+        id = _id(image.id)
+        example.number = id if isinstance(id, int) and id >= 0 else None
+        example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._most_keypoints else None
+        if shares_its_id and id in self._by_image:
+            raise BadExample("shares its id with another image, so its boxes are unknown. Renumber them")
+        example.boxes = Boxes(self._boxes(self._by_image.get(id, [])), pixels=True, size=_size(image))
 
     def _boxes(self, raws: list[Raw]) -> list[Box]:
         """In the order of their ids, since the order of the file is no part of a record."""
@@ -210,7 +211,10 @@ class _File:
         named = "an annotation" if annotation.id is None else f"annotation {annotation.id}"
         category = _id(annotation.category_id)
         if category not in self._names:
-            raise BadExample(f"{named} has the category_id {category}, which is not among the categories. Add it there")
+            raise BadExample(
+                f"{named} has the category_id {category}, which is not among the categories. Add it there",
+                Reason.UNKNOWN_CLASS,
+            )
         if not annotation.bbox:
             edges = _bounds(annotation.segmentation, named)
         elif len(annotation.bbox) == 4:

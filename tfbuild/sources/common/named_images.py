@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
 
-from tfbuild.errors import BadExample
 from tfbuild.hashing import digest_file
-from tfbuild.model.examples import Example
+from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.model.problems import BadExample, Reason
 from tfbuild.sources.base import Part
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.finder import ImageFinder, normalised, stem_of
@@ -50,8 +50,8 @@ class NamedImages:
         self._folder = os.path.join(folder, "")
         self._other_places = [place for place in places if place != folder]
 
-    def example(self, written: str, where: str, key: str | None = None, other_name: str = "") -> Example:
-        """It has a `problem` if no one image fits.
+    def example(self, written: str, where: str, key: str | None = None, other_name: str = "") -> Example | Rejected:
+        """Starts the example of the image with this name, or rejects it if no one image fits.
 
         `key` is for a source whose keys are not the images' paths. `other_name` is tried if nothing fits the first.
         """
@@ -62,9 +62,12 @@ class NamedImages:
         if len(fits) != 1 and other_name:
             fits, named = self._candidates(other_name, where), other_name
         try:
-            return self._match(named, fits, unfound, key)
+            example = self._match(named, fits, unfound, key)
         except BadExample as error:
-            return Example(unfound.key, where=where, problem=str(error))
+            return Rejected(Example(unfound.key, where=where), error.problem)
+        if nfc(example.key) != nfc(self._at(_LEADING_OUT.sub("", normalised(named)), where).key):
+            self._guesses.setdefault(self._finder.root, []).append(f"{named} as {example.key}")
+        return example
 
     def _candidates(self, written: str, where: str) -> list[Example]:
         """An exact name in either of the format's usual places beats a loose one."""
@@ -77,10 +80,7 @@ class NamedImages:
             if self._context.has_file(str(place), name):
                 return [example_at(os.path.normpath(image), self._root, where)]
             self._watch(os.path.dirname(image))
-        fits = [self._at(path, where) for path in self._finder.loose(written)]
-        if len(fits) == 1 and nfc(fits[0].key) != nfc(self._at(name, where).key):
-            self._guesses.setdefault(self._finder.root, []).append(f"{written} as {fits[0].key}")
-        return fits
+        return [self._at(path, where) for path in self._finder.loose(written)]
 
     def _at(self, path: str, where: str) -> Example:
         return example_at(path if path.startswith("/") else self._folder + path, self._root, where)
@@ -103,9 +103,15 @@ class NamedImages:
             elif fits:
                 fits = [self.moved(key or nfc(had.key), earlier, fits)]
         if len(fits) > 1:
-            raise BadExample(f"its name fits several images ({some([e.key for e in fits])}). Write the path in full")
+            raise BadExample(
+                f"its name fits several images ({some([e.key for e in fits])}). Write the path in full",
+                Reason.AMBIGUOUS_NAME,
+            )
         if not fits:
-            raise BadExample("no image has this name. Restore the image, correct the name, or set the source's images")
+            raise BadExample(
+                "no image has this name. Restore the image, correct the name, or set the source's images",
+                Reason.MISSING_FILE,
+            )
         if not is_direct or earlier:
             indexed.record(_MATCH, subject, start + os.path.relpath(os.path.join(self._root, fits[0].path), self._root))
         return fits[0]
@@ -116,7 +122,7 @@ class NamedImages:
         for candidate in candidates[:_MOST_HASHED]:
             if has_hash(os.path.join(self._root, candidate.path), hash):
                 return candidate
-        raise BadExample(replaced_image(gone, candidates[0].key))
+        raise replaced_image(gone, candidates[0].key)
 
     def _match_without_decision(self, path: str, fits: list[Example], key: str | None) -> str | None:
         """The image that a name had in the index, where no decision says so: it was exact, or lacked its extension."""
@@ -169,8 +175,9 @@ def has_hash(path: str | Path, hash: str | None) -> bool:
     return False
 
 
-def replaced_image(gone: str, candidate: str) -> str:
-    return (
+def replaced_image(gone: str, candidate: str) -> BadExample:
+    return BadExample(
         f"its image, {gone}, is gone, and {candidate} is another image. "
-        "Restore it or, if that one is meant, write its name in full"
+        "Restore it or, if that one is meant, write its name in full",
+        Reason.REPLACED_IMAGE,
     )

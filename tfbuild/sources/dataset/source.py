@@ -13,7 +13,7 @@ from tfbuild.fs.paths import locate
 from tfbuild.hashing import digest
 from tfbuild.index.built import Built, find_built, output_of
 from tfbuild.index.files import INDEX, IndexFiles
-from tfbuild.model.examples import Example, Stored
+from tfbuild.model.examples import CopiedRecord, Input, ShardRecord
 from tfbuild.model.index import Index, RecordSpec
 from tfbuild.sources.base import Part, Source
 from tfbuild.sources.context import SourceContext
@@ -76,7 +76,7 @@ class OtherDataset(Source, frozen=True):
                     "Give both the same object.bbox.label for each object.bbox.text."
                 )
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         indexes = [self._declare(folder, context) for folder in self._built(context.folder).indexes]
         keys = Counter(member.key for files in indexes for _, member in files.all_members())
         for files in indexes:
@@ -87,13 +87,13 @@ class OtherDataset(Source, frozen=True):
                 last, place = slot, place + 1 if slot == last else 0
                 shard, annotation = index.shard(slot), f"{index.spec_hash}{member.annotation}"
                 path = str(part.root / shard.name)
-                yield Example(
-                    # Several sources of the other dataset can have one key, and here they are one source.
-                    member.key if keys[member.key] == 1 else f"{prefix}{member.source}:{member.key}",
-                    label=member.label,
-                    split=slot.split,
-                    number=member.source_id,
-                    stored=Stored(path, place, member.size, member.hash, shard.xxh3, annotation, member.boxes),
+                record = ShardRecord(
+                    path, place, member.size, member.hash, shard_hash=shard.xxh3, annotation=annotation
+                )
+                # Several sources of the other dataset can have one key, and here they are one source.
+                key = member.key if keys[member.key] == 1 else f"{prefix}{member.source}:{member.key}"
+                yield CopiedRecord(
+                    key, record, label=member.label, split=slot.split, box_labels=member.boxes, number=member.source_id
                 )
 
     def _declare(self, folder: Path, context: SourceContext) -> IndexFiles:

@@ -12,8 +12,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from tfbuild.fs.paths import locate
-from tfbuild.model.examples import Example
+from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.model.problems import Problem, Reason
 from tfbuild.sources.base import Part, Source, glob_matcher
 from tfbuild.sources.common.image_sets import list_paths
 from tfbuild.sources.common.named_images import has_hash, replaced_image
@@ -62,26 +63,29 @@ class ListedImages:
     def _entries(self, path: Path) -> list[Entry]:
         return parse_list(self._context.read_text(path), self._lookup.find)
 
-    def named_in(self, pattern: str) -> Iterator[Example]:
+    def named_in(self, pattern: str) -> Iterator[Example | Rejected]:
         """The examples of the lists that `pattern` names, in their order."""
         for path in list_paths(self._context, pattern):
             file, labelled = self._context.where(path), []
             for entry in self._entries(path):
                 where, fits = f"{file}, line {entry.line}", self._lookup.find(entry.name)
                 if len(fits) == 1:
-                    yield (example := self._remembered(entry.name, replace(self._images[fits[0]], where=where)))
+                    example = replace(self._images[fits[0]], where=where)
+                    yield self._remembered(entry.name, example)
                     if entry.label and example.label is not None:
                         labelled.append((entry, example.label))
                     continue
-                problem = "no image has this name. Restore the image, or take the line out of the list"
+                text = "no image has this name. Restore the image, or take the line out of the list"
+                problem = Problem(text, Reason.MISSING_FILE)
                 if fits:
-                    problem = f"its name fits several images ({some(fits)}). Write the path in full"
-                yield Example(list_path(entry.name) or f"line {entry.line}", where=where, problem=problem)
+                    text = f"its name fits several images ({some(fits)}). Write the path in full"
+                    problem = Problem(text, Reason.AMBIGUOUS_NAME)
+                yield Rejected(Example(list_path(entry.name) or f"line {entry.line}", where=where), problem)
             self._check_labels(path, labelled)
         if all("list" in each for each in self._sources) and self._sources[0]["list"] == pattern:
             self._warn_of_unlisted()
 
-    def _remembered(self, name: str, example: Example) -> Example:
+    def _remembered(self, name: str, example: Example) -> Example | Rejected:
         """A bare name keeps the class folder that it first matched, unless the image itself has moved."""
         if "/" in (name := nfc(list_path(name))) or "/" not in example.key:
             return example
@@ -91,7 +95,7 @@ class ListedImages:
             indexed.record(_MATCH, name, nfc(example.key))
             return example
         indexed.record(_MATCH, name, earlier)
-        return Example(earlier, where=example.where, problem=replaced_image(earlier, example.key))
+        return Rejected(Example(earlier, where=example.where), replaced_image(earlier, example.key).problem)
 
     def remaining(self) -> Iterator[Example]:
         """The examples that no list names."""

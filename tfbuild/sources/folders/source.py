@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.fs.paths import locate, lost_folder
-from tfbuild.model.examples import Example
+from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.names import extension
 from tfbuild.sources.base import Part, Source, glob_matcher, refuse_url
 from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
@@ -96,7 +96,7 @@ class Folders(Source, frozen=True):
         }
         return [name for name in folders if name not in loops and not excluded(nfc(prefix + name))]
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         if not shares_lists(self.path, context):
             return self._read_folder(part, context)
         folders = [*self._folder_parts(context)]
@@ -108,7 +108,7 @@ class Folders(Source, frozen=True):
         classes = {folder.label for folder in self.chosen(folders, context)}
         listed = ListedImages(self, images, context)
         examples = listed.remaining() if self.list is None else listed.named_in(self.list)
-        return (example for example in examples if example.problem or example.label in classes)
+        return (example for example in examples if isinstance(example, Rejected) or example.label in classes)
 
     def _read_folder(self, part: Part, context: SourceContext) -> Iterator[Example]:
         split, by_split, unreadable = part.split, False, []

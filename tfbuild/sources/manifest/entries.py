@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tfbuild.errors import BadExample
 from tfbuild.hashing import digest
-from tfbuild.model.examples import Box, Boxes, Example
+from tfbuild.model.examples import Box, Boxes, Example, Rejected
+from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.values import typed_values
 from tfbuild.sources.common.class_names import ClassNames, as_id, as_name
 from tfbuild.sources.context import SourceContext
@@ -92,7 +92,7 @@ class Entries:
             if names.clashes and not self._as_given and context.vocabulary.ids is None:
                 context.warn(f"the manifest's labels and texts disagree, so the label decides: {some(names.clashes)}")
 
-    def example(self, entry: Any, where: str, find: Callable[[str, str], str]) -> Example:
+    def example(self, entry: Any, where: str, find: Callable[[str, str], str]) -> Example | Rejected:
         example = Example(key_of(entry), where=where)
         try:
             self._fill(example, entry, find)
@@ -100,7 +100,9 @@ class Entries:
             # `include` and `exclude` are tried on the name, also where the image is missing.
             name = _file_name(entry.get("filename")) if isinstance(entry, dict) else ""
             path = printable(name).replace("\\", "/").removeprefix("./")
-            return Example(example.key, path, where=where, problem=printable(str(error)))
+            return Rejected(
+                Example(example.key, path, where=where), Problem(printable(str(error)), error.problem.reason)
+            )
         return example
 
     def _fill(self, example: Example, entry: Any, find: Callable[[str, str], str]) -> None:
@@ -168,7 +170,7 @@ class Entries:
                 boxes.append(Box(name, edges[0][at], edges[1][at], edges[2][at], edges[3][at], shares or None))
         unnamed = sum(box.label is None for box in boxes)
         if unnamed and (unnamed < len(boxes) or self._context.layout.name != "annotated"):
-            raise BadExample("has a box with no class. Give it an object.bbox.label or text")
+            raise BadExample("has a box with no class. Give it an object.bbox.label or text", Reason.NO_CLASS)
         width, height = as_id(entry.get("width")), as_id(entry.get("height"))
         return Boxes(boxes, size=(width, height) if width and height else None)
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar
 
-from tfbuild.errors import BadExample, TfbuildError
-from tfbuild.model.examples import Example
+from tfbuild.errors import TfbuildError
+from tfbuild.model.examples import Input, Rejected
+from tfbuild.model.problems import BadExample
 from tfbuild.parsing.json_files import JsonFile, plain
 from tfbuild.sources.base import Part
 from tfbuild.sources.common.listed import Listed
@@ -18,9 +19,9 @@ from tfbuild.text import nfc, printable, shown
 class Manifest(Listed, frozen=True):
     layout: ClassVar[str] = "annotated"
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         """Each entry is decoded twice, which takes far less memory than keeping them all."""
-        files = [JsonFile(context, path) for path in self.files(context)]
+        files = [JsonFile(path, context.read_bytes(path)) for path in self.files(context)]
         entries = Entries(context, self.labelled, (entry for file in files for _, entry in _entries(file)))
         images = NamedImages(self, part, context)
         find = partial(self.find, images)
@@ -32,8 +33,8 @@ class Manifest(Listed, frozen=True):
         images.report()
 
     def find(self, images: NamedImages, name: str, key: str) -> str:
-        if (found := images.example(name, "", printable(nfc(key)))).problem:
-            raise BadExample(f'"{name}": {found.problem}')
+        if isinstance(found := images.example(name, "", printable(nfc(key))), Rejected):
+            raise BadExample(f'"{name}": {found.problem.text}', found.problem.reason)
         return found.path
 
 

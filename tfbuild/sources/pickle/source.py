@@ -1,13 +1,15 @@
 """A pickled `{filename: label}`."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfbuild.errors import BadExample, TfbuildError
-from tfbuild.model.examples import Example
+from tfbuild.errors import TfbuildError
+from tfbuild.model.examples import Example, Input
+from tfbuild.model.problems import BadExample
 from tfbuild.parsing.pickles import PickleError, read_pairs
-from tfbuild.sources.base import Part
+from tfbuild.sources.base import Part, annotated
 from tfbuild.sources.common.class_names import are_ids, as_id
 from tfbuild.sources.common.listed import Listed
 from tfbuild.sources.common.named_images import NamedImages
@@ -20,13 +22,18 @@ _LONGEST_NAME = 4096
 class Pickle(Listed, frozen=True):
     layout: ClassVar[str] = "simple"
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         paths = self.files(context)
         files = [_pairs(path, context) for path in paths]
         texts = {label: as_id(label) for pairs in files for _, label in pairs if isinstance(label, str)}
         numbers = {text: id for text, id in texts.items() if id is not None}
         numbered = are_ids(numbers, len(numbers) == len(texts), context)  # among names, "50" is a name too
         images = NamedImages(self, part, context)
+
+        def annotate(name: str, label: Any, example: Example) -> None:
+            example.fields = {"filename": name}
+            example.label = _class(label, numbered, context) if self.labelled else None
+
         for path, pairs in zip(paths, files, strict=True):
             images.turn_to(path)
             where = context.where(path)
@@ -35,13 +42,7 @@ class Pickle(Listed, frozen=True):
                     raise TfbuildError(
                         f"{shown(path)}, entry {number}: its key is no file name. Pickle a {{filename: label}} dict."
                     )
-                example = images.example(name, f"{where}, entry {number}")
-                example.fields = {"filename": name}
-                try:
-                    example.label = _class(label, numbered, context) if self.labelled else None
-                except BadExample as error:
-                    example.problem = str(error)
-                yield example
+                yield annotated(images.example(name, f"{where}, entry {number}"), partial(annotate, name, label))
         images.report()
 
 

@@ -13,7 +13,7 @@ import xxhash
 
 from tfbuild.config.settings import Config
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.model.examples import Example, Stored
+from tfbuild.model.examples import CopiedRecord, Input, RawRecord
 from tfbuild.model.index import RecordSpec
 from tfbuild.records import framing
 from tfbuild.records.compression import Compression
@@ -62,10 +62,10 @@ class _Scanned:
             self.hashes += xxhash.xxh3_128_digest(payload)
             self.traits.add(payload)
 
-    def records(self) -> Iterator[Stored]:
+    def records(self) -> Iterator[RawRecord]:
         path = str(self.path)
         for at, (offset, size) in enumerate(zip(self.offsets, self.sizes, strict=True)):
-            yield Stored(path, offset, size, self.hashes[at * _HASH_BYTES : (at + 1) * _HASH_BYTES].hex())
+            yield RawRecord(path, offset, size, self.hashes[at * _HASH_BYTES : (at + 1) * _HASH_BYTES].hex())
 
 
 class Records(Source, frozen=True):
@@ -81,7 +81,7 @@ class Records(Source, frozen=True):
     def is_output(self, path: Path, context: SourceContext) -> bool:
         return path.resolve().parent in context.outputs
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         from tfbuild.sources.records.traits import disagreements
 
         paths, litter = find_files(self.path, context)
@@ -116,9 +116,9 @@ class Records(Source, frozen=True):
 
         occurrences: Counter[str] = Counter()
         for file in files:
-            for stored in file.records():
-                occurrences[stored.hash] += 1
-                yield Example(f"{stored.hash}-{occurrences[stored.hash]}", stored=stored)
+            for record in file.records():
+                occurrences[record.hash] += 1
+                yield CopiedRecord(f"{record.hash}-{occurrences[record.hash]}", record)
 
     def _chosen(self, paths: list[Path], base: Path) -> Iterator[Path]:
         included, excluded = glob_matcher(self.include), glob_matcher(self.exclude)

@@ -8,21 +8,22 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from tfbuild.config.reading import parse_table as parse_settings
 from tfbuild.config.settings import Positive
-from tfbuild.errors import BadExample, ConfigError, TfbuildError
+from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.fs.paths import locate
 from tfbuild.index.files import IndexFiles
-from tfbuild.model.examples import Box, Boxes, Example
+from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
 from tfbuild.model.names import extension
+from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.numerals import flag, numeral
 from tfbuild.parsing.tables import Row, Table, TableError, folded, parse_table
 from tfbuild.records.layouts import Feature
-from tfbuild.sources.base import Part
+from tfbuild.sources.base import Part, annotated
 from tfbuild.sources.common.annotation_files import SHIFTED, AnnotationFiles, id_shift
 from tfbuild.sources.common.class_names import are_ids
 from tfbuild.sources.common.finder import normalised, stem_of
@@ -55,7 +56,7 @@ class TableSource(AnnotationFiles, frozen=True):
         except (OSError, UnicodeError, TableError):  # `read` says why, if it comes to that
             return index.spec.layout if (index := IndexFiles(folder / "records").index) else self.layout
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         images = NamedImages(self, part, context)
         sheets = [self._open(path, context) for path in self.annotation_paths(context)]
         ids = given_ids(sheets, self.ids, context, lambda: self._other_tables(context))
@@ -127,28 +128,31 @@ class _Sheet:
     def cell(self, row: Row, role: str) -> str:
         return row.cell(self._roles.get(role))
 
-    def examples(self, images: NamedImages, names: dict[str, str]) -> Iterator[Example]:
+    def examples(self, images: NamedImages, names: dict[str, str]) -> Iterator[Input]:
         """`names` gives the class for a cell that is an id."""
         for rows in self._by_image() if self.columns.box else ([row] for row in self.table.rows()):
             lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
             if written := self.cell(rows[0], "image"):
-                example = images.example(written, f"{self._where}, {lines}")
+                found = images.example(written, f"{self._where}, {lines}")
             else:
                 content = " ".join(filter(None, rows[0].cells))[:200]
-                example = Example(content, where=f"{self._where}, {lines}", problem="names no image. Add one")
-            try:
-                for row in rows:
-                    self._add(row, example, names, first=row is rows[0])
-            except BadExample as error:
-                example.where, example.problem = f"{self._where}, line {row.line}", example.problem or str(error)
-            if example.boxes:  # the order of the rows is no part of a record
-                example.boxes.items.sort(key=lambda b: (b.xmin, b.ymin, b.xmax, b.ymax, b.label, str(b.fields)))
-            yield example
+                found = Rejected(Example(content, where=f"{self._where}, {lines}"), Problem("names no image. Add one"))
+            yield annotated(found, partial(self._annotate, rows, names))
         if self._bbox_cells and not self._unlike_corners:
             self._context.warn(
                 f'every box in the column "{self.columns.heading("bbox")}" of {shown(self.path)} looks like corners '
                 "(xmin, ymin, xmax, ymax), but is read as x, y, width, height. If they are corners, give each a column"
             )
+
+    def _annotate(self, rows: list[Row], names: dict[str, str], example: Example) -> None:
+        for row in rows:
+            try:
+                self._add(row, example, names, first=row is rows[0])
+            except BadExample:
+                example.where = f"{self._where}, line {row.line}"
+                raise
+        if example.boxes:  # the order of the rows is no part of a record
+            example.boxes.items.sort(key=lambda b: (b.xmin, b.ymin, b.xmax, b.ymax, b.label, str(b.fields)))
 
     def _by_image(self) -> Iterator[list[Row]]:
         groups: dict[str, list[Row]] = {}
@@ -169,7 +173,8 @@ class _Sheet:
         if names and label and label not in names and not self._context.vocabulary.mentions(label):
             raise BadExample(
                 f'its label is "{label}", where the other rows have ids. '
-                "Correct it, or set ids = false on the source if the numbers are names too"
+                "Correct it, or set ids = false on the source if the numbers are names too",
+                Reason.UNKNOWN_CLASS,
             )
         label = names.get(label, label)
         fields: dict[str, Any] = {feature.field: [] for feature, _ in self._of_box}
@@ -213,7 +218,7 @@ class _Sheet:
                 return None
             raise BadExample(f'has the class "{label}" but no box. Add the box, or list the class in [labels] drop')
         if not label and "label" in self._roles:
-            raise BadExample("has a box with no class. Give it one")
+            raise BadExample("has a box with no class. Give it one", Reason.NO_CLASS)
         if form == ("bbox",):
             if len(cells) != 4:
                 raise BadExample(f'its box is "{self.cell(row, "bbox"):.60}". Write four numbers: x, y, width, height')

@@ -5,17 +5,18 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from tfbuild.errors import BadExample, TfbuildError
+from tfbuild.errors import TfbuildError
 from tfbuild.fs.paths import locate
 from tfbuild.images.boxes import Edges, bounds, rotation_field
-from tfbuild.model.examples import Box, Boxes, Example
+from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
 from tfbuild.model.names import extension
+from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.numerals import flag, is_numeral, numeral
-from tfbuild.sources.base import Part
+from tfbuild.sources.base import Part, annotated
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_unused
@@ -43,7 +44,7 @@ class Voc(AnnotationFiles, frozen=True):
         is_one_folder = path.parent == base and extension(path.name) == "xml"
         return [Part("", self.image_folder(base, context))] if is_one_folder else super().parts(context)
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         self.require_boxes(context)
         paths = self.annotation_paths(context)
         files = [(path, name) for path in paths for name in _xml_files(path, context)]
@@ -78,7 +79,7 @@ class _Annotations:
         self._used: set[str] = set()
         self._image_folders: set[Path] = set()
 
-    def listed(self, lists: list[Path]) -> Iterator[Example]:
+    def listed(self, lists: list[Path]) -> Iterator[Input]:
         """The examples that ImageSets files name, in their order."""
         known = defaultdict(list)
         for path, name in self._files:
@@ -95,15 +96,18 @@ class _Annotations:
                     yield from (self.example(*file) for file in fits)
                     continue
                 self._images.turn_to(self._context.glob_base(self._source.path))
-                example = self._images.example(unflagged, where)
+                found = self._images.example(unflagged, where)
                 if self._source.labelled:
-                    example.problem = "has no XML file. Restore it, or take the line out of the list"
-                yield example
+                    problem = Problem(
+                        "has no XML file. Restore it, or take the line out of the list", Reason.MISSING_FILE
+                    )
+                    found = Rejected(found.example if isinstance(found, Rejected) else found, problem)
+                yield found
 
-    def example(self, path: Path, name: str) -> Example:
+    def example(self, path: Path, name: str) -> Example | Rejected:
         from tfbuild.parsing.xml_files import parse_xml
 
-        file, written, boxes, problem = path / name, "", None, ""
+        file, written, boxes, problem = path / name, "", None, None
         try:
             root = parse_xml(self._context.read_bytes(file))
             if root.tag != "annotation":
@@ -112,11 +116,12 @@ class _Annotations:
             if self._source.labelled:
                 boxes = Boxes([_box(each, at) for at, each in enumerate(_objects(root), 1)], True, _size(root))
         except BadExample as error:
-            problem = str(error)
-        example = self._image(path, name, written)
-        example.boxes, example.problem = boxes, problem or example.problem
+            problem = error.problem
+        found = self._image(path, name, written)
+        example = found.example if isinstance(found, Rejected) else found
+        example.boxes = boxes
         self._used.add(example.path)
-        return example
+        return Rejected(example, problem) if problem else found
 
     def _list_images(self, folder: Path) -> dict[str, list[str]]:
         images = defaultdict(list)
@@ -131,44 +136,39 @@ class _Annotations:
         nearest = self._source.image_places(top / below, self._context)
         return list(dict.fromkeys((*(place / below for place in places), *nearest, places[-1])))
 
-    def _image(self, path: Path, name: str, written: str) -> Example:
-        """The image with the XML's own stem comes first: files get renamed, and `<filename>` stays behind."""
+    def _image(self, path: Path, name: str, written: str) -> Example | Rejected:
+        """Finds an XML file's image. Its own stem comes first: files get renamed, and `<filename>` stays behind."""
         file, top = path / name, path if name else path.parent
         where, stem, base = self._context.where(file), file.name[:-4], re.split(r"[/\\]", written)[-1]
         for folder in self._places(top, name.rpartition("/")[0]):
             if fits := self._by_stem(folder).get(_stem(file.name)):
                 fits = [each for each in fits if nfc(each).startswith(nfc(stem))] or fits
                 fits = [each for each in fits if nfc(each).casefold() == nfc(base).casefold()] or fits
-                example = example_at(str(folder / fits[0]), self._root, where)
-                if len(fits) > 1:
-                    example.problem = f"its name fits several images ({some(fits)}). Name one in <filename>"
-                elif base and nfc(base) != nfc(fits[0]):
-                    self._refuse_stand_in(example, folder / base)
                 self._image_folders.add(folder)
+                example = example_at(str(folder / fits[0]), self._root, where)
+                found = annotated(example, partial(self._check_choice, folder, fits, base))
                 break
         else:
             self._images.turn_to(top)
             # An image that has an XML file of its own name is not this file's.
             is_free = stem_of(base) == _stem(file.name) or stem_of(base) not in self._stems
-            example = self._images.example(name[:-4] or stem, where, other_name=written if is_free else "")
-        has_own_name = stem_of(os.path.basename(example.path)) == _stem(file.name)
-        if (
-            base
-            and has_own_name
-            and not example.problem
-            and nfc(base) not in (nfc(stem), nfc(os.path.basename(example.path)))
-        ):
-            self._renamed.append(f"{file.name} ({base})")
-        return example
+            found = self._images.example(name[:-4] or stem, where, other_name=written if is_free else "")
+        if base and isinstance(found, Example):
+            chosen = os.path.basename(found.path)
+            if stem_of(chosen) == _stem(file.name) and nfc(base) not in (nfc(stem), nfc(chosen)):
+                self._renamed.append(f"{file.name} ({base})")
+        return found
 
-    def _refuse_stand_in(self, example: Example, named: Path) -> None:
-        """If the image in `<filename>` was deleted, a mask with the same stem must not take its place."""
-        key = nfc(example_at(str(named), self._root, "").key)
-        if stem_of(named.name) == stem_of(Path(example.path).name) and self._context.indexed.hash_of(key):
-            try:
+    def _check_choice(self, folder: Path, fits: list[str], named: str, example: Example) -> None:
+        """`fits` are the images with the XML file's stem, and `named` is the one in `<filename>`."""
+        if len(fits) > 1:
+            text = f"its name fits several images ({some(fits)}). Name one in <filename>"
+            raise BadExample(text, Reason.AMBIGUOUS_NAME)
+        # If the named image was deleted, a mask with the same stem must not take its place.
+        if nfc(named) != nfc(fits[0]) and stem_of(named) == stem_of(fits[0]):
+            key = nfc(example_at(str(folder / named), self._root, "").key)
+            if self._context.indexed.hash_of(key):
                 self._images.moved(key, key, [example])
-            except BadExample as error:
-                example.problem = str(error)
 
     def report(self, whole: bool) -> None:
         """`whole`: no list and no other source accounts for images that are left over."""

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Literal
 
-from tfbuild.errors import BadExample
 from tfbuild.images.boxes import KEYPOINT_FIELDS, bounds, rotation_field
 from tfbuild.model.examples import Box
+from tfbuild.model.problems import BadExample
 from tfbuild.parsing.numerals import numeral
 
 Pose = tuple[int, int]  # the number of keypoints, and of values for each

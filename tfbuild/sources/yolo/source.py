@@ -5,17 +5,18 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from tfbuild.errors import BadExample, TfbuildError
+from tfbuild.errors import TfbuildError
 from tfbuild.fs.paths import locate
 from tfbuild.images.boxes import KEYPOINT_FIELDS
 from tfbuild.labels.vocabulary import is_background
-from tfbuild.model.examples import Boxes, Example
+from tfbuild.model.examples import Boxes, Example, Input
 from tfbuild.model.names import extension
-from tfbuild.sources.base import Part, glob_matcher
+from tfbuild.model.problems import BadExample
+from tfbuild.sources.base import Part, annotated, glob_matcher
 from tfbuild.sources.common.annotation_files import AnnotationFiles, id_shift, tidy_names
 from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_unused
 from tfbuild.sources.common.named_images import example_at
@@ -47,7 +48,7 @@ class Yolo(AnnotationFiles, frozen=True):
             return ()
         return ("../images",) if path.name.lower() == "labels" else ("images",)
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Example]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         self.require_boxes(context)
         base = context.glob_base(self.path)
         for path in self.annotation_paths(context):
@@ -89,7 +90,7 @@ class _Dataset:
         self._remarks: dict[str, list[str]] = defaultdict(list)  # the label files that each is about
         self._unlabelled: list[str] = []
 
-    def read(self, file: Path) -> Iterator[Example]:
+    def read(self, file: Path) -> Iterator[Input]:
         if extension(file.name) in ("txt", "names", "labels"):
             splits = self._of_folder(file)
         else:
@@ -305,7 +306,7 @@ class _Dataset:
                 return folder / name
         return None
 
-    def _examples(self, split: str | None, images: Images, rows: RowReader) -> Iterator[Example]:
+    def _examples(self, split: str | None, images: Images, rows: RowReader) -> Iterator[Input]:
         labelled = self._source.labelled
         found = [(key, image, self._label_file(image) if labelled else None) for key, image in images]
         self._used.update(label for _, _, label in found if label)
@@ -323,15 +324,13 @@ class _Dataset:
             if label or not skipping:
                 example = Example(key, str(image).removeprefix(self._root), split=split, boxes=Boxes([]))
                 example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._pose else None
-                if label:
-                    self._read_labels(label, example, rows)
-                yield example
+                yield annotated(example, partial(self._read_labels, label, rows)) if label else example
 
     def _is_wanted(self, key: str, image: Path) -> bool:
         names = (nfc(key), nfc(str(image).removeprefix(self._root)))
         return any(map(self._included, names)) and not any(map(self._excluded, names))
 
-    def _read_labels(self, path: Path, example: Example, rows: RowReader) -> None:
+    def _read_labels(self, path: Path, rows: RowReader, example: Example) -> None:
         example.where, boxes, line = self._context.where(path), {}, 1
         remarks: set[str] = set()
         try:
@@ -342,12 +341,14 @@ class _Dataset:
                     boxes[row] = rows.box(row, remarks)
                 line += 1
         except UnicodeError:
-            example.problem = "its label file is not text. Save it as UTF-8"
-        except BadExample as error:
-            example.where, example.problem = f"{example.where}, line {line}", str(error)
-        example.boxes = Boxes(list(boxes.values()))
-        for remark in sorted(remarks):
-            self._remarks[remark].append(shown(path))
+            raise BadExample("its label file is not text. Save it as UTF-8") from None
+        except BadExample:
+            example.where = f"{example.where}, line {line}"
+            raise
+        finally:
+            example.boxes = Boxes(list(boxes.values()))
+            for remark in sorted(remarks):
+                self._remarks[remark].append(shown(path))
 
     def _report_lists(self, splits: Splits) -> None:
         """Warns of lists that go unused, unless the split that each is named after has been read in another way."""

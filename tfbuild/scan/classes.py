@@ -1,0 +1,72 @@
+"""Applies `[labels]` to the class names that a source gives."""
+
+from msgspec.structs import replace
+
+from tfbuild.model.examples import Boxes, CopiedRecord, Declared, Example
+from tfbuild.model.index import ASKED_IDS
+from tfbuild.model.problems import BadExample, Problem
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import nfc
+
+_DROPPED_BOX = Problem("has a box of a dropped class, and its record is only copied. Drop the class upstream")
+
+
+class ClassResolver:
+    def __init__(self, context: SourceContext) -> None:
+        self._context = context
+        self._outcomes: dict[str, str | Problem | None] = {}  # by the source's name: the dataset's, or None to drop
+        self._problem: Problem | None = None  # the first of the input at hand
+
+    def _outcome(self, name: str) -> str | Problem | None:
+        if name not in self._outcomes:
+            try:
+                self._outcomes[name] = self._context.vocabulary.resolve(name, self._context.declared.classes.get(name))
+            except BadExample as error:
+                self._outcomes[name] = error.problem
+        return self._outcomes[name]
+
+    def _renamed(self, name: str) -> str | None:
+        if isinstance(outcome := self._outcome(name), Problem):
+            self._problem = self._problem or outcome
+            return name
+        return outcome
+
+    def resolve(self, item: Example | CopiedRecord) -> bool | Problem:
+        """Renames the item's classes, and removes its dropped boxes. Returns whether it is kept, or why it is bad."""
+        self._problem = None
+        if item.label is not None:
+            item.label = self._renamed(item.label)
+            if item.label is None:
+                return False
+        if isinstance(item, CopiedRecord):
+            names = [self._renamed(name) for name in item.box_labels]
+            if None in names:
+                return _DROPPED_BOX
+            item.box_labels = tuple(filter(None, names))
+        elif item.boxes:
+            boxes = ((box, box.label and self._renamed(box.label)) for box in item.boxes.items)
+            kept = [replace(box, label=name) for box, name in boxes if name or not box.label]
+            item.boxes = Boxes(kept, item.boxes.pixels, item.boxes.size)
+        return self._problem or True
+
+    def finish(self, labelled: bool) -> None:
+        """Replaces the context's declarations with ones in the dataset's class names."""
+        context, raw, vocabulary = self._context, self._context.declared, self._context.vocabulary
+        resolved = Declared(warnings=raw.warnings, features=raw.features, box_classes=raw.box_classes)
+        kept = (name for name in self._outcomes.values() if isinstance(name, str))
+        resolved.seen = {name.encode(errors="replace").decode() for name in kept}
+        asked: dict[str, set[int]] = {}
+        # Where classes are joined, the one that keeps its name gives the id.
+        for name in sorted(raw.classes if labelled else (), key=lambda name: self._outcome(name) != name):
+            if isinstance(new := self._outcome(name), str):
+                resolved.classes.setdefault(new, raw.classes[name])
+                asked.setdefault(new, set()).update(context.asked_ids.get(name, ()))
+        if vocabulary.ids is None and not context.config.labels.renumber:
+            for name in filter(asked.get, asked):
+                context.indexed.record(ASKED_IDS, name, " ".join(map(str, sorted(asked[name]))))
+        met = {*map(nfc, self._outcomes), *resolved.seen}
+        met |= {vocabulary.rename[name] for name in met if name in vocabulary.rename}
+        resolved.matched = met & {*vocabulary.rename, *vocabulary.drop}
+        resolved.texts = {name: text for name, text in raw.texts.items() if self._outcome(name) == name}
+        resolved.decisions = list(context.indexed.decisions.values())
+        context.declared = resolved
