@@ -55,8 +55,8 @@ def test_an_upgrade_that_rewords_a_reason_changes_no_index(built, tmp_path):
     built.build()
     before = built.index()
     reworded = (
-        "import sys, tfbuild.cli, tfbuild.errors as errors\n"
-        "errors.BadExample.__str__ = lambda error: 'in other words'\n"
+        "import sys, tfbuild.cli, tfbuild.model.problems as problems\n"
+        "problems.Problem.sentence = lambda *arguments: 'in other words'\n"
         "sys.exit(tfbuild.cli.main())"
     )
     for command in ("verify", "clean", "build"):

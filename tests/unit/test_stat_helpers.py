@@ -22,7 +22,7 @@ def probe(tmp_path, monkeypatch):
         (tmp_path / name).write_text("old")
         paths[name] = b"\0".join([name.encode()] * ROWS)
         state = state_of(paths[name], stamps.file_stamps(root, paths[name]))
-        chunks.append((root, Chunk(name=name, rows=ROWS, paths_size=len(paths[name]), state=state)))
+        chunks.append((root, Chunk(name=name, files=ROWS, paths_size=len(paths[name]), state=state)))
     (tmp_path / "1").write_text("longer")
     (tmp_path / "4").unlink()
     examined_here, real = [], stamps.file_stamps
