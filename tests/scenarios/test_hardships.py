@@ -199,7 +199,7 @@ def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(built, monkeypatch):
             self.st_size, self.st_ino, self.st_mtime_ns, self.st_ctime_ns = status.st_size, status.st_ino, tick, tick
 
     def coarse_signatures(root, paths):
-        return b"".join(stamps.signature_of(Coarse(os.stat(os.path.join(root, p)))) for p in paths.split(b"\0"))
+        return b"".join(stamps.stamp_of(Coarse(os.stat(os.path.join(root, p)))) for p in paths.split(b"\0"))
 
     monkeypatch.setattr("tfbuild.fs.stamps.file_stamps", coarse_signatures)
     monkeypatch.setattr("tfbuild.scan.chunks.file_stamps", coarse_signatures)

@@ -31,7 +31,7 @@ def probe(tmp_path, monkeypatch):
         examined_here.append(int(paths[:1]))
         return real(root, paths)
 
-    monkeypatch.setattr(stamps, "signatures", counting)
+    monkeypatch.setattr(stamps, "file_stamps", counting)
 
     def run():
         changed = StatPool(SimpleNamespace(paths=lambda chunk: paths[chunk.name]), chunks, threads=2).changed()
