@@ -1,4 +1,4 @@
-"""Reads the data as a build would under some settings, without opening an image or writing a file."""
+"""Tries out a proposal: reads its sources as a build would, but opens no image and writes no file."""
 
 import math
 import os
@@ -20,44 +20,46 @@ from tfbuild.sources.detection.proposal import Proposal
 from tfbuild.sources.registry import Kind
 from tfbuild.text import counted, shown, some
 
-_RELATIVE_PIXEL = 1 / 1000
+_RELATIVE_PIXEL = 1 / 1000  # about one pixel, for boxes in 0..1 whose image's size is not known
 
 
 class Trial(Struct):
-    splits: Counter[str | None] = field(default_factory=Counter)  # the good examples
+    """What reading the sources of a proposal found."""
+
+    splits: Counter[str | None] = field(default_factory=Counter)  # how many usable examples each split has
     classes: set[str] = set()
     boxes: int = 0
     empty_boxes: list[str] = []  # for each box with no area, the key of its image
     misplaced_boxes: list[str] = []  # likewise, for each that is reversed or reaches outside its image
-    images: dict[str, str | None] = {}  # each path, and its split
-    problems: list[str] = []
-    failure: str = ""  # why a build would get nowhere
+    images: dict[str, str | None] = {}  # the split of each image, by its path
+    problems: list[str] = []  # a message for each bad example
+    failure: str = ""  # why a build would fail, even if it skipped the bad examples
 
     def summary(self) -> str:
-        words = counted(self.splits.total(), "image") + (f" with {counted(self.boxes, 'box')}" if self.boxes else "")
-        return (
-            f"{words} in {counted(len(self.classes), 'class')} ({some(sorted(self.classes))})"
-            if self.classes
-            else words
-        )
+        text = counted(self.splits.total(), "image")
+        if self.boxes:
+            text += f" with {counted(self.boxes, 'box')}"
+        if self.classes:
+            text += f" in {counted(len(self.classes), 'class')} ({some(sorted(self.classes))})"
+        return text
 
     def check_boxes(self, key: str, boxes: Boxes) -> None:
-        """Notes the invalid boxes that show without opening the image. A build allows for one pixel of rounding."""
-        width, height, slack = 1.0, 1.0, _RELATIVE_PIXEL
+        """Records the boxes that are invalid by their numbers alone. Like a build, it allows a pixel for rounding."""
+        width, height, tolerance = 1.0, 1.0, _RELATIVE_PIXEL
         if boxes.pixels:
             width, height = boxes.size if boxes.size and min(boxes.size) > 0 else (math.inf, math.inf)
-            slack = 1
+            tolerance = 1
         for box in boxes.items:
             if box.xmin > box.xmax or box.ymin > box.ymax:
                 self.misplaced_boxes.append(key)
             elif min(box.xmax, width) <= max(box.xmin, 0) or min(box.ymax, height) <= max(box.ymin, 0):
                 self.empty_boxes.append(key)
-            elif max(-box.xmin, -box.ymin, box.xmax - width, box.ymax - height) > slack:
+            elif max(-box.xmin, -box.ymin, box.xmax - width, box.ymax - height) > tolerance:
                 self.misplaced_boxes.append(key)
 
 
 def try_out(proposal: Proposal, folder: Path) -> Trial:
-    """`folder` is the dataset's, and need not exist."""
+    """Returns what a dataset in `folder`, which need not exist, would read. An error becomes the trial's `failure`."""
     trial = Trial()
     try:
         with explained():
@@ -72,7 +74,7 @@ def try_out(proposal: Proposal, folder: Path) -> Trial:
 def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
     config = parse_config(tomllib.loads(settings_toml(proposal, folder)))
     sources = parse_sources(config.source)
-    if proposal.traits.kind is Kind.RECORDS:  # reading these is most of a build
+    if proposal.traits.kind is Kind.RECORDS:  # reading them would take about as long as a build
         return
     dataset = Dataset(folder.name, folder, config, sources, DatasetPaths(folder / "records", folder / "records"))
     owners: dict[str, int] = {}  # for each image, the position of the first source that has it
