@@ -1,7 +1,7 @@
 """Fuzzes one of tfbuild's own parsers for a bounded time: `python fuzz/run.py TARGET SECONDS`. Needs atheris.
 
 A parser may refuse its input with its own error, and nothing else. A finding is saved as `crash-...` in the working
-folder; turn it into a test in `tests/test_fuzz_findings.py`.
+folder; turn it into a test in `tests/unit/test_fuzz_findings.py`.
 """
 
 import contextlib

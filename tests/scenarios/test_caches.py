@@ -1,12 +1,16 @@
 """A build with caches gives what one without them would."""
 
+import os
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from support import FOLDERS, HANG, PROJECT, Repo, picture
 from support.boxes import source
 
+from tfbuild.fs import stamps
 from tfbuild.scan import cache
 
 
@@ -82,3 +86,55 @@ def test_rows_of_another_shape_are_an_empty_cache(tmp_path):
     chunk = rows.put(cache.Rows([], b"", ["no check"]))
     with pytest.raises(cache.DamagedChunk):
         rows.rows(chunk)
+
+
+def test_an_edit_that_restores_size_and_mtime_is_seen(built, settled):
+    path = built.write("images/cat/7.jpg", picture("a").ljust(2000, b"\0"))
+    built.build()
+    before = path.stat()
+    path.write_bytes(picture("b").ljust(2000, b"\0"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert len(built.build()) == 1
+
+
+def test_unchanged_images_are_not_read_again(built, settled, opened):
+    built.build()
+    opened.clear()
+    built.write("images/cat/new.jpg", picture("new"))
+    assert len(built.build()) == 1
+    assert {path for path in opened if path.endswith(".jpg")} == {str(built.images / "cat/new.jpg")}
+    opened.clear()
+    built.build()
+    assert not [path for path in opened if path.endswith((".jpg", ".jsonl")) or "-of-0" in path]
+
+
+def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(built, monkeypatch):
+    tick = time.time_ns()
+
+    class Coarse:
+        def __init__(self, status):
+            self.st_size, self.st_ino, self.st_mtime_ns, self.st_ctime_ns = status.st_size, status.st_ino, tick, tick
+
+    def coarse_signatures(root, paths):
+        return b"".join(stamps.stamp_of(Coarse(os.stat(os.path.join(root, p)))) for p in paths.split(b"\0"))
+
+    monkeypatch.setattr("tfbuild.fs.stamps.file_stamps", coarse_signatures)
+    monkeypatch.setattr("tfbuild.scan.chunks.file_stamps", coarse_signatures)
+    monkeypatch.setattr(time, "time_ns", lambda: tick + 1_900_000_000)
+    for seed in "ab":
+        built.write("images/cat/7.jpg", picture(seed).ljust(2000, b"\0"))
+        assert len(built.build()) == 1
+
+
+def test_an_interrupted_scan_keeps_its_checks(repo, settled, opened, monkeypatch):
+    repo.fill(["a", "b", "c", "d"], range(2))
+    repo.configure(FOLDERS)
+    with monkeypatch.context() as patch:
+        patch.setattr("tfbuild.scan.scanner.CHECKPOINT_SECONDS", -1)
+        patch.setattr("tfbuild.ops.planning.BuildPlanner._plan", lambda *arguments: 1 / 0)
+        patch.setattr("tfbuild.scan.scanner.Scanner.full", lambda *arguments: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            repo.tfbuild("build")
+    opened.clear()
+    assert len(repo.status()["added"]) == 8
+    assert {Path(path).parent.name for path in opened if path.endswith(".jpg")} == {"d"}

@@ -224,3 +224,17 @@ def test_a_relabelling_is_called_one(built):
     (built.images / "dog").rename(built.images / "wolf")
     built.fill(["cat"], [20])
     assert "+1 image, 20 relabelled;" in built.ok("build")
+
+
+def test_a_class_that_vanishes_keeps_its_id(built):
+    shutil.rmtree(built.images / "dog")
+    built.fill(["elk"], range(2))
+    built.build()
+    assert built.labels() == {"cat": 0, "dog": 1, "owl": 2, "elk": 3}
+
+
+def test_whole_numbers_are_sorted_by_value(repo):
+    repo.fill(["10", "9", "007"], [0])
+    repo.configure(FOLDERS)
+    repo.build()
+    assert repo.labels() == {"007": 0, "9": 1, "10": 2}

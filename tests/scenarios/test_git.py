@@ -15,12 +15,6 @@ def is_clean(repo):
     return repo.git("status", "--porcelain") == ""
 
 
-@pytest.fixture
-def committed(built):
-    built.commit()
-    return built
-
-
 def test_git_takes_the_index_and_not_the_shards(committed):
     tracked = {name.removeprefix("datasets/d/records/") for name in committed.git("ls-files", committed.out).split()}
     assert {".gitignore", "index.json", "labels.txt", "index/train-00000.jsonl"} <= tracked

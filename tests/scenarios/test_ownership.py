@@ -146,3 +146,23 @@ def test_new_classes_and_other_line_ends_are_no_edit(built):
         built.fill([name], range(2))
         built.build()
         assert name in built.labels() and not kept_edits(built.out)
+
+
+def test_a_strangers_files_are_named_and_kept(built):
+    for name in ("train-00000-of-00099", "val-00000-of-00001"):
+        stray = built.write(f"records/{name}", "someone else's")
+        assert name in built.fails("verify")
+        assert name in built.fails("build")
+        assert name in built.status()["problems"][0]
+        built.ok("clean")
+        assert stray.read_text() == "someone else's"
+        stray.unlink()
+        built.build()
+
+
+def test_a_strangers_label_file_is_not_overwritten(repo):
+    repo.fill(["cat"], [0])
+    repo.configure(FOLDERS)
+    theirs = repo.write("records/labels.txt", "mine")
+    assert "labels.txt was not written by tfbuild" in repo.fails("build")
+    assert theirs.read_text() == "mine"

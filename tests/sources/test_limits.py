@@ -9,13 +9,10 @@ import zlib
 import google_crc32c
 import pytest
 from support import FOLDERS, picture
+from support.boxes import source
 
 MEMORY = 450 * 2**20
 LAUGHS = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 10))
-
-
-def source(kind, path):
-    return f'[[source]]\nformat = "{kind}"\npath = "{path}"\n'
 
 
 def png_of(width, height):
@@ -74,3 +71,12 @@ def test_a_split_from_a_table_leads_nowhere(repo):
     repo.configure(source("table", "a.csv"))
     assert "cannot be a file name" in repo.fails("build")
     assert not list(repo.root.rglob("up*"))
+
+
+@pytest.mark.parametrize(("kind", "name"), [("voc", "big/a.xml"), ("table", "big/a.csv"), ("coco", "big/a.json")])
+def test_an_annotation_file_too_large_for_memory_is_named(repo, kind, name):
+    with open(repo.write(name, "a,b\n"), "ab") as file:
+        file.truncate(3 * 2**30)
+    repo.configure(source(kind, name))
+    ran = repo.process("tfbuild", "build", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**31,) * 2))
+    assert ran.status == 1 and name in ran.text

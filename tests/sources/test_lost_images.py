@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 
 import pytest
@@ -155,18 +154,11 @@ def test_create_refuses_a_lost_disk_and_advises_no_setting(repo):
     assert "disk is a link that leads nowhere" in repo.fails(*arguments)
 
 
-@pytest.mark.parametrize(("kind", "name"), [("voc", "big/a.xml"), ("table", "big/a.csv"), ("coco", "big/a.json")])
-def test_an_annotation_file_too_large_for_memory_is_named(repo, kind, name):
-    with open(repo.write(name, "a,b\n"), "ab") as file:
-        file.truncate(3 * 2**30)
-    repo.configure(source(kind, name))
-    ran = repo.process("tfbuild", "build", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**31,) * 2))
-    assert ran.status == 1 and name in ran.text
-
-
-def test_the_locale_is_named_when_it_is_the_cause(repo):
-    repo.fill(["caf\u00e9"], [1])
-    repo.configure(SKIP + FOLDERS)
-    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    ran = repo.process("tfbuild", "build", env=ascii_only)
-    assert ran.status == 1 and "locale" in ran.text and "PYTHONUTF8" in ran.text
+@pytest.mark.parametrize("link", ["images/elk", "images/cat/more.2024"])
+def test_a_linked_folder_that_is_not_mounted_removes_nothing(built, link):
+    disk = built.write("disk/1.jpg", picture(1)).parent
+    (built.dataset / link).symlink_to(disk)
+    built.build()
+    shutil.rmtree(disk)
+    assert f"{link} is a link that leads nowhere" in built.fails("build")
+    assert link in built.status()["problems"][0]

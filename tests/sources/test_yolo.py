@@ -2,10 +2,7 @@
 
 import pytest
 from support import picture
-from support.boxes import SIZE, add_images, objects, refusal, source
-
-ROW = "0 0.5 0.5 0.5 0.5\n"
-BOX = (50, 25, 150, 75)
+from support.boxes import BOX, ROW, SIZE, add_images, objects, refusal, source
 
 
 @pytest.fixture
@@ -138,120 +135,12 @@ def test_a_new_label_file_rewrites_one_shard(yolo):
     assert len(yolo.build()) == 1
 
 
-def test_a_darknet_export_is_found_by_init(repo):
-    for split in ("train", "valid"):
-        add_images(repo, f"x/{split}/a.jpg")
-        repo.write(f"x/{split}/a.txt", "1" + ROW[1:])
-        repo.write(f"x/{split}/_darknet.labels", "cat\ndog")
-    repo.ok("init", repo.dataset / "x")
-    assert objects(repo, "train") == objects(repo, "valid") == {"a.jpg": [("dog", 2, *BOX)]}
-
-
 def test_init_leaves_out_a_test_folder_that_the_export_names_but_lacks(repo):
     add_images(repo, "x/train/images/a.jpg")
     repo.write("x/train/labels/a.txt", ROW)
     repo.write("x/data.yaml", "train: ../train/images\ntest: ../test/images\nnames: [cat]\n")
     assert "left out the test split" in repo.ok("init", repo.dataset / "x")
     assert objects(repo) == {"train/a.jpg": [("cat", 1, *BOX)]}
-
-
-def darknet(repo, folder="set", front="data", images="set/obj", labels="set/obj"):
-    for name, split in (("a", "train"), ("b", "test")):
-        add_images(repo, f"{images}/{name}.jpg")
-        repo.write(f"{labels}/{name}.txt", ROW)
-        repo.write(f"{folder}/{split}.txt", f"{front}/obj/{name}.jpg\r\n")
-    repo.write(f"{folder}/obj.names", "cat\n")
-    settings = f"# mine\nclasses= 1\ntrain  = {front}/train.txt \nValid = {front}/test.txt\nnames = {front}/obj.names\n"
-    repo.write(f"{folder}/obj.data", settings + "backup = backup/\n")
-
-
-def by_name(repo):
-    assert all(boxes == [("cat", 1, *BOX)] for boxes in objects(repo).values())
-    return {key.rpartition("/")[2]: split for key, split in repo.splits().items()}
-
-
-@pytest.mark.parametrize(
-    ("layout", "more"),
-    [
-        ({}, ""),
-        ({"front": "/content/drive/My Drive"}, ""),
-        ({"front": "C:\\darknet\\data"}, ""),
-        ({"images": "data/obj", "labels": "data/obj"}, ""),
-        ({"images": "set/images"}, ""),
-        ({"images": "photos"}, 'images = "photos"'),
-        ({"images": "photos/obj", "labels": "photos/obj"}, 'images = "photos"'),
-    ],
-)
-def test_obj_data_gives_the_splits_wherever_the_images_are(repo, layout, more):
-    darknet(repo, **layout)
-    repo.configure(source("yolo", "set/obj.data", more))
-    assert by_name(repo) == {"a.jpg": "train", "b.jpg": "valid"}
-    assert "split list" not in repo.said and "left out" not in repo.said
-
-
-def test_a_darknet_folder_keeps_its_keys_and_splits_and_says_what_to_set(repo):
-    darknet(repo)
-    repo.configure(source("yolo", "set"))
-    repo.build()
-    assert repo.splits() == {"obj/a.jpg": "train", "obj/b.jpg": "train"}
-    assert 'path = "set/obj.data"' in " ".join(repo.said.split())
-
-
-def test_a_darknet_folder_without_images_is_read_through_obj_data(repo):
-    darknet(repo, images="data/obj", labels="data/obj")
-    repo.configure(source("yolo", "set"))
-    assert by_name(repo) == {"a.jpg": "train", "b.jpg": "valid"}
-
-
-def test_a_valid_list_that_is_trains_own_is_no_split(repo):
-    darknet(repo)
-    repo.write("set/obj.data", "train = data/train.txt\ntest = data/train.txt\nnames = obj.names\nnight = n.txt\n")
-    repo.configure(source("yolo", "set/obj.data"))
-    assert by_name(repo) == {"a.jpg": "train"}
-    assert all(fact in repo.said for fact in ("test repeats", "b.txt", "n.txt", "test.txt"))
-
-
-def test_a_namesake_does_not_replace_a_listed_image(repo):
-    darknet(repo)
-    repo.write("set/train.txt", "data/obj/a.jpg\ndata/obj/c.jpg\n")
-    add_images(repo, "set/c.jpg", "set/images/c.jpg")
-    repo.configure(source("yolo", "set/obj.data"))
-    assert "obj/c.jpg" in refusal(repo)
-
-
-@pytest.mark.parametrize(
-    ("text", "fact"),
-    [
-        ("train = train.txt\nvalid = data/v.txt\nnames = obj.names", 'exclude = "valid"'),
-        ("train = train.txt\ntrain = test.txt\n", "line 2"),
-        ("train: train.txt\n", "line 1"),
-        ("train = train.txt\n", "no names"),
-    ],
-)
-def test_what_is_wrong_in_obj_data_is_named(repo, text, fact):
-    darknet(repo)
-    repo.write("set/obj.data", text)
-    repo.configure(source("yolo", "set/obj.data"))
-    said = refusal(repo)
-    assert fact in said and "obj.data" in said
-
-
-def test_lists_beside_classes_txt_are_used_or_warned_of(repo):
-    for name in "abc":
-        add_images(repo, f"set/images/{name}.jpg")
-        repo.write(f"set/labels/{name}.txt", ROW)
-    lists = {"classes": "cat", "train": "./images/a.jpg", "Valid": "b.jpg", "test": "c"}
-    for name, text in lists.items():
-        repo.write(f"set/{name}.txt", text + "\n")
-    repo.configure(source("yolo", "set"))
-    assert set(by_name(repo).values()) == {"train"} and "3 split lists" in repo.said
-    sources = [source("yolo", "set", f'list = "set/{s}.txt"\nsplit = "{s}"') for s in ("train", "valid", "test")]
-    repo.configure("".join(sources[:2]))
-    repo.build()
-    assert repo.said.count("1 split list") == 1 and "test.txt" in repo.said
-    repo.configure("".join(sources))
-    repo.build()
-    assert repo.splits() == {"a.jpg": "train", "b.jpg": "valid", "c.jpg": "test"} and "split list" not in repo.said
 
 
 @pytest.mark.parametrize("more", ["", 'unlabelled = "skip"'])

@@ -3,6 +3,8 @@
 from support import picture
 
 SIZE = (200, 100)
+ROW = "0 0.5 0.5 0.5 0.5\n"  # of a YOLO label file
+BOX = (50, 25, 150, 75)  # that row in pixels
 
 
 def source(kind, path, more=""):

@@ -4,6 +4,7 @@ import json
 import shutil
 
 from support import Repo, picture, records
+from tfbuild.remote.storage import Folder
 
 
 def add_remote(repo, url):
@@ -52,3 +53,13 @@ def empty_shard(repo, position):
     """Removes the images of one train shard, so that the later shards move up."""
     for record in records(repo.shards("train")[position]):
         (repo.images / record["filename"][0].decode()).unlink()
+
+
+def before_each_change(monkeypatch, hook):
+    for method in ("put", "copy", "remove"):
+
+        def hooked(self, *arguments, method=method, real=getattr(Folder, method)):  # noqa: B008
+            hook(method, arguments[method == "copy"])
+            real(self, *arguments)
+
+        monkeypatch.setattr(Folder, method, hooked)

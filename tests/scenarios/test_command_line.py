@@ -1,10 +1,11 @@
-"""What all commands share, and the Python API."""
+"""What all commands share: help, quiet and JSON output, colour, and finding the repo."""
 
 import json
 import os
 import re
 
 import pytest
+from support import FOLDERS
 
 import tfbuild
 from tfbuild.cli import COMMANDS
@@ -53,21 +54,10 @@ def test_no_color(monkeypatch, capsys, no_color, coloured):
     assert ("\x1b[" in capsys.readouterr().err) == coloured
 
 
-def test_the_python_api(built):
-    built.fill(["ant"], [0])
-    assert tfbuild.status(built.dataset).added == ["ant/0.jpg"]
-    assert tfbuild.verify(built.dataset).differences == ["added: ant/0.jpg"]
-    result = tfbuild.build(str(built.dataset), quiet=True)
-    assert isinstance(result, tfbuild.BuildResult)
-    assert (result.added, result.records) == (1, 61)
-    assert tfbuild.verify(built.dataset).ok
-    assert int(tfbuild.load(built.dataset, "train").cardinality()) == 49
-    with pytest.raises(tfbuild.ConfigError, match=r"has no dataset\.toml"):
-        tfbuild.build(built.root)
-    assert all(getattr(tfbuild, name) for name in tfbuild.__all__)
-
-
-def test_the_python_api_does_not_load_the_command_line(built):
-    program = "import sys, tfbuild; tfbuild.build('datasets/d'); assert 'tfbuild.cli' not in sys.modules"
-    ran = built.process("python", "-c", program)
-    assert ran.status == 0, ran.text
+def test_names_stay_text_on_a_terminal(repo):
+    repo.write("images/\x1b[31mred/\x1b]0;title\x07.jpg", b"")
+    repo.configure(FOLDERS)
+    for command in ("build", "status"):
+        said = repo.tfbuild(command).text
+        assert "\\x1b[31mred" in said
+        assert "\x1b" not in said

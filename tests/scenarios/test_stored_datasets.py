@@ -5,8 +5,6 @@ import shutil
 import pytest
 from support import PROJECT, Repo
 
-from tfbuild.records import proto
-
 
 @pytest.fixture(params=["folders", "boxes"])
 def stored(request, tmp_path):
@@ -32,9 +30,3 @@ def test_the_golden_shards_are_written_again_byte_for_byte(stored):
     stored.ok("clean")
     assert len(stored.build()) >= 2
     assert files(stored) == before
-
-
-@pytest.mark.parametrize("length", [0, 1, 100, 127, 128, 16_370, 16_384, 2**21])
-def test_an_image_is_framed_as_protobuf_would(length):
-    value = bytes(length)
-    assert b"".join(proto.encode_large_feature("k", value)) == proto.encode_feature("k", "bytes", [value])

@@ -1,0 +1,96 @@
+"""After a change, `status` names the stale shards and a build rewrites only those."""
+
+import json
+import shutil
+
+from support import Repo, picture
+
+
+def test_only_content_counts(built):
+    index = (built.out / "index.json").read_bytes()
+    for path in built.images.glob("*/*"):
+        path.touch()
+    assert built.build() == []
+    assert "up to date; 60 records in 8 shards" in built.said
+    shutil.rmtree(built.out / ".tfbuild")
+    assert built.build() == []
+    assert Repo(shutil.copytree(built.root, built.root.with_name("clone"))).build() == []
+    assert (built.out / "index.json").read_bytes() == index
+
+
+def test_a_renamed_source_rewrites_nothing_and_remembers_what_left(built):
+    splits = built.splits()
+    gone = next(key for key, split in splits.items() if split == "test")
+    data = (built.images / gone).read_bytes()
+    (built.images / gone).unlink()
+    built.build()
+    built.images.rename(built.dataset / "photos")
+    built.reconfigure('"images"', '"photos"')
+    assert built.build() == []
+    assert built.index()["sources"] == {"photos": 59}
+    built.write(f"photos/{gone}", data)
+    built.build()
+    assert built.splits() == splits
+
+
+def test_one_change_rewrites_one_shard(built):
+    built.write("images/cat/7.jpg", picture("new"))
+    assert len(built.build()) == 1
+    assert "d: 1 changed; wrote 1 of 8 shards" in built.said
+    (built.images / "dog/7.jpg").unlink()
+    assert len(built.build()) == 1
+    built.write("images/owl/new.jpg", picture("owl"))
+    assert len(built.build()) == 1
+    written = built.by_key()
+    assert written["cat/7.jpg"]["encoded"] == [picture("new")]
+    assert "dog/7.jpg" not in written
+    assert len(written) == 60
+
+
+def test_a_new_class_is_appended_and_renames_the_other_shards(built):
+    before, inodes = built.by_key(), set(built.identities().values())
+    built.fill(["ant"], range(10))
+    assert len(built.build()) == 2
+    after = built.by_key()
+    assert {key: after[key] for key in before} == before
+    assert built.labels() == {"cat": 0, "dog": 1, "owl": 2, "ant": 3}
+    assert [path.name[-5:] for path in built.shards("train")] == ["00007"] * 7
+    assert len(inodes & set(built.identities().values())) == 7
+
+
+def test_status_gives_each_stale_shard_a_reason(built):
+    built.write("images/cat/new.jpg", picture(1))
+    built.write("images/dog/3.jpg", picture(2))
+    (built.images / "owl/4.jpg").unlink()
+    before = {path: path.read_bytes() for path in built.out.rglob("*") if path.is_file()}
+    status = built.status()
+    assert (status["added"], status["changed"], status["removed"]) == (["cat/new.jpg"], ["dog/3.jpg"], ["owl/4.jpg"])
+    assert all(event in " ".join(status["reasons"].values()) for event in ("1 added", "1 changed", "1 removed"))
+    assert all(f"{shard}: {reason}" in built.ok("status") for shard, reason in status["reasons"].items())
+    assert all(key in built.fails("verify", "--no-shards") for key in ("cat/new.jpg", "dog/3.jpg", "owl/4.jpg"))
+    built.ok("verify", "--no-sources")
+    assert {path: path.read_bytes() for path in built.out.rglob("*") if path.is_file()} == before
+    assert sorted(built.build()) == sorted(status["stale_shards"])
+    assert built.status()["up_to_date"]
+
+
+def test_lost_and_damaged_outputs_are_found_and_mended(built):
+    digests, (lost, damaged, *_) = built.digests(), built.shards()
+    lost.unlink()
+    damaged.write_bytes(damaged.read_bytes()[:-1] + b"?")
+    (built.out / "labels.txt").write_text("0:wrong\n")
+    assert built.status()["reasons"] == {lost.name: "missing", damaged.name: "differs from the index"}
+    report = json.loads(built.tfbuild("verify", "--json").out)["datasets"]["d"]
+    assert (report["ok"], len(report["differences"])) == (False, 3)
+    assert len(built.build()) == 2
+    assert built.digests() == digests
+    built.ok("verify")
+
+
+def test_a_new_layout_revision_makes_everything_stale(built, monkeypatch):
+    from msgspec.structs import replace
+
+    from tfbuild.records.layouts import LAYOUTS
+
+    monkeypatch.setitem(LAYOUTS, "classification", replace(LAYOUTS["classification"], revision=2))
+    assert list(built.status()["reasons"].values()) == ["the classification layout is now at revision 2"] * 8

@@ -1,0 +1,77 @@
+"""The `folders` source: one folder for each class."""
+
+import os
+import unicodedata
+from collections import Counter
+
+from support import FOLDERS, decode, picture
+
+
+def test_every_record_is_what_tensorflow_expects(built):
+    written = built.by_key()
+    assert len(written) == 60
+    assert written["dog/3.jpg"] == {
+        "encoded": [picture("dog/3")],
+        "format": [b"jpeg"],
+        "height": [16],
+        "width": [24],
+        "class/label": [1],
+        "class/text": [b"dog"],
+        "filename": [b"dog/3.jpg"],
+    }
+    assert decode(written["dog/3.jpg"]["encoded"][0]).shape == (16, 24, 3)
+    assert (built.out / "labels.txt").read_text() == "0:cat\n1:dog\n2:owl\n"
+    assert "d: +60 images; wrote 8 of 8 shards in " in built.said
+    built.ok("verify", "--decode")
+
+
+def test_split_folders_give_the_splits(repo):
+    repo.fill(["train/cat", "train/dog/puppies", "Val/cat"], range(2))
+    repo.configure(FOLDERS)
+    repo.build()
+    assert Counter(repo.splits().values()) == {"train": 4, "val": 2}
+    assert repo.by_key("train")["train/dog/puppies/0.jpg"]["class/text"] == [b"dog"]
+    repo.fill(["notes/cat"], [0])
+    assert "exclude" in repo.fails("build", status=2)
+
+
+def test_the_output_is_no_source(repo):
+    repo.write("cat/1.jpg", picture(1))
+    repo.configure(FOLDERS.replace('"images"', '"."'))
+    repo.build()
+    repo.write("records/thumbnail.jpg", picture(2))
+    repo.build()
+    assert list(repo.by_key()) == ["cat/1.jpg"]
+
+
+def test_litter_is_no_example_and_odd_names_stay_text(repo):
+    names = [
+        "a b,c.JPG",
+        'tab\tand"quote.jpeg',
+        "[x].jfif",
+        "caf\u00e9.jpg",
+        "\u732b.png",
+        "no-extension",
+        "new\nline.jpg",
+    ]
+    for name in names:
+        repo.write(f"images/cat/{unicodedata.normalize('NFD', name)}", picture(name))
+    for litter in (".DS_Store", "cat/._a.jpg", "cat/Thumbs.db", "__MACOSX/cat/a.jpg", ".ipynb_checkpoints/a.jpg"):
+        repo.write(f"images/{litter}", b"\0\5\x16\7")
+    repo.write("images/cat/README", "notes")
+    repo.write("images/loose.jpg", picture("photo"))
+    repo.write("elsewhere/linked.jpg", picture("photo"))
+    (repo.images / "dog").symlink_to("../elsewhere")
+    for loop in ("cat/loop", "loop"):
+        (repo.images / loop).symlink_to(repo.images)
+    repo.configure(FOLDERS)
+    repo.build()
+    assert sorted(repo.by_key()) == sorted([*(f"cat/{name}" for name in names), "dog/linked.jpg"])
+    assert repo.labels() == {"cat": 0, "dog": 1}
+    assert "left out 1 image" in repo.said
+    repo.ok("verify")
+
+
+def test_a_name_that_is_not_unicode_is_bad(built):
+    built.write(os.fsdecode(b"images/cat/caf\xe9.jpg"), picture("photo"))
+    assert "Rename the file" in built.fails("build")
