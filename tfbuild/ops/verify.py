@@ -122,7 +122,12 @@ def _source_differences(planner: BuildPlanner, old: Index) -> list[str]:
         differences = [f"{plan.index.shard(s.slot).name} is stale: {s.reason}" for s in plan.shards if s.reason]
     if not differences and changes_index(plan, old):
         fields = [name for name in old.__struct_fields__ if getattr(old, name) != getattr(plan.index, name)]
-        names = {"splits": "shards", "rules": "settings", "skipped": "skipped inputs"}
+        names = {
+            "splits": "shards",
+            "spec": "record settings",
+            "spec_hash": "record settings",
+            "skipped": "skipped inputs",
+        }
         what = ", ".join(names.get(field, field) for field in fields or ["skipped"])
         differences = [f"index.json is out of date in its {what}"]
     return differences
