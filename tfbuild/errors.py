@@ -33,7 +33,7 @@ class ConfigError(TfbuildError):
 
 @contextmanager
 def explained(path: str | os.PathLike[str] = "") -> Iterator[None]:
-    """Turns an operating system error into ours. `path` stands in where the error names no file."""
+    """Turns an operating system error into ours. `path` is used if the error names no file."""
     try:
         yield
     except BrokenPipeError:

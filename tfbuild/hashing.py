@@ -23,5 +23,5 @@ def digest_file(path: str | os.PathLike[str]) -> str:
 
 
 def rank(seed: int, key: str) -> int:
-    """Where a key stands in the shuffled order."""
+    """Returns the value that a key is sorted by in the shuffled order."""
     return xxhash.xxh3_64_intdigest(key.encode(), seed)

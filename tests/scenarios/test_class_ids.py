@@ -211,6 +211,7 @@ def test_a_leading_background_line_is_no_class_unless_the_index_has_it(repo, by_
         ('names = { cat = "pet", dog = "pet" }', ['"cat"', '"dog"', '"pet"']),
         ("first_id = 0", ['"cat"', "id 0", "background"]),
         ('rename = { dog = "=SUM(A1)" }', ["=SUM(A1)", "formula"]),
+        ('rename = { dog = "\uff43at." }', ['"cat"', "two classes"]),
     ],
 )
 def test_classes_that_would_mislead_are_named(repo, labels, facts):

@@ -1,6 +1,7 @@
 """Warnings about a planned index: classes and splits that would mislead a trainer, and changes to a frozen split."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import combinations
@@ -19,7 +20,8 @@ def class_warnings(index: Index, present: set[str], box_labels: list[Label]) -> 
     by_spelling: dict[str, str] = {}
     by_text: dict[str, str] = {}
     for name, text in ((label.name, label.text or label.name) for label in index.labels if label.name in present):
-        if (twin := by_spelling.setdefault("".join(name.casefold().split()), name)) != name:
+        spelling = "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if (twin := by_spelling.setdefault(spelling, name)) != name:
             yield (
                 f'"{twin}" and "{name}" are two classes',
                 f'To join them, set [labels] rename = {{ "{name}" = "{twin}" }}',
