@@ -11,7 +11,10 @@ from tfbuild.config.reading import read_config
 from tfbuild.config.settings import FILE_NAME, Config, ImageSettings
 from tfbuild.errors import ConfigError, explained
 from tfbuild.fs.disk import names_in
+from tfbuild.fs.file_system import FileSystem
+from tfbuild.fs.local_disk import LOCAL_DISK
 from tfbuild.fs.paths import locate
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.hashing import digest_of
 from tfbuild.index.files import IndexFiles
 from tfbuild.labels.reading import read_vocabulary
@@ -40,6 +43,7 @@ class Dataset:
         """Paths in the settings are relative to `folder`. `reshard_all` reshards after every change."""
         self.name, self.folder, self.config, self.sources, self.paths = name, folder, config, sources, paths
         self.reshard_all = reshard_all
+        self.file_system: FileSystem = LOCAL_DISK  # where the sources are read
         self.index_files: IndexFiles | None = None  # the index that the sources are read against
 
     @classmethod
@@ -82,7 +86,8 @@ class Dataset:
                 raise ConfigError("[images] and [features] cannot change records that are copied. Remove them.")
             spec = first
         else:
-            layout = config.layout or (first.layout if first else self.sources[0].default_layout(self.folder))
+            files = SourceFiles(self.folder, self.file_system)
+            layout = config.layout or (first.layout if first else self.sources[0].default_layout(files))
             spec = record_spec_of(layout, config)
         for name, theirs in finished.items():
             if theirs and "records" in (theirs.layout, spec.layout) and not (all(finished.values()) and theirs == spec):
@@ -110,9 +115,9 @@ class Dataset:
         """What a source is read through. Each reading needs a new one, since it records what was read."""
 
         def new() -> SourceContext:
-            context = SourceContext(self.folder, self.config, self.layout, self.vocabulary, self._outputs)
-            context.excluded = glob_matcher(source.exclude)
-            return context
+            excluded = glob_matcher(source.exclude)
+            files = SourceFiles(self.folder, self.file_system, outputs=self._outputs, excluded=excluded)
+            return SourceContext(files, config=self.config, layout=self.layout, vocabulary=self.vocabulary)
 
         def read_keys() -> set[str]:
             return {nfc(example.key) for part in source.parts(new()) for example in source.read(part, new())}

@@ -1,6 +1,7 @@
 """XXH3, which names content and decides every order: random generators may change between versions."""
 
 import os
+from typing import BinaryIO
 
 import msgspec
 import xxhash
@@ -15,10 +16,14 @@ def digest_of(*values: object) -> str:
 
 
 def digest_file(path: str | os.PathLike[str]) -> str:
-    hasher = xxhash.xxh3_128()
     with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 20):
-            hasher.update(block)
+        return digest_stream(file)
+
+
+def digest_stream(file: BinaryIO) -> str:
+    hasher = xxhash.xxh3_128()
+    while block := file.read(1 << 20):
+        hasher.update(block)
     return hasher.hexdigest()
 
 

@@ -119,7 +119,6 @@ def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(built, monkeypatch):
         return b"".join(stamps.stamp_of(Coarse(os.stat(os.path.join(root, p)))) for p in paths.split(b"\0"))
 
     monkeypatch.setattr("tfbuild.fs.stamps.file_stamps", coarse_signatures)
-    monkeypatch.setattr("tfbuild.scan.chunks.file_stamps", coarse_signatures)
     monkeypatch.setattr(time, "time_ns", lambda: tick + 1_900_000_000)
     for seed in "ab":
         built.write("images/cat/7.jpg", picture(seed).ljust(2000, b"\0"))

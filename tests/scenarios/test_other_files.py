@@ -15,7 +15,7 @@ class WithNotes(Source, frozen=True):
         return [Part("", path) for path in context.paths(self.path)]
 
     def read(self, part, context):
-        for name in context.listing(part.root).files:
+        for name in context.files.listing(part.root).files:
             yield Example(name, name, label="cat", files={"note": f"../notes/{name}.txt"})
 
 

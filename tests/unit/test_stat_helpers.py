@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tfbuild.fs import stamps
+from tfbuild.fs.local_disk import LOCAL_DISK
 from tfbuild.scan.cache import Chunk, state_of
 from tfbuild.scan.stat_pool import StatPool
 
@@ -34,7 +35,9 @@ def probe(tmp_path, monkeypatch):
     monkeypatch.setattr(stamps, "file_stamps", counting)
 
     def run():
-        changed = StatPool(SimpleNamespace(paths=lambda chunk: paths[chunk.name]), chunks, threads=2).changed()
+        changed = StatPool(
+            SimpleNamespace(paths=lambda chunk: paths[chunk.name]), chunks, system=LOCAL_DISK, threads=2
+        ).changed()
         return sorted(int(chunk.name) for _, chunk in changed), sorted(examined_here)
 
     return run

@@ -37,7 +37,7 @@ class _InMemory(Source, frozen=True, kw_only=True):
     entries: list[Any]
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
-        context.never_cache()
+        context.files.never_cache()
         entries = Entries(context, self.labelled, map(_plain, self.entries))
         return (entries.example(_plain(entry), "", _exactly) for entry in self.entries)
 

@@ -22,7 +22,7 @@ class _Inputs(Records, frozen=True, kw_only=True):
     def is_output(self, path: Path, context: SourceContext) -> bool:
         """Goes by the name alone. Such a file that tfbuild did not write stops the build, so none is overwritten."""
         pattern = re.escape(str(self.output)) + r"-\d+-of-\d+"
-        return bool(re.fullmatch(pattern, str(path.resolve())))
+        return bool(re.fullmatch(pattern, str(context.files.system.real_path(path))))
 
 
 def merged_dataset(inputs: str, output_file: str, *, shards: int, shuffle: bool, salvage: bool) -> Dataset:

@@ -1,4 +1,4 @@
-"""Asks the file system the questions that a source depends on, so that they can be asked again."""
+"""Records of the files and folders that a part of a source read. If none has changed, the scan skips that part."""
 
 import os
 import time
@@ -6,77 +6,76 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tfbuild.fs.stamps import DISTRUSTED, file_stamp, if_settled
-from tfbuild.hashing import digest, digest_file
+from tfbuild.fs.file_system import AnyPath, FileSystem, PathKind
+from tfbuild.fs.stamps import DISTRUSTED, if_settled
+from tfbuild.hashing import digest
 from tfbuild.images.check import SNIFF_BYTES, sniff
 
 
 class Dependency(Struct, array_like=True, gc=False):
-    """A source's question to the file system, and the answer. While all answers hold, it is not read again."""
+    """One fact about a path, such as a folder's listing or a file's content, as it was when the source was read."""
 
-    question: Literal["listing", "kind", "format", "content", "never"]
+    aspect: Literal["listing", "kind", "format", "content", "never"]  # "never" is never unchanged
     path: bytes
-    answer: str
-    stamp: bytes = b""  # while a file keeps it, its content is not hashed
+    value: str
+    stamp: bytes = b""  # while a file keeps this stamp, its content is not hashed again
 
 
-def listing_answer(names: list[str], folders: list[str]) -> str:
-    """A hash of a folder's names, then one of those that are folders."""
+def listing_value(names: list[str], folders: list[str]) -> str:
+    """Returns a hash of a folder's names, followed by a hash of those that are folders."""
     return "".join(digest(os.fsencode("\0".join(each))) for each in (names, folders))
 
 
-def _listing_holds(dependency: Dependency) -> bool:
-    # A folder's own times do not prove its names, since network and FUSE file systems do not keep them.
-    path, stamp = dependency.path, settled_stamp(dependency.path)
-    if stamp == dependency.stamp != DISTRUSTED:
-        return dependency.answer.startswith(digest(b"\0".join(os.listdir(path))))
-    with os.scandir(os.fsdecode(path)) as scan:
-        entries = list(scan)
-    folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-    if listing_answer([entry.name for entry in entries], folders) != dependency.answer:
-        return False
-    dependency.stamp = stamp
-    return True
+def kind_value(system: FileSystem, path: AnyPath, kind: PathKind) -> str:
+    """Describes what is at a path. A link to a folder changes when it leads to another one."""
+    return digest(bytes(system.real_path(path))) if kind is PathKind.FOLDER else kind.name
 
 
-def kind_answer(path: bytes) -> str:
-    if os.path.isdir(path):
-        return f"folder {digest(os.path.realpath(path))}"
-    return "file" if os.path.exists(path) else "dangling" if os.path.islink(path) else ""
+def format_value(system: FileSystem, path: bytes) -> str:
+    """Returns the image format of a regular file, "folder" for a folder, and "" for anything else."""
+    if not system.is_file(path):
+        return "folder" if system.is_folder(path) else ""
+    return sniff(system.read(path, SNIFF_BYTES)) or ""
 
 
-def format_answer(path: bytes) -> str:
-    """The image format of a regular file, "folder", or nothing."""
-    if not os.path.isfile(path):
-        return "folder" if os.path.isdir(path) else ""
-    with open(path, "rb") as file:
-        return sniff(file.read(SNIFF_BYTES)) or ""
-
-
-def settled_stamp(path: bytes) -> bytes:
-    """To be taken before the file is read."""
+def settled_stamp(system: FileSystem, path: bytes) -> bytes:
+    """Returns the stamp to store for a path. Take it before reading, so that a change during the read is noticed."""
     now = time.time_ns()
-    return if_settled(file_stamp(path), now)
+    return if_settled(system.stamp(path), now)
 
 
-def still_holds(dependency: Dependency) -> bool:
-    """A file that was only touched holds, and its new signature is noted."""
+def is_unchanged(system: FileSystem, dependency: Dependency) -> bool:
+    """Whether the fact is still true. If the path was only touched, the dependency takes its new stamp."""
     path = dependency.path
     try:
-        match dependency.question:
+        match dependency.aspect:
             case "listing":
-                return _listing_holds(dependency)
+                return _has_same_listing(system, dependency)
             case "kind":
-                return kind_answer(path) == dependency.answer
+                return kind_value(system, path, system.kind(path)) == dependency.value
             case "format":
-                return format_answer(path) == dependency.answer
-            case "content" if file_stamp(path) == dependency.stamp:
+                return format_value(system, path) == dependency.value
+            case "content" if system.stamp(path) == dependency.stamp:
                 return True
-            case "content" if dependency.answer:
-                settled = settled_stamp(path)
-                if digest_file(os.fsdecode(path)) == dependency.answer:
-                    dependency.stamp = settled
+            case "content" if dependency.value:
+                stamp = settled_stamp(system, path)
+                if system.digest(path) == dependency.value:
+                    dependency.stamp = stamp
                     return True
     except OSError:
         pass
     return False
+
+
+def _has_same_listing(system: FileSystem, dependency: Dependency) -> bool:
+    # The names are compared even under the same stamp, since network and FUSE file systems keep no times for folders.
+    path, stamp = dependency.path, settled_stamp(system, dependency.path)
+    if stamp == dependency.stamp != DISTRUSTED:
+        return dependency.value.startswith(digest(b"\0".join(system.names(path))))
+    with system.entries(path) as found:
+        entries = list(found)
+    folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    if listing_value([entry.name for entry in entries], folders) != dependency.value:
+        return False
+    dependency.stamp = stamp
+    return True

@@ -1,6 +1,6 @@
-"""Stats many files fast. Also runs as a helper process, so it imports nothing that takes time to load.
+"""File stamps. A stamp is a token of a file's version: its size, mtime, ctime and inode, packed.
 
-A signature is a file's size, mtime, ctime and inode, packed.
+This module also runs as a helper process that stats many files, so it imports nothing that takes time to load.
 """
 
 import marshal
@@ -10,12 +10,12 @@ import sys
 
 STAMP = struct.Struct("<qqqQ")
 MISSING = STAMP.pack(-1, 0, 0, 0)
-DISTRUSTED = STAMP.pack(-2, 0, 0, 0)  # equals no file's
+DISTRUSTED = STAMP.pack(-2, 0, 0, 0)  # equals no file's stamp, so the file is read again
 SETTLING_NS = 2_000_000_000
 
 
 def file_stamps(root: bytes, paths: bytes) -> bytes:
-    """The joined signatures of NUL-separated paths, which are absolute or relative to `root`."""
+    """Returns the joined stamps of NUL-separated paths, which are absolute or relative to `root`."""
     names = paths.split(b"\0")
     try:
         folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
@@ -45,7 +45,10 @@ def stamp_of(status: os.stat_result) -> bytes:
 
 
 def if_settled(packed: bytes, taken_ns: int) -> bytes:
-    """A file that was written just before it was read could change again within the same tick of a coarse clock."""
+    """Returns the stamp, or DISTRUSTED if the file was written just before the stamp was taken.
+
+    Such a file could change again within the same tick of a coarse clock, and keep its stamp.
+    """
     _, mtime, ctime, _ = STAMP.unpack(packed)
     return DISTRUSTED if ctime > taken_ns - SETTLING_NS or abs(mtime - taken_ns) < SETTLING_NS else packed
 

@@ -99,7 +99,15 @@ class Build:
         index, shards = self.plan.index, {name: planned for name, (planned, _) in self.stale.items()}
         records = sum(index.shard(planned.slot).records for planned in shards.values())
         self._progress = self._listener.progress(f"{self.dataset.name}: writing", records, "records")
-        staging = Staging(self._old, index, self._inventory, self.dataset.paths, self._executor, self._find_input)
+        staging = Staging(
+            self._old,
+            index,
+            self._inventory,
+            paths=self.dataset.paths,
+            executor=self._executor,
+            find_input=self._find_input,
+            system=self.dataset.file_system,
+        )
         staging.start(shards, self._progress.advance)
         return staging
 

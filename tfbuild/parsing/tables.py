@@ -22,8 +22,6 @@ _PATH_FIRST = re.compile(rf"(.*?\.(?:{'|'.join(sorted(IMAGE_EXTENSIONS))}))(?:\s
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _END = "\0"  # stands after the last line: a quote that is never closed swallows it
 
-csv.field_size_limit(2**31 - 1)  # a column of masks is no fault
-
 
 class TableError(TfbuildError):
     """Its message continues a sentence that starts with the file's name."""
@@ -168,7 +166,11 @@ def _delimited(lines: Iterator[str], delimiter: str, strict: bool) -> Iterator[R
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
+        size, limit = 0, csv.field_size_limit()
         for line in lines:
+            size = size + len(line) if taken else len(line)
+            if size >= limit:  # as in a column of masks. The limit is the whole process's, so it is raised only now
+                csv.field_size_limit(limit := 2**31 - 1)
             taken.append(line)
             yield line
         taken.append(_END)

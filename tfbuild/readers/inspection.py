@@ -10,18 +10,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from tfbuild.config.settings import FILE_NAME, Config
+from tfbuild.config.settings import FILE_NAME
 from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.fs.paths import locate
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.images.check import sniff
 from tfbuild.index.built import find_built
-from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.listener import Listener
 from tfbuild.records import framing, proto
 from tfbuild.records.compression import Compression
-from tfbuild.records.layouts import LAYOUTS
 from tfbuild.records.reading import describe_loss, read_records
-from tfbuild.sources.context import SourceContext
 from tfbuild.sources.records.files import NoRecordFile, compression_of, find_files, is_named_like_records
 from tfbuild.text import human_size, printable, shown, some
 
@@ -95,9 +93,9 @@ def _matching_paths(pattern: str) -> list[Path]:
 
 
 def _find_files(pattern: str) -> list[Path]:
-    """Finds files as a `records` source would. There is no dataset, so the context has default settings."""
-    paths, _ = find_files(pattern, SourceContext(Path.cwd(), Config(source=()), LAYOUTS["records"], Vocabulary(0), ()))
-    return paths
+    """Finds files as a `records` source would."""
+    files = SourceFiles(Path.cwd())
+    return find_files(files.find(pattern), files).files
 
 
 def _record_files(patterns: list[str], result: Inspection) -> dict[Path, Compression]:

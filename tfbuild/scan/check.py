@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tfbuild.config.settings import ImageSettings
 from tfbuild.executors.base import Advance, Executor, Job
+from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.image_files import read_file
 from tfbuild.hashing import digest
 from tfbuild.images.check import ImageInfo, examine
@@ -24,6 +25,7 @@ class Checked(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class CheckJob(Job[list[Checked]], kw_only=True):
+    system: FileSystem
     root: str
     files: list[str | bytes]  # each a path, or the file's content
     sizes: list[int]  # as the scan saw them
@@ -36,7 +38,10 @@ class CheckJob(Job[list[Checked]], kw_only=True):
     def _check(self, at: int) -> Checked:
         size, hash, file = 0, "", self.files[at]
         try:
-            data = file if isinstance(file, bytes) else read_file(os.path.join(self.root, file), self.sizes[at])
+            if isinstance(file, bytes):
+                data = file
+            else:
+                data = read_file(self.system, os.path.join(self.root, file), self.sizes[at])
             size, hash = len(data), digest(data)
             if self.settings is None:
                 return Checked(size, hash)
@@ -52,6 +57,6 @@ class CheckJob(Job[list[Checked]], kw_only=True):
         for file, checked in zip(self.files, result, strict=True):
             if not checked.hash and isinstance(file, str):
                 with contextlib.suppress(BadExample):
-                    read_file(path := os.path.join(self.root, file))
+                    read_file(self.system, path := os.path.join(self.root, file))
                     return path
         return None

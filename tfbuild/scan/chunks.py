@@ -10,7 +10,8 @@ import msgspec
 
 from tfbuild.config.settings import ImageSettings
 from tfbuild.executors.base import batches
-from tfbuild.fs.stamps import DISTRUSTED, MISSING, STAMP, file_stamps, if_settled
+from tfbuild.fs.file_system import FileSystem
+from tfbuild.fs.stamps import DISTRUSTED, MISSING, STAMP, if_settled
 from tfbuild.hashing import digest, rank
 from tfbuild.model.examples import Input
 from tfbuild.scan.cache import CachedPart, Rows, pack, unpack_rows
@@ -57,12 +58,14 @@ class KnownFiles:
 class ChunkUpdate:
     """A chunk whose files have been statted. Its rows stay packed until their turn comes, to save memory."""
 
-    def __init__(self, part: CachedPart, position: int, rows: Rows, changed: Iterable[int] = ()) -> None:
+    def __init__(
+        self, part: CachedPart, position: int, rows: Rows, *, system: FileSystem, changed: Iterable[int] = ()
+    ) -> None:
         """`changed` are the positions of the inputs whose annotations are new or differ."""
-        self.part, self.position = part, position
+        self.part, self.position, self._system = part, position, system
         self.root = os.fsdecode(part.root)
         self._statted_ns = time.time_ns()
-        before, rows.stamps = rows.stamps, file_stamps(part.root, rows.paths())
+        before, rows.stamps = rows.stamps, system.stamps(part.root, rows.paths())
         due = (
             at
             for at, (file, checked) in enumerate(zip(rows.files(), rows.checks, strict=True))
@@ -75,7 +78,9 @@ class ChunkUpdate:
         """Whether a file is gone, or is now a folder. Then the source may name other files than the chunk has."""
         files = rows.files()
         due = ((at, file) for at in self.due if isinstance(file := files[at], str))
-        return any(_stamp(rows.stamps, at) == MISSING or os.path.isdir(os.path.join(self.root, f)) for at, f in due)
+        return any(
+            _stamp(rows.stamps, at) == MISSING or self._system.is_folder(os.path.join(self.root, f)) for at, f in due
+        )
 
     def jobs(self, settings: ImageSettings, known_good: Mapping[str, str]) -> Iterator[CheckJob]:
         """Unpacks the rows. `known_good` gives, by key, the hashes of images that need not be decoded again."""
@@ -98,6 +103,7 @@ class ChunkUpdate:
             ]
             for run, light in batches(sizes):
                 yield CheckJob(
+                    system=self._system,
                     root=self.root,
                     files=files[run],
                     sizes=sizes[run],

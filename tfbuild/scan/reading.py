@@ -39,7 +39,7 @@ def read_part(source: Source, part: Part, context: SourceContext, held_out: Path
             inputs.set(key, data)
     except MemoryError:
         raise TfbuildError(
-            f"{shown(context.last_read or part.root)} is too large for this machine's memory. "
+            f"{shown(context.files.last_read or part.root)} is too large for this machine's memory. "
             "Check that it is the right file, or divide it among several datasets."
         ) from None
     if repeats:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tfbuild.dataset import Dataset
 from tfbuild.executors.base import Executor
-from tfbuild.fs.dependencies import Dependency, still_holds
+from tfbuild.fs.dependencies import Dependency, is_unchanged
 from tfbuild.hashing import digest_of
 from tfbuild.listener import Listener
 from tfbuild.model.examples import Declared
@@ -58,6 +58,7 @@ class Scanner:
     ) -> None:
         """`known_good` gives, by key, the hashes of the images that the index has already found good."""
         self._dataset, self._cache, self._executor, self._listener = dataset, cache, executor, listener
+        self._system = dataset.file_system
         self._images = images_of(dataset.spec, dataset.config.images.check)
         self._known_good = functools.cache(known_good)
         self._parts: dict[str, _SourcePart] = {}
@@ -120,9 +121,8 @@ class Scanner:
         self._changes = _Changes() if matches_index else None
 
         # The files are statted in the background while the folders are listed.
-        stats = StatPool(
-            self._cache, [(p.root, c) for p in reusable.values() for c in p.chunks], self._executor.threads
-        )
+        chunks = [(part.root, chunk) for part in reusable.values() for chunk in part.chunks]
+        stats = StatPool(self._cache, chunks, system=self._system, threads=self._executor.threads)
         self._find_parts()
         valid = {name for name, cached in reusable.items() if name in self._parts and self._is_valid(name, cached)}
         touched = stats.changed()
@@ -152,7 +152,7 @@ class Scanner:
         return (
             cached.root == os.fsencode(self._parts[name].part.root)
             and (self._changes is not None or not cached.consulted_index)
-            and all(map(still_holds, cached.dependencies))
+            and all(map(functools.partial(is_unchanged, self._system), cached.dependencies))
         )
 
     def _reuse(self, old: CachedPart, touched: set[tuple[bytes, Chunk]]) -> tuple[CachedPart, list[ChunkUpdate]] | None:
@@ -164,7 +164,7 @@ class Scanner:
                     rows = self._cache.rows(chunk)
                 except DamagedChunk:
                     return None
-                updates.append(ChunkUpdate(part, position, rows))
+                updates.append(ChunkUpdate(part, position, rows, system=self._system))
                 if updates[-1].lost_a_file(rows):
                     return None
         return part, updates
@@ -174,7 +174,7 @@ class Scanner:
         inputs = read_part(found.source, found.part, context, found.held_out)
         part = CachedPart(
             root=os.fsencode(found.part.root),
-            dependencies=context.dependencies,
+            dependencies=context.files.dependencies,
             declared=context.declared,
             chunks=[],
             consulted_index=context.indexed.consulted,
@@ -185,7 +185,8 @@ class Scanner:
         for position, chunk in enumerate(into_chunks(inputs)):
             changed = (at for at, each in enumerate(chunk) if before.pop(each.key, 0) != hash(pack(each)))
             part.chunks.append(Chunk())
-            updates.append(ChunkUpdate(part, position, known.rows_for(chunk), changed if self._changes else ()))
+            rows, changed_if_tracked = known.rows_for(chunk), changed if self._changes else ()
+            updates.append(ChunkUpdate(part, position, rows, system=self._system, changed=changed_if_tracked))
         self._note_gone(found.source.title, before)
         return part, updates
 

@@ -9,6 +9,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from tfbuild.config.settings import Settings
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.index import RecordSpec
 from tfbuild.model.names import split_problem
@@ -54,7 +55,7 @@ class Source(Settings, frozen=True, kw_only=True):
     def last_duplicate_wins(self) -> bool:
         return False
 
-    def default_layout(self, folder: Path) -> str:
+    def default_layout(self, files: SourceFiles) -> str:
         """`folder` is the dataset's. This runs on every build, so it reads little."""
         return self.layout
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.base import Advance, Call, Executor, Job, batches
 from tfbuild.fs import disk
+from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.image_files import read_file
 from tfbuild.hashing import digest
 from tfbuild.model.index import Label, Member, RecordSpec
@@ -53,6 +54,7 @@ class Written(Struct):
 
 
 class ShardJob(Job[Written], kw_only=True):
+    system: FileSystem  # of the sources; staged shards and copied records are always local
     staging: str
     recipe: str
     spec: RecordSpec
@@ -83,7 +85,8 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     encoder = RecordEncoder(layout_of(job.spec), images_of(job.spec), job.labels)
     sizes = [item.length if isinstance(item, Copy) else item.member.size for item in job.items]
     runs = list(batches(sizes))
-    results = executor.map(Call(partial(_records, job.items[run], encoder), light=light) for run, light in runs)
+    records = partial(_records, job.system, encoder)
+    results = executor.map(Call(partial(records, job.items[run]), light=light) for run, light in runs)
     compressor = zlib.compressobj(wbits=31) if job.compression == "gzip" else None
     hasher = xxhash.xxh3_128()
     staging = Path(job.staging)
@@ -107,34 +110,35 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     return Written(str(finished), hasher.hexdigest())
 
 
-def _records(items: list[Encode | Copy], encoder: RecordEncoder) -> list[bytes]:
+def _records(system: FileSystem, encoder: RecordEncoder, items: list[Encode | Copy]) -> list[bytes]:
     pieces: list[bytes] = []
     with closing(_Copier()) as copier:
         for item in items:
-            pieces += _encode(item, encoder) if isinstance(item, Encode) else copier.copy(item, encoder)
+            pieces += _encode(system, item, encoder) if isinstance(item, Encode) else copier.copy(item, encoder)
     return _small_ones_joined(pieces)
 
 
-def _encode(item: Encode, encoder: RecordEncoder) -> list[bytes]:
+def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> list[bytes]:
     content, member = unpack_content(item.content), item.member
     assert isinstance(content, ImageContent)
+    path = os.path.join(item.root, content.path)
     try:
-        data = content.encoded or _read_unchanged(os.path.join(item.root, content.path), member.hash, member.size)
+        data = content.encoded or _read_unchanged(system, path, member.hash, size=member.size)
         values = content.values or {}
         for key, file in (content.files or {}).items():
-            values[key] = [_read_unchanged(os.path.join(item.root, file.path), file.hash)]
+            values[key] = [_read_unchanged(system, os.path.join(item.root, file.path), file.hash)]
         payload = encoder.encode(member, data, content.image, values)
         if sum(map(len, payload)) > framing.MAX_RECORD:
             raise BadExample("makes a record of 2 GiB or more, which TensorFlow cannot parse. Set [images] max_side")
     except BadExample as error:
-        name = shown(os.path.join(item.root, content.path)) if content.path else printable(member.key)
+        name = shown(path) if content.path else printable(member.key)
         raise TfbuildError(f"{name}: {error}.") from None
     return framing.frame(_small_ones_joined(payload))
 
 
-def _read_unchanged(path: str, hash: str, size: int = 0) -> bytes:
+def _read_unchanged(system: FileSystem, path: str, hash: str, *, size: int = 0) -> bytes:
     """The file is hashed again, so that the index never describes other bytes than the shard holds."""
-    if digest(data := read_file(path, size)) != hash:
+    if digest(data := read_file(system, path, size)) != hash:
         raise TfbuildError(f"{shown(path)}: changed during the build. Run it again.")
     return data
 

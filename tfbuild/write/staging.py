@@ -9,6 +9,7 @@ from tfbuild.config.paths import DatasetPaths
 from tfbuild.errors import explained
 from tfbuild.executors.base import Executor, Stopped
 from tfbuild.fs import disk
+from tfbuild.fs.file_system import FileSystem
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.index import Index
 from tfbuild.model.plan import PlannedShard
@@ -23,9 +24,11 @@ class Staging:
         old: IndexFiles,
         index: Index,
         inventory: ShardInventory,
+        *,
         paths: DatasetPaths,
         executor: Executor,
         find_input: FindInput,
+        system: FileSystem,
     ) -> None:
         """`index` is the planned one. Each finished shard is added to the `inventory`."""
         self._old, self._index, self._inventory, self._folder, self._executor = (
@@ -38,6 +41,7 @@ class Staging:
         with explained(self._folder):
             disk.make_folder(self._folder)
             self._origins = Origins(old, index, inventory, paths.scratch, executor, find_input)
+        self._system = system
         self._lock = threading.Lock()
         self._failure: BaseException | None = None
         self.written: dict[str, ShardFile] = {}
@@ -83,6 +87,7 @@ class Staging:
         items = [self._origins.item(member, from_source) for member in members or ()]
         recipe = index.shard(planned.slot).recipe
         job = ShardJob(
+            system=self._system,
             staging=str(self._folder),
             recipe=recipe,
             spec=index.spec,

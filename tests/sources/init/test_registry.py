@@ -19,7 +19,7 @@ class Toy(Source, frozen=True):
         return [Part(path.name, path.parent) for path in context.paths(self.path)]
 
     def read(self, part, context):
-        for line in context.read_text(part.root / part.name).splitlines():
+        for line in context.files.read_text(part.root / part.name).splitlines():
             name, label = line.split("=")
             yield Example(key=name, path=name, label=label, split=self.split)
 

@@ -83,7 +83,7 @@ _decode_polygons = msgspec.json.Decoder(list[list[float]], strict=False).decode
 class Coco(AnnotationFiles, frozen=True):
     layout: ClassVar[str] = "detection"
 
-    def usual_places(self, path: Path) -> tuple[str, ...]:
+    def usual_places(self, path: Path, is_folder: bool) -> tuple[str, ...]:
         split = _SPLIT_IN_NAME.search(path.stem)
         named = [above + split[0] for above in ("images/", "", "../", "../images/")] if split else []
         return *named, "images", "data", "../images"
@@ -92,7 +92,7 @@ class Coco(AnnotationFiles, frozen=True):
         self.require_boxes(context)
         images = NamedImages(self, part, context)
         for path in self.annotation_paths(context):
-            if path.is_dir():
+            if context.files.is_folder(path):
                 raise TfbuildError(f"{shown(path)} is a folder. Set the source's path to a COCO JSON file.")
             images.turn_to(path)
             yield from _File(path, context, self.labelled).examples(images)
@@ -103,7 +103,7 @@ class _File:
     def __init__(self, path: Path, context: SourceContext, labelled: bool) -> None:
         self._path, self._context = path, context
         try:
-            document = JsonFile(path, context.read_bytes(path)).decode(_Document)
+            document = JsonFile(path, context.files.read_bytes(path)).decode(_Document)
         except msgspec.ValidationError as error:
             raise TfbuildError(
                 f"{shown(path)} is not a COCO file ({error}). It needs images, annotations and categories."

@@ -1,14 +1,14 @@
 """What the formats of labelling tools share: where their images lie, what their keys are, and their class ids."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from tfbuild.errors import ConfigError, TfbuildError
-from tfbuild.fs.paths import locate
+from tfbuild.fs.file_system import FileSystem
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.sources.base import Part, Source, refuse_url
 from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
@@ -30,30 +30,33 @@ class AnnotationFiles(Source, frozen=True):
     def last_duplicate_wins(self) -> bool:
         return self.on_duplicate == "last"
 
-    def usual_places(self, path: Path) -> tuple[str, ...]:
+    def usual_places(self, path: Path, is_folder: bool) -> tuple[str, ...]:
         """Where this format keeps the images of the annotations at `path`, from the annotations' own folder."""
         return ()
 
     def parts(self, context: SourceContext) -> Iterable[Part]:
         """Keys start at the image folder or, of a glob, before its first wildcard: a new match changes no key."""
-        base = context.glob_base(self.path)
-        is_glob = base != locate(context.folder, self.path)
+        base = context.files.glob_base(self.path)
+        is_glob = base != context.files.locate(self.path)
         return [Part("", base if is_glob and self.images is None else self.image_folder(base, context))]
 
     def image_folder(self, path: Path, context: SourceContext) -> Path:
         first, *others = self.image_places(path, context)
+        count = partial(_count_images, context.files.system)
         # A stray screenshot beside the annotations must not change every key.
-        return others[0] if others and (_some_images(others[0]) or 1) > _some_images(first) else first
+        return others[0] if others and (count(others[0]) or 1) > count(first) else first
 
     def image_places(self, path: Path, context: SourceContext) -> list[Path]:
         """The source's `images`; else the annotations' own folder, and the usual place if there is one."""
         if self.images is not None:
-            if not context.is_folder(folder := locate(context.folder, self.images)):
+            if not context.files.is_folder(folder := context.files.locate(self.images)):
                 raise TfbuildError(f"{shown(folder)} is not a folder. Correct the source's images, or mount its disk.")
             return [folder]
-        own = path if path.is_dir() else path.parent
-        usual = (locate(own, place) for place in self.usual_places(path) if own.is_dir())
-        return [own, *islice((place for place in usual if place != own and context.is_folder(place)), 1)]
+        is_folder = context.files.system.is_folder(path)
+        own = path if is_folder else path.parent
+        places = self.usual_places(path, is_folder) if context.files.system.is_folder(own) else ()
+        usual = (context.files.locate(place, own) for place in places)
+        return [own, *islice((place for place in usual if place != own and context.files.is_folder(place)), 1)]
 
     def annotation_paths(self, context: SourceContext) -> list[Path]:
         paths = context.paths(self.path)
@@ -61,6 +64,13 @@ class AnnotationFiles(Source, frozen=True):
             if folder.name.lower() in SPLIT_FOLDERS - {"train"} and not context.folder.is_relative_to(folder):
                 context.held_out = context.held_out or folder
         return paths
+
+    def annotation_files(self, context: SourceContext) -> list[Path]:
+        """Like `annotation_paths`, for a format that reads no folders."""
+        paths = self.annotation_paths(context)
+        if not (files := [path for path in paths if context.files.is_file(path)]):
+            raise TfbuildError(f"{shown(paths[0])} is a folder. Give the {self.format} file, or a glob of such files.")
+        return files
 
     def require_boxes(self, context: SourceContext) -> None:
         if self.labelled and not context.layout.has_boxes:
@@ -107,8 +117,8 @@ def id_shift(
     return int(shifted)
 
 
-def _some_images(folder: Path) -> int:
-    """How many it holds, up to a number that no stray ones reach."""
-    with os.scandir(folder) as entries:
+def _count_images(system: FileSystem, folder: Path) -> int:
+    """Counts the images in a folder, up to a number that stray ones never reach."""
+    with system.entries(folder) as entries:
         images = (entry for entry in entries if entry.name[0] != "." and extension(entry.name) in IMAGE_EXTENSIONS)
         return len(list(islice(images, 100)))

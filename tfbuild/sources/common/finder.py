@@ -30,13 +30,13 @@ class ImageFinder:
         self._prefix = os.path.join(root, "")
         self._namesakes = cache(self._arrange_namesakes)
         self._best = cache(self._find_best)
-        self._refuse_lost_folder = cache(lambda folder: "\0" in folder or context.exists(root / folder))
+        self._refuse_lost_folder = cache(lambda folder: "\0" in folder or context.files.exists(root / folder))
 
     def exact(self, written: str) -> str | None:
         # An exact hit needs no dependency: the scan watches the image, and reads the source again if it goes.
         path = normalised(written)
         for spelling in (path, written) if "\\" in written else (path,):
-            if self._context.has_file(self._prefix, spelling):
+            if self._context.files.has_file(self._prefix, spelling):
                 return spelling.removeprefix(self._prefix)
         return None
 
@@ -44,16 +44,18 @@ class ImageFinder:
         """The best of the images that differ only in case, extension, or folders in front."""
         path = normalised(written)
         if "\0" not in path and path.startswith(("/", "../", ".")):  # where the walk below does not look
-            self._context.exists(self.root / path)
+            self._context.files.exists(self.root / path)
         self._refuse_lost_folder(posixpath.dirname(path))
         return self._best(nfc(path.strip()))
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         images = defaultdict(list)
-        for prefix, files in self._context.walk(self.root, lenient=True) if self._context.is_folder(self.root) else ():
+        for prefix, files in (
+            self._context.files.walk(self.root, lenient=True) if self._context.files.is_folder(self.root) else ()
+        ):
             for name in files:
-                if self._context.is_image(self.root / prefix, name):
+                if self._context.files.is_image(self.root / prefix, name):
                     images[stem_of(name)].append(prefix + name)
         return images
 

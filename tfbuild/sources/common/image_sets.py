@@ -5,7 +5,7 @@ import glob
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tfbuild.fs.paths import locate
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.names import extension
 from tfbuild.sources.base import Source
 from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
@@ -14,24 +14,28 @@ from tfbuild.text import counted, shown, some
 _NAMES = sorted((*SPLIT_FOLDERS, "trainval"))
 
 
+def list_pattern(files: SourceFiles, written: str) -> str:
+    """Returns a source's `list` as the disk spells it. Letter case may differ, as it may on a Mac."""
+    return written if glob.has_magic(written) else str(_in_any_case(files, files.locate(written)))
+
+
 def list_paths(context: SourceContext, written: str) -> list[Path]:
-    """The files that a source's `list` names. Letter case may differ, as it may on a Mac."""
-    path = locate(context.folder, written)
-    return context.paths(written if glob.has_magic(written) else str(_in_any_case(context, path)))
+    """Returns the files that a source's own `list` names."""
+    return context.paths(list_pattern(context.files, written))
 
 
-def _in_any_case(context: SourceContext, path: Path) -> Path:
-    if context.exists(path) or not context.is_folder(parent := _in_any_case(context, path.parent)):
+def _in_any_case(files: SourceFiles, path: Path) -> Path:
+    if files.exists(path) or not files.is_folder(parent := _in_any_case(files, path.parent)):
         return path
-    files, folders = context.listing(parent)
-    fits = [name for name in (*files, *folders) if name.casefold() == path.name.casefold()]
+    listing = files.listing(parent)
+    fits = [name for name in (*listing.files, *listing.folders) if name.casefold() == path.name.casefold()]
     return parent / (fits[0] if len(fits) == 1 else path.name)
 
 
 def unused_lists(context: SourceContext, folders: Iterable[Path]) -> list[Path]:
     """The split lists in these folders, or in their `ImageSets`, that are not empty and that no source names."""
     written = (each.get(key) for each in context.config.source for key in ("list", "path"))
-    named = [str(locate(context.folder, each)).casefold() for each in written if isinstance(each, str)]
+    named = [str(context.files.locate(each)).casefold() for each in written if isinstance(each, str)]
     named = [each for each in named if each.endswith(".txt")]
 
     def is_named(path: Path) -> bool:
@@ -66,18 +70,18 @@ def _spellings(name: str) -> Iterable[str]:
 
 def _lists_in(context: SourceContext, folder: Path) -> Iterator[Path]:
     for name in _NAMES:
-        if path := next(filter(context.is_file, (folder / f"{each}.txt" for each in _spellings(name))), None):
+        if path := next(filter(context.files.is_file, (folder / f"{each}.txt" for each in _spellings(name))), None):
             yield path
 
 
 def _image_sets(context: SourceContext, folder: Path) -> list[Path]:
     """Without lists such as `cat_val.txt`, unless there are no others."""
-    top = next(filter(context.is_folder, (folder / name for name in _spellings("ImageSets"))), None)
-    below = context.walk(top) if top else ()
+    top = next(filter(context.files.is_folder, (folder / name for name in _spellings("ImageSets"))), None)
+    below = context.files.walk(top) if top else ()
     lists = [top / prefix / name for prefix, names in below for name in names if top and extension(name) == "txt"]
     lists.sort(key=lambda path: path.parent.name.lower() != "main")
     return [path for path in lists if path.stem.lower() in _NAMES] or lists
 
 
 def _has_lines(context: SourceContext, path: Path) -> bool:
-    return context.is_file(path) and bool(context.read_bytes(path).strip())
+    return context.files.is_file(path) and bool(context.files.read_bytes(path).strip())

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
 
-from tfbuild.hashing import digest_file
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.problems import BadExample, Reason
@@ -36,7 +36,7 @@ class NamedImages:
         self._source, self._root, self._context = source, os.path.join(part.root, ""), context
         self._finders: Callable[[Path], ImageFinder] = cache(lambda folder: ImageFinder(context, folder))
         self._places = cache(lambda path: (source.image_folder(path, context), source.image_places(path, context)))
-        self._watch = cache(self._note_listing)
+        self._watch = cache(lambda folder: context.files.watch_folder(Path(folder)))
         # A match says nothing about another folder of images.
         folder = source.images or ""
         self._same_folder = context.indexed.recorded(_FOLDER).get("", folder) == folder
@@ -77,7 +77,7 @@ class NamedImages:
         for place in self._other_places if "\0" not in name else ():
             self._watch(os.path.dirname(self._folder + name))  # it may yet turn up in the image folder
             image = os.path.join(place, name)
-            if self._context.has_file(str(place), name):
+            if self._context.files.has_file(str(place), name):
                 return [example_at(os.path.normpath(image), self._root, where)]
             self._watch(os.path.dirname(image))
         return [self._at(path, where) for path in self._finder.loose(written)]
@@ -98,7 +98,7 @@ class NamedImages:
         if earlier:
             indexed.record(_MATCH, subject, start + earlier)  # also while the image is gone
             had = example_at(os.path.normpath(os.path.join(self._root, earlier)), self._root, unfound.where)
-            if self._context.has_file(self._root, earlier):
+            if self._context.files.has_file(self._root, earlier):
                 fits = [had]
             elif fits:
                 fits = [self.moved(key or nfc(had.key), earlier, fits)]
@@ -120,7 +120,7 @@ class NamedImages:
         """The candidate with the bytes that the example `key` had before its image went. Raises BadExample."""
         hash = self._context.indexed.hash_of(key)
         for candidate in candidates[:_MOST_HASHED]:
-            if has_hash(os.path.join(self._root, candidate.path), hash):
+            if has_hash(self._context.files, os.path.join(self._root, candidate.path), hash):
                 return candidate
         raise replaced_image(gone, candidates[0].key)
 
@@ -149,11 +149,6 @@ class NamedImages:
                 namesakes.setdefault(key.rpartition(".")[0], key)
         return by_stem
 
-    def _note_listing(self, folder: str) -> None:
-        """A name from the labelling machine may lead into a folder that is not ours to list."""
-        if self._context.is_folder(Path(folder)) and os.access(folder, os.R_OK):
-            self._context.listing(Path(folder))
-
     def report(self) -> None:
         """To be called once, after the last example."""
         for folder, guesses in self._guesses.items():
@@ -169,9 +164,9 @@ def example_at(image: str, root: str, where: str) -> Example:
     return Example(key, path, where=where)
 
 
-def has_hash(path: str | Path, hash: str | None) -> bool:
+def has_hash(files: SourceFiles, path: str | Path, hash: str | None) -> bool:
     with contextlib.suppress(OSError):
-        return digest_file(path) == hash
+        return files.system.digest(path) == hash
     return False
 
 

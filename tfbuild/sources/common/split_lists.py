@@ -2,13 +2,13 @@
 
 import contextlib
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tfbuild.fs.file_system import FileSystem
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.parsing.tables import TableError, parse_table
 from tfbuild.sources.common.finder import stem_of
@@ -66,17 +66,17 @@ def agrees(listed: str, actual: str | None) -> bool:
     return actual is not None and actual[:3] in (("tra", "val") if listed == "trainval" else (listed[:3],))
 
 
-def lists_near(root: Path) -> list[Path]:
+def lists_near(system: FileSystem, root: Path) -> list[Path]:
     """The files named like split lists in `root`, beside it, or in a folder such as `meta` in either place."""
     found = []
     waiting = [(folder, True) for folder in dict.fromkeys((root, root.parent))]
     while waiting:
         folder, is_top = waiting.pop()
         with contextlib.suppress(OSError):  # what lies beside a source need not be readable
-            for name in os.listdir(folder):
+            for name in system.names(str(folder)):
                 if name[0] == "." or extension(name) in IMAGE_EXTENSIONS:
                     continue
-                if split_of_list(name) is not None and (folder / name).is_file():
+                if split_of_list(name) is not None and system.is_file(folder / name):
                     found.append(folder / name)
                 elif is_top and _LIST_FOLDER.search(name) and folder / name != root:
                     waiting.append((folder / name, False))

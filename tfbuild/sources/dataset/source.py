@@ -57,7 +57,7 @@ class OtherDataset(Source, frozen=True):
 
     def parts(self, context: SourceContext) -> list[Part]:
         built = self._built(context.folder)
-        if built.shards.resolve() in context.outputs:
+        if built.shards.resolve() in context.files.outputs:
             raise ConfigError(f'the source "{self.title}" is this dataset\'s own output, which is a cycle. Remove it.')
         self._refuse_unequal_box_ids(context)
         return [Part("/".join(each.name for each in built.indexes), built.shards)]
@@ -97,9 +97,9 @@ class OtherDataset(Source, frozen=True):
                 )
 
     def _declare(self, folder: Path, context: SourceContext) -> IndexFiles:
-        dependency = context.watch(folder / INDEX)  # it holds the hashes of its lists
+        dependency = context.files.watch(folder / INDEX)  # it holds the hashes of its lists
         files = IndexFiles.required(folder)
-        dependency.answer = digest(files.data or b"")
+        dependency.value = digest(files.data or b"")
         index, declared = files.require(), context.declared
         for label in index.labels:
             context.declare(label.name, label.id)

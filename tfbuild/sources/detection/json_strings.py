@@ -15,7 +15,7 @@ _SAMPLE_SIZE = 1000
 def json_bytes(tree: FileTree, path: Path) -> bytes:
     """Returns the file as UTF-8, or nothing if it cannot be read."""
     try:
-        return bytes(JsonFile(path, tree.context.read_bytes(path)).data)
+        return bytes(JsonFile(path, tree.source_files.read_bytes(path)).data)
     except TfbuildError:
         return b""
 

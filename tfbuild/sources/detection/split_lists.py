@@ -37,7 +37,7 @@ def read_lists(tree: FileTree, paths: Iterable[Path], images: Sequence[str], *, 
     for path in paths:
         try:
             is_list = any(find(entry.name) for entry in parse_list(read_head(path), find))
-            entries = parse_list(tree.context.read_text(path), find) if is_list else []
+            entries = parse_list(tree.source_files.read_text(path), find) if is_list else []
         except TfbuildError:
             continue
         found = [(matches[0], entry.label) for entry in entries if len(matches := find(entry.name)) == 1]

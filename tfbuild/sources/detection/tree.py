@@ -6,14 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 from tfbuild.config.paths import DROP_IN_PREFIX
-from tfbuild.config.settings import FILE_NAME, Config
+from tfbuild.config.settings import FILE_NAME
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import INDEX
-from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.names import extension
-from tfbuild.records.layouts import LAYOUTS
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.split_lists import split_named
-from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
+from tfbuild.sources.context import SPLIT_FOLDERS
 from tfbuild.text import counted, decode_text, shown, some
 
 IMAGE_FOLDERS = frozenset(("images", "image", "img", "imgs", "jpegimages"))
@@ -28,9 +27,7 @@ class FileTree:
 
     def __init__(self, path: Path, max_folders: int | None = None) -> None:
         self.path, self.root = path, path if path.is_dir() else path.parent
-        self.context = SourceContext(
-            self.root, Config(source=()), LAYOUTS["classification"], Vocabulary(first_id=0), ()
-        )
+        self.source_files = SourceFiles(self.root)
         self.images: dict[Path, list[str]] = {}  # file names by folder, as in `other_files`
         self.other_files: dict[Path, list[str]] = {}
         self.output_folders: list[Path] = []  # those that tfbuild wrote; their files are not listed
@@ -46,7 +43,7 @@ class FileTree:
         while queue and seen != max_folders:
             (folder, ancestors), seen = queue.popleft(), seen + 1
             try:
-                files, folders = self.context.listing(folder)
+                files, folders = self.source_files.listing(folder)
             except PermissionError:
                 if folder == self.root and max_folders is None:  # the user gave this folder
                     raise
@@ -62,9 +59,9 @@ class FileTree:
 
     def _add(self, folder: Path, files: list[str]) -> None:
         for name in files:
-            (self.images if self.context.is_image(folder, name) else self.other_files).setdefault(folder, []).append(
-                name
-            )
+            (self.images if self.source_files.is_image(folder, name) else self.other_files).setdefault(
+                folder, []
+            ).append(name)
 
     @cached_property
     def image_count(self) -> int:

@@ -135,7 +135,10 @@ def _table_of_classes(tree: FileTree, folder: Path, *, split: str, classes: Coll
 
 def _apply_split_lists(tree: FileTree, top: Path, proposal: Proposal) -> None:
     """Proposes a source for each split list that came with the class folders in `top`."""
-    paths, images = dict.fromkeys((*possible_lists(tree), *lists_near(top))), tree.images_below(top)
+    paths, images = (
+        dict.fromkeys((*possible_lists(tree), *lists_near(tree.source_files.system, top))),
+        tree.images_below(top),
+    )
     lists = first_fold(read_lists(tree, filter(_is_plain_list, paths), images))
     # Each class folder, paired with the label that the lists give to its images.
     pairs = {(image.partition("/")[0], label) for each in lists for image, label in each.labels.items() if label}

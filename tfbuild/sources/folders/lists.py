@@ -11,12 +11,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tfbuild.fs.paths import locate
+from tfbuild.fs.file_system import FileSystem
 from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.sources.base import Part, Source, glob_matcher
-from tfbuild.sources.common.image_sets import list_paths
+from tfbuild.sources.common.image_sets import list_paths, list_pattern
 from tfbuild.sources.common.named_images import has_hash, replaced_image
 from tfbuild.sources.common.split_lists import (
     Entry,
@@ -42,7 +42,7 @@ _MOST_IMAGES = 2000  # of each folder
 def _sources_at(path: str, context: SourceContext) -> list[dict[str, Any]]:
     """The settings of every source of class folders that has this path."""
     sources = (each for each in context.config.source if each["format"] in ("folders", "imagenet"))
-    return [each for each in sources if locate(context.folder, each["path"]) == locate(context.folder, path)]
+    return [each for each in sources if context.files.locate(each["path"]) == context.files.locate(path)]
 
 
 def shares_lists(path: str, context: SourceContext) -> bool:
@@ -56,12 +56,12 @@ class ListedImages:
     def __init__(self, source: Source, images: dict[str, Example], context: SourceContext) -> None:
         """`images` are by key."""
         self._source, self._images, self._context = source, images, context
-        self._root = context.glob_base(source.path)
+        self._root = context.files.glob_base(source.path)
         self._lookup = ImageLookup(images)
         self._sources = _sources_at(source.path, context)
 
     def _entries(self, path: Path) -> list[Entry]:
-        return parse_list(self._context.read_text(path), self._lookup.find)
+        return parse_list(self._context.files.read_text(path), self._lookup.find)
 
     def named_in(self, pattern: str) -> Iterator[Example | Rejected]:
         """The examples of the lists that `pattern` names, in their order."""
@@ -89,9 +89,9 @@ class ListedImages:
         """A bare name keeps the class folder that it first matched, unless the image itself has moved."""
         if "/" in (name := nfc(list_path(name))) or "/" not in example.key:
             return example
-        indexed = self._context.indexed
+        indexed, files = self._context.indexed, self._context.files
         earlier = indexed.recorded(_MATCH).get(name, nfc(example.key))
-        if earlier == nfc(example.key) or has_hash(self._root / example.path, indexed.hash_of(earlier)):
+        if earlier == nfc(example.key) or has_hash(files, self._root / example.path, indexed.hash_of(earlier)):
             indexed.record(_MATCH, name, nfc(example.key))
             return example
         indexed.record(_MATCH, name, earlier)
@@ -99,12 +99,11 @@ class ListedImages:
 
     def remaining(self) -> Iterator[Example]:
         """The examples that no list names."""
-        held_out = self._context.held_out
+        files = self._context.files
         listed: set[str] = set()
         for pattern in (each["list"] for each in self._sources if "list" in each):
-            for path in list_paths(self._context, pattern):
+            for path in files.find(list_pattern(files, pattern)):
                 listed.update(key for entry in self._entries(path) for key in self._lookup.find(entry.name))
-        self._context.held_out = held_out  # the name of another source's list says nothing about this one
         return (example for key, example in self._images.items() if key not in listed)
 
     def _warn_of_unlisted(self) -> None:
@@ -112,7 +111,7 @@ class ListedImages:
         excluded = glob_matcher(self._source.exclude) or (lambda key: False)
         if left := [each.key for each in self.remaining() if included(nfc(each.key)) and not excluded(nfc(each.key))]:
             self._context.warn(
-                f"left out {counted(len(left), 'image')} of {shown(locate(self._context.folder, self._source.path))} "
+                f"left out {counted(len(left), 'image')} of {shown(self._context.files.locate(self._source.path))} "
                 f"that no list names ({some(left)}). To use them, add a source with the same path and no list"
             )
 
@@ -138,16 +137,17 @@ class ListedImages:
 def warn_of_unused_lists(source: Source, parts: Sequence[Part], context: SourceContext) -> None:
     """Warns of split lists near the class folders that would put some of their images into another split."""
     excluded = glob_matcher(source.exclude) or (lambda name: False)
-    near = [path for path in lists_near(context.glob_base(source.path)) if not excluded(nfc(path.name))]
+    system = context.files.system
+    near = [path for path in lists_near(system, context.files.glob_base(source.path)) if not excluded(nfc(path.name))]
     if not near:
         return
     written = (each.get(key) for each in context.config.source for key in ("path", "list"))
-    used = [str(locate(context.folder, each)) for each in written if each]
+    used = [str(context.files.locate(each)) for each in written if each]
     # Food-101 has each list twice, as text and as JSON.
     stems = {os.path.splitext(each)[0] for each in used}
     near = [path for path in near if str(path.with_suffix("")) not in stems]
     near = [path for path in near if not any(fnmatch.fnmatchcase(str(path), each) for each in used)]
-    if unused := [shown(path) for path in near[:_MOST_LISTS] if _would_move_images(path, source, parts)]:
+    if unused := [shown(path) for path in near[:_MOST_LISTS] if _would_move_images(path, source, parts, system=system)]:
         context.warn(
             f'the source "{source.title}" does not read {some(unused)}, which may list the images of a split, so '
             "held-out images may be in train. For each list, with an image's path on each line, add a source with "
@@ -155,7 +155,7 @@ def warn_of_unused_lists(source: Source, parts: Sequence[Part], context: SourceC
         )
 
 
-def _would_move_images(path: Path, source: Source, parts: Sequence[Part]) -> bool:
+def _would_move_images(path: Path, source: Source, parts: Sequence[Part], *, system: FileSystem) -> bool:
     split = split_of_list(path.name) or ""
     if not split and any(source.split or part.split for part in parts):
         return False  # it may well say what the folders say
@@ -163,22 +163,23 @@ def _would_move_images(path: Path, source: Source, parts: Sequence[Part]) -> boo
     if not others or is_opaque_list(path.name):
         return bool(others)
     text = ""
-    with contextlib.suppress(OSError, UnicodeError), path.open("rb") as file:
-        data = file.read(_HEAD_BYTES)
+    with contextlib.suppress(OSError, UnicodeError):
+        data = system.read(path, _HEAD_BYTES)
         text = decode_text(data if len(data) < _HEAD_BYTES or 0 in data else data.rpartition(b"\n")[0] or data)
     folded = nfc(text).casefold()
     others.sort(key=lambda part: nfc(part.label or "").casefold() not in folded)
     # With the source's own folder in front, test/cat/1.jpg is not taken for train/cat/1.jpg.
     top = f"{others[0].root.parent.name}/" if source.split and others[0].root.parent.name == source.split else ""
-    lookup = ImageLookup(top + image for part in others[:_MOST_FOLDERS] for image in _some_images(part))
+    samples = (islice(_images_below(system, part.root, part.name), _MOST_IMAGES) for part in others[:_MOST_FOLDERS])
+    lookup = ImageLookup(top + image for sample in samples for image in sample)
     return any(lookup.find(entry.name) for entry in parse_list(text, lookup.find))
 
 
-def _some_images(part: Part) -> Iterator[str]:
-    images = (
-        part.name + os.path.join(folder, name)[len(str(part.root)) + 1 :]
-        for folder, _, names in os.walk(part.root)
-        for name in sorted(names)
-        if extension(name) in IMAGE_EXTENSIONS
-    )
-    return islice(images, _MOST_IMAGES)
+def _images_below(system: FileSystem, folder: Path, prefix: str) -> Iterator[str]:
+    with contextlib.suppress(OSError), system.entries(folder) as found:
+        entries = list(found)
+        names = sorted(entry.name for entry in entries if not entry.is_dir(follow_symlinks=False))
+        yield from (prefix + name for name in names if extension(name) in IMAGE_EXTENSIONS)
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _images_below(system, folder / entry.name, f"{prefix}{entry.name}/")

@@ -7,7 +7,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tfbuild.errors import ConfigError, TfbuildError
-from tfbuild.fs.paths import locate, lost_folder
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.names import extension
 from tfbuild.sources.base import Part, Source, glob_matcher, refuse_url
@@ -30,15 +29,13 @@ class Folders(Source, frozen=True):
     def parts(self, context: SourceContext) -> Iterable[Part]:
         """One for each class folder or, where lists choose among the images, one for all."""
         if self.list is not None:
-            return [Part("", context.glob_base(self.path))]
+            return [Part("", context.files.glob_base(self.path))]
         shares_images = shares_lists(self.path, context)
-        # `read` then looks at the folders again, and gives their warnings.
-        quiet = SourceContext(context.folder, context.config, context.layout, context.vocabulary, context.outputs)
-        looker = quiet if shares_images else context
-        parts = self.chosen([*self._folder_parts(looker)], looker)
-        context.held_out = looker.held_out
+        parts = self.chosen([*self._folder_parts(context)], context)
+        if shares_images:
+            context.declared.warnings.clear()  # `read` looks at the folders again, and gives their warnings
         warn_of_unused_lists(self, parts, context)
-        return [Part("", context.glob_base(self.path))] if shares_images else parts
+        return [Part("", context.files.glob_base(self.path))] if shares_images else parts
 
     def chosen(self, parts: Sequence[Part], context: SourceContext) -> Sequence[Part]:
         """The class folders that the source takes."""
@@ -46,11 +43,11 @@ class Folders(Source, frozen=True):
 
     def _folder_parts(self, context: SourceContext) -> Iterator[Part]:
         """One for each class folder. Its name is the start of its examples' keys."""
-        base = context.glob_base(self.path)
-        roots = [root for root in context.paths(self.path) if root.is_dir()]
+        base = context.files.glob_base(self.path)
+        roots = [root for root in context.paths(self.path) if context.files.system.is_folder(root)]
         if not roots:
             raise TfbuildError(
-                f"{shown(locate(context.folder, self.path))} is not a folder. "
+                f"{shown(context.files.locate(self.path))} is not a folder. "
                 "Set the source's path to the folder of class folders; include chooses among their files."
             )
         if self.labelled and not context.layout.derives("@label_id"):
@@ -82,19 +79,14 @@ class Folders(Source, frozen=True):
         return (Part(f"{prefix}{name}/", root / name, name, split) for name in folders)
 
     def _class_folders(self, root: Path, prefix: str, context: SourceContext) -> Sequence[str]:
-        files, folders = context.listing(root)
+        files, folders = context.files.strict_listing(root)
         excluded = glob_matcher(self.exclude) or (lambda path: False)
-        if loose := [name for name in files if context.is_image(root, name) and not excluded(nfc(prefix + name))]:
+        if loose := [name for name in files if context.files.is_image(root, name) and not excluded(nfc(prefix + name))]:
             context.warn(
                 f"left out {counted(len(loose), 'image')} in {shown(root)} outside any class folder ({some(loose)}). "
                 "Move them into one or, if they have no labels, give them a source with labelled = false"
             )
-        context.refuse_lost_folders(root, (name for name in files if lost_folder(root / name)))
-        real = root.resolve()
-        loops = {
-            name for name in folders if (root / name).is_symlink() and real.is_relative_to((root / name).resolve())
-        }
-        return [name for name in folders if name not in loops and not excluded(nfc(prefix + name))]
+        return [name for name in folders if not excluded(nfc(prefix + name))]
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         if not shares_lists(self.path, context):
@@ -112,13 +104,13 @@ class Folders(Source, frozen=True):
 
     def _read_folder(self, part: Part, context: SourceContext) -> Iterator[Example]:
         split, by_split, unreadable = part.split, False, []
-        for prefix, files in context.walk(part.root):
+        for prefix, files in context.files.walk(part.root):
             if part.label is None:
-                by_split = by_split if prefix else _are_splits(part.root, context.listing(part.root).folders)
+                by_split = by_split if prefix else _are_splits(part.root, context.files.listing(part.root).folders)
                 split = prefix.partition("/")[0].lower() or None if by_split else None
             folder = part.root / prefix
             for name in files:
-                if context.is_image(folder, name):
+                if context.files.is_image(folder, name):
                     yield Example(part.name + prefix + name, prefix + name, part.label, split)
                 elif extension(name) in _UNREADABLE_IMAGES:
                     unreadable.append(part.name + prefix + name)

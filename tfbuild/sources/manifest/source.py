@@ -9,19 +9,19 @@ from tfbuild.model.examples import Input, Rejected
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.json_files import JsonFile, plain
 from tfbuild.sources.base import Part
-from tfbuild.sources.common.listed import Listed
+from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.manifest.entries import Entries
 from tfbuild.text import nfc, printable, shown
 
 
-class Manifest(Listed, frozen=True):
+class Manifest(AnnotationFiles, frozen=True):
     layout: ClassVar[str] = "annotated"
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         """Each entry is decoded twice, which takes far less memory than keeping them all."""
-        files = [JsonFile(path, context.read_bytes(path)) for path in self.files(context)]
+        files = [JsonFile(path, context.files.read_bytes(path)) for path in self.annotation_files(context)]
         entries = Entries(context, self.labelled, (entry for file in files for _, entry in _entries(file)))
         images = NamedImages(self, part, context)
         find = partial(self.find, images)

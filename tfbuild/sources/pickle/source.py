@@ -10,8 +10,8 @@ from tfbuild.model.examples import Example, Input
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.pickles import PickleError, read_pairs
 from tfbuild.sources.base import Part, annotated
+from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.class_names import are_ids, as_id
-from tfbuild.sources.common.listed import Listed
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc, printable, shown
@@ -19,11 +19,11 @@ from tfbuild.text import nfc, printable, shown
 _LONGEST_NAME = 4096
 
 
-class Pickle(Listed, frozen=True):
+class Pickle(AnnotationFiles, frozen=True):
     layout: ClassVar[str] = "simple"
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
-        paths = self.files(context)
+        paths = self.annotation_files(context)
         files = [_pairs(path, context) for path in paths]
         texts = {label: as_id(label) for pairs in files for _, label in pairs if isinstance(label, str)}
         numbers = {text: id for text, id in texts.items() if id is not None}
@@ -48,7 +48,7 @@ class Pickle(Listed, frozen=True):
 
 def _pairs(path: Path, context: SourceContext) -> list[tuple[Any, Any]]:
     try:
-        return [(_as_text(name), _as_text(label)) for name, label in read_pairs(context.read_bytes(path))]
+        return [(_as_text(name), _as_text(label)) for name, label in read_pairs(context.files.read_bytes(path))]
     except PickleError as error:
         raise TfbuildError(f"{shown(path)} {printable(str(error))}.") from None
 

@@ -1,19 +1,23 @@
-"""Finds the files that a path names, and tells record files from what else lies among them."""
+"""Finds the files that a path names, and tells record files from what else lies among them.
 
-import os
+Record files are streamed, and later copied by offset, so they are always read from the local disk.
+"""
+
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from tfbuild.config.paths import STATE
 from tfbuild.errors import TfbuildError
+from tfbuild.fs.local_disk import LOCAL_DISK
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM, sniff, what_it_is
 from tfbuild.records import framing
 from tfbuild.records.compression import Compression, detect_compression
 from tfbuild.records.reading import detect_compression_despite_damage
-from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc, shown
 
-_LITTER = frozenset(("thumbs.db", "ehthumbs.db", "desktop.ini"))
+_SYSTEM_FILES = frozenset(("thumbs.db", "ehthumbs.db", "desktop.ini"))
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x19\x1c-\x1f]")
 _FIRST_EVENT = re.compile(rb"(?s)\x09.{8}(?:\x10\x00)?\x1a.brain\.Event:")  # wall_time, step and file_version
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
@@ -23,19 +27,24 @@ class NoRecordFile(TfbuildError):
     """A file that is neither records nor harmless."""
 
 
-def find_files(pattern: str, context: SourceContext) -> tuple[list[Path], list[Path]]:
-    """Every file at or below what `pattern` names, in order of path; and the litter that was passed over."""
-    files, litter = set(), set()
-    for match in context.paths(pattern):
-        if not match.is_dir():
-            files.add(match)
+class FoundFiles(NamedTuple):
+    files: list[Path]  # in order of path
+    clutter: list[Path]  # hidden files, and those that an operating system adds
+
+
+def find_files(matches: list[Path], files: SourceFiles) -> FoundFiles:
+    """Returns every file at or below these paths."""
+    found, clutter = set(), set()
+    for match in matches:
+        if not files.system.is_folder(match):
+            found.add(match)
             continue
-        for prefix, names in context.walk(match):
+        for prefix, names in files.walk(match):
             folder = match / prefix
-            files |= {folder / name for name in names}
-            litter |= {folder / name for name in os.listdir(folder) if _is_hidden(name)}
-    litter |= {path for path in files if path.name.lower() in _LITTER}
-    return sorted(files - litter, key=lambda path: [nfc(part) for part in path.parts]), sorted(litter)
+            found |= {folder / name for name in names}
+            clutter |= {folder / name for name in files.system.names(str(folder)) if _is_hidden(name)}
+    clutter |= {path for path in found if path.name.lower() in _SYSTEM_FILES}
+    return FoundFiles(sorted(found - clutter, key=lambda path: [nfc(part) for part in path.parts]), sorted(clutter))
 
 
 def _is_hidden(name: str) -> bool:
@@ -44,11 +53,10 @@ def _is_hidden(name: str) -> bool:
 
 def compression_of(path: Path) -> Compression | None:
     """How a record file is to be read, even a damaged one; None for text and for an empty file."""
-    if not path.is_file():
-        what = "a pipe or a device" if path.exists() else "a link that leads nowhere"
+    if not LOCAL_DISK.is_file(path):
+        what = "a pipe or a device" if LOCAL_DISK.exists(path) else "a link that leads nowhere"
         raise NoRecordFile(f"{shown(path)} is {what}, not a record file. Put the file itself there, or move it away.")
-    with open(path, "rb") as file:
-        head = file.read(4096)
+    head = LOCAL_DISK.read(path, 4096)
     if head and (compression := detect_compression(str(path))):
         return compression
     if head.startswith(LFS_POINTER):
@@ -67,8 +75,7 @@ def compression_of(path: Path) -> Compression | None:
 
 def is_event_log(path: Path) -> bool:
     """Whether a file is a TensorBoard log. It is framed like records, and its first event gives the version."""
-    with open(path, "rb") as file:
-        return "tfevents" in path.name or bool(_FIRST_EVENT.match(file.read(64), framing.HEADER))
+    return "tfevents" in path.name or bool(_FIRST_EVENT.match(LOCAL_DISK.read(path, 64), framing.HEADER))
 
 
 def is_named_like_records(path: Path) -> bool:

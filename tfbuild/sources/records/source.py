@@ -13,6 +13,7 @@ import xxhash
 
 from tfbuild.config.settings import Config
 from tfbuild.errors import TfbuildError, explained
+from tfbuild.fs.local_disk import LOCAL_DISK
 from tfbuild.model.examples import CopiedRecord, Input, RawRecord
 from tfbuild.model.index import RecordSpec
 from tfbuild.records import framing
@@ -47,7 +48,7 @@ class _Scanned:
                     self._read(compression, salvage, stop)
                 elif self.path.name == "labels.txt":
                     with contextlib.suppress(UnicodeError):
-                        self.traits.add_label_list(decode_text(self.path.read_bytes()))
+                        self.traits.add_label_list(decode_text(LOCAL_DISK.read(self.path)))
         except TfbuildError as error:
             self.error = error
 
@@ -79,19 +80,19 @@ class Records(Source, frozen=True):
         return record_spec_of(self.layout, Config(source=()))
 
     def is_output(self, path: Path, context: SourceContext) -> bool:
-        return path.resolve().parent in context.outputs
+        return context.files.system.real_path(path).parent in context.files.outputs
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         from tfbuild.sources.records.traits import disagreements
 
-        paths, litter = find_files(self.path, context)
-        left_out: dict[str, list[Path]] = defaultdict(list, {"litter": litter})
+        paths, clutter = find_files(context.paths(self.path), context.files)
+        left_out: dict[str, list[Path]] = defaultdict(list, {"hidden or system files": clutter})
         files = []
-        for path in self._chosen(paths, context.glob_base(self.path)):
+        for path in self._chosen(paths, context.files.glob_base(self.path)):
             if self.is_output(path, context):
                 left_out["its own output"].append(path)
             else:
-                context.watch(path)
+                context.files.watch(path)
                 files.append(_Scanned(path))
         self._scan(files)
         left_out["text, or empty"] = [file.path for file in files if not (file.sizes or file.damage)]

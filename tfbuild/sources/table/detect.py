@@ -88,7 +88,7 @@ class _TableFile:
         self._image = _image_column(table, roles)
         self._rows = table.sample
         with contextlib.suppress(TableError, UnicodeError):  # a sorted table's first rows may all be in one folder
-            self._rows = list(parse_table(tree.context.read_text(path), known_headings(roles)).rows())
+            self._rows = list(parse_table(tree.source_files.read_text(path), known_headings(roles)).rows())
         self.has_named_classes = False  # some of its labels cannot be class ids
 
     def _values(self, column: int) -> list[str]:

@@ -1,8 +1,6 @@
 """CSV, TSV or `path label` lines, with a row for each image or for each box."""
 
 import contextlib
-import glob
-import os
 import posixpath
 import re
 import unicodedata
@@ -15,7 +13,7 @@ from typing import Any
 from tfbuild.config.reading import parse_table as parse_settings
 from tfbuild.config.settings import Positive
 from tfbuild.errors import ConfigError, TfbuildError
-from tfbuild.fs.paths import locate
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
 from tfbuild.model.names import extension
@@ -47,14 +45,13 @@ class TableSource(AnnotationFiles, frozen=True):
         for role in sorted(self.columns.keys() - ROLES):
             raise ValueError(f'columns has no role "{role}". {suggestion(role, ROLES)}')
 
-    def default_layout(self, folder: Path) -> str:
-        path, pattern = locate(folder, self.path), os.path.expanduser(self.path.replace("\\", "/"))
-        first = path if path.exists() else min(glob.iglob(pattern, root_dir=folder, recursive=True), default=path)
+    def default_layout(self, files: SourceFiles) -> str:
         try:
-            table = parse_table(_head(folder / first), known_headings(self.columns))
+            head = files.system.read(files.first_match(self.path), _HEAD_BYTES)
+            table = parse_table(_decode_head(head), known_headings(self.columns))
             return "detection" if Columns(table, self.columns, (), labelled=True).box else self.layout
         except (OSError, UnicodeError, TableError):  # `read` says why, if it comes to that
-            return index.spec.layout if (index := IndexFiles(folder / "records").index) else self.layout
+            return index.spec.layout if (index := IndexFiles(files.folder / "records").index) else self.layout
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         images = NamedImages(self, part, context)
@@ -77,14 +74,14 @@ class TableSource(AnnotationFiles, frozen=True):
         return iter(sheets)
 
     def _open(self, path: Path, context: SourceContext) -> "_Sheet":
-        if extension(path.name) in _WORKBOOKS or path.is_dir():
+        if extension(path.name) in _WORKBOOKS or context.files.is_folder(path):
             raise TfbuildError(
                 f"{shown(path)} is not a CSV, TSV or text file. Save the table as CSV, and name that file."
             )
         origins = {own.origin for own in context.config.features.values()}
         features = [feature for feature in context.layout.features if feature.field in origins]
         with _blaming(path):
-            table = parse_table(context.read_text(path), known_headings(self.columns))
+            table = parse_table(context.files.read_text(path), known_headings(self.columns))
             if not table.sample and not table.header:
                 raise TableError("is empty. Restore it, or export it again")
             columns = Columns(table, self.columns, (feature.field for feature in features), self.labelled)
@@ -308,9 +305,7 @@ def _as_digit(cell: str) -> str:
     return {"true": "1", "false": "0"}.get(cell.lower(), cell)
 
 
-def _head(path: Path) -> str:
-    with open(path, "rb") as file:
-        data = file.read(_HEAD_BYTES)
+def _decode_head(data: bytes) -> str:
     if len(data) == _HEAD_BYTES:  # end on a whole character
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         data = data[: end + -end % 4 if 0 in data else end] or data

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from tfbuild.errors import TfbuildError
-from tfbuild.fs.paths import locate
 from tfbuild.images.boxes import Edges, bounds, rotation_field
 from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
 from tfbuild.model.names import extension
@@ -33,14 +32,14 @@ class Voc(AnnotationFiles, frozen=True):
 
     layout: ClassVar[str] = "detection"
 
-    def usual_places(self, path: Path) -> tuple[str, ...]:
-        split = path.name if path.is_dir() else path.parent.name  # of annotations/train
+    def usual_places(self, path: Path, is_folder: bool) -> tuple[str, ...]:
+        split = path.name if is_folder else path.parent.name  # of annotations/train
         below = (f"../../{folder}/{split}" for folder in ("JPEGImages", "images"))
         return "JPEGImages", "images", "../JPEGImages", "../images", *below
 
     def parts(self, context: SourceContext) -> Iterable[Part]:
         """`Annotations/*.xml` has the keys of `Annotations`."""
-        base, path = context.glob_base(self.path), locate(context.folder, self.path)
+        base, path = context.files.glob_base(self.path), context.files.locate(self.path)
         is_one_folder = path.parent == base and extension(path.name) == "xml"
         return [Part("", self.image_folder(base, context))] if is_one_folder else super().parts(context)
 
@@ -54,7 +53,9 @@ class Voc(AnnotationFiles, frozen=True):
         elif files:
             yield from (annotations.example(*file) for file in files)
         else:
-            raise TfbuildError(f"{shown(context.glob_base(self.path))} has no XML files. Correct the source's path.")
+            raise TfbuildError(
+                f"{shown(context.files.glob_base(self.path))} has no XML files. Correct the source's path."
+            )
         annotations.report(whole=self.list is None and len(context.config.source) == 1)
         folders = dict.fromkeys(path.parent if extension(path.name) == "xml" else path for path in paths)
         warn_of_unused(context, self, unused_lists(context, (*folders, *(folder.parent for folder in folders))))
@@ -62,9 +63,9 @@ class Voc(AnnotationFiles, frozen=True):
 
 def _xml_files(path: Path, context: SourceContext) -> list[str]:
     """Their names below a folder. A path that is itself an XML file gives one empty name."""
-    if not context.is_folder(path):
+    if not context.files.is_folder(path):
         return [""] if extension(path.name) == "xml" else []
-    return [prefix + name for prefix, names in context.walk(path) for name in names if extension(name) == "xml"]
+    return [prefix + name for prefix, names in context.files.walk(path) for name in names if extension(name) == "xml"]
 
 
 class _Annotations:
@@ -86,7 +87,7 @@ class _Annotations:
             for spelling in {_stem(name or path.name), _stem((path / name).name)}:
                 known[spelling].append((path, name))
         for path in lists:
-            for number, line in enumerate(self._context.read_text(path).splitlines(), 1):
+            for number, line in enumerate(self._context.files.read_text(path).splitlines(), 1):
                 if not (line := line.strip().replace("\\", "/")) or line.startswith("# "):
                     continue
                 unflagged = re.sub(r"\s+-?[01]$", "", line)  # a class's list says whether the image shows it
@@ -95,7 +96,7 @@ class _Annotations:
                 if fits := next((known[each] for each in spellings if each in known), None):
                     yield from (self.example(*file) for file in fits)
                     continue
-                self._images.turn_to(self._context.glob_base(self._source.path))
+                self._images.turn_to(self._context.files.glob_base(self._source.path))
                 found = self._images.example(unflagged, where)
                 if self._source.labelled:
                     problem = Problem(
@@ -109,7 +110,7 @@ class _Annotations:
 
         file, written, boxes, problem = path / name, "", None, None
         try:
-            root = parse_xml(self._context.read_bytes(file))
+            root = parse_xml(self._context.files.read_bytes(file))
             if root.tag != "annotation":
                 raise BadExample(f"its XML holds <{root.tag}>, not VOC's <annotation>. Export it as Pascal VOC")
             written = _text(root, "filename")
@@ -125,8 +126,8 @@ class _Annotations:
 
     def _list_images(self, folder: Path) -> dict[str, list[str]]:
         images = defaultdict(list)
-        for name in self._context.listing(folder).files if self._context.is_folder(folder) else ():
-            if self._context.is_image(folder, name):
+        for name in self._context.files.listing(folder).files if self._context.files.is_folder(folder) else ():
+            if self._context.files.is_image(folder, name):
                 images[stem_of(name)].append(name)
         return images
 

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfbuild.errors import TfbuildError
-from tfbuild.fs.paths import locate
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
-from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc, shown
 
 
@@ -34,20 +33,20 @@ def tails(folder: Path, written: str) -> list[Path]:
     return [Path(os.path.normpath(folder.joinpath(*parts[at:]))) for at in range(len(parts))]
 
 
-def places(folder: Path, written: str) -> list[Path]:
+def places(files: SourceFiles, folder: Path, written: str) -> list[Path]:
     """Where a path that a file in `folder` gives may lead, the likeliest first."""
-    return [locate(folder, written), *tails(folder, written), *tails(folder.parent, written)]
+    return [files.locate(written, folder), *tails(folder, written), *tails(folder.parent, written)]
 
 
-def list_lines(context: SourceContext, path: Path) -> list[str]:
-    lines = context.read_text(path).replace("\ufeff", "").rstrip("\x1a").splitlines()
+def list_lines(files: SourceFiles, path: Path) -> list[str]:
+    lines = files.read_text(path).replace("\ufeff", "").rstrip("\x1a").splitlines()
     if any("\0" in line for line in lines):
         raise TfbuildError(f"{shown(path)} is not a list of images. Write the path of an image on each line.")
     return [line for line in map(str.strip, lines) if line and not line.startswith("# ")]
 
 
 def find_listed(
-    context: SourceContext, lines: Sequence[str], homes: Sequence[Path], images: Sequence[Path], images_first: bool
+    files: SourceFiles, lines: Sequence[str], *, homes: Sequence[Path], images: Sequence[Path], images_first: bool
 ) -> Iterator[tuple[Path, Path | None]]:
     """Each line's image, and the folder that the line itself names, where a label file may lie without its image.
 
@@ -60,23 +59,23 @@ def find_listed(
         names[folder].add(nfc(name))
     found = {}
     for folder, wanted in names.items():
-        written = [place for home in homes for place in places(home, folder)]
+        written = [place for home in homes for place in places(files, home, folder)]
         moved = [place for top in images for place in (*tails(top, folder), top)]
         candidates = dict.fromkeys(moved + written if images_first else written + moved)
-        contents = ((place, _images_in(context, place)) for place in candidates)
-        named = next(filter(context.is_folder, written), None)
+        contents = ((place, _images_in(files, place)) for place in candidates)
+        named = next(filter(files.is_folder, written), None)
         fitting = (each for each in contents if not wanted.isdisjoint(each[1]))
         found[folder] = (*next(fitting, (named or written[0], {})), named)
     for folder, name in split:
-        place, files, named = found[folder]
-        yield place / files.get(nfc(name), name), named
+        place, by_name, named = found[folder]
+        yield place / by_name.get(nfc(name), name), named
 
 
-def _images_in(context: SourceContext, folder: Path) -> dict[str, str]:
+def _images_in(files: SourceFiles, folder: Path) -> dict[str, str]:
     """The files of a folder by name, and its images also by stem where no two share one."""
-    files = context.listing(folder).files if context.is_folder(folder) else []
+    names = files.listing(folder).files if files.is_folder(folder) else []
     by_stem = defaultdict(list)
-    for name in files:
+    for name in names:
         if extension(name) in IMAGE_EXTENSIONS:
             by_stem[nfc(name.rpartition(".")[0])].append(name)
-    return {stem: fits[0] for stem, fits in by_stem.items() if len(fits) == 1} | {nfc(name): name for name in files}
+    return {stem: fits[0] for stem, fits in by_stem.items() if len(fits) == 1} | {nfc(name): name for name in names}

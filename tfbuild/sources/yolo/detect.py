@@ -59,9 +59,11 @@ def _from_darknet_data(tree: FileTree) -> Proposal | None:
     for path in tree.files("data"):
         try:
             settings = darknet.parse_data_file(read_head(path), path)
-            places = {key: darknet.places(path.parent, value) for key, value in settings.items()}
+            places = {key: darknet.places(tree.source_files, path.parent, value) for key, value in settings.items()}
             files = {key: next(filter(Path.is_file, places[key]), None) for key in places if key in SPLIT_FOLDERS}
-            lines = {split: darknet.list_lines(tree.context, file) if file else [] for split, file in files.items()}
+            lines = {
+                split: darknet.list_lines(tree.source_files, file) if file else [] for split, file in files.items()
+            }
         except TfbuildError:
             continue
         if "names" in settings and any(lines.values()):
@@ -95,7 +97,7 @@ def _sources_for_split_lists(tree: FileTree, root: Path) -> list[ProposedSource]
     lists = plain_text_lists(tree, tree.root, tree.images_below(tree.root))
     if not lists or (len(lists) == 1 and any(folder.name.lower() in SPLIT_FOLDERS for folder in tree.images)):
         return []
-    names = [line for each in lists for line in darknet.list_lines(tree.context, each.path)]
+    names = [line for each in lists for line in darknet.list_lines(tree.source_files, each.path)]
     settings = _source_for_listed_images(tree, root, names).settings
     return [ProposedSource(root, each.split, settings | {"list": each.path}) for each in lists]
 

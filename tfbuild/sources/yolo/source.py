@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from tfbuild.errors import TfbuildError
-from tfbuild.fs.paths import locate
 from tfbuild.images.boxes import KEYPOINT_FIELDS
 from tfbuild.labels.vocabulary import is_background
 from tfbuild.model.examples import Boxes, Example, Input
@@ -43,16 +42,16 @@ class Yolo(AnnotationFiles, frozen=True):
 
     layout: ClassVar[str] = "detection"
 
-    def usual_places(self, path: Path) -> tuple[str, ...]:
-        if not path.is_dir():
+    def usual_places(self, path: Path, is_folder: bool) -> tuple[str, ...]:
+        if not is_folder:
             return ()
         return ("../images",) if path.name.lower() == "labels" else ("images",)
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         self.require_boxes(context)
-        base = context.glob_base(self.path)
+        base = context.files.glob_base(self.path)
         for path in self.annotation_paths(context):
-            is_folder = context.is_folder(path)
+            is_folder = context.files.is_folder(path)
             folder = path if is_folder else path.parent
             prefix = "" if path == base or folder == base else f"{folder.relative_to(base).as_posix()}/"
             file = _main_file(path, context) if is_folder else path
@@ -61,7 +60,7 @@ class Yolo(AnnotationFiles, frozen=True):
 
 def _main_file(folder: Path, context: SourceContext) -> Path:
     """A list of classes comes before `obj.data`, whose splits would move those of a dataset that is already built."""
-    file = next(filter(context.is_file, (folder / name for name in (*_YAMLS, *_CLASS_LISTS))), None)
+    file = next(filter(context.files.is_file, (folder / name for name in (*_YAMLS, *_CLASS_LISTS))), None)
     if found := file or _data_file(folder, context):
         return found
     raise TfbuildError(
@@ -70,13 +69,14 @@ def _main_file(folder: Path, context: SourceContext) -> Path:
 
 
 def _data_file(folder: Path, context: SourceContext) -> Path | None:
-    names = [name for name in context.listing(folder).files if extension(name) == "data"]
+    names = [name for name in context.files.listing(folder).files if extension(name) == "data"]
     return folder / min(names, key=lambda name: name != "obj.data") if len(names) == 1 or "obj.data" in names else None
 
 
 class _Dataset:
     def __init__(self, source: Yolo, part: Part, context: SourceContext, folder: Path, prefix: str) -> None:
         self._source, self._context, self._folder, self._prefix = source, context, folder, prefix
+        self._files = context.files
         self._root = os.path.join(part.root, "")
         self._included = glob_matcher(source.include) or (lambda key: True)
         self._excluded = glob_matcher(source.exclude) or (lambda key: False)
@@ -99,7 +99,7 @@ class _Dataset:
         def texts() -> Iterator[str]:
             for label in filter(None, (self._label_file(image) for each in splits.values() for _, image in each)):
                 with contextlib.suppress(UnicodeError):
-                    yield decode_text(self._context.read_bytes(label))
+                    yield decode_text(self._files.read_bytes(label))
 
         rows = RowReader(self._names, self._pose, self._source.extra, texts)
         self._declare(file, rows)
@@ -125,15 +125,17 @@ class _Dataset:
     def _of_list(self, written: str) -> Splits:
         images = [image for path in list_paths(self._context, written) for image in self._listed(path)]
         if not images:
-            raise TfbuildError(f"{shown(locate(self._context.folder, written))} lists no images. Correct or remove it.")
+            raise TfbuildError(f"{shown(self._files.locate(written))} lists no images. Correct or remove it.")
         top = self._source.image_folder(self._folder, self._context)
         return {None: [(self._prefix + _key(image, top), image) for image in images]}
 
     def _of_darknet(self, path: Path) -> Splits:
-        settings = darknet.parse_data_file(self._context.read_text(path), path)
+        settings = darknet.parse_data_file(self._files.read_text(path), path)
 
         def find(key: str) -> Path:
-            if found := next(filter(self._context.is_file, darknet.places(self._folder, settings[key])), None):
+            if found := next(
+                filter(self._files.is_file, darknet.places(self._files, self._folder, settings[key])), None
+            ):
                 return found
             raise _missing(path, key, settings[key])
 
@@ -143,7 +145,7 @@ class _Dataset:
         self._set_names(names, path)
         if self._source.list:
             return self._of_list(self._source.list)
-        top = self._folder if self._source.images is None else locate(self._context.folder, self._source.images)
+        top = self._folder if self._source.images is None else self._files.locate(self._source.images)
         splits: Splits = {}
         for split in sorted(self._split_names(settings, path), key=lambda name: name != "train"):
             if (file := find(split)) in self._used:  # Darknet wants a valid list, so people repeat train's
@@ -159,7 +161,7 @@ class _Dataset:
     def _of_yaml(self, path: Path) -> Splits:
         from tfbuild.parsing.yaml_files import parse_yaml
 
-        data = parse_yaml(self._context.read_text(path), path)
+        data = parse_yaml(self._files.read_text(path), path)
         settings = {key.lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
         settings = {key: value for key, value in settings.items() if value not in _NULLS}
         split_names = [] if self._source.list else self._split_names(settings, path)
@@ -170,7 +172,7 @@ class _Dataset:
             entries, images = _texts(settings[split], split, path), []
             for entry in entries:
                 found = self._locate(entry, _texts(settings.get("path", "."), "path", path)[0], split, path)
-                is_folder = self._context.is_folder(found)
+                is_folder = self._files.is_folder(found)
                 named = self._walk(found) if is_folder else [("", image) for image in self._listed_in_yaml(found)]
                 if len(entries) > 1 or not is_folder:  # names alone may then repeat
                     named = [(_key(image, self._folder), image) for _, image in named]
@@ -193,7 +195,7 @@ class _Dataset:
         return [split for split in splits if not self._excluded(split)]
 
     def _class_list(self, path: Path) -> dict[int, str]:
-        return dict(enumerate(filter(None, map(str.strip, self._context.read_text(path).splitlines()))))
+        return dict(enumerate(filter(None, map(str.strip, self._files.read_text(path).splitlines()))))
 
     def _class_names(self, settings: dict[str, Any], path: Path) -> dict[int, str]:
         given, count = settings.get("names"), _texts(settings.get("nc", ""), "nc", path)[0]
@@ -230,31 +232,32 @@ class _Dataset:
     def _locate(self, entry: str, root: str, key: str, yaml: Path) -> Path:
         """As written; else beside the YAML, without the `../` or the other machine's folders in front."""
         here, parts = self._folder, [part for part in re.split(r"[/\\]", entry) if part not in ("", ".", "..")]
-        top = here if self._source.images is None else locate(self._context.folder, self._source.images)
-        usual = [locate(locate(top, root), entry), locate(top, entry), top.joinpath(*parts)]
-        if found := next(filter(self._context.exists, usual), None):
+        top = here if self._source.images is None else self._files.locate(self._source.images)
+        locate = self._files.locate
+        usual = [locate(entry, locate(root, top)), locate(entry, top), top.joinpath(*parts)]
+        if found := next(filter(self._files.exists, usual), None):
             return found
         moved = [
-            locate(locate(here.parent, root), entry),
+            locate(entry, locate(root, here.parent)),
             *(top.joinpath(*parts[at:]) for at in range(1, len(parts) - 1)),
         ]
-        if found := next(filter(self._context.exists, moved), None):
+        if found := next(filter(self._files.exists, moved), None):
             self._context.warn(f"{shown(yaml)}: {key} is {entry}, which does not exist; {shown(found)} is used")
             return found
         raise _missing(yaml, key, entry)
 
     def _walk(self, folder: Path) -> Images:
         images = []
-        for prefix, names in self._context.walk(folder):
+        for prefix, names in self._files.walk(folder):
             self._covered.add(below := folder / prefix)
-            images += [(prefix + name, below / name) for name in names if self._context.is_image(below, name)]
+            images += [(prefix + name, below / name) for name in names if self._files.is_image(below, name)]
         return images
 
     def _listed(self, path: Path) -> list[Path]:
         self._used.add(path)
         found = darknet.find_listed(
-            self._context,
-            darknet.list_lines(self._context, path),
+            self._files,
+            darknet.list_lines(self._files, path),
             homes=(path.parent, self._folder),
             images=self._source.image_places(self._folder, self._context)[::-1],
             images_first=self._source.images is not None,
@@ -270,8 +273,8 @@ class _Dataset:
         """A YAML's list is read line by line, beside the list or the YAML. Only if that finds nothing is more tried."""
         self._used.add(path)
         images, any_exists = [], False
-        for line in darknet.list_lines(self._context, path):
-            places = dict.fromkeys((locate(path.parent, line), *darknet.tails(self._folder, line)[:-1]))
+        for line in darknet.list_lines(self._files, path):
+            places = dict.fromkeys((self._files.locate(line, path.parent), *darknet.tails(self._folder, line)[:-1]))
             found = next(filter(self._is_spelled_right, places), None)
             any_exists |= found is not None
             images.append(found or next(iter(places)))
@@ -279,7 +282,7 @@ class _Dataset:
 
     def _is_spelled_right(self, image: Path) -> bool:
         below = os.path.relpath(image, self._folder)
-        return self._context.is_file(image) and self._context.has_file(str(self._folder), below)
+        return self._files.is_file(image) and self._files.has_file(str(self._folder), below)
 
     def _find_label_folders(self, folder: Path) -> list[Path]:
         """Where the labels of an image folder may lie, the likeliest first. Links are not resolved."""
@@ -293,7 +296,7 @@ class _Dataset:
         return [place for place in dict.fromkeys((*places, folder)) if self._label_files(place)]
 
     def _list_labels(self, folder: Path) -> dict[str, str]:
-        names = self._context.listing(folder).files if self._context.is_folder(folder) else []
+        names = self._files.listing(folder).files if self._files.is_folder(folder) else []
         stems = {nfc(name[:-4]): name for name in names if extension(name) == "txt" and name != "classes.txt"}
         return {stem.casefold(): name for stem, name in stems.items()} | stems
 
@@ -334,7 +337,7 @@ class _Dataset:
         example.where, boxes, line = self._context.where(path), {}, 1
         remarks: set[str] = set()
         try:
-            for text in decode_text(self._context.read_bytes(path)).splitlines():
+            for text in decode_text(self._files.read_bytes(path)).splitlines():
                 if (row := parse_numbers(text)) in boxes:
                     remarks.add(REPEATED)
                 elif row:

@@ -1,0 +1,66 @@
+"""The local disk as a source's file system. Its methods run once for each image, so they make few system calls."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import AnyStr, BinaryIO
+
+from tfbuild.fs import stamps
+from tfbuild.fs.file_system import AnyPath, FileSystem, FileTooLarge, FolderEntry, NotAFile, PathKind
+
+
+class LocalDisk(FileSystem):
+    def entries(self, folder: AnyPath) -> AbstractContextManager[Iterable[FolderEntry]]:
+        return os.scandir(os.fsdecode(folder))
+
+    def kind(self, path: AnyPath) -> PathKind:
+        try:
+            mode = os.stat(path).st_mode
+        except (OSError, ValueError):
+            return PathKind.BROKEN_LINK if os.path.islink(path) else PathKind.MISSING
+        return PathKind.FILE if stat.S_ISREG(mode) else PathKind.FOLDER if stat.S_ISDIR(mode) else PathKind.SPECIAL
+
+    def real_path(self, path: AnyPath) -> Path:
+        return Path(os.path.realpath(os.fsdecode(path)))
+
+    def open(self, path: AnyPath) -> BinaryIO:
+        return open(path, "rb")
+
+    def read_regular(self, path: str, expected_size: int, limit: int) -> bytes:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a named pipe must not hang the build
+        try:
+            # Each system call hands the GIL to another thread, so a file of the expected size is not statted.
+            if 0 < expected_size < limit and len(data := os.read(descriptor, expected_size + 1)) == expected_size:
+                return data
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise NotAFile
+            if status.st_size >= limit:
+                raise FileTooLarge
+            data = b""
+            while len(data) < status.st_size and (more := os.pread(descriptor, status.st_size - len(data), len(data))):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
+
+    def stamps(self, root: bytes, paths: bytes) -> bytes:
+        return stamps.file_stamps(root, paths)
+
+    def names(self, folder: AnyStr) -> list[AnyStr]:
+        return os.listdir(folder)
+
+    def is_file(self, path: AnyPath) -> bool:
+        return os.path.isfile(path)
+
+    def stamp(self, path: bytes) -> bytes:
+        return stamps.file_stamp(path)
+
+    def stamp_helper_command(self) -> list[str] | None:
+        return [sys.executable, "-I", "-S", stamps.__file__] if sys.executable else None
+
+
+LOCAL_DISK = LocalDisk()

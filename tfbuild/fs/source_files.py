@@ -1,0 +1,290 @@
+"""Finds, lists and reads a source's files, and records each of them as a dependency."""
+
+import contextlib
+import fnmatch
+import glob
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from tfbuild.errors import TfbuildError
+from tfbuild.fs.dependencies import Dependency, format_value, kind_value, listing_value, settled_stamp
+from tfbuild.fs.file_system import FileSystem, PathKind
+from tfbuild.fs.local_disk import LOCAL_DISK
+from tfbuild.fs.paths import locate, lost_folder, lost_folder_error
+from tfbuild.fs.stamps import STAMP
+from tfbuild.hashing import digest
+from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.text import decode_text, human_size, nfc, shown
+
+_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+_SMALL_FORMATS = ("xml", "yaml", "yml")  # their parsers take many times a file's size in memory
+_MAX_SMALL_BYTES = 256 << 20
+
+
+class Listing(NamedTuple):
+    """The sorted names in a folder, without hidden ones, system folders and the dataset's own output."""
+
+    files: list[str]
+    folders: list[str]
+
+
+class _Entries(NamedTuple):
+    """A `Listing`, and what was learned about its links."""
+
+    files: list[str]
+    folders: list[str]
+    broken_links: list[str]  # among the files, but for those that are named like images
+    folder_links: list[str]  # among the folders
+
+
+class SourceFiles:
+    """The files that one reading of a source sees.
+
+    A broken link may be a disk that is not mounted, which must not look like deleted data. It is called a lost folder,
+    and is an error unless `excluded` matches it.
+
+    Calls on `system` record nothing. They are for looks that cannot change an example, and for `Source.parts`.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        system: FileSystem = LOCAL_DISK,
+        *,
+        outputs: tuple[Path, ...] = (),
+        excluded: Callable[[str], object] | None = None,
+    ) -> None:
+        """Patterns are relative to `folder`. `outputs` are the real paths of folders that are never listed."""
+        self.folder, self.system, self.outputs, self._excluded = folder, system, outputs, excluded
+        self.dependencies: list[Dependency] = []
+        self.last_read: Path | None = None
+        self._ignores_case: dict[str, bool] = {}
+        self._spellings = cache(self._list_spellings)
+
+    # Finding
+
+    def locate(self, written: str, start: Path | None = None) -> Path:
+        """Returns the absolute form of a path from the settings, or of one that is relative to `start`."""
+        return locate(start or self.folder, written, self.system)
+
+    def find(self, pattern: str) -> list[Path]:
+        """Returns the sorted matches of a path or glob, at least one. A name with [ or * is first tried literally."""
+        path = self.locate(pattern)
+        if self.exists(path):
+            return [path]
+        is_glob, base = glob.has_magic(pattern), self.glob_base(pattern)
+        if is_glob and (matches := sorted(set(self._glob(base, path.relative_to(base).parts, ())))):
+            return matches
+        cause = "matches nothing" if is_glob else "does not exist"
+        raise TfbuildError(f"{shown(path)} {cause}. Correct the source's path, or mount its disk.")
+
+    def first_match(self, pattern: str) -> Path:
+        """Returns a glob's first match, or else the path itself. Unlike `find`, it is quick and records nothing."""
+        path, base = self.locate(pattern), self.glob_base(pattern)
+        return min(_quick_glob(self.system, base, path.relative_to(base).parts), key=str, default=path)
+
+    def glob_base(self, pattern: str) -> Path:
+        """Returns the path itself or, for a glob, the folder before its first wildcard."""
+        path = self.locate(pattern)
+        while glob.has_magic(pattern) and glob.has_magic(str(path)) and not self.system.exists(path):
+            path = path.parent
+        return path
+
+    def _glob(self, path: Path, parts: tuple[str, ...], above: tuple[Path, ...]) -> Iterator[Path]:
+        def fits(name: str) -> bool:
+            return fnmatch.fnmatchcase(nfc(name), nfc(parts[0]))
+
+        if not parts:
+            yield path
+        elif self.is_folder(path) and (real := self.system.real_path(path)) not in above:
+            entries = self._entries(path)
+            self._refuse_lost_folders(path, filter(fits, entries.broken_links))
+            if parts[0] == "**":
+                yield from self._glob(path, parts[1:], above)
+                for name in entries.folders:
+                    yield from self._glob(path / name, parts, (*above, real))
+            else:
+                for name in filter(fits, entries.folders + entries.files if len(parts) == 1 else entries.folders):
+                    yield from self._glob(path / name, parts[1:], ())
+
+    # Testing a path
+
+    def exists(self, path: Path) -> bool:
+        return self._kind(path) not in (PathKind.MISSING, PathKind.BROKEN_LINK)
+
+    def is_file(self, path: Path) -> bool:
+        """Whether the path can be read like a file, as a pipe also can."""
+        return self._kind(path) in (PathKind.FILE, PathKind.SPECIAL)
+
+    def is_folder(self, path: Path) -> bool:
+        return self._kind(path) is PathKind.FOLDER
+
+    def is_image(self, folder: Path, name: str) -> bool:
+        """Whether a file is an image, by its extension or, if it has none, by its first bytes."""
+        if suffix := extension(name):
+            return suffix in IMAGE_EXTENSIONS
+        path = os.fsencode(folder / name)
+        self.dependencies.append(Dependency("format", path, value := format_value(self.system, path)))
+        return bool(value)
+
+    def has_file(self, folder: str, name: str) -> bool:
+        """Whether a file has exactly this name, even on a disk that ignores case.
+
+        This is for the images of examples, and records no dependency on the file. The scan stats every image anyway,
+        and reads the source again if one is gone.
+        """
+        if not self.system.is_file(path := os.path.join(folder, name)):
+            return False
+        if (other := name.swapcase()) == name:
+            return True
+        if folder not in self._ignores_case:
+            self._ignores_case[folder] = self.system.is_file(os.path.join(folder, other))
+        if not self._ignores_case[folder]:
+            return True
+        for part in os.path.relpath(path, folder).split("/"):
+            if part != ".." and (names := self._spellings(folder)) is not None and nfc(part) not in names:
+                return False
+            folder = os.path.join(folder, part)
+        return True
+
+    def _list_spellings(self, folder: str) -> set[str] | None:
+        return set(map(nfc, self.system.names(folder))) if self.watch_folder(Path(folder)) else None
+
+    def _kind(self, path: Path) -> PathKind:
+        kind = self._recorded_kind(path)
+        if kind in (PathKind.MISSING, PathKind.BROKEN_LINK) and (link := lost_folder(self.system, path)):
+            self._refuse_lost_folders(link.parent, [link.name])
+        return kind
+
+    def _recorded_kind(self, path: Path) -> PathKind:
+        kind = self.system.kind(name := os.fsencode(path))
+        self.dependencies.append(Dependency("kind", name, kind_value(self.system, name, kind)))
+        return kind
+
+    def _refuse_lost_folders(self, folder: Path, broken_links: Iterable[str]) -> None:
+        for link in (folder / name for name in broken_links):
+            endings = ("/".join(link.parts[start:]) for start in range(1, len(link.parts)))
+            if not (self._excluded and any(self._excluded(nfc(ending)) for ending in endings)):
+                raise lost_folder_error(link)
+
+    # Listing
+
+    def listing(self, folder: Path) -> Listing:
+        """Lists a folder. A broken link counts as a file."""
+        entries = self._entries(folder)
+        return Listing(entries.files, entries.folders)
+
+    def strict_listing(self, folder: Path) -> Listing:
+        """Lists a folder whose every subfolder matters. It refuses lost folders, and omits links that lead back up."""
+        entries, real_path = self._entries(folder), self.system.real_path
+        self._refuse_lost_folders(folder, sorted(entries.broken_links, key=nfc))
+        loops = {name for name in entries.folder_links if real_path(folder).is_relative_to(real_path(folder / name))}
+        return Listing(entries.files, [name for name in entries.folders if name not in loops])
+
+    def walk(self, root: Path, lenient: bool = False) -> Iterator[tuple[str, list[str]]]:
+        """Yields each folder below `root` as a prefix such as "a/b/", with its files. It follows links, but no loops.
+
+        It refuses lost folders. `lenient` allows broken links that are named like files, such as `debug.log`.
+        """
+
+        def descend(folder: Path, prefix: str, chain: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
+            entries = self._entries(folder)
+            lost = (name for name in entries.broken_links if not (lenient and extension(name).isalpha()))
+            self._refuse_lost_folders(folder, lost)
+            yield prefix, entries.files
+            for name in entries.folders:
+                real = self.system.real_path(folder / name)
+                if not any(above.is_relative_to(real) for above in chain):
+                    yield from descend(folder / name, f"{prefix}{name}/", (*chain, real))
+
+        return descend(root, "", (self.system.real_path(root.parent), self.system.real_path(root)))
+
+    def _entries(self, folder: Path) -> _Entries:
+        files, folders, broken_links, folder_links, names, real_folders = [], [], [], [], [], []
+        stamp = settled_stamp(self.system, os.fsencode(folder))
+        with self.system.entries(folder) as entries:
+            for entry in entries:
+                names.append(name := entry.name)
+                if is_folder := entry.is_dir(follow_symlinks=False):
+                    real_folders.append(name)
+                if name[0] == "." or name in _SYSTEM_FOLDERS:
+                    continue
+                # Where a link leads can change while the listing stays the same.
+                if entry.is_symlink() and (
+                    extension(name) not in IMAGE_EXTENSIONS or self.system.is_folder(f"{folder}/{name}")
+                ):
+                    kind = self._recorded_kind(folder / name)
+                    if is_folder := kind is PathKind.FOLDER:
+                        folder_links.append(name)
+                    elif kind in (PathKind.MISSING, PathKind.BROKEN_LINK):
+                        broken_links.append(name)
+                if not is_folder:
+                    files.append(name)
+                elif not any(name == out.name and self.system.real_path(folder / name) == out for out in self.outputs):
+                    folders.append(name)
+        self.dependencies.append(Dependency("listing", os.fsencode(folder), listing_value(names, real_folders), stamp))
+        return _Entries(sorted(files, key=nfc), sorted(folders, key=nfc), broken_links, folder_links)
+
+    # Reading
+
+    def read_bytes(self, path: Path) -> bytes:
+        """Reads a file of annotations. Images are read later, by the scan."""
+        dependency, self.last_read = self.watch(path), path
+        if extension(path.name) in _SMALL_FORMATS:
+            size = STAMP.unpack(self.system.stamp(dependency.path))[0]
+            if size > _MAX_SMALL_BYTES:
+                raise TfbuildError(
+                    f"{shown(path)} has {human_size(size)}, far more than a file of its kind holds. "
+                    "Restore or remove it."
+                )
+        data = self.system.read(path)
+        if data.startswith(LFS_POINTER):
+            raise TfbuildError(f"{shown(path)} {LFS_PROBLEM}.")
+        dependency.value = digest(data)
+        return data
+
+    def read_text(self, path: Path) -> str:
+        try:
+            return decode_text(self.read_bytes(path))
+        except UnicodeError:
+            raise TfbuildError(f"{shown(path)} is not text, or its encoding is unknown. Save it as UTF-8.") from None
+
+    # Declaring other dependencies
+
+    def watch(self, path: Path) -> Dependency:
+        """Depends on a file that is about to be read in another way. Set `value` to its hash to ignore a mere touch."""
+        name = os.fsencode(path)
+        self.dependencies.append(dependency := Dependency("content", name, "", settled_stamp(self.system, name)))
+        return dependency
+
+    def watch_folder(self, folder: Path) -> bool:
+        """Depends on the names in a folder, which may be missing or private. Returns whether it could be listed."""
+        try:
+            return self.is_folder(folder) and bool(self._entries(folder))
+        except PermissionError:
+            return False
+
+    def never_cache(self) -> None:
+        """Has the part read on every build, which is for examples that come from no file."""
+        self.dependencies.append(Dependency("never", b"", ""))
+
+
+def _quick_glob(system: FileSystem, path: Path, parts: tuple[str, ...]) -> Iterator[Path]:
+    """Matches as the `glob` module does, which lists a folder only for a wildcard."""
+    if not parts:
+        if system.kind(path) is not PathKind.MISSING:
+            yield path
+    elif not glob.has_magic(parts[0]):
+        yield from _quick_glob(system, path / parts[0], parts[1:])
+    elif system.is_folder(path):
+        if parts[0] == "**":
+            yield from _quick_glob(system, path, parts[1:])
+        with contextlib.suppress(OSError), system.entries(path) as entries:
+            names = [each.name for each in entries if len(parts) == 1 or each.is_dir()]
+            for name in fnmatch.filter(names, parts[0]):
+                if name[0] != ".":
+                    yield from _quick_glob(system, path / name, parts if parts[0] == "**" else parts[1:])
