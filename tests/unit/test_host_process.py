@@ -75,3 +75,17 @@ def test_pillows_warnings_do_not_reach_the_host(repo):
     repo.write("images/c/a.png", data)
     repo.configure(FOLDERS)
     assert tfbuild.build(repo.dataset, quiet=True).records == 1
+
+
+@pytest.mark.parametrize("cell", ["short", "1 " * 100_000, "1\n" * 100_000], ids=["short", "long", "many lines"])
+def test_csvs_field_limit_is_raised_only_for_a_longer_field(repo, cell):
+    repo.write("a.jpg", picture(1))
+    repo.write("list.csv", f'file,class,mask\na.jpg,cat,"{cell}"\n')
+    repo.configure('[[source]]\nformat = "table"\npath = "list.csv"\n')
+    program = (
+        "import csv; before = csv.field_size_limit(); import tfbuild\n"
+        "assert tfbuild.build('datasets/d').records == 1\n"
+        f"assert (csv.field_size_limit() > before) is {cell != 'short'}"
+    )
+    ran = repo.process("python", "-c", program)
+    assert ran.status == 0, ran.text

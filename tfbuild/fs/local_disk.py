@@ -10,6 +10,7 @@ from typing import AnyStr, BinaryIO
 
 from tfbuild.fs import stamps
 from tfbuild.fs.file_system import AnyPath, FileSystem, FileTooLarge, FolderEntry, NotAFile, PathKind
+from tfbuild.fs.stamps import file_stamp
 
 
 class LocalDisk(FileSystem):
@@ -56,8 +57,7 @@ class LocalDisk(FileSystem):
     def is_file(self, path: AnyPath) -> bool:
         return os.path.isfile(path)
 
-    def stamp(self, path: bytes) -> bytes:
-        return stamps.file_stamp(path)
+    stamp = staticmethod(file_stamp)
 
     def stamp_helper_command(self) -> list[str] | None:
         return [sys.executable, "-I", "-S", stamps.__file__] if sys.executable else None

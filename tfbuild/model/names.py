@@ -30,6 +30,7 @@ def split_problem(name: str) -> str:
     return name_problem(name) or (f"cannot name a split: {name}* would match {clashes[0]}" if clashes else "")
 
 
+SPLIT_FOLDERS = frozenset(("train", "val", "valid", "validation", "test"))  # the usual names of splits
 IMAGE_EXTENSIONS = frozenset(
     "jpg jpeg jpe jfif jif pjpeg mpo png apng gif webp bmp dib tif tiff avif heic heif ppm pgm pbm pnm jp2 j2k".split()  # noqa: SIM905
 )

@@ -26,7 +26,7 @@ _LINES = msgspec.json.Decoder(msgspec.Raw)
 
 
 class JsonFile:
-    """Decode a large file's lists as `list[msgspec.Raw]`, then one item at a time: a Raw is a view, not a copy."""
+    """A JSON file in memory. Decode a large list as `list[msgspec.Raw]` and then item by item: a Raw is only a view."""
 
     def __init__(self, path: Path, data: bytes) -> None:
         """`path` is for messages."""
@@ -43,7 +43,7 @@ class JsonFile:
             self.data = _with_words_as_text(self.data)
 
     def decode(self, kind: type[T], start: int = 0, end: int | None = None) -> T:
-        """The file, or a stretch of it. Raises msgspec.ValidationError for sound JSON of another shape.
+        """Decodes the file, or a range of it. Raises msgspec.ValidationError for valid JSON of another shape.
 
         Decoding is lax: where `kind` wants a float, NaN comes as one, and so does "0.5". Elsewhere NaN is "NaN".
         """
@@ -55,7 +55,7 @@ class JsonFile:
             self._refuse(str(error), start, len(self.data) if end is None else end)
 
     def items(self) -> Iterator[tuple[str, msgspec.Raw]]:
-        """The items of a list, or the values of JSON Lines, each with its place for messages."""
+        """Yields the items of a list, or the values of JSON Lines, each with its place for messages."""
         is_list = re.match(rb"\s*\[", self.data)
         try:
             items = self.decode(list[msgspec.Raw]) if is_list else _LINES.decode_lines(self.data)
@@ -84,7 +84,7 @@ class JsonFile:
 
 
 def plain(raw: msgspec.Raw) -> Any:
-    """An item as Python's json would give it, with NaN as a float. Raises ValueError for a huge number."""
+    """Returns an item as Python's json would give it, with NaN as a float. Raises ValueError for a huge number."""
     data = bytes(raw)
     if rb"\u004" in data:
         for word, text in _AS_TEXT.items():
@@ -97,7 +97,7 @@ def plain(raw: msgspec.Raw) -> Any:
 
 
 def _as_utf8(data: bytes) -> bytes:
-    """Checked in steps: as one string, a file with a single emoji takes four times its size."""
+    """Returns the text as UTF-8. It is checked in steps, since one emoji makes a string four times the file's size."""
     if 0 not in data[:256]:
         decoder = codecs.getincrementaldecoder("utf-8")()
         try:

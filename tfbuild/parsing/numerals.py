@@ -13,7 +13,7 @@ _FLAGS = dict.fromkeys(("", "false", "no", "none", "unspecified"), 0) | dict.fro
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that some cell shows to be decimal, as 1,234 does not and 12,5 does."""
+    """Returns the marks that some cell shows to be decimal, as 1,234 does not and 12,5 does."""
     marks = set()
     for cell in cells:
         if ("," in cell or "." in cell) and not _EITHER_WAY.fullmatch(cell):
@@ -24,7 +24,7 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 
 def numeral(name: str, text: str, decimal: str = ".", thousands: str = "") -> str:
-    """The number as Python spells it. The two marks settle 1,234 and 1.234. Raises BadExample."""
+    """Returns a number as Python spells it. The two marks say what 1,234 and 1.234 mean. Raises BadExample."""
     if _EITHER_WAY.fullmatch(text):
         if text[-4] == decimal:
             return text.replace(",", ".")
@@ -46,7 +46,7 @@ def is_numeral(text: str) -> bool:
 
 
 def flag(name: str, text: str) -> int:
-    """A yes or no, such as `difficult`, as 1 or 0."""
+    """Returns a yes or no, such as `difficult`, as 1 or 0."""
     word = text.lower()
     return _FLAGS[word] if word in _FLAGS else int(float(numeral(name, text)) != 0)
 

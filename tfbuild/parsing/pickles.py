@@ -23,7 +23,7 @@ _REMEDY = "Pickle a plain {filename: label} dict"
 
 
 class PickleError(Exception):
-    """The message follows the file's name."""
+    """A pickle cannot be read. The message continues a sentence that starts with the file's name."""
 
 
 class _Dict(Struct, eq=False):
@@ -43,7 +43,7 @@ class _Dtype(Struct, eq=False):
 
 
 def read_pairs(data: bytes) -> Iterator[tuple[Any, Any]]:
-    """The items of the dict, or of several that were dumped into one file. Raises PickleError."""
+    """Yields the items of the dict, or of several that were dumped into one file. Raises PickleError."""
     if data.isascii() and data.count(b"\r\n") == data.count(b"\n"):  # protocol 0, written as text on Windows
         data = data.replace(b"\r\n", b"\n")
     stream, end = io.BytesIO(data), len(data.rstrip())

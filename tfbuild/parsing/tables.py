@@ -20,11 +20,11 @@ _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _EXCEL_HINT = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*[\r\n]')
 _PATH_FIRST = re.compile(rf"(.*?\.(?:{'|'.join(sorted(IMAGE_EXTENSIONS))}))(?:\s+(.*))?", re.IGNORECASE)
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
-_END = "\0"  # stands after the last line: a quote that is never closed swallows it
+_END = "\0"  # follows the last line; a quote that is never closed takes it into its cell
 
 
 class TableError(TfbuildError):
-    """Its message continues a sentence that starts with the file's name."""
+    """A table cannot be read. The message continues a sentence that starts with the file's name."""
 
 
 class Row(NamedTuple):
@@ -48,7 +48,7 @@ class Table(Struct, frozen=True):
         return len(self.header.cells) if self.header else widths[len(widths) // 2] if widths else 0
 
     def rows(self) -> Iterator[Row]:
-        """Every row of data. Raises TableError."""
+        """Returns every row of data. Raises TableError."""
         header = self.header and self.header.cells
         rows = _rows(self.text, self.delimiter, len(header or ()), strict=True)
         first = self.sample[0].line if self.sample else len(self.text) + 1
@@ -56,7 +56,7 @@ class Table(Struct, frozen=True):
         return (row for row in rows if row.line >= first and row.cells != header)
 
     def number_marks(self, columns: Collection[int]) -> tuple[str, str]:
-        """The marks of decimals and of thousands in these columns, where they can be told."""
+        """Returns the marks of decimals and of thousands in these columns, where they can be told."""
         if self.delimiter == "," and '"' not in self.text:
             return ".", ""
         shown = decimal_marks(row.cell(column) for row in self.rows() for column in columns)
@@ -66,7 +66,7 @@ class Table(Struct, frozen=True):
 
 
 def folded(heading: str) -> str:
-    """A column's name without its case, spaces and punctuation."""
+    """Returns a column's name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 
@@ -75,7 +75,7 @@ def names_an_image(cell: str) -> bool:
 
 
 def parse_table(text: str, headings: Collection[str]) -> Table:
-    """`headings` are the folded names by which a header is known. Raises TableError."""
+    """Finds the table in a text. `headings` are the folded names that mark a header. Raises TableError."""
     if _END in text:
         raise TableError("is not text. Save it as CSV")
     text = text.rstrip("\x1a").replace("\ufeff", "")
@@ -109,7 +109,7 @@ def _reading(text: str, delimiter: str, headings: Collection[str]) -> Table:
     above = head[: named[0]] if named else head
     header = max(above, key=lambda row: (_known(row, headings), sum(map(bool, row.cells))), default=None)
     if header and not _is_header(header, head, headings):
-        header = above[-1] if named and _is_foreign_header(above[-1], head[named[0] :]) else None
+        header = above[-1] if named and _is_unknown_header(above[-1], head[named[0] :]) else None
     if header is None:
         # A title is narrower than the table.
         width = Table(text, delimiter, None, head).width
@@ -126,7 +126,7 @@ def _reading(text: str, delimiter: str, headings: Collection[str]) -> Table:
 
 
 def _is_header(row: Row, head: list[Row], headings: Collection[str]) -> bool:
-    """With only one known name, it may as well be a title such as "Labels", or a row of the class "photo"."""
+    """Whether a row is a header. With one known name, it may be a title ("Labels") or a row of the class "photo"."""
     if (known := _known(row, headings)) != 1:
         return known > 1
     below = [other for other in head if other.line > row.line]
@@ -134,8 +134,8 @@ def _is_header(row: Row, head: list[Row], headings: Collection[str]) -> bool:
     return wide_enough and not any(map(is_numeral, row.cells[row.cells[0] == "" :]))
 
 
-def _is_foreign_header(row: Row, below: list[Row]) -> bool:
-    """Names that we do not know, right above the data: words that no row repeats."""
+def _is_unknown_header(row: Row, below: list[Row]) -> bool:
+    """Whether the row right above the data is a header of unknown names: words that no row repeats."""
     values = {cell for other in below for cell in other.cells if cell}
     return len(row.cells) == len(below[0].cells) and not any(
         cell in values or re.search(r"^\d|\d$|[/\\]", cell) for cell in row.cells
@@ -143,7 +143,7 @@ def _is_foreign_header(row: Row, below: list[Row]) -> bool:
 
 
 def _may_be_data(row: Row, first: Row) -> bool:
-    """A row whose image has no extension is reported, if need be. Only prose is passed over."""
+    """Whether a row above the first named image may be data whose image has no extension. Prose is not."""
     column = next(at for at, cell in enumerate(first.cells) if names_an_image(cell))
     return len(row.cells) == len(first.cells) and not re.search(r"\s|:$", row.cell(column))
 
@@ -194,12 +194,12 @@ def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
 
 
 def _bare(cell: str) -> str:
-    """="007" is how a spreadsheet is told to keep the zeros."""
+    """Unwraps ="007", which is how a spreadsheet is told to keep the zeros."""
     return cell[2:-1] if cell[:2] == '="' and cell[-1] == '"' else cell
 
 
 def _words(line: str, width: int) -> list[str]:
-    """In `path label`, either may have spaces in it. `width` is the header's, or 0."""
+    """Splits a `path label` line, in which either may have spaces. `width` is the header's, or 0."""
     if line.startswith("# "):
         line = line[2:] if not width and not _PATH_FIRST.fullmatch(line) else ""
     if '"' not in line and (match := _PATH_FIRST.fullmatch(line)) and (match[2] or width < 2):

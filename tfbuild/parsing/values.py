@@ -12,7 +12,7 @@ _MAX_FLOAT32 = 3.4028234e38
 
 
 def typed_values(name: str, kind: FeatureType, value: Any) -> list[Any]:
-    """A scalar stands for a list of one. `name` is for the message."""
+    """Returns a value or a list of them as a list of the feature's type. `name` is for the message."""
     values = value if isinstance(value, list | tuple) else (value,)
     try:
         return list(map(_CONVERTERS[kind], values))

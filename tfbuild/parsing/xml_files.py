@@ -18,7 +18,7 @@ _AS_WINDOWS_MEANS_IT = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp9
 
 
 class _Builder(TreeBuilder):
-    """Names lose their namespace and their case."""
+    """Builds a tree of limited depth, whose tags are in lower case and have no namespace."""
 
     depth = 0
 
@@ -34,7 +34,7 @@ class _Builder(TreeBuilder):
 
 
 def parse_xml(data: bytes) -> Element:
-    """Raises BadExample."""
+    """Returns the root element. Raises BadExample."""
     try:
         text = _decode(data).strip().rstrip("\x1a")
         if not text:
@@ -52,7 +52,7 @@ def parse_xml(data: bytes) -> Element:
 
 
 def _decode(data: bytes) -> str:
-    """Expat knows few encodings. A declaration that can be read as ASCII is not UTF-16, whatever it says."""
+    """Decodes the file, since expat knows few encodings. A declaration that is readable as ASCII is never UTF-16."""
     if declared := _DECLARED.match(data):
         name = declared[1].decode()
         try:

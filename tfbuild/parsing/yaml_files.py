@@ -25,7 +25,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def parse_yaml(text: str, path: Path) -> Any:
-    """Aliases share their value, so a caller that never walks the whole result spends no more than the text's size."""
+    """Parses YAML. Aliases share their value, so the result is no larger than the text until a caller walks it."""
     try:
         depth = 0
         for event in yaml.parse(text, _Loader):

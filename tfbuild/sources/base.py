@@ -1,4 +1,9 @@
-"""What every source has: the common keys of `[[source]]`, and the methods that a format fills in."""
+"""The base class of every input format.
+
+A format is a subclass of `Source`. Its fields are the keys of its `[[source]]` table, and it must implement `read`.
+The scan then applies `include`, `exclude`, `split` and `[labels]`, checks the images, and caches the result.
+A format whose files name their images starts from `common/annotation_files.py` and `common/named_images.py`.
+"""
 
 import fnmatch
 import re
@@ -19,15 +24,17 @@ from tfbuild.text import nfc
 
 
 class Part(Struct, frozen=True):
-    """A piece of a source that is read, or skipped as unchanged, as a whole. No two parts share a key."""
+    """A piece of a source that is read, or skipped as unchanged, as a whole. No key is in two parts."""
 
-    name: str
+    name: str  # unique within the source
     root: Path  # what its examples' paths are relative to
-    label: str | None = None
+    label: str | None = None  # the class and the split of all its examples, if the part decides them
     split: str | None = None
 
 
 class Source(Settings, frozen=True, kw_only=True):
+    """One `[[source]]` table of `dataset.toml`, and the code that reads its data."""
+
     format: str
     path: str
     name: str | None = None
@@ -36,7 +43,7 @@ class Source(Settings, frozen=True, kw_only=True):
     exclude: str | tuple[str, ...] = ()
     labelled: bool = True
 
-    layout: ClassVar[str] = "classification"
+    layout: ClassVar[str] = "classification"  # of the records, unless the dataset sets one
     filters_its_files: ClassVar[bool] = False  # else `include` and `exclude` are tried on each example
 
     def __post_init__(self) -> None:
@@ -48,31 +55,35 @@ class Source(Settings, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        """The name that the index knows it by."""
+        """The source's name in the index and in messages."""
         return nfc(self.name or self.split or re.split(r"[/\\]", self.path.rstrip("/\\"))[-1])
 
     @property
     def last_duplicate_wins(self) -> bool:
+        """Whether a key that comes twice keeps its last input. Otherwise differing inputs are rejected."""
         return False
 
     def default_layout(self, files: SourceFiles) -> str:
-        """`folder` is the dataset's. This runs on every build, so it reads little."""
+        """Returns `layout`, unless the data decides it. This runs on every build, so it must read little."""
         return self.layout
 
     def finished_spec(self, folder: Path) -> RecordSpec | None:
-        """For a source of finished records, what shaped them."""
+        """Returns how the records were made, if the source copies finished ones. `folder` is the dataset's."""
         return None
 
     def upstream(self, folder: Path) -> Path | None:
-        """The folder of a dataset that must be built first."""
+        """Returns the folder of a dataset that must be built first."""
         return None
 
     def parts(self, context: SourceContext) -> Iterable[Part]:
-        """This runs on every build, so it reads little."""
+        """Divides the source into parts; by default there is one. This runs on every build, so it must read little."""
         return [Part("", context.folder)]
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
-        """Every file is reached through `reader`, which notes what this part depends on."""
+        """Yields the part's inputs. It is called again only after a change to what it read through `context.files`.
+
+        Yield `Rejected` for one bad example, and raise TfbuildError for a file that cannot be read at all.
+        """
         raise NotImplementedError
 
 
@@ -87,12 +98,15 @@ def annotated(found: Example | Rejected, annotate: Callable[[Example], None]) ->
 
 
 def refuse_url(key: str, path: str) -> None:
+    """Raises ValueError, as `__post_init__` must, if the setting `key` is a URL."""
     if re.match(r"[A-Za-z][\w+.-]+://", path):
         raise ValueError(f'{key} = "{path}" is a URL. Sources are local: download or mount the data first')
 
 
 def glob_matcher(patterns: str | tuple[str, ...]) -> Callable[[str], object] | None:
-    """Matches a path, a folder above it or, as in `.gitignore`, a pattern without a slash at any depth."""
+    """Returns a test for paths, or None if there are no patterns. As in `.gitignore`, a pattern also matches
+    everything below a folder, and one without a slash matches at any depth.
+    """
     expressions = []
     for pattern in (patterns,) if isinstance(patterns, str) else patterns:
         pattern = nfc(pattern).replace("\\", "/").removeprefix("./").rstrip("/")

@@ -12,7 +12,6 @@ from tfbuild.model.names import extension
 from tfbuild.records.layouts import Layout
 from tfbuild.sources.indexed import Indexed
 
-SPLIT_FOLDERS = frozenset(("train", "val", "valid", "validation", "test"))
 _HELD_OUT = re.compile(
     r"(?:(?<![A-Za-z])(?i:val|valid|validation|test)|Val|Valid|Validation|Test)(?:ing|sets?)?(?![a-z])"
 )

@@ -11,7 +11,7 @@ from tfbuild.model.index import ASKED_IDS, Decision, Label, Member
 class Indexed:
     """One source's share of the index, and the decisions that reading the source makes or keeps.
 
-    A reader sometimes has to infer something from the data, such as whether a column holds ids. It does so once. The
+    A format sometimes has to infer something from the data, such as whether a column holds ids. It does so once. The
     answer is stored in the index as a decision, so that one new row cannot change the meaning of all the others.
     """
 
@@ -50,11 +50,11 @@ class Indexed:
         return recorded
 
     def recorded(self, topic: str) -> dict[str, str]:
-        """The stored decisions on a topic, by subject."""
+        """Returns the stored decisions on a topic, by subject."""
         return self._recorded.get(topic, {})
 
     def recorded_by_any(self, topic: str, subject: str) -> str | None:
-        """A stored decision of whichever source, for answers that a new source has to share with the others."""
+        """Returns a stored decision of any source, for answers that a new source has to share with the others."""
         self.consulted = True
         rows = self._files.decisions() if self._files and self._files.index else ()
         return next((row.value for row in rows if (row.topic, row.subject) == (topic, subject)), None)
@@ -66,7 +66,7 @@ class Indexed:
         return index is not None and index.minor == 0 and any(label.name == name for label in index.labels)
 
     def record(self, topic: str, subject: str, value: str) -> None:
-        """A decision stays in the index for as long as each reading of the source records it."""
+        """Stores a decision. It stays in the index for as long as each reading of the source records it."""
         subject, value = (text.encode(errors="backslashreplace").decode() for text in (subject, value))
         self.decisions[topic, subject] = Decision(self._source, topic, subject, value)
 
@@ -76,7 +76,7 @@ class Indexed:
     def decide(self, topic: str, subject: str, guess: bool, fits: Callable[[bool], bool]) -> bool:
         """Answers a question of yes or no. `guess` is what today's data suggests, and only a new source follows it.
 
-        `fits` says whether the index's classes bear an answer out. If they bear out just one, that one is taken.
+        `fits` says whether the index's classes agree with an answer. If they agree with just one, that one is taken.
         """
         stored = self.stored_answer(topic, subject)
         answer = guess
@@ -100,7 +100,7 @@ class Indexed:
         return {label.name: label for label in self._files.require().labels}
 
     def asked_ids(self, name: str, first_id: int) -> set[int]:
-        """The ids that this source last gave a class. They say nothing if the numbering started elsewhere."""
+        """Returns the ids that this source last gave a class, or none if `first_id` has changed since."""
         if self._name is None or self._files is None or self._files.require().settings.first_id != first_id:
             return set()
         if self.predates_decisions:
@@ -109,21 +109,21 @@ class Indexed:
 
     @cached_property
     def members(self) -> dict[str, Member]:
-        """By key. This parses every member list."""
+        """The source's members by key. This parses every member list."""
         if self._name is None or self._files is None:
             return {}
         return {member.key: member for _, member in self._files.all_members() if member.source == self._name}
 
     @cached_property
     def keys(self) -> set[str]:
-        """Those of its members, and of former members that are skipped for now."""
+        """The keys of its members, and of former members that are skipped for now."""
         if self._name is None or self._files is None:
             return set()
         skipped = {entry.key for entry in self._files.skipped() if entry.source == self._name}
         return self.members.keys() | (skipped & self._removed.keys())
 
     def hash_of(self, key: str) -> str | None:
-        """The hash that an example has, or had when it was removed."""
+        """Returns the hash that an example has, or had when it was removed."""
         return self.members[key].hash if key in self.members else self._removed.get(key)
 
     @cached_property

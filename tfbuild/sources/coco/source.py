@@ -19,9 +19,9 @@ from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.json_files import JsonFile
 from tfbuild.parsing.numerals import is_numeral, numeral
 from tfbuild.sources.base import Part, annotated
-from tfbuild.sources.common.annotation_files import AnnotationFiles, id_shift, tidy_names
+from tfbuild.sources.common.annotation_files import AnnotationFiles
+from tfbuild.sources.common.class_ids import id_shift, is_placeholder, tidy_names
 from tfbuild.sources.common.named_images import NamedImages
-from tfbuild.sources.common.placeholders import is_placeholder
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import counted, shown, some
 
@@ -53,7 +53,7 @@ class _Image(Struct, gc=False):
     height: Any = None
 
 
-class _Owner(Struct, gc=False):
+class _ImageReference(Struct, gc=False):
     image_id: Written
     keypoints: list[Raw] | None = None
 
@@ -74,7 +74,7 @@ class _Annotation(Struct, gc=False):
 
 
 _decode_image = msgspec.json.Decoder(_Image).decode
-_decode_owner = msgspec.json.Decoder(_Owner).decode
+_decode_reference = msgspec.json.Decoder(_ImageReference).decode
 _decode_classified = msgspec.json.Decoder(_Classified).decode
 _decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
 _decode_polygons = msgspec.json.Decoder(list[list[float]], strict=False).decode
@@ -94,12 +94,14 @@ class Coco(AnnotationFiles, frozen=True):
         for path in self.annotation_paths(context):
             if context.files.is_folder(path):
                 raise TfbuildError(f"{shown(path)} is a folder. Set the source's path to a COCO JSON file.")
-            images.turn_to(path)
+            images.start_file(path)
             yield from _File(path, context, self.labelled).examples(images)
         images.report()
 
 
 class _File:
+    """One COCO file, with its annotations grouped by image."""
+
     def __init__(self, path: Path, context: SourceContext, labelled: bool) -> None:
         self._path, self._context = path, context
         try:
@@ -117,12 +119,12 @@ class _File:
         undeclared = not self._most_keypoints
         for position, raw in enumerate((document.annotations or ()) if labelled else ()):
             try:
-                owner = _decode_owner(raw)
+                reference = _decode_reference(raw)
             except msgspec.ValidationError as error:
                 raise self._unreadable("annotations", position, error) from None
-            self._by_image[_id(owner.image_id)].append(raw)
-            if undeclared and owner.keypoints:
-                self._most_keypoints = max(self._most_keypoints, len(owner.keypoints) // 3)
+            self._by_image[_id(reference.image_id)].append(raw)
+            if undeclared and reference.keypoints:
+                self._most_keypoints = max(self._most_keypoints, len(reference.keypoints) // 3)
         self._names = self._declare(document.categories or [])
 
     def _unreadable(self, section: str, position: int, error: object) -> TfbuildError:
@@ -147,7 +149,7 @@ class _File:
         return names | placeholder
 
     def _placeholder(self, categories: list[_Category]) -> list[Id]:
-        """The id of the first category, if that is no class."""
+        """Returns the id of the first category if that is a placeholder, and nothing otherwise."""
         numbered = {id: each for each in categories if isinstance(id := _id(each.id), int)}
         if len(numbered) < 2:
             return []
@@ -197,7 +199,7 @@ class _File:
         example.boxes = Boxes(self._boxes(self._by_image.get(id, [])), pixels=True, size=_size(image))
 
     def _boxes(self, raws: list[Raw]) -> list[Box]:
-        """In the order of their ids, since the order of the file is no part of a record."""
+        """Returns the boxes in the order of their ids, since the order of the file is no part of a record."""
         try:
             annotations = list(map(_decode_annotation, raws))
         except msgspec.ValidationError as error:
@@ -238,7 +240,7 @@ class _File:
 
 
 def _id(written: Written) -> Id:
-    """7, 7.0 and "7" are one id."""
+    """Returns an id in one spelling: 7, 7.0 and "7" are the same."""
     if type(written) is int and abs(written) < 10**18:
         return written
     match = re.fullmatch(r"\s*(-?[0-9]{1,18})(?:\.0*)?\s*", str(written))

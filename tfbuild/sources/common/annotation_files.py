@@ -1,24 +1,22 @@
-"""What the formats of labelling tools share: where their images lie, what their keys are, and their class ids."""
+"""The base class of the formats whose annotation files name their images."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.fs.file_system import FileSystem
-from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.model.names import IMAGE_EXTENSIONS, SPLIT_FOLDERS, extension
 from tfbuild.sources.base import Part, Source, refuse_url
-from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
-from tfbuild.text import shown, some
-
-SHIFTED = "ids are shifted"  # the topic of a decision
-Id = TypeVar("Id")
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import shown
 
 
 class AnnotationFiles(Source, frozen=True):
+    """Adds the settings `images` and `on_duplicate`, and finds the folder of the images, where the keys start."""
+
     images: str | None = None
     on_duplicate: Literal["bad", "last"] = "bad"
 
@@ -31,23 +29,24 @@ class AnnotationFiles(Source, frozen=True):
         return self.on_duplicate == "last"
 
     def usual_places(self, path: Path, is_folder: bool) -> tuple[str, ...]:
-        """Where this format keeps the images of the annotations at `path`, from the annotations' own folder."""
+        """Returns where this format keeps the images of the annotations at `path`, relative to their folder."""
         return ()
 
     def parts(self, context: SourceContext) -> Iterable[Part]:
-        """Keys start at the image folder or, of a glob, before its first wildcard: a new match changes no key."""
+        """Returns one part. For a glob, keys start before its first wildcard, so that a new match changes no key."""
         base = context.files.glob_base(self.path)
         is_glob = base != context.files.locate(self.path)
         return [Part("", base if is_glob and self.images is None else self.image_folder(base, context))]
 
     def image_folder(self, path: Path, context: SourceContext) -> Path:
+        """Returns the one of `image_places` that holds the images."""
         first, *others = self.image_places(path, context)
         count = partial(_count_images, context.files.system)
         # A stray screenshot beside the annotations must not change every key.
         return others[0] if others and (count(others[0]) or 1) > count(first) else first
 
     def image_places(self, path: Path, context: SourceContext) -> list[Path]:
-        """The source's `images`; else the annotations' own folder, and the usual place if there is one."""
+        """Returns the source's `images`, or else the annotations' own folder and the first usual place that exists."""
         if self.images is not None:
             if not context.files.is_folder(folder := context.files.locate(self.images)):
                 raise TfbuildError(f"{shown(folder)} is not a folder. Correct the source's images, or mount its disk.")
@@ -59,6 +58,7 @@ class AnnotationFiles(Source, frozen=True):
         return [own, *islice((place for place in usual if place != own and context.files.is_folder(place)), 1)]
 
     def annotation_paths(self, context: SourceContext) -> list[Path]:
+        """Returns the files and folders that the source's `path` names."""
         paths = context.paths(self.path)
         for folder in (path.parent for path in paths):  # tools export to valid/annotations.json
             if folder.name.lower() in SPLIT_FOLDERS - {"train"} and not context.folder.is_relative_to(folder):
@@ -78,43 +78,6 @@ class AnnotationFiles(Source, frozen=True):
                 f'the source "{self.title}" has boxes, which the {context.layout.name} layout cannot hold. '
                 'Set layout = "detection".'
             )
-
-
-def tidy_names(names: Mapping[Id, str], path: Path, context: SourceContext) -> dict[Id, str]:
-    """A file's classes, by id. Spaces around a name are an accident, unless they are all that tells two apart."""
-    spellings = Counter(name.strip() for name in set(names.values()))
-    tidy = {id: name if spellings[name.strip()] > 1 else name.strip() for id, name in names.items()}
-    tidy = {id: name if name.strip() else str(id) for id, name in tidy.items()}
-    if repeated := sorted(name for name, count in Counter(tidy.values()).items() if count > 1):
-        context.warn(f"{shown(path)} has several ids for one name ({some(repeated)}); they are one class")
-    return tidy
-
-
-def id_shift(
-    names: Mapping[int, str], path: Path, context: SourceContext, guess: int | None = None, subject: str | None = None
-) -> int:
-    """What to add to the ids that a file gives to its classes of boxes: 1 where they count from 0, else 0.
-
-    `names` gives each class by its id in the file. The shift is decided once, and stays when class 0 comes or goes.
-    It is decided for each file, unless several share a `subject`.
-    """
-    settings, vocabulary = context.config.labels, context.vocabulary
-    if settings.first_id == 0:
-        return 0
-
-    def fits(shifted: bool) -> bool:
-        asked = (
-            (id, context.indexed.asked_ids(vocabulary.renamed(name), vocabulary.first_id)) for id, name in names.items()
-        )
-        return any(id + shifted in ids for id, ids in asked)
-
-    subject = context.where(path) if subject is None else subject
-    shifted = context.indexed.decide(SHIFTED, subject, bool(0 in names if guess is None else guess), fits)
-    if shifted and 0 in names and guess is None and not settings.renumber and settings.file is None:
-        context.warn(
-            f"{shown(path)} has a class with id 0, which detectors keep for the background: ids are shifted by 1"
-        )
-    return int(shifted)
 
 
 def _count_images(system: FileSystem, folder: Path) -> int:

@@ -1,21 +1,24 @@
-"""Finds the images in a folder that a name may stand for, as people really write names."""
+"""Finds the images in a folder that a name may mean, whether or not it is written exactly."""
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from tfbuild.fs.source_files import SourceFiles
+from tfbuild.model.examples import Example
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
-from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc
 
 Folders = tuple[str, ...]  # the folders of a path, case-folded
 _FEW = 8
+_LEADING_OUT = re.compile(r"^(?:\.\./|/)+")
 
 
-class _Namesakes(NamedTuple):
+class _SameStem(NamedTuple):
     """The images of one stem, arranged for look-up: each of a thousand videos may have a `frame0.jpg`."""
 
     by_folders: dict[Folders, list[str]]
@@ -23,39 +26,37 @@ class _Namesakes(NamedTuple):
 
 
 class ImageFinder:
-    """Paths are spelled as on disk, and are relative to the root if they lie below it."""
+    """Searches one folder. It returns paths as the disk spells them, relative to `root` if they are below it."""
 
-    def __init__(self, context: SourceContext, root: Path) -> None:
-        self._context, self.root = context, root
+    def __init__(self, files: SourceFiles, root: Path) -> None:
+        self._files, self.root = files, root
         self._prefix = os.path.join(root, "")
-        self._namesakes = cache(self._arrange_namesakes)
+        self._arranged = cache(self._arrange)
         self._best = cache(self._find_best)
-        self._refuse_lost_folder = cache(lambda folder: "\0" in folder or context.files.exists(root / folder))
+        self._refuse_lost_folder = cache(lambda folder: "\0" in folder or files.exists(root / folder))
 
     def exact(self, written: str) -> str | None:
-        # An exact hit needs no dependency: the scan watches the image, and reads the source again if it goes.
+        """Returns the image that has exactly this name, if there is one."""
         path = normalised(written)
         for spelling in (path, written) if "\\" in written else (path,):
-            if self._context.files.has_file(self._prefix, spelling):
+            if self._files.has_file(self._prefix, spelling):
                 return spelling.removeprefix(self._prefix)
         return None
 
     def loose(self, written: str) -> list[str]:
-        """The best of the images that differ only in case, extension, or folders in front."""
+        """Returns the best of the images that differ from the name only in case, extension, or folders in front."""
         path = normalised(written)
         if "\0" not in path and path.startswith(("/", "../", ".")):  # where the walk below does not look
-            self._context.files.exists(self.root / path)
+            self._files.exists(self.root / path)
         self._refuse_lost_folder(posixpath.dirname(path))
         return self._best(nfc(path.strip()))
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         images = defaultdict(list)
-        for prefix, files in (
-            self._context.files.walk(self.root, lenient=True) if self._context.files.is_folder(self.root) else ()
-        ):
-            for name in files:
-                if self._context.files.is_image(self.root / prefix, name):
+        for prefix, names in self._files.walk(self.root, lenient=True) if self._files.is_folder(self.root) else ():
+            for name in names:
+                if self._files.is_image(self.root / prefix, name):
                     images[stem_of(name)].append(prefix + name)
         return images
 
@@ -63,22 +64,22 @@ class ImageFinder:
     def _folders(self) -> set[str]:
         return {posixpath.dirname(nfc(path)).casefold() for paths in self._by_stem.values() for path in paths}
 
-    def _arrange_namesakes(self, stem: str) -> _Namesakes:
-        namesakes = _Namesakes(defaultdict(list), defaultdict(list))
+    def _arrange(self, stem: str) -> _SameStem:
+        images = _SameStem(defaultdict(list), defaultdict(list))
         for path in self._by_stem.get(stem, ()):
             folders = _folders_of(nfc(path))
-            namesakes.by_folders[folders].append(path)
+            images.by_folders[folders].append(path)
             for start in range(len(folders) + 1):
-                namesakes.by_ending[folders[start:]].append(path)
-        return namesakes
+                images.by_ending[folders[start:]].append(path)
+        return images
 
     def _find_best(self, path: str) -> list[str]:
         folder, name = posixpath.split(path)
         wanted, stem = _folders_of(path), stem_of(name)
         is_common = len(self._by_stem.get(stem, ())) > _FEW  # only then is the arrangement worth its memory
-        by_folders, by_ending = self._namesakes(stem) if is_common else self._arrange_namesakes(stem)
+        by_folders, by_ending = self._arranged(stem) if is_common else self._arrange(stem)
         fits = by_folders.get(wanted)
-        # If cat/ is here, then cat/1.jpg is missing, and no other 1.jpg can stand in for it.
+        # If cat/ is here, then cat/1.jpg is missing, and no other 1.jpg may take its place.
         if not (fits or (wanted and folder.casefold() in self._folders)):
             shorter = (by_folders.get(wanted[start:]) for start in range(1, len(wanted) + 1))
             fits = by_ending.get(wanted) or next(filter(None, shorter), None)
@@ -95,9 +96,25 @@ def _folders_of(path: str) -> Folders:
 
 
 def normalised(written: str) -> str:
+    """Returns a path with forward slashes, and without `.` or needless `..`."""
     return posixpath.normpath(written.replace("\\", "/"))
 
 
 def stem_of(name: str) -> str:
-    """What names of one image have in common, whatever their case and extension."""
+    """Returns what the names of one image have in common, whatever their case and extension."""
     return nfc(name.rpartition(".")[0] if extension(name) in IMAGE_EXTENSIONS else name).casefold()
+
+
+def without_leading_out(path: str) -> str:
+    """Returns a path without the `/` or `../` in front."""
+    return _LEADING_OUT.sub("", path)
+
+
+def example_at(image: str, root: str, where: str) -> Example:
+    """Starts the example of an image. Both paths are absolute, and `root` ends in a slash.
+
+    The key is the path below `root`. Even for an image outside `root`, it holds no path of this machine.
+    """
+    path = image.removeprefix(root)
+    key = without_leading_out(os.path.relpath(image, root)) if path.startswith(("/", "../")) else path
+    return Example(key, path, where=where)

@@ -1,4 +1,4 @@
-"""The files that list the images of a split beside VOC and YOLO annotations, such as `ImageSets/Main/val.txt`."""
+"""Finds the split lists that a source names, and unused ones such as `ImageSets/Main/val.txt` near VOC or YOLO."""
 
 import fnmatch
 import glob
@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfbuild.fs.source_files import SourceFiles
-from tfbuild.model.names import extension
+from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.sources.base import Source
-from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
+from tfbuild.sources.context import SourceContext
 from tfbuild.text import counted, shown, some
 
 _NAMES = sorted((*SPLIT_FOLDERS, "trainval"))
@@ -32,11 +32,15 @@ def _in_any_case(files: SourceFiles, path: Path) -> Path:
     return parent / (fits[0] if len(fits) == 1 else path.name)
 
 
+def named_paths(context: SourceContext) -> list[str]:
+    """Returns the absolute `path` and `list` of every source of the dataset. They may be globs."""
+    written = (each.get(key) for each in context.config.source for key in ("path", "list"))
+    return [str(context.files.locate(each)) for each in written if each and isinstance(each, str)]
+
+
 def unused_lists(context: SourceContext, folders: Iterable[Path]) -> list[Path]:
-    """The split lists in these folders, or in their `ImageSets`, that are not empty and that no source names."""
-    written = (each.get(key) for each in context.config.source for key in ("list", "path"))
-    named = [str(context.files.locate(each)).casefold() for each in written if isinstance(each, str)]
-    named = [each for each in named if each.endswith(".txt")]
+    """Returns the split lists in these folders or their `ImageSets` that are not empty, and that no source names."""
+    named = [each for each in map(str.casefold, named_paths(context)) if each.endswith(".txt")]
 
     def is_named(path: Path) -> bool:
         return any((text := str(path).casefold()) == each or fnmatch.fnmatchcase(text, each) for each in named)
@@ -52,7 +56,7 @@ def unused_lists(context: SourceContext, folders: Iterable[Path]) -> list[Path]:
 
 
 def warn_of_unused(context: SourceContext, source: Source, lists: list[Path]) -> None:
-    """Of several sources with one path, only the first warns."""
+    """Warns of unused lists. Of several sources with one path, only the first does."""
     first = next((each for each in context.config.source if each.get("path") == source.path), {})
     if lists and (first.get("name"), first.get("split")) == (source.name, source.split):
         example = next((path for path in lists if not path.stem.lower().startswith("train")), lists[0])
@@ -64,7 +68,7 @@ def warn_of_unused(context: SourceContext, source: Source, lists: list[Path]) ->
 
 
 def _spellings(name: str) -> Iterable[str]:
-    """These are tried one by one, since the folder above a source may be large, private or always changing."""
+    """Returns the spellings to try. The folder above a source is not listed: it may be large, private or busy."""
     return dict.fromkeys((name, name.lower(), name.capitalize(), name.upper()))
 
 
@@ -75,7 +79,7 @@ def _lists_in(context: SourceContext, folder: Path) -> Iterator[Path]:
 
 
 def _image_sets(context: SourceContext, folder: Path) -> list[Path]:
-    """Without lists such as `cat_val.txt`, unless there are no others."""
+    """Returns the lists below `ImageSets`, but those such as `cat_val.txt` only if there are no others."""
     top = next(filter(context.files.is_folder, (folder / name for name in _spellings("ImageSets"))), None)
     below = context.files.walk(top) if top else ()
     lists = [top / prefix / name for prefix, names in below for name in names if top and extension(name) == "txt"]

@@ -5,10 +5,8 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from tfbuild.fs.file_system import FileSystem
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.parsing.tables import TableError, parse_table
 from tfbuild.sources.common.finder import stem_of
@@ -19,7 +17,6 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SPLIT_WORD = re.compile(r"(trainval|train|validation|valid|val|test)(?:ing|sets?)?")
 _LIST_WORD = re.compile(r"(?i)lists?|images?|imgs?|files?|names|split|data")  # as in testlist01.txt
 _VALIDATION_WORD = re.compile(r"(?i)(?<![a-z])(?:dev|eval|evaluation|validate|holdout)(?![a-z])")
-_LIST_FOLDER = re.compile(r"(?i)meta|split|list|label|annot|sets|partition")
 _LIST_EXTENSIONS = ("txt", "csv", "tsv", "lst", "list", "json", "mat")
 _JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?')
 
@@ -38,14 +35,14 @@ class Entry(NamedTuple):
 
 
 def split_named(name: str) -> str | None:
-    """The split in train2017, seg_test or TrainLabels.csv. One that joins several is "trainval"."""
+    """Returns the split named in train2017, seg_test or TrainLabels.csv. One that joins several is "trainval"."""
     words = (_SPLIT_WORD.fullmatch(word.lower()) for word in _WORD.findall(name))
     found = {word[1] for word in words if word}
     return "trainval" if len(found) > 1 and "train" in found else min(found, default=None)
 
 
 def split_of_list(name: str) -> str | None:
-    """The split that a file of this name would list, or "" if it may list several. None if it is no list's name."""
+    """Returns the split that a file of this name would list, "" if it may list several, or None if it is no list."""
     if extension(name) not in _LIST_EXTENSIONS:
         return None
     words = _VALIDATION_WORD.sub("val", _LIST_WORD.sub("_", name.rpartition(".")[0]))
@@ -66,23 +63,6 @@ def agrees(listed: str, actual: str | None) -> bool:
     return actual is not None and actual[:3] in (("tra", "val") if listed == "trainval" else (listed[:3],))
 
 
-def lists_near(system: FileSystem, root: Path) -> list[Path]:
-    """The files named like split lists in `root`, beside it, or in a folder such as `meta` in either place."""
-    found = []
-    waiting = [(folder, True) for folder in dict.fromkeys((root, root.parent))]
-    while waiting:
-        folder, is_top = waiting.pop()
-        with contextlib.suppress(OSError):  # what lies beside a source need not be readable
-            for name in system.names(str(folder)):
-                if name[0] == "." or extension(name) in IMAGE_EXTENSIONS:
-                    continue
-                if split_of_list(name) is not None and system.is_file(folder / name):
-                    found.append(folder / name)
-                elif is_top and _LIST_FOLDER.search(name) and folder / name != root:
-                    waiting.append((folder / name, False))
-    return sorted(found)
-
-
 class ImageLookup:
     """Finds images by the names in a list: in any letter case, with or without extensions and folders in front."""
 
@@ -96,7 +76,7 @@ class ImageLookup:
                 self._by_tail[tail].append(path)
 
     def find(self, written: str) -> list[str]:
-        """The paths that fit best. A name that has an extension never fits an image of another format."""
+        """Returns the paths that fit best. A name that has an extension never fits an image of another format."""
         name = list_path(written)
         whole, *tails = _tails(stem_of(name))
         fits = self._by_whole.get(whole) or self._by_tail.get(whole)
@@ -113,7 +93,7 @@ class ImageLookup:
 
 
 def list_path(written: str) -> str:
-    """A name with forward slashes, and without `./`, `../` or a slash in front."""
+    """Returns a name with forward slashes, and without `./`, `../` or a slash in front."""
     return "/".join(part for part in nfc(written).replace("\\", "/").split("/") if part not in ("", ".", ".."))
 
 
@@ -127,7 +107,7 @@ def _format(name: str) -> str:
 
 
 def parse_list(text: str, find: Callable[[str], Sequence[object]]) -> list[Entry]:
-    """The entries of a list. Of the ways to divide its lines, the one under which `find` knows most names is used."""
+    """Returns a list's entries. Its lines are divided in the way under which `find` knows the most names."""
     best: list[Entry] = []
     best_rank = (-1, 0)
     for entries in _readings(text.replace("\ufeff", "").rstrip("\x1a")):

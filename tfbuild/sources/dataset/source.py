@@ -27,7 +27,7 @@ class OtherDataset(Source, frozen=True):
             raise ValueError("labelled = false cannot change records that are copied. Set it in the other dataset")
 
     def upstream(self, folder: Path) -> Path | None:
-        """A dataset of this repo, by its name or by one of its folders. One from elsewhere is taken as it is."""
+        """Finds a dataset of this repo by its name or one of its folders. One from elsewhere is never built here."""
         siblings, path = _siblings(folder), locate(folder, self.path).resolve()
         by_path = (each for each in siblings.values() if path in _folders_of(each))
         return siblings.get(nfc(self.path.rstrip("/"))) or next(by_path, None)

@@ -9,10 +9,9 @@ from tfbuild.config.paths import DROP_IN_PREFIX
 from tfbuild.config.settings import FILE_NAME
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import INDEX
-from tfbuild.model.names import extension
+from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.split_lists import split_named
-from tfbuild.sources.context import SPLIT_FOLDERS
 from tfbuild.text import counted, decode_text, shown, some
 
 IMAGE_FOLDERS = frozenset(("images", "image", "img", "imgs", "jpegimages"))

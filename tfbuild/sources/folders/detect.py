@@ -6,14 +6,14 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from tfbuild.model.names import extension
+from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.parsing.tables import TableError, parse_table
 from tfbuild.sources.common.finder import stem_of
-from tfbuild.sources.common.split_lists import lists_near, split_named, split_of_list
-from tfbuild.sources.context import SPLIT_FOLDERS
+from tfbuild.sources.common.split_lists import split_named, split_of_list
 from tfbuild.sources.detection.proposal import Proposal, ProposedSource
 from tfbuild.sources.detection.split_lists import first_fold, possible_lists, read_lists
 from tfbuild.sources.detection.tree import IMAGE_FOLDERS, TABLE_EXTENSIONS, FileTree, read_head
+from tfbuild.sources.folders.unused_lists import lists_near
 from tfbuild.sources.table.columns import known_headings
 from tfbuild.text import shown, some
 

@@ -1,46 +1,26 @@
-"""Applies split lists to class folders, and warns of the lists that no source reads."""
+"""Applies split lists to class folders."""
 
-import contextlib
-import fnmatch
-import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from tfbuild.fs.file_system import FileSystem
 from tfbuild.model.examples import Example, Rejected
-from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.problems import Problem, Reason
-from tfbuild.sources.base import Part, Source, glob_matcher
+from tfbuild.sources.base import Source, glob_matcher
 from tfbuild.sources.common.image_sets import list_paths, list_pattern
-from tfbuild.sources.common.named_images import has_hash, replaced_image
-from tfbuild.sources.common.split_lists import (
-    Entry,
-    ImageLookup,
-    agrees,
-    is_opaque_list,
-    list_path,
-    lists_near,
-    parse_list,
-    split_of_list,
-)
+from tfbuild.sources.common.split_lists import Entry, ImageLookup, list_path, parse_list
+from tfbuild.sources.common.stored_matches import has_hash, replaced_image
 from tfbuild.sources.context import SourceContext
-from tfbuild.text import counted, decode_text, nfc, shown, some
+from tfbuild.text import counted, nfc, shown, some
 
 _MATCH = "listed image"  # the topic of a decision
-# The search for unused lists runs on every build, so it looks at samples.
-_MOST_LISTS = 12
-_HEAD_BYTES = 4096
-_MOST_FOLDERS = 4
-_MOST_IMAGES = 2000  # of each folder
 
 
 def _sources_at(path: str, context: SourceContext) -> list[dict[str, Any]]:
-    """The settings of every source of class folders that has this path."""
+    """Returns the settings of every source of class folders that has this path."""
     sources = (each for each in context.config.source if each["format"] in ("folders", "imagenet"))
     return [each for each in sources if context.files.locate(each["path"]) == context.files.locate(path)]
 
@@ -64,7 +44,7 @@ class ListedImages:
         return parse_list(self._context.files.read_text(path), self._lookup.find)
 
     def named_in(self, pattern: str) -> Iterator[Example | Rejected]:
-        """The examples of the lists that `pattern` names, in their order."""
+        """Yields the examples of the lists that `pattern` names, in their order."""
         for path in list_paths(self._context, pattern):
             file, labelled = self._context.where(path), []
             for entry in self._entries(path):
@@ -98,7 +78,7 @@ class ListedImages:
         return Rejected(Example(earlier, where=example.where), replaced_image(earlier, example.key).problem)
 
     def remaining(self) -> Iterator[Example]:
-        """The examples that no list names."""
+        """Returns the examples that no list names."""
         files = self._context.files
         listed: set[str] = set()
         for pattern in (each["list"] for each in self._sources if "list" in each):
@@ -116,7 +96,7 @@ class ListedImages:
             )
 
     def _check_labels(self, path: Path, labelled: list[tuple[Entry, str]]) -> None:
-        """The folder gives the class, so a label that says otherwise is reported."""
+        """Warns of labels in a list that disagree with the folders, which give the classes."""
         labels: dict[str, Counter[str]] = defaultdict(Counter)
         for entry, folder in labelled:
             labels[folder][entry.label] += 1
@@ -132,54 +112,3 @@ class ListedImages:
                 f"{shown(path)} gives {counted(len(odd), 'image')} a label that does not go with the folder "
                 f'({some(odd)}). The folder decides; to use the labels, read the list with format = "table"'
             )
-
-
-def warn_of_unused_lists(source: Source, parts: Sequence[Part], context: SourceContext) -> None:
-    """Warns of split lists near the class folders that would put some of their images into another split."""
-    excluded = glob_matcher(source.exclude) or (lambda name: False)
-    system = context.files.system
-    near = [path for path in lists_near(system, context.files.glob_base(source.path)) if not excluded(nfc(path.name))]
-    if not near:
-        return
-    written = (each.get(key) for each in context.config.source for key in ("path", "list"))
-    used = [str(context.files.locate(each)) for each in written if each]
-    # Food-101 has each list twice, as text and as JSON.
-    stems = {os.path.splitext(each)[0] for each in used}
-    near = [path for path in near if str(path.with_suffix("")) not in stems]
-    near = [path for path in near if not any(fnmatch.fnmatchcase(str(path), each) for each in used)]
-    if unused := [shown(path) for path in near[:_MOST_LISTS] if _would_move_images(path, source, parts, system=system)]:
-        context.warn(
-            f'the source "{source.title}" does not read {some(unused)}, which may list the images of a split, so '
-            "held-out images may be in train. For each list, with an image's path on each line, add a source with "
-            'the same path, list = "..." and split = "...". If they are no split lists, add their names to exclude'
-        )
-
-
-def _would_move_images(path: Path, source: Source, parts: Sequence[Part], *, system: FileSystem) -> bool:
-    split = split_of_list(path.name) or ""
-    if not split and any(source.split or part.split for part in parts):
-        return False  # it may well say what the folders say
-    others = [part for part in parts if not agrees(split, source.split or part.split)]
-    if not others or is_opaque_list(path.name):
-        return bool(others)
-    text = ""
-    with contextlib.suppress(OSError, UnicodeError):
-        data = system.read(path, _HEAD_BYTES)
-        text = decode_text(data if len(data) < _HEAD_BYTES or 0 in data else data.rpartition(b"\n")[0] or data)
-    folded = nfc(text).casefold()
-    others.sort(key=lambda part: nfc(part.label or "").casefold() not in folded)
-    # With the source's own folder in front, test/cat/1.jpg is not taken for train/cat/1.jpg.
-    top = f"{others[0].root.parent.name}/" if source.split and others[0].root.parent.name == source.split else ""
-    samples = (islice(_images_below(system, part.root, part.name), _MOST_IMAGES) for part in others[:_MOST_FOLDERS])
-    lookup = ImageLookup(top + image for sample in samples for image in sample)
-    return any(lookup.find(entry.name) for entry in parse_list(text, lookup.find))
-
-
-def _images_below(system: FileSystem, folder: Path, prefix: str) -> Iterator[str]:
-    with contextlib.suppress(OSError), system.entries(folder) as found:
-        entries = list(found)
-        names = sorted(entry.name for entry in entries if not entry.is_dir(follow_symlinks=False))
-        yield from (prefix + name for name in names if extension(name) in IMAGE_EXTENSIONS)
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from _images_below(system, folder / entry.name, f"{prefix}{entry.name}/")

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model.examples import Example, Input, Rejected
-from tfbuild.model.names import extension
+from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.sources.base import Part, Source, glob_matcher, refuse_url
-from tfbuild.sources.context import SPLIT_FOLDERS, SourceContext
-from tfbuild.sources.folders.lists import ListedImages, shares_lists, warn_of_unused_lists
+from tfbuild.sources.context import SourceContext
+from tfbuild.sources.folders.lists import ListedImages, shares_lists
+from tfbuild.sources.folders.unused_lists import warn_of_unused_lists
 from tfbuild.text import counted, nfc, shown, some
 
 _UNREADABLE_IMAGES = frozenset(("cr2", "cr3", "nef", "arw", "dng", "orf", "raf", "rw2", "jxl", "psd", "svg", "dcm"))
@@ -27,7 +28,7 @@ class Folders(Source, frozen=True):
             raise ValueError("list is empty. Name a file that lists images, or remove the key")
 
     def parts(self, context: SourceContext) -> Iterable[Part]:
-        """One for each class folder or, where lists choose among the images, one for all."""
+        """Returns a part for each class folder or, where lists choose among the images, one for all."""
         if self.list is not None:
             return [Part("", context.files.glob_base(self.path))]
         shares_images = shares_lists(self.path, context)
@@ -38,11 +39,11 @@ class Folders(Source, frozen=True):
         return [Part("", context.files.glob_base(self.path))] if shares_images else parts
 
     def chosen(self, parts: Sequence[Part], context: SourceContext) -> Sequence[Part]:
-        """The class folders that the source takes."""
+        """Returns the class folders that the source takes."""
         return parts
 
     def _folder_parts(self, context: SourceContext) -> Iterator[Part]:
-        """One for each class folder. Its name is the start of its examples' keys."""
+        """Yields a part for each class folder. Its name is the start of its examples' keys."""
         base = context.files.glob_base(self.path)
         roots = [root for root in context.paths(self.path) if context.files.system.is_folder(root)]
         if not roots:
@@ -62,21 +63,11 @@ class Folders(Source, frozen=True):
                 continue
             folders = self._class_folders(root, prefix, context)
             if not _are_splits(root, folders):
-                yield from self._classes(root, prefix, folders, None, context)
+                yield from _class_parts(root, prefix, folders)
                 continue
             for name in folders:
                 inner = self._class_folders(root / name, f"{prefix}{name}/", context)
-                yield from self._classes(root / name, f"{prefix}{name}/", inner, name.lower(), context)
-
-    def _classes(
-        self, root: Path, prefix: str, folders: Sequence[str], split: str | None, context: SourceContext
-    ) -> Iterator[Part]:
-        for name, count in Counter(map(nfc, folders)).items():
-            if count > 1:
-                raise TfbuildError(
-                    f'{shown(root)} has two folders "{name}", with accents encoded differently. Join them.'
-                )
-        return (Part(f"{prefix}{name}/", root / name, name, split) for name in folders)
+                yield from _class_parts(root / name, f"{prefix}{name}/", inner, split=name.lower())
 
     def _class_folders(self, root: Path, prefix: str, context: SourceContext) -> Sequence[str]:
         files, folders = context.files.strict_listing(root)
@@ -116,6 +107,13 @@ class Folders(Source, frozen=True):
                     unreadable.append(part.name + prefix + name)
         if unreadable:
             context.warn(f"left out {some(unreadable)}: raw, vector and layered images must be exported as JPEG or PNG")
+
+
+def _class_parts(root: Path, prefix: str, folders: Sequence[str], *, split: str | None = None) -> Iterator[Part]:
+    for name, count in Counter(map(nfc, folders)).items():
+        if count > 1:
+            raise TfbuildError(f'{shown(root)} has two folders "{name}", with accents encoded differently. Join them.')
+    return (Part(f"{prefix}{name}/", root / name, name, split) for name in folders)
 
 
 def _are_splits(root: Path, folders: Sequence[str]) -> bool:

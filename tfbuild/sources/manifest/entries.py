@@ -9,13 +9,14 @@ from tfbuild.hashing import digest
 from tfbuild.model.examples import Box, Boxes, Example, Rejected
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.values import typed_values
-from tfbuild.sources.common.class_names import ClassNames, as_id, as_name
+from tfbuild.sources.common.class_ids import as_id
 from tfbuild.sources.context import SourceContext
+from tfbuild.sources.manifest.class_names import ClassNames, as_name
 from tfbuild.text import printable, some
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 _EDGE_FIELDS = tuple(f"object/bbox/{edge}" for edge in _EDGES)
-# Fields that people put at the top of an entry, where they would be passed over in silence.
+# Fields that people put at the top of an entry, where they are not read.
 _MISPLACED = {
     **dict.fromkeys(("label", "labels"), "Move it to class.label"),
     **dict.fromkeys(("bbox", "boxes"), "Move it to object.bbox"),
@@ -27,7 +28,7 @@ Tree = dict[str, tuple[list[str], "Tree"]]  # for each part of an entry: the fie
 
 
 def key_of(entry: Any) -> str:
-    """Its id. An entry without one is bad, and needs a key only to be listed."""
+    """Returns an entry's id. An entry without one is bad, and gets a key only so that it can be listed."""
     if key := _id_of(entry):
         return key
     name = as_name(entry.get("filename")) if isinstance(entry, dict) else ""
@@ -42,8 +43,10 @@ def _id_of(entry: Any) -> str:
 
 
 class Entries:
+    """Turns the entries of one source into examples."""
+
     def __init__(self, context: SourceContext, labelled: bool, entries: Iterable[Any]) -> None:
-        """Takes a first look at all the entries, to name and declare their classes."""
+        """Goes through all the entries once, to name and declare their classes."""
         self._context, self._labelled = context, labelled
         layout, labels = context.layout, context.config.labels
         managed = labels.file is not None or labels.rename or labels.renumber or labels.first_id is not None
@@ -58,9 +61,9 @@ class Entries:
             or (feature.field and (labelled or not feature.field.startswith(("object/", "class/label", "class/text"))))
         )
         self._classes, self._box_classes = ClassNames(), ClassNames()
-        self._survey(entries)
+        self._declare_classes(entries)
 
-    def _survey(self, entries: Iterable[Any]) -> None:
+    def _declare_classes(self, entries: Iterable[Any]) -> None:
         context, top_fields = self._context, set()
         members = context.indexed.members if context.indexed.predates_decisions else {}
         for entry in entries:
@@ -83,7 +86,7 @@ class Entries:
         for name in sorted(top_fields - self._own if self._labelled else ()):
             context.warn(f'the manifest\'s field "{name}" is not read. {_MISPLACED[name]}')
         for topic, names in (("class name", self._classes), ("box class name", self._box_classes)):
-            names.settle(context.indexed, topic)
+            names.choose_names(context.indexed, topic)
             for id, name in sorted(names.by_id.items()):
                 if self._as_given and names is self._box_classes:
                     context.declared.box_classes[name] = id
@@ -145,7 +148,7 @@ class Entries:
         return self._name(self._classes, "class.label", label, text)
 
     def _name(self, names: ClassNames, field: str, label: Any, text: Any) -> str | None:
-        """Where tfbuild manages the classes. A label file knows them by their texts."""
+        """Returns a class's name where tfbuild assigns the ids. A label file knows the classes by their texts."""
         id, name = as_id(label), as_name(text)
         if id is not None:
             return name if name and self._context.vocabulary.ids is not None else names.by_id[id]
@@ -196,18 +199,18 @@ class Entries:
 def _tree(fields: Iterable[str]) -> Tree:
     root: Tree = {}
     for field in fields:
-        takers: list[str] = []
+        wanted_as: list[str] = []
         below = root
         for name in re.split(r"[./]", field):
-            takers, below = below.setdefault(name, ([], {}))
-        takers.append(field)
+            wanted_as, below = below.setdefault(name, ([], {}))
+        wanted_as.append(field)
     return root
 
 
 def _gather(part: dict[str, Any], wanted: Tree, fields: dict[str, Any], above: str) -> None:
-    for name, (takers, below) in wanted.items():
+    for name, (wanted_as, below) in wanted.items():
         if (value := part.get(name)) is not None:
-            for field in takers:
+            for field in wanted_as:
                 fields[field] = value
             if below:
                 _gather(_part(part, name, above), below, fields, f"{above}{name}.")
@@ -242,7 +245,7 @@ def _check_lengths(name: str, part: dict[str, Any], keys: tuple[str, ...]) -> No
 
 
 def _file_name(name: Any) -> str:
-    """As written, since a disk may know it only in that normal form."""
+    """Returns the name without normalising its Unicode, since a disk may know it only as written."""
     return name if isinstance(name, str) else as_name(name)
 
 

@@ -26,14 +26,15 @@ class Manifest(AnnotationFiles, frozen=True):
         images = NamedImages(self, part, context)
         find = partial(self.find, images)
         for file in files:
-            images.turn_to(file.path)
+            images.start_file(file.path)
             where = context.where(file.path)
             for place, entry in _entries(file):
                 yield entries.example(entry, f"{where}, {place}", find)
         images.report()
 
     def find(self, images: NamedImages, name: str, key: str) -> str:
-        if isinstance(found := images.example(name, "", printable(nfc(key))), Rejected):
+        """Returns the path of the image that an entry names. Raises BadExample."""
+        if isinstance(found := images.example(name, "", key=printable(nfc(key))), Rejected):
             raise BadExample(f'"{name}": {found.problem.text}', found.problem.reason)
         return found.path
 

@@ -11,7 +11,7 @@ from tfbuild.model.problems import BadExample
 from tfbuild.parsing.pickles import PickleError, read_pairs
 from tfbuild.sources.base import Part, annotated
 from tfbuild.sources.common.annotation_files import AnnotationFiles
-from tfbuild.sources.common.class_names import are_ids, as_id
+from tfbuild.sources.common.class_ids import are_ids, as_id
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc, printable, shown
@@ -35,7 +35,7 @@ class Pickle(AnnotationFiles, frozen=True):
             example.label = _class(label, numbered, context) if self.labelled else None
 
         for path, pairs in zip(paths, files, strict=True):
-            images.turn_to(path)
+            images.start_file(path)
             where = context.where(path)
             for number, (name, label) in enumerate(pairs, start=1):
                 if not isinstance(name, str):

@@ -52,7 +52,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def compression_of(path: Path) -> Compression | None:
-    """How a record file is to be read, even a damaged one; None for text and for an empty file."""
+    """Returns the compression of a record file, even a damaged one, or None for text and for an empty file."""
     if not LOCAL_DISK.is_file(path):
         what = "a pipe or a device" if LOCAL_DISK.exists(path) else "a link that leads nowhere"
         raise NoRecordFile(f"{shown(path)} is {what}, not a record file. Put the file itself there, or move it away.")

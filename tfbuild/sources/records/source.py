@@ -1,4 +1,4 @@
-"""Anyone's record files. Payloads of any kind are copied byte for byte."""
+"""Record files from any program. Payloads of any kind are copied byte for byte."""
 
 import contextlib
 import os
@@ -27,11 +27,11 @@ from tfbuild.text import counted, decode_text, nfc, shown, some
 
 _THREADS = 4
 _HASH_BYTES = 16
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 class _Scanned:
-    """Where one file's whole records lie, and their hashes."""
+    """The offsets, sizes and hashes of one file's whole records."""
 
     def __init__(self, path: Path) -> None:
         from tfbuild.sources.records.traits import Traits
@@ -97,7 +97,7 @@ class Records(Source, frozen=True):
         self._scan(files)
         left_out["text, or empty"] = [file.path for file in files if not (file.sizes or file.damage)]
         notices = [
-            f"left out {counted(len(paths), 'file')} as {why}: {some(list(map(shown, paths)), _MOST_LISTED)}"
+            f"left out {counted(len(paths), 'file')} as {why}: {some(list(map(shown, paths)), _MAX_LISTED)}"
             for why, paths in left_out.items()
             if paths
         ]
@@ -139,10 +139,12 @@ class Records(Source, frozen=True):
             finally:
                 stop.set()
         remedy = f". Restore the file, or {self.how_to_salvage} to keep its whole records."
-        errors = [f"{f.error}{remedy * isinstance(f.error, framing.DamagedRecord)}" for f in files if f.error]
-        if errors:
-            heading = [f"{len(errors):,} files cannot be read:"] * (len(errors) > 1)
-            raise TfbuildError("\n  ".join(heading + errors))
+        errors = [each.error for each in files if each.error]
+        lines = [f"{error}{remedy}" if isinstance(error, framing.DamagedRecord) else str(error) for error in errors]
+        if len(lines) > 1:
+            lines.insert(0, f"{len(lines):,} files cannot be read:")
+        if lines:
+            raise TfbuildError("\n  ".join(lines))
 
 
 SOURCE = Records

@@ -14,11 +14,11 @@ _NAMED_IDS = {
     prefix + b"label": prefix + b"text"
     for prefix in (b"image/class/", b"image/object/class/", b"image/object/bbox/", b"class/")
 }
-_MOST_CLASHES = 5
+_MAX_CLASHES = 5
 
 
 class Traits:
-    """What one file's records have in them."""
+    """The feature keys and the classes in one file's records."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -58,7 +58,7 @@ def _different_keys(files: list[Traits]) -> Iterator[str]:
         if file.keys is not None:
             by_keys[frozenset(file.keys)].append(file)
     kinds = sorted(by_keys, key=lambda keys: -len(by_keys[keys]))
-    for keys in kinds[1 : 1 + _MOST_CLASHES]:
+    for keys in kinds[1 : 1 + _MAX_CLASHES]:
         differences = [
             f"{verb} {some(sorted(key.decode(errors='replace') for key in difference), 5)}"
             for verb, difference in (("with", keys - kinds[0]), ("without", kinds[0] - keys))
@@ -87,6 +87,6 @@ def _different_names(files: list[Traits]) -> list[str]:
                     f'"{printable(min(ours))}" in {shown(file.path)}. Records are copied, so the two now share that id',
                 )
     warnings = [clashes[each] for each in sorted(clashes)]
-    if len(warnings) > _MOST_CLASHES:
-        warnings[_MOST_CLASHES:] = [f"and so it is with {counted(len(warnings) - _MOST_CLASHES, 'more class id')}"]
+    if len(warnings) > _MAX_CLASHES:
+        warnings[_MAX_CLASHES:] = [f"the same is true of {counted(len(warnings) - _MAX_CLASHES, 'more class id')}"]
     return warnings

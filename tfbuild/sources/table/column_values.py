@@ -15,7 +15,7 @@ _FEW = 20  # in fewer rows, classes need not repeat
 
 
 def why_not_classes(values: Sequence[str], heading: str | None) -> str:
-    """What a column holds in place of classes, or nothing. `heading` is None if it is a usual one for classes."""
+    """Returns what a column holds in place of classes, or "". `heading` is None if it is a usual one for classes."""
 
     def mostly(test: Callable[[str], object]) -> bool:
         return 2 * sum(bool(test(value)) for value in values) > len(values)

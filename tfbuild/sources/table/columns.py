@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterable, Mapping
 
+from tfbuild.model.names import SPLIT_FOLDERS
 from tfbuild.parsing.numerals import is_numeral
 from tfbuild.parsing.tables import Table, TableError, folded, names_an_image
-from tfbuild.sources.context import SPLIT_FOLDERS
 from tfbuild.sources.table.column_values import why_not_classes
 from tfbuild.text import some
 
@@ -41,7 +41,7 @@ Given = Mapping[str, str | int]  # a role's heading, or its column's number from
 
 
 class Columns:
-    """Raises TableError. `reserved` are the headings that `[features]` reads."""
+    """The column of each role. `reserved` are the headings that `[features]` reads. Raises TableError."""
 
     def __init__(self, table: Table, given: Given, reserved: Iterable[str], labelled: bool) -> None:
         self._table, self._as_given = table, given
@@ -91,7 +91,7 @@ class Columns:
         return 2 * sum(names_an_image(cell) and "://" not in cell for cell in values) > len(values)
 
     def _spare(self) -> list[int]:
-        """The columns that may hold a class."""
+        """Returns the columns that may hold a class."""
         spare = [at for at in self._free() if self._folded[at] not in self._reserved and not self._holds_images(at)]
         if self._table.header:
             return [at for at in spare if self._folded[at] not in ("", "unnamed0", "index", "idx", "id", "no")]
@@ -149,15 +149,15 @@ class Columns:
         return next((at for at in self._free() if self._values(at)), 0)
 
     def _by_position(self, given: Given) -> None:
-        """Without a header: a column of splits, and a box's corners before or after a class that is no number."""
+        """Finds the split and the label in a table with no header. Four unnamed columns of numbers are refused."""
         for at in self._spare():
             if len(self._spare()) > 1 and all(cell.lower() in SPLIT_FOLDERS for cell in self._values(at)):
                 self.roles.setdefault("split", at)
         spare = self._spare()
         numeric = [at for at in spare if all(map(is_numeral, self._values(at)))]
         # Settings that number both the image and the label have said what the table is for.
-        is_settled = self.roles.keys() & {"xmin", "x"} or given.keys() >= {"image", "label"}
-        if len(numeric) == 4 and len(spare) == 5 - ("label" in self.roles) and not is_settled:
+        is_decided = self.roles.keys() & {"xmin", "x"} or given.keys() >= {"image", "label"}
+        if len(numeric) == 4 and len(spare) == 5 - ("label" in self.roles) and not is_decided:
             raise TableError(
                 "has no header to say whether its boxes are corners or sizes. Add one, or number the columns, as in "
                 f"columns = {{ {', '.join(f'{role} = {at + 1}' for role, at in zip(_CORNERS, numeric, strict=True))} }}"
@@ -166,7 +166,7 @@ class Columns:
             self.roles["label"] = spare[0]
 
     def _box(self, given: Given) -> tuple[str, ...]:
-        """The roles that make up a box."""
+        """Returns the roles that make up a box."""
         roles = self.roles
         if roles.keys() & {"x", "xmin"} and not roles.keys() & {"xmax", "w", "h", "bbox"}:
             for side, size in (("w", "width"), ("h", "height")):  # the box's size, then, and not the image's

@@ -17,9 +17,9 @@ from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.numerals import flag, is_numeral, numeral
 from tfbuild.sources.base import Part, annotated
 from tfbuild.sources.common.annotation_files import AnnotationFiles
-from tfbuild.sources.common.finder import stem_of
+from tfbuild.sources.common.finder import example_at, stem_of
 from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_unused
-from tfbuild.sources.common.named_images import NamedImages, example_at
+from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import counted, nfc, shown, some
 
@@ -38,7 +38,7 @@ class Voc(AnnotationFiles, frozen=True):
         return "JPEGImages", "images", "../JPEGImages", "../images", *below
 
     def parts(self, context: SourceContext) -> Iterable[Part]:
-        """`Annotations/*.xml` has the keys of `Annotations`."""
+        """Gives `Annotations/*.xml` the same keys as `Annotations`."""
         base, path = context.files.glob_base(self.path), context.files.locate(self.path)
         is_one_folder = path.parent == base and extension(path.name) == "xml"
         return [Part("", self.image_folder(base, context))] if is_one_folder else super().parts(context)
@@ -47,7 +47,7 @@ class Voc(AnnotationFiles, frozen=True):
         self.require_boxes(context)
         paths = self.annotation_paths(context)
         files = [(path, name) for path in paths for name in _xml_files(path, context)]
-        annotations = _Annotations(self, part, context, files)
+        annotations = _Annotations(self, part, context, files=files)
         if self.list is not None:
             yield from annotations.listed(list_paths(context, self.list))
         elif files:
@@ -62,14 +62,16 @@ class Voc(AnnotationFiles, frozen=True):
 
 
 def _xml_files(path: Path, context: SourceContext) -> list[str]:
-    """Their names below a folder. A path that is itself an XML file gives one empty name."""
+    """Returns the names of the XML files below a folder. A path that is itself an XML file gives one empty name."""
     if not context.files.is_folder(path):
         return [""] if extension(path.name) == "xml" else []
     return [prefix + name for prefix, names in context.files.walk(path) for name in names if extension(name) == "xml"]
 
 
 class _Annotations:
-    def __init__(self, source: Voc, part: Part, context: SourceContext, files: list[tuple[Path, str]]) -> None:
+    """Turns XML files into examples. A file is given as a match of the source's path, and its name below that."""
+
+    def __init__(self, source: Voc, part: Part, context: SourceContext, *, files: list[tuple[Path, str]]) -> None:
         self._source, self._context, self._files = source, context, files
         self._root = os.path.join(part.root, "")
         self._images = NamedImages(source, part, context)
@@ -81,7 +83,7 @@ class _Annotations:
         self._image_folders: set[Path] = set()
 
     def listed(self, lists: list[Path]) -> Iterator[Input]:
-        """The examples that ImageSets files name, in their order."""
+        """Yields the examples that ImageSets files name, in their order."""
         known = defaultdict(list)
         for path, name in self._files:
             for spelling in {_stem(name or path.name), _stem((path / name).name)}:
@@ -96,7 +98,7 @@ class _Annotations:
                 if fits := next((known[each] for each in spellings if each in known), None):
                     yield from (self.example(*file) for file in fits)
                     continue
-                self._images.turn_to(self._context.files.glob_base(self._source.path))
+                self._images.start_file(self._context.files.glob_base(self._source.path))
                 found = self._images.example(unflagged, where)
                 if self._source.labelled:
                     problem = Problem(
@@ -132,7 +134,7 @@ class _Annotations:
         return images
 
     def _find_places(self, top: Path, below: str) -> list[Path]:
-        """Where the images of the XML files in one folder may lie, the likeliest first."""
+        """Returns the folders that may hold the images of one folder of XML files, the likeliest first."""
         places = self._source.image_places(top, self._context)
         nearest = self._source.image_places(top / below, self._context)
         return list(dict.fromkeys((*(place / below for place in places), *nearest, places[-1])))
@@ -150,7 +152,7 @@ class _Annotations:
                 found = annotated(example, partial(self._check_choice, folder, fits, base))
                 break
         else:
-            self._images.turn_to(top)
+            self._images.start_file(top)
             # An image that has an XML file of its own name is not this file's.
             is_free = stem_of(base) == _stem(file.name) or stem_of(base) not in self._stems
             found = self._images.example(name[:-4] or stem, where, other_name=written if is_free else "")
@@ -161,7 +163,7 @@ class _Annotations:
         return found
 
     def _check_choice(self, folder: Path, fits: list[str], named: str, example: Example) -> None:
-        """`fits` are the images with the XML file's stem, and `named` is the one in `<filename>`."""
+        """Raises BadExample unless `fits[0]` is clearly the image. `fits` have the XML's stem; `named` is in it."""
         if len(fits) > 1:
             text = f"its name fits several images ({some(fits)}). Name one in <filename>"
             raise BadExample(text, Reason.AMBIGUOUS_NAME)
@@ -169,10 +171,10 @@ class _Annotations:
         if nfc(named) != nfc(fits[0]) and stem_of(named) == stem_of(fits[0]):
             key = nfc(example_at(str(folder / named), self._root, "").key)
             if self._context.indexed.hash_of(key):
-                self._images.moved(key, key, [example])
+                self._images.matches.moved(key, key, [example])
 
     def report(self, whole: bool) -> None:
-        """`whole`: no list and no other source accounts for images that are left over."""
+        """Gives the warnings. `whole` says that no list and no other source can account for unused images."""
         self._images.report()
         if self._renamed:
             self._context.warn(
@@ -198,7 +200,7 @@ def _text(element: "Element", path: str) -> str:
 
 
 def _objects(root: "Element") -> list["Element"]:
-    """Not their parts. Some tools gather the objects in an element."""
+    """Returns the objects, without their parts. Some tools gather them in an `<objects>` element."""
     return [*root.findall("object"), *root.findall("objects/object")]
 
 
@@ -223,7 +225,7 @@ def _box(element: "Element", number: int) -> Box:
 
 
 def _shape(element: "Element") -> tuple[Edges, float]:
-    """An object's box, and the degrees by which it is rotated about its centre."""
+    """Returns an object's box, and the degrees by which it is rotated about its centre."""
     boxes = element.findall("bndbox") or element.findall("robndbox")
     if not boxes and (polygons := element.findall("polygon")):
         return bounds(_coordinates(polygons, "x"), _coordinates(polygons, "y")), 0

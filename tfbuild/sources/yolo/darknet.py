@@ -14,7 +14,7 @@ from tfbuild.text import nfc, shown
 
 
 def parse_data_file(text: str, path: Path) -> dict[str, str]:
-    """The `key = value` lines, with keys in lower case."""
+    """Returns the `key = value` lines, with keys in lower case."""
     settings: dict[str, str] = {}
     for number, line in enumerate(text.replace("\ufeff", "").rstrip("\x1a").splitlines(), 1):
         if not (line := re.sub(r"(^|\s)[#;].*", "", line).strip()):
@@ -28,13 +28,13 @@ def parse_data_file(text: str, path: Path) -> dict[str, str]:
 
 
 def tails(folder: Path, written: str) -> list[Path]:
-    """The path below `folder`, with ever more of its front left off: a/b/c, b/c, c."""
+    """Returns the path below `folder`, with ever more of its front left off: a/b/c, b/c, c."""
     parts = [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
     return [Path(os.path.normpath(folder.joinpath(*parts[at:]))) for at in range(len(parts))]
 
 
 def places(files: SourceFiles, folder: Path, written: str) -> list[Path]:
-    """Where a path that a file in `folder` gives may lead, the likeliest first."""
+    """Returns where a path that a file in `folder` gives may lead, the likeliest first."""
     return [files.locate(written, folder), *tails(folder, written), *tails(folder.parent, written)]
 
 
@@ -48,10 +48,10 @@ def list_lines(files: SourceFiles, path: Path) -> list[str]:
 def find_listed(
     files: SourceFiles, lines: Sequence[str], *, homes: Sequence[Path], images: Sequence[Path], images_first: bool
 ) -> Iterator[tuple[Path, Path | None]]:
-    """Each line's image, and the folder that the line itself names, where a label file may lie without its image.
+    """Yields each line's image, and the folder that the line names, where a label file may lie without its image.
 
     `homes` are the folders that the lines may start from, and `images` those that the images may have moved to.
-    All lines of one folder are read from one place, so that a namesake never replaces a deleted image.
+    All lines of one folder are read from one place, so that an image of the same name never replaces a deleted one.
     """
     split = [posixpath.split(line.replace("\\", "/")) for line in lines]
     names: dict[str, set[str]] = defaultdict(set)
@@ -72,7 +72,7 @@ def find_listed(
 
 
 def _images_in(files: SourceFiles, folder: Path) -> dict[str, str]:
-    """The files of a folder by name, and its images also by stem where no two share one."""
+    """Returns a folder's files by name, and its images also by stem where no two share one."""
     names = files.listing(folder).files if files.is_folder(folder) else []
     by_stem = defaultdict(list)
     for name in names:

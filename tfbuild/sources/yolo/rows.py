@@ -28,7 +28,7 @@ _MARGIN = 0.01  # as much as Ultralytics lets a point lie outside the image
 
 
 def parse_numbers(line: str) -> Row:
-    """Empty for a blank line or a comment. Raises BadExample."""
+    """Returns a line's numbers, of which a blank line or a comment has none. Raises BadExample."""
     words = line.partition("#")[0].replace("\ufeff", "").strip().rstrip("\x1a").split()
     words = words[0].split(",") if len(words) == 1 else [word.rstrip(",") for word in words]
     return tuple(float(numeral("a value", word)) for word in words)
@@ -38,12 +38,12 @@ class RowReader:
     """Turns one dataset's rows into boxes. `texts` gives all its label files, for rows that can be read in two ways."""
 
     def __init__(
-        self, names: Mapping[int, str], pose: Pose | None, extra: Extra | None, texts: Callable[[], Iterable[str]]
+        self, names: Mapping[int, str], *, pose: Pose | None, extra: Extra | None, texts: Callable[[], Iterable[str]]
     ) -> None:
         self._names, self._pose, self._extra, self._texts = names, pose, extra, texts
 
     def box(self, row: Row, remarks: set[str]) -> Box:
-        """Adds to `remarks` what the user should hear about the row. Raises BadExample."""
+        """Returns a row's box, and adds any warning about the row to `remarks`. Raises BadExample."""
         index, values = row[0], row[1:]
         if not index.is_integer() or int(index) not in self._names:
             raise BadExample(
@@ -69,7 +69,7 @@ class RowReader:
         return any(row[:1] == (index,) for rows in self._files() for row in rows)
 
     def _shape_length(self, values: Row) -> int:
-        """How many values come before the confidence and the track id."""
+        """Returns how many values come before the confidence and the track id."""
         count = len(values)
         if self._pose:
             if count - (length := 4 + math.prod(self._pose)) not in (0, 1, 2):

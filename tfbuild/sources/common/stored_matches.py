@@ -1,0 +1,143 @@
+"""Remembers which image a name in an annotation file matched, so that no other image can later take its place."""
+
+import contextlib
+import os
+import posixpath
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from tfbuild.fs.source_files import SourceFiles
+from tfbuild.model.examples import Example
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.model.problems import BadExample, Reason
+from tfbuild.sources.common.finder import example_at, normalised, stem_of
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import nfc, printable, some
+
+_MAX_HASHED = 10
+_FOLDER = "images"  # the topic of a decision, whose value is that setting of the source
+_MATCH = "image"  # the topic of a decision, whose value is "NAME -> PATH"
+
+
+class InexactName(NamedTuple):
+    """A name that is not exactly the path of an image in the image folder."""
+
+    written: str
+    candidates: list[Example]  # the images that it may mean
+    if_exact: Example  # the example that it would give if it were exact
+    key: str | None  # the example's key, if that is not the path of its image
+
+
+class StoredMatches:
+    """Chooses among a name's candidates by these rules.
+
+    1. If the name matched an image in an earlier build, and that image exists, it is chosen again.
+    2. If that image is gone, only a candidate with the same bytes can replace it.
+    3. Otherwise there must be exactly one candidate.
+
+    The choice is stored in the index as a decision, unless the name merely lacks its extension.
+    """
+
+    def __init__(self, root: str, images_setting: str, context: SourceContext) -> None:
+        """`root` is the part's, and ends in a slash."""
+        self._root, self._files, self._indexed = root, context.files, context.indexed
+        # Earlier matches say nothing once the source's `images` names another folder.
+        self._same_folder = self._indexed.recorded(_FOLDER).get("", images_setting) == images_setting
+        self._indexed.record(_FOLDER, "", images_setting)
+
+    def choose(self, name: InexactName) -> Example:
+        """Returns the example of the image that the name means. Raises BadExample."""
+        fits = name.candidates
+        subject = name.key or printable(nfc(name.if_exact.key))
+        prefix = f"{printable(nfc(normalised(name.written)))} -> "
+        lacks_only_extension = len(fits) == 1 and nfc(fits[0].path).rpartition(".")[0] == nfc(name.if_exact.path)
+        if stored := self._indexed.recorded(_MATCH).get(subject):
+            earlier = stored.removeprefix(prefix) if stored.startswith(prefix) else None
+        else:
+            earlier = None if lacks_only_extension else self._implied_by_keys(name)
+
+        if earlier and self._same_folder:
+            self._indexed.record(_MATCH, subject, prefix + earlier)  # it stays even while the image is gone
+            chosen = self._earlier_or_moved(name, earlier)
+        else:
+            chosen = _only(fits)
+            if lacks_only_extension:
+                return chosen
+        path = os.path.relpath(os.path.join(self._root, chosen.path), self._root)
+        self._indexed.record(_MATCH, subject, prefix + path)
+        return chosen
+
+    def _earlier_or_moved(self, name: InexactName, earlier: str) -> Example:
+        example = example_at(os.path.normpath(os.path.join(self._root, earlier)), self._root, name.if_exact.where)
+        if self._files.has_file(self._root, earlier):
+            return example
+        if not name.candidates:
+            raise _no_image()
+        return self.moved(name.key or nfc(example.key), earlier, name.candidates)
+
+    def moved(self, key: str, gone: str, candidates: list[Example]) -> Example:
+        """Returns the candidate with the bytes that the example `key` had at the path `gone`. Raises BadExample."""
+        hash = self._indexed.hash_of(key)
+        for candidate in candidates[:_MAX_HASHED]:
+            if has_hash(self._files, os.path.join(self._root, candidate.path), hash):
+                return candidate
+        raise replaced_image(gone, candidates[0].key)
+
+    def _implied_by_keys(self, name: InexactName) -> str | None:
+        """Returns the earlier image of a name that needed no decision then: it was exact, or lacked its extension."""
+        indexed, path = self._indexed, nfc(name.if_exact.key)
+        if name.key is not None:
+            return path if name.key in indexed.keys else None
+        same_stem = self._keys_by_stem.get(stem_of(posixpath.basename(path)), {})
+        if found := same_stem.get(path):
+            return found
+        # An index from before decisions were stored has none for loose matches either.
+        if indexed.predates_decisions and not any(nfc(each.key) in indexed.keys for each in name.candidates):
+            return next((key for key in same_stem.values() if _folders_end_alike(key, path)), None)
+        return None
+
+    @cached_property
+    def _keys_by_stem(self) -> dict[str, dict[str, str]]:
+        """The keys of the index by their stems, then by themselves with and without their extension."""
+        by_stem: dict[str, dict[str, str]] = defaultdict(dict)
+        for key in sorted(self._indexed.keys):
+            same_stem = by_stem[stem_of(posixpath.basename(key))]
+            same_stem[key] = key
+            if extension(key) in IMAGE_EXTENSIONS:
+                same_stem.setdefault(key.rpartition(".")[0], key)
+        return by_stem
+
+
+def _only(candidates: list[Example]) -> Example:
+    if len(candidates) > 1:
+        keys = some([each.key for each in candidates])
+        raise BadExample(f"its name fits several images ({keys}). Write the path in full", Reason.AMBIGUOUS_NAME)
+    if not candidates:
+        raise _no_image()
+    return candidates[0]
+
+
+def _folders_end_alike(*paths: str) -> bool:
+    one, other = (f"/{posixpath.dirname(path)}".rstrip("/").casefold() for path in paths)
+    return one.endswith(other) or other.endswith(one)
+
+
+def has_hash(files: SourceFiles, path: str | Path, hash: str | None) -> bool:
+    with contextlib.suppress(OSError):
+        return files.system.digest(path) == hash
+    return False
+
+
+def _no_image() -> BadExample:
+    text = "no image has this name. Restore the image, correct the name, or set the source's images"
+    return BadExample(text, Reason.MISSING_FILE)
+
+
+def replaced_image(gone: str, candidate: str) -> BadExample:
+    return BadExample(
+        f"its image, {gone}, is gone, and {candidate} is another image. "
+        "Restore it or, if that one is meant, write its name in full",
+        Reason.REPLACED_IMAGE,
+    )
