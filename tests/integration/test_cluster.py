@@ -159,7 +159,7 @@ def test_a_worker_that_joins_later_is_checked_with_each_job(dask, twin, monkeypa
 
 def test_an_image_that_only_workers_cannot_read_is_never_skipped(dask, twin):
     def blind(real):
-        return lambda path, *rest: real(path.replace("owl/7.jpg", "absent"), *rest)
+        return lambda system, path, *rest: real(system, path.replace("owl/7.jpg", "absent"), *rest)
 
     twin.configure('on_error = "skip"\n' + SETTINGS)
     first, second = dask.workers()
