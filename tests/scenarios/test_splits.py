@@ -261,3 +261,14 @@ def test_a_newly_bad_image_is_a_problem_and_not_removed(built):
     built.write("images/cat/1.jpg", b"")
     status = built.status()
     assert status["removed"] == [] and "cat/1.jpg" in status["problems"][0]
+
+
+def test_the_old_group_of_a_renamed_frozen_image_is_open_at_once(built):
+    built.reconfigure("[shards]", "group = '^(\\w+/\\d+)'\n[shards]")
+    key = freeze(built)[0]
+    built.build()
+    (built.images / key).rename(built.images / "cat/99.jpg")
+    built.write(f"images/{(mate := key.replace('.jpg', '_b.jpg'))}", picture("new"))
+    built.build()
+    assert (built.splits()["cat/99.jpg"], built.splits()[mate]) == ("test", "train")
+    built.ok("verify")

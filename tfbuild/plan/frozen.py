@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from tfbuild.config.settings import SplitSettings
 from tfbuild.model.index import Removed
 from tfbuild.plan.changes import Changes, as_removed
+from tfbuild.plan.side_lists import Arrival, still_absent
 from tfbuild.plan.split_constraints import Constraint, Group, constraints_of, splits_by_constraint
 
 REMEDY = "Remove it, or take the split out of [splits] frozen"
@@ -48,9 +49,11 @@ def refused(
     settings: SplitSettings, frozen: set[str], *, changes: Changes, gone: list[Removed], admitted: dict[int, str]
 ) -> dict[int, str]:
     """Why each incoming example that is new to a frozen split, or would leak it, is bad."""
-    inside = [(member, split) for member, split in changes.staying_in_splits() if split in frozen]
-    inside += [(changes.incoming[position].member, split) for position, split in admitted.items()]
-    absent = splits_by_constraint(settings, ((entry, entry.split) for entry in gone if entry.split in frozen))
+    arriving = [(changes.incoming[position].member, split) for position, split in admitted.items()]
+    inside = [(member, split) for member, split in changes.staying_in_splits() if split in frozen] + arriving
+    # The next build no longer knows the old name of an image that came back, so its old group cannot count now.
+    away = still_absent(gone, (Arrival(member, split, changes.is_new_image(member)) for member, split in arriving))
+    absent = splits_by_constraint(settings, ((entry, entry.split) for entry in away if entry.split in frozen))
     taken: dict[Constraint, str] = {each: split for each, split in absent.items() if isinstance(each, Group)}
     taken |= splits_by_constraint(settings, inside)
     moving = {entry.hash for entry in changes.left_behind() if entry.split not in frozen or entry.hash not in taken}

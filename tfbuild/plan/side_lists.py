@@ -19,23 +19,27 @@ class Arrival(NamedTuple):
     is_new_image: bool  # under its key
 
 
+def still_absent(candidates: list[Removed], arrivals: Iterable[Arrival]) -> list[Removed]:
+    """Returns the `candidates`, which come latest first, without the images that have come back."""
+    by_hash: dict[str, dict[tuple[str, str], Removed]] = defaultdict(dict)
+    for entry in candidates:
+        by_hash[entry.hash].setdefault((entry.source, entry.key), entry)
+    back = [arrival for arrival in arrivals if arrival.member.hash in by_hash]
+    # An image that comes back uses up one entry, its own if it has one. Those of its copies stay.
+    for member, split, is_new in sorted(back, key=lambda each: each.member.id not in by_hash[each.member.hash]):
+        entries = {id: entry for id, entry in by_hash[member.hash].items() if entry.split == split}
+        if is_new and entries:
+            del entries[member.id if member.id in entries else min(entries)]
+        by_hash[member.hash] = entries
+    return [entry for entry in candidates if by_hash[entry.hash].get((entry.source, entry.key)) is entry]
+
+
 def update_removed(
     plan: Plan, old: Index, lists: Lists, *, candidates: list[Removed], arrivals: Iterable[Arrival]
 ) -> None:
-    """Keeps the `candidates`, which come latest first, but for the images that have come back."""
     if candidates:
-        by_hash: dict[str, dict[tuple[str, str], Removed]] = defaultdict(dict)
-        for entry in candidates:
-            by_hash[entry.hash].setdefault((entry.source, entry.key), entry)
-        back = [arrival for arrival in arrivals if arrival.member.hash in by_hash]
-        # An image that comes back uses up one entry, its own if it has one. Those of its copies stay.
-        for member, split, is_new in sorted(back, key=lambda each: each.member.id not in by_hash[each.member.hash]):
-            entries = {id: entry for id, entry in by_hash[member.hash].items() if entry.split == split}
-            if is_new and entries:
-                del entries[member.id if member.id in entries else min(entries)]
-            by_hash[member.hash] = entries
-        kept = (entry for entry in candidates if by_hash[entry.hash].get((entry.source, entry.key)) is entry)
-        rows = sorted(kept, key=lambda entry: (entry.source, entry.key))  # the latest of a key stays first
+        # The sort is stable, so the latest entry of a key stays first.
+        rows = sorted(still_absent(candidates, arrivals), key=lambda entry: (entry.source, entry.key))
         plan.removed_list = None if rows == lists.removed() else rows
     plan.index = replace(plan.index, removed=old.removed if plan.removed_list is None else "")
 
