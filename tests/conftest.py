@@ -7,6 +7,45 @@ from support import FOLDERS, GIT_ENVIRONMENT, Repo
 # No client may probe for a cloud host, and no test may depend on this machine's git settings.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", **GIT_ENVIRONMENT}
 
+# `pytest -m quick` runs the tests whose ids start with one of QUICK and with none of SLOW.
+QUICK = (
+    "unit/",
+    "sources/",
+    "scenarios/remote/test_pull.py",
+    "scenarios/remote/test_push.py",
+    "scenarios/remote/test_verify.py",
+    "scenarios/test_bad_images.py",
+    "scenarios/test_command_line.py",
+    "scenarios/test_diff.py",
+    "scenarios/test_drop_ins.py",
+    "scenarios/test_inspect.py",
+    "scenarios/test_merge.py",
+    "scenarios/test_python_api.py",
+    "scenarios/test_rebuilds.py",
+    "scenarios/test_report.py::test_thumbnails_come_from_the_shards",
+    "scenarios/test_reproducibility.py",
+    "scenarios/test_reshard.py",
+    "scenarios/test_resolve.py::test_every_split_is_kept_and_one_class_renumbered[merge theirs]",
+    "scenarios/test_shard_settings.py",
+    "scenarios/test_splits.py",
+    "scenarios/test_stored_datasets.py",
+    "integration/test_doit.py::test_list_status_build_verify_clean",
+)
+SLOW = (
+    "unit/test_host_process.py",
+    "sources/init/test_downloads.py",
+    "sources/test_limits.py",
+    "sources/test_lost_images.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        name = item.nodeid.removeprefix("tests/")
+        if name.startswith(QUICK) and not name.startswith(SLOW):
+            item.add_marker(pytest.mark.quick)
+
 
 @pytest.fixture
 def repo(tmp_path):
