@@ -90,7 +90,7 @@ def shards_of(files):
 @contextlib.contextmanager
 def disk_of(repo, *fault):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threads, "shards_at_once", lambda threads: 1)
+        patch.setattr(threads, "MAX_SHARDS_AT_ONCE", 1)
         yield FaultyDisk(patch, repo.root / "attic", *fault)
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from tfbuild.errors import ConfigError
 from tfbuild.executors.base import Advance, Executor, Job, Result, Stopped, no_progress
 
+MAX_SHARDS_AT_ONCE = 8  # a shard's own thread only hashes, writes and syncs
+
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -22,7 +24,7 @@ class ThreadExecutor(Executor):
         if threads is not None and threads < 1:
             raise ConfigError(f"The number of threads is {threads}. Give a whole number above 0, or leave it out.")
         self.threads = threads or cores()
-        self.shards_at_once = min(self.threads + 1, 8)  # a shard's own thread only hashes, writes and syncs
+        self.shards_at_once = min(self.threads + 1, MAX_SHARDS_AT_ONCE)
         self._pool: ThreadPoolExecutor | None = None
         self._starting, self._light_work = threading.Lock(), threading.Lock()
         self._maps: list[object] = []  # one token for each `map` under way; they share the pool
