@@ -25,7 +25,7 @@ QUICK = (
     "scenarios/test_report.py::test_thumbnails_come_from_the_shards",
     "scenarios/test_reproducibility.py",
     "scenarios/test_reshard.py",
-    "scenarios/test_resolve.py::test_every_split_is_kept_and_one_class_renumbered[merge theirs]",
+    "scenarios/test_resolve.py::test_every_split_is_kept_and_one_class_renumbered[merge theirs-ant]",
     "scenarios/test_shard_settings.py",
     "scenarios/test_splits.py",
     "scenarios/test_stored_datasets.py",

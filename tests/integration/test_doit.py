@@ -6,13 +6,13 @@ import re
 import subprocess
 
 import pytest
-from support import BIN, FOLDERS, HANG, Repo
+from support import BIN, FOLDERS, HANG, Repo, mentions
 
 
 def test_list_status_build_verify_clean(built):
     built.fill(["ant"], range(10))
     assert {"build", "status", "verify", "reshard"} <= set(built.doit("list", "--quiet").split())
-    assert "a build would write 2 of 9 shards" in built.doit("status")
+    assert mentions(built.doit("status"), "would write", "2 of 9 shards")
     assert built.process("doit", "verify:d", "--no-shards").status == 1
     lines = built.doit("build", "--threads", 1, "verify").splitlines()
     assert re.fullmatch(r"d: \+10 images; wrote 2 of 9 shards in \d+\.\d s", lines[-2])

@@ -7,10 +7,14 @@ import time
 from pathlib import Path
 
 import pytest
-from support import FOLDERS, HANG, PROJECT, Repo, picture
+from support import FOLDERS, HANG, PROJECT, SKIP, Repo, picture
 from support.boxes import source
 
+from tfbuild.dataset import Dataset
+from tfbuild.executors import create_executor
 from tfbuild.fs import stamps
+from tfbuild.listener import Listener, Progress
+from tfbuild.ops.build_steps import Build
 from tfbuild.scan import cache
 
 
@@ -38,10 +42,23 @@ def test_a_folder_in_place_of_a_file_is_seen(repo, settled, name):
     assert sorted(repo.by_key()) == ["cat/1.jpg", f"cat/{name}/new.jpg"]
 
 
+def test_a_folder_in_place_of_a_links_target_is_seen(repo, settled):
+    repo.fill(["cat"], [1])
+    target = repo.write("elsewhere", picture("old"))
+    (repo.images / "cat/link.jpg").symlink_to(target)
+    repo.configure(SKIP + FOLDERS)
+    repo.build()
+    target.unlink()
+    repo.write("elsewhere/new.jpg", picture("new"))
+    repo.build()
+    assert sorted(repo.by_key()) == ["cat/1.jpg", "cat/link.jpg/new.jpg"]
+    repo.ok("verify")
+
+
 def test_images_are_checked_again_once_a_decoder_is_installed(repo, settled, opened, tmp_path, monkeypatch):
     repo.fill(["cat"], [1])
     bad = repo.write("images/cat/2.jpg", b"no image")
-    repo.configure('on_error = "skip"\n' + FOLDERS)
+    repo.configure(SKIP + FOLDERS)
     repo.build()
     opened.clear()
     repo.build()
@@ -115,25 +132,32 @@ def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(built, monkeypatch):
         def __init__(self, status):
             self.st_size, self.st_ino, self.st_mtime_ns, self.st_ctime_ns = status.st_size, status.st_ino, tick, tick
 
-    def coarse_signatures(root, paths):
+    def coarse_stamps(root, paths):
         return b"".join(stamps.stamp_of(Coarse(os.stat(os.path.join(root, p)))) for p in paths.split(b"\0"))
 
-    monkeypatch.setattr("tfbuild.fs.stamps.file_stamps", coarse_signatures)
+    monkeypatch.setattr("tfbuild.fs.stamps.file_stamps", coarse_stamps)
     monkeypatch.setattr(time, "time_ns", lambda: tick + 1_900_000_000)
     for seed in "ab":
         built.write("images/cat/7.jpg", picture(seed).ljust(2000, b"\0"))
         assert len(built.build()) == 1
 
 
+class Interrupting(Listener, Progress):
+    """Presses Ctrl-C when the checks of the images end, before the scan saves its result."""
+
+    def progress(self, *arguments):
+        return self
+
+    def close(self):
+        raise KeyboardInterrupt
+
+
 def test_an_interrupted_scan_keeps_its_checks(repo, settled, opened, monkeypatch):
     repo.fill(["a", "b", "c", "d"], range(2))
     repo.configure(FOLDERS)
-    with monkeypatch.context() as patch:
-        patch.setattr("tfbuild.scan.scanner.CHECKPOINT_SECONDS", -1)
-        patch.setattr("tfbuild.ops.planning.BuildPlanner._plan", lambda *arguments: 1 / 0)
-        patch.setattr("tfbuild.scan.scanner.Scanner.full", lambda *arguments: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            repo.tfbuild("build")
+    monkeypatch.setattr("tfbuild.scan.scanner.CHECKPOINT_SECONDS", -1)
+    with pytest.raises(KeyboardInterrupt):
+        Build(Dataset.load(repo.dataset), create_executor(), Interrupting()).run()
     opened.clear()
     assert len(repo.status()["added"]) == 8
     assert {Path(path).parent.name for path in opened if path.endswith(".jpg")} == {"d"}

@@ -5,8 +5,12 @@ import pickle
 import shutil
 
 import pytest
-from support import FOLDERS, picture, released
+from support import FOLDERS, SKIP, mentions, picture, released
 from support.boxes import source
+
+from tfbuild.model.problems import Reason
+
+LABELS = '[labels]\nfile = "classes.txt"\n'
 
 
 def ids(repo):
@@ -17,16 +21,24 @@ def ids(repo):
     }
 
 
+def checked_ids(repo, *arguments):
+    """Builds and verifies first."""
+    repo.build(*arguments)
+    repo.ok("verify")
+    return ids(repo)
+
+
 def write_images(repo, count):
     for number in range(count):
         repo.write(f"{number}.jpg", picture(number))
 
 
-def table(repo, labels, boxes=False):
-    """`labels` gives each image's number its label."""
+def table(repo, labels, boxes=False, name="t.csv", ending=".jpg"):
+    """`labels` gives each image's number its label. Returns the settings."""
     write_images(repo, max(labels) + 1)
     head, cells = (",xmin,ymin,xmax,ymax", ",1,1,9,9") if boxes else ("", "")
-    repo.write("t.csv", f"file,label{head}\n" + "".join(f"{n}.jpg,{label}{cells}\n" for n, label in labels.items()))
+    repo.write(name, f"file,label{head}\n" + "".join(f"{n}{ending},{label}{cells}\n" for n, label in labels.items()))
+    return source("table", name, 'images = "."')
 
 
 def coco(repo, name, categories, image_ids=None, left=1):
@@ -47,7 +59,7 @@ def first_build(request, repo):
     return repo.build if request.param == "this version" else lambda: released(repo, "build")
 
 
-@pytest.mark.parametrize("labels", ["", '[labels]\nfile = "classes.txt"\n'])
+@pytest.mark.parametrize("labels", ["", LABELS])
 def test_the_shift_stays_when_class_0_leaves(repo, first_build, labels):
     repo.write("classes.txt", "cat\ndog\nowl\n")
     repo.configure(source("table", "t.csv") + labels)
@@ -57,6 +69,79 @@ def test_the_shift_stays_when_class_0_leaves(repo, first_build, labels):
     repo.build()
     assert ids(repo) == {"1.jpg": [2], "2.jpg": [3]}
     repo.ok("verify")
+
+
+@pytest.fixture
+def named(repo):
+    """A repo whose label file names the classes 0, 1 and 2."""
+    repo.write("classes.txt", "cat\ndog\nowl\n")
+    return repo
+
+
+@pytest.fixture
+def shifted(named):
+    """A table whose boxes were shifted by 1 because of a class 0 that has since left."""
+    named.configure(table(named, {0: 0, 1: 1, 2: 2}, boxes=True) + LABELS)
+    named.build()
+    table(named, {1: 1, 2: 2}, boxes=True)
+    assert checked_ids(named) == {"1.jpg": [2], "2.jpg": [3]}
+    return named
+
+
+def test_the_shift_stays_when_the_table_is_renamed(shifted):
+    (shifted.dataset / "t.csv").rename(shifted.dataset / "boxes.csv")
+    shifted.reconfigure("t.csv", "boxes.csv")
+    assert checked_ids(shifted) == {"1.jpg": [2], "2.jpg": [3]}
+
+
+def test_fresh_says_that_the_shift_went(shifted):
+    assert checked_ids(shifted, "--fresh") == {"1.jpg": [1], "2.jpg": [2]}
+    assert mentions(shifted.said, "--fresh", "2 another class")
+
+
+def test_the_shift_stays_when_a_glob_loses_its_first_match(named):
+    table(named, {0: 0}, boxes=True, name="tables/a.csv")
+    table(named, {1: 1, 2: 2}, boxes=True, name="tables/b.csv")
+    named.configure(source("table", "tables/*.csv", 'images = "."') + LABELS)
+    assert checked_ids(named) == {"0.jpg": [1], "1.jpg": [2], "2.jpg": [3]}
+    (named.dataset / "tables/a.csv").unlink()
+    assert checked_ids(named) == {"1.jpg": [2], "2.jpg": [3]}
+
+
+def test_no_shift_comes_with_a_new_first_match_of_a_glob(named):
+    table(named, {1: 1, 2: 2}, boxes=True, name="tables/b.csv")
+    named.configure(source("table", "tables/*.csv", 'images = "."') + LABELS)
+    assert checked_ids(named) == {"1.jpg": [1], "2.jpg": [2]}
+    table(named, {7: 0}, boxes=True, name="tables/a.csv")
+    assert "a.csv, line 2" in named.fails("build")
+    assert named.bad_codes() == {"7.jpg": Reason.UNKNOWN_CLASS}
+    assert ids(named) == {"1.jpg": [1], "2.jpg": [2]}
+
+
+def test_the_shift_stays_when_two_sources_are_renamed(named):
+    a = table(named, {0: 0, 1: 1}, boxes=True, name="a.csv")
+    b = table(named, {2: 0, 3: 2}, boxes=True, name="b.csv")
+    named.configure(a + b + LABELS)
+    named.build()
+    table(named, {1: 1}, boxes=True, name="a.csv")
+    before = checked_ids(named)
+    named.configure(a + 'name = "x"\n' + b + 'name = "y"\n' + LABELS)
+    assert checked_ids(named) == before == {"1.jpg": [2], "2.jpg": [1], "3.jpg": [3]}
+
+
+def test_a_second_table_without_class_0_is_shifted_like_the_first(named):
+    train = table(named, {0: 0, 1: 1, 2: 2}, boxes=True, name="train.csv") + 'split = "train"\n'
+    val = table(named, {3: 1, 4: 2}, boxes=True, name="val.csv") + 'split = "val"\n'
+    named.configure(train + val + LABELS)
+    assert checked_ids(named) == {"0.jpg": [1], "1.jpg": [2], "2.jpg": [3], "3.jpg": [2], "4.jpg": [3]}
+
+
+def test_the_shift_of_a_released_index_stays_when_names_have_no_extension(named):
+    named.configure(table(named, {0: 0, 1: 1, 2: 2}, boxes=True, ending="") + LABELS)
+    released(named, "build")
+    checked_ids(named)
+    table(named, {1: 1, 2: 2}, boxes=True, ending="")
+    assert checked_ids(named) == {"1.jpg": [2], "2.jpg": [3]}
 
 
 def test_a_box_class_0_that_comes_later_moves_nobody_and_is_not_the_background(repo, first_build):
@@ -84,6 +169,7 @@ def test_a_word_among_ids_is_a_bad_row(repo, first_build):
     table(repo, {0: "5.0", 1: "7.0", 2: "unsure"})
     said = repo.fails("build")
     assert "line 4" in said and "unsure" in said and "ids = false" in said
+    assert repo.bad_codes() == {"2.jpg": Reason.UNKNOWN_CLASS}
     repo.configure(source("table", "t.csv") + '[labels]\ndrop = ["unsure"]\n')
     assert repo.build() == []
 
@@ -95,6 +181,13 @@ def test_numbers_stay_names_when_the_last_word_leaves(repo, first_build):
     table(repo, {0: 5, 1: 7})
     repo.build()
     assert ids(repo) == {"0.jpg": [0], "1.jpg": [1]}
+
+
+def test_an_unrelated_table_inherits_no_decision_that_labels_are_ids(repo):
+    repo.configure(table(repo, {0: 0, 1: 1}, name="old.csv"))
+    repo.build()
+    repo.configure(table(repo, {5: "stop", 6: "50"}, name="signs.csv"))
+    assert checked_ids(repo) == {"5.jpg": [3], "6.jpg": [2]}
 
 
 @pytest.mark.parametrize(("setting", "expected"), [("ids = true", [5]), ("ids = false", [0])])
@@ -149,6 +242,23 @@ def test_another_sources_number_for_a_class_moves_nothing(repo):
         assert repo.labels() == {"cat": 1, "dog": 5}
 
 
+def test_a_class_keeps_its_id_when_it_leaves_one_of_two_sources(repo, first_build):
+    repo.configure(coco(repo, "a", {1: "cat", 2: "dog"}) + coco(repo, "b", {5: "dog"}))
+    first_build()
+    checked_ids(repo)
+    coco(repo, "a", {1: "cat"})
+    assert checked_ids(repo) == {"a0.jpg": [1], "b0.jpg": [2]}
+
+
+def test_a_build_is_final_when_another_source_numbers_a_class_one_higher(repo):
+    repo.configure(coco(repo, "a", {5: "owl"}) + coco(repo, "b", {3: "elk"}))
+    repo.build()
+    coco(repo, "a", {1: "dog"})
+    coco(repo, "b", {0: "dog"})
+    assert checked_ids(repo) == {"a0.jpg": [1], "b0.jpg": [1]}
+    assert repo.build() == []
+
+
 @pytest.mark.parametrize("others", [0, 1])
 def test_a_source_may_rename_and_renumber_its_own_classes(repo, others):
     repo.configure(coco(repo, "a", {1: "cat", 2: "dog"}) + coco(repo, "b", {9: "owl"}) * others)
@@ -179,6 +289,25 @@ def test_a_class_keeps_its_id_through_renames_and_a_drop(repo):
     repo.ok("verify")
 
 
+def test_a_class_keeps_its_id_when_its_rename_changes(repo, first_build):
+    repo.fill(["cat", "dog"], range(2))
+    repo.configure(FOLDERS + '[labels]\nrename = { cat = "kitty" }\n')
+    first_build()
+    before = checked_ids(repo)
+    repo.reconfigure("kitty", "feline")
+    assert checked_ids(repo) == before
+    assert repo.labels() == {"dog": 0, "feline": 1}
+
+
+def test_a_class_may_take_the_name_that_another_gives_up(repo):
+    repo.fill(["a", "b", "c"], range(2))
+    repo.configure(FOLDERS)
+    before = checked_ids(repo)
+    repo.configure(FOLDERS + '[labels]\nrename = { a = "b", b = "z" }\n')
+    assert checked_ids(repo) == before
+    assert repo.labels() == {"b": 0, "z": 1, "c": 2}
+
+
 def test_a_source_id_changes_only_when_its_source_gives_another(repo, first_build):
     def source_id():
         repo.build()
@@ -194,10 +323,34 @@ def test_a_source_id_changes_only_when_its_source_gives_another(repo, first_buil
     assert source_id() == 8
 
 
+def source_ids(repo, *arguments):
+    checked_ids(repo, *arguments)
+    return {key: record["source_id"] for key, record in repo.by_key().items()}
+
+
+def test_a_source_id_stays_when_its_image_is_skipped_and_returns(repo):
+    repo.configure(SKIP + coco(repo, "a", {1: "cat", 2: "dog"}, [1, 2]) + coco(repo, "b", {1: "cat"}, [1]))
+    before = source_ids(repo)
+    repo.write("a/a0.jpg", b"broken")
+    assert source_ids(repo).keys() == {"a1.jpg", "b0.jpg"}
+    repo.write("a/a0.jpg", picture("a0"))
+    assert source_ids(repo) == before
+
+
+def test_fresh_says_that_it_changed_a_source_id(repo):
+    first = coco(repo, "a", {1: "cat"}, [1])
+    repo.configure(first)
+    repo.build()
+    repo.configure(first + coco(repo, "b", {1: "cat"}, [1]))
+    assert source_ids(repo)["a0.jpg"] == [b"1"]
+    assert source_ids(repo, "--fresh")["a0.jpg"] != [b"1"]
+    assert "source_id" in repo.said
+
+
 @pytest.mark.parametrize("by_release", [False, True])
 def test_a_leading_background_line_is_no_class_unless_the_index_has_it(repo, by_release):
     repo.write("classes.txt", "__background__\ncat\ndog\n")
-    repo.configure(source("table", "t.csv") + '[labels]\nfile = "classes.txt"\n')
+    repo.configure(source("table", "t.csv") + LABELS)
     table(repo, {0: "cat"}, boxes=True)
     released(repo, "build") if by_release else repo.build()
     table(repo, {0: "cat", 1: "dog"}, boxes=True)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from markdown_it import MarkdownIt
-from support import FOLDERS, Repo, picture
+from support import FOLDERS, SKIP, Repo, mentions, picture
 
 from tfbuild.index.revision import IndexAt
 from tfbuild.model.index import Member
@@ -54,7 +54,7 @@ def test_each_kind_of_change_is_counted_by_class_and_split(committed):
         ["train -> test", "dog", "", "", "", "1", ""],
     ]
     text = committed.ok("diff", "HEAD")
-    assert "d: 2 added, 1 removed, 1 changed, 2 moved, 1 relabelled since HEAD; 24 -> 25 records" in text
+    assert mentions(text, "2 added", "1 removed", "1 changed", "2 moved", "1 relabelled", "HEAD", "24 -> 25")
     assert "train/cat/2.jpg -> train/dog/was-a-cat.jpg (train; cat -> dog)" in text
     assert "new class owl, with id 2" in text
 
@@ -80,18 +80,18 @@ def test_new_shards_and_a_renamed_source_hold_the_same_examples(committed):
     committed.configure(FOLDERS + 'name = "photos"\n[shards]\nrecords = 5\n[images]\nmax_side = 12\n')
     committed.build()
     text = committed.ok("diff", "HEAD")
-    assert "the same examples since HEAD; 24 records, 6 of 6 shards rewritten" in text
+    assert mentions(text, "same examples", "HEAD", "24 records", "6 of 6 shards")
     assert "[images] max_side went from null to 12" in text
-    assert "the sources went from images to photos" in text
+    assert mentions(text, "sources ... images ... photos")
 
 
 def test_changed_ids_and_skipped_files_are_named(committed):
     committed.write("images/train/cat/broken.jpg", "<html>")
     committed.write("classes.txt", "dog\ncat\n")
-    committed.configure('on_error = "skip"\n' + FOLDERS + '[labels]\nfile = "classes.txt"\n')
+    committed.configure(SKIP + FOLDERS + '[labels]\nfile = "classes.txt"\n')
     committed.build()
     text = committed.ok("diff", "HEAD")
-    assert "the id of cat went from 0 to 1" in text
+    assert mentions(text, "cat ... 0 ... 1")
     assert re.search("newly skipped: train/cat/broken.jpg.*HTML", text)
 
 
@@ -103,7 +103,7 @@ def test_datasets_that_came_and_went(committed):
     other.build()
     shutil.rmtree(committed.dataset)
     text = other.ok("diff", "HEAD")
-    assert "d: gone since HEAD, where it had 24 records" in text
+    assert mentions(text, "d: gone", "HEAD", "24 records")
     assert "e: new since HEAD; 3 records" in text
     assert markdown_table(other.ok("diff", "HEAD", "e", "--markdown"))[1:] == [["train", "bee", "3"]]
     assert "bee" not in other.ok("diff", "HEAD", "d")

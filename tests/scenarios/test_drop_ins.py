@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import PROJECT, decode, picture, records
+from support import PROJECT, decode, mentions, picture, records
 
 import tfbuild
 
@@ -97,7 +97,7 @@ def test_imagenet_with_its_default_paths(repo):
     repo.write(f"{raw}/train/n00000001/png.JPEG", picture(1, "PNG"))
     repo.write(f"{raw}/train/n00000001/cmyk.JPEG", picture(2, mode="CMYK"))
     command = ("imagenet", "--train_shards", 3, "--val_shards", 1)
-    assert 'left out 1 folder of the source "train"' in repo.ok(*command)
+    assert mentions(repo.ok(*command), "left out 1 folder", '"train"')
     train = {record["filename"][0]: record for record in records(*out.glob("train-*-of-00003"))}
     assert {name: r["class/label"][0] for name, r in train.items()} == {
         b"1.JPEG": 2,

@@ -3,7 +3,9 @@
 import shutil
 
 import pytest
-from support import Repo, picture
+from support import Repo, mentions, picture
+
+from tfbuild.model.problems import Reason
 
 
 def clone(repo, *options):
@@ -25,7 +27,7 @@ def test_a_build_warns_if_git_ignores_the_index(committed):
     assert "git ignores" not in committed.ok("build")
     committed.git("rm", "-r", "--cached", committed.out)
     (committed.root / ".gitignore").write_text("records/\n")
-    assert "git ignores the index, because of .gitignore:1:records/" in committed.ok("build")
+    assert mentions(committed.ok("build"), "ignores", ".gitignore:1:records/")
 
 
 @pytest.mark.parametrize("autocrlf", ["false", "true"])
@@ -70,7 +72,7 @@ def test_switching_branches_and_back(committed):
 
 
 def test_lfs_pointers_are_an_error_even_when_skipping(committed):
-    committed.configure('on_error = "skip"\n' + (committed.dataset / "dataset.toml").read_text())
+    committed.skip_bad_inputs()
     if shutil.which("git-lfs"):
         committed.git("lfs", "install", "--local")
         committed.git("lfs", "track", "*.jpg", "*.jsonl")
@@ -84,6 +86,7 @@ def test_lfs_pointers_are_an_error_even_when_skipping(committed):
     said = mate.fails("build")
     assert "cat/7.jpg" in said
     assert "git lfs pull" in said
+    assert mate.bad_codes()["cat/7.jpg"] == Reason.LFS_POINTER
 
 
 def test_a_clone_can_push_after_a_rename_but_a_copy_cannot(built):

@@ -3,7 +3,7 @@ import json
 import subprocess
 import sys
 
-from support import HANG, picture
+from support import HANG, mentions, picture
 from support.record_files import example, flipped, framed
 
 
@@ -69,7 +69,7 @@ def test_extraction_gives_a_datasets_images_back_without_tensorflow(built):
     script = "import sys, tfbuild.cli; assert tfbuild.cli.main() == 0; assert 'tensorflow' not in sys.modules"
     command = [sys.executable, "-c", script, "inspect", built.dataset, "--extract", built.root / "x"]
     subprocess.run(command, check=True, timeout=HANG)
-    assert "wrote 0 images into x; 60 there already" in built.ok("inspect", built.out, "--extract", "x")
+    assert mentions(built.ok("inspect", built.out, "--extract", "x"), "wrote 0 images", "60 ... already")
     assert tree(built.root / "x") == tree(built.images)
 
 

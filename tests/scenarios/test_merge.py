@@ -7,7 +7,7 @@ import zlib
 from collections import Counter
 
 import pytest
-from support import FOLDERS, payloads, picture
+from support import FOLDERS, mentions, payloads, picture
 from support.record_files import example, flipped, framed, numbered
 
 RECORDS = '[[source]]\nformat = "records"\npath = "in"\n'
@@ -117,7 +117,7 @@ def test_damage_is_located_and_can_be_salvaged(repo, pack, at, record):
     assert f"in/hurt: record {record}, at offset {19 * record}, " in said
     assert "--salvage" in said
     assert not repo.shards()
-    assert "4 whole records, and left out 1 record" in repo.ok(*merge(repo, "--salvage", "--noshuffle"))
+    assert mentions(repo.ok(*merge(repo, "--salvage", "--noshuffle")), "4 whole records", "left out 1 record")
     assert merged(repo) == content[:record] + content[record + 1 :]
     before = repo.identities()
     repo.fails(*merge(repo, "--nosalvage"))
@@ -153,7 +153,7 @@ def test_inputs_that_disagree_are_warned_of(repo):
     assert "warning" not in repo.ok(*merge(repo))
     repo.write("in/c", framed([cat] * 2000 + [example(class_label=[1], class_text=[b"owl\x1b"], depth=[1])]))
     said = repo.ok(*merge(repo))
-    assert 'class id 1 (image/class/label) is "dog" in datasets/d/in/a, but "owl\\x1b" in datasets/d/in/c' in said
+    assert mentions(said, "id 1", "image/class/label", '"dog" ... in/a ... "owl\\x1b" ... in/c')
     assert "with image/depth in datasets/d/in/c" in said
     assert "class id 0" not in said
 

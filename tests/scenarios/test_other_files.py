@@ -1,8 +1,9 @@
 """An example may have other files than its image. They are watched, hashed and stored as the image is."""
 
 import pytest
-from support import picture
+from support import mentions, picture
 
+from tfbuild.model.problems import Reason
 from tfbuild.sources.registry import FORMATS, Format
 
 FORMAT = """
@@ -50,4 +51,5 @@ def test_an_edit_of_one_rewrites_one_shard_and_reads_no_other(noted, opened):
 
 def test_a_missing_one_is_bad_input_that_names_both_files(noted):
     (noted.dataset / "notes/3.jpg.txt").unlink()
-    assert "images/3.jpg: its file 3.jpg.txt is missing" in noted.fails("build")
+    assert mentions(noted.fails("build"), "images/3.jpg", "3.jpg.txt")
+    assert noted.bad_codes() == {"3.jpg": Reason.MISSING_FILE}

@@ -39,7 +39,7 @@ def test_output_on_another_file_system(built):
 
 
 @pytest.mark.parametrize("name", ["labels.txt", "train-00000-of-00006", "index/train-00000.jsonl"])
-def test_an_index_does_not_vouch_for_files_in_a_new_output(built, name):
+def test_an_index_does_not_claim_files_in_a_new_output(built, name):
     theirs = built.write(f"far/{name}", "mine")
     built.configure('output = "far"\n' + (built.dataset / "dataset.toml").read_text())
     assert theirs.name in built.fails("build")

@@ -148,7 +148,7 @@ def test_new_classes_and_other_line_ends_are_no_edit(built):
         assert name in built.labels() and not kept_edits(built.out)
 
 
-def test_a_strangers_files_are_named_and_kept(built):
+def test_someone_elses_files_are_named_and_kept(built):
     for name in ("train-00000-of-00099", "val-00000-of-00001"):
         stray = built.write(f"records/{name}", "someone else's")
         assert name in built.fails("verify")
@@ -160,7 +160,7 @@ def test_a_strangers_files_are_named_and_kept(built):
         built.build()
 
 
-def test_a_strangers_label_file_is_not_overwritten(repo):
+def test_someone_elses_label_file_is_not_overwritten(repo):
     repo.fill(["cat"], [0])
     repo.configure(FOLDERS)
     theirs = repo.write("records/labels.txt", "mine")

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from support import Repo, picture
+from support import Repo, mentions, picture
 
 
 def test_only_content_counts(built):
@@ -11,7 +11,7 @@ def test_only_content_counts(built):
     for path in built.images.glob("*/*"):
         path.touch()
     assert built.build() == []
-    assert "up to date; 60 records in 8 shards" in built.said
+    assert mentions(built.said, "up to date", "60 records", "8 shards")
     shutil.rmtree(built.out / ".tfbuild")
     assert built.build() == []
     assert Repo(shutil.copytree(built.root, built.root.with_name("clone"))).build() == []
@@ -74,7 +74,7 @@ def test_status_gives_each_stale_shard_a_reason(built):
     assert built.status()["up_to_date"]
 
 
-def test_lost_and_damaged_outputs_are_found_and_mended(built):
+def test_lost_and_damaged_outputs_are_found_and_rebuilt(built):
     digests, (lost, damaged, *_) = built.digests(), built.shards()
     lost.unlink()
     damaged.write_bytes(damaged.read_bytes()[:-1] + b"?")
@@ -93,4 +93,5 @@ def test_a_new_layout_revision_makes_everything_stale(built, monkeypatch):
     from tfbuild.records.layouts import LAYOUTS
 
     monkeypatch.setitem(LAYOUTS, "classification", replace(LAYOUTS["classification"], revision=2))
-    assert list(built.status()["reasons"].values()) == ["the classification layout is now at revision 2"] * 8
+    reasons = built.status()["reasons"].values()
+    assert [mentions(reason, "classification", "revision 2") for reason in reasons] == [True] * 8

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import FOLDERS, HANG, Repo, picture, released_code, tensorflow
+from support import FOLDERS, HANG, SKIP, Repo, picture, released_code, tensorflow
 from support.boxes import source
 
 CLASSES = ["cat", "dog"]
@@ -34,7 +34,7 @@ def folders(repo, classes):
     images(repo, classes)
     repo.write("images/cat/converted.bmp", picture("converted", "BMP"))
     repo.write("images/dog/damaged.jpg", picture("damaged")[:-50])
-    return 'on_error = "skip"\n' + FOLDERS
+    return SKIP + FOLDERS
 
 
 def resized(repo, classes):

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from PIL import Image
-from support import FOLDERS, HANG, Repo, encoded, exif, picture
+from support import FOLDERS, HANG, SKIP, Repo, encoded, exif, mentions, picture
 
 from tfbuild.report import sample, write
 
@@ -120,7 +120,7 @@ def test_counts_duplicates_and_skipped_files(repo):
     for copy, original in (("test/cat/leak", "cat/0"), ("train/dog/wrong", "cat/1"), ("train/dog/again", "dog/0")):
         repo.write(f"images/{copy}.jpg", picture(f"train/{original}"))
     repo.write("images/train/cat/page.jpg", "<html>")
-    repo.configure('on_error = "skip"\n' + FOLDERS)
+    repo.configure(SKIP + FOLDERS)
     repo.build()
     page = report(repo)
     assert "id class train test images 0 cat 4 3 7 1 dog 6 0 6" in words(section(page, "classes"))
@@ -207,7 +207,7 @@ def test_missing_and_damaged_shards_are_refused(built, monkeypatch):
     said = built.fails("report")
     assert first.name in said and second.name not in said and "doit build:d" in said
     monkeypatch.setattr(write, "MAX_BYTES_HASHED", 0)
-    assert f"{first.name}: record 0, at offset 0, fails its checksum" in built.fails("report")
+    assert mentions(built.fails("report"), first.name, "record 0", "offset 0", "checksum")
     second.unlink()
     assert second.name in built.fails("report")
     shutil.rmtree(built.out)

@@ -3,14 +3,14 @@
 import os
 import shutil
 
-from support import FOLDERS, Repo, picture
+from support import FOLDERS, SKIP, Repo, picture
 
 
 def test_a_first_build_is_the_same_anywhere(built):
     twin = Repo(built.root.with_name("twin"))
     twin.fill(["owl", "dog", "cat"], range(19, -1, -1))
     twin.write("images/emu/cut.jpg", picture(0)[:-100])
-    twin.configure('on_error = "skip"\n' + (built.dataset / "dataset.toml").read_text())
+    twin.configure(SKIP + (built.dataset / "dataset.toml").read_text())
     twin.build("--threads", 1)
     assert twin.digests() == built.digests()
     assert twin.labels() == built.labels()

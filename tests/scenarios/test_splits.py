@@ -4,7 +4,9 @@ import shutil
 from collections import Counter
 
 import pytest
-from support import FOLDERS, picture
+from support import FOLDERS, mentions, picture
+
+from tfbuild.model.problems import Reason
 
 
 def keys_in(splits, wanted):
@@ -90,8 +92,9 @@ def test_a_frozen_split_takes_back_its_own_and_nothing_else(built):
     assert keys_in(built.splits(), "test") == sorted([*test[1:], "owl/moved.jpg"])
 
     shutil.copy(built.images / test[1], built.images / "dog/copy.jpg")
-    assert 'dog/copy.jpg: is a copy or group-mate of an example in the frozen split "test"' in built.fails("build")
-    built.configure('on_error = "skip"\n' + (built.dataset / "dataset.toml").read_text())
+    assert mentions(built.fails("build"), "dog/copy.jpg ... copy", '"test"')
+    assert built.bad_codes() == {"dog/copy.jpg": Reason.FROZEN_SPLIT}
+    built.skip_bad_inputs()
     assert built.build() == []
     built.ok("verify")
     (built.images / test[1]).unlink()
@@ -106,8 +109,8 @@ def test_leaks_are_built_with_a_warning_that_names_both(repo):
     repo.write("images/train/dog/d.jpg", picture(2))
     repo.configure(FOLDERS)
     repo.build()
-    assert "test/cat/b.jpg and train/cat/a.jpg are the same image, in test and train" in repo.said
-    assert "train/cat/c.jpg and train/dog/d.jpg are the same image, as cat and dog" in repo.said
+    assert mentions(repo.said, "test/cat/b.jpg", "train/cat/a.jpg", "test and train")
+    assert mentions(repo.said, "train/cat/c.jpg", "train/dog/d.jpg", "cat and dog")
     assert len(repo.records()) == 4
 
 
@@ -122,12 +125,12 @@ def test_a_test_set_does_not_slip_into_train(repo):
 
 def freeze(repo):
     test = keys_in(repo.splits(), "test")
-    repo.configure('on_error = "skip"\n' + (repo.dataset / "dataset.toml").read_text())
+    repo.skip_bad_inputs()
     repo.reconfigure("[shards]", 'frozen = ["test"]\n[shards]')
     return test
 
 
-def test_a_new_image_does_not_inherit_the_frozen_seat_of_one_that_moved(built):
+def test_a_new_image_does_not_inherit_the_frozen_place_of_one_that_moved(built):
     key = freeze(built)[0]
     (built.images / key).rename(built.images / "cat/moved.jpg")
     built.write(f"images/{key}", picture("new"))
@@ -158,8 +161,8 @@ def test_a_copy_of_a_frozen_example_is_bad_in_a_given_split_too(repo):
     shutil.copy(repo.images / "test/cat/0.jpg", repo.images / "train/cat/leak.jpg")
     repo.fill(["test/cat"], [2])
     said = repo.fails("build")
-    assert "leak.jpg: is a copy or group-mate" in said
-    assert 'test/cat/2.jpg: is new to the frozen split "test"' in said
+    assert mentions(said, "leak.jpg", "copy") and mentions(said, "test/cat/2.jpg", "new", '"test"')
+    assert repo.bad_codes() == {"train/cat/leak.jpg": Reason.FROZEN_SPLIT, "test/cat/2.jpg": Reason.FROZEN_SPLIT}
 
 
 def test_a_refusal_does_not_spread_to_its_group(built):
@@ -222,6 +225,34 @@ def test_a_returning_example_joins_its_group_after_new_shares(repo):
     assert set(Counter(key.split("_")[0] for key in repo.by_key("test")).values()) == {2}
 
 
+def test_the_group_of_absent_frozen_examples_stays_out_of_train(repo):
+    repo.fill(["cat"], [f"p{patient}_{side}" for patient in range(6) for side in "ab"])
+    repo.configure(FOLDERS + "[splits]\ntrain = 0.5\ntest = 0.5\nfrozen = ['test']\ngroup = '(p\\d)_'\n")
+    repo.build()
+    before = repo.splits()
+    group = keys_in(before, "test")[0].removeprefix("cat/").partition("_")[0]
+    for side in "ab":
+        (repo.images / f"cat/{group}_{side}.jpg").unlink()
+    repo.build()
+    for sides in ("c", "ab"):
+        repo.fill(["cat"], [f"{group}_{side}" for side in sides])
+        assert mentions(repo.fails("build"), f"{group}_c.jpg", '"test"')
+        assert repo.bad_codes() == {f"cat/{group}_c.jpg": Reason.FROZEN_SPLIT}
+    repo.skip_bad_inputs()
+    repo.build()
+    assert repo.splits() == before
+
+
+def test_new_class_ids_in_a_frozen_split_are_warned_of(built):
+    freeze(built)
+    built.build()
+    built.write("classes.txt", "dog\ncat\nowl\n")
+    built.reconfigure("[shards]", '[labels]\nfile = "classes.txt"\n[shards]')
+    built.build()
+    assert mentions(built.said, "warning", "frozen", '"test"')
+    built.ok("verify")
+
+
 def test_shares_apply_once_the_source_gives_no_split(repo):
     repo.fill(["cat"], range(20))
     shares = "[splits]\ntrain = 0.5\ntest = 0.5\n"
@@ -232,7 +263,7 @@ def test_shares_apply_once_the_source_gives_no_split(repo):
     assert len(repo.by_key("test")) == 10
 
 
-@pytest.mark.parametrize(("other", "fact"), [("valid", "val and valid are two splits"), ("val-2", "globs val*")])
+@pytest.mark.parametrize(("other", "fact"), [("valid", "val and valid"), ("val-2", "globs val*")])
 def test_splits_with_names_alike_are_named(repo, other, fact):
     repo.fill(["a/cat", "b/cat"], [1])
     tables = (FOLDERS.replace("images", f"images/{at}") + f'split = "{s}"\n' for at, s in [("a", "val"), ("b", other)])
@@ -272,3 +303,10 @@ def test_the_old_group_of_a_renamed_frozen_image_is_open_at_once(built):
     built.build()
     assert (built.splits()["cat/99.jpg"], built.splits()[mate]) == ("test", "train")
     built.ok("verify")
+
+
+def test_status_says_that_a_newly_bad_image_will_be_skipped(built):
+    built.skip_bad_inputs()
+    built.build()
+    built.write("images/cat/1.jpg", "junk")
+    assert mentions(built.ok("status"), "cat/1.jpg", "skipped")

@@ -4,7 +4,7 @@ import os
 import resource
 import subprocess
 
-from support import BIN, FOLDERS, payloads, picture
+from support import BIN, FOLDERS, SKIP, payloads, picture
 
 
 def test_a_file_size_limit_is_explained(built):
@@ -46,7 +46,7 @@ def test_a_read_only_checkout(built):
 
 def test_the_locale_is_named_when_it_is_the_cause(repo):
     repo.fill(["caf\u00e9"], [1])
-    repo.configure('on_error = "skip"\n' + FOLDERS)
+    repo.configure(SKIP + FOLDERS)
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     ran = repo.process("tfbuild", "build", env=ascii_only)
     assert ran.status == 1 and "locale" in ran.text and "PYTHONUTF8" in ran.text

@@ -3,7 +3,10 @@
 import json
 
 import pytest
+from support import mentions
 from support.boxes import add_images, objects, refusal, source
+
+from tfbuild.model.problems import Reason
 
 
 def coco(**changes):
@@ -84,14 +87,7 @@ def test_a_polygon_stands_in_for_a_missing_bbox_and_an_orphan_is_counted(coco_re
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (annotated(category_id=4), "annotation 5 has the category_id 4"),
-        (annotated(bbox=[1, 2, 3]), "a bbox of 3 numbers"),
-        (annotated(bbox=[1, 2, float("nan"), 4]), "not a number"),
-        (annotated(bbox=None, caption="a cat"), "neither a bbox nor a polygon"),
-        (annotated(bbox={"x": 1}), "cannot be read"),
-        (annotated(keypoints=[1, 2, 2, 4]), "4 keypoint values"),
         (annotated(image_id=None), "annotations[0]"),
-        (json.dumps(coco(images=[{"id": 11, "file_name": name} for name in ("a.jpg", "b.jpg")])), "shares its id"),
         (json.dumps(coco(categories=[{"id": 3, "name": name} for name in "xy"])), 'to both "x" and "y"'),
         (json.dumps(coco(annotations=None)), "labelled = false"),
         (json.dumps(coco())[:-9], "cut short"),
@@ -104,6 +100,29 @@ def test_what_is_wrong_in_coco_is_named(coco_repo, text, words):
     coco_repo.write("c.json", text)
     said = refusal(coco_repo)
     assert words in said and "c.json" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "code"),
+    [
+        (annotated(category_id=4), "annotation 5 ... category_id 4", Reason.UNKNOWN_CLASS),
+        (annotated(bbox=[1, 2, 3]), "bbox ... 3 numbers", Reason.BAD_ANNOTATION),
+        (annotated(bbox=[1, 2, float("nan"), 4]), "not a number", Reason.INVALID_BOX),
+        (annotated(bbox=None, caption="a cat"), "annotation 5 ... bbox ... polygon", Reason.BAD_ANNOTATION),
+        (annotated(bbox={"x": 1}), "cannot be read", Reason.BAD_ANNOTATION),
+        (annotated(keypoints=[1, 2, 2, 4]), "4 keypoint values", Reason.BAD_ANNOTATION),
+        (
+            json.dumps(coco(images=[{"id": 11, "file_name": name} for name in ("a.jpg", "b.jpg")])),
+            "shares its id",
+            Reason.BAD_ANNOTATION,
+        ),
+    ],
+    ids=range(7),
+)
+def test_a_bad_annotation_makes_its_image_bad(coco_repo, text, words, code):
+    coco_repo.write("c.json", text)
+    assert mentions(refusal(coco_repo), "c.json, image 11", words)
+    assert coco_repo.bad_codes()["a.jpg"] == code
 
 
 def test_coco_files_are_joined_by_name_and_find_their_usual_images(repo):
@@ -150,6 +169,7 @@ def test_spaces_around_a_name_count_only_where_they_tell_two_categories_apart(co
 def test_the_last_entry_of_an_image_can_win(coco_repo):
     coco_repo.write("c.json", json.dumps(coco(images=[{"id": id, "file_name": "a.jpg"} for id in (11, 12)])))
     assert 'on_duplicate = "last"' in refusal(coco_repo)
+    assert coco_repo.bad_codes() == {"a.jpg": Reason.DUPLICATE_KEY}
     coco_repo.configure(source("coco", "c.json", 'on_duplicate = "last"'))
     assert objects(coco_repo) == {"a.jpg": []}
 
@@ -163,7 +183,7 @@ def test_class_folders_beside_boxes_are_said_to_lose_their_classes(coco_repo):
     add_images(coco_repo, "more/cat/1.jpg")
     coco_repo.configure(source("coco", "c.json") + source("folders", "more"))
     assert objects(coco_repo)["cat/1.jpg"] == []
-    assert 'no place for the classes of the source "more"' in " ".join(coco_repo.said.split())
+    assert mentions(coco_repo.said, "warning", "no place", "classes", '"more"')
 
 
 def test_the_image_folder_beats_a_namesake_beside_the_file_whichever_came_first(repo, settled):

@@ -3,6 +3,8 @@
 import pytest
 from support.boxes import BOX, ROW, add_images, objects, refusal, source
 
+from tfbuild.model.problems import Reason
+
 
 def darknet(repo, folder="set", front="data", images="set/obj", labels="set/obj"):
     for name, split in (("a", "train"), ("b", "test")):
@@ -75,6 +77,7 @@ def test_a_namesake_does_not_replace_a_listed_image(repo):
     add_images(repo, "set/c.jpg", "set/images/c.jpg")
     repo.configure(source("yolo", "set/obj.data"))
     assert "obj/c.jpg" in refusal(repo)
+    assert repo.bad_codes() == {"train/obj/c.jpg": Reason.MISSING_FILE}
 
 
 @pytest.mark.parametrize(

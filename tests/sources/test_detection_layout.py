@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 from support import decode, encoded, exif, picture
 
+from tfbuild.model.problems import Reason
+
 TABLE = '[[source]]\nformat = "table"\npath = "t.csv"\n'
 HEADER = "filename,class,xmin,ymin,xmax,ymax\n"
 EDGES = [f"object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
@@ -65,7 +67,7 @@ def test_a_pixel_past_the_edge_is_clipped_quietly(repo):
     ("row", "cause", "clipped"),
     [
         ("48,8,16,24", "is reversed", [[0.25, 0.25, 0.75, 0.75]]),
-        ("32,16,80,34", "reaches outside the 64 x 32 image", [[0.5, 0.5, 1, 1]]),
+        ("32,16,80,34", "outside the 64 x 32", [[0.5, 0.5, 1, 1]]),
         ("16,8,16,24", "has no area", []),
         ("70,8,90,24", "reaches outside", []),
     ],
@@ -75,6 +77,7 @@ def test_an_invalid_box_is_bad_clipped_or_dropped(repo, row, cause, clipped):
     with_rows(repo, rows)
     said = " ".join(repo.fails("build").split())
     assert cause in said and '"dog"' in said and "t.csv" in said
+    assert repo.bad_codes() == {"a.jpg": Reason.INVALID_BOX}
     for invalid, boxes in (("clip", good + clipped * 2), ("drop", good)):
         with_rows(repo, rows, f'[boxes]\ninvalid = "{invalid}"\n')
         repo.build()

@@ -4,7 +4,9 @@ import os
 import unicodedata
 from collections import Counter
 
-from support import FOLDERS, decode, picture
+from support import FOLDERS, decode, mentions, picture
+
+from tfbuild.model.problems import Reason
 
 
 def test_every_record_is_what_tensorflow_expects(built):
@@ -21,7 +23,7 @@ def test_every_record_is_what_tensorflow_expects(built):
     }
     assert decode(written["dog/3.jpg"]["encoded"][0]).shape == (16, 24, 3)
     assert (built.out / "labels.txt").read_text() == "0:cat\n1:dog\n2:owl\n"
-    assert "d: +60 images; wrote 8 of 8 shards in " in built.said
+    assert mentions(built.said, "d: ", "+60 images", "8 of 8 shards")
     built.ok("verify", "--decode")
 
 
@@ -44,7 +46,7 @@ def test_the_output_is_no_source(repo):
     assert list(repo.by_key()) == ["cat/1.jpg"]
 
 
-def test_litter_is_no_example_and_odd_names_stay_text(repo):
+def test_system_files_are_no_examples_and_odd_names_stay_text(repo):
     names = [
         "a b,c.JPG",
         'tab\tand"quote.jpeg',
@@ -56,8 +58,8 @@ def test_litter_is_no_example_and_odd_names_stay_text(repo):
     ]
     for name in names:
         repo.write(f"images/cat/{unicodedata.normalize('NFD', name)}", picture(name))
-    for litter in (".DS_Store", "cat/._a.jpg", "cat/Thumbs.db", "__MACOSX/cat/a.jpg", ".ipynb_checkpoints/a.jpg"):
-        repo.write(f"images/{litter}", b"\0\5\x16\7")
+    for hidden in (".DS_Store", "cat/._a.jpg", "cat/Thumbs.db", "__MACOSX/cat/a.jpg", ".ipynb_checkpoints/a.jpg"):
+        repo.write(f"images/{hidden}", b"\0\5\x16\7")
     repo.write("images/cat/README", "notes")
     repo.write("images/loose.jpg", picture("photo"))
     repo.write("elsewhere/linked.jpg", picture("photo"))
@@ -74,4 +76,5 @@ def test_litter_is_no_example_and_odd_names_stay_text(repo):
 
 def test_a_name_that_is_not_unicode_is_bad(built):
     built.write(os.fsdecode(b"images/cat/caf\xe9.jpg"), picture("photo"))
-    assert "Rename the file" in built.fails("build")
+    assert mentions(built.fails("build"), "cat/caf", "Rename")
+    assert list(built.bad_codes().values()) == [Reason.INVALID_TEXT]

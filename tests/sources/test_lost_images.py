@@ -1,17 +1,20 @@
-"""A lost disk is not a deletion, and no other file stands in for a deleted image."""
+"""A lost disk is not a deletion, and no other file replaces a deleted image."""
 
 import json
 import os
 import shutil
 
 import pytest
-from support import FOLDERS, picture, released
+from support import FOLDERS, SKIP, mentions, picture, released
 from support.boxes import source
 
+from tfbuild.model.problems import Reason
 from tfbuild.sources.common import finder
 
 XML = "<annotation><filename>{}</filename></annotation>"
-SKIP = 'on_error = "skip"\n'
+
+
+MASK = picture("mask", "PNG")
 
 
 def listing(repo, kind, names):
@@ -39,15 +42,15 @@ KINDS = ["table", "manifest", "coco", "voc"]
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("mask", ["masks/1.png", "1.png"])
 @pytest.mark.parametrize("by_release", [False, True])
-def test_a_mask_does_not_stand_in_for_a_deleted_photo(repo, kind, mask, by_release):
+def test_a_mask_does_not_replace_a_deleted_photo(repo, kind, mask, by_release):
     photo, _ = (repo.write(f"images/{number}.jpg", picture(number)) for number in (1, 2))
-    repo.write(f"images/{mask}", picture("mask", "PNG"))
+    repo.write(f"images/{mask}", MASK)
     settings = listing(repo, kind, ["1.jpg", "2.jpg"])
     repo.configure(settings)
     released(repo, "build") if by_release else repo.build()
     photo.unlink()
-    said = repo.fails("build")
-    assert "1.jpg" in said and "gone" in said
+    assert mentions(repo.fails("build"), "1.jpg", mask)
+    assert list(repo.bad_codes().values()) == [Reason.REPLACED_IMAGE]
     repo.configure(SKIP + settings)
     for _ in range(2):
         repo.build()
@@ -59,13 +62,109 @@ def test_a_mask_does_not_stand_in_for_a_deleted_photo(repo, kind, mask, by_relea
     assert stored(repo) == {picture(1), picture(2)}
 
 
+def assert_not_replaced(repo, code=Reason.REPLACED_IMAGE):
+    """One image is bad. A build refuses it, or skips it if told to, and takes no other file for it."""
+    assert "1 bad input" in repo.fails("build")
+    assert list(repo.bad_codes().values()) == [code]
+    repo.skip_bad_inputs()
+    repo.build()
+    repo.ok("verify")
+
+
+def test_a_mask_does_not_replace_a_photo_that_the_release_matched_loosely(repo):
+    photo, _ = (repo.write(f"images/photos/{number}.jpg", picture(number)) for number in (1, 2))
+    repo.write("images/masks/1.png", MASK)
+    repo.configure(listing(repo, "table", ["1.jpg", "2.jpg"]))
+    released(repo, "build")
+    repo.build()
+    photo.unlink()
+    assert_not_replaced(repo)
+    assert stored(repo) == {picture(2)}
+
+
+def test_a_mask_does_not_replace_a_photo_that_the_release_skipped(repo):
+    photo, _ = (repo.write(f"images/{number}.jpg", picture(number)) for number in (1, 2))
+    repo.configure(SKIP + listing(repo, "table", ["1.jpg", "2.jpg"]))
+    released(repo, "build")
+    photo.unlink()
+    released(repo, "build")
+    repo.build()
+    repo.write("images/masks/1.png", MASK)
+    repo.build()
+    assert stored(repo) == {picture(2)}
+    repo.ok("verify")
+
+
+def test_a_mask_does_not_replace_a_photo_after_its_source_gets_a_split_and_a_second_source(repo):
+    photo, *_ = (repo.write(f"images/{number}.jpg", picture(number)) for number in (1, 2, 3))
+    repo.write("images/1.png", MASK)
+    first = SKIP + listing(repo, "table", ["1.jpg", "2.jpg"])
+    repo.configure(first)
+    repo.build()
+    photo.unlink()
+    repo.build()
+    repo.write("b.csv", "path,class\n3.jpg,cat\n")
+    repo.configure(first + 'split = "train"\n' + source("table", "b.csv", 'images = "images"\nsplit = "val"'))
+    repo.build()
+    assert stored(repo) == {picture(2), picture(3)}
+    repo.ok("verify")
+
+
+def test_the_file_that_a_stale_voc_filename_names_does_not_replace_a_photo(repo):
+    for number in (1, 2):
+        repo.write(f"voc/JPEGImages/{number}.jpg", picture(number))
+        repo.write(f"voc/Annotations/{number}.xml", XML.format(f"IMG_{number}.jpg"))
+    repo.write("voc/JPEGImages/IMG_1.jpg", picture("other"))
+    repo.configure(source("voc", "voc/Annotations"))
+    repo.build()
+    (repo.dataset / "voc/JPEGImages/1.jpg").unlink()
+    assert_not_replaced(repo)
+    assert stored(repo) == {picture(2)}
+
+
+def test_a_namesake_beside_the_annotations_does_not_replace_a_photo(repo):
+    for number in range(4):
+        repo.write(f"images/{number}.jpg", picture(number))
+    repo.write("1.jpg", picture("preview"))
+    listing(repo, "coco", [f"{number}.jpg" for number in range(4)])
+    repo.configure(source("coco", "list"))
+    repo.build()
+    assert stored(repo) == {picture(number) for number in range(4)}
+    (repo.images / "1.jpg").unlink()
+    assert_not_replaced(repo)
+    assert stored(repo) == {picture(number) for number in (0, 2, 3)}
+
+
+def test_a_namesake_in_another_class_does_not_replace_a_listed_image(repo):
+    repo.fill(["cat"], [1, 2])
+    repo.fill(["dog"], [3])
+    repo.write("test.txt", "1.jpg\n3.jpg\n")
+    repo.configure(FOLDERS + 'list = "test.txt"\nsplit = "test"\n')
+    repo.build()
+    (repo.images / "cat/1.jpg").unlink()
+    repo.fill(["dog"], [1])
+    assert_not_replaced(repo)
+    assert stored(repo) == {picture("dog/3")}
+
+
+def test_a_new_images_folder_with_converted_files_is_accepted(repo):
+    repo.write("images/1.jpg", picture(1))
+    repo.write("small/1.png", picture(1, "PNG"))
+    repo.configure(listing(repo, "table", ["1.jpg"]))
+    repo.build()
+    repo.reconfigure('"images"', '"small"')
+    repo.build()
+    assert stored(repo) == {picture(1, "PNG")}
+    repo.ok("verify")
+
+
 @pytest.mark.parametrize("kind", ["table", "manifest", "coco"])
 def test_a_loose_name_keeps_its_file_through_edits_rivals_and_moves(repo, kind):
     photo = repo.write("images/a/1.jpg", picture(1))
     repo.configure(listing(repo, kind, ["1"]))
     repo.build()
     photo.write_bytes(picture("edited"))
-    repo.write("images/1.png", picture("mask", "PNG"))
+    repo.write("images/1.png", MASK)
     repo.build()
     assert stored(repo) == {picture("edited")}
     photo.unlink()
@@ -126,8 +225,19 @@ def test_a_dangling_folder_link_is_an_error_even_when_skipping(repo, settings, l
     repo.build()
     before = repo.digests()
     (repo.root / "disk").rename(repo.root / "unmounted")
-    assert f"{link} is a link that leads nowhere" in repo.fails("build")
+    assert mentions(repo.fails("build"), f"{link} ... leads nowhere")
     assert repo.digests() == before
+
+
+def test_a_dangling_link_to_an_unrelated_file_is_no_error(repo):
+    repo.write("1.jpg", picture(1))
+    repo.write("t.csv", "file,class\n1,cat\n")
+    repo.write("wandb/run/notes", "").with_name("debug.log").symlink_to(repo.root / "missing/debug.log")
+    repo.configure(source("table", "t.csv"))
+    released(repo, "build")
+    assert repo.build() == []
+    assert stored(repo) == {picture(1)}
+    repo.ok("verify")
 
 
 def test_create_refuses_a_lost_disk_and_advises_no_setting(repo):
@@ -151,7 +261,7 @@ def test_create_refuses_a_lost_disk_and_advises_no_setting(repo):
     said = repo.ok(*arguments)
     assert "2 bad inputs" in said and "on_duplicate" not in said and "[boxes]" not in said
     repo.write("m.json", json.dumps([*entries, {"id": 4, "filename": "disk/1.jpg"}]))
-    assert "disk is a link that leads nowhere" in repo.fails(*arguments)
+    assert mentions(repo.fails(*arguments), "disk ... leads nowhere")
 
 
 @pytest.mark.parametrize("link", ["images/elk", "images/cat/more.2024"])
@@ -160,5 +270,5 @@ def test_a_linked_folder_that_is_not_mounted_removes_nothing(built, link):
     (built.dataset / link).symlink_to(disk)
     built.build()
     shutil.rmtree(disk)
-    assert f"{link} is a link that leads nowhere" in built.fails("build")
+    assert mentions(built.fails("build"), f"{link} ... leads nowhere")
     assert link in built.status()["problems"][0]

@@ -4,12 +4,12 @@ import base64
 import json
 
 import pytest
-from support import picture
+from support import SKIP, mentions, picture
 
+from tfbuild.model.problems import Reason
 from tfbuild.scan.packed_dict import PackedDict
 
 MANIFEST = '[[source]]\nformat = "manifest"\npath = "m.json"\n'
-SKIP = 'on_error = "skip"\n'
 BOX = {"xmin": [0.25], "xmax": [0.75], "ymin": [0], "ymax": [0.5]}
 TWO_BOXES = {edge: values * 2 for edge, values in BOX.items()}
 
@@ -125,32 +125,33 @@ def test_other_layouts_keep_given_ids_and_number_the_rest(repo):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"),
+    ("change", "words", "code"),
     [
-        ({"id": None}, "has no id"),
-        ({"id": float("nan")}, "has no id"),
-        ({"filename": None}, "has no filename"),
-        ({"filename": "gone.jpg"}, '"gone.jpg": no image has this name'),
-        ({"class": 3}, "class is 3, where an object belongs"),
-        ({"class": {"label": float("nan")}}, "class/label is nan"),
-        ({"class": {"text": float("nan")}}, "class/text is nan"),
-        ({"class": {"label": "cat"}}, "not a finite number"),
-        ({"class": {"label": 10**30}}, "too large"),
-        ({"drive": {"steer": float("-inf")}}, "drive/steer is -inf"),
-        ({"object": [BOX]}, "where an object belongs"),
-        ({"object": {"bbox": {**BOX, "label": [1, 2]}}}, "object.bbox differ in length"),
-        ({"object": {"bbox": {**BOX, "ymin": []}}}, "has no ymin"),
-        ({"object": {"bbox": {**BOX, "xmin": [float("nan")]}}}, "not a finite number"),
-        ({"object": {"bbox": {**BOX, "xmax": 20, "ymax": 10}}}, "pixel values"),
-        ({"object": {"parts": {"x": [0, 1], "y": [0]}}}, "object.parts differ in length"),
-        ({"encoded": "not base64!"}, "not base64"),
+        ({"id": None}, "has no id", Reason.BAD_ANNOTATION),
+        ({"id": float("nan")}, "has no id", Reason.BAD_ANNOTATION),
+        ({"filename": None}, "has no filename", Reason.BAD_ANNOTATION),
+        ({"filename": "gone.jpg"}, '"gone.jpg"', Reason.MISSING_FILE),
+        ({"class": 3}, "class is 3", Reason.BAD_ANNOTATION),
+        ({"class": {"label": float("nan")}}, "class/label is nan", Reason.BAD_ANNOTATION),
+        ({"class": {"text": float("nan")}}, "class/text is nan", Reason.BAD_ANNOTATION),
+        ({"class": {"label": "cat"}}, "not a finite number", Reason.BAD_ANNOTATION),
+        ({"class": {"label": 10**30}}, "too large", Reason.BAD_ANNOTATION),
+        ({"drive": {"steer": float("-inf")}}, "drive/steer is -inf", Reason.BAD_ANNOTATION),
+        ({"object": [BOX]}, "where an object belongs", Reason.BAD_ANNOTATION),
+        ({"object": {"bbox": {**BOX, "label": [1, 2]}}}, "object.bbox differ in length", Reason.BAD_ANNOTATION),
+        ({"object": {"bbox": {**BOX, "ymin": []}}}, "has no ymin", Reason.BAD_ANNOTATION),
+        ({"object": {"bbox": {**BOX, "xmin": [float("nan")]}}}, "not a finite number", Reason.BAD_ANNOTATION),
+        ({"object": {"bbox": {**BOX, "xmax": 20, "ymax": 10}}}, "pixel values", Reason.INVALID_BOX),
+        ({"object": {"parts": {"x": [0, 1], "y": [0]}}}, "object.parts differ in length", Reason.BAD_ANNOTATION),
+        ({"encoded": "not base64!"}, "not base64", Reason.BAD_ANNOTATION),
     ],
 )
-def test_a_bad_entry_is_named_and_the_rest_stand(repo, change, words):
+def test_a_bad_entry_is_named_and_the_rest_are_built(repo, change, words, code):
     write(repo, [entry(1), entry(2)], SKIP + MANIFEST)
     repo.write("m.json", json.dumps([entry(1), entry(2) | change]))
     repo.build()
-    assert words in repo.said and "m.json, entry 2" in repo.said
+    assert mentions(repo.said, "m.json, entry 2", words)
+    assert list(repo.bad_codes().values()) == [code]
     assert list(repo.by_key()) == ["1.jpg"]
 
 
@@ -164,8 +165,8 @@ def test_json_lines_are_named_by_line(repo):
     ("data", "words"),
     [
         ("", "is empty"),
-        ('[{"id": 1},\n{"id": 2,}]', "line 2: this is not valid JSON"),
-        ('{"id": 1}\n{"id": 2}\n{id: 3}', "line 3: this is not valid JSON"),
+        ('[{"id": 1},\n{"id": 2,}]', "line 2 ... not valid JSON"),
+        ('{"id": 1}\n{"id": 2}\n{id: 3}', "line 3 ... not valid JSON"),
         ('[{"id": 1},\n{"id"', "cut short"),
         ("[" * 65 + "]" * 65, "more than 64 deep"),
         ("[" * 100_000, "more than 64 deep"),
@@ -179,13 +180,13 @@ def test_json_lines_are_named_by_line(repo):
 def test_a_bad_file_fails_even_when_skipping(repo, data, words):
     repo.write("m.json", data)
     repo.configure(SKIP + MANIFEST)
-    said = repo.fails("build")
-    assert words in said and "m.json" in said
+    assert mentions(repo.fails("build"), "m.json", words)
 
 
 def test_an_id_twice(repo):
     write(repo, [entry(1, 1), entry(2, 1), entry(1, 2)], MANIFEST)
     assert "entry 1 and m.json, entry 3" in repo.fails("build")
+    assert repo.bad_codes() == {"1": Reason.DUPLICATE_KEY}
     repo.configure(MANIFEST + 'on_duplicate = "last"\n')
     repo.build()
     assert column(repo, "class/label") == {"1": [2], "2": [1]}

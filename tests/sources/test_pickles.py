@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support import picture
 
+from tfbuild.model.problems import Reason
 from tfbuild.parsing.pickles import PickleError, read_pairs
 
 PICKLE = '[[source]]\nformat = "pickle"\npath = "labels.pkl"\n'
@@ -63,6 +64,11 @@ def test_bad_rows_are_listed_together(repo):
     repo.configure(PICKLE + 'images = "images"\n')
     said = repo.fails("build")
     assert "3 bad inputs" in said and "its label is nan" in said and "labels.pkl, entry 4: all/3.jpg" in said
+    assert repo.bad_codes() == {
+        "all/0.jpg": Reason.BAD_ANNOTATION,
+        "all/1.jpg": Reason.BAD_ANNOTATION,
+        "all/3.jpg": Reason.MISSING_FILE,
+    }
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -1,7 +1,9 @@
 """The `list` key of class folders."""
 
 import pytest
-from support import picture
+from support import mentions, picture
+
+from tfbuild.model.problems import Reason
 
 IMAGES = ("hot dog/1.jpg", "hot dog/2.jpg", "pie/1.jpg", "pie/Slice 3.jpg")
 TEST = {"hot dog/2.jpg", "pie/Slice 3.jpg"}
@@ -47,14 +49,18 @@ def test_ways_to_write_a_list(food, text):
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"),
-    [("pie/2", "no image"), ("soup/1", "no image"), ("pie/1.png", "no image"), ("1.jpg", "several images")],
+    ("line", "code"),
+    [
+        ("pie/2", Reason.MISSING_FILE),
+        ("soup/1", Reason.MISSING_FILE),
+        ("pie/1.png", Reason.MISSING_FILE),
+        ("1.jpg", Reason.AMBIGUOUS_NAME),
+    ],
 )
-def test_a_line_that_names_no_one_image_is_bad(food, line, cause):
+def test_a_line_that_names_no_one_image_is_bad(food, line, code):
     food.write("meta/test.txt", f"hot dog/2\n{line}\n")
-    said = food.fails("build")
-    assert "meta/test.txt, line 2" in said
-    assert cause in said
+    assert mentions(food.fails("build"), "meta/test.txt, line 2", line)
+    assert food.bad_codes() == {line: code}
 
 
 def test_a_listed_image_that_is_deleted_and_restored(food):

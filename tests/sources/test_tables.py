@@ -3,7 +3,9 @@
 import shutil
 
 import pytest
-from support import picture
+from support import SKIP, mentions, picture
+
+from tfbuild.model.problems import Reason
 
 TABLE = '[[source]]\nformat = "table"\npath = "t.csv"\n'
 CORNERS = "filename,class,xmin,ymin,xmax,ymax\n"
@@ -96,29 +98,45 @@ def test_every_spelling_of_a_box(table, text):
         ("filename\n007.jpg\n", "labelled = false"),
         ('filename,class,note\n007.jpg,cat,"open\nsub/b.jpg,dog,\n', "quote in line 2"),
         ('filename,class,note\n007.jpg,cat,"a\nsub/b.jpg,dog,"b\n', "quote in line 2"),
-        ("filename,class\n007.jpg,cat, big\n", "3 cells, but the table has 2 columns"),
-        ("filename,class\n007.jpg,cat\nsub/b.jpg,\n", "line 3: datasets/d/sub/b.jpg: has no class"),
-        ("filename,class\n007.jpg,cat\n,dog\n", "names no image"),
-        ("filename,class\n007.jpg,cat\ngone.jpg,dog\n", "no image has this name"),
-        ("filename,class\n007.jpg,cat\n./007.jpg,dog\n", 'on_duplicate = "last"'),
         ("007.jpg,1,2,30,40,cat\n", "columns = { xmin = 2, ymin = 3, xmax = 4, ymax = 5 }"),
         ("007.jpg 1,2,30,40,0\n", "could be the"),
         ("filename,class,xmin,ymin,xmax\n007.jpg,cat,1,2,3\n", "without ymax"),
         ("filename,class,x_center,y_center,w,h\n007.jpg,cat,50,50,9,9\n", "centres"),
-        (CORNERS + "007.jpg,cat,1,2,NaN,40\n", 'xmax is "NaN", which is not a number'),
-        (CORNERS + "007.jpg,cat,1,2,,40\n", "has no xmax"),
-        (CORNERS + "007.jpg,cat,,,,\n", "but no box"),
-        (CORNERS + "007.jpg,,1,2,30,40\n", "a box with no class"),
-        (CORNERS + "007.jpg,cat,0.1,0.2,0.5,0.6\n", "looks like 0..1 values"),
-        (CORNERS + '007.jpg,cat,"1,125",2,30,40\n', "decimals or thousands"),
-        (CORNERS.replace(",", ";") + "007.jpg;cat;1.125;2;30;40\n", "decimals or thousands"),
-        ("split," + CORNERS + "train,007.jpg,cat,1,2,30,40\ntest,007.jpg,cat,5,6,30,40\n", "different splits"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(table, text, words):
     repo = table(text)
     said = " ".join(repo.fails("build").split())
     assert words in said and "t.csv" in said
+    assert not repo.shards()
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "code"),
+    [
+        ("filename,class\n007.jpg,cat, big\n", "3 cells ... 2 columns", Reason.BAD_ANNOTATION),
+        ("filename,class\n007.jpg,cat\nsub/b.jpg,\n", "line 3 ... datasets/d/sub/b.jpg", Reason.NO_CLASS),
+        ("filename,class\n007.jpg,cat\n,dog\n", "names no image", Reason.BAD_ANNOTATION),
+        ("filename,class\n007.jpg,cat\ngone.jpg,dog\n", "line 3 ... gone.jpg", Reason.MISSING_FILE),
+        ("filename,class\n007.jpg,cat\n./007.jpg,dog\n", 'on_duplicate = "last"', Reason.DUPLICATE_KEY),
+        (CORNERS + "007.jpg,cat,1,2,NaN,40\n", 'xmax ... "NaN"', Reason.BAD_ANNOTATION),
+        (CORNERS + "007.jpg,cat,1,2,,40\n", "has no xmax", Reason.BAD_ANNOTATION),
+        (CORNERS + "007.jpg,cat,,,,\n", "but no box", Reason.BAD_ANNOTATION),
+        (CORNERS + "007.jpg,,1,2,30,40\n", "line 2 ... box", Reason.NO_CLASS),
+        (CORNERS + "007.jpg,cat,0.1,0.2,0.5,0.6\n", "0..1 values", Reason.INVALID_BOX),
+        (CORNERS + '007.jpg,cat,"1,125",2,30,40\n', "decimals or thousands", Reason.BAD_ANNOTATION),
+        (CORNERS.replace(",", ";") + "007.jpg;cat;1.125;2;30;40\n", "decimals or thousands", Reason.BAD_ANNOTATION),
+        (
+            "split," + CORNERS + "train,007.jpg,cat,1,2,30,40\ntest,007.jpg,cat,5,6,30,40\n",
+            "different splits",
+            Reason.BAD_ANNOTATION,
+        ),
+    ],
+)
+def test_a_bad_row_is_named_by_its_line(table, text, words, code):
+    repo = table(text)
+    assert mentions(repo.fails("build"), "t.csv, line ", words)
+    assert list(repo.bad_codes().values()) == [code]
     assert not repo.shards()
 
 
@@ -256,8 +274,9 @@ def test_the_layout_must_suit_the_columns(table):
 
 
 def test_nan_among_ids_is_bad_and_renumbers_nothing(table):
-    repo = table("file,label\n007.jpg,7\nsub/b.jpg,NaN\né c.png,3\n", top='on_error = "skip"\n')
+    repo = table("file,label\n007.jpg,7\nsub/b.jpg,NaN\né c.png,3\n", top=SKIP)
     repo.build()
     assert {key: record["class/label"] for key, record in repo.by_key().items()} == {"007.jpg": [7], "é c.png": [3]}
-    assert 'its label is "NaN"' in " ".join(repo.said.split())
+    assert mentions(repo.said, "t.csv, line 3", '"NaN"')
+    assert repo.bad_codes() == {"sub/b.jpg": Reason.UNKNOWN_CLASS}
     assert classes(table("file,label\n007.jpg,nan\nsub/b.jpg,roti\n")) == {"007.jpg": "nan", "sub/b.jpg": "roti"}

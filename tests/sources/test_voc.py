@@ -1,7 +1,10 @@
 """The `voc` source: XML as labelling tools save it."""
 
 import pytest
+from support import mentions
 from support.boxes import add_images, objects, refusal, source
+
+from tfbuild.model.problems import Reason
 
 
 def voc(name="cat", filename="a.jpg", box=(10, 20, 110, 70), more=""):
@@ -42,29 +45,29 @@ def test_xml_as_tools_save_it(repo, content, name):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"),
+    ("content", "words", "code"),
     [
-        ('<!DOCTYPE a [<!ENTITY e "cat">]>' + voc("&e;"), "entities are never expanded"),
-        ('<!DOCTYPE a [<!ENTITY e SYSTEM "dataset.toml">]>' + voc("&e;"), "entities are never expanded"),
-        (voc(more="<a>" * 70 + "</a>" * 70), "more than 64 deep"),
-        (voc()[:-9], "not well-formed"),
-        ("", "is empty"),
-        (declaring("klingon", voc("é")), 'unknown encoding "klingon"'),
-        ("<annotations><image/></annotations>", "not VOC's <annotation>"),
-        (voc(""), "object 1: has no <name>"),
-        (voc(box=(1, 2, "NaN", 4)), '<xmax> is "NaN"'),
-        (voc().replace("bndbox", "polygon"), "has no <bndbox>"),
+        ('<!DOCTYPE a [<!ENTITY e "cat">]>' + voc("&e;"), "an entity", Reason.BAD_ANNOTATION),
+        ('<!DOCTYPE a [<!ENTITY e SYSTEM "dataset.toml">]>' + voc("&e;"), "an entity", Reason.BAD_ANNOTATION),
+        (voc(more="<a>" * 70 + "</a>" * 70), "more than 64 deep", Reason.BAD_ANNOTATION),
+        (voc()[:-9], "not well-formed", Reason.BAD_ANNOTATION),
+        ("", "is empty", Reason.BAD_ANNOTATION),
+        (declaring("klingon", voc("é")), 'unknown encoding "klingon"', Reason.BAD_ANNOTATION),
+        ("<annotations><image/></annotations>", "not VOC's <annotation>", Reason.BAD_ANNOTATION),
+        (voc(""), "object 1 ... <name>", Reason.NO_CLASS),
+        (voc(box=(1, 2, "NaN", 4)), '<xmax> is "NaN"', Reason.BAD_ANNOTATION),
+        (voc().replace("bndbox", "polygon"), "has no <bndbox>", Reason.BAD_ANNOTATION),
     ],
     ids=range(10),
 )
-def test_a_bad_xml_file_is_one_bad_example(repo, content, words):
+def test_a_bad_xml_file_is_one_bad_example(repo, content, words, code):
     add_images(repo, "x/a.jpg", "x/b.jpg")
     repo.write("x/a.xml", content)
     repo.write("x/b.xml", voc(filename="b.jpg", more="<difficult>1</difficult>"))
     repo.configure(source("voc", "x"))
-    said = refusal(repo)
-    assert words in said and "a.xml" in said
-    repo.configure('on_error = "skip"\n' + source("voc", "x"))
+    assert mentions(refusal(repo), "a.xml", words)
+    assert repo.bad_codes() == {"a.jpg": code}
+    repo.skip_bad_inputs()
     repo.build()
     assert {key: record["object/difficult"] for key, record in repo.by_key().items()} == {"b.jpg": [1]}
 
@@ -95,7 +98,8 @@ def test_image_sets_choose_the_examples(repo):
     repo.configure(source("voc", "VOC", 'list = "val.txt"'))
     assert "held-out" in refusal(repo, status=2)
     repo.configure("".join(source("voc", "VOC", f'list = "{s}.txt"\nsplit = "{s}"') for s in ("train", "val", "test")))
-    assert "has no XML file" in refusal(repo)
+    assert mentions(refusal(repo), "test.txt, line 1", "XML file")
+    assert repo.bad_codes() == {"c.jpg": Reason.MISSING_FILE}
     repo.reconfigure('split = "test"', 'split = "test"\nlabelled = false')
     repo.build()
     assert repo.splits() == {"007.jpg": "train", "b.jpg": "val", "c.jpg": "test"}
@@ -130,7 +134,7 @@ def test_a_test_folder_below_the_path_does_not_reach_train_in_silence(repo):
         repo.write(f"all/{folder}/a.xml", voc())
     repo.configure(source("voc", "all"))
     repo.build()
-    assert "1 image in a folder that is named like held-out data (test/a.jpg)" in " ".join(repo.said.split())
+    assert mentions(repo.said, "1 image", "held-out", "(test/a.jpg)")
 
 
 def shaped(shape):

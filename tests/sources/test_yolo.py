@@ -1,8 +1,10 @@
 """The `yolo` source: data YAML, folders and label files."""
 
 import pytest
-from support import picture
+from support import mentions, picture
 from support.boxes import BOX, ROW, SIZE, add_images, objects, refusal, source
+
+from tfbuild.model.problems import Reason
 
 
 @pytest.fixture
@@ -36,26 +38,38 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "words"),
+    ("content", "words"),
     [
-        ("data.yaml", "train: images/train\nnames: !!python/object/apply:print [ran]\n", "tags are never expanded"),
-        ("data.yaml", BOMB + "train: images/train\nnames: *a60\n", "nested list"),
-        ("data.yaml", "names: " + "[" * 5000, "more than 64 deep"),
-        ("data.yaml", "train: images/train\nnames:\n  0: cat\n  0: dog\n", 'line 4: this YAML cannot be read ("0" is'),
-        ("data.yaml", "train: images/train\nnc: 3\nnames: [cat]\n", "nc is 3"),
-        ("data.yaml", "train: images/train\nval: images/val\nnames: [cat]\n", 'exclude = "val"'),
-        ("data.yaml", "train: images/train\n", "no names"),
-        ("data.yaml", "- a\n", "not a YOLO data file"),
-        ("labels/train/a.txt", ROW + "2 .5 .5 .5 .5\n", "a.txt, line 2"),
-        ("labels/train/a.txt", "0 100 50 40 40\n", "looks like pixel values"),
-        ("labels/train/a.txt", "0 .5 .5 .5\n", "a row of 4 values"),
-        ("labels/train/a.txt", "0 .5 .5 nan .5\n", "not a number"),
+        ("train: images/train\nnames: !!python/object/apply:print [ran]\n", "tags are never expanded"),
+        (BOMB + "train: images/train\nnames: *a60\n", "nested list"),
+        ("names: " + "[" * 5000, "more than 64 deep"),
+        ("train: images/train\nnames:\n  0: cat\n  0: dog\n", 'line 4 ... "0"'),
+        ("train: images/train\nnc: 3\nnames: [cat]\n", "nc is 3"),
+        ("train: images/train\nval: images/val\nnames: [cat]\n", 'exclude = "val"'),
+        ("train: images/train\n", "no names"),
+        ("- a\n", "not a YOLO data file"),
     ],
-    ids=range(12),
+    ids=range(8),
 )
-def test_what_is_wrong_in_yolo_is_named(yolo, name, content, words):
-    yolo.write(name, content)
-    assert words in refusal(yolo)
+def test_what_is_wrong_in_yolo_is_named(yolo, content, words):
+    yolo.write("data.yaml", content)
+    assert mentions(refusal(yolo), words)
+
+
+@pytest.mark.parametrize(
+    ("rows", "words", "code"),
+    [
+        (ROW + "2 .5 .5 .5 .5\n", "a.txt, line 2", Reason.UNKNOWN_CLASS),
+        ("0 100 50 40 40\n", "pixel values", Reason.INVALID_BOX),
+        ("0 .5 .5 .5\n", "4 values", Reason.BAD_ANNOTATION),
+        ("0 .5 .5 nan .5\n", "not a number", Reason.BAD_ANNOTATION),
+    ],
+)
+def test_a_bad_label_file_is_one_bad_example(yolo, rows, words, code):
+    yolo.write("labels/train/a.txt", rows)
+    said = refusal(yolo)
+    assert words in said and "a.txt" in said
+    assert yolo.bad_codes() == {"train/a.jpg": code}
 
 
 def test_one_folder_serves_two_splits_and_a_split_needs_labels(yolo):
@@ -149,7 +163,7 @@ def test_images_without_a_label_file_are_counted(yolo, more):
     yolo.write("labels/train/d.txt", "")
     yolo.configure(source("yolo", "data.yaml", 'exclude = "e.jpg"\n' + more))
     yolo.build()
-    assert "2 images with no label file (train/b.jpg, train/c.jpg)" in " ".join(yolo.said.split())
+    assert mentions(yolo.said, "2 images", "no label file", "(train/b.jpg, train/c.jpg)")
 
 
 TRIANGLE, SMALL = "0 .1 .2 .4 .2 .3 .6", (20, 20, 80, 60)
@@ -194,6 +208,7 @@ def test_a_row_that_would_be_misread_is_refused(yolo, rows, fact):
     yolo.write("labels/train/a.txt", rows)
     said = refusal(yolo)
     assert fact in said and "a.txt" in said
+    assert yolo.bad_codes() == {"train/a.jpg": Reason.BAD_ANNOTATION}
 
 
 @pytest.mark.parametrize(

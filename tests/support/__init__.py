@@ -4,7 +4,7 @@ from support.images import encoded, exif, noise, picture
 from support.project import BIN, GIT_ENVIRONMENT, HANG, PROJECT
 from support.reading import decode, parse, payloads, records, tensorflow
 from support.release import released, released_code
-from support.repo import FOLDERS, Repo
+from support.repo import FOLDERS, SKIP, Repo, mentions
 
 __all__ = [
     "BIN",
@@ -12,10 +12,12 @@ __all__ = [
     "GIT_ENVIRONMENT",
     "HANG",
     "PROJECT",
+    "SKIP",
     "Repo",
     "decode",
     "encoded",
     "exif",
+    "mentions",
     "noise",
     "parse",
     "payloads",

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import re
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,14 @@ from support.images import picture
 from support.project import BIN, HANG
 from support.reading import records
 from tfbuild.cli import main
+from tfbuild.dataset import Dataset
+from tfbuild.executors import create_executor
+from tfbuild.index.files import IndexFiles
+from tfbuild.listener import Listener
+from tfbuild.ops.planning import BuildPlanner
+from tfbuild.scan.cache import Cache
 
+SKIP = 'on_error = "skip"\n'
 FOLDERS = '[[source]]\nformat = "folders"\npath = "images"\n'
 
 
@@ -24,6 +32,12 @@ class Ran(NamedTuple):
     @property
     def text(self):
         return self.out + self.err
+
+
+def mentions(text, *facts):
+    """Whether one line of a command's output holds all these facts. Within a fact, ` ... ` matches any wording."""
+    patterns = [".*".join(map(re.escape, fact.split(" ... "))) for fact in facts]
+    return any(all(re.search(pattern, line) for pattern in patterns) for line in text.splitlines())
 
 
 class Repo:
@@ -51,6 +65,9 @@ class Repo:
         text = (self.dataset / "dataset.toml").read_text()
         assert old in text
         self.configure(text.replace(old, new, 1))
+
+    def skip_bad_inputs(self):
+        self.configure(SKIP + (self.dataset / "dataset.toml").read_text())
 
     def fill(self, classes, numbers):
         for name in classes:
@@ -87,6 +104,13 @@ class Repo:
         ran = self.tfbuild("status", "--json")
         assert ran.status == 0, ran.text
         return json.loads(ran.out)["datasets"][self.dataset.name]
+
+    def bad_codes(self):
+        """The reason code of each input that a build could not use now, by its key. This uses no cache."""
+        dataset = Dataset.load(self.dataset)
+        cache = Cache(dataset.paths.cache, read=False, write=False)
+        planner = BuildPlanner(dataset, IndexFiles(self.out), cache, create_executor(), Listener())
+        return {each.key: each.code for each in planner.bad}
 
     def process(self, program, *arguments, **options):
         """Runs `doit` or `tfbuild` for real. It may fail, but not with a traceback."""

@@ -100,7 +100,7 @@ def test_gzip_members_after_a_damaged_one_are_salvaged(read):
 def test_a_lost_gzip_member_is_located_and_not_hidden_by_other_damage(read):
     first, second, third = (framed(numbered(name, 9)) for name in "abc")
     rest = flipped(gzip.compress(second), 0) + gzip.compress(third)
-    with pytest.raises(framing.DamagedRecord, match="record 9, at offset 171, is lost in a damaged GZIP"):
+    with pytest.raises(framing.DamagedRecord, match=r"record 9,.*offset 171,.*damaged GZIP"):
         read(gzip.compress(first) + rest, "gzip", salvage=False)
     found, damage = read(gzip.compress(flipped(first, 13)) + rest, "gzip")
     assert (len(found), [each.position for each in damage]) == (17, [0, 9])

@@ -5,7 +5,7 @@ from support import decode, picture, tensorflow
 
 from tfbuild.config.settings import ImageSettings
 from tfbuild.images.check import examine
-from tfbuild.model.problems import BadExample
+from tfbuild.model.problems import BadExample, Reason
 
 RESTARTING = picture(1, size=(64, 48), restart_marker_blocks=1)
 PADDED = RESTARTING.replace(b"\xff\xd0", bytes(40) + b"\xff\xd0")
@@ -19,8 +19,9 @@ FINDINGS = {
 def test_what_tensorflow_fails_on_is_bad(case):
     with pytest.raises(tensorflow().errors.InvalidArgumentError):
         decode(FINDINGS[case])
-    with pytest.raises(BadExample, match="damaged"):
+    with pytest.raises(BadExample) as error:
         examine(FINDINGS[case], ImageSettings())
+    assert error.value.problem.reason == Reason.DAMAGED_IMAGE
 
 
 def test_the_padding_alone_is_harmless():

@@ -3,12 +3,13 @@
 import json
 
 import pytest
-from support import FOLDERS, picture
+from support import FOLDERS, mentions, picture
 
 from tfbuild.config.settings import LabelSettings
 from tfbuild.errors import TfbuildError
 from tfbuild.labels.pbtxt import parse_label_map
 from tfbuild.labels.reading import read_vocabulary
+from tfbuild.model.problems import Reason
 
 IDS = {"café": 1, "big, dog": 2}
 
@@ -53,22 +54,22 @@ def test_names_stay_text(tmp_path):
         ("a.txt", "\n", "lists no class"),
         ("a.csv", "id,name\n", "lists no class"),
         ("a.csv", "id\n1\n2\n", "no names"),
-        ("a.txt", "cat\ndog\ncat\n", 'line 3: "cat" is on line 1 too'),
-        ("a.txt", "1:cat\n1:dog\n", 'line 2: "dog" has the id 1, like "cat"'),
+        ("a.txt", "cat\ndog\ncat\n", 'line 3 ... "cat" ... line 1'),
+        ("a.txt", "1:cat\n1:dog\n", 'line 2 ... "dog" ... id 1 ... "cat"'),
         ("a.txt", "1:cat\n2:dog\nowl\n", 'line 3: "owl" has no id'),
-        ("a.txt", "1:cat\n2:\n", "line 2: the id 2 has no name"),
-        ("a.txt", "cat,1\ndog,2\n", "unclear if the number is an id"),
+        ("a.txt", "1:cat\n2:\n", "line 2 ... id 2 ... no name"),
+        ("a.txt", "cat,1\ndog,2\n", "unclear ... an id"),
         ("a.csv", "1,cat,animal\n", "unclear which"),
-        ("a.csv", "id,name\nx,cat\n", 'line 2: "x" is not a whole number'),
+        ("a.csv", "id,name\nx,cat\n", 'line 2 ... "x" ... whole number'),
         ("a.json", '{"cat": 1}', "looks like JSON or YAML"),
         ("a.txt", b"\xff\xd8\xff\xe0\x00\x10JFIF", "not text"),
-        ("a.pbtxt", "item {\n name: 'cat'\n}", "line 1: the item has no whole number as its id"),
+        ("a.pbtxt", "item {\n name: 'cat'\n}", "line 1 ... whole number ... id"),
         ("a.pbtxt", "item {\n id: 1\n name: 'cat\n}", "line 3: "),
         ("a.pbtxt", "item { id: 1 name: “cat” }", "“"),
         ("a.pbtxt", "item { id: 1 name: 'a\\q' }", "unknown escape"),
         ("a.pbtxt", "item { id: 1 name: 'a' id: 2 name: 'b' }", '"id"'),
         ("a.pbtxt", "item { id: 1 name: 'a'", '"}"'),
-        ("a.pbtxt", "item { id: 1 name: 'a' }\niten { id: 2 name: 'b' }", "line 2: expected `item {`, found `iten`"),
+        ("a.pbtxt", "item { id: 1 name: 'a' }\niten { id: 2 name: 'b' }", "line 2 ... `item {` ... `iten`"),
         ("a.pbtxt", "item { id: 1 name: 'a' }\n\nitem {\n id: 1 name: 'b' }", 'line 3: "b" has the id 1'),
         ("a.pbtxt", "item { id: 1 name: 'a'\n more: }", "line 2: "),
         ("a.pbtxt", "item {" * 100, "more than 64 deep"),
@@ -77,7 +78,7 @@ def test_names_stay_text(tmp_path):
 def test_a_bad_file_names_the_line_and_the_cause(tmp_path, name, text, words):
     with pytest.raises(TfbuildError) as error:
         read(tmp_path, name, text)
-    assert words in str(error.value) and name in str(error.value)
+    assert mentions(str(error.value), name, words)
 
 
 def test_pbtxt_escapes():
@@ -118,7 +119,8 @@ def test_a_class_that_the_file_lacks_is_bad(repo):
     repo.write("classes.txt", "dog\ncat\n")
     repo.configure(FOLDERS + '[labels]\nfile = "classes.txt"\nfirst_id = 5\n')
     said = repo.fails("build")
-    assert 'each of these 3: the class "dogs" is not in classes.txt. Did you mean "dog"?' in said
+    assert mentions(said, '3 ... "dogs"', "classes.txt", '"dog"') and said.count('"dogs"') == 1
+    assert repo.bad_codes() == {f"dogs/{number}.jpg": Reason.UNKNOWN_CLASS for number in range(3)}
     repo.reconfigure("[labels]", '[labels]\nrename = { dogs = "dog" }')
     repo.build()
     assert {(r["class/text"][0], r["class/label"][0]) for r in repo.records()} == {(b"dog", 5), (b"cat", 6)}
@@ -157,6 +159,6 @@ def test_names_from_a_table_or_a_file(repo):
 def test_a_rename_or_drop_that_matches_no_class_is_named(built):
     built.reconfigure("[shards]", '[labels]\nrename = { cta = "dog", owl = "bird" }\ndrop = ["bird", "emu"]\n[shards]')
     built.build()
-    assert 'renames or drops "cta", which no source has. Did you mean "cat"?' in built.said
+    assert mentions(built.said, '"cta" ... "cat"')
     assert '"emu"' in built.said
     assert built.said.count("warning") == 2

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     UNSUPPORTED_IMAGE = "unsupported-image"
     TOO_LARGE = "too-large"
     BAD_ANNOTATION = "bad-annotation"
+    INVALID_TEXT = "invalid-text"
     INVALID_BOX = "invalid-box"
     NO_CLASS = "no-class"
     UNKNOWN_CLASS = "unknown-class"

@@ -99,12 +99,13 @@ def _packed(item: Example | CopiedRecord, problem: Problem | None) -> tuple[str,
     try:
         if isinstance(item, CopiedRecord) or "\0" not in item.path:
             return item.key, _pack(Rejected(Example(item.key, where=where), problem) if problem else item)
-        text = "its file name has a NUL in it. Correct it"
+        problem = Problem("its file name has a NUL in it. Correct it", Reason.INVALID_TEXT)
     except UnicodeError:
         text = "its name or annotation is not valid Unicode. Rename the file, or correct the text"
+        problem = Problem(text, Reason.INVALID_TEXT)
     except (OverflowError, RecursionError):
-        text = "its annotation has a number or a nesting that is too large. Correct it"
-    return printable(item.key), _pack(Rejected(Example(printable(item.key), where=printable(where)), Problem(text)))
+        problem = Problem("its annotation has a number or a nesting that is too large. Correct it")
+    return printable(item.key), _pack(Rejected(Example(printable(item.key), where=printable(where)), problem))
 
 
 def _refuse_locale(name: str) -> None:

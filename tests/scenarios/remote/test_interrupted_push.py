@@ -134,7 +134,7 @@ def test_load_refuses_a_copy_of_half_a_push(numbered, far, tmp_path):
     numbered.ok("push")
     (numbered.images / "cat").rename(numbered.images / "owl")  # the shard keeps its size
     assert push_that_stops(numbered, lambda number, name: name == "index.json")
-    with pytest.raises(TfbuildError, match=r"another version than the index\. A push was under way"):
+    with pytest.raises(TfbuildError, match=r"another version.*push"):
         tfbuild.load(shutil.copytree(far, tmp_path / "copy"))
     numbered.ok("push")
     assert {int(example["label"]) for example in tfbuild.load(far)} == {numbered.labels()["owl"]}

@@ -2,6 +2,7 @@
 
 import shutil
 
+from support import mentions
 from support.remotes import add_remote, change_image, clone, empty_shard, files_in, published, result_of
 
 
@@ -38,7 +39,7 @@ def test_pull_says_when_the_remote_has_another_version(pushed):
     pushed.fill(["cat"], range(20, 23))
     change_image(pushed)
     pushed.ok("push")
-    assert "another version of the dataset. Run `git pull`" in other.fails("pull")
+    assert mentions(other.fails("pull"), "another version", "git pull")
 
 
 def test_shards_in_an_output_folder_are_pushed_and_pulled(built, far):

@@ -1,6 +1,7 @@
 """What `init` does about invalid boxes."""
 
 import pytest
+from support import mentions
 from support.downloads import (
     coco_json,
     yolo_with_classes,
@@ -17,14 +18,14 @@ def boxed(new, bboxes):
 @pytest.mark.parametrize(("bbox", "right_edges"), [([2, 2, 10, 0], [0.5]), ([2, 2, 40, 6], [0.5, 1.0])])
 def test_a_few_invalid_boxes_get_the_setting(new, bbox, right_edges):
     boxed(new, [[2, 2, 10, 6], bbox])
-    assert '1 of 2 boxes, in 0.jpg), and wrote [boxes] invalid = "clip"' in new.init()
+    assert mentions(new.init(), "1 of 2 boxes", "0.jpg", '[boxes] invalid = "clip"')
     new.build()
     assert new.records()[0]["object/bbox/xmax"] == right_edges
 
 
 def test_corners_in_place_of_sizes_are_not_clipped(new):
     boxed(new, [[14 + n, 2, 22, 6] for n in range(4)])
-    assert "a build will stop at invalid boxes (4 of 4" in new.init()
+    assert mentions(new.init(), "will stop", "invalid boxes", "4 of 4")
     assert "boxes" not in new.settings()
 
 

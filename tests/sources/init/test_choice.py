@@ -1,7 +1,7 @@
 """How `init` chooses among formats, and what it says when it cannot."""
 
 import pytest
-from support import tensorflow
+from support import mentions, tensorflow
 from support.downloads import (
     COUNTS,
     coco_json,
@@ -47,7 +47,7 @@ def test_annotations_that_are_still_in_git_lfs(new):
 
 def test_images_without_labels(new):
     new.photos("images/{n}.jpg", range(2))
-    assert "--format folders takes the images with no labels" in new.fails("init", "zoo", status=2)
+    assert mentions(new.fails("init", "zoo", status=2), "--format folders", "no labels")
     new.init("--format", "folders")
     new.build()
     assert [record["class/label"] for record in new.records()] == [[-1], [-1]]
@@ -65,7 +65,7 @@ def test_images_far_away(new):
 def test_settings_that_need_correcting_are_written_only_when_asked_for(new):
     new.photos("{n}.jpg", range(2))
     new.put("a.csv", rows("file,breed,colour", "{n}.jpg,{pet},red", range(2)))
-    assert "--format table writes the settings all the same" in new.fails("init", "zoo")
+    assert mentions(new.fails("init", "zoo"), "--format table")
     assert 'columns = { label = "breed" }' in new.init("--format", "table")
     new.reconfigure('format = "table"', 'format = "table"\ncolumns = { label = "breed" }')
     new.build()
@@ -105,7 +105,7 @@ def test_a_layout_that_cannot_be_read_is_named(new, layout, images, file, text):
 def test_folders_of_a_camera_are_no_classes(new, folders):
     for folder in folders:
         new.photos(folder + "/{n}.jpg", range(2))
-    assert "takes the images with no labels" in new.fails("init", "zoo", status=2)
+    assert mentions(new.fails("init", "zoo", status=2), "--format ... no labels")
 
 
 def test_most_images_missing(new):

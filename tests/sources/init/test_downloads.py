@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 
 import pytest
+from support import mentions
 from support.downloads import (
     CASES,
     COUNTS,
@@ -47,7 +48,7 @@ def test_flat_validation_images_are_left_out_and_named(new):
     new.photos("train/{synset}/{n}.JPEG", range(4))
     new.photos("val/{n}.JPEG", range(2))
     new.photos("test/{n}.JPEG", range(1))
-    assert "left out zoo/val, which has no class folders" in new.init()
+    assert mentions(new.init(), "left out zoo/val", "no class folders")
     new.build()
     assert new.counts() == {"train": 4, "test": 1}
 

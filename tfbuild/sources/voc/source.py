@@ -215,11 +215,11 @@ def _size(root: "Element") -> tuple[int, int] | None:
 def _box(element: "Element", number: int) -> Box:
     try:
         if not (name := _text(element, "name")):
-            raise BadExample("has no <name>. Add it")
+            raise BadExample("has no <name>. Add it", Reason.NO_CLASS)
         edges, degrees = _shape(element)
         difficult = flag("<difficult>", _text(element, "difficult"))
     except BadExample as error:
-        raise BadExample(f"object {number}: {error}") from None
+        raise BadExample(f"object {number}: {error}", error.problem.reason) from None
     fields = rotation_field(degrees) | ({"object/difficult": 1} if difficult else {})
     return Box(name, *edges, fields or None)
 

@@ -13,7 +13,7 @@ from typing import Literal
 
 from tfbuild.images.boxes import KEYPOINT_FIELDS, bounds, rotation_field
 from tfbuild.model.examples import Box
-from tfbuild.model.problems import BadExample
+from tfbuild.model.problems import BadExample, Reason
 from tfbuild.parsing.numerals import numeral
 
 Pose = tuple[int, int]  # the number of keypoints, and of values for each
@@ -47,7 +47,8 @@ class RowReader:
         index, values = row[0], row[1:]
         if not index.is_integer() or int(index) not in self._names:
             raise BadExample(
-                f"has the class {index:g}, which is not among the {len(self._names)} names, counted from 0. Add it"
+                f"has the class {index:g}, which is not among the {len(self._names)} names, counted from 0. Add it",
+                Reason.UNKNOWN_CLASS,
             )
         name = self._names[int(index)]
         if len(values) == 5 and not self._pose and self._extra in ("degrees", "radians"):
