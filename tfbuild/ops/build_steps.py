@@ -1,4 +1,4 @@
-"""One dataset's build, in three steps that doit runs as separate tasks: prepare, write each stale shard, publish."""
+"""One dataset's build, as the tasks that doit runs: prepare (scan and plan), write each stale shard, and publish."""
 
 import os
 import threading
@@ -43,7 +43,7 @@ class Build:
         self._starting = threading.Lock()
 
     def run(self) -> BuildResult:
-        """Runs all three steps."""
+        """Runs the whole build."""
         with closing(self):
             self.prepare()
             return self.publish()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbuild.dataset import Dataset
+from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest_of
 from tfbuild.images.boxes import place_boxes
 from tfbuild.images.check import ImageInfo, target_of
@@ -65,6 +66,8 @@ class MemberBuilder:
             if isinstance(each, Rejected):
                 self._reject(name, root, each.example, each.problem)
                 continue
+            if each.key in found:  # duplicates within a part were settled when it was read
+                raise TfbuildError(f'the source "{name}" has {printable(each.key)} in two places. Remove one.')
             if isinstance(each, CopiedRecord):
                 member, content = self._copied(name, each)
             else:

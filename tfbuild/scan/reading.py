@@ -29,7 +29,7 @@ _IN_HELD_OUT_FOLDER = re.compile(r"(?i)(?:^|/)(?:val|valid|validation|test)[0-9]
 
 
 def read_part(source: Source, part: Part, context: SourceContext, held_out: Path | None = None) -> Iterator[Input]:
-    """Reads the whole part, so that `context` has its declarations. Then the result unpacks its inputs, in order."""
+    """Returns an iterator over the part's inputs. The part is read at once, so `context` has its declarations."""
     inputs, repeats = PackedDict(), 0  # packed, they take a fraction of the memory
     try:
         for key, data in _packed_inputs(source, part, context, held_out):

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tfbuild.dataset import Dataset
+from tfbuild.errors import TfbuildError
 from tfbuild.executors.base import Executor
 from tfbuild.fs.dependencies import Dependency, is_unchanged
 from tfbuild.hashing import digest_of
@@ -144,6 +145,8 @@ class Scanner:
             context = self._dataset.context(source)
             for part in list(source.parts(context)):
                 name = f"{source.title}\0{part.name}\0{part.split}".encode(errors="backslashreplace").decode()
+                if name in self._parts:
+                    raise TfbuildError(f'the source "{source.title}" has "{part.name}" twice. Narrow its path.')
                 self._parts[name] = _SourcePart(source, part, context.held_out)
             self._warnings += context.declared.warnings
 

@@ -30,7 +30,7 @@ class SourceContext:
         self.held_out: Path | None = None  # a path whose name says that it is not training data
 
     def paths(self, pattern: str) -> list[Path]:
-        """Returns the matches of a source's `path`. If one is named like `test.csv`, its examples must have a split."""
+        """Returns the matches of a source's `path`, and sets `held_out` if one is named like `test.csv`."""
         matches, path = self.files.find(pattern), self.files.locate(pattern)
         # An XML file is named after its image, so only the pattern can say that it is held out.
         named = [path] if extension(path.name) == "xml" else matches

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfbuild.sources.base import Source
 
 if TYPE_CHECKING:
-    from tfbuild.sources.detection.proposal import Detector
+    from tfbuild.sources.discovery.proposal import Detector
 
 
 class Kind(Enum):

@@ -23,8 +23,9 @@ def test_a_few_invalid_boxes_get_the_setting(new, bbox, right_edges):
     assert new.records()[0]["object/bbox/xmax"] == right_edges
 
 
-def test_corners_in_place_of_sizes_are_not_clipped(new):
-    boxed(new, [[14 + n, 2, 22, 6] for n in range(4)])
+@pytest.mark.parametrize("left", [14, 140], ids=["corners in place of sizes", "wholly outside"])
+def test_many_misplaced_boxes_are_not_clipped(new, left):
+    boxed(new, [[left + n, 2, 22, 6] for n in range(4)])
     assert mentions(new.init(), "will stop", "invalid boxes", "4 of 4")
     assert "boxes" not in new.settings()
 

@@ -2,64 +2,64 @@
 
 import os
 import re
+import sys
 
 import pytest
+from support import PROJECT
 from support.downloads import coco_json, roboflow_coco
 
 from tfbuild.sources.registry import FORMATS, Format
 
-TOY_FORMAT = """
-from tfbuild.model.examples import Example
-from tfbuild.sources.base import Part, Source
-from tfbuild.sources.detection.proposal import Proposal, ProposedSource
-
-
-class Toy(Source, frozen=True):
+EXAMPLE = re.search(r"```python\n(.*?)```", (PROJECT / "CONTRIBUTING.md").read_text(), re.DOTALL)[1]
+OVERLAPPING_PARTS = """
+class Divided(Pairs, frozen=True):
     def parts(self, context):
-        return [Part(path.name, path.parent) for path in context.paths(self.path)]
+        return [Part(name, context.files.glob_base(self.path).parent) for name in {names}]
 
-    def read(self, part, context):
-        for line in context.files.read_text(part.root / part.name).splitlines():
-            name, label = line.split("=")
-            yield Example(key=name, path=name, label=label, split=self.split)
-
-
-def detect(tree):
-    return Proposal("toy", [ProposedSource(path, tree.split_of(path)) for path in tree.files("toy")])
-
-
-SOURCE = Toy
+SOURCE = Divided
 """
 
 
 @pytest.fixture
 def toy(new, tmp_path, monkeypatch):
-    """Data in a toy format, whose images are in class folders that disagree with its labels."""
-    (tmp_path / "toy_format.py").write_text(TOY_FORMAT)
+    """Data in the example format of CONTRIBUTING.md, with images in class folders that disagree with its labels."""
+    (tmp_path / "pairs.py").write_text(EXAMPLE)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(FORMATS, "toy", Format("toy_format", "a toy list", "toy_format", extensions=("toy",)))
+    monkeypatch.setitem(FORMATS, "pairs", Format("pairs", "a list of pairs", "pairs", extensions=("pairs",)))
     new.photos("{pet}/{n}.jpg", range(2))
-    new.put("val.toy", "cat/0.jpg=old\ndog/1.jpg=young\n")
-    return new
+    new.put("val.pairs", "cat/0.jpg=old\ndog/1.jpg=young\n")
+    yield new
+    sys.modules.pop("pairs", None)
 
 
 def test_a_format_in_one_module_is_detected_and_built(toy):
-    assert "a toy list in zoo/val.toy" in toy.init()
+    assert "a list of pairs in zoo/val.pairs" in toy.init()
     toy.build()
     assert (toy.counts(), toy.labels()) == ({"val": 2}, {"old": 0, "young": 1})
+    toy.put("val.pairs", "cat/0.jpg=old\n./cat/0.jpg=young\ndog/1.jpg=\n")
+    said = toy.fails("build")
+    assert "2 bad inputs" in said and "cat/0.jpg" in said and "dog/1.jpg" in said
+
+
+@pytest.mark.parametrize(("names", "fact"), [(["one", "one"], '"one"'), (["one", "two"], "cat/0.jpg")])
+def test_parts_that_overlap_are_refused(toy, tmp_path, names, fact):
+    toy.init()
+    (tmp_path / "pairs.py").write_text(EXAMPLE + OVERLAPPING_PARTS.format(names=names))
+    del sys.modules["pairs"]
+    assert fact in toy.fails("build")
 
 
 def test_a_new_format_competes_with_the_others(toy):
     toy.put("boxes.json", coco_json(range(2)))
-    assert re.findall(r"--format (\w+)", toy.fails("init", "zoo", status=2)) == ["coco", "toy"]
-    toy.put("val.toy", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
+    assert re.findall(r"--format (\w+)", toy.fails("init", "zoo", status=2)) == ["coco", "pairs"]
+    toy.put("val.pairs", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
     assert "git lfs pull" in toy.fails("init", "zoo")
 
 
 def test_a_format_without_a_detector_is_used_only_when_asked_for(toy, monkeypatch):
-    monkeypatch.setitem(FORMATS, "toy", Format("toy_format", "a toy list"))
-    assert "toy list" not in toy.ok("init", "zoo")
-    toy.init("--format", "toy", path="zoo/val.toy")
+    monkeypatch.setitem(FORMATS, "pairs", Format("pairs", "a list of pairs"))
+    assert "list of pairs" not in toy.ok("init", "zoo")
+    toy.init("--format", "pairs", path="zoo/val.pairs")
     toy.build("d")
     assert toy.labels() == {"old": 0, "young": 1}
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from tfbuild.errors import TfbuildError
 from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
-from tfbuild.sources.detection.proposal import Proposal, ProposedSource
-from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.tree import FileTree, read_head
 from tfbuild.sources.registry import FORMATS
 from tfbuild.text import shown
 

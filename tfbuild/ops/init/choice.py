@@ -6,8 +6,8 @@ from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.ops.init.candidates import detect_all, detect_as, prune
 from tfbuild.ops.init.trial import Trial, try_out
 from tfbuild.ops.init.unsupported import UnsupportedLayout, unsupported_layouts
-from tfbuild.sources.detection.proposal import Proposal
-from tfbuild.sources.detection.tree import FileTree
+from tfbuild.sources.discovery.proposal import Proposal
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.registry import Kind
 from tfbuild.text import counted, shown
 

@@ -7,7 +7,7 @@ from tfbuild.errors import ConfigError
 from tfbuild.model.names import name_problem
 from tfbuild.repo import dataset_folders
 from tfbuild.sources.common.split_lists import split_named
-from tfbuild.sources.detection.tree import IMAGE_FOLDERS, read_head
+from tfbuild.sources.discovery.tree import IMAGE_FOLDERS, read_head
 from tfbuild.text import nfc
 
 DODO = "from tfbuild.tasks import *\n"

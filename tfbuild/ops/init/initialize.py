@@ -13,8 +13,8 @@ from tfbuild.ops.init.destination import DODO, dataset_name, find_repo
 from tfbuild.ops.init.label_files import add_class_id_file, find_label_files
 from tfbuild.ops.init.settings_file import settings_toml
 from tfbuild.ops.init.trial import Trial
-from tfbuild.sources.detection.proposal import Proposal
-from tfbuild.sources.detection.tree import FileTree
+from tfbuild.sources.discovery.proposal import Proposal
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.text import counted, shown, some
 
 

@@ -8,8 +8,8 @@ from tfbuild.config.settings import LabelSettings
 from tfbuild.errors import TfbuildError
 from tfbuild.labels.reading import read_vocabulary
 from tfbuild.records.layouts import LAYOUTS
-from tfbuild.sources.detection.proposal import Proposal
-from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.sources.discovery.proposal import Proposal
+from tfbuild.sources.discovery.tree import FileTree, read_head
 
 _FILE_NAME = re.compile(r"(?i).*(label|class|synset|wnid|categor).*|.*\.pbtxt")
 _SYNSET_TEXT = re.compile(r"n\d{8}\t\S")

@@ -8,7 +8,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Table
 
-from tfbuild.sources.detection.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 
 _COMMENTS = {
     "images": "where the images are",

@@ -11,9 +11,9 @@ from tfbuild.config.settings import FILE_NAME
 from tfbuild.ops.init.destination import DODO, has_tfbuild_tasks
 from tfbuild.ops.init.trial import Trial
 from tfbuild.sources.common.split_lists import ImageLookup, agrees, is_opaque_list, parse_list, split_of_list
-from tfbuild.sources.detection.proposal import Proposal
-from tfbuild.sources.detection.split_lists import possible_lists
-from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.sources.discovery.proposal import Proposal
+from tfbuild.sources.discovery.split_lists import possible_lists
+from tfbuild.sources.discovery.tree import FileTree, read_head
 from tfbuild.text import counted, nfc, shown, some
 
 

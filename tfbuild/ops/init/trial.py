@@ -16,7 +16,7 @@ from tfbuild.model.examples import Boxes, Example, Rejected
 from tfbuild.ops.init.settings_file import settings_toml
 from tfbuild.scan.reading import read_part
 from tfbuild.sources import parse_sources
-from tfbuild.sources.detection.proposal import Proposal
+from tfbuild.sources.discovery.proposal import Proposal
 from tfbuild.sources.registry import Kind
 from tfbuild.text import counted, shown, some
 
@@ -50,12 +50,11 @@ class Trial(Struct):
             width, height = boxes.size if boxes.size and min(boxes.size) > 0 else (math.inf, math.inf)
             tolerance = 1
         for box in boxes.items:
-            if box.xmin > box.xmax or box.ymin > box.ymax:
+            overhang = max(-box.xmin, -box.ymin, box.xmax - width, box.ymax - height)
+            if box.xmin > box.xmax or box.ymin > box.ymax or overhang > tolerance:
                 self.misplaced_boxes.append(key)
             elif min(box.xmax, width) <= max(box.xmin, 0) or min(box.ymax, height) <= max(box.ymin, 0):
                 self.empty_boxes.append(key)
-            elif max(-box.xmin, -box.ymin, box.xmax - width, box.ymax - height) > tolerance:
-                self.misplaced_boxes.append(key)
 
 
 def try_out(proposal: Proposal, folder: Path) -> Trial:

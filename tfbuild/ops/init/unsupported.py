@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.model.names import extension
-from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree, read_head
 from tfbuild.text import shown
 
 _NUMBER = r"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"

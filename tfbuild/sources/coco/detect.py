@@ -2,10 +2,10 @@
 
 import re
 
-from tfbuild.sources.detection.image_root import propose_source
-from tfbuild.sources.detection.json_strings import json_bytes, sample_strings
-from tfbuild.sources.detection.proposal import Proposal
-from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.sources.discovery.image_root import propose_source
+from tfbuild.sources.discovery.json_strings import json_bytes, sample_strings
+from tfbuild.sources.discovery.proposal import Proposal
+from tfbuild.sources.discovery.tree import FileTree, read_head
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 

@@ -2,8 +2,8 @@
 
 from tfbuild.config.settings import FILE_NAME
 from tfbuild.index.files import INDEX
-from tfbuild.sources.detection.proposal import Proposal, ProposedSource
-from tfbuild.sources.detection.tree import FileTree
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.tree import FileTree
 
 
 def detect(tree: FileTree) -> Proposal:

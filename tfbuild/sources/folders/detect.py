@@ -10,9 +10,9 @@ from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.parsing.tables import TableError, parse_table
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.split_lists import split_named, split_of_list
-from tfbuild.sources.detection.proposal import Proposal, ProposedSource
-from tfbuild.sources.detection.split_lists import first_fold, possible_lists, read_lists
-from tfbuild.sources.detection.tree import IMAGE_FOLDERS, TABLE_EXTENSIONS, FileTree, read_head
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.split_lists import first_fold, possible_lists, read_lists
+from tfbuild.sources.discovery.tree import IMAGE_FOLDERS, TABLE_EXTENSIONS, FileTree, read_head
 from tfbuild.sources.folders.unused_lists import lists_near
 from tfbuild.sources.table.columns import known_headings
 from tfbuild.text import shown, some

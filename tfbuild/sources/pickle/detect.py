@@ -5,9 +5,9 @@ import os
 
 from tfbuild.parsing.pickles import PickleError, read_pairs
 from tfbuild.parsing.tables import names_an_image
-from tfbuild.sources.detection.image_root import propose_source
-from tfbuild.sources.detection.proposal import Proposal
-from tfbuild.sources.detection.tree import FileTree
+from tfbuild.sources.discovery.image_root import propose_source
+from tfbuild.sources.discovery.proposal import Proposal
+from tfbuild.sources.discovery.tree import FileTree
 
 _MAX_BYTES = 2**28  # larger pickles hold arrays or models
 

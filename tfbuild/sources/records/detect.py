@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tfbuild.model.names import extension
 from tfbuild.records.compression import detect_compression
-from tfbuild.sources.detection.proposal import Proposal, ProposedSource
-from tfbuild.sources.detection.tree import FileTree
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.records.files import is_event_log
 
 _NOT_RECORDS = frozenset(("txt", "xml", "json", "csv", "yaml", "yml", "md", "py", "pbtxt", "idx"))

@@ -9,9 +9,9 @@ from tfbuild.model.names import extension
 from tfbuild.parsing.tables import Table, TableError, folded, names_an_image, parse_table
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.split_lists import Entry
-from tfbuild.sources.detection.image_root import propose_source
-from tfbuild.sources.detection.proposal import Proposal, ProposedSource
-from tfbuild.sources.detection.tree import TABLE_EXTENSIONS, FileTree, read_head
+from tfbuild.sources.discovery.image_root import propose_source
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.tree import TABLE_EXTENSIONS, FileTree, read_head
 from tfbuild.sources.table.column_values import why_not_classes
 from tfbuild.sources.table.columns import Columns, known_headings
 from tfbuild.text import shown

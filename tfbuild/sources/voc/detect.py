@@ -7,10 +7,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from tfbuild.model.names import extension
-from tfbuild.sources.detection.image_root import propose_source
-from tfbuild.sources.detection.proposal import Proposal, ProposedSource
-from tfbuild.sources.detection.split_lists import plain_text_lists
-from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.sources.discovery.image_root import propose_source
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.split_lists import plain_text_lists
+from tfbuild.sources.discovery.tree import FileTree, read_head
 
 _SPLITS = ("train", "trainval", "val", "valid", "validation", "test")
 

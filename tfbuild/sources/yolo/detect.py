@@ -7,10 +7,10 @@ from pathlib import Path
 from tfbuild.errors import TfbuildError
 from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.sources.common.finder import stem_of
-from tfbuild.sources.detection.image_root import propose_source
-from tfbuild.sources.detection.proposal import Proposal, ProposedSource
-from tfbuild.sources.detection.split_lists import plain_text_lists
-from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.sources.discovery.image_root import propose_source
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.split_lists import plain_text_lists
+from tfbuild.sources.discovery.tree import FileTree, read_head
 from tfbuild.sources.yolo import darknet
 from tfbuild.sources.yolo.description import CLASS_FILES
 from tfbuild.text import shown, some

@@ -8,7 +8,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.model.names import extension
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.split_lists import ImageLookup, agrees, parse_list, split_of_list
-from tfbuild.sources.detection.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree, read_head
 
 
 class SplitList(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tfbuild.sources.detection.tree import FileTree
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.registry import FORMATS, Format
 from tfbuild.text import shown, some
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tfbuild.errors import TfbuildError
 from tfbuild.parsing.json_files import JsonFile
-from tfbuild.sources.detection.tree import FileTree
+from tfbuild.sources.discovery.tree import FileTree
 
 _SAMPLE_SIZE = 1000
 

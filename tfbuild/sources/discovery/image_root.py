@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbuild.sources.common.finder import stem_of
-from tfbuild.sources.detection.proposal import ProposedSource
-from tfbuild.sources.detection.tree import IMAGE_FOLDERS, FileTree
+from tfbuild.sources.discovery.proposal import ProposedSource
+from tfbuild.sources.discovery.tree import IMAGE_FOLDERS, FileTree
 
 _SAMPLE_SIZE = 300
 
