@@ -290,7 +290,9 @@ class History(RuleBasedStateMachine):
         foretold = repo.status()["stale_shards"]
         written = repo.build()
         assert (repo.digests(), repo.index()) == (twin.digests(), twin.index())
-        assert sorted(written) == sorted(foretold)
+        # If a shard comes out with the bytes that it had, the old file stays.
+        assert set(written) <= set(foretold)
+        assert not foretold or f"wrote {len(foretold)} of" in repo.said
         assert {name: (repo.out / name).read_bytes() for name in USERS_FILES} == USERS_FILES
         self.check(written)
         repo.ok("verify")
