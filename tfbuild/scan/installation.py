@@ -15,9 +15,14 @@ _DECODERS = ("PIL", "simplejpeg", "pillow_heif")
 @cache
 def code_hash() -> str:
     """A hash of tfbuild's source. Its version would miss an install from git, or an edit."""
-    root = Path(__file__).parents[1]
-    files = (Path(folder, name) for folder, _, names in os.walk(root) for name in names if name.endswith(".py"))
-    return digest_of(sorted(digest(path.read_bytes()) for path in files))
+    hashes = []
+    for folder, folders, names in os.walk(Path(__file__).parents[1]):
+        folders[:] = (name for name in folders if name != "__pycache__")
+        # This runs on every build, and plain system calls take a third of the time of `Path.read_bytes`.
+        for descriptor in (os.open(f"{folder}/{name}", os.O_RDONLY) for name in names if name.endswith(".py")):
+            hashes.append(digest(os.read(descriptor, os.fstat(descriptor).st_size)))
+            os.close(descriptor)
+    return digest_of(sorted(hashes))
 
 
 def installation_hash() -> str:

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
-from tfbuild.parsing.tables import TableError, parse_table
 from tfbuild.sources.common.finder import stem_of
-from tfbuild.sources.table.columns import known_headings
 from tfbuild.text import nfc
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -123,6 +121,10 @@ def parse_list(text: str, find: Callable[[str], Sequence[object]]) -> list[Entry
 
 
 def _readings(text: str) -> Iterator[list[Entry]]:
+    # Every build of class folders imports this module, and few need to parse a table.
+    from tfbuild.parsing.tables import TableError, parse_table
+    from tfbuild.sources.table.columns import known_headings
+
     stripped = ((at, line.strip()) for at, line in enumerate(text.splitlines(), 1))
     lines = [(at, line) for at, line in stripped if line and not line.startswith("# ")]
     if re.match(r'\s*[\[{][\s\[{]*"', text):

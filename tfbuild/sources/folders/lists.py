@@ -19,26 +19,17 @@ from tfbuild.text import counted, nfc, shown, some
 _MATCH = "listed image"  # the topic of a decision
 
 
-def _sources_at(path: str, context: SourceContext) -> list[dict[str, Any]]:
-    """Returns the settings of every source of class folders that has this path."""
-    sources = (each for each in context.config.source if each["format"] in ("folders", "imagenet"))
-    return [each for each in sources if context.files.locate(each["path"]) == context.files.locate(path)]
-
-
-def shares_lists(path: str, context: SourceContext) -> bool:
-    """Whether any source with this path has a `list`."""
-    return any("list" in each for each in _sources_at(path, context))
-
-
 class ListedImages:
     """Divides the images of some class folders among the sources that have their path."""
 
-    def __init__(self, source: Source, images: dict[str, Example], context: SourceContext) -> None:
-        """`images` are by key."""
+    def __init__(
+        self, source: Source, images: dict[str, Example], context: SourceContext, *, sharing: list[dict[str, Any]]
+    ) -> None:
+        """`images` are by key. `sharing` has the settings of every source with this path, this one included."""
         self._source, self._images, self._context = source, images, context
         self._root = context.files.glob_base(source.path)
         self._lookup = ImageLookup(images)
-        self._sources = _sources_at(source.path, context)
+        self._sources = sharing
 
     def _entries(self, path: Path) -> list[Entry]:
         return parse_list(self._context.files.read_text(path), self._lookup.find)

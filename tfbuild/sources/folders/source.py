@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,7 +12,6 @@ from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.sources.base import Part, Source, glob_matcher, refuse_url
 from tfbuild.sources.context import SourceContext
-from tfbuild.sources.folders.lists import ListedImages, shares_lists
 from tfbuild.sources.folders.unused_lists import warn_of_unused_lists
 from tfbuild.text import counted, nfc, shown, some
 
@@ -31,7 +31,7 @@ class Folders(Source, frozen=True):
         """Returns a part for each class folder or, where lists choose among the images, one for all."""
         if self.list is not None:
             return [Part("", context.files.glob_base(self.path))]
-        shares_images = shares_lists(self.path, context)
+        shares_images = _shares_lists(self.path, context)
         parts = self.chosen([*self._folder_parts(context)], context)
         if shares_images:
             context.declared.warnings.clear()  # `read` looks at the folders again, and gives their warnings
@@ -80,8 +80,10 @@ class Folders(Source, frozen=True):
         return [name for name in folders if not excluded(nfc(prefix + name))]
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
-        if not shares_lists(self.path, context):
+        if not _shares_lists(self.path, context):
             return self._read_folder(part, context)
+        from tfbuild.sources.folders.lists import ListedImages
+
         folders = [*self._folder_parts(context)]
         images = {
             example.key: replace(example, path=example.key)
@@ -89,7 +91,7 @@ class Folders(Source, frozen=True):
             for example in self._read_folder(folder, context)
         }
         classes = {folder.label for folder in self.chosen(folders, context)}
-        listed = ListedImages(self, images, context)
+        listed = ListedImages(self, images, context, sharing=_sources_at(self.path, context))
         examples = listed.remaining() if self.list is None else listed.named_in(self.list)
         return (example for example in examples if isinstance(example, Rejected) or example.label in classes)
 
@@ -107,6 +109,18 @@ class Folders(Source, frozen=True):
                     unreadable.append(part.name + prefix + name)
         if unreadable:
             context.warn(f"left out {some(unreadable)}: raw, vector and layered images must be exported as JPEG or PNG")
+
+
+def _sources_at(path: str, context: SourceContext) -> list[dict[str, Any]]:
+    """Returns the settings of every source of class folders that has this path."""
+    sources = (each for each in context.config.source if each["format"] in ("folders", "imagenet"))
+    return [each for each in sources if context.files.locate(each["path"]) == context.files.locate(path)]
+
+
+def _shares_lists(path: str, context: SourceContext) -> bool:
+    """Whether any source with this path has a `list`."""
+    sources = context.config.source
+    return any("list" in each for each in sources) and any("list" in each for each in _sources_at(path, context))
 
 
 def _class_parts(root: Path, prefix: str, folders: Sequence[str], *, split: str | None = None) -> Iterator[Part]:
