@@ -310,3 +310,16 @@ def test_status_says_that_a_newly_bad_image_will_be_skipped(built):
     built.build()
     built.write("images/cat/1.jpg", "junk")
     assert mentions(built.ok("status"), "cat/1.jpg", "skipped")
+
+
+@pytest.mark.parametrize("absent_between", [False, True])
+def test_files_in_two_splits_that_become_one_new_image_share_a_split(built, absent_between):
+    keys = [keys_in(built.splits(), split)[0] for split in ("train", "test")]
+    if absent_between:
+        for key in keys:
+            (built.images / key).unlink()
+        built.build()
+    for key in keys:
+        built.write(f"images/{key}", picture("new"))
+    built.build()
+    assert built.splits()[keys[0]] == built.splits()[keys[1]]

@@ -81,18 +81,21 @@ class SplitChooser:
     def _keep_earlier_splits(self, present: Splits, past: Splits) -> None:
         returning: dict[int, str] = {}
         moving = {entry.hash for entry in self._changes.left_behind()}
-        for position in self._undecided():
-            member = self._members[position]
-            if not (split := self._earlier_split(member, present, past)):
-                continue
+        present, members = dict(present), self._members
+        known = [at for at in self._undecided() if self._earlier_split(members[at], present, past)]
+        # Copies of one image follow the first of them, so those whose bytes did not change go first.
+        for position in sorted(known, key=lambda at: (self._changes.is_new_image(members[at]), members[at].id)):
+            member = members[position]
+            split = self._earlier_split(member, present, past) or ""
             before = self._changes.indexed.get(member.id)
             if self._new_ratios or (before and before.member.split_given):
                 self._preferred[position] = split
             elif (before and before.split == split) or member.hash in present or member.hash in moving:
                 self.splits[position] = split
+                present.setdefault(member.hash, split)
             else:
                 returning[position] = split
-        self._take_back(returning)
+        self._take_back(returning, present)
 
     def _earlier_split(self, member: Member, present: Splits, past: Splits) -> str | None:
         """Bytes count for more than the key, so files that are renumbered keep their splits."""
@@ -107,15 +110,17 @@ class SplitChooser:
         exists = split in self._settings.ratios or (not self._new_ratios and split in self._old.splits)
         return exists and split not in self._frozen
 
-    def _take_back(self, returning: dict[int, str]) -> None:
-        """Gives each returning example its old split, unless its group is now in another, as after a merge."""
+    def _take_back(self, returning: dict[int, str], present: Splits) -> None:
+        """Gives each returning example its old split, unless its group or a copy is now in another."""
         groups: dict[str | None, set[str]] = defaultdict(set)
         if returning and self._settings.group:
             for member, split in (*self._changes.staying_in_splits(), *self._decided()):
                 groups[group_of(self._settings, member.key)].add(split)
         for position in sorted(returning, key=lambda position: self._members[position].id):
-            group, split = group_of(self._settings, self._members[position].key), returning[position]
-            if group is None or not groups[group] or split in groups[group]:
+            member, split = self._members[position], returning[position]
+            group = group_of(self._settings, member.key)
+            fits_group = group is None or not groups[group] or split in groups[group]
+            if fits_group and present.setdefault(member.hash, split) == split:
                 self.splits[position] = split
                 groups[group].add(split)
 
