@@ -74,7 +74,7 @@ def test_another_file_system_gives_the_same_shards_and_sees_changes(repo, tmp_pa
 def test_no_format_reaches_the_disk_directly():
     """`init`'s detectors and the `dataset` source, which reads another dataset's index, are local for now."""
     top = Path(tfbuild.sources.__file__).parent
-    modules = [p for p in top.rglob("*.py") if not {"detect.py", "detection", "dataset"} & {*p.relative_to(top).parts}]
+    modules = [p for p in top.rglob("*.py") if not {"detect.py", "discovery", "dataset"} & {*p.relative_to(top).parts}]
     assert top / "voc/source.py" in modules
     lines = (f"{path.relative_to(top)}: {line.strip()}" for path in modules for line in path.read_text().splitlines())
     assert [line for line in lines if DIRECT_ACCESS.search(line)] == []
