@@ -67,7 +67,7 @@ class History(RuleBasedStateMachine):
         self.repo = Repo(self.folder / "repo")
         self.kind, self.sources = kind, {source.title: source for source in DATASETS[kind]}
         self.own = [title for title, source in self.sources.items() if not isinstance(source, Upstream)]
-        self.items, self.pictures, self.snapshots = {}, [], []
+        self.items, self.pictures, self.snapshots, self.damaged = {}, [], [], []
         self.pictures_made, self.shards_in_doubt = 0, math.inf
 
     def teardown(self):
@@ -164,6 +164,7 @@ class History(RuleBasedStateMachine):
         elif shards:
             shard = shards[choice % len(shards)]
             shard.unlink() if what == "shard" else shard.write_bytes(shard.read_bytes() + b"!")
+            self.damaged.append(shard)
             self.shards_in_doubt += 1
         self.maybe_build(build)
 
@@ -180,6 +181,8 @@ class History(RuleBasedStateMachine):
     @rule(choice=CHOICES, with_sources=st.booleans())
     def swap_the_index(self, choice, with_sources):
         """As `git checkout` does."""
+        for shard in self.damaged:  # under another index it could be a user's file, so the build would ask for this
+            shard.unlink(missing_ok=True)
         folder, items, self.built, digests = self.snapshots[choice % len(self.snapshots)]
         for records_folder in self.repo.root.glob("datasets/*/records"):
             for path in (*records_folder.glob("index/*.jsonl"), *records_folder.glob("*.json")):
@@ -301,7 +304,7 @@ class History(RuleBasedStateMachine):
         for folder in repo.root.glob("datasets/*/records"):
             shutil.copytree(folder, snapshot / folder.parent.name, ignore=NOT_IN_GIT)
         self.snapshots.append((snapshot, dict(self.items), self.built, repo.digests()))
-        self.shards_in_doubt = 0
+        self.shards_in_doubt, self.damaged = 0, []
 
     def read_records(self):
         """By source and name. The member lists say whose each record is."""
