@@ -32,6 +32,10 @@ class Job(Struct, Generic[Result], kw_only=True):
         """How many steps `run` reports in all."""
         return 0
 
+    def as_plain_data(self) -> "Job[Result]":
+        """The job as it is sent to another machine, with whatever it computes lazily filled in."""
+        return self
+
     def sample_paths(self) -> list[str]:
         """A few paths that another machine must see just as this one does, before it runs the job."""
         return []

@@ -115,8 +115,9 @@ class DaskExecutor(Executor):
     def _submit(self, jobs: list[Job[Result]]) -> Any:
         expected = self._expected(path for job in jobs for path in job.sample_paths())
         # The jobs are pickled here, so that the scheduler passes them on without unpacking them.
+        pickled = pickle.dumps([job.as_plain_data() for job in jobs])
         with self._explained():
-            return self._client.submit(dask_worker.run_jobs, expected, pickle.dumps(jobs), pure=False)
+            return self._client.submit(dask_worker.run_jobs, expected, pickled, pure=False)
 
     def _results(self, future: Any, jobs: list[Job[Result]]) -> list[Result]:
         worker, results = self._wait(future)

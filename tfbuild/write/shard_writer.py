@@ -2,12 +2,14 @@
 
 import os
 import zlib
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import xxhash
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.base import Advance, Call, Executor, Job, batches
@@ -60,13 +62,17 @@ class ShardJob(Job[Written], kw_only=True):
     spec: RecordSpec
     labels: list[Label]
     compression: str
-    items: list[Encode | Copy]
+    items: Sequence[Encode | Copy]  # only ever sliced, one batch at a time, so it may be lazy
+    sizes: Sequence[int]  # of each member, to divide the items into batches
 
     def run(self, executor: Executor, advance: Advance) -> Written:
         return write_shard(self, executor, advance)
 
     def steps(self) -> int:
-        return len(self.items)
+        return len(self.sizes)
+
+    def as_plain_data(self) -> "ShardJob":
+        return replace(self, items=list(self.items[0 : len(self.sizes)]), sizes=list(self.sizes))
 
     def sample_paths(self) -> list[str]:
         return [self.staging]
@@ -83,8 +89,7 @@ class ChangedRecord(TfbuildError):
 
 def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     encoder = RecordEncoder(layout_of(job.spec), images_of(job.spec), job.labels)
-    sizes = [item.length if isinstance(item, Copy) else item.member.size for item in job.items]
-    runs = list(batches(sizes))
+    runs = list(batches(job.sizes))
     records = partial(_records, job.system, encoder)
     results = executor.map(Call(partial(records, job.items[run]), light=light) for run, light in runs)
     compressor = zlib.compressobj(wbits=31) if job.compression == "gzip" else None
@@ -110,7 +115,7 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     return Written(str(finished), hasher.hexdigest())
 
 
-def _records(system: FileSystem, encoder: RecordEncoder, items: list[Encode | Copy]) -> list[bytes]:
+def _records(system: FileSystem, encoder: RecordEncoder, items: Sequence[Encode | Copy]) -> list[bytes]:
     pieces: list[bytes] = []
     with closing(_Copier()) as copier:
         for item in items:

@@ -94,5 +94,6 @@ class Staging:
             labels=index.labels,
             compression=index.settings.compression,
             items=items,
+            sizes=[member.size for member in members or ()],
         )
         return self._executor.run(job, advance)
