@@ -1,6 +1,7 @@
 """What a scan hands to the planner, and what the planner hands to the writer."""
 
 from collections.abc import Iterator
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -18,15 +19,21 @@ class Found(Struct, gc=False):
     content: bytes  # what the writer needs to make its record, packed
 
 
+class FoundInputs(Protocol):
+    """The good inputs that a scan reports, in the sources' order. They may be too many to hold as objects."""
+
+    sources: list[str]  # the names of all the sources, with or without inputs here
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Found]: ...
+    def get(self, id: ExampleId) -> Found | None: ...
+
+
 class ScanResult(Struct, kw_only=True):
     declared: Declared  # always that of all the sources
-    found: dict[str, dict[str, Found]] = {}  # by source and key, in the sources' order
+    found: FoundInputs
     bad: list[BadInput] = []
     converts: bool = False  # whether any image that was found has to be encoded anew
-
-    def __iter__(self) -> Iterator[Found]:
-        for by_key in self.found.values():
-            yield from by_key.values()
 
 
 class Unchanged(ScanResult):

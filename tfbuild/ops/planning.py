@@ -67,10 +67,11 @@ class BuildPlanner:
         return plan_build(request, old, self._files, scanned)
 
     def find_input(self, member: Member) -> Found:
-        """The input to make a member's record from. An unchanged one is needed only if its old shard is lost."""
-        if member.key not in self._scanned.found.get(member.source, ()) and not isinstance(self._scanned, Full):
+        """The input of a member that the plan has none for. An unchanged one is needed if its old shard is lost."""
+        found = self._scanned.found.get(member.id)
+        if found is None and not isinstance(self._scanned, Full):
             self._scanned = self._scanner.full()
-        found = self._scanned.found[member.source].get(member.key)
+            found = self._scanned.found.get(member.id)
         if found is None or (found.member.hash, found.member.annotation) != (member.hash, member.annotation):
             raise TfbuildError(f"{printable(member.key)} changed during the build. Run it again.")
         return found

@@ -35,7 +35,7 @@ def slots_to_open(
     if not isinstance(scanned, Delta):
         return everything
     words = {key for _, key in scanned.gone} | {bad.key for bad in scanned.bad}
-    for found in scanned:
+    for found in scanned.found:
         if has_source_ids or len(words) > _MOST_WORDS:  # a source_id must be unique in the whole dataset
             return everything
         words |= {found.member.hash, group_of(settings, found.member.key) or found.member.key}
@@ -63,13 +63,13 @@ class Changes:
         self.indexed: dict[ExampleId, IndexedMember] = {each.member.id: each for each in opened}
 
         self.incoming: list[Found] = []
-        for found in scanned:
+        for found in scanned.found:
             before = self.indexed.get(found.member.id) if opened else None
             if before is None or reconsider_all or not _is_as_indexed(found, before, has_source_ids):
                 self.incoming.append(found)
 
         absent = scanned.gone | {bad.id for bad in scanned.bad} if isinstance(scanned, Delta) else self.indexed
-        departed = (id for id in absent if id in self.indexed and id[1] not in scanned.found.get(id[0], ()))
+        departed = (id for id in absent if id in self.indexed and not scanned.found.get(id))
         self.departed = [self.indexed[id] for id in sorted(departed)]
 
     def _updates(self) -> Iterator[tuple[IndexedMember, Member]]:
@@ -123,11 +123,11 @@ def _is_as_indexed(found: Found, indexed: IndexedMember, has_source_ids: bool) -
 
 def _renamed_sources(old: Index, opened: list[IndexedMember], scanned: ScanResult) -> dict[str, str]:
     """A source that vanishes while another appears with its keys is that source, renamed."""
-    appeared = [name for name in scanned.found if name not in old.sources]
+    appeared = [name for name in scanned.found.sources if name not in old.sources]
     shared: Counter[tuple[str, str]] = Counter()
-    for member in (each.member for each in opened if each.member.source not in scanned.found):
+    for member in (each.member for each in opened if each.member.source not in scanned.found.sources):
         for name in appeared:
-            if found := scanned.found[name].get(member.key):
+            if found := scanned.found.get((name, member.key)):
                 shared[member.source, name] += 2 if found.member.hash == member.hash else 1
     renamed: dict[str, str] = {}
     for (before, after), _ in shared.most_common():

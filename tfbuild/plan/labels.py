@@ -47,13 +47,13 @@ class ClassNumbering:
         self._ids: dict[str, int] = {}
         self._taken: set[int] = set()
 
-        one_source = len(old.sources) == 1 and [changes.renamed.get(n, n) for n in old.sources] == [*scanned.found]
+        one_source = len(old.sources) == 1 and [changes.renamed.get(n, n) for n in old.sources] == scanned.found.sources
         absent = self._remembered.keys() - self._present
         unsettled = absent if one_source else self._taken_over(absent, changes)
         earlier = _asked_ids(replace(row, source=changes.renamed.get(row.source, row.source)) for row in decisions)
         unsettled |= self._asked_anew(earlier, _asked_ids(declared.decisions), one_source)
         self._keep_and_grant(unsettled, reserve_zero and build_settings.first_id > 0)
-        used = {name for found in scanned for name in found.member.classes}
+        used = {name for found in scanned.found for name in found.member.classes}
         displaced = {name for name in self._before if renumbering or name in declared.seen}
         self._append(declared.classes.keys() | used | displaced, declared.classes, build_settings.first_id)
 

@@ -147,12 +147,12 @@ class _Planning:
                     plan.changed.append(member)
         if moved:
             plan.notes.append(f"{counted(moved, 'example')} moved to another split")
-        order = None if self._config.shards.shuffle else (found.member.id for found in self._scanned)
+        order = None if self._config.shards.shuffle else (found.member.id for found in self._scanned.found)
         assignment.finish(plan, self._config.shards, reshard_all=self._request.reshard_all, order=order)
         return left
 
     def _refuse(self, member: Member, sentence: str) -> None:
-        location = printable(f"{member.source}:{member.key}" if len(self._scanned.found) > 1 else member.key)
+        location = printable(f"{member.source}:{member.key}" if len(self._scanned.found.sources) > 1 else member.key)
         bad = BadInput(member.source, member.key, location=location, sentence=sentence, code=Reason.FROZEN_SPLIT)
         self._plan.refused.append(bad)
 

@@ -51,7 +51,7 @@ def update_skipped(plan: Plan, old: Index, lists: Lists, scanned: ScanResult) ->
         rows += [
             entry
             for entry in lists.skipped()
-            if (entry.source, entry.key) not in settled and entry.key not in scanned.found.get(entry.source, ())
+            if (entry.source, entry.key) not in settled and not scanned.found.get((entry.source, entry.key))
         ]
     rows.sort(key=lambda entry: (entry.source, entry.key))
     plan.skipped_list = None if rows == lists.skipped() else rows

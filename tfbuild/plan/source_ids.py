@@ -85,7 +85,7 @@ def _refused_requests(
 ) -> list[Decision]:
     refused = dict(earlier)  # an example that is away keeps its own, for its return
     now = {member.id: member for member in assigned}
-    for member in (found.member for found in scanned):
+    for member in (found.member for found in scanned.found):
         has = (now.get(member.id) or changes.indexed[member.id].member).source_id
         refused.pop(member.id, None)
         if member.source_id not in (None, has):

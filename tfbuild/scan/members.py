@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbuild.dataset import Dataset
-from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest_of
 from tfbuild.images.boxes import place_boxes
 from tfbuild.images.check import ImageInfo, target_of
@@ -23,6 +22,7 @@ from tfbuild.records.content import Content, ImageContent, OtherFile, RecordCont
 from tfbuild.records.layouts import Feature, images_of
 from tfbuild.scan.cache import Rows
 from tfbuild.scan.check import Checked
+from tfbuild.scan.found_table import FoundTable
 from tfbuild.sources.base import Source
 from tfbuild.text import counted, printable, shown, some
 
@@ -45,7 +45,8 @@ class _Annotation(NamedTuple):
 class MemberBuilder:
     """Fills a scan result with good and bad inputs."""
 
-    def __init__(self, dataset: Dataset, result: ScanResult) -> None:
+    def __init__(self, dataset: Dataset, result: ScanResult, table: FoundTable) -> None:
+        """`table` is the result's `found`."""
         self._dataset, self._layout, self._result = dataset, dataset.layout, result
         self._images, self._texts = images_of(dataset.spec), result.declared.texts
         self._from_fields = [feature for feature in self._layout.features if feature.field]
@@ -56,18 +57,16 @@ class MemberBuilder:
         self._plain_annotations: dict[str | None, str] = {}  # by label, for examples that have nothing else
         self._kinds_of_image: set[ImageInfo] = set()
         self._warned: dict[Problem, list[str]] = defaultdict(list)  # the keys that each warning is about
-        result.found = {source.title: {} for source in dataset.sources}
+        self._table = table
 
     def add(self, source: Source, root: str, inputs: list[CheckedInput]) -> None:
         name = sys.intern(source.title)
-        found = self._result.found[name]
+        found = []
         content: Content
         for each, checked, others in inputs:
             if isinstance(each, Rejected):
                 self._reject(name, root, each.example, each.problem)
                 continue
-            if each.key in found:  # duplicates within a part were settled when it was read
-                raise TfbuildError(f'the source "{name}" has {printable(each.key)} in two places. Remove one.')
             if isinstance(each, CopiedRecord):
                 member, content = self._copied(name, each)
             else:
@@ -76,9 +75,11 @@ class MemberBuilder:
                 except BadExample as error:
                     self._reject(name, root, each, error.problem)
                     continue
-            found[each.key] = Found(member, each.split and sys.intern(each.split), root, pack_content(content))
+            found.append(Found(member, each.split and sys.intern(each.split), root, pack_content(content)))
+        self._table.extend(found)
 
     def finish(self) -> None:
+        self._table.finish()
         self._result.converts = any(target_of(each, self._images).converted for each in self._kinds_of_image)
         for what, cases in self._warned.items():
             keys = list(dict.fromkeys(cases))

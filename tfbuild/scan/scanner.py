@@ -25,6 +25,7 @@ from tfbuild.records.layouts import images_of
 from tfbuild.scan.cache import Baseline, Cache, CachedPart, Chunk, DamagedChunk, pack
 from tfbuild.scan.check import CheckJob
 from tfbuild.scan.chunks import ChunkUpdate, KnownFiles, into_chunks
+from tfbuild.scan.found_table import FoundTable
 from tfbuild.scan.installation import installation_hash
 from tfbuild.scan.members import CheckedInput, MemberBuilder, checked_inputs
 from tfbuild.scan.reading import declarations, read_part
@@ -73,13 +74,14 @@ class Scanner:
         self._update_cache(index_hash)
         changes = self._changes
         if changes and not (changes.inputs or changes.any_part):
-            return Unchanged(declared=self._declared())
+            return Unchanged(declared=self._declared(), found=self._table())
         summary.baseline = None
         self._cache.save()  # a build that fails from here on need not check the good images again
         # A class's text from one source is in the records of the others too.
         if not (changes and baseline and baseline.allows_delta and texts == _texts(summary.parts)):
             return self.full()
-        builder = MemberBuilder(self._dataset, delta := Delta(declared=self._declared(), gone=changes.gone))
+        delta = Delta(declared=self._declared(), found=(table := self._table()), gone=changes.gone)
+        builder = MemberBuilder(self._dataset, delta, table)
         for source, root, inputs in changes.inputs:
             builder.add(source, root, inputs)
         builder.finish()
@@ -87,7 +89,8 @@ class Scanner:
 
     def full(self) -> Full:
         """Every input, from the updated cache."""
-        builder = MemberBuilder(self._dataset, full := Full(declared=self._declared()))
+        full = Full(declared=self._declared(), found=(table := self._table()))
+        builder = MemberBuilder(self._dataset, full, table)
         try:
             for name, cached in self._cache.summary.parts.items():
                 for rows in map(self._cache.rows, cached.chunks):
@@ -105,6 +108,10 @@ class Scanner:
         summary = self._cache.summary
         summary.baseline = Baseline(index_hash, summary.baseline.allows_delta if summary.baseline else allows_delta)
         self._cache.save()
+
+    def _table(self) -> FoundTable:
+        folder = self._dataset.paths.state if self._cache._write else None
+        return FoundTable([source.title for source in self._dataset.sources], folder)
 
     def _declared(self) -> Declared:
         parts = (part.declared for part in self._cache.summary.parts.values())
