@@ -1,6 +1,8 @@
 """Times whole processes, and prints each beside its yardstick."""
 
+import contextlib
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -13,6 +15,11 @@ from typing import NamedTuple
 
 PROJECT = Path(__file__).resolve().parent.parent
 Command = Sequence[str | Path]
+
+_SECONDS_BETWEEN_SAMPLES = 0.02
+_RATIOS = "| work | seconds | peak MB | yardstick | seconds | median ratio | at most |\n|---|--:|--:|---|--:|--:|--:|"
+_FOOTPRINTS = "| work | input MB | seconds | peak MB |\n|---|--:|--:|--:|"
+_headings: list[str] = []
 
 
 class Sample(NamedTuple):
@@ -28,23 +35,62 @@ class Job(NamedTuple):
     before: Callable[[], object] = lambda: None  # not timed
     says: str = ""  # proves that it did the work that it is timed for
 
-    def run(self) -> Sample:
+    def run(self, all_processes: bool = False) -> Sample:
+        """The memory is that of the largest process, or with `all_processes` the peak of their sum."""
         self.before()
         os.sync()
         with tempfile.TemporaryFile("w+") as log:
             started = time.perf_counter()
             process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
+            peak = _peak_of_sum(process.pid) if all_processes else 0
             _, status, usage = os.wait4(process.pid, 0)
             seconds, process.returncode = time.perf_counter() - started, status
             log.seek(0)
             output = log.read()
         if status or self.says not in output:
             raise SystemExit(f"{self.name} failed, or did not say {self.says!r}:\n{output[-3000:]}")
-        return Sample(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output)
+        return Sample(seconds, (peak or usage.ru_maxrss * 1024) / 1e6, output)
 
 
-def heading() -> None:
-    print("| work | seconds | peak MB | yardstick | seconds | median ratio | at most |\n|---|--:|--:|---|--:|--:|--:|")
+def _peak_of_sum(pid: int) -> int:
+    """Samples the resident bytes of a process and its descendants until it ends. Shared pages count for each."""
+    peak = 0
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        # The kernel's high-water mark catches a short peak of the first process between two samples.
+        peak = max(peak, sum(_memory(each, "VmRSS") for each in _process_tree(pid)), _memory(pid, "VmHWM"))
+        time.sleep(_SECONDS_BETWEEN_SAMPLES)
+    return peak
+
+
+def _process_tree(pid: int) -> list[int]:
+    tree = [pid]
+    with contextlib.suppress(OSError):  # it may just have ended
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            for child in Path(f"/proc/{pid}/task/{thread}/children").read_text().split():
+                tree += _process_tree(int(child))
+    return tree
+
+
+def _memory(pid: int, field: str) -> int:
+    try:
+        match = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    except OSError:
+        return 0
+    return int(match[1]) * 1024 if match else 0
+
+
+def table_row(heading: str, *cells: str) -> None:
+    """Prints a row of a Markdown table, and starts a new table if the last row had another heading."""
+    if _headings[-1:] != [heading]:
+        _headings.append(heading)
+        print(f"\n{heading}")
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def goal(value: float, limit: float | None) -> str:
+    if limit is None:
+        return ""
+    return f"{limit} MISSED" if value > limit else str(limit)
 
 
 def compare(job: Job, yardsticks: Sequence[tuple[Job, float | None]], rounds: int) -> None:
@@ -54,14 +100,13 @@ def compare(job: Job, yardsticks: Sequence[tuple[Job, float | None]], rounds: in
     peak = max(row[0].megabytes for row in table)
     for at, (yardstick, limit) in enumerate(yardsticks, start=1):
         ratio = statistics.median(row[0].seconds / row[at].seconds for row in table)
-        goal = "" if limit is None else f"{limit}{' MISSED' * (ratio > limit)}"
-        row = (job.name, f"{seconds[0]:.2f}", f"{peak:.0f}", yardstick.name, f"{seconds[at]:.2f}", f"{ratio:.2f}", goal)
-        print(f"| {' | '.join(row)} |", flush=True)
+        row = (job.name, f"{seconds[0]:.2f}", f"{peak:.0f}", yardstick.name, f"{seconds[at]:.2f}", f"{ratio:.2f}")
+        table_row(_RATIOS, *row, goal(ratio, limit))
 
 
 def footprint(job: Job, *inputs: Path) -> None:
-    sample, size = job.run(), sum(path.stat().st_size for path in inputs)
-    print(f"| {job.name} | {size / 1e6:,.0f} | {sample.seconds:.0f} | {sample.megabytes:.0f} |", flush=True)
+    sample, size = job.run(all_processes=True), sum(path.stat().st_size for path in inputs)
+    table_row(_FOOTPRINTS, job.name, f"{size / 1e6:,.0f}", f"{sample.seconds:.0f}", f"{sample.megabytes:.0f}")
 
 
 def environment(folder: Path, *requirements: str) -> Path:
