@@ -157,3 +157,23 @@ def test_a_crc_library_that_takes_only_bytes(built, monkeypatch):
     assert len(built.build()) == 1
     built.ok("merge", "--path_to_records", built.out / "t*", "--output_file", "out/all", "--num_shards", 1)
     assert len(payloads(built.root / "out/all-00000-of-00001")) == 61
+
+
+def test_a_run_of_records_is_intact_only_if_every_byte_is():
+    data = framed(PAYLOADS)
+    assert [size for size in range(len(data) + 1) if framing.are_intact(data[:size])] == ENDS
+    assert not any(framing.are_intact(flipped(data, at)) for at in range(len(data)))
+    large = framed([bytes(20_000)])
+    assert framing.are_intact(large) and not framing.are_intact(flipped(large, 10_000))
+
+
+def test_offsets_are_found_among_small_and_large_records(tmp_path):
+    sizes = [*random.Random(0).choices(range(20), k=60_000), 300_000, 9_000, 0, 5]
+    data, ends = framed([bytes(size) for size in sizes]), list(accumulate(size + 16 for size in sizes))
+    (path := tmp_path / "file").write_bytes(data)
+    assert list(framing.record_offsets(str(path))) == [0, *ends]
+    last = len(sizes) - 1
+    for damaged, position in ((flipped(data, ends[49_999]), 50_000), (data[:-1], last), (data[: ends[-2] + 5], last)):
+        path.write_bytes(damaged)
+        with pytest.raises(framing.DamagedRecord, match=f"record {position}, at offset {ends[position - 1]},"):
+            framing.record_offsets(str(path))

@@ -7,6 +7,9 @@ import pytest
 from PIL import Image, ImageOps
 from support import FOLDERS, decode, encoded, exif, noise, picture
 
+from tfbuild.images import jpeg
+from tfbuild.model.problems import BadExample
+
 SMOOTH = Image.merge("RGB", [Image.linear_gradient("L").rotate(turn) for turn in (0, 90, 180)]).resize((48, 32))
 PHOTO = picture("photo", size=(96, 64))
 
@@ -98,3 +101,10 @@ def test_max_side_shrinks_only_what_is_larger(repo):
     assert len(stored(repo, original, "max_side = 24\nquality = 30")[0]) < len(
         stored(repo, original, "max_side = 24")[0]
     )
+
+
+def test_a_jpeg_is_not_judged_by_the_one_before_it():
+    whole, wider = (encoded(Image.new("RGB", (width, 8)), "JPEG") for width in (8, 9))
+    assert [jpeg.read_header(data).width for data in (whole, whole, wider, whole)] == [8, 8, 9, 8]
+    with pytest.raises(BadExample, match="cut short"):
+        jpeg.read_header(whole[:-2])

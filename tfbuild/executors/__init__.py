@@ -1,10 +1,10 @@
-"""Where jobs run: on threads, or on a Dask cluster."""
+"""Where jobs run: on threads and worker processes, or on a Dask cluster."""
 
 from tfbuild.executors.base import Executor
 
 
 def create_executor(threads: int | None = None, scheduler: str | None = None) -> Executor:
-    """Returns a pool of threads, or the Dask cluster at the address `scheduler`. The caller closes it."""
+    """Returns an executor for this machine, or the Dask cluster at the address `scheduler`. The caller closes it."""
     from tfbuild.executors.threads import ThreadExecutor
 
     local = ThreadExecutor(threads)

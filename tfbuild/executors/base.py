@@ -32,6 +32,17 @@ class Job(Struct, Generic[Result], kw_only=True):
         """How many steps `run` reports in all."""
         return 0
 
+    def portable_images(self) -> int:
+        """For a light job that a worker process may run: how many images it handles. 0 keeps it in this process.
+
+        Such a job must change nothing, since it is run again if its worker fails.
+        """
+        return 0
+
+    def confirmed(self, result: Result) -> Result:
+        """Returns a worker process's result, after this process has redone any part that it should not trust."""
+        return result
+
     def as_plain_data(self) -> "Job[Result]":
         """The job as it is sent to another machine, with whatever it computes lazily filled in."""
         return self

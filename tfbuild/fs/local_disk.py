@@ -64,3 +64,8 @@ class LocalDisk(FileSystem):
 
 
 LOCAL_DISK = LocalDisk()
+
+
+def is_local(system: FileSystem) -> bool:
+    """Whether it is the plain disk, which every process sees alike. Any other may depend on this process's state."""
+    return type(system) is LocalDisk

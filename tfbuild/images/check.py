@@ -73,15 +73,11 @@ def examine(data: bytes, settings: ImageSettings, trusted: bool = False) -> tupl
 
     `trusted` bytes have passed before, so only their header is read.
     """
-
-    def must_decode(info: ImageInfo) -> bool:
-        return (_checked_target(info, settings).converted or settings.check == "decode") and not trusted
-
     kind = sniff(data)
     if kind == "jpeg":
         header = jpeg.read_header(data)
         info = ImageInfo(kind, header.width, header.height, header.orientation, header.components)
-        return info, jpeg.check_pixels(data, header) if must_decode(info) else ""
+        return info, jpeg.check_pixels(data, header) if _must_decode(info, settings) and not trusted else ""
     if kind is None:
         if data.startswith(LFS_POINTER):
             raise BadExample(LFS_PROBLEM, Reason.LFS_POINTER)
@@ -90,7 +86,7 @@ def examine(data: bytes, settings: ImageSettings, trusted: bool = False) -> tupl
     from tfbuild.images import conversion
 
     info = conversion.describe(data, kind)
-    if must_decode(info):
+    if _must_decode(info, settings) and not trusted:
         conversion.check(data, kind)
     return info, ""
 
@@ -110,7 +106,9 @@ def check_pixel_count(width: int, height: int) -> None:
         )
 
 
-def _checked_target(info: ImageInfo, settings: ImageSettings) -> Target:
+@lru_cache(maxsize=4096)
+def _must_decode(info: ImageInfo, settings: ImageSettings) -> bool:
+    """Raises BadExample if the image is too large."""
     check_pixel_count(info.width, info.height)
     target = target_of(info, settings)
     width, height = target.transform.size
@@ -118,4 +116,4 @@ def _checked_target(info: ImageInfo, settings: ImageSettings) -> Target:
     if values >= _TENSORFLOW_MAX_VALUES or max(width, height) > _MAX_SIDE[target.kind]:
         text = f"is {width} x {height} pixels, too large for TensorFlow to decode. Shrink it"
         raise BadExample(text, Reason.TOO_LARGE, "set [images] max_side")
-    return target
+    return target.converted or settings.check == "decode"

@@ -12,6 +12,7 @@ _DECODABLE_FRAMES = frozenset((0xC0, 0xC1, 0xC2, 0xC9, 0xCA))
 _WITH_LENGTH = frozenset((*_FRAMES, 0xC4, 0xCC, *range(_SOS, 0xDE), *range(_APP0, 0xF0), 0xFE))
 _WITHOUT_LENGTH = frozenset((0x01, *range(_RESTART, _SOI)))
 _END = b"\xff\xd9"
+_LONGEST_REMEMBERED = 4096
 _MARKER = re.compile(rb"\xff[^\x00\xff]")
 _MARKER_AFTER_DATA = re.compile(rb"\xff[\xd0-\xd7\xd9]")
 _EXTRANEOUS = re.compile(r"(\d+) extraneous bytes before marker 0x(d[0-79])")
@@ -30,7 +31,24 @@ class Header(NamedTuple):
     segments: list[tuple[int, int, int]]  # each one's marker, start and end, up to the first scan's header
 
 
+_last_header: tuple[bytes, Header] | None = None
+
+
 def read_header(data: bytes) -> Header:
+    """Small images of one size from one program mostly have the very same header, so the last one is remembered."""
+    global _last_header
+    if (last := _last_header) and data.startswith(last[0]):
+        header = last[1]
+    else:
+        header = _parse_header(data)
+        if (end := header.segments[-1][2]) <= min(len(data), _LONGEST_REMEMBERED):
+            _last_header = data[:end], header
+    if data.rfind(_END, header.segments[-1][2]) == -1:
+        raise BadExample(_CUT, Reason.DAMAGED_IMAGE)
+    return header
+
+
+def _parse_header(data: bytes) -> Header:
     segments = _segments(data)
     frame, orientation = None, 0
     for marker, start, end in segments:
@@ -51,8 +69,6 @@ def read_header(data: bytes) -> Header:
             "is a rare kind of JPEG that TensorFlow cannot decode. Export it as an ordinary one",
             Reason.UNSUPPORTED_IMAGE,
         )
-    if data.rfind(_END, segments[-1][2]) == -1:
-        raise BadExample(_CUT, Reason.DAMAGED_IMAGE)
     return Header(width, height, components, orientation or 1, segments)
 
 

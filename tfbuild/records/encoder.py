@@ -2,18 +2,23 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from tfbuild.config.settings import ImageSettings
-from tfbuild.images.check import ImageInfo, target_of
-from tfbuild.model.index import NO_LABEL, FeatureType, Label, Member
+from tfbuild.images.check import ImageInfo, Target, target_of
+from tfbuild.model.index import NO_LABEL, Label, Member
 from tfbuild.parsing.values import typed_values
 from tfbuild.records import proto
 from tfbuild.records.content import Values
 from tfbuild.records.layouts import Feature, Layout
 
+SMALL_PIECE = 1 << 14  # copying this many bytes is quicker than handling them as a piece of their own
 _IDS = ("@label_id", "@box_ids", "@source_id")
+_DISTINCT_TEXTS = ("@key", "@basename", "@sha256")
+
+# Encodes one feature, from the member, and from the record's image as a `Target` and as bytes.
+_FeatureEncoder = Callable[[Member, Target, bytes], bytes]
 
 
 class RecordEncoder:
@@ -21,19 +26,26 @@ class RecordEncoder:
 
     def __init__(self, layout: Layout, images: ImageSettings, labels: list[Label]) -> None:
         self._layout, self._images = layout, images
-        self._ids = {label.name: label.id for label in labels}
-        self._texts = {label.name: label.text or label.name for label in labels}
+        ids = {label.name: label.id for label in labels}
+        texts = {label.name: label.text or label.name for label in labels}
         # Each returns None if the member has no such value. The feature's default is then used.
-        self._from_member: dict[str, Callable[[Member], Any]] = {
-            "@key": lambda member: member.key,
-            "@basename": lambda member: member.key.rpartition("/")[2],
-            "@source_id": lambda member: member.source_id,
-            "@label_id": lambda member: None if member.label is None else self._ids[member.label],
-            "@label_name": lambda member: member.label,
-            "@label_text": lambda member: member.label and self._texts[member.label],
-            "@box_ids": lambda member: tuple(self._ids[name] for name in member.boxes) or None,
-            "@box_texts": lambda member: tuple(self._texts[name] for name in member.boxes) or None,
+        self._derive: dict[str, Callable[[Member, Any, bytes], Any]] = {
+            "@format": lambda member, target, data: layout.jpeg_name if target.kind == "jpeg" else "png",
+            "@height": lambda member, target, data: target.transform.size[1],
+            "@width": lambda member, target, data: target.transform.size[0],
+            "@sha256": lambda member, target, data: hashlib.sha256(data).hexdigest(),
+            "@key": lambda member, target, data: member.key,
+            "@basename": lambda member, target, data: member.key.rpartition("/")[2],
+            "@source_id": lambda member, target, data: member.source_id,
+            "@label_id": lambda member, target, data: None if member.label is None else ids[member.label],
+            "@label_name": lambda member, target, data: member.label,
+            "@label_text": lambda member, target, data: member.label and texts[member.label],
+            "@box_ids": lambda member, target, data: tuple([ids[name] for name in member.boxes]) or None,
+            "@box_texts": lambda member, target, data: tuple([texts[name] for name in member.boxes]) or None,
         }
+        # What depends only on the layout is decided once, here.
+        self._features = [(feature.key, feature.type, self._encoder_of(feature)) for feature in layout.features]
+        self._after_image = next((at for at, each in enumerate(layout.features, 1) if each.derived == "@encoded"), 0)
 
     def encode(self, member: Member, data: bytes, info: ImageInfo, values: Values) -> list[bytes]:
         """Returns the payload in pieces. `data` is the image file, which is converted if the settings require it."""
@@ -42,28 +54,34 @@ class RecordEncoder:
             from tfbuild.images.conversion import convert
 
             data = convert(data, info, target, self._images)
-        from_image = {
-            "@format": self._layout.jpeg_name if target.kind == "jpeg" else "png",
-            "@height": target.transform.size[1],
-            "@width": target.transform.size[0],
-        }
-        pieces = []
-        for feature in self._layout.features:
-            origin = feature.derived
-            if origin == "@encoded":
-                pieces += proto.encode_large_feature(feature.key, data)
-            elif feature.key in values:
-                pieces.append(proto.encode_feature(feature.key, feature.type, values[feature.key]))
-            elif origin in from_image:
-                pieces.append(_encode_cached(feature.key, feature.type, from_image[origin]))
-            elif origin == "@sha256":
-                pieces.append(_encode_cached(feature.key, feature.type, hashlib.sha256(data).hexdigest()))
-            elif not feature.optional:
-                value = self._from_member[origin](member) if origin else None
-                if value is None:
-                    value = _default_of(feature)
-                pieces.append(_encode_cached(feature.key, feature.type, value))
-        return proto.encode_example(pieces)
+        features = [
+            proto.encode_feature(key, kind, values[key]) if key in values else encode(member, target, data)
+            for key, kind, encode in self._features
+        ]
+        before, after = b"".join(features[: self._after_image]), b"".join(features[self._after_image :])
+        pieces = [proto.example_head(len(before) + len(data) + len(after)) + before, data, after]
+        return pieces if len(data) > SMALL_PIECE else [b"".join(pieces)]
+
+    def _encoder_of(self, feature: Feature) -> _FeatureEncoder:
+        """Returns what encodes a feature for which the source gives no value. Of the image, it gives only the head."""
+        key, kind, origin = feature.key, feature.type, feature.derived
+        if origin == "@encoded":
+            return lambda member, target, data: proto.bytes_feature_head(key, len(data))
+        if feature.optional:
+            return lambda member, target, data: b""
+
+        def encode(value: Any) -> bytes:
+            typed = typed_values(key, kind, _default_of(feature) if value is None else value)
+            return proto.encode_feature(key, kind, typed)
+
+        if not origin:
+            default = cache(lambda: encode(None))
+            return lambda member, target, data: default()
+        derive = self._derive[origin]
+        if origin in _DISTINCT_TEXTS:
+            return lambda member, target, data: _encode_text(key, derive(member, target, data))
+        cached = lru_cache(maxsize=8192)(encode)  # sizes, formats and classes repeat
+        return lambda member, target, data: cached(derive(member, target, data))
 
     def patch(self, member: Member, payload: bytes, values: Values) -> list[bytes]:
         """Returns another dataset's payload with this dataset's ids and with `values`. The image is not decoded."""
@@ -72,7 +90,7 @@ class RecordEncoder:
         for feature in self._layout.features:
             if feature.key in values:
                 features[feature.key] = feature.type, values[feature.key]
-            elif feature.derived in _IDS and (value := self._from_member[feature.derived](member)) is not None:
+            elif feature.derived in _IDS and (value := self._derive[feature.derived](member, None, b"")) is not None:
                 features[feature.key] = feature.type, typed_values(feature.key, feature.type, value)
         return proto.encode_example([proto.encode_feature(key, *feature) for key, feature in features.items()])
 
@@ -83,6 +101,6 @@ def _default_of(feature: Feature) -> Any:
     return NO_LABEL if feature.derived == "@label_id" else ""
 
 
-@lru_cache(maxsize=8192)  # sizes, formats and classes repeat
-def _encode_cached(key: str, kind: FeatureType, value: Any) -> bytes:
-    return proto.encode_feature(key, kind, typed_values(key, kind, value))
+def _encode_text(key: str, text: str) -> bytes:
+    encoded = text.encode()
+    return proto.bytes_feature_head(key, len(encoded)) + encoded

@@ -4,6 +4,7 @@ import os
 import struct
 from array import array
 from collections.abc import Sequence
+from functools import lru_cache
 
 import google_crc32c
 
@@ -15,6 +16,8 @@ OVERHEAD = 16  # the bytes before and after it
 MAX_RECORD = 2**31 - 1  # the largest payload
 CRC = struct.Struct("<I")
 _header = struct.Struct("<QI")
+_SMALL_RECORD = 8192
+_BLOCK = 1 << 18
 
 
 class DamagedRecord(TfbuildError):
@@ -49,8 +52,12 @@ def frame(pieces: Sequence[bytes]) -> list[bytes]:
     for piece in pieces:
         length += len(piece)
         crc = crc32c(piece, crc)
-    size = length.to_bytes(8, "little")
-    return [size + CRC.pack(masked(crc32c(size))), *pieces, CRC.pack(masked(crc))]
+    return [_header_of(length), *pieces, CRC.pack(masked(crc))]
+
+
+@lru_cache(maxsize=8192)  # the lengths of small records repeat
+def _header_of(length: int) -> bytes:
+    return _header.pack(length, masked(crc32c(length.to_bytes(8, "little"))))
 
 
 def payload_length(header: bytes | memoryview) -> int | None:
@@ -65,14 +72,50 @@ def is_intact(header: bytes, payload: bytes | memoryview, footer: bytes) -> bool
     return payload_length(header) == len(payload) and footer == CRC.pack(masked(crc32c(payload)))
 
 
+def are_intact(records: bytes) -> bool:
+    """Whether the bytes are one or more whole records, each with correct checksums."""
+    lengths, crc_at, crc_of = _lengths, CRC.unpack_from, google_crc32c.value
+    at, size, view = 0, len(records), memoryview(records)
+    while at < size:
+        start = at + HEADER
+        length = lengths[records[at:start]]
+        if length is None or (at := start + length + 4) > size:
+            return False
+        # Copying a small payload is quicker than making a view of it.
+        crc = crc_of(records[start : at - 4]) if length < _SMALL_RECORD else crc32c(view[start : at - 4])
+        if masked(crc) != crc_at(records, at - 4)[0]:
+            return False
+    return size > 0
+
+
 def record_offsets(path: str) -> "array[int]":
-    """Returns where each record of an uncompressed file starts, and where the last one ends. Reads only headers."""
-    offsets = array("q", [0])
+    """Returns where each record of an uncompressed file starts, and where the last one ends. Checks only headers."""
+    offsets, lengths = array("q", [0]), _lengths
     with open(path, "rb", buffering=0) as file:
         end = os.fstat(file.fileno()).st_size
-        while (offset := offsets[-1]) < end:
-            length = payload_length(os.pread(file.fileno(), HEADER, offset))
-            if length is None or offset + length + OVERHEAD > end:
-                raise DamagedRecord(path, len(offsets) - 1, offset, "has a damaged length")
-            offsets.append(offset + length + OVERHEAD)
+        offset, length = 0, None
+        while offset < end:
+            # One read covers many small records. Between large ones, only the header is read.
+            is_small = length is not None and length < _SMALL_RECORD
+            block, at = os.pread(file.fileno(), _BLOCK if is_small else HEADER, offset), 0
+            last_header = max(len(block) - HEADER, 0)
+            while at <= last_header:
+                length = lengths[block[at : at + HEADER]]
+                if length is None or offset + (at := at + length + OVERHEAD) > end:
+                    raise DamagedRecord(path, len(offsets) - 1, offsets[-1], "has a damaged length")
+                offsets.append(offset + at)
+            offset += at
     return offsets
+
+
+class _Lengths(dict[bytes, int | None]):
+    """The `payload_length` of each header. Small records have few different ones."""
+
+    def __missing__(self, header: bytes) -> int | None:
+        length = payload_length(header)
+        if length is not None and length < _SMALL_RECORD:
+            self[header] = length
+        return length
+
+
+_lengths = _Lengths()

@@ -1,97 +1,83 @@
 """Encodes and decodes `tf.train.Example` without TensorFlow.
 
-The messages live in a private descriptor pool, so they cannot clash with TensorFlow's. The feature map is declared
-as what it is on the wire, repeated entries, which fixes the order of the keys.
+Encoding writes the wire format directly. That fixes the order of the keys, never copies a large image, and spares a
+build the import of protobuf. Decoding has to accept any bytes, and is left to protobuf.
 """
 
-from collections.abc import Iterable, Sequence
+import struct
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from google.protobuf.message import DecodeError
 
 from tfbuild.model.index import FeatureType
 
 Features = dict[str, tuple[FeatureType | None, list[Any]]]  # the type and the values, by key
 
-_Field = descriptor_pb2.FieldDescriptorProto
 _TYPES: dict[str, FeatureType] = {"bytes_list": "bytes", "float_list": "float", "int64_list": "int64"}
+_LIST_FIELDS = {"bytes": 1, "float": 2, "int64": 3}  # their numbers in Feature
 _FIRST_FIELD = 0x0A  # the tag of Example.features, Features.feature and Entry.key alike
-_SCHEMA: dict[str, list[tuple[str, Any]]] = {
-    "BytesList": [("value", [_Field.TYPE_BYTES])],
-    "FloatList": [("value", [_Field.TYPE_FLOAT])],
-    "Int64List": [("value", [_Field.TYPE_INT64])],
-    "Feature": [("bytes_list", "BytesList"), ("float_list", "FloatList"), ("int64_list", "Int64List")],
-    "Entry": [("key", _Field.TYPE_STRING), ("value", "Feature")],
-    "Features": [("feature", ["Entry"])],
-    "Example": [("features", "Features")],
-}
 
 
-def _message_classes() -> dict[str, Any]:
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="tfbuild", syntax="proto3")
-    for name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=name)
-        for number, (field_name, kind) in enumerate(fields, start=1):
-            field = message.field.add(name=field_name, number=number, label=_Field.LABEL_OPTIONAL)
-            if isinstance(kind, list):
-                field.label, kind = _Field.LABEL_REPEATED, kind[0]
-            if isinstance(kind, str):
-                field.type, field.type_name = _Field.TYPE_MESSAGE, f".tfbuild.{kind}"
-            else:
-                field.type = kind
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"tfbuild.{name}")) for name in _SCHEMA}
-
-
-_CLASSES = _message_classes()
-
-
-def encode_feature(key: str, kind: FeatureType | None, values: Iterable[Any]) -> bytes:
+def encode_feature(key: str, kind: FeatureType | None, values: Sequence[Any]) -> bytes:
     """Encodes one entry of the feature map. Entries are joined by `encode_example`."""
-    features = _CLASSES["Features"]()
-    value = features.feature.add(key=key).value
-    value.SetInParent()
-    if kind:
-        values_list = getattr(value, f"{kind}_list")
-        values_list.SetInParent()
-        values_list.value.extend(values)
-    encoded: bytes = features.SerializeToString()
-    return encoded
+    if kind == "bytes":
+        encoded = b"".join([_field_prefix(1, len(value)) + value for value in values])
+    elif kind and values:
+        packed = struct.pack(f"<{len(values)}f", *values) if kind == "float" else b"".join(map(_encode_varint, values))
+        encoded = _field_prefix(1, len(packed)) + packed
+    else:
+        encoded = b""
+    return _feature_head(key, kind, len(encoded)) + encoded
 
 
-def encode_large_feature(key: str, value: bytes) -> list[bytes]:
-    """Works like `encode_feature` for one large value, but returns pieces, so that an image is never copied."""
-    return [_large_feature_head(key, len(value)), value]
+@lru_cache(maxsize=8192)
+def bytes_feature_head(key: str, length: int) -> bytes:
+    """Returns what `encode_feature` puts before a single bytes value of this length."""
+    prefix = _field_prefix(1, length)  # BytesList.value
+    return _feature_head(key, "bytes", len(prefix) + length) + prefix
 
 
-@lru_cache(maxsize=4096)
-def _large_feature_head(key: str, length: int) -> bytes:
-    head = _field_prefix(1, length)  # BytesList.value
-    head = _field_prefix(1, len(head) + length) + head  # Feature.bytes_list
-    head = _field_prefix(1, len(name := key.encode())) + name + _field_prefix(2, len(head) + length) + head  # Entry
+@lru_cache(maxsize=8192)
+def _feature_head(key: str, kind: FeatureType | None, length: int) -> bytes:
+    """Returns what comes before a list of values that takes `length` bytes."""
+    head = _field_prefix(_LIST_FIELDS[kind], length) if kind else b""  # the list in Feature
+    head = _field_prefix(2, len(head) + length) + head  # Entry.value
+    if name := key.encode():
+        head = _field_prefix(1, len(name)) + name + head  # Entry.key
     return _field_prefix(1, len(head) + length) + head  # Features.feature
 
 
 def encode_example(features: Sequence[bytes]) -> list[bytes]:
-    return [_field_prefix(1, sum(map(len, features))), *features]
+    return [example_head(sum(map(len, features))), *features]
 
 
+def example_head(length: int) -> bytes:
+    """Returns what comes before features that take `length` bytes."""
+    return _field_prefix(1, length)
+
+
+@lru_cache(maxsize=8192)
 def _field_prefix(field: int, length: int) -> bytes:
     """Returns the tag and the varint length that start a length-delimited field."""
-    prefix = [field << 3 | 2]
-    while length > 0x7F:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    prefix.append(length)
-    return bytes(prefix)
+    return bytes([field << 3 | 2]) + _encode_varint(length)
+
+
+@lru_cache(maxsize=8192)
+def _encode_varint(value: int) -> bytes:
+    value &= 2**64 - 1  # a negative number is written as its two's complement
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
 
 
 def decode_example(payload: bytes) -> Features | None:
     """Returns the features of a payload, in order, or None if it is not a `tf.train.Example`."""
-    example = _CLASSES["Example"]()
+    from tfbuild.records.messages import DecodeError, Example
+
+    example = Example()
     try:
         example.ParseFromString(payload)
     except (DecodeError, UnicodeError):

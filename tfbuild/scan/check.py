@@ -8,7 +8,8 @@ from msgspec import Struct
 from tfbuild.config.settings import ImageSettings
 from tfbuild.executors.base import Advance, Executor, Job
 from tfbuild.fs.file_system import FileSystem
-from tfbuild.fs.image_files import read_file
+from tfbuild.fs.image_files import join_path, read_file
+from tfbuild.fs.local_disk import is_local
 from tfbuild.hashing import digest
 from tfbuild.images.check import ImageInfo, examine
 from tfbuild.model.problems import BadExample, Problem
@@ -41,13 +42,20 @@ class CheckJob(Job[list[Checked]], kw_only=True):
             if isinstance(file, bytes):
                 data = file
             else:
-                data = read_file(self.system, os.path.join(self.root, file), self.sizes[at])
+                data = read_file(self.system, join_path(self.root, file), self.sizes[at])
             size, hash = len(data), digest(data)
             if self.settings is None:
                 return Checked(size, hash)
             return Checked(size, hash, *examine(data, self.settings, trusted=hash == self.passed[at]))
         except BadExample as error:
             return Checked(size, hash, problem=error.problem)
+
+    def portable_images(self) -> int:
+        return len(self.files) if is_local(self.system) else 0
+
+    def confirmed(self, result: list[Checked]) -> list[Checked]:
+        """Only this process calls an image bad: a worker may lack a decoder's settings, or have run out of memory."""
+        return [self._check(at) if checked.problem else checked for at, checked in enumerate(result)]
 
     def sample_paths(self) -> list[str]:
         return [os.path.join(self.root, file) for file in self.files[:1] if isinstance(file, str)]

@@ -4,33 +4,36 @@ import os
 import zlib
 from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import xxhash
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.executors.base import Advance, Call, Executor, Job, batches
+from tfbuild.executors.base import Advance, Executor, Job, batches
 from tfbuild.fs import disk
 from tfbuild.fs.file_system import FileSystem
-from tfbuild.fs.image_files import read_file
+from tfbuild.fs.image_files import join_path, read_file
+from tfbuild.fs.local_disk import is_local
 from tfbuild.hashing import digest
 from tfbuild.model.index import Label, Member, RecordSpec
 from tfbuild.model.problems import BadExample
 from tfbuild.publish.inventory import staged_path
 from tfbuild.records import framing
 from tfbuild.records.content import ImageContent, Values, unpack_content
-from tfbuild.records.encoder import RecordEncoder
+from tfbuild.records.encoder import SMALL_PIECE, RecordEncoder
 from tfbuild.records.layouts import images_of, layout_of
 from tfbuild.text import printable, shown
 
-_SMALL_PIECE = 1 << 14
 _FEW_BATCHES = 4
+_pack = msgspec.msgpack.Encoder().encode
 
 
-class Encode(Struct, gc=False):
+class Encode(Struct, tag=0, array_like=True, gc=False):
     """A record to make from its source."""
 
     member: Member
@@ -38,8 +41,8 @@ class Encode(Struct, gc=False):
     content: bytes  # a packed `ImageContent`
 
 
-class Copy(Struct, gc=False):
-    """A record to copy from a file."""
+class Copy(Struct, tag=1, array_like=True, gc=False):
+    """A record to copy from a file. Without `payload_hash` and `patch`, it may be several that follow each other."""
 
     member: Member
     path: str  # a file without compression
@@ -88,10 +91,11 @@ class ChangedRecord(TfbuildError):
 
 
 def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
-    encoder = RecordEncoder(layout_of(job.spec), images_of(job.spec), job.labels)
-    runs = list(batches(job.sizes))
-    records = partial(_records, job.system, encoder)
-    results = executor.map(Call(partial(records, job.items[run]), light=light) for run, light in runs)
+    runs, settings = list(batches(job.sizes)), _pack((job.spec, job.labels))
+    results = executor.map(
+        _BatchJob(system=job.system, settings=settings, items=_adjacent_copies_joined(job.items[run]), light=light)
+        for run, light in runs
+    )
     compressor = zlib.compressobj(wbits=31) if job.compression == "gzip" else None
     hasher = xxhash.xxh3_128()
     staging = Path(job.staging)
@@ -115,30 +119,72 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     return Written(str(finished), hasher.hexdigest())
 
 
-def _records(system: FileSystem, encoder: RecordEncoder, items: Sequence[Encode | Copy]) -> list[bytes]:
-    pieces: list[bytes] = []
-    with closing(_Copier()) as copier:
-        for item in items:
-            pieces += _encode(system, item, encoder) if isinstance(item, Encode) else copier.copy(item, encoder)
-    return _small_ones_joined(pieces)
+def _adjacent_copies_joined(items: Sequence[Encode | Copy]) -> list[Encode | Copy]:
+    """Turns records that follow each other in a file into one `Copy`. After a small change, nearly all of them do."""
+    joined: list[Encode | Copy] = []
+    run: Copy | None = None
+    for item in items:
+        if isinstance(item, Encode) or item.payload_hash or item.patch is not None:
+            joined.append(item)
+            run = None
+        elif run and item.offset == run.offset + run.length and item.path == run.path and item.inode == run.inode:
+            run.length += item.length
+        else:
+            joined.append(run := replace(item))
+    return joined
+
+
+class _BatchJob(Job[list[bytes]], kw_only=True):
+    """Makes the framed records of one batch. It only reads, so the shard's own thread does all the writing."""
+
+    system: FileSystem
+    settings: bytes  # the packed spec and labels
+    items: list[Encode | Copy]
+
+    def run(self, executor: Executor, advance: Advance) -> list[bytes]:
+        system, encoder = self.system, _encoder(self.settings)
+        pieces: list[bytes] = []
+        with closing(_Copier()) as copier:
+            for item in self.items:
+                pieces += _encode(system, item, encoder) if isinstance(item, Encode) else copier.copy(item, encoder)
+        return _small_ones_joined(pieces)
+
+    def portable_images(self) -> int:
+        """A run of copied records counts as one, since sending it back would cost as much as copying it."""
+        return len(self.items) if is_local(self.system) else 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """MessagePack takes a tenth of pickle's time for the items, and sending them is serial work."""
+        return _unpickle_batch, (self.system, self.settings, _pack(self.items))
+
+
+def _unpickle_batch(system: FileSystem, settings: bytes, items: bytes) -> _BatchJob:
+    return _BatchJob(system=system, settings=settings, items=msgspec.msgpack.decode(items, type=list[Encode | Copy]))
+
+
+@lru_cache(maxsize=1)  # all the batches of a build use the same
+def _encoder(settings: bytes) -> RecordEncoder:
+    spec, labels = msgspec.msgpack.decode(settings, type=tuple[RecordSpec, list[Label]])
+    return RecordEncoder(layout_of(spec), images_of(spec), labels)
 
 
 def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> list[bytes]:
     content, member = unpack_content(item.content), item.member
     assert isinstance(content, ImageContent)
-    path = os.path.join(item.root, content.path)
+    path = join_path(item.root, content.path)
     try:
         data = content.encoded or _read_unchanged(system, path, member.hash, size=member.size)
         values = content.values or {}
-        for key, file in (content.files or {}).items():
-            values[key] = [_read_unchanged(system, os.path.join(item.root, file.path), file.hash)]
+        if content.files:
+            for key, file in content.files.items():
+                values[key] = [_read_unchanged(system, join_path(item.root, file.path), file.hash)]
         payload = encoder.encode(member, data, content.image, values)
         if sum(map(len, payload)) > framing.MAX_RECORD:
             raise BadExample("makes a record of 2 GiB or more, which TensorFlow cannot parse. Set [images] max_side")
     except BadExample as error:
         name = shown(path) if content.path else printable(member.key)
         raise TfbuildError(f"{name}: {error}.") from None
-    return framing.frame(_small_ones_joined(payload))
+    return framing.frame(payload)
 
 
 def _read_unchanged(system: FileSystem, path: str, hash: str, *, size: int = 0) -> bytes:
@@ -168,12 +214,13 @@ class _Copier:
         payload = memoryview(record)[framing.HEADER : -4]
         if (
             self._inode != item.inode
-            or not framing.is_intact(record[: framing.HEADER], payload, record[-4:])
+            or len(record) != item.length
+            or not framing.are_intact(record)
             or (item.payload_hash and digest(payload) != item.payload_hash)
         ):
             raise ChangedRecord(
-                f"{shown(item.path)}: the record at offset {item.offset} is damaged, or changed during the build. "
-                "Run it again; if that fails too, restore the file or delete it and rebuild."
+                f"{shown(item.path)}: a record at or after offset {item.offset} is damaged, or changed during the "
+                "build. Run it again; if that fails too, restore the file or delete it and rebuild."
             )
         return [record] if item.patch is None else framing.frame(encoder.patch(item.member, bytes(payload), item.patch))
 
@@ -188,7 +235,7 @@ def _small_ones_joined(pieces: list[bytes]) -> list[bytes]:
     joined: list[bytes] = []
     start = 0
     for at, piece in enumerate(pieces):
-        if len(piece) > _SMALL_PIECE:
+        if len(piece) > SMALL_PIECE:
             joined += b"".join(pieces[start:at]), piece
             start = at + 1
     return [*joined, b"".join(pieces[start:])]
