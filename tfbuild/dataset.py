@@ -25,6 +25,7 @@ from tfbuild.publish.output import Output
 from tfbuild.records.layouts import Layout, layout_of, record_spec_of
 from tfbuild.sources import parse_sources
 from tfbuild.sources.base import Source, glob_matcher
+from tfbuild.sources.blocks import inputs_of
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.indexed import Indexed
 from tfbuild.text import nfc, shown
@@ -120,7 +121,7 @@ class Dataset:
             return SourceContext(files, config=self.config, layout=self.layout, vocabulary=self.vocabulary)
 
         def read_keys() -> set[str]:
-            return {nfc(example.key) for part in source.parts(new()) for example in source.read(part, new())}
+            return {nfc(each.key) for part in source.parts(new()) for each in inputs_of(source.read(part, new()))}
 
         context = new()
         context.indexed = Indexed(self.index_files, source.title, [each.title for each in self.sources], read_keys)

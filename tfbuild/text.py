@@ -49,10 +49,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun[-1] in 'sx' else 's'}"
 
 
-def some(names: Sequence[str], most: int = 3) -> str:
-    """The first few names, and how many more there are."""
-    listed = ", ".join(map(printable, names[:most]))
-    return listed if len(names) <= most else f"{listed} and {len(names) - most:,} more"
+def some(names: Sequence[str], most: int = 3, *, total: int = 0) -> str:
+    """The first few names, and how many more there are. `total` is for names that are only the first of more."""
+    listed, total = ", ".join(map(printable, names[:most])), total or len(names)
+    return listed if total <= most else f"{listed} and {total - most:,} more"
 
 
 def human_size(size: float) -> str:

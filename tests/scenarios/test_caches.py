@@ -100,7 +100,7 @@ def test_an_edit_of_the_code_empties_the_cache(built, tmp_path):
 
 def test_rows_of_another_shape_are_an_empty_cache(tmp_path):
     rows = cache.Cache(tmp_path, read=True, write=True)
-    chunk = rows.put(cache.Rows([], b"", ["no check"]))
+    chunk = rows.put(cache.Rows([], ["no check"]), cache.Chunk())
     with pytest.raises(cache.DamagedChunk):
         rows.rows(chunk)
 

@@ -414,7 +414,7 @@ def test_any_history(monkeypatch, kind):
 
     settling = itertools.cycle([0, 2 * 10**9])
     monkeypatch.setattr("tfbuild.fs.disk.sync", lambda descriptor: None)
-    monkeypatch.setattr("tfbuild.scan.chunks.ROWS_PER_CHUNK", 3)
+    monkeypatch.setattr("tfbuild.parsing.runs.ITEMS_PER_RUN", 3)
     more = math.ceil(int(os.environ.get("TFBUILD_HISTORIES", "0")) / len(DATASETS))
     limits = settings(
         max_examples=more or 4,

@@ -7,7 +7,6 @@ import pytest
 from support import SKIP, mentions, picture
 
 from tfbuild.model.problems import Reason
-from tfbuild.scan.packed_dict import PackedDict
 
 MANIFEST = '[[source]]\nformat = "manifest"\npath = "m.json"\n'
 BOX = {"xmin": [0.25], "xmax": [0.75], "ymin": [0], "ymax": [0.5]}
@@ -224,16 +223,6 @@ def test_fields_that_are_not_read_are_pointed_out(repo):
     write(repo, [{"filename": "a.jpg", "id": 1, "label": 3, "split": "test"}], MANIFEST)
     repo.build()
     assert "Move it to class.label" in repo.said and '"split" is not read' in repo.said
-
-
-def test_keyed_bytes_act_like_a_dict():
-    ours, theirs = PackedDict(), {}
-    for number in range(1000):
-        key = str(number * number % 701)
-        assert ours.get(key) == theirs.get(key)
-        theirs[key] = b"%d" % number
-        ours.set(key, theirs[key])
-    assert list(ours.drain()) == list(theirs.values())
 
 
 def test_filters_are_tried_on_the_name_of_an_image_that_is_missing(repo):

@@ -2,28 +2,27 @@
 
 import os
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 from tfbuild.fs import stamps
 from tfbuild.fs.local_disk import LOCAL_DISK
-from tfbuild.scan.cache import Chunk, state_of
+from tfbuild.model.examples import Example
+from tfbuild.scan.cache import Cache, Chunk, Rows
 from tfbuild.scan.stat_pool import StatPool
 
 CHUNKS, ROWS = 6, 4_000  # enough files for helpers to be started
-ANSWERS_IN_PART = "import sys; read = sys.stdin.buffer.read; read(int.from_bytes(read(8))); print('x' * 99)"
+ANSWERS_IN_PART = "print(end='\\1')"
 
 
 @pytest.fixture
 def probe(tmp_path, monkeypatch):
     """Probes chunks, of which 1 and 4 have changed. Returns the changed ones, and those examined in this process."""
-    root, paths, chunks = os.fsencode(tmp_path), {}, []
+    root, cache, chunks = os.fsencode(tmp_path), Cache(tmp_path / "cache", read=False, write=True), []
     for name in map(str, range(CHUNKS)):
         (tmp_path / name).write_text("old")
-        paths[name] = b"\0".join([name.encode()] * ROWS)
-        state = state_of(paths[name], stamps.file_stamps(root, paths[name]))
-        chunks.append((root, Chunk(name=name, files=ROWS, paths_size=len(paths[name]), state=state)))
+        rows = Rows([Example(name, name)] * ROWS, [None] * ROWS, stamps.file_stamp(tmp_path / name) * ROWS)
+        chunks.append((root, cache.put(rows, Chunk())))
     (tmp_path / "1").write_text("longer")
     (tmp_path / "4").unlink()
     examined_here, real = [], stamps.file_stamps
@@ -35,10 +34,8 @@ def probe(tmp_path, monkeypatch):
     monkeypatch.setattr(stamps, "file_stamps", counting)
 
     def run():
-        changed = StatPool(
-            SimpleNamespace(paths=lambda chunk: paths[chunk.name]), chunks, system=LOCAL_DISK, threads=2
-        ).changed()
-        return sorted(int(chunk.name) for _, chunk in changed), sorted(examined_here)
+        pool = StatPool(cache.folder, chunks, system=LOCAL_DISK, threads=2)
+        return [at for at, chunk in enumerate(chunks) if pool.is_touched(*chunk)], examined_here
 
     return run
 

@@ -38,7 +38,8 @@ class _InMemory(Source, frozen=True, kw_only=True):
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
         context.files.never_cache()
-        entries = Entries(context, self.labelled, map(_plain, self.entries))
+        entries = Entries(context, self.labelled)
+        entries.declare_classes([entries.survey(map(_plain, self.entries))], map(_plain, self.entries))
         return (entries.example(_plain(entry), "", _exactly) for entry in self.entries)
 
 

@@ -21,9 +21,33 @@ class Dependency(Struct, array_like=True, gc=False):
     stamp: bytes = b""  # while a file keeps this stamp, its content is not hashed again
 
 
-def listing_value(names: list[str], folders: list[str]) -> str:
-    """Returns a hash of a folder's names, followed by a hash of those that are folders."""
-    return "".join(digest(os.fsencode("\0".join(each))) for each in (names, folders))
+class FolderContent(Struct):
+    """A folder's names, in the file system's order."""
+
+    stamp: bytes
+    names: list[str]
+    folders: list[str]  # among the names, without links
+    links: list[str]
+
+    @property
+    def value(self) -> str:
+        """A hash of the names, followed by a hash of the folders and links."""
+        return "".join(digest(os.fsencode("\0".join(each))) for each in (self.names, [*self.folders, "", *self.links]))
+
+
+Listings = dict[bytes, FolderContent]  # the folders that were found changed, so that they are not listed twice
+
+
+def list_folder(system: FileSystem, path: bytes) -> FolderContent:
+    content = FolderContent(settled_stamp(system, path), [], [], [])
+    with system.entries(path) as entries:
+        for entry in entries:
+            content.names.append(entry.name)
+            if entry.is_symlink():
+                content.links.append(entry.name)
+            elif entry.is_dir():
+                content.folders.append(entry.name)
+    return content
 
 
 def kind_value(system: FileSystem, path: AnyPath, kind: PathKind) -> str:
@@ -44,13 +68,13 @@ def settled_stamp(system: FileSystem, path: bytes) -> bytes:
     return if_settled(system.stamp(path), now)
 
 
-def is_unchanged(system: FileSystem, dependency: Dependency) -> bool:
+def is_unchanged(system: FileSystem, dependency: Dependency, listings: Listings) -> bool:
     """Whether the fact is still true. If the path was only touched, the dependency takes its new stamp."""
     path = dependency.path
     try:
         match dependency.aspect:
             case "listing":
-                return _has_same_listing(system, dependency)
+                return _has_same_listing(system, dependency, listings)
             case "kind":
                 return kind_value(system, path, system.kind(path)) == dependency.value
             case "format":
@@ -67,15 +91,14 @@ def is_unchanged(system: FileSystem, dependency: Dependency) -> bool:
     return False
 
 
-def _has_same_listing(system: FileSystem, dependency: Dependency) -> bool:
+def _has_same_listing(system: FileSystem, dependency: Dependency, listings: Listings) -> bool:
     # The names are compared even under the same stamp, since network and FUSE file systems keep no times for folders.
-    path, stamp = dependency.path, settled_stamp(system, dependency.path)
-    if stamp == dependency.stamp != DISTRUSTED:
+    path = dependency.path
+    if settled_stamp(system, path) == dependency.stamp != DISTRUSTED:
         return dependency.value.startswith(digest(b"\0".join(system.names(path))))
-    with system.entries(path) as found:
-        entries = list(found)
-    folders = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-    if listing_value([entry.name for entry in entries], folders) != dependency.value:
+    content = list_folder(system, path)
+    if content.value != dependency.value:
+        listings[path] = content
         return False
-    dependency.stamp = stamp
+    dependency.stamp = content.stamp
     return True

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.errors import TfbuildError
-from tfbuild.fs.dependencies import Dependency, format_value, kind_value, listing_value, settled_stamp
+from tfbuild.fs.dependencies import (
+    Dependency,
+    FolderContent,
+    Listings,
+    format_value,
+    kind_value,
+    list_folder,
+    settled_stamp,
+)
 from tfbuild.fs.file_system import FileSystem, PathKind
 from tfbuild.fs.local_disk import LOCAL_DISK
 from tfbuild.fs.paths import locate, lost_folder, lost_folder_error
@@ -21,6 +29,7 @@ from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.text import decode_text, human_size, nfc, shown
 
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+_USUAL_ENDINGS = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG")
 _SMALL_FORMATS = ("xml", "yaml", "yml")  # their parsers take many times a file's size in memory
 _MAX_SMALL_BYTES = 256 << 20
 
@@ -61,7 +70,9 @@ class SourceFiles:
         """Patterns are relative to `folder`. `outputs` are the real paths of folders that are never listed."""
         self.folder, self.system, self.outputs, self._excluded = folder, system, outputs, excluded
         self.dependencies: list[Dependency] = []
+        self.listings: Listings = {}
         self.last_read: Path | None = None
+        self._last_listed: tuple[Dependency, _Entries] | None = None  # formats often ask twice in a row
         self._ignores_case: dict[str, bool] = {}
         self._spellings = cache(self._list_spellings)
 
@@ -131,6 +142,9 @@ class SourceFiles:
         self.dependencies.append(Dependency("format", path, value := format_value(self.system, path)))
         return bool(value)
 
+    def images_among(self, folder: Path, names: list[str]) -> list[str]:
+        return [name for name in names if name.endswith(_USUAL_ENDINGS) or self.is_image(folder, name)]
+
     def has_file(self, folder: str, name: str) -> bool:
         """Whether a file has exactly this name, even on a disk that ignores case.
 
@@ -150,6 +164,11 @@ class SourceFiles:
                 return False
             folder = os.path.join(folder, part)
         return True
+
+    @property
+    def checks_spelling(self) -> bool:
+        """Whether `has_file` has met a disk that ignores case, so that its answers depend on listings."""
+        return any(self._ignores_case.values())
 
     def _list_spellings(self, folder: str) -> set[str] | None:
         return set(map(nfc, self.system.names(folder))) if self.watch_folder(Path(folder)) else None
@@ -204,30 +223,32 @@ class SourceFiles:
         return descend(root, "", (self.system.real_path(root.parent), self.system.real_path(root)))
 
     def _entries(self, folder: Path) -> _Entries:
-        files, folders, broken_links, folder_links, names, real_folders = [], [], [], [], [], []
-        stamp = settled_stamp(self.system, os.fsencode(folder))
-        with self.system.entries(folder) as entries:
-            for entry in entries:
-                names.append(name := entry.name)
-                if is_folder := entry.is_dir(follow_symlinks=False):
-                    real_folders.append(name)
-                if name[0] == "." or name in _SYSTEM_FOLDERS:
-                    continue
-                # Where a link leads can change while the listing stays the same.
-                if entry.is_symlink() and (
-                    extension(name) not in IMAGE_EXTENSIONS or self.system.is_folder(f"{folder}/{name}")
-                ):
-                    kind = self._recorded_kind(folder / name)
-                    if is_folder := kind is PathKind.FOLDER:
-                        folder_links.append(name)
-                    elif kind in (PathKind.MISSING, PathKind.BROKEN_LINK):
-                        broken_links.append(name)
-                if not is_folder:
-                    files.append(name)
-                elif not any(name == out.name and self.system.real_path(folder / name) == out for out in self.outputs):
-                    folders.append(name)
-        self.dependencies.append(Dependency("listing", os.fsencode(folder), listing_value(names, real_folders), stamp))
-        return _Entries(sorted(files, key=nfc), sorted(folders, key=nfc), broken_links, folder_links)
+        path = os.fsencode(folder)
+        if not (self._last_listed and self._last_listed[0].path == path):
+            content = self.listings.get(path) or list_folder(self.system, path)
+            self._last_listed = (
+                Dependency("listing", path, content.value, content.stamp),
+                self._sort_out(folder, content),
+            )
+        self.dependencies.append(self._last_listed[0])
+        return self._last_listed[1]
+
+    def _sort_out(self, folder: Path, content: FolderContent) -> _Entries:
+        folders, broken_links, folder_links = _visible(content.folders), [], []
+        for name in _visible(content.links):
+            # Where a link leads can change while the listing stays the same.
+            if extension(name) not in IMAGE_EXTENSIONS or self.system.is_folder(f"{folder}/{name}"):
+                kind = self._recorded_kind(folder / name)
+                if kind is PathKind.FOLDER:
+                    folder_links.append(name)
+                elif kind in (PathKind.MISSING, PathKind.BROKEN_LINK):
+                    broken_links.append(name)
+        folders += folder_links
+        files = _visible(content.names, but=folders)
+        for output in self.outputs:
+            if output.name in folders and self.system.real_path(folder / output.name) == output:
+                folders.remove(output.name)
+        return _Entries(_sorted(files), _sorted(folders), broken_links, folder_links)
 
     # Reading
 
@@ -271,6 +292,16 @@ class SourceFiles:
     def never_cache(self) -> None:
         """Has the part read on every build, which is for examples that come from no file."""
         self.dependencies.append(Dependency("never", b"", ""))
+
+
+def _visible(names: list[str], but: Iterable[str] = ()) -> list[str]:
+    left_out = _SYSTEM_FOLDERS.union(but)
+    return [name for name in names if name[0] != "." and name not in left_out]
+
+
+def _sorted(names: list[str]) -> list[str]:
+    names.sort(key=None if all(map(str.isascii, names)) else nfc)
+    return names
 
 
 def _quick_glob(system: FileSystem, path: Path, parts: tuple[str, ...]) -> Iterator[Path]:

@@ -8,6 +8,10 @@ import os
 import struct
 import sys
 
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 STAMP = struct.Struct("<qqqQ")
 MISSING = STAMP.pack(-1, 0, 0, 0)
 DISTRUSTED = STAMP.pack(-2, 0, 0, 0)  # equals no file's stamp, so the file is read again
@@ -44,23 +48,34 @@ def stamp_of(status: os.stat_result) -> bytes:
     return STAMP.pack(status.st_size, mtime, status.st_ctime_ns, status.st_ino)
 
 
-def if_settled(packed: bytes, taken_ns: int) -> bytes:
-    """Returns the stamp, or DISTRUSTED if the file was written just before the stamp was taken.
+def if_settled(stamps: bytes, taken_ns: int) -> bytes:
+    """Returns the stamps, with DISTRUSTED for each file that was written just before they were taken.
 
     Such a file could change again within the same tick of a coarse clock, and keep its stamp.
     """
-    _, mtime, ctime, _ = STAMP.unpack(packed)
-    return DISTRUSTED if ctime > taken_ns - SETTLING_NS or abs(mtime - taken_ns) < SETTLING_NS else packed
+    early, late, settled = taken_ns - SETTLING_NS, taken_ns + SETTLING_NS, bytearray(stamps)
+    for at, (_, mtime, ctime, _) in enumerate(STAMP.iter_unpack(stamps)):
+        if ctime > early or early < mtime < late:
+            settled[at * STAMP.size : (at + 1) * STAMP.size] = DISTRUSTED
+    return bytes(settled)
 
 
-def _serve() -> None:
-    while size := int.from_bytes(sys.stdin.buffer.read(8)):
-        sys.stdout.buffer.write(file_stamps(*marshal.loads(sys.stdin.buffer.read(size))))
-        sys.stdout.buffer.flush()
+def has_same_stamps(
+    root: bytes, file: str, paths_size: int, count: int, stat: "Callable[[bytes, bytes], bytes]"
+) -> bool:
+    """Whether nothing has changed about the `count` paths at the start of a file, which their stamps follow."""
+    try:
+        with open(file, "rb") as opened:
+            paths, stamps = opened.read(paths_size), opened.read(count * STAMP.size)
+    except OSError:
+        return False
+    return not count or (len(stamps) == count * STAMP.size and stat(root, paths) == stamps)
 
 
 if __name__ == "__main__":
     try:
-        _serve()
+        requests = marshal.loads(sys.stdin.buffer.read())
+        sys.stdout.buffer.write(bytes(has_same_stamps(*request, file_stamps) for request in requests))  # type: ignore[call-arg]
+        sys.stdout.buffer.flush()
     except (KeyboardInterrupt, BrokenPipeError, EOFError):
         os._exit(1)

@@ -31,18 +31,33 @@ class BuildPlanner:
             self._blank = dataset.blank_index()
             self.old = files.index or self._blank
             self._scanner = Scanner(dataset, cache, executor, listener, known_good=self._known_good)
-            self._scanned: ScanResult = self._scanner.scan(digest(files.data) if files.data else "")
+            self._scanned: ScanResult = self._scanner.scan(files, allows_delta=self._allows_delta())
             self.plan = self._plan(self._scanned)
         self.bad = self._scanned.bad + self.plan.refused
         self.warnings = self._scanned.declared.warnings + self.plan.warnings
         self._hints = self._scanned.declared.warnings
 
-    def _known_good(self) -> Mapping[str, str]:
-        """The hash of each image that the index lists, unless today's settings call for a stricter check."""
+    def _places_examples_apart(self) -> bool:
+        """Whether an example's place never depends on examples that did not change."""
+        return self._dataset.config.shards.shuffle and not self._dataset.reshard_all
+
+    def _allows_delta(self) -> bool:
+        """Whether the index differs from a plan of all the inputs only where its rows differ from theirs."""
         old, now = self.old, self._blank
+        return (
+            self._places_examples_apart()
+            and (old.minor, old.spec_hash, old.settings) == (now.minor, now.spec_hash, now.settings)
+            and old.sources.keys() == {source.title for source in self._dataset.sources}
+        )
+
+    def _known_good(self, keys: list[str] | None) -> Mapping[str, str]:
+        """The hash of each image that the index lists, unless today's settings call for a stricter check."""
+        old, now, files = self.old, self._blank, self._files
         if old.spec_hash != now.spec_hash or (old.settings.check, now.settings.check) == ("header", "decode"):
             return {}
-        return {member.key: member.hash for slot, _ in old.shards() for member in self._files.members(slot)}
+        if keys is None:
+            return {member.key: member.hash for _, member in files.all_members()}
+        return {member.key: member.hash for slot in files.mentioning(keys) for member in files.members(slot)}
 
     def _plan(self, scanned: ScanResult) -> Plan:
         dataset, old = self._dataset, self.old
@@ -104,9 +119,9 @@ class BuildPlanner:
 
     def note_published(self, index_data: bytes) -> None:
         """Tells the cache that it matches this index, so that the next scan can report only what differs."""
-        # In these cases one example's place, or its refusal, depends on examples that did not change.
-        needs_everything = self._dataset.reshard_all or self.plan.refused or self.plan.deferred
-        self._scanner.set_baseline(digest(index_data), self._dataset.config.shards.shuffle and not needs_everything)
+        # An input that was refused, or an upgrade that waits, has to be planned again although it did not change.
+        is_settled = not (self.plan.refused or self.plan.deferred)
+        self._scanner.set_baseline(digest(index_data), self._places_examples_apart() and is_settled)
 
 
 def list_bad(bad: list[BadInput]) -> str:

@@ -6,11 +6,13 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import msgspec
 
 from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
+from tfbuild.parsing.runs import runs
 from tfbuild.text import decode_text, shown
 
 MAX_DEPTH = 64
@@ -23,6 +25,26 @@ _NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 _STEP = 1 << 20
 _LINES = msgspec.json.Decoder(msgspec.Raw)
+
+
+class JsonRun(NamedTuple):
+    """Some consecutive items of a JSON list, or values of JSON Lines."""
+
+    hash: str
+    first: int  # the number of its first item, or of the line where its text starts
+    items: list[msgspec.Raw]
+    text: memoryview | None = None  # for JSON Lines
+
+    def with_places(self) -> Iterator[tuple[str, msgspec.Raw]]:
+        """Yields each item with its place, for messages."""
+        if self.text is None:
+            yield from ((f"entry {number}", item) for number, item in enumerate(self.items, self.first))
+            return
+        text, number, start = bytes(self.text), self.first, 0
+        for item in self.items:
+            end = text.find(item, start) + len(item)
+            number, start = number + text.count(b"\n", start, end), end
+            yield f"line {number}", item
 
 
 class JsonFile:
@@ -54,23 +76,26 @@ class JsonFile:
         except msgspec.DecodeError as error:
             self._refuse(str(error), start, len(self.data) if end is None else end)
 
-    def items(self) -> Iterator[tuple[str, msgspec.Raw]]:
-        """Yields the items of a list, or the values of JSON Lines, each with its place for messages."""
+    def runs(self) -> list["JsonRun"]:
+        """Returns the items of a list, or the values of JSON Lines, cut so that an edit changes few of the runs."""
         is_list = re.match(rb"\s*\[", self.data)
         try:
             items = self.decode(list[msgspec.Raw]) if is_list else _LINES.decode_lines(self.data)
         except msgspec.DecodeError as error:
             self._refuse(str(error), 0, len(self.data))
-        items.reverse()  # so that each is freed as it is used
-        number, start = 0 if is_list else 1, 0
-        while items:
-            item = items.pop()
+        found, number, start = [], 1, 0
+        for run in runs(items, memoryview):
+            joined = b"\n".join(run)
             if is_list:
-                number += 1
-            else:
-                found = self.data.find(item, start)
-                number, start = number + self.data.count(b"\n", start, found + len(item)), found + len(item)
-            yield f"entry {number}" if is_list else f"line {number}", item
+                found.append(JsonRun(digest(joined), number, run))
+                number += len(run)
+                continue
+            # Blank lines, and the spaces between values, may lengthen the run's text.
+            end = self.data.find(run[-1], start + len(joined) - len(run) + 1 - len(run[-1])) + len(run[-1])
+            text = memoryview(self.data)[start:end]
+            found.append(JsonRun(digest(joined) + digest(text), number, run, text))
+            number, start = number + self.data.count(b"\n", start, end), end
+        return found
 
     def _refuse(self, error: str, start: int, end: int) -> NoReturn:
         malformed = re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", error)
@@ -99,6 +124,8 @@ def plain(raw: msgspec.Raw) -> Any:
 def _as_utf8(data: bytes) -> bytes:
     """Returns the text as UTF-8. It is checked in steps, since one emoji makes a string four times the file's size."""
     if 0 not in data[:256]:
+        if data.isascii():
+            return data
         decoder = codecs.getincrementaldecoder("utf-8")()
         try:
             for start in range(0, len(data), _STEP):
@@ -112,7 +139,8 @@ def _as_utf8(data: bytes) -> bytes:
 
 
 def _is_too_deep(data: bytes) -> bool:
-    marks = data.replace(rb"\\", b"").replace(rb"\"", b"").translate(_ONE_KIND_OF_BRACKET, _NO_STRUCTURE)
+    unescaped = data.replace(rb"\\", b"").replace(rb"\"", b"") if b"\\" in data else data
+    marks = unescaped.translate(_ONE_KIND_OF_BRACKET, _NO_STRUCTURE)
     brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
     for _ in range(MAX_DEPTH):  # each pass peels off the innermost level
         brackets = brackets.replace(b"[]", b"")

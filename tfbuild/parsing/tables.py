@@ -2,15 +2,17 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
-from tfbuild.parsing.numerals import decimal_marks, is_numeral
+from tfbuild.parsing.numerals import is_numeral
+from tfbuild.parsing.runs import runs, text_bytes
 
 SAMPLE_ROWS = 100
 
@@ -35,6 +37,14 @@ class Row(NamedTuple):
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
+class Piece(NamedTuple):
+    """Some consecutive rows of a table, as text."""
+
+    key: str  # a hash of all that decides its rows' cells
+    line: int
+    text: str
+
+
 class Table(Struct, frozen=True):
     text: str
     delimiter: str
@@ -47,22 +57,44 @@ class Table(Struct, frozen=True):
         widths = sorted(len(row.cells) for row in self.sample)
         return len(self.header.cells) if self.header else widths[len(widths) // 2] if widths else 0
 
-    def rows(self) -> Iterator[Row]:
-        """Returns every row of data. Raises TableError."""
-        header = self.header and self.header.cells
-        rows = _rows(self.text, self.delimiter, len(header or ()), strict=True)
-        first = self.sample[0].line if self.sample else len(self.text) + 1
+    def pieces(self) -> Iterator[Piece]:
+        """Cuts the text between rows, so that an edit changes few of the pieces."""
+        has_quotes = self.delimiter != _SPACES and '"' in self.text
+        rows = (_row_pattern(self.delimiter) if has_quotes else _LINE).finditer(self.text)
+        line, start = 1, 0
+        for run in runs(rows, lambda row: text_bytes(row[0])):
+            text = self.text[start : (start := run[-1].end())]
+            # What precedes the first row of data is part of the key, since it is skipped.
+            shape = self.delimiter, self.header and self.header.cells, max(0, self._first_line - line)
+            yield Piece(digest(text_bytes(f"{shape}{text}")), line, text)
+            line += text.count("\n") + text.count("\r") - text.count("\r\n")
+
+    def rows(self, piece: Piece | None = None) -> Iterator[Row]:
+        """Returns every row of data, or those of a piece. Raises TableError."""
+        header, first = self.header and self.header.cells, self._first_line
+        text, line = (piece.text, piece.line) if piece else (self.text, 1)
+        rows = _rows(text, self.delimiter, len(header or ()), strict=True, line=line)
         # Files that were joined with `cat` repeat their header.
         return (row for row in rows if row.line >= first and row.cells != header)
 
-    def number_marks(self, columns: Collection[int]) -> tuple[str, str]:
-        """Returns the marks of decimals and of thousands in these columns, where they can be told."""
+    @property
+    def _first_line(self) -> int:
+        return self.sample[0].line if self.sample else len(self.text) + 1
+
+    def number_marks(self, shown_in_cells: Callable[[], set[str]]) -> tuple[str, str]:
+        """Returns the marks of decimals and of thousands, where they can be told. It takes the `decimal_marks`."""
         if self.delimiter == "," and '"' not in self.text:
             return ".", ""
-        shown = decimal_marks(row.cell(column) for row in self.rows() for column in columns)
-        if len(shown) == 1:
+        if len(shown := shown_in_cells()) == 1:
             return (",", ".") if "," in shown else (".", ",")
         return ("" if shown else "," if self.delimiter == ";" else "."), ""
+
+
+def _row_pattern(delimiter: str) -> re.Pattern[str]:
+    """Matches a row as the csv module divides them: a quote opens only at the start of a cell, and may hold lines."""
+    mark = re.escape(delimiter)
+    cell = rf"""(?: *+"(?:[^"]++|"")*+"?+)?+[^{mark}\r\n]*+"""
+    return re.compile(rf"(?!\Z){cell}(?:{mark}{cell})*+(?:\r\n?|\n)?")
 
 
 def folded(heading: str) -> str:
@@ -148,12 +180,12 @@ def _may_be_data(row: Row, first: Row) -> bool:
     return len(row.cells) == len(first.cells) and not re.search(r"\s|:$", row.cell(column))
 
 
-def _rows(text: str, delimiter: str, width: int, strict: bool) -> Iterator[Row]:
+def _rows(text: str, delimiter: str, width: int, *, strict: bool, line: int = 1) -> Iterator[Row]:
     lines = (match[0] for match in _LINE.finditer(text))
     if delimiter == _SPACES:
-        rows: Iterator[Row] = (Row(at, _words(line.strip(), width)) for at, line in enumerate(lines, 1))
+        rows: Iterator[Row] = (Row(at, _words(each.strip(), width)) for at, each in enumerate(lines, line))
     else:
-        rows = _delimited(lines, delimiter, strict)
+        rows = _delimited(lines, delimiter, strict=strict, line=line)
     for row in rows:
         cells = row.cells
         while cells and not cells[-1]:
@@ -162,21 +194,20 @@ def _rows(text: str, delimiter: str, width: int, strict: bool) -> Iterator[Row]:
             yield row
 
 
-def _delimited(lines: Iterator[str], delimiter: str, strict: bool) -> Iterator[Row]:
+def _delimited(lines: Iterator[str], delimiter: str, *, strict: bool, line: int) -> Iterator[Row]:
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
         size, limit = 0, csv.field_size_limit()
-        for line in lines:
-            size = size + len(line) if taken else len(line)
+        for text in lines:
+            size = size + len(text) if taken else len(text)
             if size >= limit:  # as in a column of masks. The limit is the whole process's, so it is raised only now
                 csv.field_size_limit(limit := 2**31 - 1)
-            taken.append(line)
-            yield line
+            taken.append(text)
+            yield text
         taken.append(_END)
         yield _END
 
-    line = 1
     for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True):
         if strict and len(taken) > 1 and not _is_well_quoted(taken, delimiter):
             raise TableError(f"has a quote in line {line} that is never closed. Close it, or write it twice")

@@ -1,7 +1,7 @@
 """The scan's cache: each source's inputs, with the stamps of their files and the results of checking them.
 
 A small summary lists the parts of the sources. Their inputs lie in chunk files, which are named by their hash and
-opened only where something has changed. Whatever is damaged counts as absent.
+decoded only where something has changed. Whatever is damaged counts as absent.
 """
 
 import contextlib
@@ -10,20 +10,36 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tfbuild.fs import disk, state_files
 from tfbuild.fs.dependencies import Dependency
+from tfbuild.fs.stamps import STAMP
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Declared, Example, Input
 from tfbuild.scan.check import Checked
+from tfbuild.sources.blocks import BlockRecord
+
+
+class Notes(Struct, array_like=True):
+    """What the scan needs to know about a chunk without decoding its inputs."""
+
+    key_hashes: bytes = b""  # eight bytes for each input
+    row_hashes: bytes = b""  # likewise, of the row that the index will have for it
+    classes: list[str] = []  # as the source names them
+    resolved: str = ""  # a hash of what `[labels]` made of those
+    record: BlockRecord = msgspec.field(default_factory=BlockRecord)
 
 
 class Rows(Struct, array_like=True):
     """The content of a chunk. It has a stamp and a check for each of `files()`."""
 
     inputs: list[Input]
-    stamps: bytes
-    checks: list[Checked | None]
+    checks: list[Checked | None] = []
+    stamps: bytes = b""
+    annotation_files: list[bytes] = []  # those that only this chunk's block was read from
+    annotation_stamps: bytes = b""
+    notes: Notes = msgspec.field(default_factory=Notes)
 
     def files(self) -> list[str | bytes]:
         """Each input's image (blank if it has none), and after those the inputs' other files."""
@@ -38,15 +54,22 @@ class Rows(Struct, array_like=True):
         having = ((at, each.files) for at, each in enumerate(self.inputs) if isinstance(each, Example) and each.files)
         return [(at, field, path) for at, files in having for field, path in files.items()]
 
-    def paths(self) -> bytes:
-        return os.fsencode("\0".join([each if isinstance(each, str) else "" for each in self.files()]))
+
+def joined_paths(files: list[str | bytes]) -> bytes:
+    """Returns `Rows.files` in the form that `FileSystem.stamps` takes."""
+    return os.fsencode("\0".join([each if isinstance(each, str) else "" for each in files]))
 
 
 class Chunk(Struct, frozen=True, array_like=True):
+    """A chunk's file has its paths, their stamps, its notes and its rows. So a stat helper needs no decoder."""
+
     name: str = ""  # blank until it is written
     files: int = 0
-    paths_size: int = 0  # the file starts with the paths alone, so an unchanged chunk is never decoded
-    state: str = ""  # the hash of its paths and their stamps
+    paths_size: int = 0
+    notes_size: int = 0
+    key: str = ""  # of the block that it holds, if that need not be read again
+    line: int = 0  # where that block started when it was read
+    moved: int = 0  # how many lines it has moved since
 
 
 class CachedPart(Struct):
@@ -55,6 +78,7 @@ class CachedPart(Struct):
     declared: Declared
     chunks: list[Chunk]
     consulted_index: bool = False  # then it is valid only under the baseline's index
+    summaries: str = ""  # the name of the file with the summaries of its blocks
 
 
 class Baseline(Struct):
@@ -75,49 +99,68 @@ class DamagedChunk(Exception):
     pass
 
 
-def state_of(paths: bytes, stamps: bytes) -> str:
-    return digest(paths + stamps)
-
-
 pack = msgspec.msgpack.Encoder().encode
 unpack_rows = msgspec.msgpack.Decoder(Rows).decode
+_unpack_notes = msgspec.msgpack.Decoder(Notes).decode
 
 
 class Cache:
     def __init__(self, folder: Path, read: bool, write: bool) -> None:
-        self._folder, self._write = folder, write
+        self.folder, self.is_writable = folder, write
         self._unwritten: dict[str, bytes] = {}
         self._in_memory = False
         self.summary = (state_files.load(folder / "summary", Summary) if read else None) or Summary()
         self._saved = digest(pack(self.summary))
 
-    def paths(self, chunk: Chunk) -> bytes:
-        """The chunk's paths. They are not checked, since damaged ones cannot match its state."""
-        try:
-            with open(f"{self._folder}/{chunk.name}", "rb", buffering=0) as file:
-                return file.read(chunk.paths_size)
-        except OSError:
-            return self._unwritten.get(chunk.name, b"")[: chunk.paths_size]
-
-    def rows(self, chunk: Chunk) -> Rows:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            data = self._unwritten.get(chunk.name) or (self._folder / chunk.name).read_bytes()
-            if digest(data) == chunk.name:
-                return unpack_rows(memoryview(data)[chunk.paths_size :])
+    def notes(self, chunk: Chunk) -> Notes:
+        start = chunk.paths_size + chunk.files * STAMP.size
+        with contextlib.suppress(msgspec.DecodeError):
+            return _unpack_notes(self._read(chunk.name)[start : start + chunk.notes_size])
         raise DamagedChunk
 
-    def put(self, rows: Rows) -> Chunk:
-        paths = rows.paths()
-        data = paths + pack(rows)
-        chunk = Chunk(
-            name=digest(data), files=len(rows.checks), paths_size=len(paths), state=state_of(paths, rows.stamps)
-        )
-        if self._write:
-            disk.make_folder(self._folder)
-            disk.write_file(self._folder / chunk.name, data, durable=False)
-        if not self._write or self._in_memory:
-            self._unwritten[chunk.name] = data
-        return chunk
+    def rows(self, chunk: Chunk) -> Rows:
+        data, start = self._read(chunk.name), chunk.paths_size + chunk.files * STAMP.size
+        try:
+            rows = unpack_rows(data[start + chunk.notes_size :])
+            rows.notes = _unpack_notes(data[start : start + chunk.notes_size])
+        except msgspec.DecodeError:
+            raise DamagedChunk from None
+        middle = chunk.paths_size + len(rows.checks) * STAMP.size
+        rows.stamps, rows.annotation_stamps = bytes(data[chunk.paths_size : middle]), bytes(data[middle:start])
+        return rows
+
+    def put(self, rows: Rows, chunk: Chunk) -> Chunk:
+        """Stores the rows. Returns `chunk` with the name and the sizes of their file."""
+        files, notes = rows.files(), pack(rows.notes)
+        paths = b"\0".join([joined_paths(files), *rows.annotation_files] if files else rows.annotation_files)
+        rest = pack(Rows(rows.inputs, rows.checks, annotation_files=rows.annotation_files))
+        name = self._write(b"".join((paths, rows.stamps, rows.annotation_stamps, notes, rest)))
+        count = len(files) + len(rows.annotation_files)
+        return replace(chunk, name=name, files=count, paths_size=len(paths), notes_size=len(notes))
+
+    def summaries(self, part: CachedPart) -> dict[str, bytes]:
+        with contextlib.suppress(DamagedChunk, msgspec.DecodeError):
+            return msgspec.msgpack.decode(self._read(part.summaries), type=dict[str, bytes]) if part.summaries else {}
+        return {}
+
+    def put_summaries(self, summaries: dict[str, bytes]) -> str:
+        return self._write(pack(summaries)) if summaries else ""
+
+    def _read(self, name: str) -> memoryview:
+        with contextlib.suppress(OSError):
+            data = self._unwritten.get(name) or (self.folder / name).read_bytes()
+            if digest(data) == name:
+                return memoryview(data)
+        raise DamagedChunk
+
+    def _write(self, data: bytes) -> str:
+        name = digest(data)
+        if self.is_writable:
+            disk.make_folder(self.folder)
+            disk.write_file(self.folder / name, data, durable=False)
+        if not self.is_writable or self._in_memory:
+            self._unwritten[name] = data
+        return name
 
     def keep_in_memory(self) -> None:
         """Keeps every new chunk in memory too, for a disk that has just damaged one."""
@@ -125,17 +168,17 @@ class Cache:
 
     def save_checkpoint(self, summary: Summary) -> None:
         """Saves the summary of an unfinished scan, and removes no chunk."""
-        if self._write:
-            state_files.save(self._folder / "summary", summary)
+        if self.is_writable:
+            state_files.save(self.folder / "summary", summary)
             self._saved = ""
 
     def save(self) -> None:
-        """Saves the summary if it has changed, and removes the chunks that it no longer lists."""
+        """Saves the summary if it has changed, and removes the files that it no longer lists."""
         now = digest(pack(self.summary))
-        if self._write and now != self._saved:
-            state_files.save(self._folder / "summary", self.summary)
-            self._saved = now
-            used = {chunk.name for part in self.summary.parts.values() for chunk in part.chunks} | {"summary"}
-            for name in disk.names_in(self._folder):
+        if self.is_writable and now != self._saved:
+            state_files.save(self.folder / "summary", self.summary)
+            self._saved, parts = now, self.summary.parts.values()
+            used = {"summary", *(part.summaries for part in parts), *(c.name for part in parts for c in part.chunks)}
+            for name in disk.names_in(self.folder):
                 if name not in used:
-                    disk.remove(self._folder / name)
+                    disk.remove(self.folder / name)

@@ -2,8 +2,9 @@
 
 import os
 import time
+import zlib
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 import msgspec
@@ -12,30 +13,17 @@ from tfbuild.config.settings import ImageSettings
 from tfbuild.executors.base import batches
 from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.stamps import DISTRUSTED, MISSING, STAMP, if_settled
-from tfbuild.hashing import digest, rank
-from tfbuild.model.examples import Input
-from tfbuild.scan.cache import CachedPart, Rows, pack, unpack_rows
+from tfbuild.hashing import digest
+from tfbuild.scan.cache import Chunk, Rows, joined_paths, pack, unpack_rows
 from tfbuild.scan.check import Checked, CheckJob
 
-ROWS_PER_CHUNK = 4096  # on average
 _WIDTH = STAMP.size
+_LARGE = 1 << 23  # such a chunk holds images, which do not shrink
 _unpack_check = msgspec.msgpack.Decoder(Checked).decode
 
 
-def into_chunks(inputs: Iterable[Input]) -> Iterator[list[Input]]:
-    """The keys decide where a chunk ends, so an insertion leaves the later chunks as they were."""
-    chunk, half = [], ROWS_PER_CHUNK // 2 + 1
-    for each in inputs:
-        chunk.append(each)
-        if len(chunk) >= half and (rank(0, each.key) % half == 0 or len(chunk) >= 4 * half):
-            yield chunk
-            chunk = []
-    if chunk:
-        yield chunk
-
-
 class KnownFiles:
-    """The stamp and the check that each file of a part had before the part was read again."""
+    """The stamp and the check that each file had, in the chunks that a new reading replaces."""
 
     def __init__(self) -> None:
         self._packed: dict[str, bytes] = {}
@@ -45,58 +33,82 @@ class KnownFiles:
             if checked:
                 self._packed[_name(file, at >= len(rows.inputs))] = _stamp(rows.stamps, at) + pack(checked)
 
-    def rows_for(self, inputs: list[Input]) -> Rows:
-        rows = Rows(inputs, b"", [])
-        files, count = rows.files(), len(inputs)
+    def fill_in(self, rows: Rows) -> None:
+        files, count = rows.files(), len(rows.inputs)
         if not self._packed:
-            return Rows(inputs, DISTRUSTED * len(files), [None] * len(files))
+            rows.stamps, rows.checks = DISTRUSTED * len(files), [None] * len(files)
+            return
         known = [self._packed.get(_name(file, at >= count), DISTRUSTED) for at, file in enumerate(files)]
-        checks = [_unpack_check(each[_WIDTH:]) if len(each) > _WIDTH else None for each in known]
-        return Rows(inputs, b"".join([each[:_WIDTH] for each in known]), checks)
+        rows.checks = [_unpack_check(each[_WIDTH:]) if len(each) > _WIDTH else None for each in known]
+        rows.stamps = b"".join([each[:_WIDTH] for each in known])
 
 
-class ChunkUpdate:
-    """A chunk whose files have been statted. Its rows stay packed until their turn comes, to save memory."""
+class PendingChunk:
+    """A chunk that is not in the cache yet. Its rows are compressed between the steps, to save memory.
 
-    def __init__(
-        self, part: CachedPart, position: int, rows: Rows, *, system: FileSystem, changed: Iterable[int] = ()
-    ) -> None:
-        """`changed` are the positions of the inputs whose annotations are new or differ."""
-        self.part, self.position, self._system = part, position, system
-        self.root = os.fsdecode(part.root)
+    The steps are `stat`, `jobs` and `finish`.
+    """
+
+    def __init__(self, rows: Rows, chunk: Chunk) -> None:
+        """`chunk` has a name if the rows are those of a cached chunk, with its stamps and checks."""
+        self.chunk = chunk
+        self.due = array("i")  # the files to check
         self._statted_ns = time.time_ns()
-        before, rows.stamps = rows.stamps, system.stamps(part.root, rows.paths())
+        self._pack(rows)
+
+    def _pack(self, rows: Rows) -> None:
+        packed = pack(rows)
+        self._packed = zlib.compress(packed, level=int(len(packed) < _LARGE))
+
+    def unpacked(self) -> Rows:
+        return unpack_rows(zlib.decompress(self._packed))
+
+    def stat(self, system: FileSystem, root: bytes, known: KnownFiles | None = None) -> bool:
+        """Finds the files that are due for a check. `known` is for a chunk that was just read.
+
+        Returns whether the inputs still hold. They do not if an annotation file was touched, or if an image is gone or
+        is now a folder, since the source may then name other files.
+        """
+        self._system, self.root, rows = system, os.fsdecode(root), self.unpacked()
+        if known:
+            known.fill_in(rows)
+        self._statted_ns, files = time.time_ns(), rows.files()
+        before, rows.stamps = rows.stamps, system.stamps(root, joined_paths(files)) if files else b""
         due = (
             at
-            for at, (file, checked) in enumerate(zip(rows.files(), rows.checks, strict=True))
+            for at, (file, checked) in enumerate(zip(files, rows.checks, strict=True))
             if file != "" and (checked is None or _stamp(before, at) != _stamp(rows.stamps, at))
         )
-        self.due = array("i", due)  # the files to check
-        self._changed, self._packed = array("i", changed), pack(rows)
+        self.due = array("i", due)
+        self._pack(rows)
+        return bool(known) or self._has_its_files(rows, files)
 
-    def lost_a_file(self, rows: Rows) -> bool:
-        """Whether a file is gone, or is now a folder. Then the source may name other files than the chunk has."""
-        files = rows.files()
-        due = ((at, file) for at in self.due if isinstance(file := files[at], str))
-        return any(
-            _stamp(rows.stamps, at) == MISSING or self._system.is_folder(os.path.join(self.root, f)) for at, f in due
-        )
+    def _has_its_files(self, rows: Rows, files: list[str | bytes]) -> bool:
+        if (
+            rows.annotation_files
+            and self._system.stamps(b"/", b"\0".join(rows.annotation_files)) != rows.annotation_stamps
+        ):
+            return False
+        paths = ((at, os.path.join(self.root, file)) for at in self.due if isinstance(file := files[at], str))
+        return not any(_stamp(rows.stamps, at) == MISSING or self._system.is_folder(path) for at, path in paths)
+
+    def due_keys(self) -> list[str]:
+        inputs = self.unpacked().inputs if self.due else []
+        return [inputs[at].key for at in self.due if at < len(inputs)]
 
     def jobs(self, settings: ImageSettings, known_good: Mapping[str, str]) -> Iterator[CheckJob]:
         """Unpacks the rows. `known_good` gives, by key, the hashes of images that need not be decoded again."""
-        self.rows, self._packed = unpack_rows(self._packed), b""
+        self.rows, self._packed = self.unpacked(), b""
         self.checks: list[Checked] = []  # the results so far
         return self._jobs(settings, known_good)
 
     def _jobs(self, settings: ImageSettings, known_good: Mapping[str, str]) -> Iterator[CheckJob]:
         rows, all_files = self.rows, self.rows.files()
-        for are_images, group in groupby(self.due, lambda at: at < len(rows.inputs)):
+        all_sizes = [stamp[0] for stamp in STAMP.iter_unpack(rows.stamps)]
+        for are_images, group in groupby(self.due, len(rows.inputs).__gt__):
             due = list(group)
             files = [all_files[at] for at in due]
-            sizes = [
-                len(file) if isinstance(file, bytes) else STAMP.unpack_from(rows.stamps, at * _WIDTH)[0]
-                for at, file in zip(due, files, strict=True)
-            ]
+            sizes = [len(file) if isinstance(file := all_files[at], bytes) else all_sizes[at] for at in due]
             passed = [
                 last.hash if (last := rows.checks[at]) and last.image else known_good.get(rows.inputs[at].key, "")
                 for at in (due if are_images else ())
@@ -112,22 +124,21 @@ class ChunkUpdate:
                     light=light,
                 )
 
-    def finish(self) -> list[int]:
-        """Enters the checks into the rows. Returns the positions of the inputs that differ from the cache's."""
-        rows, changed = self.rows, set(self._changed)
-        stamps, others = bytearray(rows.stamps), rows.other_files()
+    def finish(self) -> bool:
+        """Enters the checks into the rows. Returns whether any of them differs from the one before."""
+        rows, differs = self.rows, False
+        stamps = bytearray(if_settled(rows.stamps, self._statted_ns))
         for at, checked in zip(self.due, self.checks, strict=True):
-            last, stamp = rows.checks[at], _stamp(rows.stamps, at)
+            last = rows.checks[at]
             # An image that passed before was not decoded again, so only its old check has its warning.
             is_same_image = last and last.image and (last.hash, last.image) == (checked.hash, checked.image)
             if not is_same_image and checked != last:
-                rows.checks[at] = checked
-                changed.add(at if at < len(rows.inputs) else others[at - len(rows.inputs)][0])
+                rows.checks[at], differs = checked, True
             # A file that could not be read may be readable next time, without any change to it.
-            unreadable = not checked.hash and stamp != MISSING
-            stamps[at * _WIDTH : (at + 1) * _WIDTH] = DISTRUSTED if unreadable else if_settled(stamp, self._statted_ns)
+            if not checked.hash and _stamp(rows.stamps, at) != MISSING:
+                stamps[at * _WIDTH : (at + 1) * _WIDTH] = DISTRUSTED
         rows.stamps = bytes(stamps)
-        return sorted(changed)
+        return differs
 
 
 def _stamp(stamps: bytes, at: int) -> bytes:

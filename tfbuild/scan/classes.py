@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tfbuild.model.examples import Boxes, CopiedRecord, Declared, Example
 from tfbuild.model.index import ASKED_IDS
 from tfbuild.model.problems import BadExample, Problem
+from tfbuild.sources.blocks import key_of
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc
 
@@ -16,6 +17,7 @@ class ClassResolver:
         self._context = context
         self._outcomes: dict[str, str | Problem | None] = {}  # by the source's name: the dataset's, or None to drop
         self._problem: Problem | None = None  # the first of the input at hand
+        self.met: set[str] = set()  # the names that inputs had, since the caller last emptied it
 
     def _outcome(self, name: str) -> str | Problem | None:
         if name not in self._outcomes:
@@ -25,7 +27,12 @@ class ClassResolver:
                 self._outcomes[name] = error.problem
         return self._outcomes[name]
 
+    def hash_of_outcomes(self, names: list[str]) -> str:
+        """Returns a hash of what becomes of these classes. They then count as classes that the source has."""
+        return key_of(list(map(self._outcome, names)))
+
     def _renamed(self, name: str) -> str | None:
+        self.met.add(name)
         if isinstance(outcome := self._outcome(name), Problem):
             self._problem = self._problem or outcome
             return name

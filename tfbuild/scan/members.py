@@ -5,7 +5,9 @@ A member's `annotation` is a hash of just what its record will hold, so an edit 
 
 import os
 import sys
+from array import array
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +15,9 @@ from tfbuild.dataset import Dataset
 from tfbuild.hashing import digest_of
 from tfbuild.images.boxes import place_boxes
 from tfbuild.images.check import ImageInfo, target_of
-from tfbuild.model.examples import CopiedRecord, Example, Input, RawRecord, Rejected
-from tfbuild.model.index import NO_LABEL, FeatureSpec, Member
-from tfbuild.model.plan import Found, ScanResult
+from tfbuild.model.examples import CopiedRecord, Declared, Example, Input, RawRecord, Rejected
+from tfbuild.model.index import NO_LABEL, ExampleId, FeatureSpec, Member, Skipped
+from tfbuild.model.plan import Delta, Found, Full
 from tfbuild.model.problems import BadExample, BadInput, Problem, Reason
 from tfbuild.parsing.values import typed_values
 from tfbuild.records.content import Content, ImageContent, OtherFile, RecordContent, Values, pack_content
@@ -23,7 +25,9 @@ from tfbuild.records.layouts import Feature, images_of
 from tfbuild.scan.cache import Rows
 from tfbuild.scan.check import Checked
 from tfbuild.scan.found_table import FoundTable
+from tfbuild.scan.row_hashes import member_hash, skipped_hash
 from tfbuild.sources.base import Source
+from tfbuild.sources.blocks import moved_by
 from tfbuild.text import counted, printable, shown, some
 
 # An input, the check of its image, and by field the checks of its other files.
@@ -43,12 +47,12 @@ class _Annotation(NamedTuple):
 
 
 class MemberBuilder:
-    """Fills a scan result with good and bad inputs."""
+    """Gathers a scan's result: the good inputs in a table, and the bad ones."""
 
-    def __init__(self, dataset: Dataset, result: ScanResult, table: FoundTable) -> None:
-        """`table` is the result's `found`."""
-        self._dataset, self._layout, self._result = dataset, dataset.layout, result
-        self._images, self._texts = images_of(dataset.spec), result.declared.texts
+    def __init__(self, dataset: Dataset, declared: Declared, table: FoundTable) -> None:
+        self._dataset, self._layout, self._declared, self._table = dataset, dataset.layout, declared, table
+        self._images, self._texts = images_of(dataset.spec), declared.texts
+        self._bad: list[BadInput] = []
         self._from_fields = [feature for feature in self._layout.features if feature.field]
         self._required = [each for each in self._from_fields if not each.derived and each.default is None]
         self._label = next((each for each in self._layout.features if each.derived == "@label_id"), None)
@@ -57,51 +61,64 @@ class MemberBuilder:
         self._plain_annotations: dict[str | None, str] = {}  # by label, for examples that have nothing else
         self._kinds_of_image: set[ImageInfo] = set()
         self._warned: dict[Problem, list[str]] = defaultdict(list)  # the keys that each warning is about
-        self._table = table
 
-    def add(self, source: Source, root: str, inputs: list[CheckedInput]) -> None:
-        name = sys.intern(source.title)
-        found = []
+    def add(self, source: Source, root: str, inputs: Iterable[CheckedInput], *, moved: int) -> bytes:
+        """Returns the hash of each input's row in the index. `moved` is their chunk's."""
+        name, labelled = sys.intern(source.title), source.labelled
+        found, hashes = [], array("Q")
         content: Content
         for each, checked, others in inputs:
-            if isinstance(each, Rejected):
-                self._reject(name, root, each.example, each.problem)
-                continue
-            if isinstance(each, CopiedRecord):
-                member, content = self._copied(name, each)
+            try:
+                if isinstance(each, Example):
+                    member, content = self._encoded(name, labelled, each, checked, others)
+                elif isinstance(each, CopiedRecord):
+                    member, content = self._copied(name, each)
+                else:
+                    raise BadExample(each.problem.text, each.problem.reason, each.problem.setting)
+            except BadExample as error:
+                example = each.example if isinstance(each, Rejected) else each
+                self._bad.append(bad := self._bad_input(name, root, example, error.problem, moved=moved))
+                hashes.append(skipped_hash(Skipped(bad.source, bad.key, bad.sentence, bad.code)))
             else:
-                try:
-                    member, content = self._encoded(name, source.labelled, each, checked, others)
-                except BadExample as error:
-                    self._reject(name, root, each, error.problem)
-                    continue
-            found.append(Found(member, each.split and sys.intern(each.split), root, pack_content(content)))
+                found.append(Found(member, each.split and sys.intern(each.split), root, pack_content(content)))
+                hashes.append(member_hash(member, each.split))
         self._table.extend(found)
+        return hashes.tobytes()
 
-    def finish(self) -> None:
+    def full(self) -> Full:
+        self._finish()
+        return Full(declared=self._declared, found=self._table, bad=self._bad, converts=self._converts())
+
+    def delta(self, gone: set[ExampleId]) -> Delta:
+        self._finish()
+        return Delta(declared=self._declared, found=self._table, bad=self._bad, converts=self._converts(), gone=gone)
+
+    def _converts(self) -> bool:
+        return any(target_of(each, self._images).converted for each in self._kinds_of_image)
+
+    def _finish(self) -> None:
         self._table.finish()
-        self._result.converts = any(target_of(each, self._images).converted for each in self._kinds_of_image)
         for what, cases in self._warned.items():
             keys = list(dict.fromkeys(cases))
             have = "has" if len(keys) == 1 else "have"
             total = f" ({len(cases):,} in all)" if len(cases) > len(keys) else ""
             advice = f" ({what.setting})" if what.setting and self._dataset.has_settings_file else ""
-            self._result.declared.warnings.append(
+            self._declared.warnings.append(
                 f"{counted(len(keys), 'image')} {have} {what.text}{advice}{total}: {some(keys)}"
             )
 
-    def _reject(self, source: str, root: str, example: Example, problem: Problem) -> None:
-        dataset = self._dataset
-        if example.path:
-            location = shown(os.path.join(root, example.path))
+    def _bad_input(
+        self, source: str, root: str, item: Example | CopiedRecord, problem: Problem, *, moved: int
+    ) -> BadInput:
+        dataset, (path, where) = self._dataset, (item.path, item.where) if isinstance(item, Example) else ("", "")
+        if path:
+            location = shown(os.path.join(root, path))
         else:
-            location = printable(f"{source}:{example.key}" if len(dataset.sources) > 1 else example.key)
-        if example.where:
-            location = f"{shown(Path(dataset.folder, example.where))}: {location}"
+            location = printable(f"{source}:{item.key}" if len(dataset.sources) > 1 else item.key)
+        if where:
+            location = f"{shown(Path(dataset.folder, moved_by(where, moved)))}: {location}"
         sentence = problem.sentence(dataset.has_settings_file)
-        self._result.bad.append(
-            BadInput(source=source, key=example.key, location=location, sentence=sentence, code=problem.reason)
-        )
+        return BadInput(source=source, key=item.key, location=location, sentence=sentence, code=problem.reason)
 
     def _copied(self, source: str, copied: CopiedRecord) -> tuple[Member, RecordContent]:
         label = sys.intern(copied.label) if self._label and copied.label is not None else None
@@ -191,7 +208,7 @@ class MemberBuilder:
             if not feature.many and len(typed) != 1 and feature.key not in self._dataset.spec.own_features:
                 raise BadExample(f"{feature.field} has {counted(len(typed), 'value')}, where one belongs. Correct it")
             if feature.optional or (len(typed) != 1 and not feature.many):
-                self._result.declared.features[feature.key] = FeatureSpec(feature.type, many=True)
+                self._declared.features[feature.key] = FeatureSpec(feature.type, many=True)
             # Spelling out a default is no change.
             if feature.optional or feature.derived or typed != _default(feature):
                 values[feature.key] = typed

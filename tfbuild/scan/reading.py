@@ -1,111 +1,112 @@
-"""Reads a part of a source, and applies what holds for every format: filters, splits, `[labels]`, one input a key."""
+"""Applies to a source's inputs what holds for every format: filters, splits and `[labels]`."""
 
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-import msgspec
-from msgspec.structs import replace
-
 from tfbuild.config.settings import SplitSettings
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, TfbuildError
-from tfbuild.model.examples import CopiedRecord, Declared, Example, Input, Rejected
+from tfbuild.model.examples import Declared, Example, Input, Rejected
 from tfbuild.model.index import DROPPED
 from tfbuild.model.names import split_problem
 from tfbuild.model.problems import Problem, Reason
+from tfbuild.scan.cache import pack
 from tfbuild.scan.classes import ClassResolver
-from tfbuild.scan.packed_dict import PackedDict
 from tfbuild.sources.base import Part, Source, glob_matcher
 from tfbuild.sources.context import SourceContext
-from tfbuild.text import counted, nfc, printable, shown, some, suggestion
+from tfbuild.text import counted, nfc, printable, shown, suggestion
 
-_pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(Input).decode
 _IN_HELD_OUT_FOLDER = re.compile(r"(?i)(?:^|/)(?:val|valid|validation|test)[0-9]*/")
+_HELD_OUT_TOPIC = "in a held-out folder"
 
 
-def read_part(source: Source, part: Part, context: SourceContext, held_out: Path | None = None) -> Iterator[Input]:
-    """Returns an iterator over the part's inputs. The part is read at once, so `context` has its declarations."""
-    inputs, repeats = PackedDict(), 0  # packed, they take a fraction of the memory
-    try:
-        for key, data in _packed_inputs(source, part, context, held_out):
-            if not source.last_duplicate_wins and (earlier := inputs.get(key)):
-                kept = _of_duplicates(_unpack(earlier), _unpack(data), source)
-                data, repeats = (earlier, repeats + 1) if kept is None else (_pack(kept), repeats)
-            inputs.set(key, data)
-    except MemoryError:
-        raise TfbuildError(
-            f"{shown(context.files.last_read or part.root)} is too large for this machine's memory. "
-            "Check that it is the right file, or divide it among several datasets."
-        ) from None
-    if repeats:
-        context.warn(f'the source "{source.title}" lists {counted(repeats, "example")} again, alike; each is kept once')
-    return map(_unpack, inputs.drain())
+class InputRules:
+    """The rules for one reading of a part. `held_out` is a path of the source that is named like held-out data."""
 
+    def __init__(self, source: Source, part: Part, context: SourceContext, held_out: Path | None) -> None:
+        self._source, self._part, self._context, self._held_out = source, part, context, held_out
+        self._included, self._excluded = glob_matcher(source.include), glob_matcher(source.exclude)
+        self.classes, self._split_problem = ClassResolver(context), cache(split_problem)
+        # Whoever gives shares for a dataset's only source means to divide it, whatever it is called.
+        self._divided = len(context.config.source) == 1 and context.config.splits.ratios != SplitSettings().ratios
 
-def _packed_inputs(
-    source: Source, part: Part, context: SourceContext, held_out: Path | None
-) -> Iterator[tuple[str, bytes]]:
-    included, excluded = glob_matcher(source.include), glob_matcher(source.exclude)
-    filters = (included or excluded) and not source.filters_its_files
-    classes, split_problems = ClassResolver(context), cache(split_problem)
-    # Whoever gives shares for a dataset's only source means to divide it, whatever it is called.
-    divided = len(context.config.source) == 1 and context.config.splits.ratios != SplitSettings().ratios
-    is_utf8 = sys.getfilesystemencoding() == "utf-8"
-    in_held_out_folders = []
-    for each in source.read(part, context):
-        item, problem = (each.example, each.problem) if isinstance(each, Rejected) else (each, None)
-        item.key, path = nfc(item.key), item.path if isinstance(item, Example) else ""
-        if filters:
-            names = (item.key, nfc(path))
-            if (included and not any(map(included, names))) or (excluded and any(map(excluded, names))):
+    @property
+    def held_out(self) -> Path | None:
+        return self._held_out or self._context.held_out
+
+    def apply(self, inputs: Iterable[Input]) -> Iterator[Input]:
+        source, included, excluded = self._source, self._included, self._excluded
+        filters = (included or excluded) and not source.filters_its_files
+        is_utf8 = sys.getfilesystemencoding() == "utf-8"
+        for each in inputs:
+            item, problem = (each.example, each.problem) if isinstance(each, Rejected) else (each, None)
+            item.key, path = nfc(item.key), item.path if isinstance(item, Example) else ""
+            if filters:
+                names = (item.key, nfc(path))
+                if (included and not any(map(included, names))) or (excluded and any(map(excluded, names))):
+                    continue
+            if not is_utf8:
+                _refuse_locale(item.key if problem or not item.key.isprintable() else path)
+            item.split = source.split or item.split
+            if item.split is not None:
+                if cause := self._split_problem(item.split):
+                    problem = problem or Problem(f'its split "{item.split}" {cause}')
+            elif not self._divided and not problem:
+                self._look_out_for_held_out(item.key)
+            if not source.labelled and isinstance(item, Example):
+                item.label, item.boxes = None, None
+            elif isinstance(outcome := self.classes.resolve(item), Problem):
+                problem = problem or outcome
+            elif not outcome:
                 continue
-        if not is_utf8:
-            _refuse_locale(item.key if problem or not item.key.isprintable() else path)
-        item.split = source.split or item.split
-        if item.split is not None:
-            if cause := split_problems(item.split):
-                problem = problem or Problem(f'its split "{item.split}" {cause}')
-        elif not divided and not problem:
-            if named := held_out or context.held_out:
-                raise ConfigError(
-                    f"{shown(named)} is named like held-out data, but would go into train. "
-                    'Give its source a split = "...".'
-                )
-            if part.label is None and _IN_HELD_OUT_FOLDER.search(item.key):
-                in_held_out_folders.append(item.key)
-        if not source.labelled and isinstance(item, Example):
-            item.label, item.boxes = None, None
-        elif isinstance(outcome := classes.resolve(item), Problem):
-            problem = problem or outcome
-        elif not outcome:
-            continue
-        yield _packed(item, problem)
-    if in_held_out_folders:
-        context.warn(
-            f'the source "{source.title}" gives no split to {counted(len(in_held_out_folders), "image")} in a folder '
-            f"that is named like held-out data ({some(in_held_out_folders)}). To keep it out of train, give it a "
-            "source with a split"
-        )
-    classes.finish(source.labelled)
+            if "\0" in path:
+                yield _rejected(item, Problem("its file name has a NUL in it. Correct it", Reason.INVALID_TEXT))
+            elif problem:
+                yield Rejected(Example(item.key, where=item.where if isinstance(item, Example) else ""), problem)
+            else:
+                yield item
+
+    def _look_out_for_held_out(self, key: str) -> None:
+        if named := self._held_out or self._context.held_out:
+            raise ConfigError(
+                f'{shown(named)} is named like held-out data, but would go into train. Give its source a split = "...".'
+            )
+        if self._part.label is None and "/" in key and _IN_HELD_OUT_FOLDER.search(key):
+            self._context.blocks.remark(_HELD_OUT_TOPIC, key)
+
+    def finish(self) -> None:
+        """Completes the context's declarations."""
+        if cases := self._context.blocks.take_remarks(_HELD_OUT_TOPIC):
+            self._context.warn(
+                f'the source "{self._source.title}" gives no split to {counted(cases.count, "image")} in a folder '
+                f"that is named like held-out data ({cases.some()}). To keep it out of train, give it a "
+                "source with a split"
+            )
+        self.classes.finish(self._source.labelled)
 
 
-def _packed(item: Example | CopiedRecord, problem: Problem | None) -> tuple[str, bytes]:
-    where = item.where if isinstance(item, Example) else ""
+def storable(inputs: list[Input]) -> list[Input]:
+    """Returns the inputs, with those rejected that neither the cache nor a record could hold."""
     try:
-        if isinstance(item, CopiedRecord) or "\0" not in item.path:
-            return item.key, _pack(Rejected(Example(item.key, where=where), problem) if problem else item)
-        problem = Problem("its file name has a NUL in it. Correct it", Reason.INVALID_TEXT)
+        pack(inputs)
     except UnicodeError:
         text = "its name or annotation is not valid Unicode. Rename the file, or correct the text"
         problem = Problem(text, Reason.INVALID_TEXT)
     except (OverflowError, RecursionError):
         problem = Problem("its annotation has a number or a nesting that is too large. Correct it")
-    return printable(item.key), _pack(Rejected(Example(printable(item.key), where=printable(where)), problem))
+    else:
+        return inputs
+    return [storable([each])[0] for each in inputs] if len(inputs) > 1 else [_rejected(inputs[0], problem)]
+
+
+def _rejected(each: Input, problem: Problem) -> Rejected:
+    item = each.example if isinstance(each, Rejected) else each
+    return Rejected(
+        Example(printable(item.key), where=printable(item.where if isinstance(item, Example) else "")), problem
+    )
 
 
 def _refuse_locale(name: str) -> None:
@@ -115,25 +116,6 @@ def _refuse_locale(name: str) -> None:
             f"{printable(name)}: this locale reads file names as {sys.getfilesystemencoding()}, not as UTF-8. "
             "Set PYTHONUTF8=1, or LC_ALL=C.UTF-8."
         )
-
-
-def _of_duplicates(first: Input, second: Input, source: Source) -> Input | None:
-    """What to keep for a key that came twice, or None if the second merely repeats the first."""
-    (one, first_place), (other, second_place) = _apart_from_where(first), _apart_from_where(second)
-    if one == other:
-        return None
-    if isinstance(first, Rejected):
-        return first
-    setting = 'set on_duplicate = "last"' if "on_duplicate" in source.__struct_fields__ else ""
-    problem = Problem("comes twice, with different files or annotations. Remove one", Reason.DUPLICATE_KEY, setting)
-    where = f"{first_place} and {os.path.basename(second_place)}" if first_place else ""
-    return Rejected(Example(first.key, where=where), problem)
-
-
-def _apart_from_where(each: Input) -> tuple[object, str]:
-    if isinstance(each, Rejected):
-        return each.problem, each.example.where
-    return (replace(each, where=""), each.where) if isinstance(each, Example) else (each, "")
 
 
 def declarations(dataset: Dataset, parts: Iterable[Declared]) -> Declared:

@@ -1,73 +1,56 @@
 """Finds the chunks of the cache whose files have changed. This is nearly all the work of a build with nothing to do."""
 
+import contextlib
 import marshal
 import threading
-from collections import deque
-from collections.abc import Callable
+from pathlib import Path
 
 from tfbuild.fs.file_system import FileSystem
-from tfbuild.fs.stamps import STAMP
-from tfbuild.scan.cache import Cache, Chunk, state_of
+from tfbuild.fs.stamps import has_same_stamps
+from tfbuild.scan.cache import Chunk
 
 # Below this, starting a process costs more than it saves.
 FILES_FOR_HELPERS = 20_000
 _MAX_HELPERS = 8
 
+RootedChunk = tuple[bytes, Chunk]  # with the root of its paths
+
 
 class StatPool:
-    """Stats the files of chunks in the background. Many files go to helper processes, since threads share the GIL."""
+    """Stats the files of chunks. Many files go to helper processes, which work while this one reads the sources."""
 
-    def __init__(self, cache: Cache, chunks: list[tuple[bytes, Chunk]], *, system: FileSystem, threads: int) -> None:
-        """Starts the work. Each chunk comes with the root of its paths."""
-        self._cache, self._system, self._waiting = cache, system, deque(chunks)
-        self._changed: set[tuple[bytes, Chunk]] = set()
+    def __init__(self, folder: Path, chunks: list[RootedChunk], *, system: FileSystem, threads: int) -> None:
+        """Starts the work. `folder` is the cache's."""
+        self._folder, self._system = folder, system
+        self._answers: dict[tuple[bytes, str], bool] = {}
         command = system.stamp_helper_command()
         many = threads > 1 and command and sum(chunk.files for _, chunk in chunks) >= FILES_FOR_HELPERS
         count = min(threads, _MAX_HELPERS) if many else 0
-        self._threads = [threading.Thread(target=self._feed_helper, args=[command], daemon=True) for _ in range(count)]
+        by_size = sorted(chunks, key=lambda each: each[1].files)
+        self._threads = [
+            threading.Thread(target=self._ask_helper, args=[command, by_size[first::count]], daemon=True)
+            for first in range(count)
+        ]
         for thread in self._threads:
             thread.start()
 
-    def changed(self) -> set[tuple[bytes, Chunk]]:
-        """Waits for the work, and returns the chunks in which some file has another stamp."""
-        for thread in self._threads:
-            thread.join()
-        self._work(self._system.stamps)  # also whatever a failed helper left
-        return self._changed
+    def is_touched(self, root: bytes, chunk: Chunk) -> bool:
+        """Whether some file of the chunk has another stamp. This waits for the helpers."""
+        while self._threads:
+            self._threads.pop().join()
+        if (root, chunk.name) not in self._answers:  # there are no helpers, or one has failed
+            self._answers[root, chunk.name] = not has_same_stamps(*self._request(root, chunk), self._system.stamps)
+        return self._answers[root, chunk.name]
 
-    def _work(self, stat: Callable[[bytes, bytes], bytes]) -> None:
-        while True:
-            try:
-                root, chunk = self._waiting.popleft()
-            except IndexError:
-                return
-            self._changed.add((root, chunk))  # until proved otherwise
-            paths = self._cache.paths(chunk)
-            try:
-                found = stat(root, paths)
-            except (OSError, EOFError):
-                self._waiting.append((root, chunk))
-                raise
-            if state_of(paths, found) == chunk.state:
-                self._changed.discard((root, chunk))
+    def _request(self, root: bytes, chunk: Chunk) -> tuple[bytes, str, int, int]:
+        return root, f"{self._folder}/{chunk.name}", chunk.paths_size, chunk.files
 
-    def _feed_helper(self, command: list[str]) -> None:
+    def _ask_helper(self, command: list[str], chunks: list[RootedChunk]) -> None:
         import subprocess
 
-        def stat(root: bytes, paths: bytes) -> bytes:
-            assert helper.stdin
-            assert helper.stdout
-            request = marshal.dumps((root, paths))
-            helper.stdin.write(len(request).to_bytes(8) + request)
-            helper.stdin.flush()
-            size = (paths.count(0) + 1) * STAMP.size
-            answer: bytes = helper.stdout.read(size)
-            if len(answer) < size:
-                raise EOFError
-            return answer
-
-        try:
-            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as helper:
-                self._work(stat)
-        except (OSError, EOFError):
-            return
+        request = marshal.dumps([self._request(root, chunk) for root, chunk in chunks])
+        with contextlib.suppress(OSError):
+            done = subprocess.run(command, input=request, stdout=subprocess.PIPE, check=False)
+            if done.returncode == 0 and len(done.stdout) == len(chunks):
+                for (root, chunk), answer in zip(chunks, done.stdout, strict=True):
+                    self._answers[root, chunk.name] = answer != 1

@@ -19,6 +19,7 @@ from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.index import RecordSpec
 from tfbuild.model.names import split_problem
 from tfbuild.model.problems import BadExample
+from tfbuild.sources.blocks import Block
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc
 
@@ -79,10 +80,11 @@ class Source(Settings, frozen=True, kw_only=True):
         """Divides the source into parts; by default there is one. This runs on every build, so it must read little."""
         return [Part("", context.folder)]
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input | Block]:
         """Yields the part's inputs. It is called again only after a change to what it read through `context.files`.
 
         Yield `Rejected` for one bad example, and raise TfbuildError for a file that cannot be read at all.
+        Yield the inputs in `Block`s to have only the changed ones read again.
         """
         raise NotImplementedError
 

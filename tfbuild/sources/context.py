@@ -10,6 +10,7 @@ from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.examples import Declared
 from tfbuild.model.names import extension
 from tfbuild.records.layouts import Layout
+from tfbuild.sources.blocks import BlockLog
 from tfbuild.sources.indexed import Indexed
 
 _HELD_OUT = re.compile(
@@ -26,6 +27,7 @@ class SourceContext:
         self.config, self.layout, self.vocabulary = config, layout, vocabulary
         self.indexed = Indexed()  # what earlier builds decided about this source
         self.declared = Declared()
+        self.blocks = BlockLog(files)
         self.asked_ids: dict[str, set[int]] = {}  # by class; the files of one source may disagree
         self.held_out: Path | None = None  # a path whose name says that it is not training data
 

@@ -14,7 +14,7 @@ from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.model.examples import Boxes, Example, Rejected
 from tfbuild.ops.init.settings_file import settings_toml
-from tfbuild.scan.reading import read_part
+from tfbuild.scan.part_reader import read_inputs
 from tfbuild.sources import parse_sources
 from tfbuild.sources.discovery.proposal import Proposal
 from tfbuild.sources.registry import Kind
@@ -79,7 +79,7 @@ def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
     owners: dict[str, int] = {}  # for each image, the position of the first source that has it
     for at, source in enumerate(sources):
         for part in list(source.parts(dataset.context(source))):
-            for example in read_part(source, part, dataset.context(source)):
+            for example in read_inputs(source, part, dataset.context(source)):
                 if isinstance(example, Rejected):
                     where = f"{shown(folder / example.example.where)}: " if example.example.where else ""
                     trial.problems.append(f"{where}{example.key}: {example.problem.sentence()}")

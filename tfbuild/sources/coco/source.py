@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,13 +13,16 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
 from tfbuild.images.boxes import KEYPOINT_FIELDS, Edges, bounds, rotation_field
 from tfbuild.labels.vocabulary import is_background
 from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.json_files import JsonFile
 from tfbuild.parsing.numerals import is_numeral, numeral
+from tfbuild.parsing.runs import runs
 from tfbuild.sources.base import Part, annotated
+from tfbuild.sources.blocks import Block, key_of
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.class_ids import id_shift, is_placeholder, tidy_names
 from tfbuild.sources.common.named_images import NamedImages
@@ -88,14 +92,14 @@ class Coco(AnnotationFiles, frozen=True):
         named = [above + split[0] for above in ("images/", "", "../", "../images/")] if split else []
         return *named, "images", "data", "../images"
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
         self.require_boxes(context)
         images = NamedImages(self, part, context)
         for path in self.annotation_paths(context):
             if context.files.is_folder(path):
                 raise TfbuildError(f"{shown(path)} is a folder. Set the source's path to a COCO JSON file.")
             images.start_file(path)
-            yield from _File(path, context, self.labelled).examples(images)
+            yield from _File(path, context, self.labelled).blocks(images)
         images.report()
 
 
@@ -171,18 +175,29 @@ class _File:
             except msgspec.ValidationError as error:
                 raise self._unreadable("images", position, error) from None
 
-    def examples(self, images: NamedImages) -> Iterator[Input]:
-        where = self._context.where(self._path)
+    def blocks(self, images: NamedImages) -> Iterator[Block]:
         first_names: dict[Id, object] = {}
-        entries = ((_id(image.id), image.file_name) for image in self._entries())
-        shared = {id for id, name in entries if first_names.setdefault(id, name) != name}
+        ids, shared = [], set()
+        for image in self._entries():
+            ids.append(id := _id(image.id))
+            if first_names.setdefault(id, image.file_name) != image.file_name:
+                shared.add(id)
         if orphans := Counter({id: len(each) for id, each in self._by_image.items() if id not in first_names}):
             self._context.warn(
                 f"left out {counted(orphans.total(), 'annotation')} of {shown(self._path)} whose image_id is not "
                 f"among its images: {some([str(id) for id in orphans])}"
             )
         del first_names
-        for image in self._entries():
+        of_file = key_of(self._path, images.block_key, self._names, self._keypoints, self._most_keypoints)
+        for run in runs(zip(self._images, ids, strict=True), itemgetter(0)):
+            content = b"\0".join([raw for image, id in run for raw in (image, *self._by_image.get(id, ()))])
+            key = key_of(of_file, digest(content), [id for _, id in run if id in shared])
+            yield Block(key, partial(self._examples, images, [image for image, _ in run], shared))
+
+    def _examples(self, images: NamedImages, entries: list[Raw], shared: set[Id]) -> Iterator[Input]:
+        """`shared` are the ids that several images have."""
+        where = self._context.where(self._path)
+        for image in map(_decode_image, entries):
             id = _id(image.id)
             name = (image.coco_url or "").rpartition("/")[2] if image.file_name is None else str(image.file_name)
             if not name:

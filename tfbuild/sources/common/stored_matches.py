@@ -47,6 +47,9 @@ class StoredMatches:
         self._same_folder = self._indexed.recorded(_FOLDER).get("", images_setting) == images_setting
         self._indexed.record(_FOLDER, "", images_setting)
 
+    def has_any(self) -> bool:
+        return bool(self._indexed.recorded(_MATCH))
+
     def choose(self, name: InexactName) -> Example:
         """Returns the example of the image that the name means. Raises BadExample."""
         fits = name.candidates

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ from msgspec.structs import replace
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.names import SPLIT_FOLDERS, extension
+from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.sources.base import Part, Source, glob_matcher, refuse_url
+from tfbuild.sources.blocks import Block, key_of
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.folders.unused_lists import warn_of_unused_lists
 from tfbuild.text import counted, nfc, shown, some
@@ -79,36 +82,52 @@ class Folders(Source, frozen=True):
             )
         return [name for name in folders if not excluded(nfc(prefix + name))]
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Input | Block]:
         if not _shares_lists(self.path, context):
-            return self._read_folder(part, context)
+            return _blocks(part, context)
         from tfbuild.sources.folders.lists import ListedImages
 
         folders = [*self._folder_parts(context)]
         images = {
             example.key: replace(example, path=example.key)
             for folder in folders
-            for example in self._read_folder(folder, context)
+            for example in _examples(folder, _images(folder, context), _has_splits(folder, context))
         }
         classes = {folder.label for folder in self.chosen(folders, context)}
         listed = ListedImages(self, images, context, sharing=_sources_at(self.path, context))
         examples = listed.remaining() if self.list is None else listed.named_in(self.list)
         return (example for example in examples if isinstance(example, Rejected) or example.label in classes)
 
-    def _read_folder(self, part: Part, context: SourceContext) -> Iterator[Example]:
-        split, by_split, unreadable = part.split, False, []
-        for prefix, files in context.files.walk(part.root):
-            if part.label is None:
-                by_split = by_split if prefix else _are_splits(part.root, context.files.listing(part.root).folders)
-                split = prefix.partition("/")[0].lower() or None if by_split else None
-            folder = part.root / prefix
-            for name in files:
-                if context.files.is_image(folder, name):
-                    yield Example(part.name + prefix + name, prefix + name, part.label, split)
-                elif extension(name) in _UNREADABLE_IMAGES:
-                    unreadable.append(part.name + prefix + name)
-        if unreadable:
-            context.warn(f"left out {some(unreadable)}: raw, vector and layered images must be exported as JPEG or PNG")
+
+def _blocks(part: Part, context: SourceContext) -> Iterator[Block]:
+    has_splits = _has_splits(part, context)
+    for paths in runs(_images(part, context), text_bytes):
+        yield Block(key_of(has_splits, "\0".join(paths)), partial(_examples, part, paths, has_splits))
+
+
+def _has_splits(part: Part, context: SourceContext) -> bool:
+    """Whether the folders of a part without a class are splits."""
+    return part.label is None and _are_splits(part.root, context.files.listing(part.root).folders)
+
+
+def _images(part: Part, context: SourceContext) -> Iterator[str]:
+    """Yields the paths of the images below a part's folder."""
+    unreadable = []
+    for prefix, files in context.files.walk(part.root):
+        images = context.files.images_among(part.root / prefix, files)
+        if len(images) < len(files):
+            unreadable += [part.name + prefix + name for name in files if extension(name) in _UNREADABLE_IMAGES]
+        yield from map(prefix.__add__, images)
+    if unreadable:
+        context.warn(f"left out {some(unreadable)}: raw, vector and layered images must be exported as JPEG or PNG")
+
+
+def _examples(part: Part, paths: Iterable[str], has_splits: bool) -> Iterator[Example]:
+    for path in paths:
+        split = part.split
+        if has_splits:
+            split = path.partition("/")[0].lower() if "/" in path else None
+        yield Example(part.name + path, path, part.label, split)
 
 
 def _sources_at(path: str, context: SourceContext) -> list[dict[str, Any]]:

@@ -1,11 +1,14 @@
 """Names classes where an annotation has a number, a text, or both, and the two need not agree throughout."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tfbuild.sources.common.class_ids import as_id
 from tfbuild.sources.indexed import Indexed
 from tfbuild.text import nfc
+
+Counts = list[tuple[int, str, int]]  # an id, a text, and how many entries have the two
 
 
 def as_name(text: Any) -> str:
@@ -17,18 +20,25 @@ def as_name(text: Any) -> str:
     return "" if (id := as_id(text)) is None else str(id)
 
 
+def count_classes(pairs: Iterable[Sequence[Any]]) -> Counts:
+    """Counts the pairs of a label and a text whose label is an id."""
+    counts = Counter((id, as_name(text)) for label, text in pairs if (id := as_id(label)) is not None)
+    return [(id, text, count) for (id, text), count in counts.items()]
+
+
 class ClassNames:
     """Names each numbered class by its commonest text. A class keeps its name while some entry has that text."""
 
     def __init__(self) -> None:
-        self._counts: Counter[tuple[int, str]] = Counter()
+        self._counts: dict[tuple[int, str], int] = {}
         self._earlier: dict[int, str] = {}
         self.by_id: dict[int, str] = {}
         self.clashes: list[str] = []
 
-    def count(self, label: Any, text: Any) -> None:
-        if (id := as_id(label)) is not None:
-            self._counts[id, as_name(text)] += 1
+    def add(self, counts: Counts) -> None:
+        total = self._counts
+        for id, text, count in counts:
+            total[id, text] = total.get((id, text), 0) + count
 
     def note_earlier_name(self, label: Any, name: str | None) -> None:
         """Notes a class's name in an older index, which has no decisions and shows the names only in its members."""
@@ -36,7 +46,7 @@ class ClassNames:
             self._earlier.setdefault(id, name)
 
     def choose_names(self, indexed: Indexed, topic: str) -> None:
-        """Fills `by_id` and `clashes`, and stores the names as decisions. Call it once, after the last `count`."""
+        """Fills `by_id` and `clashes`, and stores the names as decisions. Call it once, after the last `add`."""
         counts = self._counts
         if not counts:
             return

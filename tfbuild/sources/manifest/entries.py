@@ -1,9 +1,12 @@
 """Turns a manifest's entries into examples."""
 
 import base64
+import contextlib
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
+
+from msgspec import Struct
 
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Box, Boxes, Example, Rejected
@@ -11,7 +14,7 @@ from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.values import typed_values
 from tfbuild.sources.common.class_ids import as_id
 from tfbuild.sources.context import SourceContext
-from tfbuild.sources.manifest.class_names import ClassNames, as_name
+from tfbuild.sources.manifest.class_names import ClassNames, Counts, as_name, count_classes
 from tfbuild.text import printable, some
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
@@ -42,11 +45,18 @@ def _id_of(entry: Any) -> str:
     return as_name(id) or (str(id) if isinstance(id, int | float) else "")
 
 
-class Entries:
-    """Turns the entries of one source into examples."""
+class Survey(Struct, array_like=True):
+    """What some entries contribute to the declarations."""
 
-    def __init__(self, context: SourceContext, labelled: bool, entries: Iterable[Any]) -> None:
-        """Goes through all the entries once, to name and declare their classes."""
+    classes: Counts
+    box_classes: Counts
+    misplaced: list[str]  # the fields at the top of an entry that are not read
+
+
+class Entries:
+    """Turns the entries of one source into examples. Call `declare_classes` before `example`."""
+
+    def __init__(self, context: SourceContext, labelled: bool) -> None:
         self._context, self._labelled = context, labelled
         layout, labels = context.layout, context.config.labels
         managed = labels.file is not None or labels.rename or labels.renumber or labels.first_id is not None
@@ -61,26 +71,38 @@ class Entries:
             or (feature.field and (labelled or not feature.field.startswith(("object/", "class/label", "class/text"))))
         )
         self._classes, self._box_classes = ClassNames(), ClassNames()
-        self._declare_classes(entries)
 
-    def _declare_classes(self, entries: Iterable[Any]) -> None:
-        context, top_fields = self._context, set()
-        members = context.indexed.members if context.indexed.predates_decisions else {}
+    def survey(self, entries: Iterable[Any]) -> Survey:
+        classes, box_classes, top_fields = [], list[tuple[Any, Any]](), set()
         for entry in entries:
             try:
                 of_class = _part(entry, "class")
                 top_fields.update(entry.keys() & _MISPLACED.keys())
                 if self._has_class:
-                    label, text = _label_and_text(of_class)
-                    self._classes.count(label, text)
-                    if members and (member := members.get(_id_of(entry))):
-                        self._classes.note_earlier_name(label, member.label)
+                    classes.append(_label_and_text(of_class))
                 if self._has_boxes and (bbox := _part(_part(entry, "object"), "bbox")):
                     labels, texts = _listed(bbox.get("label")), _listed(bbox.get("text"))
-                    for label, text in zip(labels, texts or [None] * len(labels), strict=False):
-                        self._box_classes.count(label, text)
+                    box_classes += zip(labels, texts or [None] * len(labels), strict=False)
             except BadExample:
                 continue
+        return Survey(count_classes(classes), count_classes(box_classes), sorted(top_fields))
+
+    def names_in(self, survey: Survey) -> list[list[str]]:
+        """Returns the names that the classes of these entries were given, which may depend on other entries."""
+        both = ((self._classes, survey.classes), (self._box_classes, survey.box_classes))
+        return [[names.by_id[id] for id, _, _ in counts] for names, counts in both]
+
+    def declare_classes(self, surveys: Iterable[Survey], entries: Iterable[Any]) -> None:
+        """Names and declares the classes. `entries` are all of them, and are needed only for an older index."""
+        context, top_fields = self._context, set()
+        for survey in surveys:
+            self._classes.add(survey.classes)
+            self._box_classes.add(survey.box_classes)
+            top_fields.update(survey.misplaced)
+        for entry in entries if self._has_class and context.indexed.predates_decisions else ():
+            if member := context.indexed.members.get(_id_of(entry)):
+                with contextlib.suppress(BadExample):
+                    self._classes.note_earlier_name(_label_and_text(_part(entry, "class"))[0], member.label)
         if any("split" in source for source in context.config.source):
             top_fields.discard("split")
         for name in sorted(top_fields - self._own if self._labelled else ()):

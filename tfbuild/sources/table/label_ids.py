@@ -23,7 +23,7 @@ def given_ids(
     cells: set[str] = set()
     for sheet in sheets:
         with naming_file(sheet.path):
-            cells.update(sheet.cell(row, "label") for row in sheet.table.rows())
+            cells |= sheet.labels()
     ids = {cell: int(match[1]) for cell in sorted(cells) if (match := _ID.fullmatch(cell))}
     if setting is None:
         words = (cell for cell in cells - ids.keys() if cell.lower() not in ("", "nan"))  # pandas writes a gap as NaN

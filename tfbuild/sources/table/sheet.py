@@ -3,7 +3,7 @@
 import contextlib
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,12 @@ from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
 from tfbuild.model.names import SPLIT_FOLDERS
 from tfbuild.model.problems import BadExample, Problem, Reason
-from tfbuild.parsing.numerals import flag, numeral
-from tfbuild.parsing.tables import Row, Table, TableError, folded
+from tfbuild.parsing.numerals import decimal_marks, flag, numeral
+from tfbuild.parsing.runs import runs, text_bytes
+from tfbuild.parsing.tables import Piece, Row, Table, TableError, folded
 from tfbuild.records.layouts import Feature
 from tfbuild.sources.base import annotated
+from tfbuild.sources.blocks import Block, key_of
 from tfbuild.sources.common.finder import normalised
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
@@ -23,6 +25,9 @@ from tfbuild.sources.table.columns import Columns
 from tfbuild.text import nfc, shown, suggestion
 
 _SOLE_CLASS = "object"
+# The topics of remarks on the cells of a bbox column.
+_AWAY_FROM_ORIGIN = "away from the origin"
+_UNLIKE_CORNERS = "unlike corners"
 
 
 class Sheet:
@@ -33,7 +38,7 @@ class Sheet:
     ) -> None:
         self.path, self.table, self.columns = path, table, columns
         self._context, self._where, self._roles = context, context.where(path), columns.roles
-        self._bbox_cells, self._unlike_corners = 0, False
+        self._pieces = list(table.pieces())
         self._width = len(columns.headings)
         self._of_image: list[tuple[Feature, int]] = []
         self._of_box: list[tuple[Feature, int]] = []
@@ -46,7 +51,7 @@ class Sheet:
                 raise ConfigError(f'[features] "{feature.key}": {shown(path)} has no column "{feature.field}". {hint}')
         numeric = [column for feature, column in (*self._of_image, *self._of_box) if feature.type != "bytes"]
         numeric += [self._roles[role] for role in columns.box if role != "bbox"]
-        self._marks = table.number_marks(numeric) if numeric else (".", "")
+        self._marks = table.number_marks(partial(self._decimal_marks, numeric)) if numeric else (".", "")
         if columns.box and "label" not in self._roles:
             context.warn(
                 f'{shown(path)} has no column of classes, so every box is an "{_SOLE_CLASS}". '
@@ -56,21 +61,65 @@ class Sheet:
     def cell(self, row: Row, role: str) -> str:
         return row.cell(self._roles.get(role))
 
-    def examples(self, images: NamedImages, names: dict[str, str]) -> Iterator[Input]:
+    def labels(self) -> set[str]:
+        """Returns the cells of the label's column."""
+        return {cell for piece in self._pieces for cell in self._labels_in(piece)}
+
+    def _labels_in(self, piece: Piece) -> list[str]:
+        def work_out() -> list[str]:
+            return sorted({self.cell(row, "label") for row in self.table.rows(piece)})
+
+        return self._context.blocks.summary(f"{piece.key} label {self._roles.get('label')}", work_out, list[str])
+
+    def _decimal_marks(self, columns: list[int]) -> set[str]:
+        def marks_in(piece: Piece) -> set[str]:
+            cells = (row.cell(column) for row in self.table.rows(piece) for column in columns)
+            return self._context.blocks.summary(f"{piece.key} marks {columns}", partial(decimal_marks, cells), set[str])
+
+        return {mark for piece in self._pieces for mark in marks_in(piece)}
+
+    def blocks(self, images: NamedImages, names: dict[str, str]) -> Iterator[Block]:
         """Yields the file's examples. `names` gives the class for a cell that is an id."""
-        for rows in self._by_image() if self.columns.box else ([row] for row in self.table.rows()):
-            lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
-            if written := self.cell(rows[0], "image"):
-                found = images.example(written, f"{self._where}, {lines}")
-            else:
-                content = " ".join(filter(None, rows[0].cells))[:200]
-                found = Rejected(Example(content, where=f"{self._where}, {lines}"), Problem("names no image. Add one"))
-            yield annotated(found, partial(self._annotate, rows, names))
-        if self._bbox_cells and not self._unlike_corners:
+        layout = key_of(self._where, self.columns.headings, self._roles, self.columns.box, self._marks, bool(names))
+        if self.columns.box:
+            yield from self._blocks_of_boxes(images, names, key_of(layout, images.block_key, self.table.delimiter))
+            return
+        for piece in self._pieces:
+            classes = list(map(names.get, self._labels_in(piece))) if names else ()
+            read = partial(self._examples, images, names, self._single_rows(piece))
+            yield Block(key_of(layout, images.block_key, piece.key, classes), read, piece.line)
+
+    def _single_rows(self, piece: Piece) -> Iterator[list[Row]]:
+        for row in self.table.rows(piece):
+            yield [row]
+
+    def _blocks_of_boxes(self, images: NamedImages, names: dict[str, str], key: str) -> Iterator[Block]:
+        """An image's rows may be anywhere in the file, so all the rows are parsed."""
+        for run in runs(self._by_image(), lambda rows: text_bytes(self.cell(rows[0], "image"))):
+            first = run[0][0].line
+            content = [
+                (row.line - first, row.cells, names.get(self.cell(row, "label"))) for rows in run for row in rows
+            ]
+            yield Block(key_of(key, content), partial(self._examples, images, names, run), first)
+        blocks = self._context.blocks
+        away_from_origin, unlike_corners = blocks.take_remarks(_AWAY_FROM_ORIGIN), blocks.take_remarks(_UNLIKE_CORNERS)
+        if away_from_origin and not unlike_corners:
             self._context.warn(
                 f'every box in the column "{self.columns.heading("bbox")}" of {shown(self.path)} looks like corners '
                 "(xmin, ymin, xmax, ymax), but is read as x, y, width, height. If they are corners, give each a column"
             )
+
+    def _examples(self, images: NamedImages, names: dict[str, str], groups: Iterable[list[Row]]) -> Iterator[Input]:
+        with naming_file(self.path):
+            for rows in groups:
+                lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
+                where = f"{self._where}, {lines}"
+                if written := self.cell(rows[0], "image"):
+                    found = images.example(written, where)
+                else:
+                    content = " ".join(filter(None, rows[0].cells))[:200]
+                    found = Rejected(Example(content, where=where), Problem("names no image. Add one"))
+                yield annotated(found, partial(self._annotate, rows, names))
 
     def _annotate(self, rows: list[Row], names: dict[str, str], example: Example) -> None:
         for row in rows:
@@ -151,8 +200,10 @@ class Sheet:
             if len(cells) != 4:
                 raise BadExample(f'its box is "{self.cell(row, "bbox"):.60}". Write four numbers: x, y, width, height')
             left, top, right, bottom = (float(numeral("its box", cell)) for cell in cells)
-            self._bbox_cells += left > 0 or top > 0  # at the origin, both readings are the same
-            self._unlike_corners |= right <= left or bottom <= top
+            if left > 0 or top > 0:  # at the origin, both readings are the same
+                self._context.blocks.remark(_AWAY_FROM_ORIGIN)
+            if right <= left or bottom <= top:
+                self._context.blocks.remark(_UNLIKE_CORNERS)
         else:
             named = zip(map(self.columns.heading, form), cells, strict=True)
             left, top, right, bottom = (float(numeral(name, cell, *self._marks)) for name, cell in named)

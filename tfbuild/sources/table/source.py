@@ -8,10 +8,10 @@ from tfbuild.config.settings import Positive
 from tfbuild.errors import TfbuildError
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import IndexFiles
-from tfbuild.model.examples import Input
 from tfbuild.model.names import extension
 from tfbuild.parsing.tables import TableError, parse_table
 from tfbuild.sources.base import Part
+from tfbuild.sources.blocks import Block
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
@@ -41,14 +41,14 @@ class TableSource(AnnotationFiles, frozen=True):
         except (OSError, UnicodeError, TableError):  # `read` says why, if it comes to that
             return index.spec.layout if (index := IndexFiles(files.folder / "records").index) else self.layout
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
         images = NamedImages(self, part, context)
         sheets = [self._open(path, context) for path in self.annotation_paths(context)]
         ids = given_ids(sheets, self.ids, context, others=lambda: self._other_tables(context))
         for sheet in sheets:
             images.start_file(sheet.path)
             with naming_file(sheet.path):
-                yield from sheet.examples(images, ids)
+                yield from sheet.blocks(images, ids)
         images.report()
 
     def _other_tables(self, context: SourceContext) -> Iterator[Sheet]:

@@ -2,6 +2,10 @@
 
 import os
 import re
+import sys
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +27,8 @@ _CLASS_LISTS = tuple(folder + name for name in CLASS_FILES for folder in ("", "l
 _YAMLS = ("data.yaml", "data.yml", "dataset.yaml")
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 
-Images = list[tuple[str, Path]]  # each with its key
+Image = tuple[str, str, str]  # its key, its folder with a slash at the end, and its name
+Images = list[Image]
 Splits = dict[str | None, Images]
 
 
@@ -41,8 +46,8 @@ class Description:
         self.names: dict[int, str] = {}
         self.pose: Pose | None = None
         self.used_lists: set[Path] = set()
-        self.covered: set[Path] = set()  # the folders in which every image is known, and so every label has one
-        self.listed_as: dict[Path, Path] = {}  # the folder that a list names for an image that lies elsewhere
+        self.covered: set[str] = set()  # the folders in which every image is known, and so every label has one
+        self.listed_as: dict[str, str] = {}  # the folder that a list names for an image that lies elsewhere
         if (suffix := extension(self.file.name)) in ("txt", "names", "labels"):
             self.splits = self._of_folder(self.file)
         else:
@@ -50,16 +55,17 @@ class Description:
 
     def _of_folder(self, classes: Path) -> Splits:
         folder = self._source.image_folder(self.folder, self._context)
-        images = [] if self._list else self._walk(folder)
+        images = [] if self._list else self._walk(folder, self._prefix)
         if not (images or self._list) and (data_file := find_data_file(self.folder, self._files)):
             return self._of_darknet(data_file)
         self._set_names(self._class_list(classes), classes)
         if self._list:
             return self._of_list(self._list)
         splits: Splits = {}
-        for name, image in images:
-            top = name.partition("/")[0].lower()
-            splits.setdefault(top if top in SPLIT_FOLDERS else None, []).append((self._prefix + name, image))
+        for _, neighbours in groupby(images, itemgetter(1)):
+            run = list(neighbours)
+            top = run[0][0].removeprefix(self._prefix).rpartition("/")[0].partition("/")[0].lower()
+            splits.setdefault(top if top in SPLIT_FOLDERS else None, []).extend(run)
         return splits
 
     def _of_list(self, written: str) -> Splits:
@@ -67,7 +73,7 @@ class Description:
         if not images:
             raise TfbuildError(f"{shown(self._files.locate(written))} lists no images. Correct or remove it.")
         top = self._source.image_folder(self.folder, self._context)
-        return {None: [(self._prefix + _key(image, top), image) for image in images]}
+        return {None: _keyed(images, self._prefix, top)}
 
     def _of_darknet(self, path: Path) -> Splits:
         settings = darknet.parse_data_file(self._files.read_text(path), path)
@@ -91,11 +97,11 @@ class Description:
             if (file := find(split)) in self.used_lists:  # Darknet wants a valid list, so people repeat train's
                 self._context.warn(f"{shown(path)}: {split} repeats the list {file.name}, and is left out")
             elif images := self._listed(file):
-                splits[split] = [(f"{split}/{self._prefix}{_key(image, top)}", image) for image in images]
+                splits[split] = _keyed(images, f"{split}/{self._prefix}", top)
             else:
                 raise _no_images(path, split)
         if not any(map(self._excluded, settings)):
-            self.covered.update(image.parent for images in splits.values() for _, image in images)
+            self.covered.update(folder for images in splits.values() for _, folder, _ in images)
         return splits
 
     def _of_yaml(self, path: Path) -> Splits:
@@ -112,11 +118,13 @@ class Description:
             entries, images = _texts(settings[split], split, path), []
             for entry in entries:
                 found = self._locate(entry, _texts(settings.get("path", "."), "path", path)[0], split, path)
-                is_folder = self._files.is_folder(found)
-                named = self._walk(found) if is_folder else [("", image) for image in self._listed_in_yaml(found)]
-                if len(entries) > 1 or not is_folder:  # names alone may then repeat
-                    named = [(_key(image, self.folder), image) for _, image in named]
-                images += [(f"{split}/{self._prefix}{name}", image) for name, image in named]
+                prefix = f"{split}/{self._prefix}"
+                if not self._files.is_folder(found):
+                    images += _keyed(self._listed_in_yaml(found), prefix, self.folder)
+                elif len(entries) > 1:  # names alone may then repeat
+                    images += _keyed((folder + name for _, folder, name in self._walk(found, "")), prefix, self.folder)
+                else:
+                    images += self._walk(found, prefix)
             if entries and not images:
                 raise _no_images(path, split)
             splits[split] = images
@@ -175,11 +183,12 @@ class Description:
             return found
         raise _missing(yaml, key, entry)
 
-    def _walk(self, folder: Path) -> Images:
+    def _walk(self, top: Path, start_of_keys: str) -> Images:
         images = []
-        for prefix, names in self._files.walk(folder):
-            self.covered.add(below := folder / prefix)
-            images += [(prefix + name, below / name) for name in names if self._files.is_image(below, name)]
+        for prefix, names in self._files.walk(top):
+            self.covered.add(folder := os.path.join(top, prefix))
+            start = start_of_keys + prefix
+            images += [(start + name, folder, name) for name in self._files.images_among(top / prefix, names)]
         return images
 
     def _listed(self, path: Path) -> list[Path]:
@@ -195,7 +204,7 @@ class Description:
         for image, named in found:
             images.append(image)
             if named and named != image.parent:
-                self.listed_as[image] = named
+                self.listed_as[str(image)] = os.path.join(named, "")
         return images
 
     def _listed_in_yaml(self, path: Path) -> list[Path]:
@@ -229,8 +238,13 @@ def find_data_file(folder: Path, files: SourceFiles) -> Path | None:
     return folder / min(names, key=lambda name: name != "obj.data") if len(names) == 1 or "obj.data" in names else None
 
 
-def _key(image: Path, top: Path) -> str:
-    return example_at(str(image), f"{top}/", "").key
+def _keyed(paths: Iterable[str | Path], start_of_keys: str, top: Path) -> Images:
+    """Gives each image its path below `top` as its key."""
+    root, images = f"{top}/", []
+    for path in map(str, paths):
+        folder, _, name = path.rpartition("/")
+        images.append((start_of_keys + example_at(path, root, "").key, sys.intern(f"{folder}/"), name))
+    return images
 
 
 def _missing(path: Path, key: str, entry: str) -> TfbuildError:

@@ -8,7 +8,6 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Literal
 
 from tfbuild.images.boxes import KEYPOINT_FIELDS, bounds, rotation_field
@@ -24,6 +23,7 @@ _SET_EXTRA = 'set extra = "degrees" or "radians" on the source if it is an angle
 REPEATED = "rows that repeat an earlier one, which are left out"
 _IGNORED = f"a last value that is taken for a confidence or a track id, and is not stored; {_SET_EXTRA}"
 _BOX_FIRST = "rows that are read as a box followed by its polygon"
+REMARKS = (REPEATED, _IGNORED, _BOX_FIRST)
 _MARGIN = 0.01  # as much as Ultralytics lets a point lie outside the image
 
 
@@ -38,9 +38,18 @@ class RowReader:
     """Turns one dataset's rows into boxes. `texts` gives all its label files, for rows that can be read in two ways."""
 
     def __init__(
-        self, names: Mapping[int, str], *, pose: Pose | None, extra: Extra | None, texts: Callable[[], Iterable[str]]
+        self,
+        names: Mapping[int, str],
+        *,
+        pose: Pose | None,
+        extra: Extra | None,
+        texts: Callable[[], Iterable[str]],
+        question: Callable[[str, Callable[[], bool]], Callable[[], bool]],
     ) -> None:
+        """`question` works as `BlockLog.question` does."""
         self._names, self._pose, self._extra, self._texts = names, pose, extra, texts
+        self._are_tracked = question("boxes are tracked", self._boxes_are_tracked)
+        self._is_one_an_id = question("1 is a track id", self._one_is_an_id)
 
     def box(self, row: Row, remarks: set[str]) -> Box:
         """Returns a row's box, and adds any warning about the row to `remarks`. Raises BadExample."""
@@ -83,11 +92,11 @@ class RowReader:
             )
         last = values[-1]
         if count % 2:
-            is_id = _is_id(last) and (count > 5 or last <= 1 or self._extra == "ignore" or self._boxes_are_tracked)
+            is_id = _is_id(last) and (count > 5 or last <= 1 or self._extra == "ignore" or self._are_tracked())
             if not (0 <= last <= 1 or is_id or self._extra == "ignore"):
                 raise BadExample(f"has {last:g} after its shape, which is no confidence. Remove it, or {_SET_EXTRA}")
             return count - 1
-        if count > 4 and last >= 1 and _is_id(last) and 0 <= values[-2] <= 1 and (last > 1 or self._one_is_an_id):
+        if count > 4 and last >= 1 and _is_id(last) and 0 <= values[-2] <= 1 and (last > 1 or self._is_one_an_id()):
             return count - 2
         return count
 
@@ -96,7 +105,6 @@ class RowReader:
             with contextlib.suppress(BadExample):  # its own example reports that
                 yield list(dict.fromkeys(map(parse_numbers, text.splitlines())))
 
-    @cached_property
     def _boxes_are_tracked(self) -> bool:
         """Whether the values after boxes are ids and not angles: whole, counted from 1, and unique in each file."""
         seen: set[float] = set()
@@ -107,7 +115,6 @@ class RowReader:
             seen.update(ids)
         return 1 in seen
 
-    @cached_property
     def _one_is_an_id(self) -> bool:
         """Whether a last value of 1 is a track id, and not a polygon's corner on the image's lower edge."""
         has_other_ids, has_polygons = False, False

@@ -2,25 +2,28 @@
 
 import contextlib
 import os
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
 from tfbuild.images.boxes import KEYPOINT_FIELDS
 from tfbuild.labels.vocabulary import is_background
 from tfbuild.model.examples import Boxes, Example, Input
 from tfbuild.model.problems import BadExample
+from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.sources.base import Part, annotated, glob_matcher
+from tfbuild.sources.blocks import Block, key_of
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.class_ids import id_shift, is_placeholder
 from tfbuild.sources.common.image_sets import unused_lists, warn_of_unused
 from tfbuild.sources.context import SourceContext
-from tfbuild.sources.yolo.description import Description, Images, Splits, find_data_file
+from tfbuild.sources.yolo.description import Description, Image, Images, Splits, find_data_file
 from tfbuild.sources.yolo.label_files import LabelFiles
-from tfbuild.sources.yolo.rows import REPEATED, Extra, RowReader, parse_numbers
+from tfbuild.sources.yolo.rows import REMARKS, REPEATED, Extra, RowReader, parse_numbers
 from tfbuild.text import counted, decode_text, nfc, shown, some
 
 
@@ -36,7 +39,7 @@ class Yolo(AnnotationFiles, frozen=True):
             return ()
         return ("../images",) if path.name.lower() == "labels" else ("images",)
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Input]:
+    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
         self.require_boxes(context)
         for path in self.annotation_paths(context):
             description = Description(self, path, context, split_list=self.list)
@@ -50,24 +53,30 @@ class _Dataset:
         self._source, self._description, self._context, self._files = source, description, context, context.files
         self._labels = LabelFiles(source, description, context)
         self._root = os.path.join(part.root, "")
-        self._included = glob_matcher(source.include) or (lambda key: True)
-        self._excluded = glob_matcher(source.exclude) or (lambda key: False)
-        self._used: set[Path] = set()  # label files
-        self._remarks: dict[str, list[str]] = defaultdict(list)  # the label files that each is about
+        self._included, self._excluded = glob_matcher(source.include), glob_matcher(source.exclude)
+        self._used: set[str] = set()  # label files
         self._unlabelled: list[str] = []
 
-    def read(self) -> Iterator[Input]:
+    def read(self) -> Iterator[Block]:
         description, splits = self._description, self._description.splits
 
         def texts() -> Iterator[str]:
-            for label in filter(None, (self._labels.of_image(image) for each in splits.values() for _, image in each)):
+            labels = (self._labels.of_image(folder, name) for each in splits.values() for _, folder, name in each)
+            for label in filter(None, labels):
                 with contextlib.suppress(UnicodeError):
-                    yield decode_text(self._files.read_bytes(label))
+                    yield decode_text(self._files.read_bytes(Path(label)))
 
-        rows = RowReader(description.names, pose=description.pose, extra=self._source.extra, texts=texts)
+        def question(name: str, work_out: Callable[[], bool]) -> Callable[[], bool]:
+            return self._context.blocks.question(f"{description.file}: {name}", work_out)
+
+        names, pose = description.names, description.pose
+        rows = RowReader(names, pose=pose, extra=self._source.extra, texts=texts, question=question)
         self._declare(description.file, rows)
         for split, images in splits.items():
-            yield from self._examples(split, images, rows)
+            of_split = key_of(split, names, pose)
+            for run in runs(self._with_labels(split, images), lambda each: text_bytes(each[0][0])):
+                paths = "\0".join([f"{key}\0{folder}{name}\0{label}" for (key, folder, name), label in run])
+                yield Block(key_of(of_split, digest(text_bytes(paths))), partial(self._examples, split, run, rows))
         self._report_labels()
         self._report_lists(splits)
 
@@ -82,29 +91,35 @@ class _Dataset:
         for id, name in ids.items():
             self._context.declare(name, id + shift)
 
-    def _examples(self, split: str | None, images: Images, rows: RowReader) -> Iterator[Input]:
-        labelled = self._source.labelled
-        found = [(key, image, self._labels.of_image(image) if labelled else None) for key, image in images]
-        self._used.update(label for _, _, label in found if label)
-        wanted = {key for key, image in images if self._is_wanted(key, image)}
-        if labelled and wanted and not any(label for _, _, label in found):
+    def _with_labels(self, split: str | None, images: Images) -> Iterator[tuple[Image, str | None]]:
+        """Pairs each image of a split that is not left out with its label file."""
+        if not self._source.labelled:
+            return ((image, None) for image in images)
+        labels = [self._labels.of_image(folder, name) for _, folder, name in images]
+        self._used.update(filter(None, labels))
+        pairs = partial(zip, images, labels, strict=True)
+        unlabelled = [image[0] for image, label in pairs() if not label and self._is_wanted(image)]
+        if unlabelled and not any(labels):
             raise TfbuildError(
-                f"{shown(images[0][1].parent)} has no label files, under labels or beside the images. Restore them, "
+                f"{shown(images[0][1])} has no label files, under labels or beside the images. Restore them, "
                 + (f'set exclude = "{split}", ' if split else "")
                 + "or set labelled = false."
             )
-        skipping = labelled and self._source.unlabelled == "skip"
-        for key, image, label in found:
-            if labelled and not label and key in wanted:
-                self._unlabelled.append(key)
-            if label or not skipping:
-                example = Example(key, str(image).removeprefix(self._root), split=split, boxes=Boxes([]))
-                example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._description.pose else None
-                yield annotated(example, partial(self._read_labels, label, rows)) if label else example
+        self._unlabelled += unlabelled
+        return filter(itemgetter(1), pairs()) if self._source.unlabelled == "skip" else pairs()
 
-    def _is_wanted(self, key: str, image: Path) -> bool:
-        names = (nfc(key), nfc(str(image).removeprefix(self._root)))
-        return any(map(self._included, names)) and not any(map(self._excluded, names))
+    def _is_wanted(self, image: Image) -> bool:
+        key, folder, name = image
+        names = (nfc(key), nfc((folder + name).removeprefix(self._root)))
+        if self._excluded and any(map(self._excluded, names)):
+            return False
+        return not self._included or any(map(self._included, names))
+
+    def _examples(self, split: str | None, images: list[tuple[Image, str | None]], rows: RowReader) -> Iterator[Input]:
+        for (key, folder, name), label in images:
+            example = Example(key, (folder + name).removeprefix(self._root), split=split, boxes=Boxes([]))
+            example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._description.pose else None
+            yield annotated(example, partial(self._read_labels, Path(label), rows)) if label else example
 
     def _read_labels(self, path: Path, rows: RowReader, example: Example) -> None:
         example.where, boxes, line = self._context.where(path), {}, 1
@@ -124,7 +139,7 @@ class _Dataset:
         finally:
             example.boxes = Boxes(list(boxes.values()))
             for remark in sorted(remarks):
-                self._remarks[remark].append(shown(path))
+                self._context.blocks.remark(remark, shown(path))
 
     def _report_lists(self, splits: Splits) -> None:
         """Warns of lists that go unused, unless the split that each is named after has been read in another way."""
@@ -140,24 +155,25 @@ class _Dataset:
         lists = [
             path
             for path in unused_lists(self._context, folders)
-            if path not in self._used
+            if str(path) not in self._used
             and path not in self._description.used_lists
             and not path.stem.lower().startswith(known)
-            and not self._excluded(path.stem.lower())
+            and not (self._excluded and self._excluded(path.stem.lower()))
         ]
         warn_of_unused(self._context, self._source, lists)
 
     def _report_labels(self) -> None:
-        for remark, paths in self._remarks.items():
-            self._context.warn(f"{counted(len(paths), 'label file')} ({some(paths)}) with {remark}")
+        for remark in REMARKS:
+            if cases := self._context.blocks.take_remarks(remark):
+                self._context.warn(f"{counted(cases.count, 'label file')} ({cases.some()}) with {remark}")
         if keys := self._unlabelled:
             images = f"{counted(len(keys), 'image')} with no label file ({some(keys)})"
             if self._source.unlabelled == "skip":
                 self._context.warn(f"left out {images}")
             else:
                 self._context.warn(f'kept {images} as having no objects. To leave them out, set unlabelled = "skip"')
-        files = self._labels.in_covered_folders() if self._source.labelled else set()
-        if left := sorted(map(shown, files - self._used - self._description.used_lists)):
+        files = self._labels.unused(self._used) if self._source.labelled else set()
+        if left := sorted(map(shown, files - set(map(str, self._description.used_lists)))):
             self._context.warn(f"left out {counted(len(left), 'label file')} with no image in any split: {some(left)}")
 
 

@@ -1,0 +1,156 @@
+"""Lets a format hand over its inputs in blocks, so that the scan reads only the blocks that have changed."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from tfbuild.fs.dependencies import Dependency
+from tfbuild.fs.source_files import SourceFiles
+from tfbuild.hashing import digest
+from tfbuild.model.examples import Input
+from tfbuild.text import printable, some
+
+T = TypeVar("T")
+_MOST_NAMED = 3
+
+
+class Block(Struct):
+    """A run of inputs. The scan calls `read` at once, or else takes the inputs that the same key gave last time.
+
+    The key must cover all that decides the inputs, except the settings, the files that `read` itself reads, and the
+    answers to `BlockLog.question`. `read` must leave nothing behind but its remarks: no warning, class or decision.
+    A block that has to do more calls `BlockLog.read_every_time`.
+    """
+
+    key: str
+    read: Callable[[], Iterable[Input]]
+    line: int = 0  # where it starts in its file. Then each `where` ends in a line's number, which moves with the block
+
+
+def key_of(*values: object) -> str:
+    """Returns a hash of texts, numbers, paths and collections of them. Unlike `digest_of`, it takes any file name."""
+    return digest(ascii(values).encode())
+
+
+def moved_by(where: str, lines: int) -> str:
+    """Returns the `where` of an input whose block has moved."""
+    return re.sub(r"[0-9]+$", lambda number: str(int(number[0]) + lines), where) if lines else where
+
+
+def inputs_of(items: Iterable[Input | Block]) -> Iterator[Input]:
+    """Reads every block."""
+    for item in items:
+        if isinstance(item, Block):
+            yield from item.read()
+        else:
+            yield item
+
+
+class Cases(Struct, array_like=True):
+    """How often a remark was made, and the first few subjects."""
+
+    count: int = 0
+    first: list[str] = []
+
+    def some(self) -> str:
+        return some(self.first, total=self.count)
+
+
+class BlockRecord(Struct):
+    """What reading one block did, besides giving its inputs."""
+
+    remarks: dict[str, Cases] = {}
+    answers: dict[str, bool] = {}
+    reusable: bool = True
+
+
+class BlockLog:
+    """Carries what a block's reading says or asks over to the readings that skip that block."""
+
+    def __init__(self, files: SourceFiles) -> None:
+        self._files = files
+        self._remarks: dict[str, Cases] = {}
+        self._questions: dict[str, Callable[[], bool]] = {}
+        self._record = BlockRecord()
+        self._part_dependencies = files.dependencies
+        self.earlier_summaries: dict[str, bytes] = {}
+        self.summaries: dict[str, bytes] = {}
+
+    # For formats
+
+    def remark(self, topic: str, subject: str = "") -> None:
+        """Counts one case, for a warning that the format gives after its last block."""
+        for remarks in (self._remarks, self._record.remarks):
+            _add(remarks, topic, 1, [printable(subject)])
+
+    def take_remarks(self, topic: str) -> Cases | None:
+        """Returns the cases so far, also those of blocks that were skipped, and starts counting again."""
+        return self._remarks.pop(topic, None)
+
+    def question(self, name: str, work_out: Callable[[], bool]) -> Callable[[], bool]:
+        """Returns a function through which blocks ask about the whole source. Another answer has them read again."""
+
+        @cache
+        def answer() -> bool:
+            of_block, self._files.dependencies = self._files.dependencies, self._part_dependencies
+            try:
+                return work_out()
+            finally:
+                self._files.dependencies = of_block
+
+        def ask() -> bool:
+            self._record.answers[name] = answer()
+            return self._record.answers[name]
+
+        self._questions[name] = answer
+        return ask
+
+    def summary(self, key: str, work_out: Callable[[], T], kind: type[T]) -> T:
+        """Returns a small fact about a block, such as the classes in it, which is worked out once for each key."""
+        if packed := self.summaries.get(key) or self.earlier_summaries.get(key):
+            self.summaries[key] = packed
+            return msgspec.msgpack.decode(packed, type=kind)
+        value = work_out()
+        with contextlib.suppress(UnicodeError):
+            self.summaries[key] = msgspec.msgpack.encode(value)
+        return value
+
+    def read_every_time(self) -> None:
+        """Says that the block at hand depends on more than its key covers, or has other effects."""
+        self._record.reusable = False
+
+    # For the scan
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[tuple[BlockRecord, list[Dependency]]]:
+        """Surrounds the reading of a block. Afterwards the list has the files that it read."""
+        record, read = BlockRecord(), list[Dependency]()
+        self._record, self._files.dependencies = record, read
+        try:
+            yield record, read
+        finally:
+            self._record, self._files.dependencies = BlockRecord(), self._part_dependencies
+        others = [each for each in read if each.aspect != "content"]
+        if others or self._files.checks_spelling:
+            record.reusable = False
+            self._part_dependencies += others
+            read[:] = (each for each in read if each.aspect == "content")
+
+    def has_same_answers(self, record: BlockRecord) -> bool:
+        questions = self._questions
+        return all(name in questions and questions[name]() == answer for name, answer in record.answers.items())
+
+    def replay(self, record: BlockRecord) -> None:
+        for topic, cases in record.remarks.items():
+            _add(self._remarks, topic, cases.count, cases.first)
+
+
+def _add(remarks: dict[str, Cases], topic: str, count: int, subjects: list[str]) -> None:
+    cases = remarks.get(topic) or remarks.setdefault(topic, Cases())
+    cases.count += count
+    cases.first += subjects[: _MOST_NAMED - len(cases.first)]
