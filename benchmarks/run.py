@@ -9,10 +9,12 @@ import corpus
 import first_builds
 import rebuilds
 import scale
+import serial_share
 from bench import Bench
 
 ROWS = {
     "photos": first_builds.photos,
+    "serial": serial_share.photos,
     "tiny": first_builds.tiny_images,
     "copying": first_builds.copying,
     "rivals": first_builds.rivals,

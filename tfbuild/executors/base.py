@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -96,9 +97,11 @@ class Batch(NamedTuple):
 
 def batches(sizes: Sequence[int]) -> Iterator[Batch]:
     """Divides items of these sizes into runs of bounded bytes. A run of tiny items is light."""
-    start = total = 0
-    for end, size in enumerate(sizes, start=1):
-        total += size
-        if total >= _BATCH_BYTES or end - start == _BATCH_ITEMS or end == len(sizes):
-            yield Batch(slice(start, end), total < _LIGHT_BYTES * (end - start))
-            start, total = end, 0
+    start = 0
+    while start < len(sizes):
+        window = sizes[start : start + _BATCH_ITEMS]
+        count, total = len(window), sum(window)
+        if total >= _BATCH_BYTES:
+            count, total = next(each for each in enumerate(accumulate(window), 1) if each[1] >= _BATCH_BYTES)
+        yield Batch(slice(start, start + count), total < _LIGHT_BYTES * count)
+        start += count

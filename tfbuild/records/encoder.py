@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from tfbuild.config.settings import ImageSettings
 from tfbuild.images.check import ImageInfo, Target, target_of
@@ -16,9 +16,18 @@ from tfbuild.records.layouts import Feature, Layout
 SMALL_PIECE = 1 << 14  # copying this many bytes is quicker than handling them as a piece of their own
 _IDS = ("@label_id", "@box_ids", "@source_id")
 _DISTINCT_TEXTS = ("@key", "@basename", "@sha256")
+_IN_TEMPLATE = ("@format", "@height", "@width", "@label_id", "@label_name", "@label_text")
+_MOST_TEMPLATES = 4096
 
 # Encodes one feature, from the member, and from the record's image as a `Target` and as bytes.
 _FeatureEncoder = Callable[[Member, Target, bytes], bytes]
+
+
+class _Template(NamedTuple):
+    """What the records of one class have in common, if their images have the same format and size."""
+
+    target: Target
+    features: list[bytes]  # encoded, in the layout's order; blank for those that vary
 
 
 class RecordEncoder:
@@ -30,6 +39,7 @@ class RecordEncoder:
         texts = {label.name: label.text or label.name for label in labels}
         # Each returns None if the member has no such value. The feature's default is then used.
         self._derive: dict[str, Callable[[Member, Any, bytes], Any]] = {
+            "": lambda member, target, data: None,
             "@format": lambda member, target, data: layout.jpeg_name if target.kind == "jpeg" else "png",
             "@height": lambda member, target, data: target.transform.size[1],
             "@width": lambda member, target, data: target.transform.size[0],
@@ -43,24 +53,37 @@ class RecordEncoder:
             "@box_ids": lambda member, target, data: tuple([ids[name] for name in member.boxes]) or None,
             "@box_texts": lambda member, target, data: tuple([texts[name] for name in member.boxes]) or None,
         }
-        # What depends only on the layout is decided once, here.
-        self._features = [(feature.key, feature.type, self._encoder_of(feature)) for feature in layout.features]
+        self._places = {feature.key: (at, feature.type) for at, feature in enumerate(layout.features)}
         self._after_image = next((at for at, each in enumerate(layout.features, 1) if each.derived == "@encoded"), 0)
+        self._shared = [None if _varies(each) else self._encoder_of(each) for each in layout.features]
+        self._varying = [(at, f.key, self._encoder_of(f)) for at, f in enumerate(layout.features) if _varies(f)]
+        self._templates: dict[tuple[ImageInfo, str | None], _Template] = {}
 
     def encode(self, member: Member, data: bytes, info: ImageInfo, values: Values) -> list[bytes]:
         """Returns the payload in pieces. `data` is the image file, which is converted if the settings require it."""
-        target = target_of(info, self._images)
+        target, shared = self._templates.get((info, member.label)) or self._new_template(member, info)
         if target.converted:
             from tfbuild.images.conversion import convert
 
             data = convert(data, info, target, self._images)
-        features = [
-            proto.encode_feature(key, kind, values[key]) if key in values else encode(member, target, data)
-            for key, kind, encode in self._features
-        ]
+        features = shared.copy()
+        for at, key, encode in self._varying:
+            if key not in values:
+                features[at] = encode(member, target, data)
+        for key in values:
+            at, kind = self._places[key]
+            features[at] = proto.encode_feature(key, kind, values[key])
         before, after = b"".join(features[: self._after_image]), b"".join(features[self._after_image :])
-        pieces = [proto.example_head(len(before) + len(data) + len(after)) + before, data, after]
-        return pieces if len(data) > SMALL_PIECE else [b"".join(pieces)]
+        head = proto.example_head(len(before) + len(data) + len(after)) + before
+        return [head, data, after] if len(data) > SMALL_PIECE else [head + data + after]
+
+    def _new_template(self, member: Member, info: ImageInfo) -> _Template:
+        if len(self._templates) >= _MOST_TEMPLATES:
+            self._templates.clear()
+        target = target_of(info, self._images)
+        features = [encode(member, target, b"") if encode else b"" for encode in self._shared]
+        self._templates[info, member.label] = template = _Template(target, features)
+        return template
 
     def _encoder_of(self, feature: Feature) -> _FeatureEncoder:
         """Returns what encodes a feature for which the source gives no value. Of the image, it gives only the head."""
@@ -74,9 +97,6 @@ class RecordEncoder:
             typed = typed_values(key, kind, _default_of(feature) if value is None else value)
             return proto.encode_feature(key, kind, typed)
 
-        if not origin:
-            default = cache(lambda: encode(None))
-            return lambda member, target, data: default()
         derive = self._derive[origin]
         if origin in _DISTINCT_TEXTS:
             return lambda member, target, data: _encode_text(key, derive(member, target, data))
@@ -93,6 +113,11 @@ class RecordEncoder:
             elif feature.derived in _IDS and (value := self._derive[feature.derived](member, None, b"")) is not None:
                 features[feature.key] = feature.type, typed_values(feature.key, feature.type, value)
         return proto.encode_example([proto.encode_feature(key, *feature) for key, feature in features.items()])
+
+
+def _varies(feature: Feature) -> bool:
+    """Whether a feature has no value that a template could hold."""
+    return feature.derived not in _IN_TEMPLATE if feature.derived else feature.default is None
 
 
 def _default_of(feature: Feature) -> Any:

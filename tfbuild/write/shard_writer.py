@@ -65,7 +65,8 @@ class ShardJob(Job[Written], kw_only=True):
     spec: RecordSpec
     labels: list[Label]
     compression: str
-    items: Sequence[Encode | Copy]  # only ever sliced, one batch at a time, so it may be lazy
+    # Only ever sliced, one batch at a time, so it may be lazy. A slice may give one `Copy` for a run of members.
+    items: Sequence[Encode | Copy]
     sizes: Sequence[int]  # of each member, to divide the items into batches
 
     def run(self, executor: Executor, advance: Advance) -> Written:
