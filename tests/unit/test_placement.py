@@ -1,14 +1,16 @@
 """Where additions go."""
 
+from array import array
+
 import pytest
 
 from tfbuild.errors import ConfigError
-from tfbuild.model.index import Member, Sizing
-from tfbuild.plan.placement import ShardDraft, add_to, divide
+from tfbuild.model.index import Sizing
+from tfbuild.plan.placement import ShardDraft, Waiting, add_to, divide
 
 
 def members(count, size=1):
-    return [Member("s", str(number), size, "", "") for number in range(count)]
+    return Waiting(array("q", range(count)), [size] * count)
 
 
 def after_adding(count, loads, sizing, rewritten=()):

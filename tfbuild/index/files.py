@@ -5,7 +5,9 @@ The files are `index.json` and the lists in `index/`: one of members for each sh
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,9 @@ from tfbuild.errors import TfbuildError
 from tfbuild.fs.disk import names_in
 from tfbuild.hashing import digest
 from tfbuild.index.format1 import Row, decode_index, decode_list
-from tfbuild.model.index import FORMAT, Decision, Index, Member, Removed, Skipped, Slot
+from tfbuild.index.member_list import MOST_WORDS, MemberList
+from tfbuild.model.columns import batched
+from tfbuild.model.index import FORMAT, Decision, GroupOf, Index, IndexedMember, Member, Removed, Skipped, Slot
 from tfbuild.model.names import name_problem, split_problem
 from tfbuild.text import shown
 
@@ -156,18 +160,36 @@ class IndexFiles:
                 member.label = member.label and sys.intern(member.label)
         return self._parsed[name]
 
+    def member_table(self, slot: Slot) -> MemberList:
+        name = list_name(slot)
+        return MemberList(self.raw_list(name), partial(_damaged, self.folder / name, self.folder, b""))
+
+    def _member_tables(self) -> Iterator[tuple[Slot, MemberList]]:
+        for slot, _ in self.index.shards() if self.index else ():
+            yield slot, self.member_table(slot)
+
     def all_members(self) -> Iterator[tuple[Slot, Member]]:
         """Yields every member with its shard, holding only one list in memory at a time."""
-        for slot, _ in self.index.shards() if self.index else ():
-            for member in self._rows(list_name(slot), Member):
-                yield slot, member
+        for slot, table in self._member_tables():
+            for positions in batched(range(len(table))):
+                yield from zip(repeat(slot), table.members(positions))
 
-    def mentioning(self, words: Iterable[str]) -> list[Slot]:
-        needles = [msgspec.json.encode(word)[1:-1] for word in words]
-        if not needles or self.index is None:
-            return []
-        slots = (slot for slot, _ in self.index.shards())
-        return [slot for slot in slots if any(map(self.raw_list(list_name(slot)).__contains__, needles))]
+    def indexed(self) -> Iterator[IndexedMember]:
+        for slot, table in self._member_tables():
+            yield from _indexed(slot, table, range(len(table)))
+
+    def mentioning(self, words: Collection[str], group_of: GroupOf | None) -> Iterator[IndexedMember]:
+        for slot, table in self._member_tables() if words else ():
+            yield from _indexed(slot, table, table.mentioning(words, group_of))
+
+    def source_ids(self) -> Iterator[int]:
+        return (member.source_id for _, member in self.all_members() if member.source_id is not None)
+
+    def may_have_source_ids(self, ids: Iterable[int]) -> bool:
+        few = list(islice(ids, MOST_WORDS + 1))
+        if not 0 < len(few) <= MOST_WORDS:
+            return bool(few)
+        return any(table.may_have_source_id(id) for _, table in self._member_tables() for id in few)
 
     def removed(self) -> list[Removed]:
         return self._cached_rows(REMOVED, Removed)
@@ -177,6 +199,11 @@ class IndexFiles:
 
     def decisions(self) -> list[Decision]:
         return self._cached_rows(DECISIONS, Decision)
+
+
+def _indexed(slot: Slot, table: MemberList, positions: Iterable[int]) -> Iterator[IndexedMember]:
+    for batch in batched(positions):
+        yield from map(IndexedMember, table.members(batch), repeat(slot), batch)
 
 
 class NoIndex(IndexFiles):

@@ -5,13 +5,14 @@ They are converted by attribute name to and from those of `model/index.py`, whic
 Readers ignore keys and trailing columns that they do not know, so a later release can add some outside the seal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from tfbuild.hashing import digest_of
+from tfbuild.model.columns import batched
 from tfbuild.model.index import Decision, Index, Member, Removed, Skipped
 
 Row = TypeVar("Row", Member, Removed, Skipped, Decision)
@@ -170,9 +171,14 @@ def decode_index(data: bytes) -> Index:
     return msgspec.convert(stored, Index, from_attributes=True)
 
 
-def encode_list(rows: Sequence[Row], kind: type[Row]) -> bytes:
+def encode_list(rows: Iterable[Row], kind: type[Row]) -> bytes:
+    return b"".join(encode_list_in_pieces(rows, kind))
+
+
+def encode_list_in_pieces(rows: Iterable[Row], kind: type[Row]) -> Iterator[bytes]:
     encoder = msgspec.json.Encoder()
-    return encoder.encode(_ListHeader(_COLUMNS[kind])) + b"\n" + encoder.encode_lines(rows)
+    yield encoder.encode(_ListHeader(_COLUMNS[kind])) + b"\n"
+    yield from map(encoder.encode_lines, batched(rows))
 
 
 def decode_list(data: bytes, kind: type[Row]) -> list[Row]:

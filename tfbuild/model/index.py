@@ -3,7 +3,7 @@
 `index/format1.py` says how these types are stored.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -19,6 +19,7 @@ DROPPED = "dropped"  # the id that a dropped class had
 
 FeatureType = Literal["bytes", "int64", "float"]
 ExampleId = tuple[str, str]  # source and key
+GroupOf = Callable[[str], str | None]  # gives the `[splits] group` of a key
 
 
 class Slot(NamedTuple):
@@ -62,6 +63,18 @@ class Member(Struct, array_like=True, gc=False):
     def main_class(self) -> str:
         """The class that splits are stratified by: the label, or else the class of most of the boxes."""
         return self.label or (max(sorted(set(self.boxes)), key=self.boxes.count) if self.boxes else "")
+
+
+class IndexedMember(Struct, gc=False):
+    """A member of an index, and its place there."""
+
+    member: Member
+    slot: Slot
+    position: int  # in the shard
+
+    @property
+    def split(self) -> str:
+        return self.slot.split
 
 
 class Removed(Struct, array_like=True, gc=False):
@@ -184,12 +197,27 @@ class Index(Struct, frozen=True):
         return f"{source}:{key}" if len(self.sources) > 1 else key
 
 
+class MemberTable(Protocol):
+    """Members that are kept packed, and read a few at a time."""
+
+    def __len__(self) -> int: ...
+    def members(self, positions: Sequence[int]) -> list[Member]: ...
+
+
 class Lists(Protocol):
     """The lists of an index. They are large, so each is parsed only when asked for."""
 
     def members(self, slot: Slot) -> list[Member]: ...
-    def mentioning(self, words: Iterable[str]) -> list[Slot]:
-        """Returns the shards that have one of these words in a key or a hash, and perhaps others."""
+    def member_table(self, slot: Slot) -> MemberTable: ...
+    def indexed(self) -> Iterator[IndexedMember]:
+        """Yields every member, holding only one list in memory at a time."""
+
+    def mentioning(self, words: Collection[str], group_of: GroupOf | None) -> Iterator[IndexedMember]:
+        """Yields the members whose key, hash or group is one of these words."""
+
+    def source_ids(self) -> Iterator[int]: ...
+    def may_have_source_ids(self, ids: Iterable[int]) -> bool:
+        """False only if no member has any of these ids. This is far quicker than reading all the ids."""
 
     def removed(self) -> list[Removed]: ...
     def skipped(self) -> list[Skipped]: ...

@@ -1,12 +1,12 @@
 """What a scan hands to the planner, and what the planner hands to the writer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 from tfbuild.model.examples import Declared
-from tfbuild.model.index import Decision, ExampleId, Index, Member, Removed, Skipped, Slot
+from tfbuild.model.index import Decision, ExampleId, Index, Member, MemberTable, Removed, Skipped, Slot
 from tfbuild.model.problems import BadInput
 
 
@@ -19,13 +19,14 @@ class Found(Struct, gc=False):
     content: bytes  # what the writer needs to make its record, packed
 
 
-class FoundInputs(Protocol):
+class FoundInputs(MemberTable, Protocol):
     """The good inputs that a scan reports, in the sources' order. They may be too many to hold as objects."""
 
     sources: list[str]  # the names of all the sources, with or without inputs here
 
-    def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[Found]: ...
+    def inputs(self, positions: Sequence[int]) -> list[Found]: ...
+    def position(self, id: ExampleId) -> int | None: ...
     def get(self, id: ExampleId) -> Found | None: ...
 
 
@@ -50,10 +51,34 @@ class Full(ScanResult):
     """Every input of every source."""
 
 
+class Origin(Struct, gc=False):
+    """A planned member, and what its record could be made from."""
+
+    member: Member
+    found: Found | None  # its input, if that is new or has changed
+    was: Member | None = None  # what the old index has under its key, at this position of this shard
+    slot: Slot | None = None
+    position: int = 0
+
+
+class Members(Protocol):
+    """Members that are unpacked a batch at a time as they are iterated over."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Member]: ...
+
+
+class PlannedMembers(Members, Protocol):
+    """The members of a shard, in order."""
+
+    def sizes(self) -> Sequence[int]: ...
+    def origins(self, run: slice) -> list[Origin]: ...
+
+
 class PlannedShard(Struct):
     slot: Slot
     old_slot: Slot | None  # the shard of the old index that it continues
-    members: list[Member] | None  # None if they are that shard's
+    members: PlannedMembers | None  # None if they are that shard's
     reason: str = ""  # why its bytes differ from that shard's
 
 
@@ -64,7 +89,7 @@ class Plan(Struct):
     skipped_list: list[Skipped] | None = None
     decision_list: list[Decision] | None = None
     deferred: bool = False  # whether an upgrade of the index waits for a real change
-    added: list[Member] = []
+    added: Members = ()
     changed: list[Member] = []
     removed: list[Member] = []
     summary: dict[str, int] = {}  # the same changes, counted in the words of `tfbuild diff`

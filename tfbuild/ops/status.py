@@ -1,5 +1,6 @@
 """The `status` verb: says what a build would do, and why. It writes nothing."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from typing import NamedTuple
 
@@ -106,7 +107,7 @@ def keys_that_differ(planner: BuildPlanner) -> DifferingKeys:
     plan, blocking = planner.plan, {each.id for each in planner.bad}
     several = len(plan.index.sources.keys() | {member.source for member in plan.removed}) > 1
 
-    def keys(members: list[Member]) -> list[str]:
+    def keys(members: Iterable[Member]) -> list[str]:
         return sorted(f"{member.source}:{member.key}" if several else member.key for member in members)
 
     removed = [member for member in plan.removed if member.id not in blocking]

@@ -1,73 +1,86 @@
 """Tracks which shard holds each member while members come and go, and then fills in the splits of the new index."""
 
+from array import array
+from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import eq
 
 from msgspec.structs import replace
 
 from tfbuild.config.settings import ShardSettings
 from tfbuild.errors import ConfigError
-from tfbuild.model.index import ExampleId, Index, Lists, Member, Shard, Sizing, Slot, Split
+from tfbuild.model.columns import SortKeys, batched, sorted_rows
+from tfbuild.model.index import Index, IndexedMember, Lists, Member, Shard, Sizing, Slot, Split
 from tfbuild.model.names import name_problem
-from tfbuild.model.plan import Plan, PlannedShard
+from tfbuild.model.plan import FoundInputs, Members, Plan, PlannedShard
 from tfbuild.plan import placement
-from tfbuild.plan.changes import IndexedMember, same_example
-from tfbuild.plan.placement import ShardDraft
+from tfbuild.plan.changes import Changes, same_example
+from tfbuild.plan.members import FIRST_OLD, MemberStore, MemberView
+from tfbuild.plan.placement import ShardDraft, Waiting
 from tfbuild.plan.shards import describe_shard, fingerprint, record_hasher, shuffled
 
-SortKey = Callable[[Member], int]
+_READS_PER_SEARCH = 100  # a binary search of a list takes about as long as reading so many of its rows in order
 
 
 class ShardAssignment:
-    def __init__(self, old: Index, lists: Lists, renamed: dict[str, str]) -> None:
-        self._old, self._lists, self._renamed = old, lists, renamed
+    """Members are known by their references, which `store` reads. That of an incoming one is its position."""
+
+    def __init__(self, old: Index, lists: Lists, changes: Changes | None) -> None:
+        self._old, self._changes = old, changes
+        self._renamed = renamed = changes.renamed if changes else {}
+        self.store = MemberStore(old, lists, renamed, changes.incoming if changes else None)
         self._drafts: dict[str, list[ShardDraft]] = defaultdict(list)
         for slot, entry in old.shards():
             self._drafts[slot.split].append(ShardDraft(slot, entry))
-        self._arrivals: dict[str, list[Member]] = defaultdict(list)
+        self._arrivals: dict[str, array[int]] = defaultdict(lambda: array("q"))
         self._sources = Counter({renamed.get(name, name): count for name, count in old.sources.items()})
         self._classes = defaultdict[str, Counter[str]](Counter, {n: Counter(s.classes) for n, s in old.splits.items()})
         self._given = defaultdict[str, Counter[str]](Counter, {n: Counter(s.given) for n, s in old.splits.items()})
 
-    def add(self, member: Member, split: str) -> None:
-        self._arrivals[split].append(member)
-        self._count(member, split, 1)
+    def add(self, position: int, split: str) -> None:
+        self._arrivals[split].append(position)
 
     def remove(self, indexed: IndexedMember) -> None:
         self._take_out(indexed).events["removed"] += 1
 
-    def update(self, indexed: IndexedMember, member: Member, split: str) -> None:
+    def update(self, indexed: IndexedMember, position: int, member: Member, split: str) -> None:
         if split != indexed.split:
             self.remove(indexed)
-            self.add(member, split)
+            self.add(position, split)
         elif member != indexed.member:
             draft = self._take_out(indexed)
-            draft.add(member)
-            self._count(member, split, 1)
+            draft.add(array("q", [position]), member.size)
+            self._count(split, member.source, member.main_class, is_given=member.split_given, step=1)
             if not same_example(member, indexed.member):
                 draft.events["changed"] += 1
 
     def _take_out(self, indexed: IndexedMember) -> ShardDraft:
-        draft = self._drafts[indexed.split][indexed.slot.position]
-        draft.remove(indexed.member)
-        self._count(indexed.member, indexed.split, -1)
+        draft, member = self._drafts[indexed.split][indexed.slot.position], indexed.member
+        draft.remove(indexed.position, member.size)
+        self._count(indexed.split, member.source, member.main_class, is_given=member.split_given, step=-1)
         return draft
 
-    def _count(self, member: Member, split: str, step: int) -> None:
-        name = member.main_class
-        self._sources[member.source] += step
-        self._classes[split][name] += step
-        if member.split_given:
-            self._given[split][name] += step
+    def _count(self, split: str, source: str, main_class: str, *, is_given: bool, step: int) -> None:
+        self._sources[source] += step
+        self._classes[split][main_class] += step
+        if is_given:
+            self._given[split][main_class] += step
 
-    def finish(
-        self, plan: Plan, settings: ShardSettings, *, reshard_all: bool, order: Iterable[ExampleId] | None
-    ) -> None:
+    def _count_arrivals(self) -> None:
+        for split, positions in self._arrivals.items():
+            assert self._changes is not None
+            for kind, count in Counter(map(self._changes.columns.kinds.__getitem__, positions)).items():
+                self._count(split, kind.source, kind.main_class, is_given=kind.split is not None, step=count)
+
+    def finish(self, plan: Plan, settings: ShardSettings, *, reshard_all: bool, order: FoundInputs | None) -> None:
         """Fills in the plan's shards, and its index's splits, sources and fingerprint.
 
         With shuffling off, `order` is that of the sources. Without one, records keep their order.
         """
-        index, sort_key = plan.index, _sort_key(settings, plan.index.settings.seed, order)
+        self._count_arrivals()
+        index, keys = plan.index, self._sort_keys(settings, plan.index.settings.seed, order)
         describer = _ShardDescriber(self._old, index)
         splits = {}
         for split in sorted(name for name, classes in self._classes.items() if classes.total()):
@@ -75,7 +88,7 @@ class ShardAssignment:
             resharded = self._why_reshard(split, sizing, index) or ("resharded" if reshard_all else "")
             if order is not None:
                 resharded = resharded or "its run of the sources changed"
-            drafts, shards = self._place(split, sizing, sort_key, bool(resharded)), []
+            drafts, shards = self._place(split, sizing, keys, bool(resharded)), []
             for position, draft in enumerate(drafts):
                 old_slot, members = draft.old_slot or draft.continues, None
                 shard = self._old.shard(old_slot) if old_slot else None
@@ -87,12 +100,11 @@ class ShardAssignment:
                     or draft.leaving
                     or draft.joining
                 ):
-                    members = self._members(draft)
-                    if sort_key and not resharded:
-                        members.sort(key=sort_key)
+                    members = MemberView(self.store, self._in_order(draft, keys))
                     before, shard = shard, describer.describe(members, shard)
-                    if old_slot and before and members == self._lists.members(old_slot):
+                    if old_slot and before and describer.may_be_equal(before, shard) and self._has(old_slot, members):
                         members, shard = None, replace(shard, members=before.members)
+                        self.store.close(old_slot)
                 reason = "" if shard.xxh3 else resharded or describer.reason(draft)
                 name = settings.name.format(split=split, index=position, count=len(drafts), dataset=index.name)
                 shards.append(replace(shard, name=name))
@@ -105,13 +117,14 @@ class ShardAssignment:
         sources = dict(sorted((+self._sources).items()))
         plan.index = replace(index, splits=splits, sources=sources, fingerprint=fingerprint(index.spec_hash, splits))
 
-    def _place(self, split: str, sizing: Sizing, sort_key: SortKey | None, reshard: bool) -> list[ShardDraft]:
+    def _place(self, split: str, sizing: Sizing, keys: SortKeys | None, reshard: bool) -> list[ShardDraft]:
         """Returns the split's shards, with its new members in them."""
-        drafts, waiting = self._drafts[split], self._arrivals.pop(split, [])
-        if reshard:
-            waiting = [member for draft in drafts for member in self._members(draft)] + waiting
-        if sort_key:
-            waiting.sort(key=sort_key)
+        drafts, references = self._drafts[split], self._arrivals.pop(split, array("q"))
+        if reshard and drafts:
+            references = array("q", chain(*(self._kept(draft) + draft.joining for draft in drafts), references))
+        if keys:
+            references = sorted_rows(references, keys)
+        waiting = Waiting(references, self._sizes(references))
         if not reshard:
             return placement.add_to(drafts, waiting, sizing)
         new = placement.divide(waiting, sizing)
@@ -128,18 +141,59 @@ class ShardAssignment:
             return "the sizing changed"
         return "the order changed" if now.shuffle != before.shuffle or (now.shuffle and now.seed != before.seed) else ""
 
-    def _members(self, draft: ShardDraft) -> list[Member]:
-        members = self._lists.members(draft.old_slot) if draft.old_slot else []
-        if self._renamed:
-            members = [replace(member, source=self._renamed.get(member.source, member.source)) for member in members]
-        return [member for member in members if member.id not in draft.leaving] + draft.joining
+    def _kept(self, draft: ShardDraft) -> "array[int]":
+        """The members of its old shard that stay as they are."""
+        references = self.store.references(draft.old_slot) if draft.old_slot else array("q")
+        if not draft.leaving:
+            return references
+        return array("q", (each for position, each in enumerate(references) if position not in draft.leaving))
 
+    def _in_order(self, draft: ShardDraft, keys: SortKeys | None) -> "array[int]":
+        """The shard's members. Those of its old shard are in order already, and so are those of a new one."""
+        if draft.old_slot is None:
+            return draft.joining
+        references = self._kept(draft)
+        if keys is None:
+            return references + draft.joining
+        if len(draft.joining) * _READS_PER_SEARCH > len(references):
+            return sorted_rows(references + draft.joining, keys)
+        for reference in draft.joining:
+            insort(references, reference, key=lambda each: keys([each])[0])
+        return references
 
-def _sort_key(settings: ShardSettings, seed: int, order: Iterable[ExampleId] | None) -> SortKey | None:
-    if order is None:
-        return shuffled(seed) if settings.shuffle else None
-    positions = {id: position for position, id in enumerate(order)}
-    return lambda member: positions[member.id]
+    def _has(self, slot: Slot, members: MemberView) -> bool:
+        """Whether an old shard's list has just these members."""
+        table = self.store.table(slot)
+        listed = chain.from_iterable(map(table.members, batched(range(len(table)))))
+        return len(table) == len(members) and all(map(eq, listed, members))
+
+    def _sizes(self, references: Sequence[int]) -> Iterator[int]:
+        for batch in batched(references):
+            if self._changes and max(batch) < FIRST_OLD:
+                yield from map(self._changes.columns.sizes.__getitem__, batch)
+            else:
+                yield from (member.size for member in self.store.members(batch))
+
+    def _sort_keys(self, settings: ShardSettings, seed: int, order: FoundInputs | None) -> SortKeys | None:
+        changes, shuffle_key = self._changes, shuffled(seed)
+
+        def shuffle_keys(references: Sequence[int]) -> list[int]:
+            if changes and max(references, default=0) < FIRST_OLD:
+                return changes.columns.shuffle_keys(references)
+            return list(map(shuffle_key, self.store.members(references)))
+
+        def source_keys(references: Sequence[int]) -> list[int]:
+            assert changes and order is not None
+            if max(references, default=0) < FIRST_OLD:
+                rows = changes.incoming.rows(references)
+            else:
+                rows = [order.position(member.id) or 0 for member in self.store.members(references)]
+            step = 2**128 // max(1, len(order))  # spreads the keys evenly
+            return [row * step for row in rows]
+
+        if order is not None:
+            return source_keys
+        return shuffle_keys if settings.shuffle else None
 
 
 class _ShardDescriber:
@@ -153,11 +207,15 @@ class _ShardDescriber:
         self._renumbered = any(ids.get(label.name, label.id) != label.id for label in old.labels)
         self.all_may_differ = bool(self._changed_setting) or self._renumbered
 
-    def describe(self, members: list[Member], before: Shard | None) -> Shard:
+    def describe(self, members: Members, before: Shard | None) -> Shard:
         """The entry has a size and a hash already if an old shard has the same recipe."""
         shard = describe_shard(members, self._record_hash, self._index)
         twin = before if before and before.recipe == shard.recipe else self._by_recipe.get(shard.recipe)
         return replace(shard, bytes=twin.bytes, xxh3=twin.xxh3) if twin else shard
+
+    def may_be_equal(self, before: Shard, shard: Shard) -> bool:
+        """Whether two entries could have the same members."""
+        return self.all_may_differ or before.recipe == shard.recipe
 
     def reason(self, draft: ShardDraft) -> str:
         if draft.old_slot is None:

@@ -1,49 +1,26 @@
 """Compares what a scan found with what the index lists."""
 
+from array import array
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import product
-
-from msgspec import Struct
-from msgspec.structs import replace
+from functools import cached_property
+from itertools import compress, product
 
 from tfbuild.config.settings import SplitSettings
-from tfbuild.model.index import ExampleId, Index, Lists, Member, Removed, Slot
-from tfbuild.model.plan import Delta, Found, ScanResult
-from tfbuild.plan.split_constraints import group_of
-
-# Searching the raw lists for one word costs about a hundredth of parsing them.
-_MOST_WORDS = 64
-
-
-class IndexedMember(Struct, gc=False):
-    """A member of the old index, and the shard that it is in."""
-
-    member: Member
-    slot: Slot
-
-    @property
-    def split(self) -> str:
-        return self.slot.split
-
-
-def slots_to_open(
-    settings: SplitSettings, old: Index, lists: Lists, scanned: ScanResult, has_source_ids: bool
-) -> list[Slot]:
-    """The shards whose lists may share a key, a hash or a group with something that the scan reports."""
-    everything = [slot for slot, _ in old.shards()]
-    if not isinstance(scanned, Delta):
-        return everything
-    words = {key for _, key in scanned.gone} | {bad.key for bad in scanned.bad}
-    for found in scanned.found:
-        if has_source_ids or len(words) > _MOST_WORDS:  # a source_id must be unique in the whole dataset
-            return everything
-        words |= {found.member.hash, group_of(settings, found.member.key) or found.member.key}
-    return everything if len(words) > _MOST_WORDS else lists.mentioning(words)
+from tfbuild.model.columns import batched
+from tfbuild.model.index import Index, IndexedMember, Lists, Member, Removed
+from tfbuild.model.plan import Delta, Found, FoundInputs, ScanResult
+from tfbuild.plan.incoming import Columns, Incoming
+from tfbuild.plan.split_constraints import group_finder
 
 
 class Changes:
-    """Sorts examples into `incoming` (new, or not as the index has them), `departed`, and those that stay."""
+    """Sorts examples into `incoming` (new, or not as the index has them), `departed`, and those that stay.
+
+    Of those that stay, only the `related` ones are held: all that share a hash or a group with an incoming example,
+    and perhaps a few others.
+    """
 
     def __init__(
         self,
@@ -51,47 +28,85 @@ class Changes:
         lists: Lists,
         scanned: ScanResult,
         *,
-        slots: Iterable[Slot],
+        settings: SplitSettings,
+        seed: int,
         has_source_ids: bool,
         reconsider_all: bool,
     ) -> None:
-        """Only the lists of `slots` are read. `reconsider_all` counts every example as incoming."""
-        opened = [IndexedMember(member, slot) for slot in slots for member in lists.members(slot)]
-        self.renamed = _renamed_sources(old, opened, scanned)  # each source's new name, by its old one
-        for each in opened if self.renamed else ():
-            each.member = replace(each.member, source=self.renamed.get(each.member.source, each.member.source))
-        self.indexed: dict[ExampleId, IndexedMember] = {each.member.id: each for each in opened}
+        """`reconsider_all` counts every example that the scan reports as incoming."""
+        self._scanned, self._has_source_ids, self._reconsider_all = scanned, has_source_ids, reconsider_all
+        self._group_of = group_finder(settings)
+        self.renamed = _renamed_sources(old, lists, scanned.found)  # each source's new name, by its old one
+        self.departed: list[IndexedMember] = []
+        self.classes: set[str] = set()  # of all that the scan found
+        self.other_source_id: list[Member] = []  # inputs that stay, and ask for another id than they have
 
-        self.incoming: list[Found] = []
-        for found in scanned.found:
-            before = self.indexed.get(found.member.id) if opened else None
-            if before is None or reconsider_all or not _is_as_indexed(found, before, has_source_ids):
-                self.incoming.append(found)
+        if isinstance(scanned, Delta):
+            absent = scanned.gone | {bad.id for bad in scanned.bad}
+            words = {key for _, key in absent} | self._words(found.member for found in scanned.found)
+            opened = list(self._under_new_names(lists.mentioning(words, self._group_of)))
+            self.incoming = self._compare(opened)
+            self.departed = [each for each in self.departed if each.member.id in absent]
+        else:
+            self.incoming = self._compare(self._under_new_names(lists.indexed()))
+            any_stays = old.records > len(self.not_staying())
+            words = self._words(self.incoming) if any_stays else set()
+            opened = list(self._under_new_names(lists.mentioning(words, self._group_of)))
+        self.departed.sort(key=lambda each: each.member.id)
+        others = {each.member.id for each in self.not_staying()} if opened else set()
+        self.related = [each for each in opened if each.member.id not in others]
+        self.staying_count = old.records - len(self.departed) - len(self.incoming.before)
 
-        absent = scanned.gone | {bad.id for bad in scanned.bad} if isinstance(scanned, Delta) else self.indexed
-        departed = (id for id in absent if id in self.indexed and not scanned.found.get(id))
-        self.departed = [self.indexed[id] for id in sorted(departed)]
+        self.columns = Columns(self.incoming, settings, seed=seed, has_history=bool(old.splits or old.removed))
+        self.classes |= self.columns.classes
+
+    def _words(self, members: Iterable[Member]) -> set[str]:
+        """What the index's rows have in common with these. Where a key has a group, that finds the key as well."""
+        words: set[str] = set()
+        for member in members:
+            words.update((member.hash, (self._group_of and self._group_of(member.key)) or member.key))
+        return words
+
+    def _under_new_names(self, indexed: Iterable[IndexedMember]) -> Iterator[IndexedMember]:
+        for each in indexed:
+            each.member.source = self.renamed.get(each.member.source, each.member.source)
+            yield each
+
+    def _compare(self, indexed: Iterable[IndexedMember]) -> Incoming:
+        """Returns the inputs that are not among these members as they are. Members with no input count as departed."""
+        table = self._scanned.found
+        is_incoming, before = bytearray(b"\1") * len(table), {}
+        for batch in batched(indexed):
+            paired = {}
+            for each in batch:
+                if (row := table.position(each.member.id)) is None:
+                    self.departed.append(each)
+                else:
+                    paired[row] = each
+            for (row, each), found in zip(paired.items(), table.inputs(list(paired)), strict=True):
+                if self._reconsider_all or not _is_as_indexed(found, each, self._has_source_ids):
+                    before[row] = each
+                    continue
+                is_incoming[row] = False
+                self.classes.update(found.member.classes)
+                if found.member.source_id not in (None, each.member.source_id):
+                    self.other_source_id.append(found.member)
+        rows = array("i", compress(range(len(table)), is_incoming)) if 0 in is_incoming else None
+        by_position = {row if rows is None else bisect_left(rows, row): before[row] for row in sorted(before)}
+        return Incoming(table, rows, by_position)
 
     def _updates(self) -> Iterator[tuple[IndexedMember, Member]]:
         """Each incoming member that the index already has, as it was and as it is."""
-        for found in self.incoming if self.indexed else ():
-            if before := self.indexed.get(found.member.id):
-                yield before, found.member
+        before = self.incoming.before
+        return ((before[position], member) for position, member in self.incoming.with_members(before))
 
     def not_staying(self) -> list[IndexedMember]:
         """The members that departed, and those that are placed again."""
-        return [*self.departed, *(before for before, _ in self._updates())]
+        return [*self.departed, *self.incoming.before.values()]
 
-    def staying(self) -> Iterator[IndexedMember]:
-        others = {each.member.id for each in self.not_staying()}
-        return (each for id, each in self.indexed.items() if id not in others)
-
-    def staying_in_splits(self) -> Iterator[tuple[Member, str]]:
-        return ((each.member, each.split) for each in self.staying())
-
-    def is_new_image(self, member: Member) -> bool:
-        """Whether the index lacks this image under this key."""
-        return (before := self.indexed.get(member.id)) is None or before.member.hash != member.hash
+    def is_new_image(self, position: int, member: Member) -> bool:
+        """Whether the index lacks this incoming image under its key."""
+        return (before := self.incoming.before.get(position)) is None or before.member.hash != member.hash
 
     def relabellings(self) -> Iterator[tuple[str, str]]:
         """Pairs each class that an example lost with each that it gained."""
@@ -99,6 +114,7 @@ class Changes:
             had, has = set(before.member.classes), set(member.classes)
             yield from product(had - has or had, has - had)
 
+    @cached_property
     def left_behind(self) -> list[Removed]:
         """The images that the dataset no longer has under their keys: deleted, moved or overwritten."""
         overwritten = (before for before, member in self._updates() if before.member.hash != member.hash)
@@ -121,14 +137,17 @@ def _is_as_indexed(found: Found, indexed: IndexedMember, has_source_ids: bool) -
     )
 
 
-def _renamed_sources(old: Index, opened: list[IndexedMember], scanned: ScanResult) -> dict[str, str]:
+def _renamed_sources(old: Index, lists: Lists, found: FoundInputs) -> dict[str, str]:
     """A source that vanishes while another appears with its keys is that source, renamed."""
-    appeared = [name for name in scanned.found.sources if name not in old.sources]
+    appeared = [name for name in found.sources if name not in old.sources]
+    vanished = old.sources.keys() - set(found.sources)
+    if not (appeared and vanished):
+        return {}
     shared: Counter[tuple[str, str]] = Counter()
-    for member in (each.member for each in opened if each.member.source not in scanned.found.sources):
+    for member in (each.member for each in lists.indexed() if each.member.source in vanished):
         for name in appeared:
-            if found := scanned.found.get((name, member.key)):
-                shared[member.source, name] += 2 if found.member.hash == member.hash else 1
+            if twin := found.get((name, member.key)):
+                shared[member.source, name] += 2 if twin.member.hash == member.hash else 1
     renamed: dict[str, str] = {}
     for (before, after), _ in shared.most_common():
         if before not in renamed and after not in renamed.values():

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 
 from tfbuild.config.settings import SplitSettings
 from tfbuild.model.index import Removed
+from tfbuild.model.plan import Found
 from tfbuild.plan.changes import Changes, as_removed
 from tfbuild.plan.side_lists import Arrival, still_absent
 from tfbuild.plan.split_constraints import Constraint, Group, constraints_of, splits_by_constraint
@@ -14,25 +15,25 @@ from tfbuild.plan.split_constraints import Constraint, Group, constraints_of, sp
 REMEDY = "Remove it, or take the split out of [splits] frozen"
 
 
-def readmitted(frozen: set[str], changes: Changes, gone: list[Removed]) -> dict[int, str]:
+def readmitted(frozen: set[str], inputs: list[Found], *, changes: Changes, gone: list[Removed]) -> dict[int, str]:
     """The frozen split of each incoming example that belongs in one, by position. An image that left returns once."""
     vacancies = Counter((entry.hash, entry.split) for entry in gone if entry.split in frozen)
     last = {(entry.source, entry.key): entry for entry in reversed(gone)}
     splits_of: dict[str, set[str]] = defaultdict(set)
-    for entry in (*gone, *map(as_removed, changes.indexed.values())):
+    for entry in (*gone, *map(as_removed, (*changes.related, *changes.not_staying()))):
         splits_of[entry.hash].add(entry.split)
-    arriving = {found.member.hash for found in changes.incoming}
+    arriving = {found.member.hash for found in inputs}
 
     def has_the_same_key_and_bytes(position: int) -> bool:
-        member = changes.incoming[position].member
+        member = inputs[position].member
         return member.id in last and last[member.id].hash == member.hash
 
-    order = sorted(range(len(changes.incoming)), key=lambda position: changes.incoming[position].member.id)
+    order = sorted(range(len(inputs)), key=lambda position: inputs[position].member.id)
     admitted = {}
     for position in sorted(order, key=has_the_same_key_and_bytes, reverse=True):
-        found = changes.incoming[position]
+        found = inputs[position]
         member, open_to_it = found.member, frozen if found.split is None else frozen & {found.split}
-        indexed = changes.indexed.get(member.id)
+        indexed = changes.incoming.before.get(position)
         if indexed and indexed.member.hash == member.hash:
             split = indexed.split
         elif split := next((each for each in sorted(open_to_it) if vacancies[member.hash, each]), ""):
@@ -46,25 +47,34 @@ def readmitted(frozen: set[str], changes: Changes, gone: list[Removed]) -> dict[
 
 
 def refused(
-    settings: SplitSettings, frozen: set[str], *, changes: Changes, gone: list[Removed], admitted: dict[int, str]
+    settings: SplitSettings,
+    frozen: set[str],
+    inputs: list[Found],
+    *,
+    changes: Changes,
+    gone: list[Removed],
+    admitted: dict[int, str],
 ) -> dict[int, str]:
     """Why each incoming example that is new to a frozen split, or would leak it, is bad."""
-    arriving = [(changes.incoming[position].member, split) for position, split in admitted.items()]
-    inside = [(member, split) for member, split in changes.staying_in_splits() if split in frozen] + arriving
+    arriving = [
+        Arrival(inputs[at].member, split, changes.is_new_image(at, inputs[at].member)) for at, split in admitted.items()
+    ]
+    inside = [(each.member, each.split) for each in changes.related if each.split in frozen]
+    inside += [(each.member, each.split) for each in arriving]
     # The next build no longer knows the old name of an image that came back, so its old group cannot count now.
-    away = still_absent(gone, (Arrival(member, split, changes.is_new_image(member)) for member, split in arriving))
+    away = still_absent(gone, arriving)
     absent = splits_by_constraint(settings, ((entry, entry.split) for entry in away if entry.split in frozen))
     taken: dict[Constraint, str] = {each: split for each, split in absent.items() if isinstance(each, Group)}
     taken |= splits_by_constraint(settings, inside)
-    moving = {entry.hash for entry in changes.left_behind() if entry.split not in frozen or entry.hash not in taken}
+    moving = {entry.hash for entry in changes.left_behind if entry.split not in frozen or entry.hash not in taken}
     refusals = {}
-    for position, found in enumerate(changes.incoming):
-        member, indexed = found.member, changes.indexed.get(found.member.id)
+    for position, found in enumerate(inputs):
+        member, indexed = found.member, changes.incoming.before.get(position)
         if position in admitted:
             continue
         if found.split in frozen:
             refusals[position] = f'is new to the frozen split "{found.split}". {REMEDY}'
-        elif member.hash not in moving and changes.is_new_image(member):
+        elif member.hash not in moving and changes.is_new_image(position, member):
             constraints = constraints_of(settings, member)[: 1 if indexed else None]  # an edit does not join a group
             if split := next(filter(None, map(taken.get, constraints)), None):
                 refusals[position] = f'is a copy or group-mate of an example in the frozen split "{split}". {REMEDY}'

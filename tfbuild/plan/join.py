@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tfbuild.model.index import RENAMED, Decision, Index, Member, Removed, Slot
-from tfbuild.plan.changes import IndexedMember, as_removed
+from tfbuild.model.index import RENAMED, Decision, Index, IndexedMember, Member, Removed, Slot
+from tfbuild.plan.changes import as_removed
 from tfbuild.plan.join_labels import join_labels, three_way
 from tfbuild.plan.shards import describe_shard, fingerprint, record_hasher
 from tfbuild.text import counted, some
@@ -23,7 +23,7 @@ class Branch(Struct, frozen=True):
     frozen: set[str]
 
     def indexed(self) -> list[IndexedMember]:
-        return [IndexedMember(member, slot) for slot, members in self.members.items() for member in members]
+        return [IndexedMember(each, slot, at) for slot, rows in self.members.items() for at, each in enumerate(rows)]
 
 
 def join(

@@ -53,9 +53,8 @@ class ClassNumbering:
         earlier = _asked_ids(replace(row, source=changes.renamed.get(row.source, row.source)) for row in decisions)
         unsettled |= self._asked_anew(earlier, _asked_ids(declared.decisions), one_source)
         self._keep_and_grant(unsettled, reserve_zero and build_settings.first_id > 0)
-        used = {name for found in scanned.found for name in found.member.classes}
         displaced = {name for name in self._before if renumbering or name in declared.seen}
-        self._append(declared.classes.keys() | used | displaced, declared.classes, build_settings.first_id)
+        self._append(declared.classes.keys() | changes.classes | displaced, declared.classes, build_settings.first_id)
 
         table = [Label(id, name, self._given(name), declared.texts.get(name)) for name, id in self._ids.items()]
         table.sort(key=lambda label: label.id)

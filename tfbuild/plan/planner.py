@@ -1,5 +1,6 @@
 """Turns the old index and a scan's result into a plan: the new index, and the members of each shard that changes."""
 
+from array import array
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -12,12 +13,13 @@ from tfbuild.model.plan import Plan, ScanResult
 from tfbuild.model.problems import BadInput, Reason
 from tfbuild.plan import side_lists
 from tfbuild.plan.assignment import ShardAssignment
-from tfbuild.plan.changes import Changes, as_removed, same_example, slots_to_open
+from tfbuild.plan.changes import Changes, as_removed, same_example
 from tfbuild.plan.comparison import MemberInSplit, compare_members
 from tfbuild.plan.labels import ClassNumbering
-from tfbuild.plan.leaks import find_leaks, leak_warnings
+from tfbuild.plan.leaks import Leaks
+from tfbuild.plan.members import MemberView
 from tfbuild.plan.source_ids import assign_source_ids
-from tfbuild.plan.split_constraints import group_of
+from tfbuild.plan.split_constraints import group_finder
 from tfbuild.plan.splits import SplitChooser
 from tfbuild.plan.warnings import class_warnings, frozen_id_warnings, frozen_warnings, split_warnings
 from tfbuild.text import counted, printable, some, suggestion
@@ -42,7 +44,7 @@ def plan_reshard(config: Config, old: Index, lists: Lists) -> Plan:
         old.settings, seed=config.seed, shuffle=shards.shuffle, compression=shards.compression, offsets=shards.offsets
     )
     plan = Plan(replace(old, settings=settings), [])
-    ShardAssignment(old, lists, {}).finish(plan, shards, reshard_all=True, order=None)
+    ShardAssignment(old, lists, None).finish(plan, shards, reshard_all=True, order=None)
     plan.warnings += split_warnings(config.splits, plan.index, old)
     return plan
 
@@ -63,11 +65,11 @@ class _Planning:
             old,
             lists,
             scanned,
-            slots=slots_to_open(request.config.splits, old, lists, scanned, request.has_source_ids),
+            settings=request.config.splits,
+            seed=request.config.seed,
             has_source_ids=request.has_source_ids,
             reconsider_all=(now.group, now.ratios) != (before.group, before.ratios),
         )
-        self._members = [found.member for found in self._changes.incoming]
         self._plan = Plan(request.blank, [])
         frozen = (Decision("", FROZEN, split, "") for split in request.config.splits.frozen)
         self._decisions = [*scanned.declared.decisions, *frozen]
@@ -76,20 +78,15 @@ class _Planning:
         plan, old, lists, changes = self._plan, self._old, self._lists, self._changes
         removed = lists.removed() if changes.incoming or changes.departed or changes.renamed else []
         removed = [replace(entry, source=changes.renamed.get(entry.source, entry.source)) for entry in removed]
-        self._chooser = SplitChooser(
-            self._config.splits, seed=self._config.seed, old=old, changes=changes, removed=removed
-        )
+        self._chooser = SplitChooser(self._config.splits, old=old, changes=changes, removed=removed)
         if self._request.has_source_ids:
-            self._members, refused = assign_source_ids(self._scanned, changes, lists.decisions() if old.minor else None)
-            self._decisions += refused
+            decisions = lists.decisions() if old.minor else None
+            self._decisions += assign_source_ids(self._scanned.found, changes, lists, decisions)
         self._number_classes()
         left = self._assign_shards()
         self._check_split_names()
 
-        arrivals = (
-            side_lists.Arrival(member, split, changes.is_new_image(member)) for member, split in self._arriving()
-        )
-        side_lists.update_removed(plan, old, lists, candidates=[*left, *removed], arrivals=arrivals)
+        side_lists.update_removed(plan, old, lists, candidates=[*left, *removed], arrivals=self._arriving())
         side_lists.update_skipped(plan, old, lists, self._scanned)
         side_lists.update_decisions(plan, old, lists, self._decisions)
         side_lists.defer_upgrades(plan, old, lists)
@@ -100,9 +97,11 @@ class _Planning:
         plan.warnings += split_warnings(self._config.splits, plan.index, old)
         return plan
 
-    def _arriving(self) -> Iterator[tuple[Member, str]]:
-        """The incoming members that were not refused, with their splits."""
-        return ((member, split) for member, split in zip(self._members, self._chooser.splits, strict=True) if split)
+    def _arriving(self) -> Iterator[side_lists.Arrival]:
+        """The incoming members that were not refused."""
+        for position, member in enumerate(self._changes.incoming):
+            if split := self._chooser.splits[position]:
+                yield side_lists.Arrival(member, split, self._changes.is_new_image(position, member))
 
     def _number_classes(self) -> None:
         plan, scanned = self._plan, self._scanned
@@ -124,30 +123,33 @@ class _Planning:
     def _assign_shards(self) -> list[Removed]:
         """Gives every change its shard, and completes the index. Returns the images that left."""
         plan, changes, chooser = self._plan, self._changes, self._chooser
-        assignment, left = ShardAssignment(self._old, self._lists, changes.renamed), changes.left_behind()
+        assignment, left = ShardAssignment(self._old, self._lists, changes), list(changes.left_behind)
         for departed in changes.departed:
             assignment.remove(departed)
             plan.removed.append(departed.member)
-        moved = 0
-        for position, (member, split) in enumerate(zip(self._members, chooser.splits, strict=True)):
-            before = changes.indexed.get(member.id) if changes.indexed else None
+        indexed, added, moved = changes.incoming.before, array("i"), 0
+        members = changes.incoming.with_members(sorted(indexed.keys() | chooser.refusals.keys()))
+        for position, split in enumerate(chooser.splits):
+            if split is not None and position not in indexed:  # its member need not be read
+                assignment.add(position, split)
+                added.append(position)
+                continue
+            (_, member), before = next(members), indexed.get(position)
             if split is None:
                 self._refuse(member, chooser.refusals[position])
                 if before:
                     assignment.remove(before)
                     plan.removed.append(before.member)
                     left.append(as_removed(before))
-            elif before is None:
-                assignment.add(member, split)
-                plan.added.append(member)
-            else:
-                assignment.update(before, member, split)
+            elif before:
+                assignment.update(before, position, member, split)
                 moved += split != before.split
                 if split != before.split or not same_example(member, before.member):
                     plan.changed.append(member)
+        plan.added = MemberView(assignment.store, added)
         if moved:
             plan.notes.append(f"{counted(moved, 'example')} moved to another split")
-        order = None if self._config.shards.shuffle else (found.member.id for found in self._scanned.found)
+        order = None if self._config.shards.shuffle else self._scanned.found
         assignment.finish(plan, self._config.shards, reshard_all=self._request.reshard_all, order=order)
         return left
 
@@ -173,23 +175,30 @@ class _Planning:
         if not (plan.removed or plan.changed):
             plan.summary = {"added": len(plan.added)} if plan.added else {}
             return
-        before = (self._changes.indexed[member.id] for member in (*plan.removed, *plan.changed))
-        touched = {member.id for member in (*plan.added, *plan.changed)}
+        indexed = {each.member.id: each for each in self._changes.not_staying()}
+        before = (indexed[member.id] for member in (*plan.removed, *plan.changed))
+        changed = {member.id for member in plan.changed}
         gone = [MemberInSplit(each.member, each.split) for each in before]
-        come = [MemberInSplit(member, split) for member, split in self._arriving() if member.id in touched]
+        come = [
+            MemberInSplit(member, split)
+            for member, split, _ in self._arriving()
+            if member.id in changed or member.id not in indexed
+        ]
         kinds = compare_members(gone, come, set(plan.index.sources))
         plan.summary = {kind: len(found) for kind, found in kinds.items()}
         plan.warnings += frozen_warnings(self._config.splits, kinds, plan.index)
 
     def _warn_of_leaks(self) -> None:
-        plan, settings, members = self._plan, self._config.splits, self._members
-        leaks = find_leaks(self._changes.staying_in_splits(), self._arriving, settings) if members else []
-        plan.warnings += leak_warnings(leaks, plan.index)
-        if not settings.group or (self._old.splits and settings.group == self._old.settings.group):
+        plan, settings, members = self._plan, self._config.splits, self._changes.incoming
+        leaks = Leaks(self._changes, self._chooser.splits)
+        plan.warnings += leaks.warnings(plan.index)
+        if not (group_of := group_finder(settings)) or (
+            self._old.splits and settings.group == self._old.settings.group
+        ):
             return
-        if not any(group_of(settings, member.key) for member in members):
+        if not any(group_of(member.key) for member in members):
             plan.warnings.append(f"[splits] group matches no key, such as {some([each.key for each in members], 2)}")
-        elif self._old.splits and any(leak.by_group for leak in leaks):
+        elif self._old.splits and leaks.any_by_group:
             plan.warnings.append(
                 "a new [splits] group moves no old example. `tfbuild build --fresh` assigns every split again"
             )

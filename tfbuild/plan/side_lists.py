@@ -51,7 +51,7 @@ def update_skipped(plan: Plan, old: Index, lists: Lists, scanned: ScanResult) ->
         rows += [
             entry
             for entry in lists.skipped()
-            if (entry.source, entry.key) not in settled and not scanned.found.get((entry.source, entry.key))
+            if (entry.source, entry.key) not in settled and scanned.found.position((entry.source, entry.key)) is None
         ]
     rows.sort(key=lambda entry: (entry.source, entry.key))
     plan.skipped_list = None if rows == lists.skipped() else rows

@@ -1,15 +1,16 @@
 """The `source_id` of detection records: unique, stable, and exact in a float32 where tfbuild chooses it."""
 
-from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress, groupby
 
-from msgspec.structs import replace
+from xxhash import xxh3_128_digest
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import rank
-from tfbuild.model.index import Decision, ExampleId, Member
-from tfbuild.model.plan import ScanResult
+from tfbuild.model.columns import DigestIndex
+from tfbuild.model.index import Decision, ExampleId, Lists, Member
+from tfbuild.model.plan import FoundInputs
 from tfbuild.plan.changes import Changes
 
 _REFUSED = "source_id was taken"  # the topic of a decision, whose value is the number that the example asked for
@@ -17,77 +18,146 @@ _LIMIT = 2**24
 _LIKELY_PROBES = 16
 
 
-class SourceIds(NamedTuple):
-    members: list[Member]  # the incoming ones, with their ids
-    decisions: list[Decision]  # one for each example that does not have the id that it asks for
+def assign_source_ids(
+    found: FoundInputs, changes: Changes, lists: Lists, decisions: list[Decision] | None
+) -> list[Decision]:
+    """Numbers the incoming examples. Returns a decision for each example that does not have the id that it asks for.
 
-
-def assign_source_ids(scanned: ScanResult, changes: Changes, decisions: list[Decision] | None) -> SourceIds:
-    """`decisions` are the old index's, or None if it predates them."""
-    rows = (row for row in decisions or () if row.topic == _REFUSED)
-    refused = {(changes.renamed.get(row.source, row.source), row.subject): row.value for row in rows}
-    members = _with_ids(changes, None if decisions is None else refused)
-    return SourceIds(members, _refused_requests(scanned, changes, members, refused))
-
-
-def _with_ids(changes: Changes, refused: Mapping[ExampleId, str] | None) -> list[Member]:
-    """The incoming members with their ids. One keeps its id until its source asks for another that is unique.
-
-    `refused` holds the requests that earlier builds turned down. It is None if the index did not store them.
+    `decisions` are the old index's, or None if it predates them.
     """
-    members = [found.member for found in changes.incoming]
-    before = [indexed.member if (indexed := changes.indexed.get(member.id)) else None for member in members]
-    taken = {indexed.member.source_id for indexed in changes.staying() if indexed.member.source_id is not None}
-    claims = Counter(member.source_id for member in members)
-    ids: list[int | None] = [None] * len(members)
+    if changes.staying_count + len(changes.incoming) >= _LIMIT:
+        raise TfbuildError("a detection dataset can number only 16,777,215 images. Divide it into several datasets.")
+    rows = (row for row in decisions or () if row.topic == _REFUSED)
+    earlier = {(changes.renamed.get(row.source, row.source), row.subject): row.value for row in rows}
+    numbering = _Numbering(changes, None if decisions is None else earlier)
+    # The ids of the members that stay are read only if one of them may be in the way.
+    ids = numbering.ids(staying=())
+    if changes.staying_count and lists.may_have_source_ids(id for id in ids if id not in numbering.former):
+        ids = numbering.ids(staying=(id for id in lists.source_ids() if id not in numbering.former))
 
-    def grant(position: int, id: int | None) -> None:
-        if ids[position] is None and id is not None and id not in taken:
-            ids[position] = id
+    # An example that is away keeps its own decision, for its return.
+    refused = {id: asked for id, asked in earlier.items() if found.position(id) is None}
+    turned_down = (member for _, member in changes.incoming.with_members(numbering.turned_down(ids)))
+    refused.update((member.id, str(member.source_id)) for member in (*changes.other_source_id, *turned_down))
+    changes.incoming.source_ids = ids
+    return [Decision(source, _REFUSED, key, asked) for (source, key), asked in refused.items()]
+
+
+class _IdSet:
+    """A set of ids, with one bit for each that tfbuild could choose."""
+
+    def __init__(self) -> None:
+        self._bits, self._large = bytearray(_LIMIT // 8), set[int]()
+
+    def __contains__(self, id: int) -> bool:
+        return bool(self._bits[id >> 3] >> (id & 7) & 1) if id < _LIMIT else id in self._large
+
+    def add(self, id: int) -> None:
+        if id < _LIMIT:
+            self._bits[id >> 3] |= 1 << (id & 7)
+        else:
+            self._large.add(id)
+
+
+class _Numbering:
+    """An example keeps its id until its source asks for another that is unique."""
+
+    def __init__(self, changes: Changes, refused: Mapping[ExampleId, str] | None) -> None:
+        """`refused` holds the requests that earlier builds turned down. It is None if the index did not store them."""
+        self._incoming, self._refused = changes.incoming, refused
+        before = ((position, each.member.source_id) for position, each in changes.incoming.before.items())
+        self._had = {position: id for position, id in before if id is not None}
+        self.former = {each.member.source_id for each in changes.not_staying()}  # no member that stays has these
+        self._candidates = array("i")  # by position
+        # These three have a row for each example that asks for an id.
+        self._askers, self._asked, self._is_new_request = array("i"), array("Q"), bytearray()
+        digests = bytearray()
+        for position, member in enumerate(changes.incoming):
+            self._candidates.append(_candidate(member.key))
+            if member.source_id is not None:
+                self._askers.append(position)
+                self._asked.append(member.source_id)
+                self._is_new_request.append(self._asks_anew(position, member))
+                digests += xxh3_128_digest(b"%d" % member.source_id)
+        self._is_contested = DigestIndex(digests).shared()
+
+    def _asks_anew(self, position: int, member: Member) -> bool:
+        if (had := self._had.get(position)) is not None:
+            if had == member.source_id or self._incoming.before[position].member.annotation == member.annotation:
+                return False
+            if self._refused is None:
+                return (had - _candidate(member.key)) % (_LIMIT - 1) >= _LIKELY_PROBES
+        return not self._refused or self._refused.get(member.id) != str(member.source_id)
+
+    def ids(self, staying: Iterable[int]) -> "array[int]":
+        """The id of each incoming example, given those of the members that stay."""
+        count, taken = len(self._candidates), _IdSet()
+        ids, waiting = array("Q", [0]) * count, bytearray(b"\1") * count
+        for id in staying:
             taken.add(id)
 
-    def asks_anew(member: Member, was: Member | None) -> bool:
-        if member.source_id is None:
-            return False
-        if was and was.source_id is not None:
-            if was.source_id == member.source_id or was.annotation == member.annotation:
-                return False
-            if refused is None:
-                return (was.source_id - _candidate(member.key, 0)) % (_LIMIT - 1) >= _LIKELY_PROBES
-        return (refused or {}).get(member.id) != str(member.source_id)
+        def grant(position: int, id: int) -> None:
+            if waiting[position] and id not in taken:
+                ids[position], waiting[position] = id, False
+                if id < _LIMIT or id in self.former:  # no other example can come to want any other id
+                    taken.add(id)
 
-    asking = [asks_anew(member, was) for member, was in zip(members, before, strict=True)]
-    for position, was in enumerate(before):
-        if was and not asking[position]:
-            grant(position, was.source_id)
-    for position, member in enumerate(members):
-        if asking[position] and claims[member.source_id] == 1:
-            grant(position, member.source_id)
-    for position, was in enumerate(before):
-        grant(position, was.source_id if was else None)
-    if len(taken) + ids.count(None) >= _LIMIT:
-        raise TfbuildError("a detection dataset can number only 16,777,215 images. Divide it into several datasets.")
-    for position in sorted((at for at, id in enumerate(ids) if id is None), key=lambda at: members[at].id):
-        probe = 0
-        while ids[position] is None:
-            grant(position, _candidate(members[position].key, probe))
-            probe += 1
-    return [replace(member, source_id=id) for member, id in zip(members, ids, strict=True)]
+        asking = {position for position in compress(self._askers, self._is_new_request) if position in self._had}
+        for position, id in self._had.items():
+            if position not in asking:
+                grant(position, id)
+        requests = zip(self._askers, self._asked, self._is_new_request, self._is_contested, strict=True)
+        for position, id, is_new, is_contested in requests:
+            if is_new and not is_contested:
+                grant(position, id)
+        for position, id in self._had.items():
+            grant(position, id)
+        for position in self._in_order_of_choice(array("i", compress(range(count), waiting)), taken):
+            id = self._candidates[position]
+            while waiting[position]:
+                grant(position, id)
+                id = _following(id)
+        return ids
+
+    def _in_order_of_choice(self, positions: "array[int]", taken: _IdSet) -> Iterator[int]:
+        """Each example takes the first free id from its candidate on, in the order of sources and keys.
+
+        The order matters only within a run of ids that several examples try, and those runs are the same in any
+        order. So a trial finds the runs, and only one run's keys are held at a time.
+        """
+        tried, crowded = _IdSet(), _IdSet()
+        for position in positions:
+            id = first = self._candidates[position]
+            while id in tried or id in taken:
+                crowded.add(id)
+                id = _following(id)
+            tried.add(id)
+            if id != first:
+                crowded.add(id)
+        in_runs = []
+        for position in positions:
+            if (start := self._candidates[position]) not in crowded:
+                yield position
+                continue
+            for _ in range(_LIMIT):
+                if (previous := start - 1 or _LIMIT - 1) not in crowded:
+                    break
+                start = previous
+            in_runs.append(start << 32 | position)
+        in_runs.sort()
+        for _, run in groupby(in_runs, key=lambda each: each >> 32):
+            members = self._incoming.with_members(each & 0xFFFFFFFF for each in run)
+            yield from (position for position, _ in sorted(members, key=lambda each: each[1].id))
+
+    def turned_down(self, ids: "array[int]") -> Iterator[int]:
+        """The examples that ask for another id than they get."""
+        return (position for position, id in zip(self._askers, self._asked, strict=True) if ids[position] != id)
 
 
-def _candidate(key: str, probe: int) -> int:
+def _candidate(key: str) -> int:
     """Starting from a hash, two branches of a repo seldom choose the same number."""
-    return (rank(0, key) + probe) % (_LIMIT - 1) + 1
+    return rank(0, key) % (_LIMIT - 1) + 1
 
 
-def _refused_requests(
-    scanned: ScanResult, changes: Changes, assigned: list[Member], earlier: Mapping[ExampleId, str]
-) -> list[Decision]:
-    refused = dict(earlier)  # an example that is away keeps its own, for its return
-    now = {member.id: member for member in assigned}
-    for member in (found.member for found in scanned.found):
-        has = (now.get(member.id) or changes.indexed[member.id].member).source_id
-        refused.pop(member.id, None)
-        if member.source_id not in (None, has):
-            refused[member.id] = str(member.source_id)
-    return [Decision(source, _REFUSED, key, asked) for (source, key), asked in refused.items()]
+def _following(id: int) -> int:
+    return id % (_LIMIT - 1) + 1

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from itertools import pairwise
+from functools import cache
 from typing import NamedTuple
 
 from tfbuild.config.settings import SplitSettings
-from tfbuild.model.index import Member, Removed
+from tfbuild.model.index import GroupOf, Member, Removed
 
 
 class Group(NamedTuple):
@@ -16,15 +16,24 @@ class Group(NamedTuple):
 Constraint = str | Group  # an image's hash, or a group
 
 
-def group_of(settings: SplitSettings, key: str) -> str | None:
-    match = re.search(settings.group, key) if settings.group else None
-    if match is None:
-        return None
-    return next(filter(None, match.groups() or [match[0]]), None)
+def group_finder(settings: SplitSettings) -> GroupOf | None:
+    """Returns the function that gives a key's group, if `[splits] group` is set."""
+    return _group_finder(settings.group) if settings.group else None
+
+
+@cache
+def _group_finder(pattern: str) -> GroupOf:
+    search = re.compile(pattern).search
+
+    def group_of(key: str) -> str | None:
+        match = search(key)
+        return next(filter(None, match.groups() or [match[0]]), None) if match else None
+
+    return group_of
 
 
 def constraints_of(settings: SplitSettings, member: Member | Removed) -> tuple[Constraint, ...]:
-    group = group_of(settings, member.key)
+    group = _group_finder(settings.group)(member.key) if settings.group else None
     return (member.hash,) if group is None else (member.hash, Group(group))
 
 
@@ -37,8 +46,3 @@ def splits_by_constraint(
         for constraint in constraints_of(settings, member):
             splits[constraint] = min(split, splits.get(constraint, split))
     return splits
-
-
-def repeated(hashes: Iterable[str]) -> set[str]:
-    """The hashes that occur more than once. Sorting takes a fraction of the memory of a set of them all."""
-    return {one for one, other in pairwise(sorted(hashes)) if one == other}

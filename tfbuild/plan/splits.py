@@ -6,142 +6,174 @@ identical image or its group has, and otherwise the one that is furthest below i
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, compress, filterfalse, repeat
+from operator import is_
 
 from tfbuild.config.settings import SplitSettings
+from tfbuild.model.columns import batched, sorted_rows
 from tfbuild.model.index import Index, Member, Removed
 from tfbuild.plan import frozen
 from tfbuild.plan.changes import Changes
+from tfbuild.plan.incoming import Columns
 from tfbuild.plan.quotas import Quotas
-from tfbuild.plan.shards import shuffled
-from tfbuild.plan.split_constraints import Constraint, Group, constraints_of, group_of, repeated, splits_by_constraint
 
-Splits = dict[Constraint, str]
+Splits = dict[int, str]  # by the number of a constraint
 
 
 class SplitChooser:
     """Chooses when it is made. `splits` and `refusals` are the result, by position in `changes.incoming`."""
 
-    def __init__(
-        self, settings: SplitSettings, *, seed: int, old: Index, changes: Changes, removed: list[Removed]
-    ) -> None:
-        self._settings, self._seed, self._old, self._changes = settings, seed, old, changes
-        self._members = [found.member for found in changes.incoming]
-        self._gone = [*changes.left_behind(), *removed]  # the latest first
+    def __init__(self, settings: SplitSettings, *, old: Index, changes: Changes, removed: list[Removed]) -> None:
+        self._settings, self._old, self._changes, self._columns = settings, old, changes, changes.columns
+        self._gone = [*changes.left_behind, *removed]  # the latest first
         self._last_split = {(entry.source, entry.key): entry.split for entry in reversed(self._gone)}
         self._frozen = set(settings.frozen) & {*old.splits, *(entry.split for entry in removed)}
         self._open = {split: ratio for split, ratio in settings.ratios.items() if split not in self._frozen and ratio}
         self._new_ratios = settings.ratios != old.settings.ratios
         self._preferred: dict[int, str] = {}  # the splits that examples keep unless the shares need them elsewhere
-        self.splits: list[str | None] = [found.split for found in changes.incoming]
+        self.splits: list[str | None] = [kind.split for kind in changes.columns.kinds]
         self.refusals: dict[int, str] = {}
 
         if self._frozen:
-            admitted = frozen.readmitted(self._frozen, changes, self._gone)
-            self.refusals = frozen.refused(settings, self._frozen, changes=changes, gone=self._gone, admitted=admitted)
-            for position in (*admitted, *self.refusals):
-                self.splits[position] = admitted.get(position)
+            self._apply_frozen_splits()
         if len(settings.ratios) > 1:
             self._choose()
-        for position in self._undecided():
-            if len(settings.ratios) == 1 and self._open:
-                (self.splits[position],) = self._open
-            else:
-                self.refusals[position] = f"is new, and every split that it could go to is frozen. {frozen.REMEDY}"
+        if len(settings.ratios) == 1 and self._open:
+            (only,) = self._open
+            for position in self._undecided():
+                self.splits[position] = only
+        else:
+            sentence = f"is new, and every split that it could go to is frozen. {frozen.REMEDY}"
+            self.refusals |= dict.fromkeys(self._undecided(), sentence)
+
+    def _apply_frozen_splits(self) -> None:
+        changes, gone = self._changes, self._gone
+        inputs = [found for batch in batched(range(len(self.splits))) for found in changes.incoming.inputs(batch)]
+        admitted = frozen.readmitted(self._frozen, inputs, changes=changes, gone=gone)
+        self.refusals = frozen.refused(
+            self._settings, self._frozen, inputs, changes=changes, gone=gone, admitted=admitted
+        )
+        for position in (*admitted, *self.refusals):
+            self.splits[position] = admitted.get(position)
 
     def _undecided(self) -> Iterator[int]:
-        return (at for at, split in enumerate(self.splits) if split is None and at not in self.refusals)
+        without_split = compress(range(len(self.splits)), map(is_, self.splits, repeat(None)))
+        return filterfalse(self.refusals.__contains__, without_split)
 
-    def _decided(self) -> Iterator[tuple[Member, str]]:
-        return ((member, split) for member, split in zip(self._members, self.splits, strict=True) if split)
+    def _decided(self) -> Iterator[tuple[Sequence[int], str]]:
+        """The constraints and the split of each example that has one, and that another could have to follow."""
+        columns = self._columns
+        return ((columns.constraints(at), split) for at in columns.tied() if (split := self.splits[at]))
 
-    def _constrained(self, members: Iterable[tuple[Member | Removed, str]]) -> Splits:
-        """New examples are never assigned to a frozen split, even when a duplicate of them is in it."""
-        return splits_by_constraint(self._settings, (each for each in members if each[1] not in self._frozen))
+    def _staying(self) -> Iterator[tuple[Sequence[int], str]]:
+        return ((self._columns.constraints_of(each.member), each.split) for each in self._changes.related)
+
+    def _constrained(self, examples: Iterable[tuple[Sequence[int], str]]) -> Splits:
+        """The split of each hash and group that an undecided example has.
+
+        Where one spans splits, the first by name counts, so order decides nothing. New examples are never assigned to
+        a frozen split, even when a duplicate of them is in it.
+        """
+        splits: Splits = {}
+        for constraints, split in examples:
+            for constraint in constraints if split not in self._frozen else ():
+                if self._is_wanted[constraint]:
+                    splits[constraint] = min(split, splits.get(constraint, split))
+        return splits
+
+    @cached_property
+    def _is_wanted(self) -> bytearray:
+        """For each constraint, whether an example had it that was undecided when this was first asked."""
+        flags = bytearray(self._columns.constraint_count)
+        for constraint in chain.from_iterable(map(self._columns.constraints, self._undecided())):
+            flags[constraint] = True
+        return flags
 
     def _choose(self) -> None:
-        present = self._constrained(self._decided()) | self._constrained(self._changes.staying_in_splits())
-        past = self._constrained((entry, entry.split) for entry in self._gone if self._still_valid(entry.split))
-        self._keep_earlier_splits(present, past)
-        present = self._constrained(self._decided()) | present
-        known = (present,) if self._new_ratios else (present, past)
+        columns = self._columns
+        present = self._constrained(self._decided()) | self._constrained(self._staying())
+        valid = (entry for entry in self._gone if self._still_valid(entry.split))
+        past = self._constrained((columns.constraints_of(entry), entry.split) for entry in valid)
+        if present or self._gone or self._changes.incoming.before:
+            self._keep_earlier_splits(present, past)
+            present = self._constrained(self._decided()) | present
+        known = [splits for splits in ((present,) if self._new_ratios else (present, past)) if splits]
 
-        units = _Units(self._members, list(self._undecided()), self._settings, self._seed)
-        free = array("q")
-        for unit in units:
-            constraints = [each for at in unit for each in constraints_of(self._settings, self._members[at])]
-            constraints.sort(key=lambda each: isinstance(each, Group))  # identical bytes count for more than a group
+        units = _Units(sorted_rows(array("i", self._undecided()), columns.shuffle_keys), columns)
+        for unit in units if known else ():
+            # Identical bytes count for more than a group.
+            constraints = sorted(chain.from_iterable(map(columns.constraints, unit)), key=columns.is_group)
             split = next((splits[each] for splits in known for each in constraints if each in splits), None)
             for position in unit:
                 self.splits[position] = split
-            free.extend(() if split else unit)
-        if free and self._open:
+        if self._open and (free := array("i", self._undecided())):
             self._fill_shares(units, free)
 
     def _keep_earlier_splits(self, present: Splits, past: Splits) -> None:
-        returning: dict[int, str] = {}
-        moving = {entry.hash for entry in self._changes.left_behind()}
-        present, members = dict(present), self._members
-        known = [at for at in self._undecided() if self._earlier_split(members[at], present, past)]
+        changes, present = self._changes, dict(present)
+        returning: list[tuple[int, Member, str]] = []
+        moving = {entry.hash for entry in changes.left_behind}
+        undecided = changes.incoming.with_members(self._undecided())
+        known = [(at, member) for at, member in undecided if self._earlier_split(at, member, present, past)]
         # Copies of one image follow the first of them, so those whose bytes did not change go first.
-        for position in sorted(known, key=lambda at: (self._changes.is_new_image(members[at]), members[at].id)):
-            member = members[position]
-            split = self._earlier_split(member, present, past) or ""
-            before = self._changes.indexed.get(member.id)
+        for position, member in sorted(known, key=lambda each: (changes.is_new_image(*each), each[1].id)):
+            split = self._earlier_split(position, member, present, past) or ""
+            before, image = changes.incoming.before.get(position), self._columns.image(position)
             if self._new_ratios or (before and before.member.split_given):
                 self._preferred[position] = split
-            elif (before and before.split == split) or member.hash in present or member.hash in moving:
+            elif (before and before.split == split) or image in present or member.hash in moving:
                 self.splits[position] = split
-                present.setdefault(member.hash, split)
+                present.setdefault(image, split)
             else:
-                returning[position] = split
+                returning.append((position, member, split))
         self._take_back(returning, present)
 
-    def _earlier_split(self, member: Member, present: Splits, past: Splits) -> str | None:
+    def _earlier_split(self, position: int, member: Member, present: Splits, past: Splits) -> str | None:
         """Bytes count for more than the key, so files that are renumbered keep their splits."""
-        before = self._changes.indexed.get(member.id)
+        before = self._changes.incoming.before.get(position)
         if before and before.member.hash == member.hash:
             has_share = not before.member.split_given or before.split in self._settings.ratios
             return before.split if has_share and self._still_valid(before.split) else None
-        last = self._last_split.get(member.id)
-        return present.get(member.hash) or past.get(member.hash) or (last if last and self._still_valid(last) else None)
+        image, last = self._columns.image(position), self._last_split.get(member.id)
+        return present.get(image) or past.get(image) or (last if last and self._still_valid(last) else None)
 
     def _still_valid(self, split: str) -> bool:
         exists = split in self._settings.ratios or (not self._new_ratios and split in self._old.splits)
         return exists and split not in self._frozen
 
-    def _take_back(self, returning: dict[int, str], present: Splits) -> None:
+    def _take_back(self, returning: list[tuple[int, Member, str]], present: Splits) -> None:
         """Gives each returning example its old split, unless its group or a copy is now in another."""
-        groups: dict[str | None, set[str]] = defaultdict(set)
+        columns = self._columns
+        groups: dict[int, set[str]] = defaultdict(set)
         if returning and self._settings.group:
-            for member, split in (*self._changes.staying_in_splits(), *self._decided()):
-                groups[group_of(self._settings, member.key)].add(split)
-        for position in sorted(returning, key=lambda position: self._members[position].id):
-            member, split = self._members[position], returning[position]
-            group = group_of(self._settings, member.key)
-            fits_group = group is None or not groups[group] or split in groups[group]
-            if fits_group and present.setdefault(member.hash, split) == split:
+            for constraints, split in chain(self._staying(), self._decided()):
+                for group in filter(columns.is_group, constraints):
+                    groups[group].add(split)
+        for position, _, split in sorted(returning, key=lambda each: each[1].id):
+            image, *its_group = columns.constraints(position)
+            splits = groups[its_group[0]] if its_group else set()
+            if (not splits or split in splits) and present.setdefault(image, split) == split:
                 self.splits[position] = split
-                groups[group].add(split)
+                splits.add(split)
 
     def _fill_shares(self, units: "_Units", free: "array[int]") -> None:
         """Assigns the `free` examples so that each class meets the shares, and as few as possible move."""
-
-        def main_class(position: int) -> str:
-            return self._members[position].main_class
-
-        preferred = self._preferred
+        kinds, preferred = self._columns.kinds, self._preferred
         staying_if_possible: dict[str, Counter[str]] = defaultdict(Counter)
         for position in filter(preferred.__contains__, free):
-            staying_if_possible[preferred[position]][main_class(position)] += 1
-        quotas = Quotas(
-            self._open, fixed=self._fixed_counts(), free=Counter(map(main_class, free)), preferred=staying_if_possible
-        )
+            staying_if_possible[preferred[position]][kinds[position].main_class] += 1
+        counts = Counter(kinds[position].main_class for position in free)
+        quotas = Quotas(self._open, fixed=self._fixed_counts(), free=counts, preferred=staying_if_possible)
         for keeping in (True, False) if preferred else (False,):
             for unit in units:
                 if self.splits[unit[0]] is not None:
                     continue
-                classes = Counter(map(main_class, unit)) if len(unit) > 1 else {main_class(unit[0]): 1}
+                classes: dict[str, int] = {}
+                for position in unit:
+                    name = kinds[position].main_class
+                    classes[name] = classes.get(name, 0) + 1
                 split = next((preferred[at] for at in unit if at in preferred), "") if keeping else quotas.best(classes)
                 if not keeping or quotas.fits(classes, split):
                     quotas.take(classes, split)
@@ -156,38 +188,43 @@ class SplitChooser:
         for before in self._changes.not_staying():
             if not before.member.split_given:
                 counts[before.split][before.member.main_class] -= 1
-        for member, name in self._decided():
-            if not member.split_given:
-                counts[name][member.main_class] += 1
+        for kind, chosen in compress(zip(self._columns.kinds, self.splits, strict=True), self.splits):
+            if chosen and kind.split is None:
+                counts[chosen][kind.main_class] += 1
         return counts
 
 
 class _Units:
-    """Sets of examples that must share a split, as lists of positions, in shuffled order. Most have one example."""
+    """Sets of examples that must share a split, as lists of positions. Most have one example."""
 
-    def __init__(self, members: list[Member], positions: list[int], settings: SplitSettings, seed: int) -> None:
-        self._parents: dict[int, int] = {}  # a union-find forest of only the examples that are not alone
-        order = shuffled(seed)
-        positions.sort(key=lambda position: order(members[position]))
-        first: dict[Constraint, int] = {}
-        copied = repeated(members[position].hash for position in positions)
-        for position in positions:
-            for constraint in constraints_of(settings, members[position]):
-                is_shared = isinstance(constraint, Group) or constraint in copied
-                if is_shared and (other := first.setdefault(constraint, position)) != position:
-                    root = self._root(other)
-                    self._parents[self._root(position)] = self._parents.setdefault(root, root)
-        joined: dict[int, list[int]] = defaultdict(list)
-        for position in filter(self._parents.__contains__, positions):
-            joined[self._root(position)].append(position)
-        self._by_first = {unit[0]: unit for unit in joined.values()}
-        self._firsts = array("q", (at for at in positions if at in self._by_first or at not in self._parents))
+    def __init__(self, positions: "array[int]", columns: Columns) -> None:
+        """The units come in the order of `positions`, and so do the examples in each."""
+        tied = array("i", filter(columns.is_tied.__getitem__, positions))
+        parents = array("i", range(columns.constraint_count if tied else 0))  # a union-find forest of the constraints
 
-    def _root(self, position: int) -> int:
-        while (parent := self._parents.get(position, position)) != position:
-            self._parents[position] = self._parents.get(parent, parent)
-            position = parent
-        return position
+        def root(constraint: int) -> int:
+            while (parent := parents[constraint]) != constraint:
+                parents[constraint] = parents[parent]
+                constraint = parent
+            return constraint
+
+        for position in tied:
+            image, *groups = columns.constraints(position)
+            for group in groups:
+                parents[root(image)] = root(group)
+        self._next = array("i", [-1]) * len(columns.kinds)  # the following example of the same unit
+        last, is_later = array("i", [-1]) * len(parents), bytearray(len(columns.kinds))
+        for position in tied:
+            unit = root(columns.image(position))
+            if last[unit] >= 0:
+                self._next[last[unit]], is_later[position] = position, True
+            last[unit] = position
+        self._firsts = array("i", filterfalse(is_later.__getitem__, positions))
 
     def __iter__(self) -> Iterator[list[int]]:
-        return (self._by_first.get(position) or [position] for position in self._firsts)
+        following = self._next
+        for position in self._firsts:
+            unit = [position]
+            while following[unit[-1]] >= 0:
+                unit.append(following[unit[-1]])
+            yield unit

@@ -6,8 +6,9 @@ import threading
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import overload
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,8 +19,8 @@ from tfbuild.fs import disk
 from tfbuild.hashing import digest_file
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.examples import ShardRecord
-from tfbuild.model.index import Index, Member
-from tfbuild.model.plan import Found
+from tfbuild.model.index import Index, Member, Slot
+from tfbuild.model.plan import Found, Origin, PlannedMembers
 from tfbuild.plan.shards import record_hasher
 from tfbuild.publish.inventory import ShardInventory
 from tfbuild.records import framing
@@ -81,34 +82,28 @@ class Origins:
     ) -> None:
         """`files` is the old index, `index` the planned one."""
         self._scratch, self._executor, self._find_input = str(scratch), executor, find_input
-        self._record_hash = record_hasher(index.labels)
         self._lock = threading.Lock()
         self._opening: dict[tuple[str, bool], threading.Lock] = defaultdict(threading.Lock)
         self._opened: dict[tuple[str, bool], Opened] = {}
-        self._files: list[OpenJob] = []
-        self._old_records: dict[int, int] = {}  # by record hash: a file's number, and the position in it
+        self._old_shards: dict[Slot | None, OpenJob] = {}  # those that are on disk
         old = files.index
         if old is None or old.spec_hash != index.spec_hash:
             return
-        old_hash, on_disk, kept = (
-            record_hasher(old.labels),
-            inventory.by_hash(),
-            {shard.xxh3 for _, shard in index.shards()},
-        )
+        self._old_hash, self._new_hash = record_hasher(old.labels), record_hasher(index.labels)
+        ids = {label.name: label.id for label in index.labels}
+        self._same_ids = all(ids.get(label.name) == label.id for label in old.labels)
+        on_disk = inventory.by_hash()
         for slot, shard in old.shards():
-            if shard.xxh3 in on_disk and shard.xxh3 not in kept:
-                for place, member in enumerate(files.members(slot), start=len(self._files) << 32):
-                    self._old_records[int(old_hash(member), 16)] = place
-                self._files.append(
-                    OpenJob(path=str(on_disk[shard.xxh3].path), scratch=self._scratch, find_offsets=True)
-                )
+            if file := on_disk.get(shard.xxh3):
+                self._old_shards[slot] = OpenJob(path=str(file.path), scratch=self._scratch, find_offsets=True)
 
-    def item(self, member: Member, from_source: bool) -> Encode | Copy:
-        place = self._old_records.get(int(self._record_hash(member), 16)) if self._old_records else None
-        if place is not None and not from_source:
-            return self._copy(member, self._files[place >> 32], place & 0xFFFFFFFF)
-        with self._lock:
-            found = self._find_input(member)
+    def item(self, origin: Origin, from_source: bool) -> Encode | Copy:
+        member, was, found = origin.member, origin.was, origin.found
+        if was and not from_source and (job := self._old_shards.get(origin.slot)) and self._same_record(was, member):
+            return self._copy(member, job, origin.position)
+        if found is None:
+            with self._lock:
+                found = self._find_input(member)
         if not isinstance(content := unpack_content(found.content), RecordContent):
             return Encode(member, found.root, found.content)
         if isinstance(record := content.record, ShardRecord):
@@ -117,6 +112,9 @@ class Origins:
         opened = self._open(OpenJob(path=record.path, scratch=self._scratch, find_offsets=False))
         length = record.size + framing.OVERHEAD
         return Copy(member, opened.path, opened.inode, offset=record.offset, length=length, payload_hash=record.hash)
+
+    def _same_record(self, was: Member, member: Member) -> bool:
+        return (was is member and self._same_ids) or self._old_hash(was) == self._new_hash(member)
 
     def _copy(self, member: Member, job: OpenJob, position: int) -> Copy:
         opened = self._open(job)
@@ -137,3 +135,24 @@ class Origins:
                     except DamagedRecord as error:
                         raise ChangedRecord(f"{error}. Delete it and rebuild.") from None
         return self._opened[key]
+
+
+class ShardItems(Sequence[Encode | Copy]):
+    """The writer's items for one shard. They are made as they are asked for, a slice at a time."""
+
+    def __init__(self, members: PlannedMembers, origins: Origins, from_source: bool) -> None:
+        """`from_source` says not to copy from the old shards."""
+        self._members, self._origins, self._from_source = members, origins, from_source
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    @overload
+    def __getitem__(self, at: int) -> Encode | Copy: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Encode | Copy]: ...
+    def __getitem__(self, at: int | slice) -> Encode | Copy | list[Encode | Copy]:
+        if isinstance(at, int):
+            return self[at : at + 1 or None][0]
+        item, from_source = self._origins.item, self._from_source
+        return [item(origin, from_source) for origin in self._members.origins(at)]

@@ -12,9 +12,10 @@ from tfbuild.fs import disk
 from tfbuild.fs.file_system import FileSystem
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.index import Index
-from tfbuild.model.plan import PlannedShard
+from tfbuild.model.plan import PlannedMembers, PlannedShard
+from tfbuild.plan.members import MemberStore, MemberView
 from tfbuild.publish.inventory import ShardFile, ShardInventory
-from tfbuild.write.origins import FindInput, Origins
+from tfbuild.write.origins import FindInput, Origins, ShardItems
 from tfbuild.write.shard_writer import ChangedRecord, ShardJob, Written
 
 
@@ -80,11 +81,7 @@ class Staging:
 
     def _write(self, planned: PlannedShard, advance: Callable[[int], None], from_source: bool) -> Written:
         index = self._index
-        with self._lock:
-            members = (
-                self._old.members(planned.old_slot) if planned.members is None and planned.old_slot else planned.members
-            )
-        items = [self._origins.item(member, from_source) for member in members or ()]
+        members = self._old_members(planned) if planned.members is None else planned.members
         recipe = index.shard(planned.slot).recipe
         job = ShardJob(
             system=self._system,
@@ -93,7 +90,13 @@ class Staging:
             spec=index.spec,
             labels=index.labels,
             compression=index.settings.compression,
-            items=items,
-            sizes=[member.size for member in members or ()],
+            items=ShardItems(members, self._origins, from_source),
+            sizes=members.sizes(),
         )
         return self._executor.run(job, advance)
+
+    def _old_members(self, planned: PlannedShard) -> PlannedMembers:
+        """The members of a shard whose list stays as it is. They are held only while it is written."""
+        assert planned.old_slot is not None
+        store = MemberStore(self._old.require(), self._old, {}, None)
+        return MemberView(store, store.references(planned.old_slot))

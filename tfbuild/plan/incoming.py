@@ -1,0 +1,143 @@
+"""The examples that a plan has to place. They are known by position, and only a few columns of them are in memory."""
+
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, compress
+from typing import NamedTuple
+
+from xxhash import xxh3_128_digest
+
+from tfbuild.config.settings import SplitSettings
+from tfbuild.model.columns import DigestIndex, batched
+from tfbuild.model.index import IndexedMember, Member, Removed
+from tfbuild.model.plan import Found, FoundInputs
+from tfbuild.plan.shards import shuffled
+from tfbuild.plan.split_constraints import group_finder
+
+_LOW_HALF = 2**64 - 1
+
+
+class Incoming:
+    """The inputs that are new, or not as the index has them, in the sources' order. Reading one unpacks it."""
+
+    def __init__(self, found: FoundInputs, rows: "array[int] | None", before: dict[int, IndexedMember]) -> None:
+        """`rows` are their positions in `found`, or None for all of it."""
+        self._found, self._rows = found, rows
+        self.before = before  # by position: what the index has under the same key
+        self.source_ids: array[int] | None = None  # once they are assigned
+
+    def __len__(self) -> int:
+        return len(self._found if self._rows is None else self._rows)
+
+    def __iter__(self) -> Iterator[Member]:
+        return chain.from_iterable(map(self.members, batched(range(len(self)))))
+
+    def members(self, positions: Sequence[int]) -> list[Member]:
+        members = self._found.members(self.rows(positions))
+        self._number(members, positions)
+        return members
+
+    def inputs(self, positions: Sequence[int]) -> list[Found]:
+        inputs = self._found.inputs(self.rows(positions))
+        self._number((found.member for found in inputs), positions)
+        return inputs
+
+    def with_members(self, positions: Iterable[int]) -> Iterator[tuple[int, Member]]:
+        for batch in batched(positions):
+            yield from zip(batch, self.members(batch), strict=True)
+
+    def rows(self, positions: Sequence[int]) -> Sequence[int]:
+        """Their positions among all that the scan found."""
+        return positions if self._rows is None else [self._rows[position] for position in positions]
+
+    def _number(self, members: Iterable[Member], positions: Sequence[int]) -> None:
+        if self.source_ids is not None:
+            for member, position in zip(members, positions, strict=True):
+                member.source_id = self.source_ids[position]
+
+
+class Kind(NamedTuple):
+    """What many examples have in common."""
+
+    source: str
+    label: str | None
+    main_class: str
+    split: str | None  # if the source gives one
+
+
+class Columns:
+    """What the planner needs of every incoming example, by position.
+
+    A constraint is an image's hash or a group. Here each has a number, which is below `constraint_count`.
+    """
+
+    def __init__(self, incoming: Incoming, settings: SplitSettings, *, seed: int, has_history: bool) -> None:
+        """Without `has_history`, the index knows of no other examples, so `constraints_of` is not needed."""
+        self.kinds: list[Kind] = []
+        self.sizes = array("q")
+        self.classes: set[str] = set()  # of the examples and of their boxes
+        self._key_highs, self._key_lows = array("Q"), array("Q")
+        self._group_of = group_of = group_finder(settings)
+        self._width = 2 if group_of else 1  # the constraints of each example
+        kinds, sort_key, digests = _Kinds(), shuffled(seed), bytearray()
+        for positions in batched(range(len(incoming))):
+            inputs = incoming.inputs(positions)
+            members = [found.member for found in inputs]
+            self.kinds += [
+                kinds[member.source, member.label, member.label or member.main_class, found.split]
+                for member, found in zip(members, inputs, strict=True)
+            ]
+            self.sizes.extend([member.size for member in members])
+            self.classes.update(*[member.boxes for member in members])
+            keys = list(map(sort_key, members))
+            self._key_highs.extend([key >> 64 for key in keys])
+            self._key_lows.extend([key & _LOW_HALF for key in keys])
+            if group_of:  # an example without a group is in one of its own
+                for position, member in zip(positions, members, strict=True):
+                    digests += bytes.fromhex(member.hash) + _group_digest(group_of(member.key) or position)
+            else:
+                digests += bytes.fromhex("".join([member.hash for member in members]))
+        self.classes.update(kind.label for kind in kinds.values() if kind.label is not None)
+
+        index = DigestIndex(digests)
+        self._constraints, self.constraint_count = index.firsts, len(index.firsts)
+        self._index = index if has_history else None
+        shared = index.shared()
+        self.is_tied = bytearray(map(max, shared[::2], shared[1::2])) if group_of else shared  # to another of them
+
+    def shuffle_keys(self, positions: Sequence[int]) -> list[int]:
+        highs, lows = self._key_highs, self._key_lows
+        return [highs[position] << 64 | lows[position] for position in positions]
+
+    def tied(self) -> Iterator[int]:
+        """The examples that share a constraint with another incoming one."""
+        return compress(range(len(self.is_tied)), self.is_tied)
+
+    def constraints(self, position: int) -> Sequence[int]:
+        """The example's image, and then its group if `[splits] group` is set."""
+        return self._constraints[position * self._width : (position + 1) * self._width]
+
+    def image(self, position: int) -> int:
+        return self._constraints[position * self._width]
+
+    def is_group(self, constraint: int) -> bool:
+        return constraint % self._width == 1
+
+    def constraints_of(self, other: Member | Removed) -> list[int]:
+        """The constraints that an example of the old index shares with incoming ones."""
+        assert self._index is not None
+        digests = [bytes.fromhex(other.hash)]
+        if self._group_of and (group := self._group_of(other.key)):
+            digests.append(_group_digest(group))
+        return [number for number in map(self._index.find, digests) if number is not None]
+
+
+class _Kinds(dict[tuple[str, str | None, str, str | None], Kind]):
+    """Makes each kind once, so that a column of them costs a pointer a row."""
+
+    def __missing__(self, values: tuple[str, str | None, str, str | None]) -> Kind:
+        return self.setdefault(values, Kind(*values))
+
+
+def _group_digest(group: str | int) -> bytes:
+    return xxh3_128_digest(repr(group).encode())
