@@ -48,7 +48,7 @@ class MemberList:
     def members(self, positions: Sequence[int]) -> list[Member]:
         return self._parse(_members, positions)
 
-    def mentioning(self, words: Collection[str], group_of: GroupOf | None) -> Iterator[int]:
+    def matching(self, words: Collection[str], group_of: GroupOf | None) -> Iterator[int]:
         """The positions of the members whose key, hash or group is one of the words."""
         candidates = range(len(self)) if len(words) > MOST_WORDS else self._containing(words)
         for positions in batched(candidates):

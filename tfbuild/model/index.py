@@ -212,7 +212,7 @@ class Lists(Protocol):
     def indexed(self) -> Iterator[IndexedMember]:
         """Yields every member, holding only one list in memory at a time."""
 
-    def mentioning(self, words: Collection[str], group_of: GroupOf | None) -> Iterator[IndexedMember]:
+    def matching(self, words: Collection[str], group_of: GroupOf | None) -> Iterator[IndexedMember]:
         """Yields the members whose key, hash or group is one of these words."""
 
     def source_ids(self) -> Iterator[int]: ...

@@ -44,14 +44,14 @@ class Changes:
         if isinstance(scanned, Delta):
             absent = scanned.gone | {bad.id for bad in scanned.bad}
             words = {key for _, key in absent} | self._words(found.member for found in scanned.found)
-            opened = list(self._under_new_names(lists.mentioning(words, self._group_of)))
+            opened = list(self._under_new_names(lists.matching(words, self._group_of)))
             self.incoming = self._compare(opened)
             self.departed = [each for each in self.departed if each.member.id in absent]
         else:
             self.incoming = self._compare(self._under_new_names(lists.indexed()))
             any_stays = old.records > len(self.not_staying())
             words = self._words(self.incoming) if any_stays else set()
-            opened = list(self._under_new_names(lists.mentioning(words, self._group_of)))
+            opened = list(self._under_new_names(lists.matching(words, self._group_of)))
         self.departed.sort(key=lambda each: each.member.id)
         others = {each.member.id for each in self.not_staying()} if opened else set()
         self.related = [each for each in opened if each.member.id not in others]
