@@ -248,7 +248,7 @@ def test_workers_give_the_same_shards_and_index(repo, executor, workers, opened,
 
 
 def test_a_script_starts_workers_only_for_much_work(repo):
-    for number in range(3 * IMAGES_FOR_A_WORKER):
+    for number in range(2 * IMAGES_FOR_A_WORKER):
         repo.write(f"images/c{number % 3}/{number}.jpg", picture(0) + b"%d" % number)
     repo.configure(FOLDERS)
     (repo.root / "script.py").write_text(COUNTING)

@@ -14,7 +14,7 @@ from tfbuild.errors import ConfigError
 from tfbuild.executors.base import Advance, Executor, Job, Result, Stopped, no_progress
 
 MAX_SHARDS_AT_ONCE = 8  # a shard's own thread only hashes, writes and syncs
-IMAGES_FOR_A_WORKER = 3_000  # handling this many tiny images takes about as long as starting a process
+IMAGES_FOR_A_WORKER = 6_000  # handling this many tiny images takes about as long as starting a process
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor

@@ -74,23 +74,23 @@ def is_intact(header: bytes, payload: bytes | memoryview, footer: bytes) -> bool
 
 def are_intact(records: bytes) -> bool:
     """Whether the bytes are one or more whole records, each with correct checksums."""
-    lengths, crc_at, crc_of = _lengths, CRC.unpack_from, google_crc32c.value
+    crc_at, crc_of = CRC.unpack_from, google_crc32c.value
     at, size, view = 0, len(records), memoryview(records)
     while at < size:
         start = at + HEADER
-        length = lengths[records[at:start]]
-        if length is None or (at := start + length + 4) > size:
+        length = _lengths[records[at:start]]
+        if length is None or (at := (end := start + length) + 4) > size:
             return False
         # Copying a small payload is quicker than making a view of it.
-        crc = crc_of(records[start : at - 4]) if length < _SMALL_RECORD else crc32c(view[start : at - 4])
-        if masked(crc) != crc_at(records, at - 4)[0]:
+        crc = crc_of(records[start:end]) if length < _SMALL_RECORD else crc32c(view[start:end])
+        if masked(crc) != crc_at(records, end)[0]:
             return False
     return size > 0
 
 
 def record_offsets(path: str) -> "array[int]":
     """Returns where each record of an uncompressed file starts, and where the last one ends. Checks only headers."""
-    offsets, lengths = array("q", [0]), _lengths
+    offsets = array("q", [0])
     with open(path, "rb", buffering=0) as file:
         end = os.fstat(file.fileno()).st_size
         offset, length = 0, None
@@ -100,7 +100,7 @@ def record_offsets(path: str) -> "array[int]":
             block, at = os.pread(file.fileno(), _BLOCK if is_small else HEADER, offset), 0
             last_header = max(len(block) - HEADER, 0)
             while at <= last_header:
-                length = lengths[block[at : at + HEADER]]
+                length = _lengths[block[at : at + HEADER]]
                 if length is None or offset + (at := at + length + OVERHEAD) > end:
                     raise DamagedRecord(path, len(offsets) - 1, offsets[-1], "has a damaged length")
                 offsets.append(offset + at)
