@@ -5,7 +5,7 @@ The files are `index.json` and the lists in `index/`: one of members for each sh
 
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice, repeat
 from pathlib import Path
@@ -18,7 +18,7 @@ from tfbuild.fs.disk import names_in
 from tfbuild.hashing import digest
 from tfbuild.index.format1 import Row, decode_index, decode_list
 from tfbuild.index.member_list import MOST_WORDS, MemberList
-from tfbuild.model.columns import batched
+from tfbuild.model.columns import slices
 from tfbuild.model.index import FORMAT, Decision, GroupOf, Index, IndexedMember, Member, Removed, Skipped, Slot
 from tfbuild.model.names import name_problem, split_problem
 from tfbuild.text import shown
@@ -171,7 +171,7 @@ class IndexFiles:
     def all_members(self) -> Iterator[tuple[Slot, Member]]:
         """Yields every member with its shard, holding only one list in memory at a time."""
         for slot, table in self._member_tables():
-            for positions in batched(range(len(table))):
+            for positions in slices(range(len(table))):
                 yield from zip(repeat(slot), table.members(positions))
 
     def indexed(self) -> Iterator[IndexedMember]:
@@ -180,7 +180,7 @@ class IndexFiles:
 
     def matching(self, words: Collection[str], group_of: GroupOf | None) -> Iterator[IndexedMember]:
         for slot, table in self._member_tables() if words else ():
-            yield from _indexed(slot, table, table.matching(words, group_of))
+            yield from _indexed(slot, table, list(table.matching(words, group_of)))
 
     def mentioning(self, words: Iterable[str]) -> list[Slot]:
         """Returns the shards that have one of these words as a key or a hash."""
@@ -205,8 +205,8 @@ class IndexFiles:
         return self._cached_rows(DECISIONS, Decision)
 
 
-def _indexed(slot: Slot, table: MemberList, positions: Iterable[int]) -> Iterator[IndexedMember]:
-    for batch in batched(positions):
+def _indexed(slot: Slot, table: MemberList, positions: Sequence[int]) -> Iterator[IndexedMember]:
+    for batch in slices(positions):
         yield from map(IndexedMember, table.members(batch), repeat(slot), batch)
 
 

@@ -5,6 +5,7 @@ They are converted by attribute name to and from those of `model/index.py`, whic
 Readers ignore keys and trailing columns that they do not know, so a later release can add some outside the seal.
 """
 
+import io
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
@@ -172,7 +173,9 @@ def decode_index(data: bytes) -> Index:
 
 
 def encode_list(rows: Iterable[Row], kind: type[Row]) -> bytes:
-    return b"".join(encode_list_in_pieces(rows, kind))
+    buffer = io.BytesIO()  # joining the pieces would hold the list twice
+    buffer.writelines(encode_list_in_pieces(rows, kind))
+    return buffer.getvalue()
 
 
 def encode_list_in_pieces(rows: Iterable[Row], kind: type[Row]) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from tfbuild.index.format1 import decode_list, encode_list
-from tfbuild.model.columns import batched, byte_ranges
+from tfbuild.model.columns import slices
 from tfbuild.model.index import GroupOf, Member
 
 MOST_WORDS = 8  # searching the bytes for more words than this takes longer than parsing them
@@ -51,7 +51,7 @@ class MemberList:
     def matching(self, words: Collection[str], group_of: GroupOf | None) -> Iterator[int]:
         """The positions of the members whose key, hash or group is one of the words."""
         candidates = range(len(self)) if len(words) > MOST_WORDS else self._containing(words)
-        for positions in batched(candidates):
+        for positions in slices(candidates):
             for position, row in zip(positions, self._parse(_row_starts, positions), strict=True):
                 if row.key in words or row.hash in words or (group_of and group_of(row.key) in words):
                     yield position
@@ -68,10 +68,15 @@ class MemberList:
                 start = self._offsets[position + 1]
         return sorted(positions)
 
+    def _lines(self, positions: Sequence[int]) -> bytes:
+        data, offsets = self._data, self._offsets
+        if isinstance(positions, range):
+            return data[offsets[positions.start] : offsets[positions.stop]]
+        return b"".join([data[offsets[position] : offsets[position + 1]] for position in positions])
+
     def _parse(self, decoder: "msgspec.json.Decoder[Any]", positions: Sequence[int]) -> list[Any]:
-        data = self._data
         try:
-            rows = decoder.decode_lines(b"".join([data[a:b] for a, b in byte_ranges(self._offsets, positions)]))
+            rows = decoder.decode_lines(self._lines(positions))
         except (ValueError, RecursionError) as error:
             raise self._damaged(str(error)) from None
         if len(rows) != len(positions):

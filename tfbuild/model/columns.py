@@ -8,13 +8,22 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, count, islice
 from operator import ne
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
-SortKeys = Callable[[Sequence[int]], list[int]]  # gives the 128-bit sort key of each of a few rows
 
 BATCH = 1024  # how many rows are held as objects at a time
-_MOST_SORTED_AT_ONCE = 8 * BATCH
+MOST_SORTED_AT_ONCE = 8 * BATCH
+
+
+class Order(NamedTuple):
+    """An order of rows. Each function gives a number for each of a few rows."""
+
+    ranks: Callable[[Sequence[int]], Sequence[int]]  # evenly spread over 64 bits
+    tie_breaks: Callable[[Sequence[int]], Sequence[int]]
+
+    def key(self, row: int) -> tuple[int, int]:
+        return self.ranks([row])[0], self.tie_breaks([row])[0]
 
 
 def batched(items: Iterable[Item]) -> Iterator[list[Item]]:
@@ -23,28 +32,33 @@ def batched(items: Iterable[Item]) -> Iterator[list[Item]]:
         yield batch
 
 
-def byte_ranges(offsets: "array[int]", positions: Sequence[int]) -> list[tuple[int, int]]:
-    """Where these rows start and end. Consecutive rows are one range."""
-    first, size = positions[0] if positions else 0, len(positions)
-    if size and positions[-1] == first + size - 1 and list(positions) == list(range(first, first + size)):
-        return [(offsets[first], offsets[first + size])]
-    return [(offsets[position], offsets[position + 1]) for position in positions]
+def slices(rows: Sequence[int]) -> Iterator[Sequence[int]]:
+    """Like `batched`, but a slice of a range is a range, which readers know to be consecutive."""
+    return (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
 
 
-def sorted_rows(rows: Sequence[int], keys: SortKeys) -> "array[int]":
-    """A stable sort. Many rows are first divided by the top byte of their keys, which should be evenly spread."""
+def take(column: Sequence[int], rows: Sequence[int]) -> Sequence[int]:
+    if isinstance(rows, range):
+        return column[rows.start : rows.stop]
+    return [column[row] for row in rows]
+
+
+def sorted_rows(rows: Sequence[int], order: Order) -> "array[int]":
+    """A stable sort. Many rows are first divided by the top byte of their ranks."""
     buckets: list[Sequence[int]] = [rows]
-    if len(rows) > _MOST_SORTED_AT_ONCE:
+    if len(rows) > MOST_SORTED_AT_ONCE:
         by_top_byte = [array("q") for _ in range(256)]
-        for batch in batched(rows):
-            for row, key in zip(batch, keys(batch), strict=True):
-                by_top_byte[key >> 120].append(row)
+        for batch in slices(rows):
+            for row, rank in zip(batch, order.ranks(batch), strict=True):
+                by_top_byte[rank >> 56].append(row)
         buckets = [*reversed(by_top_byte)]
         by_top_byte.clear()
     result = array("q")
     while buckets:
-        bucket = buckets.pop()
-        result.extend([bucket[at] for at in sorted(range(len(bucket)), key=keys(bucket).__getitem__)])
+        keys: Sequence[Any] = order.ranks(bucket := buckets.pop())
+        if len(set(keys)) < len(keys):
+            keys = list(zip(keys, order.tie_breaks(bucket), strict=True))
+        result.fromlist([bucket[at] for at in sorted(range(len(bucket)), key=keys.__getitem__)])
     return result
 
 

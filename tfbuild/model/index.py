@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ ASKED_IDS = "asks for id"  # the ids that a source gives a class
 FROZEN = "frozen"  # a split that is frozen
 RENAMED = "rename"  # a class's new name under `[labels] rename`
 DROPPED = "dropped"  # the id that a dropped class had
+REFUSED_ID = "source_id was taken"  # the `source_id` that an example asked for, and did not get
 
 FeatureType = Literal["bytes", "int64", "float"]
 ExampleId = tuple[str, str]  # source and key
@@ -62,7 +64,12 @@ class Member(Struct, array_like=True, gc=False):
     @property
     def main_class(self) -> str:
         """The class that splits are stratified by: the label, or else the class of most of the boxes."""
-        return self.label or (max(sorted(set(self.boxes)), key=self.boxes.count) if self.boxes else "")
+        return self.label or _commonest(self.boxes)
+
+
+@lru_cache(maxsize=4096)  # the same few boxes recur
+def _commonest(names: tuple[str, ...]) -> str:
+    return max(sorted(set(names)), key=names.count, default="")
 
 
 class IndexedMember(Struct, gc=False):

@@ -3,7 +3,7 @@
 from array import array
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import eq
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tfbuild.config.settings import ShardSettings
 from tfbuild.errors import ConfigError
-from tfbuild.model.columns import SortKeys, batched, sorted_rows
+from tfbuild.model.columns import Order, slices, sorted_rows, take
 from tfbuild.model.index import Index, IndexedMember, Lists, Member, Shard, Sizing, Slot, Split
 from tfbuild.model.names import name_problem
 from tfbuild.model.plan import FoundInputs, Members, Plan, PlannedShard
@@ -19,9 +19,9 @@ from tfbuild.plan import placement
 from tfbuild.plan.changes import Changes, same_example
 from tfbuild.plan.members import FIRST_OLD, MemberStore, MemberView
 from tfbuild.plan.placement import ShardDraft, Waiting
-from tfbuild.plan.shards import describe_shard, fingerprint, record_hasher, shuffled
+from tfbuild.plan.shards import describe_shard, fingerprint, record_hasher, shuffle_ranks, tie_breaks
 
-_READS_PER_SEARCH = 100  # a binary search of a list takes about as long as reading so many of its rows in order
+_READS_PER_SEARCH = 200  # a binary search of a list takes about as long as reading so many of its rows in order
 
 
 class ShardAssignment:
@@ -74,21 +74,21 @@ class ShardAssignment:
             for kind, count in Counter(map(self._changes.columns.kinds.__getitem__, positions)).items():
                 self._count(split, kind.source, kind.main_class, is_given=kind.split is not None, step=count)
 
-    def finish(self, plan: Plan, settings: ShardSettings, *, reshard_all: bool, order: FoundInputs | None) -> None:
+    def finish(self, plan: Plan, settings: ShardSettings, *, reshard_all: bool, unshuffled: FoundInputs | None) -> None:
         """Fills in the plan's shards, and its index's splits, sources and fingerprint.
 
-        With shuffling off, `order` is that of the sources. Without one, records keep their order.
+        With shuffling off, `unshuffled` has the order of the sources. Without it, records keep their order.
         """
         self._count_arrivals()
-        index, keys = plan.index, self._sort_keys(settings, plan.index.settings.seed, order)
+        index, order = plan.index, self._order(settings, plan.index.settings.seed, unshuffled)
         describer = _ShardDescriber(self._old, index)
         splits = {}
         for split in sorted(name for name, classes in self._classes.items() if classes.total()):
             sizing = settings.sizing(split)
             resharded = self._why_reshard(split, sizing, index) or ("resharded" if reshard_all else "")
-            if order is not None:
+            if unshuffled is not None:
                 resharded = resharded or "its run of the sources changed"
-            drafts, shards = self._place(split, sizing, keys, bool(resharded)), []
+            drafts, shards = self._place(split, sizing, order, bool(resharded)), []
             for position, draft in enumerate(drafts):
                 old_slot, members = draft.old_slot or draft.continues, None
                 shard = self._old.shard(old_slot) if old_slot else None
@@ -100,7 +100,7 @@ class ShardAssignment:
                     or draft.leaving
                     or draft.joining
                 ):
-                    members = MemberView(self.store, self._in_order(draft, keys))
+                    members = MemberView(self.store, self.store.gathered(self._in_order(draft, order)))
                     before, shard = shard, describer.describe(members, shard)
                     if old_slot and before and describer.may_be_equal(before, shard) and self._has(old_slot, members):
                         members, shard = None, replace(shard, members=before.members)
@@ -117,14 +117,14 @@ class ShardAssignment:
         sources = dict(sorted((+self._sources).items()))
         plan.index = replace(index, splits=splits, sources=sources, fingerprint=fingerprint(index.spec_hash, splits))
 
-    def _place(self, split: str, sizing: Sizing, keys: SortKeys | None, reshard: bool) -> list[ShardDraft]:
+    def _place(self, split: str, sizing: Sizing, order: Order | None, reshard: bool) -> list[ShardDraft]:
         """Returns the split's shards, with its new members in them."""
         drafts, references = self._drafts[split], self._arrivals.pop(split, array("q"))
         if reshard and drafts:
             references = array("q", chain(*(self._kept(draft) + draft.joining for draft in drafts), references))
-        if keys:
-            references = sorted_rows(references, keys)
-        waiting = Waiting(references, self._sizes(references))
+        if order:
+            references = sorted_rows(references, order)
+        waiting = Waiting(references, chain.from_iterable(map(self._sizes, slices(references))))
         if not reshard:
             return placement.add_to(drafts, waiting, sizing)
         new = placement.divide(waiting, sizing)
@@ -148,59 +148,65 @@ class ShardAssignment:
             return references
         return array("q", (each for position, each in enumerate(references) if position not in draft.leaving))
 
-    def _in_order(self, draft: ShardDraft, keys: SortKeys | None) -> "array[int]":
+    def _in_order(self, draft: ShardDraft, order: Order | None) -> "array[int]":
         """The shard's members. Those of its old shard are in order already, and so are those of a new one."""
         if draft.old_slot is None:
             return draft.joining
         references = self._kept(draft)
-        if keys is None:
+        if order is None:
             return references + draft.joining
         if len(draft.joining) * _READS_PER_SEARCH > len(references):
-            return sorted_rows(references + draft.joining, keys)
+            return sorted_rows(references + draft.joining, order)
         for reference in draft.joining:
-            insort(references, reference, key=lambda each: keys([each])[0])
+            insort(references, reference, key=order.key)
         return references
 
     def _has(self, slot: Slot, members: MemberView) -> bool:
         """Whether an old shard's list has just these members."""
         table = self.store.table(slot)
-        listed = chain.from_iterable(map(table.members, batched(range(len(table)))))
+        listed = chain.from_iterable(map(table.members, slices(range(len(table)))))
         return len(table) == len(members) and all(map(eq, listed, members))
 
-    def _sizes(self, references: Sequence[int]) -> Iterator[int]:
-        for batch in batched(references):
-            if self._changes and max(batch) < FIRST_OLD:
-                yield from map(self._changes.columns.sizes.__getitem__, batch)
+    def _sizes(self, references: Sequence[int]) -> Iterable[int]:
+        if self._changes and max(references) < FIRST_OLD:
+            return map(self._changes.columns.sizes.__getitem__, references)
+        return [member.size for member in self.store.members(references)]
+
+    def _order(self, settings: ShardSettings, seed: int, unshuffled: FoundInputs | None) -> Order | None:
+        changes = self._changes
+
+        def are_incoming(references: Sequence[int]) -> bool:
+            return max(references, default=0) < FIRST_OLD
+
+        def ranks(references: Sequence[int]) -> Sequence[int]:
+            if changes and are_incoming(references):
+                return take(changes.columns.ranks, references)
+            return shuffle_ranks(seed, self.store.members(references))
+
+        def ties(references: Sequence[int]) -> Sequence[int]:
+            if changes and are_incoming(references):
+                return take(changes.columns.tie_breaks, references)
+            return tie_breaks(self.store.members(references))
+
+        def source_ranks(references: Sequence[int]) -> Sequence[int]:
+            assert changes and unshuffled is not None
+            if are_incoming(references):
+                rows = take(changes.incoming.rows, references)
             else:
-                yield from (member.size for member in self.store.members(batch))
-
-    def _sort_keys(self, settings: ShardSettings, seed: int, order: FoundInputs | None) -> SortKeys | None:
-        changes, shuffle_key = self._changes, shuffled(seed)
-
-        def shuffle_keys(references: Sequence[int]) -> list[int]:
-            if changes and max(references, default=0) < FIRST_OLD:
-                return changes.columns.shuffle_keys(references)
-            return list(map(shuffle_key, self.store.members(references)))
-
-        def source_keys(references: Sequence[int]) -> list[int]:
-            assert changes and order is not None
-            if max(references, default=0) < FIRST_OLD:
-                rows = changes.incoming.rows(references)
-            else:
-                rows = [order.position(member.id) or 0 for member in self.store.members(references)]
-            step = 2**128 // max(1, len(order))  # spreads the keys evenly
+                rows = [unshuffled.position(member.id) or 0 for member in self.store.members(references)]
+            step = 2**64 // max(1, len(unshuffled))  # spreads the ranks evenly
             return [row * step for row in rows]
 
-        if order is not None:
-            return source_keys
-        return shuffle_keys if settings.shuffle else None
+        if unshuffled is not None:
+            return Order(source_ranks, source_ranks)
+        return Order(ranks, ties) if settings.shuffle else None
 
 
 class _ShardDescriber:
     """Makes the index entries of shards, and says why they differ from the old ones."""
 
     def __init__(self, old: Index, index: Index) -> None:
-        self._old, self._index, self._record_hash = old, index, record_hasher(index.labels)
+        self._old, self._index, self._record_hashes = old, index, record_hasher(index.labels)
         self._by_recipe = {shard.recipe: shard for _, shard in old.shards()}
         self._changed_setting = _changed_setting(old, index)
         ids = {label.name: label.id for label in index.labels}
@@ -209,7 +215,7 @@ class _ShardDescriber:
 
     def describe(self, members: Members, before: Shard | None) -> Shard:
         """The entry has a size and a hash already if an old shard has the same recipe."""
-        shard = describe_shard(members, self._record_hash, self._index)
+        shard = describe_shard(members, self._record_hashes, self._index)
         twin = before if before and before.recipe == shard.recipe else self._by_recipe.get(shard.recipe)
         return replace(shard, bytes=twin.bytes, xxh3=twin.xxh3) if twin else shard
 

@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress, product
 
@@ -91,9 +91,10 @@ class Changes:
                 self.classes.update(found.member.classes)
                 if found.member.source_id not in (None, each.member.source_id):
                     self.other_source_id.append(found.member)
-        rows = array("i", compress(range(len(table)), is_incoming)) if 0 in is_incoming else None
-        by_position = {row if rows is None else bisect_left(rows, row): before[row] for row in sorted(before)}
-        return Incoming(table, rows, by_position)
+        rows: Sequence[int] = range(len(table))
+        if False in is_incoming:
+            rows = array("i", compress(rows, is_incoming))
+        return Incoming(table, rows, {bisect_left(rows, row): before[row] for row in sorted(before)})
 
     def _updates(self) -> Iterator[tuple[IndexedMember, Member]]:
         """Each incoming member that the index already has, as it was and as it is."""

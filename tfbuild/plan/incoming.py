@@ -2,43 +2,42 @@
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, compress
 from typing import NamedTuple
 
 from xxhash import xxh3_128_digest
 
 from tfbuild.config.settings import SplitSettings
-from tfbuild.model.columns import DigestIndex, batched
+from tfbuild.model.columns import DigestIndex, Order, batched, slices, take
 from tfbuild.model.index import IndexedMember, Member, Removed
 from tfbuild.model.plan import Found, FoundInputs
-from tfbuild.plan.shards import shuffled
+from tfbuild.plan.shards import shuffle_ranks, tie_breaks
 from tfbuild.plan.split_constraints import group_finder
-
-_LOW_HALF = 2**64 - 1
 
 
 class Incoming:
     """The inputs that are new, or not as the index has them, in the sources' order. Reading one unpacks it."""
 
-    def __init__(self, found: FoundInputs, rows: "array[int] | None", before: dict[int, IndexedMember]) -> None:
-        """`rows` are their positions in `found`, or None for all of it."""
-        self._found, self._rows = found, rows
+    def __init__(self, found: FoundInputs, rows: Sequence[int], before: dict[int, IndexedMember]) -> None:
+        """`rows` are their positions in `found`."""
+        self._found, self.rows = found, rows
         self.before = before  # by position: what the index has under the same key
         self.source_ids: array[int] | None = None  # once they are assigned
 
     def __len__(self) -> int:
-        return len(self._found if self._rows is None else self._rows)
+        return len(self.rows)
 
     def __iter__(self) -> Iterator[Member]:
-        return chain.from_iterable(map(self.members, batched(range(len(self)))))
+        return chain.from_iterable(map(self.members, slices(range(len(self)))))
 
     def members(self, positions: Sequence[int]) -> list[Member]:
-        members = self._found.members(self.rows(positions))
+        members = self._found.members(take(self.rows, positions))
         self._number(members, positions)
         return members
 
     def inputs(self, positions: Sequence[int]) -> list[Found]:
-        inputs = self._found.inputs(self.rows(positions))
+        inputs = self._found.inputs(take(self.rows, positions))
         self._number((found.member for found in inputs), positions)
         return inputs
 
@@ -46,14 +45,21 @@ class Incoming:
         for batch in batched(positions):
             yield from zip(batch, self.members(batch), strict=True)
 
-    def rows(self, positions: Sequence[int]) -> Sequence[int]:
-        """Their positions among all that the scan found."""
-        return positions if self._rows is None else [self._rows[position] for position in positions]
+    def gathered(self, positions: Sequence[int]) -> "Incoming":
+        """Just these examples, made quick to read in this order."""
+        rows = positions if self.rows == range(len(self)) else array("q", map(self.rows.__getitem__, positions))
+        before = (
+            {at: self.before[each] for at, each in enumerate(positions) if each in self.before} if self.before else {}
+        )
+        gathered = Incoming(self._found, self._found.gather(rows), before)
+        if self.source_ids is not None:
+            gathered.source_ids = array("Q", map(self.source_ids.__getitem__, positions))
+        return gathered
 
     def _number(self, members: Iterable[Member], positions: Sequence[int]) -> None:
         if self.source_ids is not None:
-            for member, position in zip(members, positions, strict=True):
-                member.source_id = self.source_ids[position]
+            for member, id in zip(members, take(self.source_ids, positions), strict=True):
+                member.source_id = id
 
 
 class Kind(NamedTuple):
@@ -76,22 +82,21 @@ class Columns:
         self.kinds: list[Kind] = []
         self.sizes = array("q")
         self.classes: set[str] = set()  # of the examples and of their boxes
-        self._key_highs, self._key_lows = array("Q"), array("Q")
+        self.ranks, self.tie_breaks = array("Q"), array("Q")  # of the shuffled order
         self._group_of = group_of = group_finder(settings)
         self._width = 2 if group_of else 1  # the constraints of each example
-        kinds, sort_key, digests = _Kinds(), shuffled(seed), bytearray()
-        for positions in batched(range(len(incoming))):
+        kinds, digests = _Kinds(), bytearray()
+        for positions in slices(range(len(incoming))):
             inputs = incoming.inputs(positions)
             members = [found.member for found in inputs]
             self.kinds += [
                 kinds[member.source, member.label, member.label or member.main_class, found.split]
                 for member, found in zip(members, inputs, strict=True)
             ]
-            self.sizes.extend([member.size for member in members])
-            self.classes.update(*[member.boxes for member in members])
-            keys = list(map(sort_key, members))
-            self._key_highs.extend([key >> 64 for key in keys])
-            self._key_lows.extend([key & _LOW_HALF for key in keys])
+            self.sizes.fromlist([member.size for member in members])
+            self.classes.update(*[member.boxes for member in members if member.boxes])
+            self.ranks.fromlist(shuffle_ranks(seed, members))
+            self.tie_breaks.fromlist(tie_breaks(members))
             if group_of:  # an example without a group is in one of its own
                 for position, member in zip(positions, members, strict=True):
                     digests += bytes.fromhex(member.hash) + _group_digest(group_of(member.key) or position)
@@ -105,9 +110,9 @@ class Columns:
         shared = index.shared()
         self.is_tied = bytearray(map(max, shared[::2], shared[1::2])) if group_of else shared  # to another of them
 
-    def shuffle_keys(self, positions: Sequence[int]) -> list[int]:
-        highs, lows = self._key_highs, self._key_lows
-        return [highs[position] << 64 | lows[position] for position in positions]
+    @property
+    def shuffled(self) -> Order:
+        return Order(partial(take, self.ranks), partial(take, self.tie_breaks))
 
     def tied(self) -> Iterator[int]:
         """The examples that share a constraint with another incoming one."""

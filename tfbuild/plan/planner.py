@@ -44,7 +44,7 @@ def plan_reshard(config: Config, old: Index, lists: Lists) -> Plan:
         old.settings, seed=config.seed, shuffle=shards.shuffle, compression=shards.compression, offsets=shards.offsets
     )
     plan = Plan(replace(old, settings=settings), [])
-    ShardAssignment(old, lists, None).finish(plan, shards, reshard_all=True, order=None)
+    ShardAssignment(old, lists, None).finish(plan, shards, reshard_all=True, unshuffled=None)
     plan.warnings += split_warnings(config.splits, plan.index, old)
     return plan
 
@@ -149,8 +149,8 @@ class _Planning:
         plan.added = MemberView(assignment.store, added)
         if moved:
             plan.notes.append(f"{counted(moved, 'example')} moved to another split")
-        order = None if self._config.shards.shuffle else self._scanned.found
-        assignment.finish(plan, self._config.shards, reshard_all=self._request.reshard_all, order=order)
+        unshuffled = None if self._config.shards.shuffle else self._scanned.found
+        assignment.finish(plan, self._config.shards, reshard_all=self._request.reshard_all, unshuffled=unshuffled)
         return left
 
     def _refuse(self, member: Member, sentence: str) -> None:

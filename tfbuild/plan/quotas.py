@@ -55,13 +55,17 @@ class Quotas:
 
     def best(self, classes: Mapping[str, int]) -> str:
         """Where these examples, which must stay together, should go."""
-        size = sum(classes.values())
-
-        def merit(split: str) -> tuple[bool, bool, float]:
-            fitting = sum(min(count, max(0, self._room[name][split])) for name, count in classes.items())
-            return fitting == size, fitting > 0, self._left[split] / max(1, self._places[split])
-
-        return max(self._shares, key=merit)
+        size, rooms = sum(classes.values()), [(self._room[name], count) for name, count in classes.items()]
+        best, best_merit = "", None
+        for split, left in self._left.items():
+            fitting = 0
+            for room, count in rooms:
+                if (free := room[split]) > 0:
+                    fitting += free if free < count else count
+            merit = fitting == size, fitting > 0, left / (self._places[split] or 1)
+            if best_merit is None or merit > best_merit:
+                best, best_merit = split, merit
+        return best
 
     def take(self, classes: Mapping[str, int], split: str) -> None:
         for name, count in classes.items():

@@ -1,44 +1,54 @@
 """What a shard's members say about it: their order, and the hashes that make it fresh or stale."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from itertools import repeat
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 import xxhash
 
-from tfbuild.hashing import digest, digest_of, rank
+from tfbuild.hashing import digest_of, rank
 from tfbuild.model.columns import batched
 from tfbuild.model.index import Index, Label, Member, Shard, Split
 from tfbuild.model.plan import Members
 
-
-def shuffled(seed: int) -> Callable[[Member], int]:
-    """Returns the sort key of the shuffled order. Where two sources have one key, the content decides."""
-    return lambda member: rank(seed, member.key) << 64 | int(member.hash[:8] + member.annotation[:8], 16)
+RecordHashes = Callable[[Iterable[Member]], list[bytes]]
 
 
-def record_hasher(labels: list[Label]) -> Callable[[Member], str]:
-    """Returns a function that hashes a member. Under one spec, equal hashes mean equal records."""
-    ids = {label.name: str(label.id) for label in labels}
-
-    def record_hash(member: Member) -> str:
-        classes = ",".join([ids[name] for name in member.boxes]) if member.boxes else ""
-        label = "" if member.label is None else ids[member.label]
-        return digest(f"{member.hash} {member.annotation} {label} {classes} {member.source_id} {member.key}".encode())
-
-    return record_hash
+def shuffle_ranks(seed: int, members: list[Member]) -> list[int]:
+    """What the shuffled order sorts these members by."""
+    return [rank(seed, member.key) for member in members]
 
 
-def describe_shard(members: Members, record_hash: Callable[[Member], str], index: Index) -> Shard:
+def tie_breaks(members: list[Member]) -> list[int]:
+    """Where two sources have one key, the content decides the order."""
+    return [int(member.hash[:8] + member.annotation[:8], 16) for member in members]
+
+
+def record_hasher(labels: list[Label]) -> RecordHashes:
+    """Returns a function that hashes each of some members. Under one spec, equal hashes mean equal records."""
+    ids: dict[str | None, str] = {None: ""} | {label.name: str(label.id) for label in labels}
+    id_of = ids.__getitem__
+
+    def record_hashes(members: Iterable[Member]) -> list[bytes]:
+        texts = [
+            f"{each.hash} {each.annotation} {ids[each.label]} {','.join(map(id_of, each.boxes)) if each.boxes else ''} "
+            f"{each.source_id} {each.key}"
+            for each in members
+        ]
+        return list(map(xxhash.xxh3_128_digest, map(str.encode, texts)))
+
+    return record_hashes
+
+
+def describe_shard(members: Members, record_hashes: RecordHashes, index: Index) -> Shard:
     """Returns a shard's index entry, without its name, and without the size and hash that only writing tells."""
     recipe = xxhash.xxh3_128(_recipe_start(index, 32 * len(members)))
     classes: Counter[str] = Counter()
-    sums, source_bytes = [], 0
+    content = source_bytes = 0
     for batch in batched(members):
-        hashes = list(map(record_hash, batch))
-        recipe.update("".join(hashes).encode())
-        sums.append(_sum(hashes))
+        hashes = record_hashes(batch)
+        recipe.update(b"".join(hashes).hex().encode())
+        content += sum(map(int.from_bytes, hashes))
         classes.update([member.label or member.main_class for member in batch])
         source_bytes += sum([member.size for member in batch])
     return Shard(
@@ -48,7 +58,7 @@ def describe_shard(members: Members, record_hash: Callable[[Member], str], index
         xxh3="",
         members="",
         recipe=recipe.hexdigest(),
-        content=_sum(sums),
+        content=_hex(content),
         source_bytes=source_bytes,
         top_class=min(classes.items(), key=lambda item: (-item[1], item[0]), default=None),
     )
@@ -68,9 +78,9 @@ def _recipe_start(index: Index, length: int) -> bytes:
 
 def fingerprint(spec_hash: str, splits: Mapping[str, Split]) -> str:
     """Names the records of each split, whatever their sharding, order and compression."""
-    sums = {name: _sum([shard.content for shard in split.shards]) for name, split in splits.items()}
+    sums = {name: _hex(sum(int(shard.content, 16) for shard in split.shards)) for name, split in splits.items()}
     return digest_of(spec_hash, sums)
 
 
-def _sum(hashes: list[str]) -> str:
-    return f"{sum(map(int, hashes, repeat(16))) % 2**128:032x}"
+def _hex(total: int) -> str:
+    return f"{total % 2**128:032x}"

@@ -9,11 +9,10 @@ from xxhash import xxh3_128_digest
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import rank
 from tfbuild.model.columns import DigestIndex
-from tfbuild.model.index import Decision, ExampleId, Lists, Member
+from tfbuild.model.index import REFUSED_ID, Decision, ExampleId, Lists, Member
 from tfbuild.model.plan import FoundInputs
 from tfbuild.plan.changes import Changes
 
-_REFUSED = "source_id was taken"  # the topic of a decision, whose value is the number that the example asked for
 _LIMIT = 2**24
 _LIKELY_PROBES = 16
 
@@ -27,7 +26,7 @@ def assign_source_ids(
     """
     if changes.staying_count + len(changes.incoming) >= _LIMIT:
         raise TfbuildError("a detection dataset can number only 16,777,215 images. Divide it into several datasets.")
-    rows = (row for row in decisions or () if row.topic == _REFUSED)
+    rows = (row for row in decisions or () if row.topic == REFUSED_ID)
     earlier = {(changes.renamed.get(row.source, row.source), row.subject): row.value for row in rows}
     numbering = _Numbering(changes, None if decisions is None else earlier)
     # The ids of the members that stay are read only if one of them may be in the way.
@@ -40,7 +39,7 @@ def assign_source_ids(
     turned_down = (member for _, member in changes.incoming.with_members(numbering.turned_down(ids)))
     refused.update((member.id, str(member.source_id)) for member in (*changes.other_source_id, *turned_down))
     changes.incoming.source_ids = ids
-    return [Decision(source, _REFUSED, key, asked) for (source, key), asked in refused.items()]
+    return [Decision(source, REFUSED_ID, key, asked) for (source, key), asked in refused.items()]
 
 
 class _IdSet:

@@ -12,7 +12,7 @@ from itertools import chain, compress, filterfalse, repeat
 from operator import is_
 
 from tfbuild.config.settings import SplitSettings
-from tfbuild.model.columns import batched, sorted_rows
+from tfbuild.model.columns import slices, sorted_rows
 from tfbuild.model.index import Index, Member, Removed
 from tfbuild.plan import frozen
 from tfbuild.plan.changes import Changes
@@ -50,7 +50,7 @@ class SplitChooser:
 
     def _apply_frozen_splits(self) -> None:
         changes, gone = self._changes, self._gone
-        inputs = [found for batch in batched(range(len(self.splits))) for found in changes.incoming.inputs(batch)]
+        inputs = [found for batch in slices(range(len(self.splits))) for found in changes.incoming.inputs(batch)]
         admitted = frozen.readmitted(self._frozen, inputs, changes=changes, gone=gone)
         self.refusals = frozen.refused(
             self._settings, self._frozen, inputs, changes=changes, gone=gone, admitted=admitted
@@ -101,7 +101,7 @@ class SplitChooser:
             present = self._constrained(self._decided()) | present
         known = [splits for splits in ((present,) if self._new_ratios else (present, past)) if splits]
 
-        units = _Units(sorted_rows(array("i", self._undecided()), columns.shuffle_keys), columns)
+        units = _Units(sorted_rows(array("i", self._undecided()), columns.shuffled), columns)
         for unit in units if known else ():
             # Identical bytes count for more than a group.
             constraints = sorted(chain.from_iterable(map(columns.constraints, unit)), key=columns.is_group)

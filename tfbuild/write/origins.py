@@ -25,13 +25,15 @@ from tfbuild.plan.shards import record_hasher
 from tfbuild.publish.inventory import ShardInventory
 from tfbuild.records import framing
 from tfbuild.records.compression import decompressed_blocks, detect_compression
-from tfbuild.records.content import RecordContent, unpack_content
+from tfbuild.records.content import ImageContent, RecordContent, unpack_content
 from tfbuild.records.framing import DamagedRecord
 from tfbuild.records.reading import detect_compression_despite_damage
 from tfbuild.text import shown
 from tfbuild.write.shard_writer import ChangedRecord, Copy, Encode
 
 FindInput = Callable[[Member], Found]
+# Packed content is a short array that starts with its tag. Looking at that byte saves unpacking every image's.
+_IMAGE_TAG = ImageContent.__struct_config__.tag
 
 
 class Opened(Struct):
@@ -89,7 +91,7 @@ class Origins:
         old = files.index
         if old is None or old.spec_hash != index.spec_hash:
             return
-        self._old_hash, self._new_hash = record_hasher(old.labels), record_hasher(index.labels)
+        self._old_hashes, self._new_hashes = record_hasher(old.labels), record_hasher(index.labels)
         ids = {label.name: label.id for label in index.labels}
         self._same_ids = all(ids.get(label.name) == label.id for label in old.labels)
         on_disk = inventory.by_hash()
@@ -104,7 +106,7 @@ class Origins:
         if found is None:
             with self._lock:
                 found = self._find_input(member)
-        if not isinstance(content := unpack_content(found.content), RecordContent):
+        if found.content[1] == _IMAGE_TAG or not isinstance(content := unpack_content(found.content), RecordContent):
             return Encode(member, found.root, found.content)
         if isinstance(record := content.record, ShardRecord):
             job = OpenJob(path=record.path, scratch=self._scratch, find_offsets=True, expected_hash=record.shard_hash)
@@ -114,7 +116,7 @@ class Origins:
         return Copy(member, opened.path, opened.inode, offset=record.offset, length=length, payload_hash=record.hash)
 
     def _same_record(self, was: Member, member: Member) -> bool:
-        return (was is member and self._same_ids) or self._old_hash(was) == self._new_hash(member)
+        return (was is member and self._same_ids) or self._old_hashes([was]) == self._new_hashes([member])
 
     def _copy(self, member: Member, job: OpenJob, position: int) -> Copy:
         opened = self._open(job)

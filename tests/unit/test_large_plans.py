@@ -1,0 +1,141 @@
+"""Plans of more examples than the scenarios can afford, from inputs that have no files."""
+
+import functools
+import itertools
+import tracemalloc
+
+import pytest
+
+from tfbuild.dataset import Dataset
+from tfbuild.hashing import digest, digest_of, rank
+from tfbuild.index.files import IndexFiles
+from tfbuild.model.examples import Declared
+from tfbuild.model.index import Member
+from tfbuild.model.plan import Delta, Found, Full
+from tfbuild.ops.index_changes import changed_index_files
+from tfbuild.plan.planner import BuildRequest, plan_build
+from tfbuild.plan.shards import describe_shard, record_hasher
+from tfbuild.scan.found_table import FoundTable
+
+SHARES = "[splits]\ntrain = 0.8\ntest = 0.2\n"
+GROUPS = SHARES + "group = '^(\\d+)\\d\\.'\n"  # of ten keys each
+IDS = 2**24 - 1
+
+
+def example(number, *, source="a", image=None, asks=None):
+    hash = digest(b"%d" % (number if image is None else image))
+    member = Member(source, f"{number}.jpg", 700, hash, digest_of(asks), boxes=(f"c{number % 3}",), source_id=asks)
+    return Found(member, None, "", b"")
+
+
+class Planner:
+    """Plans a detection dataset, and stores its index."""
+
+    def __init__(self, repo, settings=""):
+        repo.configure(f'layout = "detection"\n[[source]]\nformat = "folders"\npath = "images"\n{settings}')
+        dataset, self._folder = Dataset.load(repo.dataset), repo.out
+        self._request = BuildRequest(
+            config=dataset.config,
+            blank=dataset.blank_index(),
+            has_source_ids=True,
+            reshard_all=False,
+            has_settings_file=True,
+        )
+        (repo.out / "index").mkdir(parents=True, exist_ok=True)
+
+    def plan(self, inputs, *, delta=False, sources=("a",)):
+        table, files, inputs = FoundTable(list(sources), self._folder), IndexFiles(self._folder), iter(inputs)
+        while batch := list(itertools.islice(inputs, 500)):
+            table.extend(batch)
+        table.finish()
+        kind = functools.partial(Delta, gone=set()) if delta else Full
+        return plan_build(
+            self._request, files.index or self._request.blank, files, kind(declared=Declared(), found=table)
+        )
+
+    def files(self, plan):
+        return dict(changed_index_files(plan, IndexFiles(self._folder)))
+
+    def store(self, plan):
+        for name, data in self.files(plan).items():
+            (self._folder / name).write_bytes(data)
+
+
+def members(plan):
+    return [member for shard in plan.shards for member in shard.members or ()]
+
+
+def candidate(key):
+    return rank(0, key) % IDS + 1
+
+
+def test_the_order_is_by_key_and_then_by_content(repo):
+    inputs = [example(number, source=source, image=number + ord(source)) for source in "ab" for number in range(6000)]
+    planned = members(Planner(repo, "[shards]\ncount = 3\n").plan(inputs, sources="ab"))
+    expected = sorted((found.member for found in inputs), key=lambda member: (rank(0, member.key), member.hash))
+    assert [member.id for member in planned] == [member.id for member in expected]
+
+
+def test_examples_choose_free_ids_in_the_order_of_their_keys(repo):
+    # The requests take the first choices of some examples, and the ids after those.
+    asked = sorted({candidate(f"{number}.jpg") + step for number in range(300) for step in range(number % 4)})
+    inputs = [example(number) for number in range(20_000)]
+    expected, taken, displaced = {f"{-1 - at}.jpg": id for at, id in enumerate(asked)}, set(asked), 0
+    for key in sorted(found.member.key for found in inputs):
+        expected[key] = next(id for id in itertools.count(candidate(key)) if id not in taken)
+        displaced += candidate(key) in taken and candidate(key) not in asked
+        taken.add(expected[key])
+    inputs += [example(-1 - at, asks=id) for at, id in enumerate(asked)]
+
+    assert displaced > 5
+    assert {member.key: member.source_id for member in members(Planner(repo).plan(inputs))} == expected
+
+
+@pytest.mark.parametrize("others", [0, 40])  # a few words are searched for as bytes, and many are not
+@pytest.mark.parametrize(
+    ("added", "twin", "source_id"),
+    [
+        (example(5000, image=17), "17.jpg", candidate("5000.jpg")),
+        (example(19), "17.jpg", candidate("19.jpg")),
+        (example(7000), "7000.jpg", candidate("7000.jpg") + 1),
+        (example(8000, asks=2**40), "8000.jpg", candidate("8000.jpg")),
+    ],
+    ids=["a copy", "a group-mate", "its first choice is taken", "its request is taken"],
+)
+def test_a_delta_finds_what_bears_on_an_addition_in_any_list(repo, added, twin, source_id, others):
+    planner = Planner(repo, GROUPS + "[shards]\nrecords = 100\n")
+    old = [example(number) for number in range(1500) if number != 19]
+    old += [example(-1, asks=candidate("7000.jpg")), example(-2, asks=2**40)]
+    planner.store(planner.plan(old))
+    new = [added, *map(example, range(9000, 9000 + others))]
+
+    full, delta = planner.plan(old + new), planner.plan(new, delta=True)
+    assert planner.files(delta) == planner.files(full)
+    planner.store(delta)
+    placed = {member.key: (slot.split, member.source_id) for slot, member in IndexFiles(repo.out).all_members()}
+    assert placed[added.member.key] == (placed[twin][0], source_id)
+    assert not [warning for warning in delta.warnings if added.member.key in warning]
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 8, 2047, 2048])  # where the encoding of a string's length changes
+def test_a_recipe_is_the_hash_of_the_settings_and_the_records(repo, count):
+    index = Planner(repo).plan(map(example, range(3))).index
+    rows, record_hashes = [example(number).member for number in range(count)], record_hasher(index.labels)
+    expected = digest_of(index.spec_hash, "none", b"".join(record_hashes(rows)).hex())
+    assert describe_shard(rows, record_hashes, index).recipe == expected
+
+
+def test_a_first_plan_holds_no_object_for_each_example(repo, monkeypatch):
+    monkeypatch.setattr("tfbuild.scan.spool.MOST_IN_MEMORY", 10_000)
+    planner = Planner(repo, GROUPS)
+
+    def peak(count):
+        tracemalloc.start()
+        try:
+            assert len(planner.plan(map(example, range(count))).added) == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    small = peak(12_000)
+    assert (peak(24_000) - small) / 12_000 < 120
