@@ -57,6 +57,14 @@ class Table(Source):
         return {self.path: "file,class\n" + "".join(f"{name},{CLASSES[each.label]}\n" for name, each in items.items())}
 
 
+class TableOfPaths(Table):
+    """Its names are exact, so its unchanged rows are not read again."""
+
+    def annotations(self, items):
+        rows = "".join(f'"{name}.jpg",{CLASSES[each.label]}\n' for name, each in items.items())
+        return {self.path: "file,class\n" + rows}
+
+
 class TableOfIds(Table):
     """Its names have a labelling machine's folders in front."""
 
@@ -92,7 +100,17 @@ class Manifest(Source):
             {"id": name, "filename": f"{name}.jpg", "class": {"label": 100 + each.label, "text": "crane"}}
             for name, each in items.items()
         ]
-        return {self.path: json.dumps(entries)}
+        return {self.path: self.text(entries)}
+
+    def text(self, entries):
+        return json.dumps(entries)
+
+
+class JsonLines(Manifest):
+    path = "list.jsonl"
+
+    def text(self, entries):
+        return "".join(json.dumps(entry) + "\n" for entry in entries)
 
 
 class Coco(Source):
@@ -152,10 +170,12 @@ class Upstream(Source):
 DATASETS = {
     "folders": [Folders("a")],
     "table": [Table("a")],
+    "table of paths": [TableOfPaths("a")],
     "table of ids": [TableOfIds("a")],
     "table of boxes": [BoxTable("a")],
     "table of boxes with a label file": [BoxTableWithLabelFile("a")],
     "manifest": [Manifest("a")],
+    "JSON Lines": [JsonLines("a")],
     "coco": [Coco("a")],
     "voc": [Voc("a")],
     "yolo": [Yolo("a")],

@@ -1,12 +1,13 @@
 """Cuts a long sequence into runs, so that an insertion or an edit changes one run and leaves the others alike."""
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-ITEMS_PER_RUN = 2048  # on average
+from xxhash import xxh3_64_intdigest
+
+ITEMS_PER_RUN = 1024  # on average
 
 T = TypeVar("T")
 
@@ -19,6 +20,6 @@ def runs(items: Iterable[T], content: Callable[[T], Any]) -> Iterator[list[T]]:
     while run := list(islice(items, half - 1)):
         for item in islice(items, 3 * half):
             run.append(item)
-            if zlib.crc32(content(item)) % half == 0:
+            if xxh3_64_intdigest(content(item)) % half == 0:
                 break
         yield run

@@ -13,6 +13,7 @@ from tfbuild.fs.dependencies import Dependency
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Input
+from tfbuild.parsing.runs import text_bytes
 from tfbuild.text import printable, some
 
 T = TypeVar("T")
@@ -35,6 +36,11 @@ class Block(Struct):
 def key_of(*values: object) -> str:
     """Returns a hash of texts, numbers, paths and collections of them. Unlike `digest_of`, it takes any file name."""
     return digest(ascii(values).encode())
+
+
+def key_of_texts(texts: Iterable[str]) -> str:
+    """Works like `key_of` for many file names, in less time."""
+    return digest(text_bytes("\0".join(texts)))
 
 
 def moved_by(where: str, lines: int) -> str:

@@ -15,7 +15,7 @@ from tfbuild.text import nfc
 
 Folders = tuple[str, ...]  # the folders of a path, case-folded
 _FEW = 8
-_EXTENSION = re.compile(rf"\.(?ai:{'|'.join(sorted(IMAGE_EXTENSIONS))})\0")
+_EXTENSION = re.compile(rf"\.(?i:{'|'.join(sorted(IMAGE_EXTENSIONS))})\0")
 _LEADING_OUT = re.compile(r"^(?:\.\./|/)+")
 
 

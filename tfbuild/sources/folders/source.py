@@ -13,7 +13,7 @@ from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.sources.base import Part, Source, glob_matcher, refuse_url
-from tfbuild.sources.blocks import Block, key_of
+from tfbuild.sources.blocks import Block, key_of, key_of_texts
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.folders.unused_lists import warn_of_unused_lists
 from tfbuild.text import counted, nfc, shown, some
@@ -102,7 +102,7 @@ class Folders(Source, frozen=True):
 def _blocks(part: Part, context: SourceContext) -> Iterator[Block]:
     has_splits = _has_splits(part, context)
     for paths in runs(_images(part, context), text_bytes):
-        yield Block(key_of(has_splits, "\0".join(paths)), partial(_examples, part, paths, has_splits))
+        yield Block(key_of(has_splits, key_of_texts(paths)), partial(_examples, part, paths, has_splits))
 
 
 def _has_splits(part: Part, context: SourceContext) -> bool:

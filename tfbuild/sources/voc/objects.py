@@ -24,14 +24,17 @@ class VocFile:
         return Boxes([_box(each, at) for at, each in enumerate(_objects(self._root), 1)], True, _size(self._root))
 
 
-def _text(element: Element, path: str) -> str:
-    found = element.find(path)
-    return "" if found is None else " ".join(filter(None, map(str.strip, "".join(found.itertext()).splitlines())))
+def _text(element: Element, tag: str) -> str:
+    found = element.find(tag)
+    if found is None:
+        return ""
+    text = "".join(found.itertext()) if len(found) else found.text or ""
+    return text if text.isalnum() else " ".join(filter(None, map(str.strip, text.splitlines())))
 
 
 def _objects(root: Element) -> list[Element]:
     """Returns the objects, without their parts. Some tools gather them in an `<objects>` element."""
-    return [*root.findall("object"), *root.findall("objects/object")]
+    return [each for parent in (root, *root.findall("objects")) for each in parent.findall("object")]
 
 
 def _size(root: Element) -> tuple[int, int] | None:
@@ -65,7 +68,8 @@ def _shape(element: Element) -> tuple[Edges, float]:
         x, y, width, height, angle = _numbers(boxes[0], "cx", "cy", "w", "h", "angle")
         return (x - width / 2, y - height / 2, x + width / 2, y + height / 2), math.degrees(angle)
     left, top, right, bottom = _numbers(boxes[0], "xmin", "ymin", "xmax", "ymax")
-    attributes = {_text(each, "name"): _text(each, "value") for each in element.findall("attributes/attribute")}
+    listed = (each for parent in element.findall("attributes") for each in parent.findall("attribute"))
+    attributes = {_text(each, "name"): _text(each, "value") for each in listed}
     rotation = attributes.get("rotation", "")  # CVAT's. Any other text is a user's own attribute
     return (left, top, right, bottom), float(numeral("rotation", rotation)) if is_numeral(rotation) else 0
 

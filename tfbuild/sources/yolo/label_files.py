@@ -3,11 +3,13 @@
 import os
 import re
 from functools import cache
+from itertools import filterfalse, groupby
+from operator import itemgetter
 from pathlib import Path
 
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.context import SourceContext
-from tfbuild.sources.yolo.description import Description
+from tfbuild.sources.yolo.description import Description, Images
 from tfbuild.text import nfc
 
 _NOT_A_LABEL_FILE = re.compile(r"classes|readme.*|licen[cs]e|notes|train|val|valid|test")
@@ -23,7 +25,7 @@ class LabelFiles:
     def unused(self, used: set[str]) -> set[str]:
         """Returns the label files, apart from those in `used`, that should each have an image in some split."""
         places = {place for folder in self._description.covered for place in self._label_folders(folder)}
-        files = (path for place in places for path in self._label_files(place).values() if path not in used)
+        files = (path for place in places for path in filterfalse(used.__contains__, self._label_files(place).values()))
         return {path for path in files if not _NOT_A_LABEL_FILE.fullmatch(Path(path).stem.lower())}
 
     def _find_label_folders(self, image_folder: str) -> list[str]:
@@ -45,14 +47,24 @@ class LabelFiles:
         stems = {nfc(name[:-4]): folder + name for name in names if name[-4:].lower() == ".txt"}
         if stems.get("classes") == f"{folder}classes.txt":
             del stems["classes"]
+        if (joined := "".join(stems)) == joined.casefold():
+            return stems
         return dict(zip(map(str.casefold, stems), stems.values(), strict=True)) | stems
 
-    def of_image(self, folder: str, name: str) -> str | None:
-        places, stem = self._label_folders(folder), nfc(name.rpartition(".")[0] or name)
-        if self._description.listed_as and (named := self._description.listed_as.get(folder + name)):
-            places = [*self._label_folders(named), *places]
-        for place in places:
+    def of_images(self, images: Images) -> list[str]:
+        """Returns the path of each image's label file, or blank if it has none."""
+        labels, listed_as = [], self._description.listed_as
+        for folder, neighbours in groupby(images, itemgetter(1)):
+            places = self._label_folders(folder)
+            # Nearly every label has its image's exact stem, in the likeliest folder.
+            usual = self._label_files(places[0]) if places and not listed_as else {}
+            labels += [usual.get(name.rpartition(".")[0]) or self._of_image(folder, name) for _, _, name in neighbours]
+        return labels
+
+    def _of_image(self, folder: str, name: str) -> str:
+        named, stem = self._description.listed_as.get(folder + name), nfc(name.rpartition(".")[0] or name)
+        for place in (*(self._label_folders(named) if named else ()), *self._label_folders(folder)):
             files = self._label_files(place)
             if path := files.get(stem) or files.get(nfc(name)) or files.get(stem.casefold()):
                 return path
-        return None
+        return ""

@@ -4,19 +4,19 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
-from operator import itemgetter
+from itertools import chain, compress
+from operator import not_
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from tfbuild.errors import TfbuildError
-from tfbuild.hashing import digest
 from tfbuild.images.boxes import KEYPOINT_FIELDS
 from tfbuild.labels.vocabulary import is_background
 from tfbuild.model.examples import Boxes, Example, Input
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.sources.base import Part, annotated, glob_matcher
-from tfbuild.sources.blocks import Block, key_of
+from tfbuild.sources.blocks import Block, key_of, key_of_texts
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.class_ids import id_shift, is_placeholder
 from tfbuild.sources.common.image_sets import unused_lists, warn_of_unused
@@ -25,6 +25,8 @@ from tfbuild.sources.yolo.description import Description, Image, Images, Splits,
 from tfbuild.sources.yolo.label_files import LabelFiles
 from tfbuild.sources.yolo.rows import REMARKS, REPEATED, Extra, RowReader, parse_numbers
 from tfbuild.text import counted, decode_text, nfc, shown, some
+
+_Labelled = tuple[str, str, str, str]  # an `Image`, and the path of its label file or blank
 
 
 class Yolo(AnnotationFiles, frozen=True):
@@ -61,7 +63,7 @@ class _Dataset:
         description, splits = self._description, self._description.splits
 
         def texts() -> Iterator[str]:
-            labels = (self._labels.of_image(folder, name) for each in splits.values() for _, folder, name in each)
+            labels = (label for images in splits.values() for label in self._labels.of_images(images))
             for label in filter(None, labels):
                 with contextlib.suppress(UnicodeError):
                     yield decode_text(self._files.read_bytes(Path(label)))
@@ -74,9 +76,9 @@ class _Dataset:
         self._declare(description.file, rows)
         for split, images in splits.items():
             of_split = key_of(split, names, pose)
-            for run in runs(self._with_labels(split, images), lambda each: text_bytes(each[0][0])):
-                paths = "\0".join([f"{key}\0{folder}{name}\0{label}" for (key, folder, name), label in run])
-                yield Block(key_of(of_split, digest(text_bytes(paths))), partial(self._examples, split, run, rows))
+            for run in runs(self._with_labels(split, images), lambda each: text_bytes(each[0])):
+                key = key_of(of_split, key_of_texts(chain.from_iterable(run)))
+                yield Block(key, partial(self._examples, split, run, rows))
         self._report_labels()
         self._report_lists(splits)
 
@@ -91,14 +93,13 @@ class _Dataset:
         for id, name in ids.items():
             self._context.declare(name, id + shift)
 
-    def _with_labels(self, split: str | None, images: Images) -> Iterator[tuple[Image, str | None]]:
-        """Pairs each image of a split that is not left out with its label file."""
+    def _with_labels(self, split: str | None, images: Images) -> Iterator[_Labelled]:
+        """Yields each image of a split that is not left out, with its label file."""
         if not self._source.labelled:
-            return ((image, None) for image in images)
-        labels = [self._labels.of_image(folder, name) for _, folder, name in images]
-        self._used.update(filter(None, labels))
-        pairs = partial(zip, images, labels, strict=True)
-        unlabelled = [image[0] for image, label in pairs() if not label and self._is_wanted(image)]
+            return ((*image, "") for image in images)
+        labels = self._labels.of_images(images)
+        self._used.update(labels)
+        unlabelled = [image[0] for image in compress(images, map(not_, labels)) if self._is_wanted(image)]
         if unlabelled and not any(labels):
             raise TfbuildError(
                 f"{shown(images[0][1])} has no label files, under labels or beside the images. Restore them, "
@@ -106,7 +107,8 @@ class _Dataset:
                 + "or set labelled = false."
             )
         self._unlabelled += unlabelled
-        return filter(itemgetter(1), pairs()) if self._source.unlabelled == "skip" else pairs()
+        labelled = ((*image, label) for image, label in zip(images, labels, strict=True))
+        return compress(labelled, labels) if self._source.unlabelled == "skip" else labelled
 
     def _is_wanted(self, image: Image) -> bool:
         key, folder, name = image
@@ -115,8 +117,8 @@ class _Dataset:
             return False
         return not self._included or any(map(self._included, names))
 
-    def _examples(self, split: str | None, images: list[tuple[Image, str | None]], rows: RowReader) -> Iterator[Input]:
-        for (key, folder, name), label in images:
+    def _examples(self, split: str | None, images: list[_Labelled], rows: RowReader) -> Iterator[Input]:
+        for key, folder, name, label in images:
             example = Example(key, (folder + name).removeprefix(self._root), split=split, boxes=Boxes([]))
             example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._description.pose else None
             yield annotated(example, partial(self._read_labels, Path(label), rows)) if label else example
