@@ -155,7 +155,7 @@ class Interrupting(Listener, Progress):
 def test_an_interrupted_scan_keeps_its_checks(repo, settled, opened, monkeypatch):
     repo.fill(["a", "b", "c", "d"], range(2))
     repo.configure(FOLDERS)
-    monkeypatch.setattr("tfbuild.scan.scanner.CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("tfbuild.scan.checkpoints.CHECKPOINT_SECONDS", -1)
     with pytest.raises(KeyboardInterrupt):
         Build(Dataset.load(repo.dataset), create_executor(), Interrupting()).run()
     opened.clear()

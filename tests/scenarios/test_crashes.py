@@ -9,6 +9,7 @@ from support import FOLDERS, picture
 from support.faulty_disk import FAULTS, Death, FaultyDisk
 
 from tfbuild.executors import threads
+from tfbuild.scan.unchecked import UncheckedInputs
 
 
 def small(repo, top="", shards="records = 2"):
@@ -19,6 +20,12 @@ def small(repo, top="", shards="records = 2"):
 def first_build(repo):
     small(repo, shards='records = 4\ncompression = "gzip"')
     repo.write("images/cat/converted.bmp", picture(0, "BMP"))
+    return ["build"]
+
+
+def first_pass(repo):
+    """The shards are written while the images are checked."""
+    small(repo)
     return ["build"]
 
 
@@ -100,8 +107,10 @@ def restore(repo, saved):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("scenario", [first_build, rebuild, edited_labels, shifted_names, reshard, merge])
-def test_a_fault_at_each_step(repo, tmp_path, scenario, fault):
+@pytest.mark.parametrize("scenario", [first_build, first_pass, rebuild, edited_labels, shifted_names, reshard, merge])
+def test_a_fault_at_each_step(repo, tmp_path, monkeypatch, scenario, fault):
+    if scenario is first_pass:
+        monkeypatch.setattr(UncheckedInputs, "are_photos", lambda self: True)
     command = scenario(repo)
     saved, before = shutil.copytree(repo.root, tmp_path / "saved"), published(repo)
     restore(repo, saved)

@@ -73,6 +73,7 @@ class Stopped(Exception):
 class Executor(ABC):
     threads: int  # for work on this machine
     shards_at_once: int
+    runs_calls = False  # whether it takes a `Call`
 
     def check_workers(self, sources: Sequence[Path], state: Path, compressing: bool) -> None:  # noqa: B027
         """Fails, before any work is done, unless every worker can read the sources and write below `state`."""

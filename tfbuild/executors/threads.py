@@ -32,6 +32,8 @@ class _Started(NamedTuple, Generic[Result]):
 
 
 class ThreadExecutor(Executor):
+    runs_calls = True
+
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and threads < 1:
             raise ConfigError(f"The number of threads is {threads}. Give a whole number above 0, or leave it out.")

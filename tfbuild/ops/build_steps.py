@@ -4,6 +4,7 @@ import os
 import threading
 import time
 import zlib
+from collections import defaultdict
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.base import Executor
+from tfbuild.fs import disk
 from tfbuild.fs.paths import locate
 from tfbuild.hashing import digest_file
 from tfbuild.index.files import INDEX, IndexFiles, NoIndex
@@ -20,10 +22,12 @@ from tfbuild.model.index import Index, Member, Shard
 from tfbuild.model.plan import Found, Plan
 from tfbuild.ops.build_summary import BuildResult, advise, describe_build, describe_skipped
 from tfbuild.ops.index_changes import changed_index_files
-from tfbuild.ops.planning import BuildPlanner
+from tfbuild.ops.planning import BuildPlanner, PlanMaker
 from tfbuild.ops.stale import changes_index, stale_shards
 from tfbuild.plan.comparison import describe_fresh_start
+from tfbuild.publish.inventory import ShardFile
 from tfbuild.scan.cache import Cache
+from tfbuild.scan.unchecked import UncheckedInputs
 from tfbuild.text import printable, some
 
 if TYPE_CHECKING:
@@ -39,6 +43,8 @@ class Build:
         self._output = dataset.output()
         self._planner: BuildPlanner | None = None
         self._staging: Staging | None = None
+        self._early_files: list[ShardFile] = []
+        self._written_early: list[str] = []  # the names of the shards that were staged during the scan
         self._progress = Progress()
         self._starting = threading.Lock()
 
@@ -74,17 +80,48 @@ class Build:
     def _make_plan(self) -> Plan:
         dataset = self.dataset
         cache = Cache(dataset.paths.cache, read=True, write=True)
-        self._planner = planner = BuildPlanner(dataset, self._old, cache, self._executor, self._listener)
-        if blockers := planner.blockers():
+        self._planner = planner = BuildPlanner(
+            dataset, self._old, cache, self._executor, self._listener, first_pass=self._write_while_checking
+        )
+        blockers = planner.blockers()
+        self._keep_early_shards([] if blockers else [shard for _, shard in planner.plan.index.shards()])
+        if blockers:
             raise TfbuildError("\n".join(blockers))
         for warning in planner.warnings:
             self._listener.warn(f"{dataset.name}: {warning}")
         return planner.plan
 
+    def _write_while_checking(self, inputs: UncheckedInputs, make_plan: PlanMaker) -> None:
+        """Stages the shards that a first build of photos will most likely have."""
+        staging = self.dataset.paths.staging
+        # Shards that are already here may well be the right ones.
+        if self._output.files.index or disk.names_in(staging) or not self._executor.runs_calls:
+            return
+        if inputs.are_photos() and (provisional := inputs.provisional()):
+            from tfbuild.write.first_pass import FirstPass
+
+            first_pass = FirstPass(inputs, plan := make_plan(provisional), staging, self._executor)
+            title = f"{self.dataset.name}: checking and writing"
+            with closing(self._listener.progress(title, plan.index.records, "images")) as progress:
+                first_pass.run(progress.advance)
+            self._early_files = first_pass.written
+
+    def _keep_early_shards(self, planned: list[Shard]) -> None:
+        """Removes at once those that the real plan has no use for, so that the disk need not hold the data twice."""
+        by_recipe = defaultdict(list)
+        for shard in planned if self._early_files else ():
+            by_recipe[shard.recipe].append(shard.name)
+        for file in self._early_files:
+            if names := by_recipe[file.recipe]:
+                self._written_early.append(names.pop())
+                self._output.ledger.remember(file.path, file.xxh3)
+            else:
+                disk.remove(file.path)
+
     def _find_input(self, member: Member) -> Found:
         """Returns what is needed to encode a record that cannot be copied from an old shard."""
         assert self._planner is not None
-        return self._planner.find_input(member)
+        return self._planner.find_input(member, (planned for planned, _ in self.stale.values()))
 
     def write(self, name: str) -> None:
         """Waits until this shard is in the staging folder. The first call starts writing all the stale shards."""
@@ -142,7 +179,7 @@ class Build:
             changed=len(plan.changed),
             removed=len(plan.removed),
             skipped=[index.describe(each.source, each.key) for each in skipped],
-            written=sorted(self.stale),
+            written=sorted({*self.stale, *self._written_early}),
             seconds=round(time.monotonic() - self._started, 3),
             changes=plan.summary,
         )

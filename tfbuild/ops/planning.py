@@ -1,7 +1,7 @@
 """Scans a dataset and plans its build. `build`, `status` and `verify` all start here, so they cannot disagree."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -16,22 +16,34 @@ from tfbuild.model.plan import Found, Full, Plan, PlannedShard, ScanResult, Unch
 from tfbuild.model.problems import BadInput
 from tfbuild.scan.cache import Cache
 from tfbuild.scan.scanner import Scanner
+from tfbuild.scan.unchecked import UncheckedInputs
 from tfbuild.text import counted, printable, shown
+
+PlanMaker = Callable[[ScanResult], Plan]
 
 
 class BuildPlanner:
     """Runs the scan and the planner when it is made. `plan`, `bad` and `warnings` are the result."""
 
     def __init__(
-        self, dataset: Dataset, files: IndexFiles, cache: Cache, executor: Executor, listener: Listener
+        self,
+        dataset: Dataset,
+        files: IndexFiles,
+        cache: Cache,
+        executor: Executor,
+        listener: Listener,
+        *,
+        first_pass: Callable[[UncheckedInputs, PlanMaker], None] | None = None,
     ) -> None:
+        """`first_pass` is called before the images of a first build are checked, with a way to plan for them."""
         self._dataset, self._files = dataset, files
         dataset.index_files = files
         with dataset.naming_settings_file():
             self._blank = dataset.blank_index()
             self.old = files.index or self._blank
             self._scanner = Scanner(dataset, cache, executor, listener, known_good=self._known_good)
-            self._scanned: ScanResult = self._scanner.scan(files, allows_delta=self._allows_delta())
+            early = (lambda inputs: first_pass(inputs, self._plan)) if first_pass and not files.index else None
+            self._scanned: ScanResult = self._scanner.scan(files, allows_delta=self._allows_delta(), first_pass=early)
             self.plan = self._plan(self._scanned)
         self.bad = self._scanned.bad + self.plan.refused
         self.warnings = self._scanned.declared.warnings + self.plan.warnings
@@ -81,15 +93,25 @@ class BuildPlanner:
         )
         return plan_build(request, old, self._files, scanned)
 
-    def find_input(self, member: Member) -> Found:
-        """The input of a member that the plan has none for. An unchanged one is needed if its old shard is lost."""
+    def find_input(self, member: Member, stale: Iterable[PlannedShard]) -> Found:
+        """The input of a member that the plan has none for. An unchanged one is needed if its old shard is not here.
+
+        The first such member fetches the inputs of all the `stale` shards.
+        """
         found = self._scanned.found.get(member.id)
         if found is None and not isinstance(self._scanned, Full):
-            self._scanned = self._scanner.full()
+            self._scanned = self._scanner.inputs_of(self._keys_in(list(stale)))
             found = self._scanned.found.get(member.id)
         if found is None or (found.member.hash, found.member.annotation) != (member.hash, member.annotation):
             raise TfbuildError(f"{printable(member.key)} changed during the build. Run it again.")
         return found
+
+    def _keys_in(self, shards: list[PlannedShard]) -> Iterable[str] | None:
+        """Returns None if the shards hold so much of the dataset that choosing would save nothing."""
+        if 2 * sum(self.plan.index.shard(each.slot).records for each in shards) > self.plan.index.records:
+            return None
+        lists = (self._files.members(e.old_slot) if e.members is None and e.old_slot else e.members for e in shards)
+        return (member.key for members in lists for member in members or ())
 
     @property
     def converts(self) -> bool:

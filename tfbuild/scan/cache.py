@@ -166,11 +166,13 @@ class Cache:
         """Keeps every new chunk in memory too, for a disk that has just damaged one."""
         self._in_memory = True
 
-    def save_checkpoint(self, summary: Summary) -> None:
-        """Saves the summary of an unfinished scan, and removes no chunk."""
+    def save_checkpoint(self, summary: Summary, *, obsolete: set[str]) -> None:
+        """Saves the summary of an unfinished scan, and removes only the chunks with these names."""
         if self.is_writable:
             state_files.save(self.folder / "summary", summary)
             self._saved = ""
+            for name in obsolete:
+                disk.remove(self.folder / name)
 
     def save(self) -> None:
         """Saves the summary if it has changed, and removes the files that it no longer lists."""

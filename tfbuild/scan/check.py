@@ -37,18 +37,8 @@ class CheckJob(Job[list[Checked]], kw_only=True):
         return list(map(self._check, range(len(self.files))))
 
     def _check(self, at: int) -> Checked:
-        size, hash, file = 0, "", self.files[at]
-        try:
-            if isinstance(file, bytes):
-                data = file
-            else:
-                data = read_file(self.system, join_path(self.root, file), self.sizes[at])
-            size, hash = len(data), digest(data)
-            if self.settings is None:
-                return Checked(size, hash)
-            return Checked(size, hash, *examine(data, self.settings, trusted=hash == self.passed[at]))
-        except BadExample as error:
-            return Checked(size, hash, problem=error.problem)
+        passed = self.passed[at] if self.settings else ""
+        return check_file(self.system, self.root, self.files[at], self.sizes[at], self.settings, passed)[0]
 
     def portable_images(self) -> int:
         return len(self.files) if is_local(self.system) else 0
@@ -68,3 +58,18 @@ class CheckJob(Job[list[Checked]], kw_only=True):
                     read_file(self.system, path := os.path.join(self.root, file))
                     return path
         return None
+
+
+def check_file(
+    system: FileSystem, root: str, file: str | bytes, size: int, settings: ImageSettings | None, passed: str = ""
+) -> tuple[Checked, bytes]:
+    """Checks one file of a `CheckJob`, and returns its bytes too."""
+    data, hash = b"", ""
+    try:
+        data = file if isinstance(file, bytes) else read_file(system, join_path(root, file), size)
+        hash = digest(data)
+        if settings is None:
+            return Checked(len(data), hash), data
+        return Checked(len(data), hash, *examine(data, settings, trusted=hash == passed)), data
+    except BadExample as error:
+        return Checked(len(data), hash, problem=error.problem), data

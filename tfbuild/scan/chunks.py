@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 import msgspec
+from msgspec.structs import replace
 
 from tfbuild.config.settings import ImageSettings
 from tfbuild.executors.base import batches
@@ -20,6 +21,7 @@ from tfbuild.scan.check import Checked, CheckJob
 _WIDTH = STAMP.size
 _LARGE = 1 << 23  # such a chunk holds images, which do not shrink
 _unpack_check = msgspec.msgpack.Decoder(Checked).decode
+_unpack_early = msgspec.msgpack.Decoder(list[tuple[int, Checked]]).decode
 
 
 class KnownFiles:
@@ -53,7 +55,8 @@ class PendingChunk:
         """`chunk` has a name if the rows are those of a cached chunk, with its stamps and checks."""
         self.chunk = chunk
         self.due = array("i")  # the files to check
-        self._statted_ns = time.time_ns()
+        self.due_bytes, self._statted_ns = 0, time.time_ns()
+        self._early, self._early_count = bytearray(), 0
         self._pack(rows)
 
     def _pack(self, rows: Rows) -> None:
@@ -79,7 +82,8 @@ class PendingChunk:
             for at, (file, checked) in enumerate(zip(files, rows.checks, strict=True))
             if file != "" and (checked is None or _stamp(before, at) != _stamp(rows.stamps, at))
         )
-        self.due = array("i", due)
+        self.due, sizes = array("i", due), _sizes(rows.stamps)
+        self.due_bytes = sum(map(sizes.__getitem__, self.due))
         self._pack(rows)
         return bool(known) or self._has_its_files(rows, files)
 
@@ -92,19 +96,43 @@ class PendingChunk:
         paths = ((at, os.path.join(self.root, file)) for at in self.due if isinstance(file := files[at], str))
         return not any(_stamp(rows.stamps, at) == MISSING or self._system.is_folder(path) for at, path in paths)
 
+    def add_early_check(self, at: int, checked: Checked) -> None:
+        """Takes the check of a due file that was made before `jobs`. A file that could not be read is tried again."""
+        if checked.hash:
+            self._early += pack((at, checked))
+            self._early_count += 1
+
+    def _with_early_checks(self) -> Rows:
+        rows = self.unpacked()
+        for at, checked in _unpack_early(b"\xdd" + self._early_count.to_bytes(4) + self._early):  # an array's header
+            rows.checks[at] = checked
+        return rows
+
+    def partly_checked(self) -> Rows | None:
+        """Returns rows for a checkpoint, if there are early checks that `jobs` has not taken yet."""
+        rows = self._with_early_checks() if self._early_count else None
+        return rows and replace(rows, stamps=if_settled(rows.stamps, self._statted_ns))
+
+    @property
+    def checks_left(self) -> int:
+        return len(self.due) - self._early_count
+
     def due_keys(self) -> list[str]:
         inputs = self.unpacked().inputs if self.due else []
         return [inputs[at].key for at in self.due if at < len(inputs)]
 
     def jobs(self, settings: ImageSettings, known_good: Mapping[str, str]) -> Iterator[CheckJob]:
         """Unpacks the rows. `known_good` gives, by key, the hashes of images that need not be decoded again."""
-        self.rows, self._packed = self.unpacked(), b""
+        self.rows = rows = self._with_early_checks()
+        if self._early_count:
+            self.due = array("i", (at for at in self.due if rows.checks[at] is None))
+        self._packed, self._early, self._early_count = b"", bytearray(), 0
         self.checks: list[Checked] = []  # the results so far
         return self._jobs(settings, known_good)
 
     def _jobs(self, settings: ImageSettings, known_good: Mapping[str, str]) -> Iterator[CheckJob]:
         rows, all_files = self.rows, self.rows.files()
-        all_sizes = [stamp[0] for stamp in STAMP.iter_unpack(rows.stamps)]
+        all_sizes = _sizes(rows.stamps)
         for are_images, group in groupby(self.due, len(rows.inputs).__gt__):
             due = list(group)
             files = [all_files[at] for at in due]
@@ -139,6 +167,10 @@ class PendingChunk:
                 stamps[at * _WIDTH : (at + 1) * _WIDTH] = DISTRUSTED
         rows.stamps = bytes(stamps)
         return differs
+
+
+def _sizes(stamps: bytes) -> list[int]:
+    return [stamp[0] for stamp in STAMP.iter_unpack(stamps)]
 
 
 def _stamp(stamps: bytes, at: int) -> bytes:

@@ -12,8 +12,8 @@ from tfbuild.model.problems import Problem, Reason
 from tfbuild.sources.base import Source
 
 
-def key_hashes(inputs: Iterable[Input]) -> bytes:
-    return array("Q", [xxh3_64_intdigest(each.key.encode()) for each in inputs]).tobytes()
+def key_hashes(keys: Iterable[str]) -> "array[int]":
+    return array("Q", map(xxh3_64_intdigest, map(str.encode, keys)))
 
 
 def chunks_with_duplicates(hashes: list[bytes]) -> list[int]:

@@ -70,7 +70,7 @@ class MemberBuilder:
         for each, checked, others in inputs:
             try:
                 if isinstance(each, Example):
-                    member, content = self._encoded(name, labelled, each, checked, others)
+                    member, content = self.encoded(name, labelled, each, checked, others)
                 elif isinstance(each, CopiedRecord):
                     member, content = self._copied(name, each)
                 else:
@@ -84,6 +84,16 @@ class MemberBuilder:
                 hashes.append(member_hash(member, each.split))
         self._table.extend(found)
         return hashes.tobytes()
+
+    def extend(self, found: list[Found]) -> None:
+        self._table.extend(found)
+
+    def provisional(self, source: str, example: Example, *, size: int, hash: str) -> Member:
+        """Returns the member that an example will be if its image and boxes are good. Its hashes are made up."""
+        boxes = example.boxes.items if example.boxes and self._has_boxes else ()
+        names, label = tuple(filter(None, (box.label for box in boxes))), example.label if self._label else None
+        number = example.number if self._numbered else None
+        return Member(source, example.key, size, hash, hash, label, names, number, example.split is not None)
 
     def full(self) -> Full:
         self._finish()
@@ -134,7 +144,7 @@ class MemberBuilder:
         )
         return member, RecordContent(record, patch)
 
-    def _encoded(
+    def encoded(
         self,
         source: str,
         labelled: bool,
@@ -142,6 +152,7 @@ class MemberBuilder:
         checked: Checked | None,
         others: dict[str, Checked | None] | None,
     ) -> tuple[Member, ImageContent]:
+        """Raises BadExample."""
         assert checked is not None
         if problem := checked.problem:
             raise BadExample(problem.text, problem.reason, problem.setting)

@@ -67,7 +67,7 @@ class PartReader:
         return self._entries
 
     def _add(self, rows: Rows, chunk: Chunk) -> None:
-        rows.notes.key_hashes = key_hashes(rows.inputs)
+        rows.notes.key_hashes = _key_hashes(rows)
         self._entries.append(PendingChunk(rows, chunk))
         self._key_hashes.append(rows.notes.key_hashes)
 
@@ -113,7 +113,7 @@ class PartReader:
                 f'the source "{self._source.title}" lists {counted(repeats, "example")} again, alike; each is kept once'
             )
         for at, rows in zip(positions, chunks, strict=True):
-            rows.notes = Notes(key_hashes(rows.inputs))
+            rows.notes = Notes(_key_hashes(rows))
             self._entries[at] = PendingChunk(rows, Chunk())
 
     def _rows(self, entry: Entry) -> Rows:
@@ -126,6 +126,10 @@ class PartReader:
             if isinstance(example := each.example if isinstance(each, Rejected) else each, Example):
                 example.where = moved_by(example.where, moved)
         return rows
+
+
+def _key_hashes(rows: Rows) -> bytes:
+    return key_hashes([each.key for each in rows.inputs]).tobytes()
 
 
 def _can_pack(notes: Notes) -> bool:

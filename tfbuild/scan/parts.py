@@ -24,6 +24,12 @@ class ScannedPart(Struct):
     entries: list[Entry]
     was_read: bool
 
+    def stored(self) -> list[Chunk]:
+        return [entry for entry in self.entries if isinstance(entry, Chunk)]
+
+    def pending(self) -> list[PendingChunk]:
+        return [entry for entry in self.entries if isinstance(entry, PendingChunk)]
+
 
 class _SourcePart(NamedTuple):
     source: Source

@@ -1,7 +1,7 @@
 """Finds what has changed in the sources. It reads only the blocks, and checks only the files, that changed."""
 
 import os
-import time
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from tfbuild.dataset import Dataset
 from tfbuild.executors.base import Executor
-from tfbuild.fs.dependencies import Dependency
 from tfbuild.hashing import digest, digest_of
 from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Listener
@@ -19,19 +18,22 @@ from tfbuild.model.plan import Delta, Full, Unchanged
 from tfbuild.records.layouts import images_of
 from tfbuild.scan.cache import Baseline, Cache, CachedPart, Chunk, DamagedChunk
 from tfbuild.scan.check import CheckJob
+from tfbuild.scan.checkpoints import Checkpoints
 from tfbuild.scan.chunks import PendingChunk
+from tfbuild.scan.duplicates import key_hashes
 from tfbuild.scan.found_table import FoundTable
 from tfbuild.scan.installation import installation_hash
 from tfbuild.scan.members import MemberBuilder, checked_inputs
 from tfbuild.scan.parts import PartScan, ScannedPart, source_name
 from tfbuild.scan.reading import declarations
 from tfbuild.scan.row_hashes import Batch, difference, rows_of_chunks, rows_of_index
+from tfbuild.scan.unchecked import UncheckedInputs
 
-CHECKPOINT_SECONDS = 20  # how often a long scan saves its checks
 _FEW_CHECKS = 1000
 
 # Gives, by key, the hashes of the images that the index has already found good: at least for these keys, or for all.
 KnownGood = Callable[[list[str] | None], Mapping[str, str]]
+FirstPass = Callable[[UncheckedInputs], None]
 
 
 class Scanner:
@@ -42,17 +44,18 @@ class Scanner:
         self._images, self._known_good = images_of(dataset.spec, dataset.config.images.check), known_good
         self._everything: MemberBuilder | None = None  # set if every input went through it while being checked
 
-    def scan(self, files: IndexFiles, *, allows_delta: bool) -> Unchanged | Delta | Full:
+    def scan(self, files: IndexFiles, *, allows_delta: bool, first_pass: FirstPass | None) -> Unchanged | Delta | Full:
         """Updates the cache, and returns as little as the planner needs to bring that index up to date.
 
         `allows_delta` says that the index was built under today's settings, so that the inputs that differ are enough.
+        `first_pass` is called if no image has a check yet, and may make some of the checks.
         """
         try:
-            return self._scan(files, allows_delta)
+            return self._scan(files, allows_delta, first_pass)
         except DamagedChunk:
             return self._start_over()
 
-    def _scan(self, files: IndexFiles, allows_delta: bool) -> Unchanged | Delta | Full:
+    def _scan(self, files: IndexFiles, allows_delta: bool, first_pass: FirstPass | None) -> Unchanged | Delta | Full:
         summary = self._cache.summary
         baseline = (
             summary.baseline if summary.baseline and summary.baseline.index_hash == digest(files.data or b"") else None
@@ -60,6 +63,8 @@ class Scanner:
         self._read_sources(baseline is not None)
         baseline, old = baseline if self._same_settings else None, summary.parts
         chunks_before = [(source_name(name), chunk) for name, part in old.items() for chunk in part.chunks]
+        if first_pass and not old:
+            first_pass(self._unchecked_inputs())
         self._check_images()
         if baseline and not self._rows_may_differ and old.keys() == self._parts.keys():
             return Unchanged(declared=self._declared(), found=self._table())
@@ -77,10 +82,15 @@ class Scanner:
             self._everything = None
             self._cache.save()  # a build that fails from here on need not check the good images again
 
-    def full(self) -> Full:
-        """Every input, from the updated cache."""
+    def inputs_of(self, keys: Iterable[str] | None) -> Delta | Full:
+        """Returns from the updated cache at least the inputs with these keys, or else all."""
         try:
-            return self._full()
+            if keys is None:
+                return self._full()
+            wanted, chunks = set(key_hashes(keys)), self._chunks()
+            hashes = (array("Q", self._cache.notes(chunk).key_hashes) for _, chunk in chunks)
+            positions = ([at for at, hash in enumerate(each) if hash in wanted] for each in hashes)
+            return self._builder_of(chunks, positions).delta(set())
         except DamagedChunk:
             return self._start_over()
 
@@ -119,11 +129,18 @@ class Scanner:
         )
         self._parts, self._warnings, self._may_share_keys = scan.parts, scan.warnings, scan.has_nested_parts()
         summary.reading_key, summary.checking_key = reading_key, checking_key
+        self._checkpoints = Checkpoints(self._cache, self._parts)
         self._rows_may_differ = any(part.was_read for part in self._parts.values())
         # A class's text from one source is in the records of the others too.
         self._same_texts = _texts(summary.parts.values()) == _texts(part.cached for part in self._parts.values())
         for part in self._parts.values() if not self._same_texts else ():
             part.entries = [PendingChunk(self._cache.rows(e), e) if isinstance(e, Chunk) else e for e in part.entries]
+
+    def _unchecked_inputs(self) -> UncheckedInputs:
+        parts, images = list(self._parts.values()), self._images
+        return UncheckedInputs(
+            self._dataset, parts, images=images, new_builder=self._builder, checkpoints=self._checkpoints
+        )
 
     def _check_images(self) -> None:
         """Runs the checks of all pending chunks as one stream of jobs, and stores each when its last job is done."""
@@ -134,7 +151,7 @@ class Scanner:
             if isinstance(entry, PendingChunk)
         )
         running: deque[tuple[ScannedPart, int, PendingChunk]] = deque()
-        total = sum(len(pending.due) for *_, pending in waiting)
+        total = sum(pending.checks_left for *_, pending in waiting)
         known_good: Mapping[str, str] = {}
         if total and not self._same_index:
             few = [key for *_, pending in waiting for key in pending.due_keys()] if total <= _FEW_CHECKS else None
@@ -151,18 +168,15 @@ class Scanner:
             while builder and running and len(running[0][2].checks) == len(running[0][2].due):
                 self._store(*running.popleft(), builder)
 
-        saved = time.monotonic()
         with closing(self._listener.progress(f"{self._dataset.name}: checking", total, "images")) as progress:
             for checks in self._executor.map(jobs()):
                 store_finished()
                 running[0][2].checks += checks
                 progress.advance(len(checks))
-                if time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    self._checkpoint()
-                    saved = time.monotonic()
+                self._checkpoints.save_if_due()
             store_finished()
         self._cache.summary.parts = {
-            name: replace(part.cached, chunks=_stored(part)) for name, part in self._parts.items()
+            name: replace(part.cached, chunks=part.stored()) for name, part in self._parts.items()
         }
 
     def _store(self, part: ScannedPart, position: int, pending: PendingChunk, builder: MemberBuilder) -> None:
@@ -174,20 +188,10 @@ class Scanner:
             self._everything = None
         part.entries[position] = self._cache.put(rows, chunk)
 
-    def _checkpoint(self) -> None:
-        """Saves the checks made so far, in parts that the next run must read again."""
-        old = self._cache.summary.parts
-        summary = replace(self._cache.summary, baseline=None, parts={})
-        for name, part in self._parts.items():
-            chunks = {chunk.name: chunk for chunk in (*(old[name].chunks if name in old else ()), *_stored(part))}
-            keyless = [replace(chunk, key="") for chunk in chunks.values()]
-            summary.parts[name] = CachedPart(part.cached.root, [Dependency("never", b"", "")], Declared(), keyless)
-        self._cache.save_checkpoint(summary)
-
     # The result
 
     def _chunks(self) -> list[tuple[ScannedPart, Chunk]]:
-        return [(part, chunk) for part in self._parts.values() for chunk in _stored(part)]
+        return [(part, chunk) for part in self._parts.values() for chunk in part.stored()]
 
     def _full(self) -> Full:
         builder = self._builder()
@@ -205,12 +209,16 @@ class Scanner:
 
     def _delta(self, old: Iterable[Batch], chunks: list[tuple[ScannedPart, Chunk]]) -> Delta:
         gone, new = difference(old, [self._cache.notes(chunk).row_hashes for _, chunk in chunks])
+        return self._builder_of(chunks, new).delta(gone)
+
+    def _builder_of(self, chunks: list[tuple[ScannedPart, Chunk]], chosen: Iterable[list[int]]) -> MemberBuilder:
+        """Returns a builder that has the inputs at the `chosen` positions of each chunk."""
         builder = self._builder()
-        for (part, chunk), positions in zip(chunks, new, strict=True):
+        for (part, chunk), positions in zip(chunks, chosen, strict=True):
             if positions:
                 inputs = map(checked_inputs(self._cache.rows(chunk)).__getitem__, positions)
                 builder.add(part.source, os.fsdecode(part.cached.root), inputs, moved=chunk.moved)
-        return builder.delta(gone)
+        return builder
 
     def _builder(self) -> MemberBuilder:
         return MemberBuilder(self._dataset, self._declared(), self._table())
@@ -222,10 +230,6 @@ class Scanner:
     def _declared(self) -> Declared:
         parts = (part.cached.declared for part in self._parts.values())
         return declarations(self._dataset, [Declared(warnings=self._warnings), *parts])
-
-
-def _stored(part: ScannedPart) -> list[Chunk]:
-    return [entry for entry in part.entries if isinstance(entry, Chunk)]
 
 
 def _texts(parts: Iterable[CachedPart]) -> list[dict[str, str]]:

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
@@ -22,7 +22,7 @@ from tfbuild.fs.local_disk import is_local
 from tfbuild.hashing import digest
 from tfbuild.model.index import Label, Member, RecordSpec
 from tfbuild.model.problems import BadExample
-from tfbuild.publish.inventory import staged_path
+from tfbuild.publish.inventory import ShardFile, staged_path
 from tfbuild.records import framing
 from tfbuild.records.content import ImageContent, Values, unpack_content
 from tfbuild.records.encoder import SMALL_PIECE, RecordEncoder
@@ -97,9 +97,23 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
         _BatchJob(system=job.system, settings=settings, items=_adjacent_copies_joined(job.items[run]), light=light)
         for run, light in runs
     )
-    compressor = zlib.compressobj(wbits=31) if job.compression == "gzip" else None
+
+    def records() -> Generator[list[bytes], None, None]:
+        with closing(results):
+            for (run, _), pieces in zip(runs, results, strict=True):
+                yield pieces
+                advance(run.stop - run.start)
+
+    file = write_staged(records(), Path(job.staging), compression=job.compression, recipe=lambda: job.recipe)
+    return Written(str(file.path), file.xxh3)
+
+
+def write_staged(
+    records: Generator[list[bytes], None, None], staging: Path, *, compression: str, recipe: Callable[[], str]
+) -> ShardFile:
+    """Writes batches of framed records to a synced file. `recipe` is asked for after the last one."""
+    compressor = zlib.compressobj(wbits=31) if compression == "gzip" else None
     hasher = xxhash.xxh3_128()
-    staging = Path(job.staging)
     unfinished = staging / f"unfinished-{os.urandom(6).hex()}"
 
     def emit(pieces: list[bytes]) -> None:
@@ -107,17 +121,17 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
             hasher.update(piece)
         disk.write(descriptor, pieces)
 
-    with disk.new_file(unfinished) as descriptor, closing(results):
-        for (run, _), pieces in zip(runs, results, strict=True):
+    with disk.new_file(unfinished) as descriptor, closing(records):
+        for number, pieces in enumerate(records):
             emit([compressor.compress(piece) for piece in pieces] if compressor else pieces)
-            if len(runs) > _FEW_BATCHES:
+            if number >= _FEW_BATCHES:
                 disk.start_writeback(descriptor)
-            advance(run.stop - run.start)
         if compressor:
             emit([compressor.flush()])
+    made_from, xxh3 = recipe(), hasher.hexdigest()
     with explained(staging):
-        disk.rename(unfinished, finished := staged_path(staging, job.recipe, hasher.hexdigest()))
-    return Written(str(finished), hasher.hexdigest())
+        disk.rename(unfinished, finished := staged_path(staging, made_from, xxh3))
+    return ShardFile(finished, xxh3, made_from)
 
 
 def _adjacent_copies_joined(items: Sequence[Encode | Copy]) -> list[Encode | Copy]:
@@ -148,7 +162,7 @@ class _BatchJob(Job[list[bytes]], kw_only=True):
         with closing(_Copier()) as copier:
             for item in self.items:
                 pieces += _encode(system, item, encoder) if isinstance(item, Encode) else copier.copy(item, encoder)
-        return _small_ones_joined(pieces)
+        return small_ones_joined(pieces)
 
     def portable_images(self) -> int:
         """A run of copied records counts as one, since sending it back would cost as much as copying it."""
@@ -175,16 +189,20 @@ def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> list[by
     path = join_path(item.root, content.path)
     try:
         data = content.encoded or _read_unchanged(system, path, member.hash, size=member.size)
-        values = content.values or {}
-        if content.files:
-            for key, file in content.files.items():
-                values[key] = [_read_unchanged(system, join_path(item.root, file.path), file.hash)]
-        payload = encoder.encode(member, data, content.image, values)
-        if sum(map(len, payload)) > framing.MAX_RECORD:
-            raise BadExample("makes a record of 2 GiB or more, which TensorFlow cannot parse. Set [images] max_side")
+        for key, file in (content.files or {}).items():
+            other = _read_unchanged(system, join_path(item.root, file.path), file.hash)
+            content.values = (content.values or {}) | {key: [other]}
+        return framed_record(encoder, member, data, content)
     except BadExample as error:
         name = shown(path) if content.path else printable(member.key)
         raise TfbuildError(f"{name}: {error}.") from None
+
+
+def framed_record(encoder: RecordEncoder, member: Member, data: bytes, content: ImageContent) -> list[bytes]:
+    """`data` is the image file. Raises BadExample."""
+    payload = encoder.encode(member, data, content.image, content.values or {})
+    if sum(map(len, payload)) > framing.MAX_RECORD:
+        raise BadExample("makes a record of 2 GiB or more, which TensorFlow cannot parse. Set [images] max_side")
     return framing.frame(payload)
 
 
@@ -231,7 +249,7 @@ class _Copier:
             self._path = ""
 
 
-def _small_ones_joined(pieces: list[bytes]) -> list[bytes]:
+def small_ones_joined(pieces: list[bytes]) -> list[bytes]:
     """Fewer calls to checksum, hash and write them, and still no copy of a large image."""
     joined: list[bytes] = []
     start = 0
