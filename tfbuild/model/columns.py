@@ -53,12 +53,13 @@ def sorted_rows(rows: Sequence[int], order: Order) -> "array[int]":
                 by_top_byte[rank >> 56].append(row)
         buckets = [*reversed(by_top_byte)]
         by_top_byte.clear()
-    result = array("q")
+    result, end = array("q", [0]) * len(rows), 0
     while buckets:
         keys: Sequence[Any] = order.ranks(bucket := buckets.pop())
         if len(set(keys)) < len(keys):
             keys = list(zip(keys, order.tie_breaks(bucket), strict=True))
-        result.fromlist([bucket[at] for at in sorted(range(len(bucket)), key=keys.__getitem__)])
+        start, end = end, end + len(bucket)
+        result[start:end] = array("q", [bucket[at] for at in sorted(range(len(bucket)), key=keys.__getitem__)])
     return result
 
 

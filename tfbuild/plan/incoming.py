@@ -79,36 +79,45 @@ class Columns:
 
     def __init__(self, incoming: Incoming, settings: SplitSettings, *, seed: int, has_history: bool) -> None:
         """Without `has_history`, the index knows of no other examples, so `constraints_of` is not needed."""
-        self.kinds: list[Kind] = []
-        self.sizes = array("q")
+        count = len(incoming)
+        # The columns get their full size at once. Growing side by side, they would leave holes in the heap.
+        self.kinds = [Kind("", None, "", None)] * count
+        self.sizes = array("Q", [0]) * count
+        self.ranks, self.tie_breaks = array("Q", [0]) * count, array("Q", [0]) * count  # of the shuffled order
         self.classes: set[str] = set()  # of the examples and of their boxes
-        self.ranks, self.tie_breaks = array("Q"), array("Q")  # of the shuffled order
-        self._group_of = group_of = group_finder(settings)
-        self._width = 2 if group_of else 1  # the constraints of each example
-        kinds, digests = _Kinds(), bytearray()
-        for positions in slices(range(len(incoming))):
-            inputs = incoming.inputs(positions)
+        self._group_of = group_finder(settings)
+        self._width = 2 if self._group_of else 1  # the constraints of each example
+        row_bytes = 16 * self._width
+        kinds, digests = _Kinds(), bytearray(row_bytes * count)
+        for positions in slices(range(count)):
+            inputs, run = incoming.inputs(positions), slice(positions[0], positions[-1] + 1)
             members = [found.member for found in inputs]
-            self.kinds += [
+            self.kinds[run] = [
                 kinds[member.source, member.label, member.label or member.main_class, found.split]
                 for member, found in zip(members, inputs, strict=True)
             ]
-            self.sizes.fromlist([member.size for member in members])
+            self.sizes[run] = array("Q", [member.size for member in members])
+            self.ranks[run] = array("Q", shuffle_ranks(seed, members))
+            self.tie_breaks[run] = array("Q", tie_breaks(members))
             self.classes.update(*[member.boxes for member in members if member.boxes])
-            self.ranks.fromlist(shuffle_ranks(seed, members))
-            self.tie_breaks.fromlist(tie_breaks(members))
-            if group_of:  # an example without a group is in one of its own
-                for position, member in zip(positions, members, strict=True):
-                    digests += bytes.fromhex(member.hash) + _group_digest(group_of(member.key) or position)
-            else:
-                digests += bytes.fromhex("".join([member.hash for member in members]))
+            digests[run.start * row_bytes : run.stop * row_bytes] = self._digests(positions, members)
         self.classes.update(kind.label for kind in kinds.values() if kind.label is not None)
 
         index = DigestIndex(digests)
         self._constraints, self.constraint_count = index.firsts, len(index.firsts)
         self._index = index if has_history else None
         shared = index.shared()
-        self.is_tied = bytearray(map(max, shared[::2], shared[1::2])) if group_of else shared  # to another of them
+        # Whether each example shares a constraint with another incoming one.
+        self.is_tied = bytearray(map(max, shared[::2], shared[1::2])) if self._group_of else shared
+
+    def _digests(self, positions: Sequence[int], members: list[Member]) -> bytes:
+        """The digest of each constraint of these examples. One without a group is in a group of its own."""
+        if (group_of := self._group_of) is None:
+            return bytes.fromhex("".join([member.hash for member in members]))
+        return b"".join(
+            bytes.fromhex(member.hash) + _group_digest(group_of(member.key) or position)
+            for position, member in zip(positions, members, strict=True)
+        )
 
     @property
     def shuffled(self) -> Order:

@@ -108,12 +108,13 @@ class MemberView:
         return chain.from_iterable(self._batches())
 
     def _batches(self) -> Iterator[list[Member]]:
-        sizes = array("q")
+        sizes, end = self._sizes or array("q", [0]) * len(self), 0
         for members in map(self._store.members, slices(self._references)):
+            start, end = end, end + len(members)
             if self._sizes is None:
-                sizes.fromlist([member.size for member in members])
+                sizes[start:end] = array("q", [member.size for member in members])
             yield members
-        self._sizes = self._sizes or sizes  # saves reading them again for the writer
+        self._sizes = sizes  # saves reading them again for the writer
 
     def sizes(self) -> Sequence[int]:
         return array("q", (member.size for member in self)) if self._sizes is None else self._sizes
