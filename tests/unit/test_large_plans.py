@@ -54,7 +54,7 @@ class Planner:
         )
 
     def files(self, plan):
-        return dict(changed_index_files(plan, IndexFiles(self._folder)))
+        return {name: b"".join(pieces) for name, pieces in changed_index_files(plan, IndexFiles(self._folder))}
 
     def store(self, plan):
         for name, data in self.files(plan).items():

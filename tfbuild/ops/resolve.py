@@ -146,7 +146,7 @@ def _encoded(joined: Branch, kept: Side) -> tuple[Index, dict[str, bytes]]:
 
 
 def _publish(paths: DatasetPaths, index: Index, files: dict[str, bytes], sides: Sides) -> None:
-    committed = journal.commit(paths, files.items())
+    committed = journal.commit(paths, ((name, [data]) for name, data in files.items()))
     wanted = label_files(index)
     for name in {name for side in sides.versions for name in label_files(side.require())} - wanted.keys():
         disk.remove(paths.records / name)

@@ -22,13 +22,15 @@ def _journal(paths: DatasetPaths) -> Path:
     return paths.state / f"journal-{digest(index.read_bytes() if index.exists() else b'')}"
 
 
-def commit(paths: DatasetPaths, files: Iterable[tuple[str, bytes]]) -> IndexFiles:
+def commit(paths: DatasetPaths, files: Iterable[tuple[str, Iterable[bytes]]]) -> IndexFiles:
     """Writes the changed lists and `index.json` to the journal, and returns the index that they make."""
     discard(paths)
     draft = paths.state / "journal-draft"
     disk.make_folder(draft / "index")
-    for name, data in files:
-        disk.write_file(draft / name, data)
+    for name, pieces in files:
+        with disk.new_file(draft / name) as descriptor:
+            for piece in pieces:
+                disk.write(descriptor, [piece])
     disk.sync_folder(draft / "index")
     disk.sync_folder(draft)
     disk.rename(draft, journal := _journal(paths))

@@ -94,7 +94,7 @@ class Output:
         return DerivedFiles(self.paths, self.ledger, self._ownership())
 
     def publish(
-        self, index: Index, inventory: ShardInventory, changed_files: Iterable[tuple[str, bytes]] | None
+        self, index: Index, inventory: ShardInventory, changed_files: Iterable[tuple[str, Iterable[bytes]]] | None
     ) -> None:
         """Publishes `index`, whose shards must all be in the inventory.
 
