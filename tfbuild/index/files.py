@@ -182,10 +182,6 @@ class IndexFiles:
         for slot, table in self._member_tables() if words else ():
             yield from _indexed(slot, table, list(table.matching(words, group_of)))
 
-    def mentioning(self, words: Iterable[str]) -> list[Slot]:
-        """Returns the shards that have one of these words as a key or a hash."""
-        return list(dict.fromkeys(each.slot for each in self.matching(set(words), None)))
-
     def source_ids(self) -> Iterator[int]:
         return (member.source_id for _, member in self.all_members() if member.source_id is not None)
 

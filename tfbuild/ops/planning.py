@@ -11,7 +11,7 @@ from tfbuild.executors.base import Executor
 from tfbuild.hashing import digest
 from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Listener
-from tfbuild.model.index import FeatureSpec, Member
+from tfbuild.model.index import REFUSED_ID, FeatureSpec, Member
 from tfbuild.model.plan import Found, Full, Plan, PlannedShard, ScanResult, Unchanged
 from tfbuild.model.problems import BadInput
 from tfbuild.scan.cache import Cache
@@ -60,6 +60,8 @@ class BuildPlanner:
             self._places_examples_apart()
             and (old.minor, old.spec_hash, old.settings) == (now.minor, now.spec_hash, now.settings)
             and old.sources.keys() == {source.title for source in self._dataset.sources}
+            # After a merge, such a decision may be the other branch's, about an example that has not changed.
+            and not any(row.topic == REFUSED_ID for row in self._files.decisions())
         )
 
     def _known_good(self, keys: list[str] | None) -> Mapping[str, str]:
@@ -69,7 +71,7 @@ class BuildPlanner:
             return {}
         if keys is None:
             return {member.key: member.hash for _, member in files.all_members()}
-        return {member.key: member.hash for slot in files.mentioning(keys) for member in files.members(slot)}
+        return {member.key: member.hash for member in (each.member for each in files.matching(set(keys), None))}
 
     def _plan(self, scanned: ScanResult) -> Plan:
         dataset, old = self._dataset, self.old
