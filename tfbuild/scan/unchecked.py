@@ -1,7 +1,7 @@
 """The inputs of a first build before any image is read, for a writer that checks each image as it writes it."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -75,15 +75,21 @@ class UncheckedInputs:
             builder.extend(found)
         return builder.full()
 
-    def check(self, inputs: list[Found], planned: list[Member]) -> Iterator[CheckedImage | None]:
-        """Reads and checks provisional inputs, whose members are given as planned. Yields None for a bad one."""
-        for found, member in zip(inputs, planned, strict=True):
-            number, at, example = _unpack_content(found.content)
-            source, pending = self._chunks[number]
-            checked, data = check_file(self._dataset.file_system, found.root, example.path, member.size, self._images)
-            with self._lock:
-                pending.add_early_check(at, checked)
-            yield self._image(member, example, checked, data, labelled=source.labelled)
+    def check(self, inputs: list[Found], planned: list[Member]) -> list[CheckedImage | None]:
+        """Reads and checks provisional inputs, whose members are given as planned. A bad one gives None."""
+        system, contents = self._dataset.file_system, [_unpack_content(found.content) for found in inputs]
+        # A decode pushes Python out of the processor's caches, so each step is done for the whole batch at once.
+        results = [
+            check_file(system, found.root, example.path, found.member.size, self._images)
+            for found, (_, _, example) in zip(inputs, contents, strict=True)
+        ]
+        with self._lock:
+            for (number, at, _), (checked, _) in zip(contents, results, strict=True):
+                self._chunks[number][1].add_early_check(at, checked)
+        return [
+            self._image(member, example, *result, labelled=self._chunks[number][0].labelled)
+            for member, (number, _, example), result in zip(planned, contents, results, strict=True)
+        ]
 
     def _image(
         self, planned: Member, example: Example, checked: Checked, data: bytes, *, labelled: bool

@@ -84,11 +84,13 @@ class FirstPass:
             raise
 
     def _records(self, origins: list[Origin]) -> tuple[list[Member], list[bytes]]:
+        if self._stop.is_set():
+            raise _PlanIsWrong
         members, pieces = [], []
         planned = [each.member for each in origins]
         images = self._inputs.check([each.found for each in origins if each.found], planned)
         for expected, image in zip(planned, images, strict=True):
-            if self._stop.is_set() or image is None or self._changes_splits(expected, image.member):
+            if image is None or self._changes_splits(expected, image.member):
                 raise _PlanIsWrong
             try:
                 pieces += framed_record(self._encoder, image.member, image.data, image.content)
