@@ -10,6 +10,7 @@ from support.boxes import source
 from support.history_sources import DATASETS, Item
 
 from tfbuild.fs.local_disk import LocalDisk
+from tfbuild.parsing.json_files import JsonFile
 from tfbuild.scan.members import MemberBuilder
 from tfbuild.scan.reading import InputRules
 
@@ -218,3 +219,29 @@ def test_a_key_that_turns_up_in_a_second_part_is_refused(repo):
     repo.build()
     repo.write("images/a/cat/deep/2.jpg", picture(2))
     assert mentions(repo.fails("build"), "2.jpg", "two places")
+
+
+@pytest.mark.parametrize(
+    ("label", "settings"),
+    [("dog", '[labels]\ndrop = ["dog"]\n'), ("cat", 'exclude = "010.jpg"\n'), ("", "")],
+    ids=["dropped", "excluded", "rejected"],
+)
+def test_the_loss_of_an_image_that_makes_no_record_is_noticed(repo, read, label, settings):
+    rows = [(name, label if name == "010" else "cat") for name in NAMES]
+    add_images(repo)
+    repo.configure(SKIP + source("table", "list.csv") + settings)
+    repo.write("list.csv", LISTS["list.csv"](rows))
+    repo.build()
+    (repo.dataset / "moved").mkdir()
+    (repo.dataset / "010.jpg").rename(repo.dataset / "moved" / "010.jpg")
+    read.clear()
+    repo.status()
+    assert "011.jpg" in read
+    build_like_a_cold_one(repo)
+
+
+def test_a_repeated_line_does_not_shift_the_lines_after_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfbuild.parsing.json_files.runs", lambda items, key: [items[:30], items[30:]])
+    lines = [json.dumps({"a": min(number, 28)}) for number in range(30)] + ['{"b": 1}']
+    found = JsonFile(tmp_path / "list.jsonl", "\n".join(lines).encode()).runs()
+    assert [place for run in found for place, _ in run.with_places()] == [f"line {at}" for at in range(1, 32)]

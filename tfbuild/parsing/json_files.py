@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -92,6 +93,8 @@ class JsonFile:
                 continue
             # Blank lines, and the spaces between values, may lengthen the run's text.
             end = self.data.find(run[-1], start + len(joined) - len(run) + 1 - len(run[-1])) + len(run[-1])
+            if run.count(run[-1]) > 1:  # the search may have stopped at an earlier copy
+                end = reduce(lambda at, item: self.data.find(item, at) + len(item), run, start)
             text = memoryview(self.data)[start:end]
             found.append(JsonRun(digest(joined) + digest(text), number, run, text))
             number, start = number + self.data.count(b"\n", start, end), end

@@ -47,6 +47,7 @@ class InputRules:
             if filters:
                 names = (item.key, nfc(path))
                 if (included and not any(map(included, names))) or (excluded and any(map(excluded, names))):
+                    self._watch_unused_image(path)
                     continue
             if not is_utf8:
                 _refuse_locale(item.key if problem or not item.key.isprintable() else path)
@@ -61,13 +62,20 @@ class InputRules:
             elif isinstance(outcome := self.classes.resolve(item), Problem):
                 problem = problem or outcome
             elif not outcome:
+                self._watch_unused_image(path)
                 continue
             if "\0" in path:
                 yield _rejected(item, Problem("its file name has a NUL in it. Correct it", Reason.INVALID_TEXT))
             elif problem:
+                self._watch_unused_image(path)
                 yield Rejected(Example(item.key, where=item.where if isinstance(item, Example) else ""), problem)
             else:
                 yield item
+
+    def _watch_unused_image(self, path: str) -> None:
+        """The scan stats only the images of examples, but the loss of this one would change the reading too."""
+        if path and self._source.names_its_images and "\0" not in path:
+            self._context.files.watch(self._part.root / path)
 
     def _look_out_for_held_out(self, key: str) -> None:
         if named := self._held_out or self._context.held_out:

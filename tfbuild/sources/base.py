@@ -46,6 +46,7 @@ class Source(Settings, frozen=True, kw_only=True):
 
     layout: ClassVar[str] = "classification"  # of the records, unless the dataset sets one
     filters_its_files: ClassVar[bool] = False  # else `include` and `exclude` are tried on each example
+    names_its_images: ClassVar[bool] = False  # an example then depends on whether its image exists
 
     def __post_init__(self) -> None:
         refuse_url("path", self.path)

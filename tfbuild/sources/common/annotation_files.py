@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.fs.file_system import FileSystem
@@ -19,6 +19,8 @@ class AnnotationFiles(Source, frozen=True):
 
     images: str | None = None
     on_duplicate: Literal["bad", "last"] = "bad"
+
+    names_its_images: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
