@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfbuild.ops.status import Status
     from tfbuild.ops.verify import Verification
     from tfbuild.readers.load import load
+    from tfbuild.readers.random_access import open_dataset
 
 __version__ = VERSION
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "build",
     "create",
     "load",
+    "open_dataset",
     "status",
     "verify",
 ]
@@ -34,5 +36,6 @@ if not TYPE_CHECKING:
         """Imports a public name on first use, so that `tfbuild --help` answers at once."""
         if name not in __all__:
             raise AttributeError(f"module 'tfbuild' has no attribute {name!r}")
-        home = {"create": "compat.create", "load": "readers.load"}.get(name, "api")
+        homes = {"create": "compat.create", "load": "readers.load", "open_dataset": "readers.random_access"}
+        home = homes.get(name, "api")
         return getattr(importlib.import_module(f"tfbuild.{home}"), name)

@@ -26,8 +26,8 @@ jobs:
         with:
           python-version: "3.12"
 
-      - name: Install
-        run: python -m pip install "$TFBUILD"
+      - name: Install without TensorFlow
+        run: python -m pip install "$TFBUILD#subdirectory=light"
 
       - name: Check that the index matches the sources
         run: tfbuild verify --no-shards

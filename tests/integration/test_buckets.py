@@ -7,15 +7,28 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import urllib.parse
 
 import pytest
 from support import BIN, FOLDERS, HANG, picture
-from support.remotes import add_remote, change_image, clone, diverged, empty_shard, published, result_of
+from support.remotes import (
+    add_remote,
+    assert_every_version_is_whole,
+    change_image,
+    clone,
+    diverged,
+    empty_shard,
+    published,
+    result_of,
+    three_versions,
+)
 from support.servers import KEY, MINIO, SECRET, Relay, aim_clients, closed_port, gcs_server, s3_server, shorten_waits
 
+import tfbuild
 from tfbuild.remote import buckets
+from tfbuild.remote.catalog import OBJECTS, VERSIONS
 from tfbuild.remote.storage import SCRATCH
 from tfbuild.remote.transfers import in_parallel
 
@@ -48,13 +61,16 @@ class Bucket:
         self.client.put_object(Bucket=self.name, Key=f"data/d/{name}", Body=data, **options)
 
     def files(self):
-        return {name: self.get(name)["Body"].read() for name in self.names()}
+        """Without the versions."""
+        return {name: self.get(name)["Body"].read() for name in self.names() if not name.startswith(VERSIONS)}
 
-    def shard_requests(self):
-        """Since the last call, by kind."""
+    def shard_requests(self, repo):
+        """Since the last call, by kind: those for the repo's shards, under their plain names or their hashes."""
         sent, kinds = bytes(self.relay.sent), []
         self.relay.sent.clear()
-        for method, head in re.findall(rb"(GET|PUT) /[\w/-]+-of-\d+ HTTP/1.1(.*?)\r\n\r\n", sent, re.DOTALL):
+        hashes = "|".join(shard["xxh3"] for split in repo.index()["splits"].values() for shard in split["shards"])
+        pattern = rf"(GET|PUT) /[\w/.-]+(?:-of-\d+|(?:{hashes})\.\d+) HTTP/1.1(.*?)\r\n\r\n".encode()
+        for method, head in re.findall(pattern, sent, re.DOTALL):
             kinds.append("COPY" if b"x-amz-copy-source" in head.lower() else method.decode())
         return sorted(kinds)
 
@@ -72,18 +88,18 @@ def bucket(s3_port, monkeypatch):
 def pushed(built, bucket):
     add_remote(built, bucket.url)
     built.ok("push")
-    assert bucket.shard_requests() == ["PUT"] * 8
+    assert bucket.shard_requests(built) == ["COPY"] * 8 + ["PUT"] * 8
     return built
 
 
 def test_one_changed_image_uploads_one_shard_and_a_clone_pulls(pushed, bucket):
     change_image(pushed)
     pushed.ok("push")
-    assert bucket.shard_requests() == ["PUT"]
+    assert bucket.shard_requests(pushed) == ["COPY", "PUT"]
     assert bucket.files() == published(pushed.out)
     other = clone(pushed, images=False)
     other.doit("pull", "verify", "--no-sources")
-    assert bucket.shard_requests() == ["GET"] * 8
+    assert bucket.shard_requests(other) == ["GET"] * 8
     assert other.digests() == pushed.digests()
     other.ok("verify", "--remote")
     assert not any(SECRET.encode() in path.read_bytes() for path in other.out.rglob("*") if path.is_file())
@@ -94,7 +110,7 @@ def test_a_fresh_clone_has_renamed_shards_copied_on_the_server(pushed, bucket):
     other.build()
     empty_shard(other, 1)
     other.ok("push")
-    assert bucket.shard_requests() == ["COPY"] * 5
+    assert bucket.shard_requests(other) == ["COPY"] * 5
     assert bucket.files() == published(other.out)
 
 
@@ -106,7 +122,7 @@ def test_damage_is_found_whether_or_not_it_kept_the_stamp(pushed, bucket):
     assert "2 differences" in said
     assert f"Delete {stamped.name} there" in said
     bucket.client.delete_object(Bucket=bucket.name, Key=f"data/d/{stamped.name}")
-    assert result_of(pushed, "push")["uploaded"] == [plain.name, stamped.name]
+    assert result_of(pushed, "push")["copied"] == [plain.name, stamped.name]
     assert bucket.files() == published(pushed.out)
 
 
@@ -117,7 +133,7 @@ def test_a_large_shard_goes_up_in_parts(repo, bucket, monkeypatch):
     repo.configure(FOLDERS + '[images]\nformat = "keep"\n')
     add_remote(repo, bucket.url)
     repo.ok("push")
-    assert bucket.get("train-00000-of-00001")["ETag"].endswith('-3"')
+    assert bucket.get(f"{OBJECTS}{repo.index()['splits']['train']['shards'][0]['xxh3']}.0")["ETag"].endswith('-3"')
     repo.ok("clean")
     repo.reconfigure("[remote]", '[shards]\nname = "{split}-{index:05d}-of-{count:05d}.tfrecord"\n[remote]')
     assert result_of(repo, "push")["copied"] == ["train-00000-of-00001.tfrecord"]
@@ -132,7 +148,7 @@ def test_a_listing_goes_past_its_first_page(pushed, bucket):
     empty_shard(pushed, 0)
     result = result_of(pushed, "push")
     assert (result["uploaded"], len(result["removed"])) == ([], 6)
-    assert set(bucket.names()) == {*others, *published(pushed.out)}
+    assert {name for name in bucket.names() if name[0] != "."} == {*others, *published(pushed.out)}
 
 
 def test_a_dropped_connection_is_named_and_the_next_run_finishes(built, bucket, monkeypatch):
@@ -141,8 +157,11 @@ def test_a_dropped_connection_is_named_and_the_next_run_finishes(built, bucket, 
     shards, bucket.relay.budget = built.digests(), 60_000
     assert "the connection failed" in built.fails("push")
     assert "index.json" not in bucket.names()
-    arrived, bucket.relay.budget = {name for name in bucket.names() if "-of-" in name}, float("inf")
-    assert set(result_of(built, "push")["uploaded"]) <= shards.keys() - arrived
+    assert f"{VERSIONS}catalog.json" not in bucket.names()
+    listed = [shard for split in built.index()["splits"].values() for shard in split["shards"]]
+    missing = {shard["name"] for shard in listed if f"{OBJECTS}{shard['xxh3']}.0" not in bucket.names()}
+    bucket.relay.budget = float("inf")
+    assert set(result_of(built, "push")["uploaded"]) <= missing
     assert bucket.files() == published(built.out)
     for shard in built.shards()[2:]:
         shard.unlink()
@@ -157,24 +176,25 @@ def test_a_dropped_connection_is_named_and_the_next_run_finishes(built, bucket, 
 def test_a_directory_bucket_is_listed_only_by_folder(pushed, bucket):
     pushed.ok("push")
     prefixes = {urllib.parse.unquote(each.decode()) for each in re.findall(rb"prefix=([^& ]*)", bucket.relay.sent)}
-    assert prefixes == {"data/d/", "data/d/index/", "data/d/offsets/", f"data/d/{SCRATCH}/"}
+    assert prefixes == {"data/d/", "data/d/index/", "data/d/offsets/", f"data/d/{SCRATCH}/", f"data/d/{OBJECTS}"}
 
 
 @pytest.mark.parametrize("late", ["shard", "index"])
 def test_force_repairs_what_a_request_that_arrived_late_left(pushed, bucket, monkeypatch, late):
     """No claim and no index names what the slower push wrote, or what the faster one did."""
     other, third = diverged(pushed)
-    put, once = buckets.S3.put, threading.Lock()
+    copy, once = buckets.S3.copy, threading.Lock()
 
-    def put_late(self, name, *arguments):
+    def copy_late(self, entry, name, *arguments):
         if not (name == "index.json" if late == "index" else "-of-" in name) or not once.acquire(blocking=False):
-            return put(self, name, *arguments)
-        assert other.process("tfbuild", "push").status == 0
-        return put(buckets.S3(bucket.url), name, *arguments)  # it passed its check before the other push began
+            return copy(self, entry, name, *arguments)
+        assert other.process("tfbuild", "push", "--force").status == 0
+        return copy(buckets.S3(bucket.url), entry, name, *arguments)  # it passed its check before the other push began
 
     with monkeypatch.context() as patch:
-        patch.setattr(buckets.S3, "put", put_late)
+        patch.setattr(buckets.S3, "copy", copy_late)
         assert "another push began" in pushed.fails("push")
+    assert_every_version_is_whole(pushed, bucket.url)
     repairing = pushed if late == "index" else other
     assert "--force" in repairing.fails("verify", "--remote")
     assert "--force" in repairing.fails("push")
@@ -204,6 +224,92 @@ def test_shards_of_another_name_pattern_go_even_if_the_index_was_lost(pushed, bu
     assert "train-00000-of-00006" in pushed.fails("push")
     assert result_of(pushed, "push", "--force")["uploaded"] == []
     assert bucket.files() == published(pushed.out)
+
+
+def test_every_version_comes_back_until_gc_removes_it(built, bucket):
+    add_remote(built, bucket.url)
+    first, second, third = three_versions(built)
+    bucket.put(f"{OBJECTS}notes.txt", b"mine")
+    assert result_of(built, "gc", "d", "--keep", 1)["removed"] == [second.fingerprint]
+    assert f"{OBJECTS}notes.txt" in bucket.names()
+    assert "no version" in built.fails("pull", bucket.url, "--at", second.fingerprint, "--to", "run", status=2)
+    for at, version in (("first", first), (third.fingerprint, third)):
+        built.ok("pull", bucket.url, "--at", at, "--to", "run")
+        assert published(built.root / "run") == version.files
+
+
+def test_the_server_lets_only_one_of_two_writers_replace_an_object(bucket):
+    storage = buckets.S3(bucket.url)
+    assert storage.put_if_unchanged("catalog", b"0", None)
+    for seen in (None, storage.get("catalog")):
+        late = buckets.S3(bucket.url)
+        late.get = lambda name, seen=seen: seen  # it looked before the other wrote
+        assert storage.put_if_unchanged("catalog", b"1" if seen else b"0", storage.get("catalog").version)
+        assert not late.put_if_unchanged("catalog", b"late", seen and seen.version)
+    assert storage.get("catalog").data == b"1"
+
+
+def keys(data):
+    return sorted(item["key"] for item in data)
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_training_straight_from_the_bucket(built, bucket, tmp_path, compression):
+    built.reconfigure("[shards]", f'[shards]\ncompression = "{compression}"')
+    add_remote(built, bucket.url)
+    built.build()
+    first = built.by_key("train")
+    three_versions(built)
+    data = tfbuild.open_dataset(bucket.url, at="first", decode=False)
+    empty_shard(built, 0)
+    built.ok("push")
+    assert [item["image"] for item in data[:]] == [record["encoded"][0] for record in first.values()]
+    loaded = tfbuild.load(bucket.url, at="first", features=["image/filename"], worker=1, workers=5, shuffle_files=True)
+    assert sorted(each["image/filename"].decode() for each in loaded.as_numpy_iterator()) == sorted([*first][9:19])
+    for requests in (["GET"] * 2, []):
+        bucket.shard_requests(built)
+        assert keys(
+            tfbuild.open_dataset(built.dataset, "test", at=built.index()["fingerprint"], cache=tmp_path / "c")
+        ) == sorted(built.by_key("test"))
+        assert bucket.shard_requests(built) == requests
+
+
+def test_one_record_costs_one_range_and_workers_reconnect(pushed, bucket, monkeypatch):
+    monkeypatch.setattr("tfbuild.readers.records.MOST_OPEN", 1)
+    data = tfbuild.open_dataset(bucket.url, decode=False)
+    assert data[10]["key"] != data[0]["key"]  # fetches the offsets and the keys of two shards
+    bucket.relay.sent.clear()
+    image = data[11]["image"]
+    assert bucket.relay.sent.count(b" HTTP/1.1") == 1
+    [(start, end)] = re.findall(rb"(?i)range: bytes=(\d+)-(\d+)", bucket.relay.sent)
+    assert len(image) < int(end) - int(start) < len(image) + 300
+    program = f"""
+import multiprocessing, operator, tfbuild
+data = tfbuild.open_dataset("{bucket.url}")
+def key(position):
+    return data[position]["key"]
+first = key(0)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(*pool.map(key, range(48)))
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    assert pool.apply(operator.getitem, (data, 0))["key"] == first == key(0)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=HANG).split() == [
+        *pushed.by_key("train")
+    ]
+
+
+def test_a_bucket_of_the_first_release_is_read_until_a_push_replaces_its_shards(pushed, bucket):
+    for name in bucket.names():
+        if name.startswith(VERSIONS):
+            bucket.client.delete_object(Bucket=bucket.name, Key=f"data/d/{name}")
+    data, expected = tfbuild.open_dataset(bucket.url), sorted(pushed.by_key("train"))
+    assert keys(tfbuild.open_dataset(bucket.url)) == expected
+    (pushed.images / "cat").rename(pushed.images / "ant")
+    pushed.ok("push")
+    with pytest.raises(tfbuild.TfbuildError, match="A push may have replaced it"):
+        keys(data)
+    assert keys(tfbuild.open_dataset(bucket.url, at=data.fingerprint)) == expected
 
 
 def test_a_missing_bucket_is_named(built, bucket):
@@ -287,3 +393,6 @@ def test_google_cloud_storage(built, monkeypatch):
         other.ok("pull")
         other.ok("verify", "--remote")
         assert published(other.out) == published(built.out)
+        assert len(result_of(built, "gc", "--keep", 2)["removed"]) == 1
+        assert_every_version_is_whole(built, "gs://bucket/data/d")
+        assert keys(tfbuild.open_dataset("gs://bucket/data/d", "test")[:]) == sorted(built.by_key("test"))

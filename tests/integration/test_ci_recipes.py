@@ -2,6 +2,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import tomllib
 
 import pytest
 import yaml
@@ -67,3 +68,11 @@ def test_the_hook_stops_a_commit_until_the_index_is_built_and_staged(built, tmp_
     built.git("add", built.out)
     done = run(built, "git", "commit", "-m", "one less")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_light_install_differs_only_in_tensorflow():
+    full, light = (tomllib.loads((PROJECT / folder / "pyproject.toml").read_text()) for folder in (".", "light"))
+    project = full["project"]
+    project["dependencies"] = [each for each in project["dependencies"] if not each.startswith("tensorflow")]
+    del project["readme"], project["optional-dependencies"]["dev"]
+    assert (light["project"], light["tool"]["setuptools"]) == (project, full["tool"]["setuptools"])

@@ -1,12 +1,9 @@
-"""The programs that read the shards: `tfbuild.load`, Keras, TFDS, and the `tfrecord` package."""
+"""The programs that read the shards: `tfbuild.load`, Keras and TFDS."""
 
-import json
 import shutil
-import subprocess
-import sys
 
 import pytest
-from support import FOLDERS, HANG, PROJECT, decode, payloads, records, tensorflow
+from support import FOLDERS, PROJECT, decode, payloads, tensorflow
 from support.record_files import LAYOUTS, build_layout, framed, numbered
 
 import tfbuild
@@ -243,16 +240,7 @@ def test_no_tfds_files_where_it_could_not_read_the_shards(built, old, new):
     assert not any(path.exists() for path in files)
 
 
-READ_BY_OFFSETS = """
-import json, sys
-from tfrecord.reader import tfrecord_loader
-halves = [tfrecord_loader(*sys.argv[1:], {"image/filename": "byte"}, shard=(half, 2)) for half in (0, 1)]
-print(json.dumps([[bytes(each["image/filename"]).decode() for each in half] for half in halves]))
-assert "tensorflow" not in sys.modules
-"""
-
-
-def test_offsets_serve_the_tfrecord_package_and_follow_the_shards(built):
+def test_offsets_lead_to_the_records_and_follow_the_shards(built):
     built.reconfigure("[shards]", "[shards]\noffsets = true")
     assert built.build() == []
     built.reconfigure("records = 8", "count = 2")
@@ -260,10 +248,8 @@ def test_offsets_serve_the_tfrecord_package_and_follow_the_shards(built):
     assert sorted(path.stem for path in (built.out / "offsets").iterdir()) == list(built.digests())
     shard = built.shards("train")[1]
     offsets = built.out / "offsets" / f"{shard.name}.idx"
-    assert [int(line.split()[1]) for line in offsets.read_text().splitlines()] == [len(p) + 16 for p in payloads(shard)]
-    halves = json.loads(subprocess.check_output([sys.executable, "-c", READ_BY_OFFSETS, shard, offsets], timeout=HANG))
-    names = [record["filename"][0].decode() for record in records(shard)]
-    assert halves == [names[:12], names[12:]]
+    ranges = [map(int, line.split()) for line in offsets.read_text().splitlines()]
+    assert [shard.read_bytes()[start + 12 : start + length - 4] for start, length in ranges] == list(payloads(shard))
     built.reconfigure("offsets = true", "")
     built.build()
     assert not (built.out / "offsets").exists()

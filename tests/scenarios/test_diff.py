@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -180,3 +181,24 @@ def test_a_damaged_index_is_blamed_on_its_revision(committed):
     committed.commit()
     (committed.out / "index.json").write_bytes(good)
     assert "HEAD:datasets/d/records/index.json is damaged" in committed.fails("diff", "HEAD")
+
+
+def test_two_revisions_are_compared_whatever_the_work_tree_holds(built):
+    built.commit()
+    built.git("tag", "one")
+    split = built.splits()["cat/0.jpg"]
+    (built.images / "cat/0.jpg").rename(built.images / "dog/was-cat.jpg")
+    built.fill(["owl"], [20])
+    built.build()
+    built.commit()
+    built.git("branch", "d", "one")
+    assert "1 added, 1 relabelled" in built.ok("diff", "one", "d")  # the dataset, and not the branch
+    shutil.rmtree(built.dataset)
+    assert "1 added, 1 relabelled" in built.ok("diff", "one", "HEAD")
+    result = json.loads(built.tfbuild("diff", "HEAD", "one", "d", "--json").out)["datasets"]["d"]
+    assert (result["old"]["records"], result["new"]["records"]) == (61, 60)
+    assert result["changes"] == {"removed": 1, "relabelled": 1}
+    assert [each["key"] for each in result["removed"]] == ["owl/20.jpg"]
+    old, new = {"key": "dog/was-cat.jpg", "classes": ["dog"]}, {"key": "cat/0.jpg", "classes": ["cat"]}
+    assert result["relabelled"] == [{"old": old | {"split": split}, "new": new | {"split": split}}]
+    assert 'Did you mean "d"' in built.fails("diff", "one", "HEAD", "dd", status=2)

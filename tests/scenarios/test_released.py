@@ -13,6 +13,9 @@ from pathlib import Path
 import pytest
 from support import FOLDERS, HANG, SKIP, Repo, picture, released_code, tensorflow
 from support.boxes import source
+from support.remotes import assert_every_version_is_whole, change_image, clone, fingerprints, published, result_of
+
+import tfbuild
 
 CLASSES = ["cat", "dog"]
 MORE_CLASSES = [*CLASSES, "ant"]  # the new class sorts first, so numbering by name again would move every id
@@ -201,10 +204,12 @@ def test_a_released_dataset_stays_as_it_is(pushed, name):
     repo.ok("verify", name)
     repo.ok("verify", name, "--remote")
     assert json.loads(repo.tfbuild("status", name, "--json").out)["datasets"][name]["up_to_date"]
-    repo.doit(f"push:{name}")
+    fingerprint = repo.index()["fingerprint"]
+    assert fingerprints(repo) == [fingerprint]
+    assert "uploaded 0 of" in repo.doit(f"push:{name}")
     assert repo.identities() == identities
     assert contents(repo.out) == files
-    assert contents(pushed / "buckets" / name) == remote
+    assert contents(pushed / "buckets" / name).items() >= remote.items()
 
     for restore in ("pull", "build"):
         repo.ok("clean", name)
@@ -225,6 +230,29 @@ def test_a_released_dataset_stays_as_it_is(pushed, name):
     assert {image: now[image] for image in assigned} == assigned
     repo.ok("verify", name)
     repo.ok("verify", name, "--remote")
+    repo.ok("pull", name, "--at", fingerprint, "--to", f"pulled-{name}")
+    assert published(pushed / f"pulled-{name}").items() <= {**files, **remote}.items()
+
+
+def test_what_the_release_pushes_becomes_a_version_even_after_a_newer_tfbuild_has_pushed(repo, release):
+    far = repo.root.parent / "far"
+    repo.fill(["cat"], range(4))
+    repo.configure(f'{FOLDERS}[shards]\nrecords = 2\n[remote]\nurl = "{far}"\n')
+    release(repo.root, "-m", "doit", "push")
+    seen = [repo.index()["fingerprint"]]
+    change_image(repo)
+    other = clone(repo)
+    assert len(result_of(repo, "push")["uploaded"]) == 1
+    seen.append(repo.index()["fingerprint"])
+    change_image(other, "with the release")
+    release(other.root, "-m", "doit", "push", "--force")
+    seen.append(other.index()["fingerprint"])
+    assert tfbuild.open_dataset(far).fingerprint == seen[-1]
+    change_image(repo, "last")
+    assert "has moved on" in repo.fails("push")
+    repo.ok("push", "--force")
+    assert fingerprints(repo) == [repo.index()["fingerprint"], *reversed(seen)]
+    assert_every_version_is_whole(repo, far)
 
 
 def test_ids_that_the_release_shifted_are_kept(repo, release):

@@ -1,9 +1,14 @@
 """Helpers for the tests of push and pull."""
 
+import itertools
 import json
 import shutil
+from typing import NamedTuple
+
+import pytest
 
 from support import Repo, picture, records
+from tfbuild.errors import TfbuildError
 from tfbuild.remote.storage import Folder
 
 
@@ -24,6 +29,45 @@ def files_in(folder):
 def published(folder):
     """What a remote should hold: an output folder, without its hidden files."""
     return {name: data for name, data in files_in(folder).items() if not name.startswith(".")}
+
+
+def mirror_of(folder):
+    """A remote's files, without its versions."""
+    return {name: data for name, data in files_in(folder).items() if not name.startswith(".tfbuild-versions/")}
+
+
+def objects_in(folder):
+    return files_in(folder / ".tfbuild-versions/objects")
+
+
+class Pushed(NamedTuple):
+    fingerprint: str
+    files: dict
+
+
+def three_versions(repo):
+    """Pushes and commits the dataset under the tag "first", then with an image changed, and then with one added."""
+    versions = []
+    for key, flags in ((None, ["--tag", "first"]), ("cat/0.jpg", []), ("cat/new.jpg", [])):
+        if key:
+            change_image(repo, f"{key} pushed", key)
+        repo.ok("push", *flags)
+        repo.commit()
+        versions.append(Pushed(repo.index()["fingerprint"], published(repo.out)))
+    return versions
+
+
+def fingerprints(repo):
+    return [each["fingerprint"] for each in result_of(repo, "versions", repo.dataset.name)["versions"]]
+
+
+def assert_every_version_is_whole(repo, url):
+    """A pull checks the hash of every file."""
+    listed = fingerprints(repo)
+    assert listed
+    for fingerprint in listed:
+        repo.ok("pull", url, "--at", fingerprint, "--to", "pulled")
+        shutil.rmtree(repo.root / "pulled")
 
 
 def clone(repo, name="clone", images=True):
@@ -56,10 +100,25 @@ def empty_shard(repo, position):
 
 
 def before_each_change(monkeypatch, hook):
-    for method in ("put", "copy", "remove"):
+    for method in ("put", "put_if_unchanged", "copy", "remove"):
 
         def hooked(self, *arguments, method=method, real=getattr(Folder, method)):  # noqa: B008
             hook(method, arguments[method == "copy"])
-            real(self, *arguments)
+            return real(self, *arguments)
 
         monkeypatch.setattr(Folder, method, hooked)
+
+
+def push_that_stops(repo, at):
+    """Whether it got that far. `at` takes the number of a change to the remote, and its object's name."""
+    steps, stopped = itertools.count(), []
+
+    def hook(method, name):
+        if stopped or at(next(steps), name):
+            stopped.append(name)
+            raise TfbuildError("stopped")
+
+    with pytest.MonkeyPatch.context() as patch:
+        before_each_change(patch, hook)
+        assert repo.tfbuild("push").status == bool(stopped)
+    return bool(stopped)

@@ -13,7 +13,8 @@ HELP = {
     "no-sources": "only the shards: for a machine with no images",
     "decode": "also have TensorFlow decode every record",
     "remote": "only the remote: download and hash what it holds",
-    "force": "replace a remote index that this checkout has not seen",
+    "force": "push although the remote's newest version is unseen here, or the tag is taken",
+    "tag": "give the version this name, which also keeps it from gc",
 }
 
 
@@ -21,7 +22,12 @@ def add_names(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="datasets of this repo; by default, all")
 
 
-def add_json(parser: argparse.ArgumentParser) -> None:
+def add_remotes(parser: argparse.ArgumentParser) -> None:
+    words = "datasets of this repo, by default all that have a remote; or a remote's URL or folder"
+    parser.add_argument("names", nargs="*", metavar="NAME|URL", help=words)
+
+
+def add_json(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON, alone on standard output")
 
 

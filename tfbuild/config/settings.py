@@ -115,6 +115,7 @@ class OwnFeature(Settings, frozen=True):
 
 class RemoteSettings(Settings, frozen=True):
     url: str | None = None
+    mirror: bool = True  # whether the newest version is also kept under its plain names
 
     def __post_init__(self) -> None:
         # No message quotes the URL, since a wrong one may hold a secret.

@@ -1,8 +1,10 @@
 """A file lock that allows one writer per folder. The kernel releases it when its holder dies, so it is never stale."""
 
+import errno
 import fcntl
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tfbuild.errors import TfbuildError
@@ -55,3 +57,20 @@ class Lock:
             _held.discard(self._path)
             os.close(self._descriptor)
             self._descriptor = None
+
+
+@contextmanager
+def exclusively(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Holds a lock for a short piece of work, and waits for it in silence or raises OSError. The file stays."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK):  # some mounts have no locks
+                raise
+        yield
+    finally:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a process that was forked meanwhile shares the descriptor
+        os.close(descriptor)

@@ -48,6 +48,11 @@ def stamp_of(status: os.stat_result) -> bytes:
     return STAMP.pack(status.st_size, mtime, status.st_ctime_ns, status.st_ino)
 
 
+def without_ctime(stamp: bytes) -> bytes:
+    """Returns what stays the same when a file is renamed, or gains or loses a hard link."""
+    return stamp[:16] + stamp[24:]
+
+
 def if_settled(stamps: bytes, taken_ns: int) -> bytes:
     """Returns the stamps, with DISTRUSTED for each file that was written just before they were taken.
 

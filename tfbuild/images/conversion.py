@@ -27,7 +27,8 @@ _TURNS = {
 
 
 @contextmanager
-def _opened(data: bytes, kind: str) -> Iterator[Image.Image]:
+def opened(data: bytes, kind: str) -> Iterator[Image.Image]:
+    """Opens an image with Pillow, and turns whatever goes wrong into BadExample."""
     try:
         if kind == "heic":
             _register_heic()
@@ -60,7 +61,7 @@ def _register_heic() -> None:
 def describe(data: bytes, kind: str) -> ImageInfo:
     if kind == "png" and data.rfind(b"IEND") == -1:
         raise BadExample("is a PNG that is cut short. Download or export it again", Reason.DAMAGED_IMAGE)
-    with _opened(data, kind) as image:
+    with opened(data, kind) as image:
         # Pillow turns a TIFF as it loads, and would decode a whole PNG in search of EXIF.
         has_exif = kind != "tiff" and (kind != "png" or b"eXIf" in data)
         orientation = image.getexif().get(_ORIENTATION) if has_exif else None
@@ -79,14 +80,14 @@ def _chunk_names(webp: bytes) -> Iterator[bytes]:
 def check(data: bytes, kind: str) -> None:
     if kind == "png":
         png.check_chunks(data)
-    with _opened(data, kind) as image:
+    with opened(data, kind) as image:
         image.load()
         if image.mode in ("I", "F"):
             _eight_bits(image)
 
 
 def load(data: bytes) -> None:
-    with _opened(data, "jpeg") as image:
+    with opened(data, "jpeg") as image:
         image.draft(None, (1, 1))
         image.load()
 
@@ -95,7 +96,7 @@ def convert(data: bytes, info: ImageInfo, target: Target, settings: ImageSetting
     """Encodes the first frame as the target says, without metadata."""
     if info.kind == "jpeg":
         data = _for_pillow(data)
-    with _opened(data, info.kind) as original:
+    with opened(data, info.kind) as original:
         image = _opaque(original)
         if target.transform.turns:
             image = image.transpose(_TURNS[info.orientation])

@@ -9,6 +9,12 @@ from tfbuild.index.git import git
 from tfbuild.text import nfc, shown
 
 
+def commit_of(folder: Path, name: str) -> str:
+    """Returns the id of the one commit that a name means, or else nothing."""
+    found = (git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}") or b"").strip()
+    return found.decode() if found.isalnum() else ""
+
+
 class Revision:
     """A commit that the user named."""
 
@@ -20,13 +26,12 @@ class Revision:
                 f"{shown(folder)} is not in a git repository, or git is not installed. "
                 "diff compares with a commit: commit the index first."
             )
-        found = git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-        if not found or not found.strip().isalnum():
+        self.commit = commit_of(folder, name)
+        if not self.commit:
             raise ConfigError(
                 f'git knows no commit "{name}". Give one branch, tag or commit, such as HEAD or origin/main; '
                 "a shallow clone may have to `git fetch` it first."
             )
-        self.commit = found.decode().strip()
 
     def listing(self, *paths: str) -> dict[str, str]:
         """Returns git's id for each entry that the paths name, by its path."""

@@ -1,9 +1,10 @@
 """The `push` verb: builds datasets, then uploads what their remotes lack."""
 
+import re
 from contextlib import closing
 
 from tfbuild.dataset import Dataset
-from tfbuild.errors import explained
+from tfbuild.errors import ConfigError, explained
 from tfbuild.executors import create_executor
 from tfbuild.listener import Listener
 from tfbuild.ops.build_steps import Build
@@ -11,11 +12,14 @@ from tfbuild.remote.connection import connect, with_remotes
 from tfbuild.remote.storage import Storage
 from tfbuild.remote.upload import Pushed, Upload
 from tfbuild.repo import Selection, with_upstream
-from tfbuild.text import counted, human_size
+from tfbuild.text import counted, human_size, printable
 
 
-def push(selection: Selection, listener: Listener, *, threads: int | None = None, force: bool = False) -> list[Pushed]:
+def push(
+    selection: Selection, listener: Listener, *, threads: int | None = None, force: bool = False, tag: str | None = None
+) -> list[Pushed]:
     """Runs the three steps that doit runs as separate tasks: connect, build and upload."""
+    check_tag(tag)
     storages = connect_remotes(selection)
     results = []
     with closing(create_executor(threads)) as executor:
@@ -23,8 +27,17 @@ def push(selection: Selection, listener: Listener, *, threads: int | None = None
             build = Build(dataset, executor, listener)
             build.run()
             if storage := next((storages[each] for each in storages if each.folder.samefile(dataset.folder)), None):
-                results.append(upload(dataset, storage, listener, built_from=build.initial_index_hash, force=force))
+                results.append(
+                    upload(dataset, storage, listener, built_from=build.initial_index_hash, force=force, tag=tag)
+                )
     return results
+
+
+def check_tag(tag: str | None) -> None:
+    if tag is not None and not re.fullmatch(r"\w[\w.+/-]{0,99}", tag):
+        raise ConfigError(
+            f'"{printable(tag)}" cannot be a tag. Use up to 100 letters, digits and the marks . + / - _, as in v1.2.'
+        )
 
 
 def connect_remotes(selection: Selection) -> dict[Dataset, Storage]:
@@ -32,17 +45,19 @@ def connect_remotes(selection: Selection) -> dict[Dataset, Storage]:
     return {dataset: connect(dataset) for dataset in with_remotes(selection)}
 
 
-def upload(dataset: Dataset, storage: Storage, listener: Listener, *, built_from: str, force: bool) -> Pushed:
+def upload(
+    dataset: Dataset, storage: Storage, listener: Listener, *, built_from: str, force: bool, tag: str | None = None
+) -> Pushed:
     """Uploads a dataset that is built. `built_from` is that build's `initial_index_hash`."""
     output = dataset.output()
     with explained(dataset.paths.output):
         try:
             output.lock(listener)
             output.open()
-            result = Upload(dataset, output, storage, listener=listener, force=force).run(built_from)
+            result = Upload(dataset, output, storage, listener=listener, force=force, tag=tag).run(built_from)
         finally:
             output.unlock()
-    listener.say(_describe(result))
+    listener.say(_describe(result) + (f"; tagged {tag}" if tag else ""))
     return result
 
 
@@ -54,4 +69,6 @@ def _describe(result: Pushed) -> str:
         done.append(f"copied {len(result.copied):,} on the server")
     if result.removed:
         done.append(f"removed {len(result.removed):,}")
-    return f"{result.name}: pushed to {result.url}; {', '.join(done)} in {result.seconds:.1f} s"
+    return (
+        f"{result.name}: pushed {result.fingerprint[:8]} to {result.url}; {', '.join(done)} in {result.seconds:.1f} s"
+    )

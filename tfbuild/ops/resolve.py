@@ -152,7 +152,7 @@ def _publish(paths: DatasetPaths, index: Index, files: dict[str, bytes], sides: 
         disk.remove(paths.records / name)
     for name, data in wanted.items():
         disk.replace_file(paths.records / name, data, paths.state)
-    journal.install(paths, Ledger(paths.state), committed)
+    journal.install(paths, Ledger(paths), committed)
 
 
 def _old_folder_warnings(history: History, sides: Sides) -> list[str]:

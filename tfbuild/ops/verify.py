@@ -17,6 +17,7 @@ from tfbuild.ops.stale import changes_index
 from tfbuild.ops.status import keys_that_differ, newly_bad
 from tfbuild.publish.ledger import Ledger
 from tfbuild.publish.output import Output
+from tfbuild.readers.tensorflow_io import import_tensorflow
 from tfbuild.repo import Selection, with_upstream
 from tfbuild.scan.cache import Cache
 from tfbuild.text import counted, printable, shown
@@ -56,6 +57,8 @@ def verify(
 
     A dataset that a selected one copies from is one of its sources, and is verified first unless `upstream` is False.
     """
+    if checks.decode:
+        import_tensorflow("verify --decode")  # so that its absence shows before the hashing
     if checks.remote:
         yield from _verify_remotes(selection, listener)
         return
@@ -139,7 +142,7 @@ def _shard_differences(output: Output, remedies: list[str], *, executor: Executo
     folder, shards = output.paths.output, [shard for _, shard in index.shards()]
     hashes = executor.map(Call(partial(output.ledger.hash_of, folder / shard.name)) for shard in shards)
     differences = []
-    trusting = Ledger(output.paths.state)
+    trusting = Ledger(output.paths)
     with closing(listener.progress(f"{index.name}: hashing", len(shards), "shards")) as progress:
         for shard, hash in zip(shards, hashes, strict=True):
             progress.advance(1)

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tfbuild.config.paths import DatasetPaths
 from tfbuild.fs import state_files
 from tfbuild.fs.stamps import MISSING, file_stamp, if_settled
 from tfbuild.hashing import digest_file
 from tfbuild.model.index import Index
+from tfbuild.publish.pins import relinks_of
 
 
 class _Stored(Struct):
@@ -23,9 +25,9 @@ class _Stored(Struct):
 
 
 class Ledger:
-    def __init__(self, state: Path, trust_stamps: bool = True) -> None:
+    def __init__(self, paths: DatasetPaths, trust_stamps: bool = True) -> None:
         """Without `trust_stamps`, the hashes of earlier runs are ignored and every file is read again."""
-        self._path = state / "ledger"
+        self._path, self._relinks = paths.state / "ledger", relinks_of(paths.output)
         self._saved = state_files.load(self._path, _Stored) or _Stored()
         self._known = self._saved.hashes if trust_stamps else {}
         self._hashes: dict[bytes, tuple[bytes, str]] = {}  # to be saved
@@ -40,8 +42,8 @@ class Ledger:
         key, started = os.fsencode(path), time.time_ns()
         now = file_stamp(key)
         for known in (self._hashes, self._known):
-            if (entry := known.get(key)) and entry[0] == now:
-                self._hashes[key] = entry
+            if (entry := known.get(key)) and (entry[0] == now or self._relinks.explain(entry[0], now)):
+                self._hashes[key] = now, entry[1]
                 return entry[1]
         if (entry := self._hashed_now.get(key)) and entry[0] == now:
             return entry[1]

@@ -18,6 +18,7 @@ from tfbuild.publish.derived_files import DerivedFiles
 from tfbuild.publish.inventory import ShardInventory, shard_pattern, shard_prefix
 from tfbuild.publish.ledger import Ledger
 from tfbuild.publish.ownership import Ownership
+from tfbuild.publish.pins import remove_unused_pins
 from tfbuild.text import shown
 
 
@@ -47,7 +48,7 @@ class Output:
 
     def open(self, ignore_damage: bool = False) -> None:
         """Reads the index. An interrupted publication is finished or, without the lock, read as if it were."""
-        self.ledger, self._known_ownership = Ledger(self.paths.state, self._trust_stamps), None
+        self.ledger, self._known_ownership = Ledger(self.paths, self._trust_stamps), None
         if pending := journal.pending(self.paths):
             self.files, self.interrupted = pending, not self._locks
             if self._locks:
@@ -124,6 +125,7 @@ class Output:
         disk.remove_tree(self.paths.scratch)
         self.ledger.claim(index, self.paths.output_id, other_hashes, forget_earlier=True)
         self.ledger.save()
+        remove_unused_pins(self.paths.output, current_too=False)
         self._known_ownership = None
 
     def clean(self, dry_run: bool) -> list[Path]:
@@ -135,6 +137,7 @@ class Output:
                 disk.remove(path)
             with contextlib.suppress(OSError):
                 self.paths.offsets.rmdir()
+            remove_unused_pins(self.paths.output, current_too=True)
             for state in {self.paths.output_state, self.paths.state}:
                 disk.remove_tree(state)
         return shards

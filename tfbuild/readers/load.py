@@ -1,58 +1,118 @@
 """`tfbuild.load`, which returns a split as a `tf.data.Dataset`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tfbuild.model.index import Index
-from tfbuild.readers.split_shards import find_share
+from tfbuild.readers.elements import Element, element_of
+from tfbuild.readers.opening import open_snapshot
+from tfbuild.readers.records import Records
+from tfbuild.readers.shares import ShardRange, all_ranges, check_share, share_of, split_names
+from tfbuild.readers.snapshot import Snapshot
 from tfbuild.readers.tensorflow_io import compression_type, feature_spec, import_tensorflow
-from tfbuild.records.layouts import layout_of
 
 _FILES_AT_ONCE = 16  # fixed, so that the order is the same on every machine
 
 
 def load(
     folder: str | os.PathLike[str],
-    split: str = "train",
+    split: str | Sequence[str] = "train",
     *,
+    at: str | None = None,
+    features: Sequence[str] = (),
     shuffle_files: bool = False,
     seed: int | None = None,
     worker: int = 0,
     workers: int = 1,
 ) -> Any:
-    """Returns a split as an unbatched `tf.data.Dataset` of `{"image", "label"}`.
+    """Returns one version of a split, or of several, as an unbatched `tf.data.Dataset` of `{"image", "label"}`.
 
-    A layout with boxes adds `"boxes"` and `"box_labels"`. Merged records are returned undecoded.
+    A layout with boxes adds `"boxes"` and `"box_labels"`, and `features` adds those keys of the records. Merged records
+    are returned undecoded.
 
-    `folder` is a dataset's folder, or the one with its shards. `shuffle_files` reads the shards in a new order each
-    epoch, which `seed` makes repeatable. With several `workers`, each `worker` gets its own equal share of the records.
+    `folder` is a dataset's folder, a folder of its shards, or the URL of a remote. `at` is a tag or the start of a
+    fingerprint. `shuffle_files` reads the shards in a new order each epoch, which `seed` makes repeatable. With several
+    `workers`, each `worker` gets its own equal share of the records.
     """
-    share = find_share(os.fspath(folder), split, worker=worker, workers=workers)
-    index, ranges = share.index, share.ranges
-    tf = import_tensorflow()
-    paths = tf.constant([os.fsencode(share.folder / each.shard.name) for each in ranges], tf.string)
-    starts = tf.constant([each.start for each in ranges], tf.int64)
-    ends = tf.constant([each.end for each in ranges], tf.int64)
-    files = tf.data.Dataset.from_tensor_slices((paths, starts, ends))
+    check_share(worker, workers, ("worker", "workers"))
+    splits = split_names(split)
+
+    def share(index: Index) -> list[ShardRange]:
+        whole = all_ranges(index, splits)
+        own = share_of([each.end for each in whole], worker, workers)
+        return [ShardRange(whole[position].slot, start, end) for position, start, end in own]
+
+    snapshot = open_snapshot(folder, splits, lambda index: [e.slot for e in share(index)], at=at, with_lists=False)
+    index, ranges = snapshot.index, share(snapshot.index)
+    element, tf = element_of(index, features), import_tensorflow("tfbuild.load")
+    numbers = tf.data.Dataset.range(len(ranges))
+    numbers._tfbuild_snapshot = snapshot  # every dataset that is made from this one keeps it, and so the pin
     if shuffle_files and ranges:
-        files = files.shuffle(len(ranges), seed)
-    compression = compression_type(index)
-    records = files.interleave(
-        lambda path, start, end: tf.data.TFRecordDataset(path, compression).take(end).skip(start),
+        numbers = numbers.shuffle(len(ranges), seed)
+    is_local = all(snapshot.path(index.shard(each.slot)) for each in ranges)
+    records = numbers.interleave(
+        _unconverted((_from_files if is_local else _from_bucket)(snapshot, ranges)),
         # The order of an unshuffled dataset may matter, so its shards are read one after another.
         cycle_length=_FILES_AT_ONCE if shuffle_files or index.settings.shuffle else 1,
         num_parallel_calls=tf.data.AUTOTUNE,
     ).apply(tf.data.experimental.assert_cardinality(sum(each.end - each.start for each in ranges)))
-    return records.map(_decoder(index), num_parallel_calls=tf.data.AUTOTUNE) if index.features else records
+    if element is None:
+        return records
+    return records.map(_unconverted(_decoder(index, element)), num_parallel_calls=tf.data.AUTOTUNE)
 
 
-def _decoder(index: Index) -> Callable[[Any], dict[str, Any]]:
+def _unconverted(function: Callable[..., Any]) -> Any:
+    return import_tensorflow().autograph.experimental.do_not_convert(function)
+
+
+def _from_files(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any], Any]:
+    """Returns the function that gives the payloads of one of the ranges, by its number."""
+    tf, shards = import_tensorflow(), [snapshot.index.shard(each.slot) for each in ranges]
+    paths = tf.constant([os.fsencode(snapshot.path(shard) or "") for shard in shards], tf.string)
+    starts, ends = (tf.constant([getattr(each, end) for each in ranges], tf.int64) for end in ("start", "end"))
+
+    def check(number: Any) -> bool:
+        snapshot.check(shards[int(number)])
+        return True
+
+    def checked(number: Any, payload: Any) -> Any:
+        with tf.control_dependencies([tf.numpy_function(check, [number], tf.bool)]):
+            return tf.identity(payload)
+
+    def payloads(number: Any) -> Any:
+        path = tf.gather(paths, number)
+        if snapshot.may_change:  # for a clear error if the file is gone
+            path = checked(number, path)
+        records = tf.data.TFRecordDataset(path, compression_type(snapshot.index))
+        records = records.take(tf.gather(ends, number)).skip(tf.gather(starts, number))
+        if not snapshot.may_change:
+            return records
+
+        # Once the first record is read, the file is open. If it is the right one then, it stays so.
+        def first_checked(position: Any, payload: Any) -> Any:
+            return tf.cond(position == 0, lambda: checked(number, payload), lambda: payload)
+
+        return records.enumerate().map(_unconverted(first_checked))
+
+    return payloads
+
+
+def _from_bucket(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any], Any]:
+    """Works like `_from_files`. Stock TensorFlow reads no s3:// path, so Python fetches the records."""
+    tf, records = import_tensorflow(), Records(snapshot)
+
+    def batches(number: Any) -> Iterator[Any]:
+        each = ranges[int(number)]
+        return (tf.constant(list(map(bytes, batch))) for batch in records.batches(each.slot, each.start, each.end))
+
+    signature = tf.TensorSpec([None], tf.string)
+    return lambda number: tf.data.Dataset.from_generator(batches, args=[number], output_signature=signature).unbatch()
+
+
+def _decoder(index: Index, element: Element) -> Callable[[Any], dict[str, Any]]:
     """Returns the function that turns a payload into an element of the dataset."""
-    tf, layout = import_tensorflow(), layout_of(index.spec)
-    origins = {"image": "@encoded", "label": "@label_id", "box_labels": "@box_ids"}
-    keys = {name: key for name, origin in origins.items() if (key := layout.key_of(origin))}
-    edges = [f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax") if layout.has_boxes]
+    tf, (keys, edges) = import_tensorflow(), element
     spec = {key: feature for key, feature in feature_spec(index).items() if key in (*keys.values(), *edges)}
 
     def decode(payload: Any) -> dict[str, Any]:
@@ -65,5 +125,4 @@ def _decoder(index: Index) -> Callable[[Any], dict[str, Any]]:
             example["boxes"] = tf.stack([values[edge] for edge in edges], axis=1)
         return example
 
-    decoder: Callable[[Any], dict[str, Any]] = tf.autograph.experimental.do_not_convert(decode)
-    return decoder
+    return decode

@@ -3,17 +3,23 @@
 import os
 from typing import Any
 
+from tfbuild.errors import ConfigError
 from tfbuild.model.index import Index
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 
-def import_tensorflow() -> Any:
+def import_tensorflow(purpose: str = "this") -> Any:
     """Returns the `tensorflow` module. Importing it takes seconds, so a build never calls this."""
     was_unset = _LOG_LEVEL not in os.environ
     os.environ.setdefault(_LOG_LEVEL, "3")  # its start-up is noisy
     try:
         import tensorflow
+    except ImportError as error:
+        raise ConfigError(
+            f"{purpose} needs TensorFlow, which cannot be imported ({error}). Run `pip install tensorflow`. "
+            "`tfbuild.open_dataset` reads the shards without it."
+        ) from None
     finally:
         if was_unset:
             del os.environ[_LOG_LEVEL]

@@ -5,6 +5,7 @@ import struct
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache
+from io import FileIO
 
 import google_crc32c
 
@@ -90,21 +91,26 @@ def are_intact(records: bytes) -> bool:
 
 def record_offsets(path: str) -> "array[int]":
     """Returns where each record of an uncompressed file starts, and where the last one ends. Checks only headers."""
+    with FileIO(path) as file:
+        return offsets_in(file, path)
+
+
+def offsets_in(file: FileIO, path: str) -> "array[int]":
+    """Works like `record_offsets` for an open file. `path` is for messages."""
     offsets = array("q", [0])
-    with open(path, "rb", buffering=0) as file:
-        end = os.fstat(file.fileno()).st_size
-        offset, length = 0, None
-        while offset < end:
-            # One read covers many small records. Between large ones, only the header is read.
-            is_small = length is not None and length < _SMALL_RECORD
-            block, at = os.pread(file.fileno(), _BLOCK if is_small else HEADER, offset), 0
-            last_header = max(len(block) - HEADER, 0)
-            while at <= last_header:
-                length = _lengths[block[at : at + HEADER]]
-                if length is None or offset + (at := at + length + OVERHEAD) > end:
-                    raise DamagedRecord(path, len(offsets) - 1, offsets[-1], "has a damaged length")
-                offsets.append(offset + at)
-            offset += at
+    end = os.fstat(file.fileno()).st_size
+    offset, length = 0, None
+    while offset < end:
+        # One read covers many small records. Between large ones, only the header is read.
+        is_small = length is not None and length < _SMALL_RECORD
+        block, at = os.pread(file.fileno(), _BLOCK if is_small else HEADER, offset), 0
+        last_header = max(len(block) - HEADER, 0)
+        while at <= last_header:
+            length = _lengths[block[at : at + HEADER]]
+            if length is None or offset + (at := at + length + OVERHEAD) > end:
+                raise DamagedRecord(path, len(offsets) - 1, offsets[-1], "has a damaged length")
+            offsets.append(offset + at)
+        offset += at
     return offsets
 
 

@@ -127,6 +127,16 @@ def decode_entry(entry: bytes) -> list[Any]:
     return next((values for _, values in features.values()), [])
 
 
+def only_bytes_value(entry: memoryview) -> memoryview:
+    """Returns, without copying it, the value of one of `skim_example`'s entries that tfbuild wrote with one text."""
+    _, at = _varint(entry, 1)
+    key_size, at = _varint(entry, at + 1)
+    at += key_size
+    for _ in ("Feature", "BytesList", "value"):
+        _, at = _varint(entry, at + 1)
+    return entry[at:]
+
+
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
     """Returns the varint at an offset, and the offset after it. Raises IndexError if it is truncated or too long."""
     value = 0

@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 import time
 from collections.abc import Callable, Coroutine, Iterator
+from datetime import datetime
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Protocol
 
 from tfbuild.errors import TfbuildError
 from tfbuild.extras import importing
 from tfbuild.hashing import digest
-from tfbuild.remote.storage import SCRATCH, Entry, Storage, no_progress
+from tfbuild.remote.storage import SCRATCH, Entry, Storage, Stored, no_progress
 from tfbuild.text import printable
 
 PART_BYTES = 16 << 20
@@ -96,6 +100,35 @@ class _Bucket(Storage):
             return True
         return False
 
+    def _version_and_time(self, head: Any) -> tuple[str, float]:
+        raise NotImplementedError
+
+    def _put_if(self, name: str, data: bytes, version: str | None) -> None:
+        """Raises FileExistsError if the condition does not hold."""
+        raise NotImplementedError
+
+    def get(self, name: str) -> Stored | None:
+        with self._explained(name), contextlib.suppress(FileNotFoundError):
+            # If the object changes between the two requests, the version is the older one, and no write relies on it.
+            about = self._version_and_time(self._run(self._head(name)))
+            return Stored(self._run(self._fs._cat_file(self._path(name))), *about)
+        return None
+
+    def read(self, name: str, start: int, end: int) -> bytes:
+        with self._explained(name):
+            data: bytes = self._run(self._fs._cat_file(self._path(name), start=start, end=end))
+        return data
+
+    def put_if_unchanged(self, name: str, data: bytes, version: str | None) -> bool:
+        self.before_change()
+        # Asking first also protects, all but a moment, on a server that ignores the condition.
+        if ((stored := self.get(name)) and stored.version) != version:
+            return False
+        with self._explained(name), contextlib.suppress(FileExistsError):
+            self._put_if(name, data, version)
+            return True
+        return (stored := self.get(name)) is not None and stored.data == data  # a retry meets its own first try
+
     def stored_hash(self, entry: Entry) -> str | None:
         return self._metadata(entry).get(_CONTENT_HASH)
 
@@ -107,8 +140,7 @@ class _Bucket(Storage):
         start, size = 0, _FIRST_BLOCK_BYTES
         while start < entry.size:
             end, started = min(entry.size, start + size), time.monotonic()
-            with self._explained(entry.name):
-                block = self._run(self._fs._cat_file(self._path(entry.name), start=start, end=end))
+            block = self.read(entry.name, start, end)
             quick = time.monotonic() - started < 1
             start, size = end, min(size * 2, PART_BYTES) if quick else max(size // 2, _SMALLEST_BLOCK_BYTES)
             yield block
@@ -149,7 +181,7 @@ class _Bucket(Storage):
         cause = _without_secrets(str(error)) or "no answer in time"
         if isinstance(error, FileNotFoundError):
             if name:
-                return "it was removed meanwhile. Run the command again once nobody else is pushing."
+                return "it was removed meanwhile. A push or `tfbuild gc` may have done so. Run the command again."
             return f'there is no bucket "{self._bucket}". Create it, or check [remote] url and {self._endpoint}.'
         if self._client.is_access_denied(error):
             return f"access was denied ({cause}). Check the credentials ({self._credentials}) and what they allow."
@@ -175,6 +207,7 @@ class S3(_Bucket):
             import s3fs  # noqa: F401
 
             from tfbuild.remote import s3_client
+        self._status = s3_client.status_of
         self._connect(s3_client)
 
     async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
@@ -188,6 +221,21 @@ class S3(_Bucket):
 
     async def _head(self, name: str) -> Any:
         return await self._fs._call_s3("head_object", Bucket=self._bucket, Key=self._prefix + name)
+
+    def _version_and_time(self, head: Any) -> tuple[str, float]:
+        return head["ETag"], head["LastModified"].timestamp()
+
+    def _put_if(self, name: str, data: bytes, version: str | None) -> None:
+        put = partial(self._fs._call_s3, "put_object", Bucket=self._bucket, Key=self._prefix + name, Body=data)
+        try:
+            self._run(put(IfMatch=version) if version else put(IfNoneMatch="*"))
+        except OSError as error:
+            status = self._status(error)
+            if status in (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise FileExistsError from None
+            if status != HTTPStatus.NOT_IMPLEMENTED:
+                raise
+            self._run(put())
 
     def _metadata(self, entry: Entry) -> dict[str, str]:
         with self._explained(entry.name):
@@ -245,6 +293,16 @@ class Gcs(_Bucket):
 
     async def _head(self, name: str) -> Any:
         return await self._fs._call("GET", "b/{}/o/{}", self._bucket, self._prefix + name)
+
+    def _version_and_time(self, head: Any) -> tuple[str, float]:
+        about = json.loads(head[1])
+        return str(about["generation"]), datetime.fromisoformat(about["updated"]).timestamp()
+
+    def _put_if(self, name: str, data: bytes, version: str | None) -> None:
+        """Calls the API itself, since older versions of gcsfs pass on no generation. 0 stands for no object."""
+        url = f"{self._fs._location}/upload/storage/v1/b/{self._bucket}/o"
+        query = {"uploadType": "media", "name": self._prefix + name, "ifGenerationMatch": version or "0"}
+        self._run(self._fs._call("POST", url, data=data, headers={"Content-Type": "application/octet-stream"}, **query))
 
     def _metadata(self, entry: Entry) -> dict[str, str]:
         return self._listed_metadata.get(entry, {})

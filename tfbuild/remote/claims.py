@@ -15,11 +15,17 @@ import msgspec
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest
+from tfbuild.remote.catalog import OBJECTS
 from tfbuild.remote.contents import Contents
 from tfbuild.remote.storage import CLAIMS, SCRATCH, UNFINISHED
 from tfbuild.remote.transfers import in_parallel
 
 _FILE_OF_A_PUSH = re.compile(rf"{re.escape(SCRATCH)}/claims-\w+\.json")
+
+
+def claims_of_objects(keys: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Returns the claims that keep `gc` away from these objects, in whatever generation."""
+    return ((OBJECTS + key, "") for key in keys)
 
 
 class Claims:
@@ -32,6 +38,10 @@ class Claims:
             with contextlib.suppress(ValueError, RecursionError):  # damaged claims prove nothing
                 for name, hashes in msgspec.json.decode(remote.read(file) or b"{}", type=dict[str, set[str]]).items():
                     self.hashes[name] |= hashes
+
+    def object_keys(self) -> set[str]:
+        """Returns the keys of the objects that unfinished pushes need."""
+        return {name.removeprefix(OBJECTS) for name in self.hashes if name.startswith(OBJECTS)}
 
     def _other_files(self) -> list[str]:
         return [name for name in self._remote.entries if _FILE_OF_A_PUSH.fullmatch(name) and name != self._name]
@@ -63,13 +73,16 @@ class Claims:
     def refuse_other_pushes(self) -> None:
         """Fails if the latest listing shows that another push has begun."""
         if self._other_files() or self._name not in self._remote.entries:
-            raise self._overlap()
+            raise self.overlap()
+
+    def is_held(self) -> bool:
+        return self._storage.exists(self._name)
 
     def _check_still_held(self) -> None:
-        if not self._storage.exists(self._name):
-            raise self._overlap()
+        if not self.is_held():
+            raise self.overlap()
 
-    def _overlap(self) -> TfbuildError:
+    def overlap(self) -> TfbuildError:
         return TfbuildError(
             f"{self._storage.url}: another push began during this one. Push again once nobody else is writing there."
         )

@@ -1,13 +1,18 @@
 """Finds the datasets that have a remote, and opens the storage that `[remote] url` names."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from tfbuild.config.paths import STATE
-from tfbuild.config.settings import FILE_NAME
+from tfbuild.config.settings import FILE_NAME, RemoteSettings
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
 from tfbuild.fs.paths import locate
+from tfbuild.index.files import INDEX
+from tfbuild.remote.catalog import CATALOG
 from tfbuild.remote.storage import Folder, Storage
-from tfbuild.repo import Selection, select
-from tfbuild.text import shown
+from tfbuild.repo import Selection, dataset_folders, find_repo, select
+from tfbuild.text import nfc, shown
 
 
 def with_remotes(selection: Selection) -> list[Dataset]:
@@ -31,13 +36,46 @@ def _url(dataset: Dataset) -> str:
     return dataset.config.remote.url
 
 
+def is_bucket(url: str) -> bool:
+    return url.startswith(("s3://", "gs://"))
+
+
+def connect_url(url: str) -> Storage:
+    """Opens a remote that is given without a dataset."""
+    try:
+        RemoteSettings(url=url)
+    except ValueError as error:
+        raise ConfigError(f"the {error}.") from None
+    if not is_bucket(url):
+        return Folder(locate(Path.cwd(), url.removeprefix("file://")))
+    from tfbuild.remote.buckets import S3, Gcs
+
+    return S3(url) if url.startswith("s3") else Gcs(url)
+
+
+def is_url(word: str) -> bool:
+    """Tells a remote from a dataset on the command line. A folder is a remote if it has been pushed to."""
+    if "://" in word:
+        return True
+    folder, repo = Path(word), find_repo(Path.cwd())
+    if (folder / FILE_NAME).exists() or (repo and nfc(word) in dataset_folders(repo)):
+        return False
+    return (folder / CATALOG).is_file() or ((folder / INDEX).is_file() and not (folder / STATE).exists())
+
+
+def named_remotes(words: Sequence[str]) -> dict[str, Storage]:
+    """Opens the remotes of datasets, or those at URLs. Each is under its dataset's name, or else under its URL."""
+    remotes = {word: connect_url(word) for word in words if is_url(word)}
+    if (names := [word for word in words if word not in remotes]) or not words:
+        remotes |= {dataset.name: connect(dataset) for dataset in with_remotes(select(names))}
+    return remotes
+
+
 def connect(dataset: Dataset) -> Storage:
     """Opens the dataset's remote. A bucket is contacted at once, so that one out of reach fails early."""
     url = _url(dataset)
-    if url.startswith(("s3://", "gs://")):
-        from tfbuild.remote.buckets import S3, Gcs
-
-        return S3(url) if url.startswith("s3") else Gcs(url)
+    if is_bucket(url):
+        return connect_url(url)
     root = locate(dataset.folder, url.removeprefix("file://"))
     sources = (locate(dataset.folder, source.path) for source in dataset.sources)
     for folder in (dataset.paths.records, dataset.paths.output, *sources):

@@ -7,22 +7,21 @@ import xxhash
 
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import state_files
-from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, parse_index
-from tfbuild.model.index import Index
+from tfbuild.remote.catalog import OBJECTS
 from tfbuild.remote.storage import SCRATCH, Entry, Storage
 from tfbuild.remote.transfers import in_parallel
-from tfbuild.text import printable
+from tfbuild.text import printable, some
 
-_FOLDERS = ("", "index/", "offsets/", f"{SCRATCH}/")
+_FOLDERS = ("", "index/", "offsets/", f"{SCRATCH}/", OBJECTS)
 _LARGEST_JSON = 1 << 30
 
 
 class Contents:
-    def __init__(self, storage: Storage, state: Path) -> None:
+    def __init__(self, storage: Storage, state: Path | None) -> None:
         """Lists the remote. Hashes that earlier runs found are cached in the folder `state`."""
-        self.storage, self._cache_file = storage, state / "remote"
-        self._hashes: dict[Entry, str] = dict(state_files.load(self._cache_file, list[tuple[Entry, str]]) or ())
+        self.storage, self._cache_file = storage, state and state / "remote"
+        cached = state_files.load(self._cache_file, list[tuple[Entry, str]]) if self._cache_file else None
+        self._hashes: dict[Entry, str] = dict(cached or ())
         self.refresh()
 
     def refresh(self) -> None:
@@ -40,7 +39,8 @@ class Contents:
     def hashes(self, names: Iterable[str]) -> dict[str, str]:
         """Returns the hashes of those that exist. Only an object with no stored hash is downloaded, and only once."""
         entries = [self.entries[name] for name in names if name in self.entries]
-        in_parallel(self._find_hash, {entry for entry in entries if entry not in self._hashes})
+        if unknown := {entry for entry in entries if entry not in self._hashes}:
+            in_parallel(self._find_hash, unknown)
         return {entry.name: self._hashes[entry] for entry in entries}
 
     def _find_hash(self, entry: Entry) -> None:
@@ -67,17 +67,19 @@ class Contents:
             raise TfbuildError(f"{self.where(name)} is too large to be tfbuild's. Move it away.")
         return b"".join(self.storage.blocks(entry))
 
-    def index(self) -> tuple[Index | None, str]:
-        """Returns the remote's index and its hash, or None and an empty string."""
-        if (data := self.read(INDEX)) is None:
-            return None, ""
-        try:
-            return parse_index(data, Path(INDEX)), digest(data)
-        except TfbuildError:
+    def expect(self, hashes: dict[str, str]) -> None:
+        """Fails unless the objects have these hashes. A blank one means that there is no such object."""
+        found = self.hashes(hashes)
+        if differing := [name for name, hash in hashes.items() if found.get(name, "") != hash]:
             raise TfbuildError(
-                f"{self.where(INDEX)} is damaged, comes from a newer tfbuild, or is not tfbuild's at all. "
-                "Upgrade tfbuild, move that file away, or choose another [remote] url."
-            ) from None
+                f"{self.storage.url}: {some(differing)} changed during the push. "
+                "Push again once nobody else is writing there."
+            )
+
+    def copy(self, origin: str, name: str, hash: str, progress: Callable[[int], None]) -> None:
+        self.expect({origin: hash})
+        self.storage.copy(self.entries[origin], name, hash, progress)
 
     def save(self) -> None:
-        state_files.save(self._cache_file, [(entry, hash) for entry, hash in self._hashes.items() if entry.version])
+        if self._cache_file:
+            state_files.save(self._cache_file, [(entry, hash) for entry, hash in self._hashes.items() if entry.version])

@@ -8,7 +8,14 @@ from tfbuild.index.files import INDEX, list_hashes
 from tfbuild.labels.writing import LABEL_FILES, label_files
 from tfbuild.model.index import Index
 from tfbuild.publish.inventory import shard_pattern
+from tfbuild.remote.catalog import VERSIONS
+from tfbuild.remote.storage import SCRATCH
 from tfbuild.text import some
+
+
+def is_internal(name: str) -> bool:
+    """Whether an object belongs to the versions, or to an unfinished push, and not to the mirror."""
+    return name.startswith((f"{SCRATCH}/", VERSIONS))
 
 
 def offsets_names(index: Index) -> dict[str, str]:
@@ -17,7 +24,7 @@ def offsets_names(index: Index) -> dict[str, str]:
 
 
 def names_of(index: Index) -> set[str]:
-    """Returns all that a push writes. These are an output folder's files, so a copy of the remote is one too."""
+    """Returns the names in the mirror. These are an output folder's files, so a copy of the remote is one too."""
     try:
         labels = label_files(index).keys() & set(LABEL_FILES)
     except (TfbuildError, LookupError, TypeError, ValueError):  # someone else's index, with a layout unknown here

@@ -53,7 +53,7 @@ async def _bytes_of(body: Any) -> bytes:
 
 
 def is_access_denied(error: Exception) -> bool:
-    return isinstance(error, _NO_ACCESS) or _status(error) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+    return isinstance(error, _NO_ACCESS) or status_of(error) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
 def is_connection_failure(error: Exception) -> bool:
@@ -62,7 +62,7 @@ def is_connection_failure(error: Exception) -> bool:
 
 def _is_transient(error: Exception) -> bool:
     if response := _response(error):
-        return _status(error) in _TRANSIENT_STATUSES or response.get("Error", {}).get("Code") in _TRANSIENT_CODES
+        return status_of(error) in _TRANSIENT_STATUSES or response.get("Error", {}).get("Code") in _TRANSIENT_CODES
     return is_connection_failure(error)
 
 
@@ -71,7 +71,7 @@ def _response(error: Exception) -> Any:
     return error.__cause__.response if isinstance(error.__cause__, exceptions.ClientError) else {}
 
 
-def _status(error: Exception) -> Any:
+def status_of(error: Exception) -> Any:
     return _response(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 

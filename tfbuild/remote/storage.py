@@ -12,7 +12,10 @@ from msgspec import Struct
 
 from tfbuild.errors import explained
 from tfbuild.fs import disk
+from tfbuild.fs.lock import exclusively
 from tfbuild.fs.stamps import DISTRUSTED, if_settled, stamp_of
+from tfbuild.hashing import digest
+from tfbuild.remote.catalog import OBJECTS
 from tfbuild.text import shown
 
 SCRATCH = ".tfbuild-push"  # what an unfinished push keeps on the remote
@@ -32,6 +35,14 @@ class Entry(Struct, frozen=True):
     version: str  # changes whenever the content does; blank if the storage cannot promise that
 
 
+class Stored(Struct, frozen=True):
+    """A small object, read whole."""
+
+    data: bytes
+    version: str  # for `put_if_unchanged`
+    modified: float  # in seconds since 1970
+
+
 class Storage(ABC):
     """A store in which an object appears whole or not at all. It is thread-safe, and raises TfbuildError."""
 
@@ -48,6 +59,17 @@ class Storage(ABC):
 
     @abstractmethod
     def blocks(self, entry: Entry) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def get(self, name: str) -> Stored | None: ...
+
+    @abstractmethod
+    def read(self, name: str, start: int, end: int) -> bytes:
+        """Returns a range of an object's bytes, or fewer if it ends earlier."""
+
+    @abstractmethod
+    def put_if_unchanged(self, name: str, data: bytes, version: str | None) -> bool:
+        """Replaces an object only if it still has this version, or is still absent. Returns whether it did."""
 
     @abstractmethod
     def put(self, name: str, content: Path | bytes, hash: str, progress: Callable[[int], None] = ...) -> None: ...
@@ -72,26 +94,48 @@ class Folder(Storage):
     """A remote that is a folder, such as a network mount."""
 
     def __init__(self, root: Path) -> None:
-        self._root, self.url = root, shown(root)
+        self.root, self.url = root, shown(root)
         self._written: dict[bytes, str] = {}  # the hashes of the files that were written, by file stamp
 
     def entries(self, folder: str) -> list[Entry]:
         found, now = [], time.time_ns()
-        with explained(self._root):
-            for name in disk.names_in(self._root / folder):
+        with explained(self.root):
+            for name in disk.names_in(self.root / folder):
                 with contextlib.suppress(FileNotFoundError):  # another push has just removed it
-                    if (path := self._root / folder / name).is_file():
+                    if (path := self.root / folder / name).is_file():
                         stamp = stamp_of(status := path.stat())
                         trusted = stamp in self._written or if_settled(stamp, now) != DISTRUSTED
                         found.append(Entry(folder + name, status.st_size, stamp.hex() if trusted else ""))
         return found
 
     def exists(self, name: str) -> bool:
-        with explained(path := self._root / name):
+        with explained(path := self.root / name):
             return path.is_file()
 
     def blocks(self, entry: Entry) -> Iterator[bytes]:
-        return _blocks(self._root / entry.name)
+        return _blocks(self.root / entry.name)
+
+    def get(self, name: str) -> Stored | None:
+        path = self.root / name
+        with explained(path), contextlib.suppress(FileNotFoundError, NotADirectoryError), open(path, "rb") as file:
+            return Stored(data := file.read(), digest(data), os.fstat(file.fileno()).st_mtime)
+        return None
+
+    def read(self, name: str, start: int, end: int) -> bytes:
+        with explained(path := self.root / name), open(path, "rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
+    def put_if_unchanged(self, name: str, data: bytes, version: str | None) -> bool:
+        with explained(path := self.root / name):
+            disk.make_folder(path.parent)
+            with exclusively(path.parent / "lock"):
+                if ((stored := self.get(name)) and stored.version) != version:
+                    return False
+                self.before_change()
+                disk.replace_file(path, data, path.parent)
+                disk.sync_folder(path.parent)
+        return True
 
     def put(self, name: str, content: Path | bytes, hash: str, progress: Callable[[int], None] = no_progress) -> None:
         self._write(name, [content] if isinstance(content, bytes) else _blocks(content), progress)
@@ -100,7 +144,7 @@ class Folder(Storage):
         self._write(name, self.blocks(entry), progress)
 
     def _write(self, name: str, blocks: Iterable[bytes], progress: Callable[[int], None]) -> None:
-        path, unfinished = self._root / name, self._root / f"{UNFINISHED}{os.urandom(6).hex()}"
+        path, unfinished = self.root / name, self.root / f"{UNFINISHED}{os.urandom(6).hex()}"
         hasher = xxhash.xxh3_128()
         with explained(path):
             disk.make_folder(unfinished.parent)
@@ -117,9 +161,9 @@ class Folder(Storage):
 
     def remove(self, name: str) -> None:
         self.before_change()
-        with explained(path := self._root / name):
+        with explained(path := self.root / name):
             disk.remove(path)
-            if path.parent != self._root:
+            if path.parent not in (self.root, self.root / OBJECTS):  # a push may be about to write there
                 with contextlib.suppress(OSError):  # it is not empty
                     path.parent.rmdir()
 

@@ -35,7 +35,7 @@ _FLAG_HELP = HELP | {
     "threads": "how many threads work on images (default: one for each core)",
     "output": "the page (default: records/report.html of the dataset)",
 }
-_FLAG_TYPES = {"threads": int, "scheduler": str, "output": str}  # the others are switches
+_FLAG_TYPES = {"threads": int, "scheduler": str, "output": str, "tag": str}  # the others are switches
 
 _run = Reporter.run = Run()
 _do = Actions(_run)
@@ -67,7 +67,7 @@ def task_tfbuild() -> Iterator[Task]:
     yield from verb("report", _if_asked_for(_do.report), ["output"], after=own("build"))
     for name, folder in folders.items():
         yield _run.task(f"_remote:{name}", partial(_if_asked_for(_do.check_remote), name, folder))
-    yield from verb("push", _if_asked_for(_do.push), ["force"], after=own("_remote", "build"))
+    yield from verb("push", _if_asked_for(_do.push), ["force", "tag"], after=own("_remote", "build"))
     yield from verb("pull", _if_asked_for(_do.pull))
 
 

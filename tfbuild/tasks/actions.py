@@ -99,11 +99,12 @@ class Actions:
         connect_remotes(self._selection("push", folder))
 
     def push(self, name: str, folder: Path) -> None:
-        from tfbuild.ops.push import connect_remotes, upload
+        from tfbuild.ops.push import check_tag, connect_remotes, upload
 
-        force = bool(self._run.option("push", name, "force"))
+        force, tag = bool(self._run.option("push", name, "force")), self._run.option("push", name, "tag")
+        check_tag(tag)
         for dataset, storage in connect_remotes(self._selection("push", folder)).items():
-            upload(dataset, storage, self._run.console, built_from=self._built_from.get(name, ""), force=force)
+            upload(dataset, storage, self._run.console, built_from=self._built_from.get(name, ""), force=force, tag=tag)
 
     def pull(self, name: str, folder: Path) -> None:
         from tfbuild.ops.pull import pull

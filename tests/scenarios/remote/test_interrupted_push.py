@@ -6,7 +6,17 @@ import shutil
 
 import pytest
 from support import FOLDERS
-from support.remotes import add_remote, before_each_change, clone, diverged, empty_shard, files_in, published, result_of
+from support.remotes import (
+    add_remote,
+    before_each_change,
+    clone,
+    diverged,
+    empty_shard,
+    mirror_of,
+    published,
+    push_that_stops,
+    result_of,
+)
 
 import tfbuild
 from tfbuild.dataset import Dataset
@@ -14,21 +24,6 @@ from tfbuild.errors import TfbuildError
 from tfbuild.listener import Listener
 from tfbuild.ops.push import upload
 from tfbuild.remote.storage import Folder
-
-
-def push_that_stops(repo, at):
-    """Whether it got that far. `at` takes the number of a change to the remote, and its object's name."""
-    steps, stopped = itertools.count(), []
-
-    def hook(method, name):
-        if stopped or at(next(steps), name):
-            stopped.append(name)
-            raise TfbuildError("stopped")
-
-    with pytest.MonkeyPatch.context() as patch:
-        before_each_change(patch, hook)
-        assert repo.tfbuild("push").status == bool(stopped)
-    return bool(stopped)
 
 
 def stop_at_the_index(method, name):
@@ -54,19 +49,21 @@ def test_a_push_interrupted_at_any_step_is_finished_by_the_next(numbered, far, t
         if then != "again":
             numbered.reconfigure("of-00000", "of-{count:05d}")
         assert len(result_of(numbered, "push")["uploaded"]) <= 1
-        assert files_in(far) == published(numbered.out)
+        assert mirror_of(far) == published(numbered.out)
         for folder, saved in folders.items():
             shutil.rmtree(folder)
             shutil.copytree(saved, folder)
     assert step > 10
 
 
-def test_another_checkout_clears_away_an_interrupted_push(pushed, far):
+@pytest.mark.parametrize(("before", "flags"), [("catalog.json", []), ("index.json", ["--force"])])
+def test_another_checkout_clears_away_an_interrupted_push(pushed, far, before, flags):
+    """Once the catalog lists the version, it counts as pushed."""
     other = clone(pushed)
     pushed.fill(["fox"], range(12))
-    assert push_that_stops(pushed, lambda number, name: name == "index.json")
-    other.ok("push")
-    assert files_in(far) == published(other.out)
+    assert push_that_stops(pushed, lambda number, name: name.endswith(before))
+    other.ok("push", *flags)
+    assert mirror_of(far) == published(other.out)
 
 
 @pytest.mark.parametrize("second_ends", ["well", "killed"])
@@ -102,7 +99,7 @@ def test_force_repairs_whatever_two_overlapping_pushes_left(repo, far, tmp_path,
         if status == 0:
             repo.ok("verify", "--remote")
         third.ok("push", "--force")
-        assert files_in(far) == published(third.out) | {"train.md": b"mine"}, overlapped
+        assert mirror_of(far) == published(third.out) | {"train.md": b"mine"}, overlapped
         shutil.rmtree(far)
         shutil.copytree(tmp_path / "saved", far)
     assert step > 8
@@ -112,7 +109,7 @@ def test_a_file_replaced_by_hand_is_not_removed_with_its_name(pushed, far):
     (far / "features.json").write_text("mine")
     pushed.reconfigure("[shards]", '[shards]\ncompression = "gzip"')  # TFDS cannot read these, so its files go
     assert "features.json changed since the last push" in pushed.ok("push")
-    assert files_in(far) == published(pushed.out) | {"features.json": b"mine"}
+    assert mirror_of(far) == published(pushed.out) | {"features.json": b"mine"}
     (far / (name := pushed.shards("train")[0].name)).write_text("mine too")
     empty_shard(pushed, 0)
     assert f"{name}, which tfbuild cannot prove" in pushed.fails("push", "--force")
@@ -125,18 +122,17 @@ def test_a_switch_of_name_pattern_leaves_only_the_users_copy(pushed, far):
     pushed.reconfigure("[shards]", '[shards]\nname = "{split}_{index}.tfrecord"')
     assert push_that_stops(pushed, lambda number, name: name == "train-00000-of-00006")  # after the new index
     assert "also holds train-copy" in pushed.ok("push", "--force")
-    assert files_in(far) == published(pushed.out) | copy
+    assert mirror_of(far) == published(pushed.out) | copy
     assert "also holds train-copy" in pushed.ok("verify", "--remote")
 
 
-def test_load_refuses_a_copy_of_half_a_push(numbered, far, tmp_path):
+def test_load_refuses_a_copy_of_half_a_mirror(numbered, far, tmp_path):
     numbered.reconfigure("records = 2", "count = 1")
     numbered.ok("push")
     (numbered.images / "cat").rename(numbered.images / "owl")  # the shard keeps its size
     assert push_that_stops(numbered, lambda number, name: name == "index.json")
     with pytest.raises(TfbuildError, match=r"another version.*push"):
-        tfbuild.load(shutil.copytree(far, tmp_path / "copy"))
-    numbered.ok("push")
+        tfbuild.load(shutil.copytree(far, tmp_path / "copy", ignore=shutil.ignore_patterns(".tfbuild-versions")))
     assert {int(example["label"]) for example in tfbuild.load(far)} == {numbered.labels()["owl"]}
 
 

@@ -3,7 +3,7 @@
 import shutil
 
 from support import mentions
-from support.remotes import add_remote, change_image, clone, empty_shard, files_in, published, result_of
+from support.remotes import add_remote, change_image, clone, empty_shard, mirror_of, published, result_of
 
 
 def test_a_clone_without_images_pulls_only_what_it_lacks(numbered):
@@ -24,8 +24,10 @@ def test_a_clone_without_images_pulls_only_what_it_lacks(numbered):
 
 def test_pull_publishes_nothing_from_a_damaged_remote(pushed, far):
     other = clone(pushed, images=False)
-    shard = far / pushed.shards()[3].name
-    shard.write_bytes(shard.read_bytes()[::-1])
+    shard = pushed.shards()[3]
+    for path in far.rglob("*"):
+        if path.is_file() and path.read_bytes() == shard.read_bytes():
+            path.write_bytes(shard.read_bytes()[::-1])
     assert shard.name in other.fails("pull")
     assert other.shards() == []
     assert f"{shard.name} differs" in other.fails("verify", "--remote")
@@ -34,19 +36,17 @@ def test_pull_publishes_nothing_from_a_damaged_remote(pushed, far):
     assert other.digests() == pushed.digests()
 
 
-def test_pull_says_when_the_remote_has_another_version(pushed):
-    other = clone(pushed, images=False)
-    pushed.fill(["cat"], range(20, 23))
+def test_pull_says_when_this_version_was_never_pushed(pushed):
     change_image(pushed)
-    pushed.ok("push")
-    assert mentions(other.fails("pull"), "another version", "git pull")
+    pushed.build()
+    assert mentions(clone(pushed, images=False).fails("pull"), "never pushed", "git pull")
 
 
 def test_shards_in_an_output_folder_are_pushed_and_pulled(built, far):
     built.configure('output = "../../big"\n' + (built.dataset / "dataset.toml").read_text())
     add_remote(built, far)
     built.ok("push")
-    assert files_in(far) == published(built.root / "big")
+    assert mirror_of(far) == published(built.root / "big")
     shutil.rmtree(built.root / "big")
     built.ok("pull")
-    assert files_in(far) == published(built.root / "big")
+    assert mirror_of(far) == published(built.root / "big")

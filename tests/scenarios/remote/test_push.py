@@ -10,7 +10,7 @@ from support.remotes import (
     change_image,
     clone,
     empty_shard,
-    files_in,
+    mirror_of,
     published,
     result_of,
 )
@@ -21,7 +21,7 @@ from tfbuild.listener import Progress
 
 
 def test_the_remote_is_an_output_folder(pushed, far):
-    assert files_in(far) == published(pushed.out)
+    assert mirror_of(far) == published(pushed.out)
     assert len(records(*far.glob("train*"))) == 48
     assert sum(1 for _ in tfbuild.load(far, "test")) == 12
     assert "remote verified; 60 records" in pushed.ok("verify", "--remote")
@@ -38,9 +38,9 @@ def test_only_a_changed_shard_goes_up_and_the_index_last(pushed, far, monkeypatc
     change_image(pushed)
     (shard,) = result_of(pushed, "push")["uploaded"]
     written = [name for method, name in changes if method != "remove" and not name.startswith(".")]
-    assert (written[0], written[-1]) == (shard, "index.json")
+    assert written[-1] == "index.json"
     assert [name for name in written if "-of-" in name] == [shard]
-    assert files_in(far) == published(pushed.out)
+    assert mirror_of(far) == published(pushed.out)
 
 
 def test_renamed_shards_are_copied_and_only_old_names_removed(pushed, far):
@@ -51,7 +51,7 @@ def test_renamed_shards_are_copied_and_only_old_names_removed(pushed, far):
     empty_shard(pushed, 2)
     result = result_of(pushed, "push")
     assert (result["uploaded"], len(result["copied"]), len(result["removed"])) == ([], 5, 6)
-    assert files_in(far) == published(pushed.out) | others
+    assert mirror_of(far) == published(pushed.out) | others
 
 
 def test_shards_that_swapped_names_are_not_trusted_by_name(numbered, far):
@@ -65,7 +65,7 @@ def test_shards_that_swapped_names_are_not_trusted_by_name(numbered, far):
     assert numbered.fails("verify", "--remote").count("differs from the index") == 2
     result = result_of(numbered, "push")
     assert (result["uploaded"], result["copied"]) == ([], [first.name, second.name])
-    assert files_in(far) == published(numbered.out)
+    assert mirror_of(far) == published(numbered.out)
 
 
 def test_progress_moves_within_a_shard(repo, far, monkeypatch):
@@ -95,7 +95,7 @@ def test_a_file_of_someone_else_is_never_overwritten(built, far, name):
     far.mkdir(parents=True)
     (far / name).write_text("mine")
     assert name in built.fails("push", "--force")
-    assert files_in(far) == {name: b"mine"}
+    assert mirror_of(far) == {name: b"mine"}
 
 
 def test_a_copy_made_by_hand_is_adopted(built, far):
@@ -104,7 +104,7 @@ def test_a_copy_made_by_hand_is_adopted(built, far):
     for shard in built.shards():
         shutil.copy(shard, far)
     assert result_of(built, "push")["uploaded"] == []
-    assert files_in(far) == published(built.out)
+    assert mirror_of(far) == published(built.out)
 
 
 def test_a_forged_remote_index_removes_nothing(pushed, far):
@@ -119,13 +119,13 @@ def test_a_remote_that_moved_on_needs_force(pushed, far):
     other = clone(pushed)
     change_image(other, "theirs")
     other.ok("push")
-    assert "does not have this checkout's index" in pushed.ok("pull")
+    assert "nothing to download" in pushed.ok("pull")
     change_image(pushed, "ours")
     for _ in range(2):
         assert "has moved on" in pushed.fails("push")
-    assert files_in(far) == published(other.out)
+    assert mirror_of(far) == published(other.out)
     pushed.ok("push", "--force")
-    assert files_in(far) == published(pushed.out)
+    assert mirror_of(far) == published(pushed.out)
 
 
 def test_what_git_brought_needs_no_force(pushed, far):
@@ -139,7 +139,7 @@ def test_what_git_brought_needs_no_force(pushed, far):
     other.commit()
     pushed.git("pull", other.root, "main")
     assert len(result_of(pushed, "push")["uploaded"]) == 1
-    assert files_in(far) == published(other.out)
+    assert mirror_of(far) == published(other.out)
 
 
 def test_without_git_neither_clean_nor_a_copy_needs_force(pushed, far):
@@ -163,6 +163,7 @@ def test_two_datasets_cannot_share_a_remote(pushed, far):
 def test_the_index_stays_when_a_shard_changes_during_the_push(pushed, far, monkeypatch):
     index, victim = (far / "index.json").read_bytes(), far / pushed.shards("test")[0].name
     empty_shard(pushed, 0)
-    before_each_change(monkeypatch, lambda method, name: victim.write_bytes(b"theirs"))
+    # A change before the mirror's turn would simply be repaired.
+    before_each_change(monkeypatch, lambda method, name: name.startswith("train-") and victim.write_bytes(b"theirs"))
     assert f"{victim.name} changed during the push" in pushed.fails("push")
     assert (far / "index.json").read_bytes() == index

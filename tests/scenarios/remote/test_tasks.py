@@ -2,7 +2,7 @@
 
 import pytest
 from support import FOLDERS, Repo
-from support.remotes import add_remote, change_image, clone, files_in, published
+from support.remotes import add_remote, change_image, clone, mirror_of, published
 
 
 def test_doit_pushes_pulls_and_verifies_the_datasets_that_have_a_remote(built, far):
@@ -28,4 +28,4 @@ def test_doit_may_replace_the_index_that_its_build_started_from(pushed, far, tas
     (pushed.out / ".last-seen").unlink()
     change_image(pushed)
     pushed.doit(*tasks)
-    assert files_in(far) == published(pushed.out)
+    assert mirror_of(far) == published(pushed.out)

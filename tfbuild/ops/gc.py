@@ -1,0 +1,22 @@
+"""The `gc` verb: removes the old versions of remotes, and keeps the newest and the tagged ones."""
+
+from collections.abc import Sequence
+
+from tfbuild.listener import Listener
+from tfbuild.remote.connection import named_remotes
+from tfbuild.remote.garbage import Collected, collect_garbage
+from tfbuild.text import counted, human_size, printable, some
+
+
+def gc(words: Sequence[str], listener: Listener, *, keep: int, dry_run: bool) -> dict[str, Collected]:
+    """Takes the names of datasets, or URLs."""
+    results = {}
+    for name, storage in named_remotes(words).items():
+        results[name] = result = collect_garbage(storage, keep=keep, dry_run=dry_run)
+        which = f" ({some([each[:8] for each in result.removed], 8)})" if result.removed else ""
+        removed, kept = ("would remove", "keep") if dry_run else ("removed", "kept")
+        listener.say(
+            f"{printable(name)}: {removed} {counted(len(result.removed), 'version')}{which} and "
+            f"{human_size(result.bytes)}, and {kept} {counted(result.kept, 'version')}"
+        )
+    return results

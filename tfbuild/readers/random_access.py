@@ -1,0 +1,150 @@
+"""`tfbuild.open_dataset`, which returns a split as a sequence of numpy values, without TensorFlow."""
+
+import operator
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, overload
+
+import numpy
+
+from tfbuild.errors import TfbuildError
+from tfbuild.fs.paths import locate
+from tfbuild.images.decoding import decode_rgb
+from tfbuild.model.index import Index, Slot
+from tfbuild.model.problems import BadExample
+from tfbuild.readers.elements import element_of
+from tfbuild.readers.local import PinnedSnapshot, reopen_pin
+from tfbuild.readers.opening import open_snapshot
+from tfbuild.readers.records import Records
+from tfbuild.readers.remote import BucketSnapshot
+from tfbuild.readers.sampler import Sampler
+from tfbuild.readers.shares import all_ranges, split_names
+from tfbuild.readers.snapshot import Snapshot
+from tfbuild.records.proto import Features, decode_example, encode_example, only_bytes_value, skim_example
+from tfbuild.remote.transfers import in_parallel
+from tfbuild.text import printable
+
+Item = dict[str, Any]
+_LARGE_BLOCK = 31 << 20
+_TYPES: dict[str, Any] = {"int64": numpy.int64, "float": numpy.float32, "bytes": object}
+
+
+def open_dataset(
+    where: str | os.PathLike[str],
+    split: str | Sequence[str] = "train",
+    at: str | None = None,
+    *,
+    decode: bool = True,
+    features: Sequence[str] = (),
+    cache: str | os.PathLike[str] | None = None,
+) -> "Examples":
+    """Returns one version of a split, or of several, as a sequence of dicts with the keys of `load` and `"key"`.
+
+    `where` is a dataset's folder, a folder of its shards, or the URL of a remote. `at` is a tag or the start of a
+    fingerprint. Without `decode`, `"image"` is the stored bytes. `cache` is a folder that keeps downloaded shards.
+    """
+    splits = split_names(split)
+    snapshot = open_snapshot(where, splits, _chooser(splits), at=at, with_lists=True)
+    folder = None if cache is None else locate(Path.cwd(), os.fspath(cache))
+    return Examples(snapshot, splits, decode, features, folder)
+
+
+def _chooser(splits: list[str]) -> Callable[[Index], list[Slot]]:
+    return lambda index: [each.slot for each in all_ranges(index, splits)]
+
+
+class Examples(Sequence[Item]):
+    """What `open_dataset` returns. Threads may share it, and other processes may get it by fork or by pickle."""
+
+    def __init__(
+        self, snapshot: Snapshot, splits: list[str], decode: bool, features: Sequence[str], cache: Path | None
+    ) -> None:
+        self._index = index = snapshot.index
+        self._records, self._options = Records(snapshot, cache), (splits, decode, features, cache)
+        self._element, self._decode, self._ranges = element_of(index, features), decode, all_ranges(index, splits)
+        self._firsts = list(accumulate((each.end for each in self._ranges), initial=0))
+        # Once glibc has freed a block this large, it keeps the memory of decoded images for the next ones.
+        numpy.empty(_LARGE_BLOCK, numpy.uint8)
+        self.classes: dict[int, str] = {label.id: label.name for label in index.labels}
+        self.fingerprint: str = index.fingerprint
+
+    def sampler(
+        self, *, shuffle: bool = True, seed: int = 0, rank: int = 0, world_size: int = 1, drop_last: bool = False
+    ) -> Sampler:
+        """Returns the positions that one of `world_size` processes reads. `drop_last` gives all the same number."""
+        sizes = [each.end for each in self._ranges]
+        return Sampler(sizes, shuffle=shuffle, seed=seed, rank=rank, world_size=world_size, drop_last=drop_last)
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    @overload
+    def __getitem__(self, position: int) -> Item: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Item]: ...
+    def __getitem__(self, position: int | slice) -> Item | list[Item]:
+        if isinstance(position, slice):
+            return self.__getitems__(range(len(self))[position])
+        if not -len(self) <= (at := operator.index(position)) < len(self):
+            raise IndexError(f"there is no example {at} among {len(self):,}")
+        shard = bisect_right(self._firsts, at := at % len(self)) - 1
+        slot, record = self._ranges[shard].slot, at - self._firsts[shard]
+        return self._item(slot, record, self._records.payload(slot, record))
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Item]:
+        """PyTorch asks for a batch through this, so that the requests to a bucket can overlap."""
+        if isinstance(self._records.snapshot, BucketSnapshot):
+            return in_parallel(self.__getitem__, positions)
+        return [self[position] for position in positions]
+
+    def __iter__(self) -> Iterator[Item]:
+        for each in self._ranges:
+            payloads = (payload for batch in self._records.batches(each.slot, 0, each.end) for payload in batch)
+            yield from (self._item(each.slot, record, payload) for record, payload in enumerate(payloads))
+
+    def _item(self, slot: Slot, record: int, payload: memoryview) -> Item:
+        key = self._records.key(slot, record)
+        if self._element is None:
+            return {"record": bytes(payload), "key": key}
+        keys, entries = self._element.keys, skim_example(payload) or {}
+        image = only_bytes_value(entries.pop(keys["image"].encode()))
+        features = decode_example(b"".join(encode_example(list(map(bytes, entries.values()))))) or {}
+        item = {
+            name: bytes(image) if feature == keys["image"] else self._value(features, feature)
+            for name, feature in keys.items()
+            if name != "image"
+        }
+        try:
+            item["image"] = decode_rgb(image) if self._decode else bytes(image)
+        except BadExample as error:
+            raise TfbuildError(f'{printable(key)} {error}, and set [images] check = "decode".') from None
+        if edges := self._element.edges:
+            item["boxes"] = numpy.stack([self._value(features, edge) for edge in edges], axis=1)
+        return {"key": key} | item
+
+    def _value(self, features: Features, key: str) -> Any:
+        spec, (_, values) = self._index.features[key], features.get(key, (None, []))
+        array = numpy.array(values, _TYPES[spec.type])
+        return array if spec.many else array[0]
+
+    def __repr__(self) -> str:
+        """It is the same in every process, since Grain checks it when it restores a checkpoint."""
+        return f"<{len(self):,} examples of {self._index.name} {self.fingerprint}: {', '.join(self._options[0])}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        snapshot = self._records.snapshot
+        pin = snapshot.pin.folder if isinstance(snapshot, PinnedSnapshot) else None
+        return _reopen, (snapshot.where, snapshot.index_hash, pin, *self._options)
+
+
+def _reopen(where: str, index_hash: str, pin: Path | None, splits: list[str], *options: Any) -> Examples:
+    choose, snapshot = _chooser(splits), reopen_pin(Path(where), pin) if pin else None
+    if isinstance(snapshot, PinnedSnapshot):  # a later reader may have made the pin anew, for other splits
+        shards = map(snapshot.index.shard, choose(snapshot.index))
+        names = {hash for shard in shards for hash in (shard.xxh3, shard.members)}
+        snapshot = snapshot if names <= set(os.listdir(snapshot.pin.folder)) else None
+    snapshot = snapshot or open_snapshot(where, splits, choose, at=None, with_lists=True, index_hash=index_hash)
+    return Examples(snapshot, splits, *options)

@@ -1,0 +1,73 @@
+"""Removes a remote's old versions, and then the objects that no version needs."""
+
+import contextlib
+
+from msgspec import Struct
+
+from tfbuild.errors import TfbuildError
+from tfbuild.records.offsets import HEADER
+from tfbuild.remote.catalog import OBJECTS, Version, is_offsets, key_of, keys_in
+from tfbuild.remote.claims import Claims
+from tfbuild.remote.contents import Contents
+from tfbuild.remote.storage import Entry, Storage
+from tfbuild.remote.transfers import in_parallel
+from tfbuild.remote.versions import RemoteVersions
+
+_TRIES = 5
+
+
+class Collected(Struct, frozen=True):
+    """What a `gc` removed, or would remove."""
+
+    url: str
+    removed: list[str]  # the fingerprints of the versions
+    kept: int
+    bytes: int
+
+
+def collect_garbage(storage: Storage, *, keep: int, dry_run: bool) -> Collected:
+    """The catalog loses a version before any of its objects goes, so every version that it lists is whole."""
+    for _ in range(_TRIES):
+        versions = RemoteVersions(storage)
+        catalog, remote = versions.catalog, Contents(storage, None)
+        newest = versions.all[:keep]
+        kept = [each for each in catalog.versions if each in newest or versions.tags_of(each)]
+        dropped = [each for each in catalog.versions if each not in kept]
+        try:
+            # What an unfinished push has claimed stays, so that it need not upload it again.
+            keys = _keys(versions, kept) | Claims(remote).object_keys()
+            garbage = _garbage(remote, set(map(catalog.name_of, keys)), versions=versions, dropped=dropped)
+        except TfbuildError:
+            if RemoteVersions(storage).catalog == catalog:
+                raise
+            continue
+        if dry_run or not (dropped or garbage) or versions.replace_catalog(catalog.with_only(kept, keys)):
+            in_parallel(storage.remove, [] if dry_run else [entry.name for entry in garbage])
+            removed, size = [each.fingerprint for each in dropped], sum(entry.size for entry in garbage)
+            return Collected(url=storage.url, removed=removed, kept=len(versions.all) - len(dropped), bytes=size)
+    raise TfbuildError(f"{storage.url} keeps changing. Run gc again once fewer pushes are under way.")
+
+
+def _keys(versions: RemoteVersions, some_versions: list[Version]) -> set[str]:
+    keys = in_parallel(lambda version: keys_in(versions.index(version.index), version.index), some_versions)
+    return set().union(*keys)
+
+
+def _garbage(remote: Contents, needed: set[str], *, versions: RemoteVersions, dropped: list[Version]) -> list[Entry]:
+    """An object is ours if a version that is dropped has it, or if its content is what its name says."""
+    of_dropped = set()
+    for version in dropped:
+        with contextlib.suppress(TfbuildError):  # a damaged version can be dropped too
+            of_dropped |= set(map(versions.catalog.name_of, _keys(versions, [version])))
+
+    def is_ours(entry: Entry) -> bool:
+        if entry.name in of_dropped:
+            return True
+        if not (key := key_of(entry.name)):
+            return False
+        if is_offsets(key):
+            return entry.size >= len(HEADER) and remote.storage.read(entry.name, 0, len(HEADER)) == HEADER
+        return remote.hashes([entry.name]) == {entry.name: key}
+
+    unneeded = [entry for name, entry in remote.entries.items() if name.startswith(OBJECTS) and name not in needed]
+    return [entry for entry, ours in zip(unneeded, in_parallel(is_ours, unneeded), strict=True) if ours]

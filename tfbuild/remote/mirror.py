@@ -1,0 +1,119 @@
+"""Keeps the newest version of a remote under plain names too, as an output folder has it.
+
+An object is overwritten or removed only if the remote's index, the claims of a push, or the object's own metadata shows
+that tfbuild wrote it.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping
+
+from tfbuild.dataset import Dataset
+from tfbuild.errors import TfbuildError
+from tfbuild.hashing import digest
+from tfbuild.index.files import INDEX, list_hashes
+from tfbuild.labels.writing import label_files
+from tfbuild.listener import Listener, Progress
+from tfbuild.model.index import Index
+from tfbuild.remote.catalog import Catalog
+from tfbuild.remote.contents import Contents
+from tfbuild.remote.names import glob_warning, is_internal, like_shards, names_of, offsets_names, read_by_glob
+from tfbuild.remote.objects import LocalFile
+from tfbuild.remote.transfers import file_progress, in_parallel, kilobytes
+from tfbuild.text import some
+
+
+class Mirror:
+    def __init__(
+        self,
+        dataset: Dataset,
+        remote: Contents,
+        *,
+        index: Index,
+        old: Index | None,
+        wanted: Mapping[str, LocalFile],
+        claims: Mapping[str, set[str]],
+        force: bool,
+    ) -> None:
+        """`old` is the plain index that is there. `wanted` has the files by name, and is empty to remove the mirror."""
+        self._dataset, self._remote, self._storage, self._force = dataset, remote, remote.storage, force
+        self._index, self._old, self._wanted, self._claims = index, old, wanted, claims
+
+    def to_write(self, ours: dict[str, str]) -> list[str]:
+        return [name for name, file in self._wanted.items() if ours.get(name) != file.hash]
+
+    def obsolete(self, ours: dict[str, str]) -> list[str]:
+        return sorted(name for name in ours if name not in self._wanted and not is_internal(name))
+
+    def write(self, names: list[str], catalog: Catalog, new_progress: Callable[[int], Progress]) -> None:
+        """Copies files from the version's objects. Label files are not among those, and are uploaded."""
+        with contextlib.closing(new_progress(sum(kilobytes(self._wanted[name].size) for name in names))) as progress:
+
+            def write(name: str) -> None:
+                file = self._wanted[name]
+                origin, advance = catalog.name_of(file.hash), file_progress(progress, file.size)
+                if origin in self._remote.entries:
+                    self._remote.copy(origin, name, file.hash, advance)
+                else:
+                    file.upload(self._storage, name, advance)
+
+            in_parallel(write, names)
+
+    def remove(self, names: list[str]) -> None:
+        if INDEX in names:  # first, so that no index is left without its shards
+            self._storage.remove(INDEX)
+        in_parallel(self._storage.remove, [name for name in names if name != INDEX])
+
+    def our_objects(self) -> dict[str, str]:
+        """Returns the hashes of the objects that tfbuild wrote, by name. Fails if another object is in the way."""
+        remote, wanted, claims = self._remote, self._wanted, self._claims
+        listed = names_of(self._old) if self._old else set()
+        # An unknown object may be huge, so it is hashed only if it has the name and size of a local file.
+        alike = (name for name, entry in remote.entries.items() if name in wanted and entry.size == wanted[name].size)
+        hashes = remote.hashes({*listed, *claims, *alike})
+        ours = {
+            name: hash
+            for name, hash in hashes.items()
+            if hash in claims.get(name, ()) or (name in wanted and (name in listed or hash == wanted[name].hash))
+        }
+        if self._old:
+            ours |= self._as_listed(self._old, {name: hashes[name] for name in listed & hashes.keys() - ours.keys()})
+        if not wanted:  # without a mirror, nothing is in the way
+            return ours
+        unknown = {name for name in remote.entries if name not in ours and not is_internal(name)}
+        in_the_way = like_shards(self._dataset, self._index, unknown) | unknown & wanted.keys()
+        left_over = remote.pushed(unknown if self._force else in_the_way | read_by_glob(self._index, unknown))
+        if foreign := sorted(in_the_way - left_over):
+            raise TfbuildError(
+                f"{self._storage.url} holds {some(foreign, 20)}, which tfbuild cannot prove that it wrote. It would "
+                "have to overwrite them, or a trainer would read them along with the shards. Move them away, or "
+                "choose another [remote] url."
+            )
+        if left_over and not self._force:
+            raise TfbuildError(
+                f"{self._storage.url} holds {some(sorted(left_over), 20)}, which another push wrote and no index "
+                "lists. A trainer would read them along with the shards. Replace or remove them with --force."
+            )
+        return ours | remote.hashes(left_over)
+
+    def _as_listed(self, old: Index, hashes: dict[str, str]) -> dict[str, str]:
+        """Keeps those of the old index's files that nobody has replaced by hand."""
+        known = {shard.xxh3 for _, shard in old.shards()} | {*list_hashes(old).values()}
+        with contextlib.suppress(TfbuildError, LookupError, TypeError, ValueError):  # its layout is unknown here
+            known.update(map(digest, label_files(old).values()))
+        unhashed = {INDEX, *offsets_names(old).values()}  # the index has no hash for these
+        return {
+            name: hash
+            for name, hash in hashes.items()
+            if hash in known or name in unhashed or self._storage.stored_hash(self._remote.entries[name])
+        }
+
+    def warn_of_others(self, listener: Listener, removed: list[str]) -> None:
+        url, names = self._storage.url, self._remote.entries.keys() - self._wanted.keys() - {*removed}
+        if self._wanted and (globbed := read_by_glob(self._index, names)):
+            listener.warn(glob_warning(url, globbed))
+            names -= globbed
+        if self._old and (changed := names & names_of(self._old)):
+            listener.warn(
+                f"{url}: {some(sorted(changed))} changed since the last push, so this one did not remove them. "
+                "The dataset no longer has such files. Delete them unless they are yours."
+            )

@@ -1,0 +1,125 @@
+"""Reads the versions that a remote holds, and replaces its catalog."""
+
+from pathlib import Path
+
+from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.hashing import digest
+from tfbuild.index.files import INDEX, IndexFiles, list_hashes, parse_index
+from tfbuild.model.index import Index, Shard
+from tfbuild.remote.catalog import CATALOG, Catalog, Version, decode_catalog
+from tfbuild.remote.storage import Storage
+from tfbuild.text import nearest_spelling, printable, some
+
+_SHORT = 8  # digits of a fingerprint, in messages
+
+
+class RemoteVersions:
+    """A remote as it was when this was made. `all` has its versions, the newest first.
+
+    The first release of tfbuild keeps no catalog, and writes one version under plain names. If such a push came last,
+    that version is the newest. It is called *unlisted* until the next push adds it to the catalog.
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        # The plain index is read first, since a push writes it after the catalog that accounts for it.
+        plain, stored = storage.get(INDEX), storage.get(CATALOG)
+        self._catalog_version = stored.version if stored else None
+        try:
+            self.catalog = catalog = decode_catalog(stored.data) if stored else Catalog()
+        except (ValueError, RecursionError):
+            raise self._unreadable(CATALOG) from None
+        self.plain_hash = digest(plain.data) if plain else ""
+        self._index_data = {self.plain_hash: plain.data} if plain else {}
+        self.unlisted: Version | None = None
+        if plain and self.plain_hash not in catalog.mirrored and not catalog.lists(self.plain_hash):
+            self.unlisted = Version.of(self.index(self.plain_hash), self.plain_hash, plain.modified)
+        self.all = [self.unlisted, *catalog.versions] if self.unlisted else catalog.versions
+
+    def _unreadable(self, name: str) -> TfbuildError:
+        return TfbuildError(
+            f"{self.storage.url}/{name} is damaged, comes from a newer tfbuild, or is not tfbuild's at all. "
+            "Upgrade tfbuild, restore that file or move it away, or choose another [remote] url."
+        )
+
+    @property
+    def newest_hash(self) -> str:
+        return self.all[0].index if self.all else ""
+
+    def tags_of(self, version: Version) -> list[str]:
+        return sorted(tag for tag, index in self.catalog.tags.items() if index == version.index)
+
+    def find(self, at: str | None) -> Version:
+        """Returns the version with this tag, or else the newest whose fingerprint starts so. None means the newest."""
+        url, tags = self.storage.url, self.catalog.tags
+        if not self.all:
+            raise TfbuildError(f"{url} holds no dataset. Check the URL, or run `doit push` where the images are.")
+        if at is None:
+            return self.all[0]
+        if at in tags:
+            fits = [version for version in self.all if version.index == tags[at]]
+        else:
+            fits = [version for version in self.all if at and version.fingerprint.startswith(at.lower())]
+        if len(fingerprints := list(dict.fromkeys(version.fingerprint for version in fits))) > 1:
+            raise ConfigError(f'{url} has several versions that start with "{at}": {some(fingerprints)}. Give more.')
+        if not fits:
+            raise ConfigError(f'{url} has no version "{printable(at)}". {self._nearest(at)}')
+        return fits[0]
+
+    def _nearest(self, at: str) -> str:
+        starts = [version.fingerprint[: max(len(at), _SHORT)] for version in self.all]
+        names = list(dict.fromkeys((*self.catalog.tags, *starts)))
+        guess = f'Did you mean "{printable(nearest)}"? ' if (nearest := nearest_spelling(at, names)) else ""
+        return f"{guess}It has {some(names, 8)}; `tfbuild versions` lists them all."
+
+    def index_data(self, index_hash: str) -> bytes:
+        if index_hash not in self._index_data:
+            self._index_data[index_hash] = self.read(self.catalog.name_of(index_hash), index_hash)
+        return self._index_data[index_hash]
+
+    def index(self, index_hash: str) -> Index:
+        data = self.index_data(index_hash)
+        try:
+            return parse_index(data, Path(INDEX))
+        except TfbuildError:
+            raise self._unreadable(
+                INDEX if index_hash == self.plain_hash else self.catalog.name_of(index_hash)
+            ) from None
+
+    def read(self, name: str, hash: str) -> bytes:
+        stored = self.storage.get(name)
+        if stored is None or digest(stored.data) != hash:
+            raise self.changed(name)
+        return stored.data
+
+    def changed(self, name: str) -> TfbuildError:
+        """The error for an object that is not what its version needs."""
+        if self.unlisted:
+            cause = "A push may have replaced it. Once this tfbuild has pushed there, each version stays."
+        else:
+            cause = "`tfbuild gc` may have removed its version. If it is damaged, push that version again."
+        return TfbuildError(f"{self.storage.url}/{printable(name)} is missing, or differs from its index. {cause}")
+
+    def replace_catalog(self, catalog: Catalog) -> bool:
+        """Returns False, and changes nothing, if somebody else has replaced it since it was read."""
+        return self.storage.put_if_unchanged(CATALOG, catalog.encode(), self._catalog_version)
+
+
+class VersionFiles(IndexFiles):
+    """One version's index and lists, which are downloaded as they are asked for."""
+
+    def __init__(self, versions: RemoteVersions, version: Version) -> None:
+        self.versions, self.version, self.is_listed = versions, version, version != versions.unlisted
+        self._list_hashes = list_hashes(versions.index(version.index))
+        super().__init__(Path(versions.storage.url))
+
+    def read(self, name: str) -> bytes:
+        if name == INDEX:
+            return self.versions.index_data(self.version.index)
+        return self.versions.read(self._name(name, hash := self._list_hashes[name]), hash)
+
+    def name_of(self, shard: Shard) -> str:
+        return self._name(shard.name, shard.xxh3)
+
+    def _name(self, plain: str, hash: str) -> str:
+        return self.versions.catalog.name_of(hash) if self.is_listed else plain
