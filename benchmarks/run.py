@@ -7,6 +7,7 @@ from pathlib import Path
 
 import corpus
 import first_builds
+import reading
 import rebuilds
 import scale
 import serial_share
@@ -25,6 +26,10 @@ ROWS = {
     "voc": rebuilds.voc,
     "yolo": rebuilds.yolo,
     "coco": rebuilds.coco,
+    "epoch": reading.epoch,
+    "epoch-rivals": reading.epoch_of_rivals,
+    "epoch-minio": reading.epoch_from_minio,
+    "opening": reading.opening,
     "slope": scale.memory_slope,
     "imagenet": scale.imagenet,
     "memory": scale.large_inputs,

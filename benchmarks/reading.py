@@ -1,0 +1,107 @@
+"""The rows that time `open_dataset`. Each epoch decodes every photo once, in a shuffled order, in one process."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import corpus
+from bench import YARDSTICKS, Bench
+from corpus import FOLDERS, dataset, images
+from measure import Job, compare, environment, goal, table_row
+
+_OPENING = """
+import sys, time, tfbuild
+started = time.perf_counter()
+data = tfbuild.open_dataset(sys.argv[1])
+data[len(data) // 2]
+print(len(data), time.perf_counter() - started)
+"""
+
+
+def _epoch(bench: Bench, name: str, reader: str, place: Path | str, *, bin: Path | None = None) -> Job:
+    command = [(bin or bench.bin) / "python", YARDSTICKS / "read_epoch.py", reader, place]
+    return Job(name, command, bench.work, says=f"{bench.photos()[1]} images")
+
+
+def _built_photos(bench: Bench, settings: str = "") -> tuple[Path, Job, Job]:
+    """Returns the repo, an epoch of its shards, and one of its loose files."""
+    repo, count = bench.photos()
+    corpus.configure(repo, FOLDERS + settings)
+    bench.doit("the build before the row", repo).run()
+    ours = _epoch(bench, f"an epoch of {count:,} photos", "tfbuild", dataset(repo))
+    return repo, ours, _epoch(bench, "the loose files, with Pillow", "pillow", images(repo))
+
+
+def epoch(bench: Bench) -> None:
+    repo, ours, loose = _built_photos(bench)
+    arrays = _epoch(bench, "the same, made into arrays", "arrays", images(repo))
+    compare(ours, [(loose, 0.7), (arrays, None)], bench.rounds)
+
+
+def epoch_of_rivals(bench: Bench) -> None:
+    repo, ours, _ = _built_photos(bench)
+    bin = environment(bench.work / "rival-readers", "litdata", "webdataset", "Pillow")
+    for name in ("litdata", "webdataset"):
+        bench.script(name, f"with_{name}.py", images(repo), bin=bin).run()
+        compare(ours, [(_epoch(bench, name, name, bench.scratch, bin=bin), None)], bench.rounds)
+
+
+def epoch_from_minio(bench: Bench) -> None:
+    subprocess.run([bench.bin / "pip", "install", "--quiet", "s3fs"], check=True)
+    bench.empty_scratch()
+    with _minio(bench.scratch) as url:
+        repo, ours, loose = _built_photos(bench, f'[remote]\nurl = "{url}"\nmirror = false\n')
+        Job("the push before the row", [bench.bin / "tfbuild", "push"], repo).run()
+        compare(_epoch(bench, f"{ours.name} from MinIO", "tfbuild", url), [(loose, None)], bench.rounds)
+
+
+@contextlib.contextmanager
+def _minio(folder: Path) -> Iterator[str]:
+    """Serves an empty bucket on loopback, aims the clients at it, and yields a URL in it."""
+    if not (program := shutil.which("minio")):
+        raise SystemExit("This row needs minio on the PATH. `.ci/install-tools` puts one in .ci/tools/bin.")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    user, secret, before = "benchmark", "secret-of-the-benchmark", dict(os.environ)
+    os.environ |= {
+        "MINIO_ROOT_USER": user,
+        "MINIO_ROOT_PASSWORD": secret,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    os.environ |= {"AWS_ACCESS_KEY_ID": user, "AWS_SECRET_ACCESS_KEY": secret, "AWS_DEFAULT_REGION": "us-east-1"}
+    os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
+    (folder / "data/bucket").mkdir(parents=True)
+    command = [program, "server", "--quiet", "--certs-dir", folder / "certs", "--address", f"127.0.0.1:{port}"]
+    with subprocess.Popen([*command, folder / "data"], stdout=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.1)
+            yield "s3://bucket/photos"
+        finally:
+            server.kill()
+            os.environ.clear()
+            os.environ.update(before)
+
+
+def opening(bench: Bench) -> None:
+    """A manifest names one image a million times, since only the index matters here."""
+    count, repo = bench.scaled(1_000_000), bench.repo("million")
+    if not (manifest := dataset(repo) / f"{count}.jsonl").exists():
+        (dataset(repo) / "image.jpg").write_bytes(corpus.tiny_image(0))
+        manifest.write_text("".join(f'{{"id": {number}, "filename": "image.jpg"}}\n' for number in range(count)))
+    corpus.configure(repo, corpus.source("manifest", manifest.name) + "[shards]\ncount = 1000\n")
+    bench.doit("the build before the row", repo).run()
+    job = Job("opening", [bench.bin / "python", "-c", _OPENING, dataset(repo)], repo, says=f"{count} ")
+    seconds = sorted(float(job.run().output.split()[-1]) for _ in range(bench.rounds))[bench.rounds // 2]
+    heading = "| work | seconds | at most |\n|---|--:|--:|"
+    table_row(
+        heading, f"opening {count:,} records in 1,000 shards, and reading one", f"{seconds:.2f}", goal(seconds, 1)
+    )
