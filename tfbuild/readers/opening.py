@@ -33,7 +33,7 @@ def open_snapshot(
     with explained():
         folder = None if "://" in where else locate(Path.cwd(), where)
         storage = _remote_of(folder, at) if folder else connect_url(where)
-        files = storage and _version_in(storage, splits, at=at, index_hash=index_hash)
+        files = _version_in(storage, splits, at=at, index_hash=index_hash) if storage else None
         snapshot: Snapshot
         if files is None:
             assert folder is not None
