@@ -31,6 +31,7 @@ class SplitSettings(Settings, frozen=True):
     ratios: dict[str, float] = msgspec.field(default_factory=lambda: {"train": 1.0})
     group: str | None = None
     frozen: tuple[str, ...] = ()
+    similar: bool = False  # whether near-duplicates share a split
 
 
 class ShardSettings(Settings, frozen=True):
@@ -113,6 +114,10 @@ class OwnFeature(Settings, frozen=True):
     default: str | int | float | None = None
 
 
+class AuditSettings(Settings, frozen=True):
+    allow: tuple[tuple[str, ...], ...] = ()  # groups of keys that are accepted as they are
+
+
 class RemoteSettings(Settings, frozen=True):
     url: str | None = None
     mirror: bool = True  # whether the newest version is also kept under its plain names
@@ -151,4 +156,5 @@ class Config(Settings, frozen=True):
     labels: LabelSettings = LabelSettings()
     boxes: BoxSettings = BoxSettings()
     features: dict[str, OwnFeature] = {}
+    audit: AuditSettings = AuditSettings()
     remote: RemoteSettings = RemoteSettings()
