@@ -108,6 +108,10 @@ def test_datasets_that_came_and_went(committed):
     assert "e: new since HEAD; 3 records" in text
     assert markdown_table(other.ok("diff", "HEAD", "e", "--markdown"))[1:] == [["train", "bee", "3"]]
     assert "bee" not in other.ok("diff", "HEAD", "d")
+    other.commit()
+    text = other.ok("diff", "HEAD~", "main")
+    assert mentions(text, "d: gone", "main", "HEAD~", "24 records")
+    assert mentions(text, "e: new", "main", "HEAD~", "3 records")
 
 
 def test_a_renamed_dataset_is_compared_with_its_former_self(committed):
@@ -115,11 +119,14 @@ def test_a_renamed_dataset_is_compared_with_its_former_self(committed):
     renamed = Repo(committed.root, "e")
     renamed.fill(["train/cat"], [9])
     renamed.build()
-    for names in ((), ("e",)):
-        text = renamed.ok("diff", "HEAD", *names)
-        assert "e: 1 added since HEAD" in text
-        assert "renamed from d" in text
-        assert "gone" not in text
+    renamed.commit()
+    for words, period in [((), "since HEAD~"), (("main",), "from HEAD~ to main")]:
+        for names in ((), ("e",)):
+            text = renamed.ok("diff", "HEAD~", *words, *names)
+            assert f"e: 1 added {period}" in text
+            assert "renamed from d" in text
+            assert "gone" not in text
+    assert "1 removed from `main` to `HEAD~`" in renamed.ok("diff", "main", "HEAD~", "--markdown")
 
 
 def test_a_repo_below_the_top_of_the_work_tree_from_a_subfolder(tmp_path):

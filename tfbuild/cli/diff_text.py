@@ -54,8 +54,11 @@ class Markdown(Text):
         return ["", f"<details><summary>{title}</summary>", *items, "", "</details>"] if folded else items
 
 
-def describe_comparison(name: str, comparison: Comparison, form: Text, *, revision: str, in_full: bool) -> str:
-    lines = form.heading(name, _summary(comparison, form.name(revision)))
+def describe_comparison(
+    name: str, comparison: Comparison, form: Text, *, since: str, until: str | None, in_full: bool
+) -> str:
+    """`since` and `until` are the revisions. Without the second, the comparison is with the work tree."""
+    lines = form.heading(name, _summary(comparison, form.name(since), until and form.name(until)))
     if comparison.changes:
         lines += form.table(_table(comparison, form, None if in_full else _MOST_ROWS), names=2)
     most = None if in_full else _MOST_LINES
@@ -68,18 +71,21 @@ def describe_comparison(name: str, comparison: Comparison, form: Text, *, revisi
     return "\n".join(lines)
 
 
-def _summary(comparison: Comparison, revision: str) -> str:
+def _summary(comparison: Comparison, since: str, until: str | None) -> str:
     old, new = comparison.old, comparison.new
+    period = f"from {since} to {until}" if until else f"since {since}"
     if old and new:
         if old == new:
-            return f"no change since {revision}"
+            return f"no change {period}"
         kinds = ", ".join(f"{len(changes):,} {kind}" for kind, changes in comparison.changes.items())
-        return f"{kinds or 'the same examples'} since {revision}; {_totals(old, new)}"
+        return f"{kinds or 'the same examples'} {period}; {_totals(old, new)}"
     if new:
-        return f"new since {revision}; {counted(new.records, 'record')}"
+        came = f"new in {until}" if until else "new"
+        return f"{came} since {since}; {counted(new.records, 'record')}"
     if old:
-        return f"gone since {revision}, where it had {counted(old.records, 'record')}"
-    return f"has no index, here or at {revision}"
+        gone = f"gone from {until}" if until else "gone"
+        return f"{gone} since {since}, where it had {counted(old.records, 'record')}"
+    return f"has no index, here or at {since}"
 
 
 def _totals(old: Index, new: Index) -> str:

@@ -1,7 +1,7 @@
 """Finds the versions of a dataset's index in git, including those from before the dataset was renamed or moved."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -55,20 +55,18 @@ class History:
         return self._folders[commit]
 
     def _former_folder(self, commit: str) -> str:
-        """Finds the dataset under an earlier name: one that no longer exists and shares half its images or more."""
+        """Finds the dataset under an earlier name, among those that no longer exist."""
         paths = self.ask("ls-tree", "-r", "-z", "--name-only", commit).split("\0")
-        shared = {}
+        candidates = {}
         for folder in (path.removesuffix(f"/{INDEX}") for path in paths if path.endswith(f"/records/{INDEX}")):
             if not (self.top / folder).with_name(FILE_NAME).exists():
                 lists = self.ask("ls-tree", f"{commit}:{folder}/index").splitlines()
-                images = _image_hashes(read_blobs(self.top, (line.split()[2] for line in lists)))
-                if (count := len(images & self._images)) and 2 * count >= min(len(images), len(self._images)):
-                    shared[folder] = count
-        return max(shared, key=shared.__getitem__, default="")
+                candidates[folder] = image_hashes(read_blobs(self.top, (line.split()[2] for line in lists)))
+        return former_self(self._images, candidates) if candidates else ""
 
     @cached_property
     def _images(self) -> set[bytes]:
-        return _image_hashes(path.read_bytes() for path in (self.records / "index").glob("*.jsonl"))
+        return image_hashes(path.read_bytes() for path in (self.records / "index").glob("*.jsonl"))
 
     def versions(self, name: str, *selection: str) -> Iterator[Version]:
         """Yields the versions of a file in any dataset's `records`, newest first. `selection` is for `git log`."""
@@ -97,6 +95,13 @@ class History:
         return [data for data in blobs if data.startswith(b"{")]
 
 
-def _image_hashes(lists: Iterable[bytes]) -> set[bytes]:
+def former_self(images: set[bytes], candidates: Mapping[str, set[bytes]]) -> str:
+    """Returns the candidate that shares most of a dataset's images, if those are half of the smaller one's or more."""
+    shared = {name: len(images & others) for name, others in candidates.items()}
+    fits = (name for name, count in shared.items() if count and 2 * count >= min(len(images), len(candidates[name])))
+    return max(fits, key=shared.__getitem__, default="")
+
+
+def image_hashes(lists: Iterable[bytes]) -> set[bytes]:
     """Finds the hashes without parsing the lists, since a merge may have damaged them."""
     return {hash for data in lists for hash in _HASH.findall(data)}

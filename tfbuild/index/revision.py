@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.index.files import INDEX, IndexFiles
-from tfbuild.index.git import git
+from tfbuild.index.git import git, read_blobs
+from tfbuild.index.history import image_hashes
 from tfbuild.text import nfc, shown
 
 
@@ -61,3 +62,6 @@ class IndexAt(IndexFiles):
 
     def read(self, name: str) -> bytes | None:
         return self._revision.content(self._ids[nfc(name)]) if nfc(name) in self._ids else None
+
+    def image_hashes(self) -> set[bytes]:
+        return image_hashes(read_blobs(self._revision.folder, (id for name, id in self._ids.items() if name != INDEX)))

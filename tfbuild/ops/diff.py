@@ -1,13 +1,13 @@
 """The `diff` verb: compares each dataset's index at a git revision with today's, or with another revision's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.config.settings import FILE_NAME
 from tfbuild.errors import ConfigError
 from tfbuild.index.files import IndexFiles, NoIndex
-from tfbuild.index.history import History
+from tfbuild.index.history import History, former_self
 from tfbuild.index.revision import IndexAt, Revision, commit_of
 from tfbuild.plan.comparison import Comparison, compare
 from tfbuild.repo import dataset_folders, find_repo, select
@@ -22,14 +22,21 @@ class _Versions(NamedTuple):
     former_name: str = ""  # if the dataset was renamed since
 
 
-def diff(revision: str, words: Sequence[str]) -> Iterator[tuple[str, Comparison]]:
-    """Yields each dataset's name and changes. `words` are names of datasets, perhaps after a second revision."""
+class Diff(NamedTuple):
+    until: str | None  # the second revision, or None for the work tree
+    datasets: Iterator[tuple[str, Comparison]]  # each one's name and changes
+
+
+def diff(revision: str, words: Sequence[str]) -> Diff:
+    """`words` are names of datasets, perhaps after a second revision."""
     repo, names = find_repo(Path.cwd()) or Path.cwd(), list(map(nfc, words))
     old = Revision(repo, revision)
     if names and commit_of(repo, words[0]) and not _is_dataset(names[0], repo, old):
-        versions = _between(old, Revision(repo, words[0]), names[1:])
-    else:
-        versions = _since(old, repo, names)
+        return Diff(words[0], _comparisons(_between(old, Revision(repo, words[0]), names[1:])))
+    return Diff(None, _comparisons(_since(old, repo, names)))
+
+
+def _comparisons(versions: dict[str, _Versions]) -> Iterator[tuple[str, Comparison]]:
     for name in sorted(versions):
         before, after, former_name = versions.pop(name)  # so that its lists are freed before the next are read
         comparison = compare(before.index, before, after.index, after)
@@ -43,8 +50,9 @@ def _is_dataset(word: str, repo: Path, revision: Revision) -> bool:
     return word in dataset_folders(repo) or (Path(word) / FILE_NAME).is_file() or word in _indexes_at(revision)
 
 
-def _indexes_at(revision: Revision) -> dict[str, IndexFiles]:
-    found = {path.partition("/")[2]: IndexAt(revision, f"{path}/records") for path in revision.listing("datasets/")}
+def _indexes_at(revision: Revision, without: Container[str] = ()) -> dict[str, IndexAt]:
+    names = (path.partition("/")[2] for path in revision.listing("datasets/"))
+    found = {name: IndexAt(revision, f"datasets/{name}/records") for name in names if name not in without}
     return {name: files for name, files in found.items() if files.index}
 
 
@@ -56,14 +64,19 @@ def _between(old: Revision, new: Revision, names: list[str]) -> dict[str, _Versi
             raise ConfigError(f'neither {old.name} nor {new.name} has a dataset "{name}". {suggestion(name, known)}')
     if not known:
         raise ConfigError(f"neither {old.name} nor {new.name} has an index below datasets/. Commit it first.")
-    return {name: _Versions(before.get(name, nothing), after.get(name, nothing)) for name in names or known}
+    versions = {name: _Versions(before.get(name, nothing), after.get(name, nothing)) for name in names or known}
+    arrived = [name for name in versions if name not in before]
+    deleted = {name: files.image_hashes() for name, files in before.items() if arrived and name not in after}
+    for name in arrived if deleted else ():
+        if former := former_self(after[name].image_hashes(), deleted):
+            versions[name] = _Versions(before[former], after[name], former)
+            versions.pop(former, None)
+    return versions
 
 
 def _since(revision: Revision, repo: Path, names: list[str]) -> dict[str, _Versions]:
     present = dataset_folders(repo)
-    paths = (path for path in revision.listing("datasets/") if path.partition("/")[2] not in present)
-    earlier = {path.partition("/")[2]: IndexAt(revision, f"{path}/records") for path in paths}
-    deleted = {name: files for name, files in earlier.items() if files.index}
+    deleted = _indexes_at(revision, without=present)
     versions = {name: _Versions(files, NoIndex(repo)) for name, files in deleted.items() if name in names or not names}
     others = [name for name in names if name not in deleted]
     if deleted and not (others if names else present):

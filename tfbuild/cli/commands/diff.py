@@ -25,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
-    comparisons = diff(options.revision, options.names)
+    until, comparisons = diff(options.revision, options.names)
     if options.json:
         print_datasets({name: comparison_as_json(comparison) for name, comparison in comparisons})
         return 0
     form = Markdown() if options.markdown else Text()
     for position, (name, comparison) in enumerate(comparisons):
-        text = describe_comparison(name, comparison, form, revision=options.revision, in_full=options.all)
+        text = describe_comparison(name, comparison, form, since=options.revision, until=until, in_full=options.all)
         console.answer(f"\n{text}" if position else text)
     return 0
