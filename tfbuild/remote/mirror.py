@@ -6,6 +6,7 @@ that tfbuild wrote it.
 
 import contextlib
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError
@@ -20,6 +21,12 @@ from tfbuild.remote.names import glob_warning, is_internal, like_shards, names_o
 from tfbuild.remote.objects import LocalFile
 from tfbuild.remote.transfers import file_progress, in_parallel, kilobytes
 from tfbuild.text import some
+
+
+class MirrorPlan(NamedTuple):
+    ours: dict[str, str]  # the hashes of the objects that tfbuild wrote, by name
+    to_write: list[str]
+    obsolete: list[str]
 
 
 class Mirror:
@@ -38,11 +45,14 @@ class Mirror:
         self._dataset, self._remote, self._storage, self._force = dataset, remote, remote.storage, force
         self._index, self._old, self._wanted, self._claims = index, old, wanted, claims
 
-    def to_write(self, ours: dict[str, str]) -> list[str]:
-        return [name for name, file in self._wanted.items() if ours.get(name) != file.hash]
-
-    def obsolete(self, ours: dict[str, str]) -> list[str]:
-        return sorted(name for name in ours if name not in self._wanted and not is_internal(name))
+    def plan(self) -> MirrorPlan:
+        """Goes by the latest listing. Fails if an object that is not ours is in the way."""
+        ours = self._our_objects()
+        return MirrorPlan(
+            ours=ours,
+            to_write=[name for name, file in self._wanted.items() if ours.get(name) != file.hash],
+            obsolete=sorted(name for name in ours if name not in self._wanted and not is_internal(name)),
+        )
 
     def write(self, names: list[str], catalog: Catalog, new_progress: Callable[[int], Progress]) -> None:
         """Copies files from the version's objects. Label files are not among those, and are uploaded."""
@@ -63,8 +73,7 @@ class Mirror:
             self._storage.remove(INDEX)
         in_parallel(self._storage.remove, [name for name in names if name != INDEX])
 
-    def our_objects(self) -> dict[str, str]:
-        """Returns the hashes of the objects that tfbuild wrote, by name. Fails if another object is in the way."""
+    def _our_objects(self) -> dict[str, str]:
         remote, wanted, claims = self._remote, self._wanted, self._claims
         listed = names_of(self._old) if self._old else set()
         # An unknown object may be huge, so it is hashed only if it has the name and size of a local file.

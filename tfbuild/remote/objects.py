@@ -1,6 +1,6 @@
 """Puts the objects of a version into a remote. Each is uploaded only if the remote has its bytes nowhere else."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -44,11 +44,11 @@ class Objects:
     """The objects of a remote under the names that one catalog gives them."""
 
     def __init__(
-        self, remote: Contents, catalog: Catalog, *, local: Mapping[str, LocalFile], plain: Mapping[str, str]
+        self, remote: Contents, catalog: Catalog, *, local: Mapping[str, LocalFile], plain: Iterable[str]
     ) -> None:
-        """`local` has this machine's files by hash. `plain` has the hashes of our other objects there, by name."""
+        """`local` has this machine's files by hash. `plain` names our other objects there, which can be copied."""
         self._remote, self._catalog, self._local = remote, catalog, local
-        self._holders = {hash: name for name, hash in plain.items()}
+        self._holders = {hash: name for name, hash in remote.hashes(plain).items()}
 
     def missing(self, hashes: set[str]) -> set[str]:
         """Returns those whose object is absent or has other bytes."""

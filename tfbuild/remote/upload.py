@@ -85,13 +85,12 @@ class Upload:
             return self._tag_only(self._tag)
         if not self._force and not self._has_seen_newest(built_from):
             raise self._moved_on()
-        ours = mirror.our_objects()
-        written, removed = mirror.to_write(ours), mirror.obsolete(ours)
+        ours, written, removed = mirror.plan()
         changed = bool(written or removed) or not self._is_stored(ours)
         if changed or any(name.startswith(f"{SCRATCH}/") for name in self._remote.entries):
             note_seen(paths, [versions.newest_hash, self._hash])
             with self._claims.held([*ours.items(), *self._planned()]):
-                catalog = self._store()
+                catalog = self._store(ours)
                 written, removed = self._update_mirror(catalog)
         note_seen(paths, [self._hash])
         self._remote.save()
@@ -158,13 +157,13 @@ class Upload:
         catalog = catalog.with_newest(Version.of(self._index, self._hash, time.time()))
         return replace(catalog, tags=catalog.tags | {self._tag: self._hash}) if self._tag else catalog
 
-    def _store(self) -> Catalog:
+    def _store(self, ours: dict[str, str]) -> Catalog:
         """Adds the version, and returns the new catalog. If a `gc` or a tag came between, it tries again."""
         for _ in range(_TRIES):
             before, failure = self._versions, None
             try:
                 self._confirm({})  # an earlier push may have gone on until now
-                catalog = self._add_objects()
+                catalog = self._add_objects(ours)
                 if catalog == before.catalog or before.replace_catalog(catalog):
                     return catalog
             except TfbuildError as error:
@@ -180,9 +179,9 @@ class Upload:
             self._refuse_to_move_tag()
         raise self._claims.overlap()
 
-    def _add_objects(self) -> Catalog:
+    def _add_objects(self, ours: dict[str, str]) -> Catalog:
         """Returns a catalog with this version, and with the unlisted one that it replaces, once both are whole."""
-        versions, objects = self._versions, self._objects(self._mirror.our_objects())
+        versions, objects = self._versions, self._objects(ours)
         hashes, catalog = hashes_in(self._index, self._hash), versions.catalog
         if versions.unlisted and self._old and versions.plain_hash != self._hash:
             if objects.can_complete(earlier := hashes_in(self._old, versions.plain_hash)):
@@ -200,10 +199,10 @@ class Upload:
     def _update_mirror(self, catalog: Catalog) -> tuple[list[str], list[str]]:
         """Returns the names that it wrote and removed. `index.json` is written when all else is as it says."""
         mirror = self._mirror
-        names = mirror.to_write(mirror.our_objects())
+        ours, names, obsolete = mirror.plan()  # again, since the upload may have taken hours
         mirror.write([name for name in names if name != INDEX], catalog, partial(self._progress, "copying"))
         self._confirm({name: file.hash for name, file in self._mirrored.items()})
-        obsolete = mirror.obsolete(mirror.our_objects())
+        obsolete = [name for name, hash in self._remote.hashes(obsolete).items() if hash == ours[name]]
         mirror.write([name for name in names if name == INDEX], catalog, lambda total: Progress())
         mirror.remove(obsolete)
         return names, obsolete
