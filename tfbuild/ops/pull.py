@@ -7,17 +7,17 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tfbuild.config.paths import STATE, DatasetPaths
-from tfbuild.config.settings import FILE_NAME, ShardSettings
+from tfbuild.config.paths import DatasetPaths
+from tfbuild.config.settings import ShardSettings
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX, IndexFiles, list_hashes
 from tfbuild.listener import Listener
 from tfbuild.publish.output import Output
-from tfbuild.remote.catalog import CATALOG
 from tfbuild.remote.connection import connect, with_remotes
 from tfbuild.remote.download import download_shards
+from tfbuild.remote.folder_kinds import FolderKind, kind_of
 from tfbuild.remote.seen import note_seen
 from tfbuild.remote.storage import Storage
 from tfbuild.remote.transfers import in_parallel
@@ -72,15 +72,13 @@ def pull_version(storage: Storage, listener: Listener, *, at: str | None, folder
 
 def _refuse_other_uses(folder: Path) -> None:
     """The index of a dataset is the user's work, and a pull must never replace it."""
-    real = folder.resolve()
-    is_records = any(path.name == "records" and (path.parent / FILE_NAME).exists() for path in (folder, real))
-    if is_records or (real / FILE_NAME).exists() or DatasetPaths(real, real).cache.exists():
+    kind = kind_of(folder)
+    if kind in (FolderKind.DATASET, FolderKind.BUILT):
         raise ConfigError(
             f"{shown(folder)} belongs to a dataset. Choose a folder of its own, or check out the version's commit "
             "and pull without --to."
         )
-    # Only a build or a pull leaves a ledger beside an index.
-    if (real / CATALOG).exists() or ((real / INDEX).exists() and not (real / STATE / "ledger").exists()):
+    if kind is FolderKind.REMOTE:
         raise ConfigError(
             f"{shown(folder)} is a remote, or has an index that no pull put there. Choose another folder."
         )

@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from tfbuild.config.paths import STATE
-from tfbuild.config.settings import FILE_NAME
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.fs.paths import locate
@@ -14,6 +12,7 @@ from tfbuild.readers.shares import unknown_split
 from tfbuild.readers.snapshot import Choose, Snapshot
 from tfbuild.remote.catalog import CATALOG
 from tfbuild.remote.connection import connect, connect_url
+from tfbuild.remote.folder_kinds import FolderKind, kind_of
 from tfbuild.remote.storage import Folder, Storage
 from tfbuild.remote.versions import RemoteVersions, VersionFiles
 from tfbuild.text import shown
@@ -61,13 +60,9 @@ def _version_in(storage: Storage, splits: list[str], *, at: str | None, index_ha
 
 def _remote_of(folder: Path, at: str | None) -> Storage | None:
     """Returns the remote that a local folder is or, where a version is asked for, that its dataset has."""
-    if (folder / FILE_NAME).is_file():
-        return None if at is None else connect(Dataset.load(folder))
-    is_built_in = (folder / STATE).exists()  # then any catalog is left from a copy
-    if (folder / CATALOG).is_file() and not (is_built_in and at is None):
-        return Folder(folder)
+    kind = kind_of(folder)
     if at is None:
-        return None
-    if is_built_in:
+        return Folder(folder) if kind is FolderKind.REMOTE and (folder / CATALOG).is_file() else None
+    if kind in (FolderKind.BUILT, FolderKind.PULLED):
         raise ConfigError(f"{shown(folder)} holds one version. With at, give a remote, or a dataset that has one.")
-    return Folder(folder)
+    return connect(Dataset.load(folder)) if kind is FolderKind.DATASET else Folder(folder)

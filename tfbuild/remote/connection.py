@@ -8,8 +8,7 @@ from tfbuild.config.settings import FILE_NAME, RemoteSettings
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
 from tfbuild.fs.paths import locate
-from tfbuild.index.files import INDEX
-from tfbuild.remote.catalog import CATALOG
+from tfbuild.remote.folder_kinds import FolderKind, kind_of
 from tfbuild.remote.storage import Folder, Storage
 from tfbuild.repo import Selection, dataset_folders, find_repo, select
 from tfbuild.text import nfc, shown
@@ -57,10 +56,8 @@ def is_url(word: str) -> bool:
     """Tells a remote from a dataset on the command line. A folder is a remote if it has been pushed to."""
     if "://" in word:
         return True
-    folder, repo = Path(word), find_repo(Path.cwd())
-    if (folder / FILE_NAME).exists() or (repo and nfc(word) in dataset_folders(repo)):
-        return False
-    return (folder / CATALOG).is_file() or ((folder / INDEX).is_file() and not (folder / STATE).exists())
+    repo = find_repo(Path.cwd())
+    return not (repo and nfc(word) in dataset_folders(repo)) and kind_of(Path(word)) is FolderKind.REMOTE
 
 
 def named_remotes(words: Sequence[str]) -> dict[str, Storage]:
