@@ -14,7 +14,7 @@ from tfbuild.fs.stamps import MISSING, STAMP, file_stamp, without_ctime
 from tfbuild.hashing import digest
 from tfbuild.index.built import find_built
 from tfbuild.index.files import INDEX, IndexFiles, list_hashes, list_name
-from tfbuild.model.index import Index, Shard
+from tfbuild.model.index import Index, Shard, Slot
 from tfbuild.publish.ledger import Ledger
 from tfbuild.publish.pins import PINS, Pin, Replaced
 from tfbuild.readers.shares import unknown_split
@@ -77,9 +77,15 @@ class WatchedSnapshot(Snapshot):
 
     def check(self, shard: Shard) -> None:
         if without_ctime(file_stamp(self.path(shard))) != without_ctime(self._stamps[self.path(shard)]):
-            raise self.changed(self.path(shard))
+            raise self._changed(self.path(shard))
 
-    def changed(self, path: Path) -> TfbuildError:
+    def member_list(self, slot: Slot) -> bytes:
+        try:
+            return super().member_list(slot)
+        except TfbuildError:
+            raise self._changed(self.files.path(list_name(slot))) from None
+
+    def _changed(self, path: Path) -> TfbuildError:
         return TfbuildError(
             f"{shown(path)} has changed since the dataset was opened, and the earlier version could not be kept "
             f"there ({self._why}). Open it again. To train through changes, read from a writable folder or a remote."
@@ -95,12 +101,12 @@ def open_local(folder: Path, splits: list[str], choose: Choose, *, with_lists: b
         paths, is_late = DatasetPaths(files.folder, built.shards), time.monotonic() > deadline
         try:
             return _snapshot(folder, paths, files, choose, with_lists=with_lists, insist=is_late)
-        except (Replaced, TfbuildError) as error:
-            may_pass = _is_being_replaced(paths, files) or os.path.exists(paths.staging)
-            if isinstance(error, TfbuildError) and (is_late or not may_pass):
-                raise
+        except Replaced:
             if is_late:
                 raise TfbuildError(f"{shown(paths.output)} keeps changing. Open it once the build is over.") from None
+        except TfbuildError:
+            if is_late or not (_is_being_replaced(paths, files) or os.path.exists(paths.staging)):
+                raise
         time.sleep(0.05)
 
 

@@ -10,13 +10,10 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.index.files import list_name
 from tfbuild.index.format1 import decode_list
 from tfbuild.model.index import Member, Slot
-from tfbuild.readers.local import WatchedSnapshot
-from tfbuild.readers.remote import BucketSnapshot
 from tfbuild.readers.snapshot import OpenShard, Snapshot
-from tfbuild.records.framing import HEADER, are_intact
+from tfbuild.records.framing import FOOTER, HEADER, are_intact
 from tfbuild.text import printable
 
 MOST_OPEN = 24  # each may be a temporary copy of a shard
@@ -34,8 +31,7 @@ class Records:
             return
         with _first_use.setdefault(os.getpid(), threading.Lock()):
             if self._pid != os.getpid():
-                if isinstance(self.snapshot, BucketSnapshot):
-                    self.snapshot.reconnect_if_forked()
+                self.snapshot.reconnect_if_forked()
                 self._lock, self._opening = threading.Lock(), defaultdict[Slot, threading.Lock](threading.Lock)
                 self._open: OrderedDict[Slot, OpenShard] = OrderedDict()
                 self._pid = os.getpid()
@@ -71,7 +67,7 @@ class Records:
             which = f"record {start} fails" if end == start + 1 else f"one of the records {start} to {end - 1} fails"
             raise _damaged(opened.name, f"is damaged: {which} its checksum")
         view = memoryview(data)
-        return [view[begin - first + HEADER : after - first - 4] for begin, after in pairwise(offsets)]
+        return [view[begin - first + HEADER : after - first - FOOTER] for begin, after in pairwise(offsets)]
 
     def batches(self, slot: Slot, start: int, end: int) -> Iterator[list[memoryview]]:
         """Yields a range of records, a few megabytes at a time. The shard stays open, however many others are."""
@@ -90,15 +86,9 @@ class Records:
 
     def _read_keys(self, slot: Slot) -> tuple[str, "array[int]"]:
         self._prepare()
-        snapshot, name = self.snapshot, list_name(slot)
-        try:
-            with explained():
-                members = decode_list(snapshot.files.raw_list(name), Member)
-        except TfbuildError:
-            if isinstance(snapshot, WatchedSnapshot):
-                raise snapshot.changed(snapshot.files.path(name)) from None
-            raise
-        keys = [snapshot.index.describe(member.source, member.key) for member in members]
+        with explained():
+            members = decode_list(self.snapshot.member_list(slot), Member)
+        keys = [self.snapshot.index.describe(member.source, member.key) for member in members]
         return "".join(keys), array("q", accumulate(map(len, keys), initial=0))
 
 

@@ -16,7 +16,7 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.fs import disk
 from tfbuild.fs.lock import exclusively
 from tfbuild.hashing import digest
-from tfbuild.index.files import IndexFiles
+from tfbuild.index.files import IndexFiles, list_name
 from tfbuild.model.index import Index, Shard, Slot
 from tfbuild.records.framing import offsets_in
 from tfbuild.text import shown
@@ -68,6 +68,12 @@ class Snapshot(ABC):
     @property
     def may_change(self) -> bool:
         return False
+
+    def reconnect_if_forked(self) -> None:  # noqa: B027
+        """Is called before a process reads its first record."""
+
+    def member_list(self, slot: Slot) -> bytes:
+        return self.files.raw_list(list_name(slot))
 
     def open(self, shard: Shard, cache: Path | None) -> OpenShard:
         """A compressed shard is unpacked into `cache`, or else into a temporary file."""

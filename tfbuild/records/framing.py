@@ -13,7 +13,8 @@ from tfbuild.errors import TfbuildError
 from tfbuild.text import shown
 
 HEADER = 12  # the bytes before a payload
-OVERHEAD = 16  # the bytes before and after it
+FOOTER = 4  # the bytes after it
+OVERHEAD = HEADER + FOOTER
 MAX_RECORD = 2**31 - 1  # the largest payload
 CRC = struct.Struct("<I")
 _header = struct.Struct("<QI")
@@ -80,7 +81,7 @@ def are_intact(records: bytes) -> bool:
     while at < size:
         start = at + HEADER
         length = _lengths[records[at:start]]
-        if length is None or (at := (end := start + length) + 4) > size:
+        if length is None or (at := (end := start + length) + FOOTER) > size:
             return False
         # Copying a small payload is quicker than making a view of it.
         crc = crc_of(records[start:end]) if length < _SMALL_RECORD else crc32c(view[start:end])
