@@ -299,17 +299,32 @@ with multiprocessing.get_context("spawn").Pool(1) as pool:
     ]
 
 
-def test_a_bucket_of_the_first_release_is_read_until_a_push_replaces_its_shards(pushed, bucket):
+def test_a_reader_of_a_first_release_bucket_keeps_its_version_through_the_next_push(pushed, bucket, tmp_path):
+    def examples(data):
+        return [(item["key"], item["label"], item["image"].tobytes()) for item in data[:]]
+
     for name in bucket.names():
         if name.startswith(VERSIONS):
             bucket.client.delete_object(Bucket=bucket.name, Key=f"data/d/{name}")
-    data, expected = tfbuild.open_dataset(bucket.url), sorted(pushed.by_key("train"))
-    assert keys(tfbuild.open_dataset(bucket.url)) == expected
+    splits = ["train", "test"]
+    expected = examples(tfbuild.open_dataset(pushed.dataset, splits))
+    readers = [tfbuild.open_dataset(bucket.url, splits, cache=cache) for cache in (None, tmp_path / "cache")]
+    loaded = tfbuild.load(bucket.url, splits)
+    assert readers[0][0]["key"] == expected[0][0]
+    empty_shard(pushed, 0)  # so train's names go, while test's get other content
     (pushed.images / "cat").rename(pushed.images / "ant")
     pushed.ok("push")
+    for data in (*readers, tfbuild.open_dataset(bucket.url, splits, at=readers[0].fingerprint)):
+        assert examples(data) == expected
+    assert sorted(each["image"].tobytes() for each in loaded.as_numpy_iterator()) == sorted(e[2] for e in expected)
+
+
+def test_a_shard_that_the_first_release_replaces_under_a_reader_is_an_error(pushed, bucket):
+    bucket.client.delete_object(Bucket=bucket.name, Key=f"data/d/{VERSIONS}catalog.json")
+    data, shard = tfbuild.open_dataset(bucket.url), pushed.shards("train")[0]
+    bucket.put(shard.name, shard.read_bytes()[::-1])
     with pytest.raises(tfbuild.TfbuildError, match="A push may have replaced it"):
         keys(data)
-    assert keys(tfbuild.open_dataset(bucket.url, at=data.fingerprint)) == expected
 
 
 def test_a_missing_bucket_is_named(built, bucket):

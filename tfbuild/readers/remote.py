@@ -55,11 +55,16 @@ class BucketSnapshot(Snapshot):
         return None
 
     def open(self, shard: Shard, cache: Path | None) -> OpenShard:
+        return self._files.following_a_push(partial(self._open, shard, cache))
+
+    def _open(self, shard: Shard, cache: Path | None) -> OpenShard:
         """A shard without offsets is downloaded whole. Its hash also shows if a push has replaced a plain name."""
-        versions, name = self._files.versions, self._files.name_of(shard)
         if shard.xxh3 not in self._offsets:
             self._offsets[shard.xxh3] = _stored_offsets(self._files, shard) if cache is None else None
-        if offsets := self._offsets[shard.xxh3]:
+        offsets = self._offsets[shard.xxh3]
+        # After the offsets, since another thread may follow a push meanwhile, and a plain name needs its hash checked.
+        versions, name = self._files.versions, self._files.name_of(shard)
+        if offsets:
             return OpenShard(f"{self.where}/{name}", partial(versions.storage.read, name), lambda: offsets)
         blocks = versions.storage.blocks(Entry(name, shard.bytes, ""))
         return self._local_copy(shard, blocks, cache, versions.changed(name))

@@ -1,6 +1,8 @@
 """Reads the versions that a remote holds, and replaces its catalog."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.hashing import digest
@@ -9,6 +11,8 @@ from tfbuild.model.index import Index, Shard
 from tfbuild.remote.catalog import CATALOG, Catalog, Version, decode_catalog
 from tfbuild.remote.storage import Storage
 from tfbuild.text import nearest_spelling, printable, some
+
+Result = TypeVar("Result")
 
 _SHORT = 8  # digits of a fingerprint, in messages
 
@@ -116,7 +120,22 @@ class VersionFiles(IndexFiles):
     def read(self, name: str) -> bytes:
         if name == INDEX:
             return self.versions.index_data(self.version.index)
-        return self.versions.read(self._name(name, hash := self._list_hashes[name]), hash)
+        hash = self._list_hashes[name]
+        return self.following_a_push(lambda: self.versions.read(self._name(name, hash), hash))
+
+    def following_a_push(self, read: Callable[[], Result]) -> Result:
+        """Calls `read`, and calls it again if it failed because a push has moved this version into the catalog.
+
+        A push lists the version that it finds under plain names before it replaces any of them.
+        """
+        was_listed = self.is_listed
+        try:
+            return read()
+        except TfbuildError:
+            if was_listed or not (versions := RemoteVersions(self.versions.storage)).catalog.lists(self.version.index):
+                raise
+        self.versions, self.is_listed = versions, True  # in this order, for the sake of other threads
+        return read()
 
     def name_of(self, shard: Shard) -> str:
         return self._name(shard.name, shard.xxh3)
