@@ -3,20 +3,27 @@
 from collections.abc import Sequence
 
 from tfbuild.listener import Listener
-from tfbuild.remote.connection import named_remotes
+from tfbuild.remote.connection import remotes_by_name
 from tfbuild.remote.garbage import Collected, collect_garbage
 from tfbuild.text import counted, human_size, printable, some
 
 
-def gc(words: Sequence[str], listener: Listener, *, keep: int, dry_run: bool) -> dict[str, Collected]:
+def gc(words: Sequence[str], listener: Listener, *, keep: int, dry_run: bool, force: bool) -> dict[str, Collected]:
     """Takes the names of datasets, or URLs."""
     results = {}
-    for name, storage in named_remotes(words).items():
-        results[name] = result = collect_garbage(storage, keep=keep, dry_run=dry_run)
+    for name, storage in remotes_by_name(words).items():
+        result, unfinished = collect_garbage(storage, keep=keep, dry_run=dry_run, force=force)
+        results[name] = result
         which = f" ({some([each[:8] for each in result.removed], 8)})" if result.removed else ""
         removed, kept = ("would remove", "keep") if dry_run else ("removed", "kept")
         listener.say(
             f"{printable(name)}: {removed} {counted(len(result.removed), 'version')}{which} and "
             f"{human_size(result.bytes)}, and {kept} {counted(result.kept, 'version')}"
         )
+        if unfinished.objects:
+            listener.warn(
+                f"{printable(name)}: an unfinished push holds {counted(unfinished.objects, 'object')} "
+                f"({human_size(unfinished.bytes)}), which gc keeps so that it need not upload them again. "
+                "If it was abandoned, free them with --force, or with a gc after the next push."
+            )
     return results

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from tfbuild.remote.connection import is_url, named_remotes
+from tfbuild.remote.connection import remotes_by_name
 from tfbuild.remote.versions import RemoteVersions
 
 
@@ -24,12 +24,10 @@ class Listing(Struct, frozen=True):
 def versions(words: Sequence[str]) -> dict[str, Listing]:
     """Takes the names of datasets, or URLs. Returns each remote's versions under the name of its dataset."""
     listings = {}
-    for word, storage in named_remotes(words).items():
-        remote, name = RemoteVersions(storage), word
-        if word in words and is_url(word):
-            name = remote.index(remote.find(None).index).name
+    for name, storage in remotes_by_name(words).items():
+        remote = RemoteVersions(storage)
         found = [
             ListedVersion(e.fingerprint, e.records, remote.tags_of(e), time=e.time, bytes=e.bytes) for e in remote.all
         ]
-        listings[word if name in listings else name] = Listing(storage.url, found)
+        listings[name] = Listing(storage.url, found)
     return listings

@@ -10,6 +10,7 @@ from tfbuild.errors import ConfigError
 from tfbuild.fs.paths import locate
 from tfbuild.remote.folder_kinds import FolderKind, kind_of
 from tfbuild.remote.storage import Folder, Storage
+from tfbuild.remote.versions import RemoteVersions
 from tfbuild.repo import Selection, dataset_folders, find_repo, select
 from tfbuild.text import nfc, shown
 
@@ -65,6 +66,16 @@ def named_remotes(words: Sequence[str]) -> dict[str, Storage]:
     remotes = {word: connect_url(word) for word in words if is_url(word)}
     if (names := [word for word in words if word not in remotes]) or not words:
         remotes |= {dataset.name: connect(dataset) for dataset in with_remotes(select(names))}
+    return remotes
+
+
+def remotes_by_name(words: Sequence[str]) -> dict[str, Storage]:
+    """Works like `named_remotes`, but a URL must hold a dataset, and goes by its name unless that is taken."""
+    remotes = named_remotes(words)
+    for url in filter(is_url, dict.fromkeys(words)):
+        versions = RemoteVersions(remotes[url])
+        if (name := versions.index(versions.find(None).index).name) not in remotes:
+            remotes = {name if key == url else key: storage for key, storage in remotes.items()}
     return remotes
 
 

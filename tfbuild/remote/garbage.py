@@ -1,6 +1,7 @@
 """Removes a remote's old versions, and then the objects that no version needs."""
 
 import contextlib
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -25,8 +26,18 @@ class Collected(Struct, frozen=True):
     bytes: int
 
 
-def collect_garbage(storage: Storage, *, keep: int, dry_run: bool) -> Collected:
-    """The catalog loses a version before any of its objects goes, so every version that it lists is whole."""
+class Unfinished(NamedTuple):
+    """The objects that stay only because a push has claimed them. It may be running, or may have been abandoned."""
+
+    objects: int
+    bytes: int
+
+
+def collect_garbage(storage: Storage, *, keep: int, dry_run: bool, force: bool = False) -> tuple[Collected, Unfinished]:
+    """The catalog loses a version before any of its objects goes, so every version that it lists is whole.
+
+    With `force`, claimed objects go too. A push that is still running then meets a new generation, and starts over.
+    """
     for _ in range(_TRIES):
         versions = RemoteVersions(storage)
         catalog, remote = versions.catalog, Contents(storage, None)
@@ -34,17 +45,22 @@ def collect_garbage(storage: Storage, *, keep: int, dry_run: bool) -> Collected:
         kept = [each for each in catalog.versions if each in newest or versions.tags_of(each)]
         dropped = [each for each in catalog.versions if each not in kept]
         try:
-            # What an unfinished push has claimed stays, so that it need not upload it again.
-            keys = _keys(versions, kept) | Claims(remote).object_keys()
+            keys = _keys(versions, kept)
+            claimed = set() if force else Claims(remote).object_keys() - keys
+            keys |= claimed
             garbage = _garbage(remote, set(map(catalog.name_of, keys)), versions=versions, dropped=dropped)
         except TfbuildError:
-            if RemoteVersions(storage).catalog == catalog:
+            # A push that ends, or another gc, may have removed what was about to be read.
+            is_all_there = remote.entries.keys() <= Contents(storage, None).entries.keys()
+            if is_all_there and RemoteVersions(storage).catalog == catalog:
                 raise
             continue
         if dry_run or not (dropped or garbage) or versions.replace_catalog(catalog.with_only(kept, keys)):
             in_parallel(storage.remove, [] if dry_run else [entry.name for entry in garbage])
             removed, size = [each.fingerprint for each in dropped], sum(entry.size for entry in garbage)
-            return Collected(url=storage.url, removed=removed, kept=len(versions.all) - len(dropped), bytes=size)
+            spared = [remote.entries[name].size for name in map(catalog.name_of, claimed) if name in remote.entries]
+            collected = Collected(url=storage.url, removed=removed, kept=len(versions.all) - len(dropped), bytes=size)
+            return collected, Unfinished(len(spared), sum(spared))
     raise TfbuildError(f"{storage.url} keeps changing. Run gc again once fewer pushes are under way.")
 
 

@@ -22,8 +22,10 @@ from support.remotes import (
 )
 
 from tfbuild.errors import TfbuildError
+from tfbuild.remote.claims import Claims
 from tfbuild.remote.garbage import collect_garbage
-from tfbuild.remote.storage import Folder
+from tfbuild.remote.storage import SCRATCH, Folder
+from tfbuild.text import human_size
 
 
 @pytest.fixture
@@ -70,6 +72,7 @@ def test_pull_explains_a_wrong_call(built, far, versions):
         assert "folder" in built.fails("pull", "d", "--at", "first", "--to", folder, status=2)
     assert (published(built.out), published(far)) == before
     assert "holds no dataset" in built.fails("pull", f"file://{far}/typo", "--to", "run")
+    assert "holds no dataset" in built.fails("gc", f"file://{far}/typo", "--keep", 1)
     built.write("../../run/labels.txt", "mine")
     assert "labels.txt was not written by tfbuild" in built.fails("pull", "d", "--to", "run")
 
@@ -249,10 +252,33 @@ def test_an_interrupted_gc_is_finished_by_the_next(small, far):
     assert all(each == left[-1] for each in left)
 
 
-def test_a_gc_at_any_step_of_a_push_harms_neither(small, far):
+def test_gc_reports_what_an_abandoned_push_left_and_frees_it_on_request(small, far):
+    before = objects_in(far)
+    assert push_that_stops(small, lambda number, name: name.endswith("catalog.json"))
+    left = [len(data) for name, data in objects_in(far).items() if name not in before]
+    assert mentions(small.ok("gc", "--keep", 3), f"{len(left)} objects", human_size(sum(left)), "--force")
+    assert result_of(small, "gc", far, "--keep", 3, "--force")["bytes"] == sum(left) > 0
+    assert objects_in(far) == before
+    assert "unfinished" not in small.ok("gc", "--keep", 3)
+    small.ok("push")
+    assert_every_version_is_whole(small, far)
+
+
+def test_a_push_that_ends_just_after_gc_has_listed_its_claims_does_not_fail_it(small, far, monkeypatch):
+    def end_the_push_first(remote):
+        shutil.rmtree(far / SCRATCH, ignore_errors=True)
+        return Claims(remote)
+
+    assert push_that_stops(small, lambda number, name: name == "index.json")
+    monkeypatch.setattr("tfbuild.remote.garbage.Claims", end_the_push_first)
+    assert len(result_of(small, "gc", "--keep", 1)["removed"]) == 3
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_a_gc_at_any_step_of_a_push_harms_neither(small, far, force):
     for step in each_step(small, far):
         with pytest.MonkeyPatch.context() as patch:
-            collected = during(patch, step, lambda: collect_garbage(Folder(far), keep=1, dry_run=False))
+            collected = during(patch, step, lambda: collect_garbage(Folder(far), keep=1, dry_run=False, force=force))
             small.ok("push")
         if not collected:
             break
