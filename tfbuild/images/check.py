@@ -1,5 +1,6 @@
 """Says what an image's bytes really are, whether they are good, and what will be stored for them."""
 
+import contextlib
 import re
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ from msgspec import Struct
 from tfbuild.config.settings import ImageSettings
 from tfbuild.images import jpeg
 from tfbuild.images.geometry import Transform
+from tfbuild.images.preview import Preview
 from tfbuild.model.problems import BadExample, Reason
 
 MAX_PIXELS = 500_000_000
@@ -89,6 +91,39 @@ def examine(data: bytes, settings: ImageSettings, trusted: bool = False) -> tupl
     if _must_decode(info, settings) and not trusted:
         conversion.check(data, kind)
     return info, ""
+
+
+def examine_with_preview(
+    data: bytes, settings: ImageSettings, trusted: bool = False
+) -> tuple[ImageInfo, str, Preview | None]:
+    """Adds `preview_of(data)` to what `examine` returns. A good image is decoded only once for both."""
+    info, _ = examine(data, settings, trusted=True)
+    if info.kind == "jpeg":
+        if preview := jpeg.whole_preview(data, jpeg.read_header(data)):
+            return info, "", preview
+    elif preview := preview_of(data):
+        if info.kind == "png" and _must_decode(info, settings) and not trusted:
+            from tfbuild.images import png
+
+            png.check_chunks(data)
+        return info, "", preview
+    return *examine(data, settings, trusted), preview_of(data)
+
+
+def preview_of(data: bytes) -> Preview | None:
+    """Returns None for bytes that cannot be decoded."""
+    with contextlib.suppress(BadExample):
+        kind = sniff(data)
+        if kind == "jpeg":
+            header = jpeg.read_header(data)
+            check_pixel_count(header.width, header.height)
+            if preview := jpeg.whole_preview(data, header):
+                return preview
+        if kind:
+            from tfbuild.images import conversion
+
+            return conversion.preview(data, kind)
+    return None
 
 
 @lru_cache(maxsize=4096)

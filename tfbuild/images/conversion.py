@@ -10,6 +10,7 @@ from tfbuild.config.settings import ImageSettings
 from tfbuild.images import jpeg, pillow, png
 from tfbuild.images.check import ImageInfo, Target, check_pixel_count
 from tfbuild.images.pillow import Image, JpegImagePlugin
+from tfbuild.images.preview import Preview, scale_of
 from tfbuild.model.problems import BadExample, Reason
 
 VERSION = pillow.VERSION
@@ -84,6 +85,15 @@ def check(data: bytes, kind: str) -> None:
         image.load()
         if image.mode in ("I", "F"):
             _eight_bits(image)
+
+
+def preview(data: bytes, kind: str) -> Preview:
+    """Decodes the first frame, with transparency on white."""
+    import numpy as np
+
+    with opened(_for_pillow(data) if kind == "jpeg" else data, kind) as original:
+        grey = _opaque(original).convert("L")
+        return Preview(np.asarray(grey.reduce(scale_of(*grey.size))), *grey.size)
 
 
 def load(data: bytes) -> None:

@@ -4,6 +4,7 @@ import re
 import struct
 from typing import NamedTuple
 
+from tfbuild.images.preview import Preview, scale_of
 from tfbuild.model.problems import BadExample, Reason
 
 _RESTART, _SOI, _EOI, _SOS, _APP0, _APP1 = 0xD0, 0xD8, 0xD9, 0xDA, 0xE0, 0xE1
@@ -129,6 +130,21 @@ def check_pixels(data: bytes, header: Header) -> str:
     raise BadExample(
         f"is a JPEG with damaged pixels (libjpeg: {complaint}). Download or export it again", Reason.DAMAGED_IMAGE
     )
+
+
+def whole_preview(data: bytes, header: Header) -> Preview | None:
+    """Decodes the whole image. Returns None for CMYK, and if libjpeg has any complaint."""
+    import simplejpeg
+
+    if header.components == 4:
+        return None
+    scale = scale_of(header.width, header.height)
+    width, height = -(-header.width // scale), -(-header.height // scale)
+    try:
+        pixels = simplejpeg.decode_jpeg(data, "GRAY", min_height=height, min_width=width, strict=True)
+    except (ValueError, KeyError):
+        return None
+    return Preview(pixels[..., 0], header.width, header.height)
 
 
 def without_metadata(data: bytes, header: Header) -> bytes:

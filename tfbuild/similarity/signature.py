@@ -1,0 +1,78 @@
+"""The signature of an image: 260 bytes that change little when the image is resized, compressed or brightened.
+
+The first 256 are the 16 x 16 lowest cosine coefficients of the grey picture, as signed bytes. The first row and column
+of the transform are left out, since they hold horizons and gradients, which unrelated photos share. The last four say
+where the picture lies between plain bars, in 255ths of the image: left, top, right and bottom.
+
+A signature is the same on every machine. Floats hold only whole numbers below 2**53 here, so every sum is exact in any
+order.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfbuild.config.settings import ImageSettings
+from tfbuild.images.check import ImageInfo, examine_with_preview, preview_of
+from tfbuild.images.preview import Preview
+from tfbuild.similarity import VERSION
+from tfbuild.similarity.borders import STEPS, Span, picture_spans, whole_spans
+
+__all__ = ["SIDE", "SIZE", "VERSION", "examine_with_signature", "signature_of"]
+
+SIDE = 16
+SIZE = SIDE * SIDE + 4
+
+_SHORTEST_SIDE = 32  # in pixels
+_FREQUENCIES = np.arange(1, SIDE + 1)
+_TURN = 8192  # angles in a full turn
+_UNIT = 2**14
+_SINES = np.rint(np.sin(np.arange(_TURN) * (2 * np.pi / _TURN)) * _UNIT).astype(np.int64)
+# A photo's coefficients shrink as their frequency rises, so each is multiplied by it, and all count about the same.
+_WEIGHTS = np.rint(8 * np.sqrt(_FREQUENCIES[:, None] ** 2 + _FREQUENCIES**2)).astype(np.int64)
+_FAINTEST = _UNIT**2 * 32  # the least that the largest weighted coefficient of an image that is not blank has
+
+
+def signature_of(data: bytes) -> bytes:
+    """Returns b"" for a file that cannot be compared, because it is blank, tiny or cannot be decoded."""
+    return _signature(preview_of(data))
+
+
+def examine_with_signature(data: bytes, settings: ImageSettings, trusted: bool = False) -> tuple[ImageInfo, str, bytes]:
+    """Adds `signature_of(data)` to what `examine` returns, from the same decode. Raises BadExample."""
+    info, warning, preview = examine_with_preview(data, settings, trusted)
+    return info, warning, _signature(preview)
+
+
+def _signature(preview: Preview | None) -> bytes:
+    if preview is None or min(preview.width, preview.height) < _SHORTEST_SIDE:
+        return b""
+    return _within(preview, *picture_spans(preview)) or _within(preview, *whole_spans(preview))
+
+
+def _within(preview: Preview, rows: Span, columns: Span) -> bytes:
+    pixels = preview.pixels[rows.first : rows.last, columns.first : columns.last]
+    # `@` would start the threads of a BLAS library for a large photo, which then compete with the build's own.
+    halfway = np.einsum("ur,rc->uc", _basis(rows), pixels.astype(np.float64))
+    coefficients = np.einsum("uc,vc->uv", halfway, _basis(columns)).astype(np.int64) * _WEIGHTS
+    sizes = np.abs(coefficients)
+    largest = int(sizes.max())
+    if largest < _FAINTEST:
+        return b""
+    # The square root keeps one strong feature, such as a watermark or a round outline, from deciding alone.
+    roots = np.sqrt(sizes // (largest // 127**2)).astype(np.int8)
+    height, width = (span.end for span in whole_spans(preview))
+    area = (columns.start, width), (rows.start, height), (columns.end, width), (rows.end, height)
+    return bytes(np.where(coefficients < 0, -roots, roots).data) + bytes(255 * at // length for at, length in area)
+
+
+@lru_cache(maxsize=512)
+def _basis(span: Span) -> NDArray[np.float64]:
+    """The integral of each cosine over each line. The outer lines are stretched or cut to where the picture ends."""
+    length = span.end - span.start
+    edges = np.arange(span.first, span.last + 1) * STEPS - span.start
+    edges[0], edges[-1] = 0, length
+    angles = (_FREQUENCIES[:, None] * edges * _TURN + length) // (2 * length)
+    integrals: NDArray[np.float64] = np.diff(_SINES[angles % _TURN] // _FREQUENCIES[:, None]).astype(np.float64)
+    return integrals
