@@ -22,7 +22,7 @@ from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.index import FORMAT, MINOR, BuildSettings, Index, RecordSpec
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.publish.output import Output
-from tfbuild.records.layouts import Layout, layout_of, record_spec_of
+from tfbuild.records.layouts import INSTANCES, Layout, layout_of, record_spec_of
 from tfbuild.sources import parse_sources
 from tfbuild.sources.base import Source, glob_matcher
 from tfbuild.sources.blocks import inputs_of
@@ -89,16 +89,34 @@ class Dataset:
         else:
             files = SourceFiles(self.folder, self.file_system)
             layout = config.layout or (first.layout if first else self.sources[0].default_layout(files))
-            spec = record_spec_of(layout, config)
+            spec = record_spec_of(self._with_box_masks(layout, finished), config)
+        asked = None if (config.layout, spec.layout) == ("detection", INSTANCES) else config.layout
         for name, theirs in finished.items():
             if theirs and "records" in (theirs.layout, spec.layout) and not (all(finished.values()) and theirs == spec):
                 raise ConfigError("a records source does not mix with other kinds. Give it a dataset of its own.")
-            if theirs and _shape(theirs) != _shape(spec, config.layout):
+            if theirs and _shape(theirs) != _shape(spec, asked):
                 raise ConfigError(
                     f'the source "{name}" has the layout {_shape(theirs)}, but this dataset has '
-                    f"{_shape(spec, config.layout)}. Records are copied, so give both the same layout and [features]."
+                    f"{_shape(spec, asked)}. Records are copied, so give both the same layout and [features]."
                 )
         return spec
+
+    def _with_box_masks(self, layout: str, finished: dict[str, RecordSpec | None]) -> str:
+        """Returns the layout with a mask for each box, if the sources ask for that."""
+        if not (asking := next((source for source in self.sources if source.has_box_masks), None)):
+            return layout
+        if layout not in ("detection", INSTANCES):
+            raise ConfigError(
+                f'the source "{asking.title}" has masks = true, which the {layout} layout cannot hold. '
+                'Set layout = "detection".'
+            )
+        for source in self.sources:
+            if source.labelled and not source.has_box_masks and not finished[source.title]:
+                raise ConfigError(
+                    f'the source "{asking.title}" has masks = true, and "{source.title}" has not. '
+                    "Trainers need a mask for every box, so set it on both or on neither."
+                )
+        return INSTANCES
 
     @cached_property
     def layout(self) -> Layout:
@@ -108,9 +126,15 @@ class Dataset:
     def vocabulary(self) -> Vocabulary:
         index = self.index_files.index if self.index_files else None
         indexed = {label.name for label in index.labels} if index else set()
-        return read_vocabulary(
-            self.config.labels, self.folder, self.layout.first_id, boxes=self.layout.has_boxes, indexed=indexed
+        layout = self.layout
+        vocabulary = read_vocabulary(
+            self.config.labels, self.folder, layout.first_id, boxes=layout.has_boxes, indexed=indexed
         )
+        if layout.has_mask and not all(
+            0 <= id < 2**16 for id in (vocabulary.first_id, *(vocabulary.ids or {}).values())
+        ):
+            raise ConfigError("[labels] gives a class id outside 0 to 65535, which a mask cannot hold. Renumber it.")
+        return vocabulary
 
     def context(self, source: Source) -> SourceContext:
         """What a source is read through. Each reading needs a new one, since it records what was read."""

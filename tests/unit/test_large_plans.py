@@ -120,7 +120,7 @@ def test_a_delta_finds_what_bears_on_an_addition_in_any_list(repo, added, twin, 
 @pytest.mark.parametrize("count", [0, 1, 7, 8, 2047, 2048])  # where the encoding of a string's length changes
 def test_a_recipe_is_the_hash_of_the_settings_and_the_records(repo, count):
     index = Planner(repo).plan(map(example, range(3))).index
-    rows, record_hashes = [example(number).member for number in range(count)], record_hasher(index.labels)
+    rows, record_hashes = [example(number).member for number in range(count)], record_hasher(index)
     expected = digest_of(index.spec_hash, "none", b"".join(record_hashes(rows)).hex())
     assert describe_shard(rows, record_hashes, index).recipe == expected
 

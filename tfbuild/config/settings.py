@@ -15,6 +15,10 @@ from tfbuild.text import suggestion
 FILE_NAME = "dataset.toml"
 Count = Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
+LayoutName = Literal[
+    "classification", "slim", "simple", "imagenet", "annotated", "detection",
+    "segmentation", "multilabel", "regression", "caption",
+]  # fmt: skip
 
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
@@ -146,7 +150,7 @@ class Config(Settings, frozen=True):
     """The whole of `dataset.toml`."""
 
     source: tuple[dict[str, Any], ...]  # each format checks its own keys
-    layout: Literal["classification", "slim", "simple", "imagenet", "annotated", "detection"] | None = None
+    layout: LayoutName | None = None
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     on_error: Literal["fail", "skip"] = "fail"
     output: str | None = None

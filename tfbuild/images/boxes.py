@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tfbuild.config.settings import BoxSettings
-from tfbuild.images.geometry import PointMap, Transform
+from tfbuild.images.geometry import PointMap, Transform, drawn_upright
+from tfbuild.images.outlines import in_pixels
 from tfbuild.model.examples import Box, Boxes
+from tfbuild.model.masks import Outline
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.values import typed_values
 
@@ -19,7 +21,6 @@ KEYPOINT_FIELDS = ("object/keypoint/x", "object/keypoint/y", "object/keypoint/vi
 _POINTS = (KEYPOINT_FIELDS, ("object/parts/x", "object/parts/y", "object/parts/v"))
 _FLAGS = ("object/is_crowd", "object/difficult")
 _SET_INVALID = 'set [boxes] invalid = "clip" or "drop"'
-_SET_FRAME = 'set [boxes] frame = "upright" or "stored" to say which'
 _ROTATION = "@rotation"
 
 
@@ -36,15 +37,24 @@ def bounds(xs: Sequence[float], ys: Sequence[float]) -> Edges:
 class PlacedBoxes(NamedTuple):
     labels: list[str | None]  # the class of each box that is kept
     columns: dict[str, list[Any]]  # for each field, the values of all those boxes
+    outlines: list[Outline]  # in the pixels that they were drawn on
+    is_upright: bool  # whether those are the upright image's
 
 
-def place_boxes(boxes: Boxes, transform: Transform, settings: BoxSettings, warn: Warn) -> PlacedBoxes:
+def place_boxes(
+    boxes: Boxes, transform: Transform, settings: BoxSettings, warn: Warn, *, with_outlines: bool = False
+) -> PlacedBoxes:
     """Checks the boxes, and moves them into the record's image. Raises BadExample."""
-    upright = _are_drawn_upright(boxes, transform, settings.frame, warn)
+    if not boxes.items:
+        return PlacedBoxes([], {}, [], is_upright=True)
+    upright = drawn_upright(transform, boxes.size, settings.frame, what="boxes that are", warn=warn)
+    if boxes.size and boxes.size not in (transform.stored_size, transform.upright_size) and min(boxes.size) > 0:
+        warn(Problem("another size than the annotation says; the image's own size is used"))
     (width, height), turn = transform.upright_size if upright else transform.stored_size, transform.point_map(upright)
     unit = (width, height) if boxes.pixels else (1, 1)
     shrink = math.prod(transform.size) / (width * height)
     labels: list[str | None] = []
+    outlines = []
     columns: dict[str, list[Any]] = defaultdict(list)
     for box in boxes.items:
         edges = (box.xmin / unit[0], box.ymin / unit[1], box.xmax / unit[0], box.ymax / unit[1])
@@ -73,7 +83,18 @@ def place_boxes(boxes: Boxes, transform: Transform, settings: BoxSettings, warn:
         for name, value in _box_fields(box, unit, turn).items():
             columns[name].extend(value if isinstance(value, list | tuple) else (value,))
         labels.append(box.label)
-    return PlacedBoxes(labels, columns)
+        if with_outlines:
+            outlines.append(_outline(box, (width, height), boxes.pixels))
+    return PlacedBoxes(labels, columns, outlines, upright)
+
+
+def _outline(box: Box, size: tuple[int, int], pixels: bool) -> Outline:
+    try:
+        if box.outline is None:
+            raise BadExample("has no polygon or mask. Draw one", setting="remove masks = true from its source")
+        return in_pixels(box.outline, size, is_in_pixels=pixels)
+    except BadExample as error:
+        raise BadExample(f"{_described(box)} {error.problem.text}", Reason.INVALID_BOX, error.problem.setting) from None
 
 
 def _described(box: Box) -> str:
@@ -93,22 +114,6 @@ def _rotated(edges: Edges, degrees: float, aspect: float) -> Edges:
     if 0 <= x <= 1 and 0 <= y <= 1:
         return _clip(x - across), _clip(y - down), _clip(x + across), _clip(y + down)
     return x - across, y - down, x + across, y + down
-
-
-def _are_drawn_upright(boxes: Boxes, transform: Transform, frame: str | None, warn: Warn) -> bool:
-    """Whether the boxes were drawn on the upright image, rather than on the pixels as the file stores them."""
-    stored, upright = transform.stored_size, transform.upright_size
-    # Only a tool that turned the photo knows its turned size. The file's own size proves nothing.
-    if transform.orientation == 1 or boxes.size == upright != stored:
-        frame = "upright"
-    if frame is None:
-        frame = "stored" if boxes.size == stored != upright else "upright"
-        if boxes.items:
-            text = f"an EXIF orientation, and boxes that are assumed to be drawn on the {frame} image"
-            warn(Problem(text, setting=_SET_FRAME))
-    if boxes.items and boxes.size and boxes.size not in (stored, upright) and min(boxes.size) > 0:
-        warn(Problem("another size than the annotation says; the image's own size is used"))
-    return frame == "upright"
 
 
 def _wrong_unit(box: Box, pixels: bool, width: int, height: int) -> str:

@@ -1,11 +1,13 @@
 """The one transform from an image file to the image in its record: a turn by its EXIF orientation, then a resize.
 
-Pixels, boxes and keypoints all follow it, so they cannot disagree.
+Pixels, boxes, keypoints and masks all follow it, so they cannot disagree.
 """
 
 from collections.abc import Callable
 
 from msgspec import Struct
+
+from tfbuild.model.problems import Problem
 
 Size = tuple[int, int]  # width and height
 PointMap = Callable[[float, float], tuple[float, float]]  # in 0..1, so a resize moves no point
@@ -21,7 +23,8 @@ _TO_UPRIGHT: dict[int, PointMap] = {
     7: lambda x, y: (1 - y, 1 - x),
     8: lambda x, y: (y, 1 - x),
 }
-_FROM_UPRIGHT = _TO_UPRIGHT | {6: _TO_UPRIGHT[8], 8: _TO_UPRIGHT[6]}
+_INVERSES = {6: 8, 8: 6}  # each of the others undoes itself
+_SET_FRAME = 'set [boxes] frame = "upright" or "stored" to say which'
 
 
 class Transform(Struct, frozen=True, gc=False):
@@ -46,8 +49,28 @@ class Transform(Struct, frozen=True, gc=False):
     def changes_pixels(self) -> bool:
         return self.turns or self.size != self.stored_size
 
-    def point_map(self, drawn_upright: bool) -> PointMap:
-        """Moves a point into the record's image, from the upright image or else from the file's own pixels."""
-        if drawn_upright:
-            return _FROM_UPRIGHT[1 if self.turns else self.orientation]
-        return _TO_UPRIGHT[self.orientation if self.turns else 1]
+    def orientation_from(self, is_upright: bool) -> int:
+        """The turn that leads into the record's image, from the upright image or else from the file's own pixels."""
+        if is_upright:
+            return 1 if self.turns else _INVERSES.get(self.orientation, self.orientation)
+        return self.orientation if self.turns else 1
+
+    def point_map(self, is_upright: bool) -> PointMap:
+        return _TO_UPRIGHT[self.orientation_from(is_upright)]
+
+
+def drawn_upright(
+    transform: Transform, size: Size | None, frame: str | None, *, what: str, warn: Callable[[Problem], None]
+) -> bool:
+    """Whether an annotation was drawn on the upright image, rather than on the pixels as the file stores them.
+
+    `size` is the image's according to the annotation, and `frame` is the setting. `what` names it in a warning.
+    """
+    stored, upright = transform.stored_size, transform.upright_size
+    # Only a tool that turned the photo knows its turned size. The file's own size proves nothing.
+    if transform.orientation == 1 or size == upright != stored:
+        return True
+    if frame is None:
+        frame = "stored" if size == stored != upright else "upright"
+        warn(Problem(f"an EXIF orientation, and {what} assumed to be drawn on the {frame} image", setting=_SET_FRAME))
+    return frame == "upright"

@@ -31,6 +31,11 @@ def check_chunks(data: bytes) -> None:
         raise BadExample(f"is a damaged PNG ({cause}). Download or export it again", Reason.DAMAGED_IMAGE) from None
 
 
+def is_plain_grey(data: bytes, bits: int) -> bool:
+    """Whether a checked file is a PNG that every decoder reads as one channel of this many bits."""
+    return data.startswith(b"\x89PNG") and data[24:26] == bytes([bits, 0]) and b"tRNS" not in dict(_chunks(data))
+
+
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
     at, name, view = 8, b"", memoryview(data)
     while name != b"IEND":

@@ -16,7 +16,7 @@ from tfbuild.text import decode_text, nfc, shown
 _ID = r"\s*(-?[0-9]{1,18})(?:\.0+)?\s*"  # a spreadsheet may write 7 as 7.0
 _PBTXT = re.compile(r"(?:\s|#.*)*+item\s*:?\s*[{<\[]")
 _SYNSET_AND_TEXT = re.compile(r"\s*(n[0-9]{8})\s+(\S.*)")
-_ID_HEADS = frozenset(("id", "index", "idx", "classid", "labelid", "categoryid", "classindex"))
+_ID_HEADS = frozenset(("id", "index", "idx", "classid", "labelid", "categoryid", "classindex", "pixelvalue"))
 _NAME_HEADS = ("name", "classname", "labelname", "categoryname", "class", "label", "category", "displayname", "text")
 
 

@@ -33,14 +33,24 @@ def tfds_files(index: Index, layout: Layout) -> dict[str, str]:
             for name, split in index.splits.items()
         ],
     }
-    image_key, label_key, names = layout.key_of("@encoded"), layout.key_of("@label_id"), _class_names(index)
-    if index.minor >= 1 and image_key and label_key:
-        info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": image_key}, {"featureKey": label_key}]}}
-    nodes = {key: _feature(spec, key == image_key) for key, spec in index.features.items()}
-    files = {}
+    image_key, label_key = layout.key_of("@encoded"), layout.key_of("@label_id") or layout.key_of("@label_ids")
+    answer_key = label_key or layout.key_of("@mask") or next((e.key for e in layout.features if e.is_answer), None)
+    if index.minor >= 1 and image_key and answer_key:
+        info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": image_key}, {"featureKey": answer_key}]}}
+    special = {
+        image_key: _image(channels=3),
+        layout.key_of("@mask"): _image(channels=1, dtype="uint16" if index.has_deep_masks else "uint8"),
+        layout.key_of("@box_masks"): _image(channels=1),
+    }
+    files, names = {}, _class_names(index)
     if label_key and names and index.features[label_key].type == "int64":
-        nodes[label_key] = _node("class_label_feature.ClassLabel", classLabel={"numClasses": str(len(names))})
+        special[label_key] = _node("class_label_feature.ClassLabel", classLabel={"numClasses": str(len(names))})
         files[f"{label_key.replace('/', '.')}.labels.txt"] = "".join(f"{name}\n" for name in names)
+    nodes = {}
+    for key, spec in index.features.items():
+        node = special.get(key) or _scalar(spec)
+        is_list = spec.many and not (key == layout.key_of("@label_id") and key in special)
+        nodes[key] = _node("sequence_feature.Sequence", sequence={"feature": node, "length": "-1"}) if is_list else node
     features = _node("features_dict.FeaturesDict", featuresDict={"features": nodes})
     return files | {"dataset_info.json": _json(info), "features.json": _json(features)}
 
@@ -76,15 +86,15 @@ def _class_names(index: Index) -> list[str]:
     return list(names)
 
 
-def _feature(spec: FeatureSpec, is_image: bool) -> dict[str, Any]:
-    if is_image:
-        return _node("image_feature.Image", image={"shape": {"dimensions": ["-1", "-1", "3"]}, "dtype": "uint8"})
+def _image(*, channels: int, dtype: str = "uint8") -> dict[str, Any]:
+    return _node("image_feature.Image", image={"shape": {"dimensions": ["-1", "-1", str(channels)]}, "dtype": dtype})
+
+
+def _scalar(spec: FeatureSpec) -> dict[str, Any]:
     if spec.type == "bytes":
-        node = _node("text_feature.Text", text={})
-    else:
-        dtype = "float32" if spec.type == "float" else "int64"
-        node = _node("tensor_feature.Tensor", tensor={"shape": {}, "dtype": dtype, "encoding": "none"})
-    return _node("sequence_feature.Sequence", sequence={"feature": node, "length": "-1"}) if spec.many else node
+        return _node("text_feature.Text", text={})
+    dtype = "float32" if spec.type == "float" else "int64"
+    return _node("tensor_feature.Tensor", tensor={"shape": {}, "dtype": dtype, "encoding": "none"})
 
 
 def _node(class_name: str, **body: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from tfbuild.model.index import Decision, FeatureSpec
+from tfbuild.model.masks import Legend, MaskFile, Outline
 from tfbuild.model.problems import Problem
 
 
@@ -19,6 +20,7 @@ class Box(Struct, array_like=True, omit_defaults=True, gc=False):
     ymax: float
     fields: dict[str, Any] | None = None  # more about this box, such as "object/is_crowd"; lists are concatenated
     area: float | None = None  # in pixels; by default the box's own
+    outline: Outline | None = None  # for its mask
 
 
 class Boxes(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -39,7 +41,8 @@ class Example(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
     boxes: Boxes | None = None
     number: int | None = None  # the `source_id` that it asks for
     encoded: bytes | None = None  # the image itself, if it has no file
-    files: dict[str, str] | None = None  # its other files, such as a mask, by the field that takes their bytes
+    labels: list[str] | None = None  # in place of `label`, where an image can have several classes or none
+    mask: MaskFile | None = None  # the class of each pixel
 
 
 class RawRecord(Struct, tag=0, array_like=True, gc=False):
@@ -69,8 +72,9 @@ class CopiedRecord(Struct, tag=1, array_like=True, omit_defaults=True, gc=False)
     record: RawRecord | ShardRecord
     label: str | None = None
     split: str | None = None
-    box_labels: tuple[str, ...] = ()
+    box_labels: tuple[str, ...] = ()  # as in `Member.boxes`
     number: int | None = None
+    mask_classes: dict[int, str | None] | None = None  # the class of each id in its mask; None if it is dropped
 
 
 class Rejected(Struct, tag=2, array_like=True, gc=False):
@@ -98,6 +102,7 @@ class Declared(Struct, omit_defaults=True):
     features: dict[str, FeatureSpec] = {}
     warnings: list[str] = []
     decisions: list[Decision] = []
+    legends: dict[str, Legend] = {}  # of the masks, by source
 
     def merge(self, other: "Declared") -> None:
         """Adds another part's declarations. Where the two disagree, the first wins."""
@@ -111,3 +116,4 @@ class Declared(Struct, omit_defaults=True):
         self.features |= {key: spec for key, spec in other.features.items() if spec.many or key not in self.features}
         self.warnings += other.warnings
         self.decisions += other.decisions
+        self.legends |= other.legends

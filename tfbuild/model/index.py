@@ -49,7 +49,7 @@ class Member(Struct, array_like=True, gc=False):
     hash: str  # of those bytes
     annotation: str  # the hash of the record's other content
     label: str | None = None
-    boxes: tuple[str, ...] = ()  # each box's class
+    boxes: tuple[str, ...] = ()  # each box's class, or else its several labels, or the classes in its mask
     source_id: int | None = None
     split_given: bool = False  # its source chose the split
 
@@ -198,6 +198,11 @@ class Index(Struct, frozen=True):
     @property
     def records(self) -> int:
         return sum(split.records for split in self.splits.values())
+
+    @property
+    def has_deep_masks(self) -> bool:
+        """Whether the masks of whole images have 16 bits. All of them do once one class needs that."""
+        return self.spec.layout == "segmentation" and any(label.id > 255 for label in self.labels)
 
     def describe(self, source: str, key: str) -> str:
         """Names an example for the user."""

@@ -17,6 +17,7 @@ class Found(Struct, gc=False):
     split: str | None  # if its source gives one
     root: str  # what its paths are relative to
     content: bytes  # what the writer needs to make its record, packed
+    target: float | None = None  # its first one, by which splits are stratified
 
 
 class FoundInputs(MemberTable, Protocol):

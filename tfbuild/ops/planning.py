@@ -90,6 +90,8 @@ class BuildPlanner:
             config=dataset.config,
             blank=replace(self._blank, codecs=old.codecs, features=features),
             has_source_ids=dataset.layout.derives("@source_id"),
+            has_mask=dataset.layout.has_mask,
+            has_labels=dataset.layout.has_labels,
             reshard_all=dataset.reshard_all,
             has_settings_file=dataset.has_settings_file,
         )

@@ -19,7 +19,7 @@ from tfbuild.plan import placement
 from tfbuild.plan.changes import Changes, same_example
 from tfbuild.plan.members import FIRST_OLD, MemberStore, MemberView
 from tfbuild.plan.placement import ShardDraft, Waiting
-from tfbuild.plan.shards import describe_shard, fingerprint, record_hasher, shuffle_ranks, tie_breaks
+from tfbuild.plan.shards import describe_shard, fingerprint, is_renumbered, record_hasher, shuffle_ranks, tie_breaks
 
 _READS_PER_SEARCH = 200  # a binary search of a list takes about as long as reading so many of its rows in order
 
@@ -206,11 +206,10 @@ class _ShardDescriber:
     """Makes the index entries of shards, and says why they differ from the old ones."""
 
     def __init__(self, old: Index, index: Index) -> None:
-        self._old, self._index, self._record_hashes = old, index, record_hasher(index.labels)
+        self._old, self._index, self._record_hashes = old, index, record_hasher(index)
         self._by_recipe = {shard.recipe: shard for _, shard in old.shards()}
         self._changed_setting = _changed_setting(old, index)
-        ids = {label.name: label.id for label in index.labels}
-        self._renumbered = any(ids.get(label.name, label.id) != label.id for label in old.labels)
+        self._renumbered = is_renumbered(old, index)
         self.all_may_differ = bool(self._changed_setting) or self._renumbered
 
     def describe(self, members: Members, before: Shard | None) -> Shard:

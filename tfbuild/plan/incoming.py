@@ -85,6 +85,7 @@ class Columns:
         self.sizes = array("Q", [0]) * count
         self.ranks, self.tie_breaks = array("Q", [0]) * count, array("Q", [0]) * count  # of the shuffled order
         self.classes: set[str] = set()  # of the examples and of their boxes
+        self.targets = array("d")  # empty unless the examples have some
         self._group_of = group_finder(settings)
         self._width = 2 if self._group_of else 1  # the constraints of each example
         row_bytes = 16 * self._width
@@ -100,6 +101,8 @@ class Columns:
             self.ranks[run] = array("Q", shuffle_ranks(seed, members))
             self.tie_breaks[run] = array("Q", tie_breaks(members))
             self.classes.update(*[member.boxes for member in members if member.boxes])
+            if inputs[0].target is not None:
+                self.targets.extend([found.target or 0 for found in inputs])
             digests[run.start * row_bytes : run.stop * row_bytes] = self._digests(positions, members)
         self.classes.update(kind.label for kind in kinds.values() if kind.label is not None)
 

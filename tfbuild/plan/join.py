@@ -144,7 +144,7 @@ def _renamed(member: Member, names: Mapping[str, str]) -> Member:
 
 def _described(branch: Branch) -> Branch:
     """Brings the index in line with its members and ids. A shard whose records change has no hash until it is built."""
-    index, record_hashes = branch.index, record_hasher(branch.index.labels)
+    index, record_hashes = branch.index, record_hasher(branch.index)
     splits = {}
     for name, split in index.splits.items():
         lists = [branch.members[Slot(name, position)] for position in range(len(split.shards))]

@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Iterable
+from itertools import count
 
 from msgspec.structs import replace
 
 from tfbuild.config.settings import LabelSettings
 from tfbuild.model.index import ASKED_IDS, DROPPED, RENAMED, BuildSettings, Decision, Index, Label
+from tfbuild.model.masks import IGNORED
 from tfbuild.model.plan import ScanResult
 from tfbuild.plan.changes import Changes
 from tfbuild.text import nfc, some
@@ -28,9 +30,11 @@ class ClassNumbering:
         scanned: ScanResult,
         changes: Changes,
         reserve_zero: bool,
+        has_mask: bool,
     ) -> None:
         """`reserve_zero` says that trainers take id 0 for the background, so a class that comes later never gets it."""
         declared = scanned.declared
+        self._reserved = IGNORED if has_mask else None
         self._fixed = settings.file is not None
         self._rename = {nfc(name): nfc(new) for name, new in settings.rename.items()}
         self._drop = set(map(nfc, settings.drop))
@@ -115,7 +119,7 @@ class ClassNumbering:
         new = _sorted(names - self._ids.keys())
         new.sort(key=lambda name: (before[name].id if name in before else math.inf, _or_last(declared.get(name))))
         start = max(first_id, max(self._taken, default=-1) + 1)
-        self._grant((name, id) for id, name in enumerate(new, start))
+        self._grant(zip(new, (id for id in count(start) if id != self._reserved), strict=False))
 
     def _grant(self, claims: Iterable[tuple[str, int]]) -> None:
         for name, id in claims:

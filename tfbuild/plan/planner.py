@@ -29,6 +29,8 @@ class BuildRequest(Struct, frozen=True, kw_only=True):
     config: Config
     blank: Index  # an index of today's settings, with no examples
     has_source_ids: bool  # whether the layout gives each record a `source_id`, as `detection` does
+    has_mask: bool = False
+    has_labels: bool = False
     reshard_all: bool  # whether every split is divided into shards again
     has_settings_file: bool
 
@@ -78,7 +80,8 @@ class _Planning:
         plan, old, lists, changes = self._plan, self._old, self._lists, self._changes
         removed = lists.removed() if changes.incoming or changes.departed or changes.renamed else []
         removed = [replace(entry, source=changes.renamed.get(entry.source, entry.source)) for entry in removed]
-        self._chooser = SplitChooser(self._config.splits, old=old, changes=changes, removed=removed)
+        every_class = lists if self._request.has_mask or self._request.has_labels else None
+        self._chooser = SplitChooser(self._config.splits, old=old, changes=changes, removed=removed, lists=every_class)
         if self._request.has_source_ids:
             decisions = lists.decisions() if old.minor else None
             self._decisions += assign_source_ids(self._scanned.found, changes, lists, decisions)
@@ -113,6 +116,7 @@ class _Planning:
             scanned=scanned,
             changes=self._changes,
             reserve_zero=self._request.has_source_ids,
+            has_mask=self._request.has_mask,
         )
         box_labels = [Label(id, name) for name, id in scanned.declared.box_classes.items()]
         box_labels.sort(key=lambda label: label.id)

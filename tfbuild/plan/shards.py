@@ -8,7 +8,7 @@ import xxhash
 
 from tfbuild.hashing import digest_of, rank
 from tfbuild.model.columns import batched
-from tfbuild.model.index import Index, Label, Member, Shard, Split
+from tfbuild.model.index import Index, Member, Shard, Split
 from tfbuild.model.plan import Members
 
 RecordHashes = Callable[[Iterable[Member]], list[bytes]]
@@ -24,9 +24,16 @@ def tie_breaks(members: list[Member]) -> list[int]:
     return [int(member.hash[:8] + member.annotation[:8], 16) for member in members]
 
 
-def record_hasher(labels: list[Label]) -> RecordHashes:
+def is_renumbered(old: Index, index: Index) -> bool:
+    """Whether a member that has not changed may give another record, because of the class ids."""
+    ids = {label.name: label.id for label in index.labels}
+    return old.has_deep_masks != index.has_deep_masks or any(ids.get(e.name, e.id) != e.id for e in old.labels)
+
+
+def record_hasher(index: Index) -> RecordHashes:
     """Returns a function that hashes each of some members. Under one spec, equal hashes mean equal records."""
-    ids: dict[str | None, str] = {None: ""} | {label.name: str(label.id) for label in labels}
+    ids: dict[str | None, str] = {label.name: str(label.id) for label in index.labels}
+    ids[None] = "16 bits" if index.has_deep_masks else ""  # a member with a mask has no label
     id_of = ids.__getitem__
 
     def record_hashes(members: Iterable[Member]) -> list[bytes]:

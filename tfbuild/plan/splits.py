@@ -13,11 +13,12 @@ from operator import is_
 
 from tfbuild.config.settings import SplitSettings
 from tfbuild.model.columns import slices, sorted_rows
-from tfbuild.model.index import Index, Member, Removed
+from tfbuild.model.index import Index, Lists, Member, Removed
 from tfbuild.plan import frozen
 from tfbuild.plan.changes import Changes
 from tfbuild.plan.incoming import Columns
 from tfbuild.plan.quotas import Quotas
+from tfbuild.plan.stratification import Stratification, Unit
 
 Splits = dict[int, str]  # by the number of a constraint
 
@@ -25,7 +26,17 @@ Splits = dict[int, str]  # by the number of a constraint
 class SplitChooser:
     """Chooses when it is made. `splits` and `refusals` are the result, by position in `changes.incoming`."""
 
-    def __init__(self, settings: SplitSettings, *, old: Index, changes: Changes, removed: list[Removed]) -> None:
+    def __init__(
+        self,
+        settings: SplitSettings,
+        *,
+        old: Index,
+        changes: Changes,
+        removed: list[Removed],
+        lists: Lists | None = None,
+    ) -> None:
+        """With the old index's `lists`, every class of an example counts for the shares, and not only its main one."""
+        self._lists = lists
         self._settings, self._old, self._changes, self._columns = settings, old, changes, changes.columns
         self._gone = [*changes.left_behind, *removed]  # the latest first
         self._last_split = {(entry.source, entry.key): entry.split for entry in reversed(self._gone)}
@@ -101,7 +112,10 @@ class SplitChooser:
             present = self._constrained(self._decided()) | present
         known = [splits for splits in ((present,) if self._new_ratios else (present, past)) if splits]
 
-        units = _Units(sorted_rows(array("i", self._undecided()), columns.shuffled), columns)
+        order = sorted_rows(array("i", self._undecided()), columns.shuffled)
+        if columns.targets:  # the splits take turns, so each gets its share of every range of values
+            order = array("q", sorted(order, key=columns.targets.__getitem__))
+        units = _Units(order, columns)
         for unit in units if known else ():
             # Identical bytes count for more than a group.
             constraints = sorted(chain.from_iterable(map(columns.constraints, unit)), key=columns.is_group)
@@ -109,7 +123,10 @@ class SplitChooser:
             for position in unit:
                 self.splits[position] = split
         if self._open and (free := array("i", self._undecided())):
-            self._fill_shares(units, free)
+            if self._lists:
+                self._stratify_every_class(units, self._lists)
+            else:
+                self._fill_shares(units, free)
 
     def _keep_earlier_splits(self, present: Splits, past: Splits) -> None:
         changes, present = self._changes, dict(present)
@@ -179,6 +196,33 @@ class SplitChooser:
                     quotas.take(classes, split)
                     for position in unit:
                         self.splits[position] = split
+
+    def _stratify_every_class(self, units: "_Units", lists: Lists) -> None:
+        changes, known = self._changes, dict[tuple[str, ...], tuple[str, ...]]()
+        classes = [known.setdefault(member.boxes, member.boxes) for member in changes.incoming]
+        leaving = {(each.slot, each.position) for each in changes.not_staying()}
+        staying = (each for each in lists.indexed() if (each.slot, each.position) not in leaving)
+        placed = chain(
+            ((each.member.boxes, each.split) for each in staying if not each.member.split_given),
+            ((classes[at], s) for at, s in enumerate(self.splits) if s and self._columns.kinds[at].split is None),
+        )
+        fixed, sizes = defaultdict[str, Counter[str]](Counter), Counter[str]()
+        for (names, split), count in Counter(placed).items():
+            fixed[split].update(dict.fromkeys(names, count))
+            sizes[split] += count
+        free = [unit for unit in units if self.splits[unit[0]] is None]
+        described = [
+            Unit(
+                size=len(unit),
+                classes=tuple(name for at in unit for name in classes[at]) if len(unit) > 1 else classes[unit[0]],
+                preferred=next(filter(None, map(self._preferred.get, unit)), None),
+            )
+            for unit in free
+        ]
+        chosen = Stratification(self._open, fixed=fixed, fixed_sizes=sizes).assign(described)
+        for unit, split in zip(free, chosen, strict=True):
+            for position in unit:
+                self.splits[position] = split
 
     def _fixed_counts(self) -> dict[str, Counter[str]]:
         """Counts the examples that already have a split, by split and class. Splits that sources give do not count."""

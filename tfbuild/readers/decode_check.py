@@ -6,13 +6,19 @@ from typing import Any
 
 from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Listener
-from tfbuild.readers.tensorflow_io import compression_type, feature_spec, import_tensorflow
+from tfbuild.readers.tensorflow_io import (
+    compression_type,
+    decode_box_masks,
+    decode_mask,
+    feature_spec,
+    import_tensorflow,
+)
 from tfbuild.records.layouts import layout_of
 from tfbuild.text import printable, shown
 
 
 def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str]:
-    """Returns a message for each record that TensorFlow cannot decode, or whose image is not of its stated size."""
+    """Returns a message for each record that TensorFlow cannot decode, or whose image or mask has another size."""
     tf, index = import_tensorflow(), files.require()
     spec, layout = feature_spec(index), layout_of(index.spec)
     image_key, size_keys = layout.key_of("@encoded"), (layout.key_of("@height"), layout.key_of("@width"))
@@ -25,6 +31,12 @@ def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str
         for axis, key in enumerate(size_keys):
             if key and index.features[key].type == "int64":
                 tf.debugging.assert_equal(tf.cast(shape[axis], tf.int64), example[key])
+        if key := layout.key_of("@mask"):
+            tf.debugging.assert_equal(tf.shape(decode_mask(example[key], is_deep=index.has_deep_masks))[:2], shape[:2])
+        if key := layout.key_of("@box_masks"):
+            boxes = tf.size(example[layout.key_of("@box_ids")].values)
+            masks = decode_box_masks(example[key].values, shape)
+            tf.debugging.assert_equal(tf.shape(masks), tf.stack([boxes, shape[0], shape[1]]))
         return position
 
     differences = []

@@ -8,12 +8,25 @@ from tfbuild.model.index import Index
 from tfbuild.records.layouts import layout_of
 from tfbuild.text import printable, suggestion
 
-_ORIGINS = {"image": "@encoded", "label": "@label_id", "box_labels": "@box_ids"}
+# The element's name for a feature, by the feature's origin.
+_NAMES = {
+    "@encoded": "image",
+    "@label_id": "label",
+    "@label_ids": "label",
+    "@box_ids": "box_labels",
+    "@box_masks": "masks",
+    "@mask": "mask",
+    "target": "target",
+    "caption": "captions",
+}
 
 
 class Element(NamedTuple):
     keys: dict[str, str]  # the record's key for each key of the element
     edges: list[str]  # the record's keys of the columns of `boxes`, if there are boxes
+    multi_hot: int | None  # the length of `label`, if that has a 0 or a 1 for each class id
+    has_mask: bool  # a feature of the user's may be called "mask" too
+    has_box_masks: bool
 
 
 def element_of(index: Index, features: Sequence[str]) -> Element | None:
@@ -24,11 +37,13 @@ def element_of(index: Index, features: Sequence[str]) -> Element | None:
             raise ConfigError("these records have no known layout, so they come unparsed. Leave features out.")
         return None
     layout = layout_of(index.spec)
-    keys = {name: key for name, origin in _ORIGINS.items() if (key := layout.key_of(origin))}
+    origins = {each.field if each.is_answer else each.derived: each.key for each in layout.features}
+    keys = {name: origins[origin] for origin, name in _NAMES.items() if origin in origins}
     for key in features:
         if key not in index.features:
             raise ConfigError(f'the records have no feature "{printable(key)}". {suggestion(key, index.features)}')
         if keys.setdefault(key, key) != key or (key == "boxes" and layout.has_boxes):
             raise ConfigError(f'the feature "{key}" has the name of a key that is always there. Rename it.')
     edges = [f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax") if layout.has_boxes]
-    return Element(keys, edges)
+    multi_hot = max((label.id + 1 for label in index.labels), default=0) if layout.has_labels else None
+    return Element(keys, edges, multi_hot, has_mask=layout.has_mask, has_box_masks=layout.has_box_masks)

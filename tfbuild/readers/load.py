@@ -10,7 +10,13 @@ from tfbuild.readers.opening import open_snapshot
 from tfbuild.readers.records import Records
 from tfbuild.readers.shares import ShardRange, all_ranges, check_share, share_of, split_names
 from tfbuild.readers.snapshot import Snapshot
-from tfbuild.readers.tensorflow_io import compression_type, feature_spec, import_tensorflow
+from tfbuild.readers.tensorflow_io import (
+    compression_type,
+    decode_box_masks,
+    decode_mask,
+    feature_spec,
+    import_tensorflow,
+)
 
 _FILES_AT_ONCE = 16  # fixed, so that the order is the same on every machine
 
@@ -28,8 +34,8 @@ def load(
 ) -> Any:
     """Returns one version of a split, or of several, as an unbatched `tf.data.Dataset` of `{"image", "label"}`.
 
-    A layout with boxes adds `"boxes"` and `"box_labels"`, and `features` adds those keys of the records. Merged records
-    are returned undecoded.
+    In place of `"label"`, other layouts give `"boxes"`, `"box_labels"`, `"masks"`, `"mask"`, `"target"` or
+    `"captions"`. `features` adds those keys of the records. Merged records are returned undecoded.
 
     `folder` is a dataset's folder, a folder of its shards, or the URL of a remote. `at` is a tag or the start of a
     fingerprint. `shuffle_files` reads the shards in a new order each epoch, which `seed` makes repeatable. With several
@@ -112,7 +118,7 @@ def _from_bucket(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any]
 
 def _decoder(index: Index, element: Element) -> Callable[[Any], dict[str, Any]]:
     """Returns the function that turns a payload into an element of the dataset."""
-    tf, (keys, edges) = import_tensorflow(), element
+    tf, keys, edges = import_tensorflow(), element.keys, element.edges
     spec = {key: feature for key, feature in feature_spec(index).items() if key in (*keys.values(), *edges)}
 
     def decode(payload: Any) -> dict[str, Any]:
@@ -123,6 +129,13 @@ def _decoder(index: Index, element: Element) -> Callable[[Any], dict[str, Any]]:
         example["image"] = tf.ensure_shape(image, (None, None, 3))
         if edges:
             example["boxes"] = tf.stack([values[edge] for edge in edges], axis=1)
+        if element.multi_hot is not None:
+            ids = example["label"][:, None]
+            example["label"] = tf.scatter_nd(ids, tf.ones(tf.shape(ids)[:1]), [element.multi_hot])
+        if element.has_mask:
+            example["mask"] = decode_mask(example["mask"], is_deep=index.has_deep_masks)
+        if element.has_box_masks:
+            example["masks"] = decode_box_masks(example["masks"], tf.shape(image))
         return example
 
     return decode

@@ -15,7 +15,7 @@ from tfbuild.fs.paths import locate
 from tfbuild.images.decoding import decode_rgb
 from tfbuild.model.index import Index, Slot
 from tfbuild.model.problems import BadExample
-from tfbuild.readers.elements import element_of
+from tfbuild.readers.elements import Element, element_of
 from tfbuild.readers.local import PinnedSnapshot, reopen_pin
 from tfbuild.readers.opening import open_snapshot
 from tfbuild.readers.records import Records
@@ -44,7 +44,7 @@ def open_dataset(
     """Returns one version of a split, or of several, as a sequence of dicts with the keys of `load` and `"key"`.
 
     `where` is a dataset's folder, a folder of its shards, or the URL of a remote. `at` is a tag or the start of a
-    fingerprint. Without `decode`, `"image"` is the stored bytes. `cache` is a folder that keeps downloaded shards.
+    fingerprint. Without `decode`, images and masks are the stored bytes. `cache` is a folder for downloaded shards.
     """
     splits = split_names(split)
     snapshot = open_snapshot(where, splits, _chooser(splits), at=at, with_lists=True)
@@ -119,10 +119,14 @@ class Examples(Sequence[Item]):
         }
         try:
             item["image"] = decode_rgb(image) if self._decode else bytes(image)
+            if self._decode and (self._element.has_mask or self._element.has_box_masks):
+                item |= _decoded_masks(item, self._element)
         except BadExample as error:
             raise TfbuildError(f'{printable(key)} {error}, and set [images] check = "decode".') from None
         if edges := self._element.edges:
             item["boxes"] = numpy.stack([self._value(features, edge) for edge in edges], axis=1)
+        if (length := self._element.multi_hot) is not None:
+            item["label"] = numpy.bincount(item["label"], minlength=length).astype(numpy.float32)
         return {"key": key} | item
 
     def _value(self, features: Features, key: str) -> Any:
@@ -138,6 +142,17 @@ class Examples(Sequence[Item]):
         snapshot = self._records.snapshot
         pin = snapshot.pin.folder if isinstance(snapshot, PinnedSnapshot) else None
         return _reopen, (snapshot.where, snapshot.index_hash, pin, *self._options)
+
+
+def _decoded_masks(item: Item, element: Element) -> Item:
+    from tfbuild.images.planes import decode_plane
+
+    if element.has_mask:
+        return {"mask": decode_plane(item["mask"])[..., None]}
+    masks = numpy.empty((len(item["masks"]), *item["image"].shape[:2]), numpy.uint8)
+    for at, png in enumerate(item["masks"]):
+        masks[at] = decode_plane(png)
+    return {"masks": masks}
 
 
 def _reopen(where: str, index_hash: str, pin: Path | None, splits: list[str], *options: Any) -> Examples:

@@ -7,14 +7,28 @@ import msgspec
 from msgspec import Struct
 
 from tfbuild.images.check import ImageInfo
+from tfbuild.images.geometry import Size
 from tfbuild.model.examples import RawRecord, ShardRecord
+from tfbuild.model.masks import MaskFile, Outline
 
 Values = dict[str, list[Any]]  # by feature key, already of the feature's type
 
 
-class OtherFile(Struct, array_like=True, gc=False):
-    path: str
+class MaskContent(Struct, array_like=True, gc=False):
+    """For the mask of a whole image."""
+
+    file: MaskFile
     hash: str
+    classes: dict[int, str | None]  # by each value in the file; None is ignored
+    orientation: int  # the turn that leads into the record's image
+
+
+class Outlines(Struct, array_like=True, gc=False):
+    """For the masks of an image's boxes."""
+
+    items: list[Outline]
+    size: Size  # of the image that they were drawn on
+    orientation: int  # the turn that leads into the record's image
 
 
 class ImageContent(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
@@ -24,14 +38,22 @@ class ImageContent(Struct, tag=0, array_like=True, omit_defaults=True, gc=False)
     image: ImageInfo
     values: Values | None = None
     encoded: bytes | None = None  # the image itself, if it has no file
-    files: dict[str, OtherFile] | None = None  # by the key of the feature that holds their bytes
+    mask: MaskContent | None = None
+    outlines: Outlines | None = None
+
+
+class Patch(Struct, array_like=True, gc=False):
+    """What changes in another dataset's record, besides its ids."""
+
+    values: Values
+    mask_classes: dict[int, str | None] | None = None  # by each id in its mask; None is ignored
 
 
 class RecordContent(Struct, tag=1, array_like=True, gc=False):
     """For a record that is copied."""
 
     record: RawRecord | ShardRecord
-    patch: Values | None  # the values to set in it, along with this dataset's ids; None copies it byte for byte
+    patch: Patch | None  # None copies it byte for byte
 
 
 Content = ImageContent | RecordContent

@@ -5,16 +5,17 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tfbuild.config.settings import ImageSettings
 from tfbuild.images.check import ImageInfo, Target, target_of
-from tfbuild.model.index import NO_LABEL, Label, Member
+from tfbuild.images.geometry import Size
+from tfbuild.model.index import NO_LABEL, Label, Member, RecordSpec
+from tfbuild.model.masks import IGNORED
 from tfbuild.parsing.values import typed_values
 from tfbuild.records import proto
-from tfbuild.records.content import Values
-from tfbuild.records.layouts import Feature, Layout
+from tfbuild.records.content import ImageContent, Patch, Values
+from tfbuild.records.layouts import Feature, images_of, layout_of
 
 SMALL_PIECE = 1 << 14  # copying this many bytes is quicker than handling them as a piece of their own
-_IDS = ("@label_id", "@box_ids", "@source_id")
+_FOLLOW_IDS = ("@label_id", "@box_ids", "@source_id", "@label_ids", "@label_texts")
 _DISTINCT_TEXTS = ("@key", "@basename", "@sha256")
 _IN_TEMPLATE = ("@format", "@height", "@width", "@label_id", "@label_name", "@label_text")
 _MOST_TEMPLATES = 4096
@@ -33,9 +34,11 @@ class _Template(NamedTuple):
 class RecordEncoder:
     """Encodes the members of one dataset, using its layout, image settings and class ids."""
 
-    def __init__(self, layout: Layout, images: ImageSettings, labels: list[Label]) -> None:
-        self._layout, self._images = layout, images
-        ids = {label.name: label.id for label in labels}
+    def __init__(self, spec: RecordSpec, labels: list[Label], has_deep_masks: bool) -> None:
+        self._layout = layout = layout_of(spec)
+        self._images, self._has_deep_masks = images_of(spec), has_deep_masks
+        self._mask_key, self._box_masks_key = layout.key_of("@mask"), layout.key_of("@box_masks")
+        self._ids = ids = {label.name: label.id for label in labels}
         texts = {label.name: label.text or label.name for label in labels}
         # Each returns None if the member has no such value. The feature's default is then used.
         self._derive: dict[str, Callable[[Member, Any, bytes], Any]] = {
@@ -52,6 +55,10 @@ class RecordEncoder:
             "@label_text": lambda member, target, data: member.label and texts[member.label],
             "@box_ids": lambda member, target, data: tuple([ids[name] for name in member.boxes]) or None,
             "@box_texts": lambda member, target, data: tuple([texts[name] for name in member.boxes]) or None,
+            "@label_ids": lambda member, target, data: tuple(sorted([ids[name] for name in member.boxes])),
+            "@label_texts": lambda member, target, data: tuple(
+                [texts[n] for n in sorted(member.boxes, key=ids.__getitem__)]
+            ),
         }
         self._places = {feature.key: (at, feature.type) for at, feature in enumerate(layout.features)}
         self._after_image = next((at for at, each in enumerate(layout.features, 1) if each.derived == "@encoded"), 0)
@@ -59,9 +66,12 @@ class RecordEncoder:
         self._varying = [(at, f.key, self._encoder_of(f)) for at, f in enumerate(layout.features) if _varies(f)]
         self._templates: dict[tuple[ImageInfo, str | None], _Template] = {}
 
-    def encode(self, member: Member, data: bytes, info: ImageInfo, values: Values) -> list[bytes]:
-        """Returns the payload in pieces. `data` is the image file, which is converted if the settings require it."""
+    def encode(self, member: Member, data: bytes, content: ImageContent, mask: bytes | None = None) -> list[bytes]:
+        """Returns the payload in pieces. `data` and `mask` are files, which are converted if they have to be."""
+        info, values = content.image, content.values or {}
         target, shared = self._templates.get((info, member.label)) or self._new_template(member, info)
+        if self._mask_key or content.outlines:
+            values = values | self._masks(content, mask, target.transform.size)
         if target.converted:
             from tfbuild.images.conversion import convert
 
@@ -76,6 +86,24 @@ class RecordEncoder:
         before, after = b"".join(features[: self._after_image]), b"".join(features[self._after_image :])
         head = proto.example_head(len(before) + len(data) + len(after)) + before
         return [head, data, after] if len(data) > SMALL_PIECE else [head + data + after]
+
+    def _masks(self, content: ImageContent, mask: bytes | None, size: Size) -> Values:
+        from tfbuild.images import masks, outlines, planes
+
+        if self._box_masks_key and (drawn := content.outlines):
+            drawings = (outlines.draw(each, drawn.size) for each in drawn.items)
+            pngs = [planes.encode_plane(each, size=size, orientation=drawn.orientation) for each in drawings]
+            return {self._box_masks_key: pngs}
+        assert self._mask_key
+        if mask is None or content.mask is None:
+            return {self._mask_key: [masks.ignored_mask(size, is_deep=self._has_deep_masks)]}
+        return {self._mask_key: [self._stored_mask(mask, content.mask.classes, size, content.mask.orientation)]}
+
+    def _stored_mask(self, mask: bytes, classes: dict[int, str | None], size: Size | None, orientation: int) -> bytes:
+        from tfbuild.images.masks import store_mask
+
+        ids = {value: IGNORED if name is None else self._ids[name] for value, name in classes.items()}
+        return store_mask(mask, ids, is_deep=self._has_deep_masks, size=size, orientation=orientation)
 
     def _new_template(self, member: Member, info: ImageInfo) -> _Template:
         if len(self._templates) >= _MOST_TEMPLATES:
@@ -97,20 +125,27 @@ class RecordEncoder:
             typed = typed_values(key, kind, _default_of(feature) if value is None else value)
             return proto.encode_feature(key, kind, typed)
 
-        derive = self._derive[origin]
+        derive = self._derive.get(origin, self._derive[""])  # masks come as values
         if origin in _DISTINCT_TEXTS:
             return lambda member, target, data: _encode_text(key, derive(member, target, data))
         cached = lru_cache(maxsize=8192)(encode)  # sizes, formats and classes repeat
         return lambda member, target, data: cached(derive(member, target, data))
 
-    def patch(self, member: Member, payload: bytes, values: Values) -> list[bytes]:
-        """Returns another dataset's payload with this dataset's ids and with `values`. The image is not decoded."""
+    def patch(self, member: Member, payload: bytes, patch: Patch) -> list[bytes]:
+        """Returns another dataset's payload with this dataset's ids and the patch. The image is not decoded."""
         features = proto.decode_example(payload)
         assert features is not None, "the record comes from a shard whose hash was checked"
+        values = patch.values
+        if self._mask_key and patch.mask_classes:
+            (mask,) = features[self._mask_key][1]
+            values = {self._mask_key: [self._stored_mask(mask, patch.mask_classes, None, 1)]}
         for feature in self._layout.features:
             if feature.key in values:
                 features[feature.key] = feature.type, values[feature.key]
-            elif feature.derived in _IDS and (value := self._derive[feature.derived](member, None, b"")) is not None:
+            elif (
+                feature.derived in _FOLLOW_IDS
+                and (value := self._derive[feature.derived](member, None, b"")) is not None
+            ):
                 features[feature.key] = feature.type, typed_values(feature.key, feature.type, value)
         return proto.encode_example([proto.encode_feature(key, *feature) for key, feature in features.items()])
 

@@ -30,6 +30,10 @@ DERIVED: dict[str, FeatureType] = {
     "@label_text": "bytes",
     "@box_ids": "int64",
     "@box_texts": "bytes",
+    "@box_masks": "bytes",
+    "@label_ids": "int64",
+    "@label_texts": "bytes",
+    "@mask": "bytes",
 }
 
 
@@ -43,6 +47,7 @@ class Feature(Struct, frozen=True):
     default: Any = None
     many: bool = False  # holds a list of any length, and not exactly one value
     optional: bool = False  # written only where the source has the field
+    is_answer: bool = False  # what a model is to learn, so a labelled example needs at least one value
 
 
 class Layout(Struct, frozen=True):
@@ -63,6 +68,20 @@ class Layout(Struct, frozen=True):
     def has_boxes(self) -> bool:
         return self.derives("@box_ids")
 
+    @property
+    def has_box_masks(self) -> bool:
+        return self.derives("@box_masks")
+
+    @property
+    def has_mask(self) -> bool:
+        """Whether each pixel has a class."""
+        return self.derives("@mask")
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether an image has a list of classes."""
+        return self.derives("@label_ids")
+
     def key_of(self, origin: str) -> str | None:
         return next((feature.key for feature in self.features if feature.derived == origin), None)
 
@@ -74,6 +93,14 @@ def _one(key: str, kind: FeatureType, *origins: str, default: Any = None) -> Fea
 
 def _many(key: str, kind: FeatureType, derived: str = "", field: str = "", optional: bool = False) -> Feature:
     return Feature(f"image/{key}", kind, field or key, derived, (), many=True, optional=optional)
+
+
+def _derived_list(key: str, kind: FeatureType, origin: str) -> Feature:
+    return Feature(f"image/{key}", kind, derived=origin, default=(), many=True)
+
+
+def _answers(key: str, kind: FeatureType) -> Feature:
+    return Feature(f"image/{key}", kind, field=key, default=(), many=True, is_answer=True)
 
 
 _ENCODED = _one("encoded", "bytes", "@encoded")
@@ -89,6 +116,22 @@ _TEXT = _one("class/text", "bytes", "@label_text")
 _KEY = _one("filename", "bytes", "@key")
 _NAME_AS_WRITTEN = _one("filename", "bytes", "filename", "@key")
 _EDGES = tuple(_many(f"object/bbox/{edge}", "float") for edge in ("xmin", "xmax", "ymin", "ymax"))
+_DETECTION = (
+    *_IMAGE,
+    _KEY,
+    _one("key/sha256", "bytes", "@sha256"),
+    _one("source_id", "bytes", "@source_id"),
+    *_EDGES,
+    _many("object/area", "float", field="object/pixel_area"),
+    _many("object/class/label", "int64", "@box_ids"),
+    _many("object/class/text", "bytes", "@box_texts"),
+    _many("object/is_crowd", "int64"),
+    _many("object/difficult", "int64"),
+    _many("object/keypoint/x", "float", optional=True),
+    _many("object/keypoint/y", "float", optional=True),
+    _many("object/keypoint/visibility", "int64", optional=True),
+)
+INSTANCES = "instances"  # what `detection` becomes if its sources have masks = true
 
 _TABLE = (
     Layout("classification", 1, (*_IMAGE, _LABEL, _TEXT, _KEY)),
@@ -140,26 +183,30 @@ _TABLE = (
         orient=False,
         jpeg_name="JPEG",
     ),
+    Layout("detection", 1, _DETECTION, first_id=1),
+    Layout(INSTANCES, 1, (*_DETECTION, _derived_list("object/mask", "bytes", "@box_masks")), first_id=1),
     Layout(
-        "detection",
+        "segmentation",
         1,
         (
             *_IMAGE,
             _KEY,
-            _one("key/sha256", "bytes", "@sha256"),
-            _one("source_id", "bytes", "@source_id"),
-            *_EDGES,
-            _many("object/area", "float", field="object/pixel_area"),
-            _many("object/class/label", "int64", "@box_ids"),
-            _many("object/class/text", "bytes", "@box_texts"),
-            _many("object/is_crowd", "int64"),
-            _many("object/difficult", "int64"),
-            _many("object/keypoint/x", "float", optional=True),
-            _many("object/keypoint/y", "float", optional=True),
-            _many("object/keypoint/visibility", "int64", optional=True),
+            _one("segmentation/class/encoded", "bytes", "@mask"),
+            _one("segmentation/class/format", "bytes", default="png"),
         ),
-        first_id=1,
     ),
+    Layout(
+        "multilabel",
+        1,
+        (
+            *_IMAGE,
+            _derived_list("class/label", "int64", "@label_ids"),
+            _derived_list("class/text", "bytes", "@label_texts"),
+            _KEY,
+        ),
+    ),
+    Layout("regression", 1, (*_IMAGE, _answers("target", "float"), _KEY)),
+    Layout("caption", 1, (*_IMAGE, _answers("caption", "bytes"), _KEY)),
     Layout("records", 1, ()),  # payloads of any kind, copied
 )
 LAYOUTS = {layout.name: layout for layout in _TABLE}
@@ -204,6 +251,8 @@ def _custom_feature(key: str, own: dict[str, Any], base: Layout) -> Feature:
     where = f'[features] "{key}"'
     if standard is _ENCODED:
         raise ConfigError(f"{where} is the image itself. Remove the line.")
+    if standard and (standard.is_answer or standard.derived in ("@mask", "@box_masks", "@label_ids")):
+        raise ConfigError(f"{where} is what the {base.name} layout is for, and cannot change. Remove the line.")
     if own["from"] is not None:
         if not (kind := own["type"] or (standard and standard.type)):
             raise ConfigError(f'{where} needs a type. Add type = "float", "int64" or "bytes".')

@@ -17,6 +17,7 @@ from tfbuild.fs.dependencies import Dependency
 from tfbuild.fs.stamps import STAMP
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Declared, Example, Input
+from tfbuild.model.masks import MaskFile
 from tfbuild.scan.check import Checked
 from tfbuild.sources.blocks import BlockRecord
 
@@ -42,17 +43,16 @@ class Rows(Struct, array_like=True):
     notes: Notes = msgspec.field(default_factory=Notes)
 
     def files(self) -> list[str | bytes]:
-        """Each input's image (blank if it has none), and after those the inputs' other files."""
+        """Each input's image (blank if it has none), and after those the masks."""
         images = [
             "" if not isinstance(each, Example) else each.path if each.encoded is None else each.encoded
             for each in self.inputs
         ]
-        return [*images, *(path for _, _, path in self.other_files())]
+        return [*images, *(mask.path if mask.encoded is None else mask.encoded for mask in self.masks().values())]
 
-    def other_files(self) -> list[tuple[int, str, str]]:
-        """The position of the input, the field and the path of each file that is not an image."""
-        having = ((at, each.files) for at, each in enumerate(self.inputs) if isinstance(each, Example) and each.files)
-        return [(at, field, path) for at, files in having for field, path in files.items()]
+    def masks(self) -> dict[int, MaskFile]:
+        """By the position of their inputs."""
+        return {at: each.mask for at, each in enumerate(self.inputs) if isinstance(each, Example) and each.mask}
 
 
 def joined_paths(files: list[str | bytes]) -> bytes:

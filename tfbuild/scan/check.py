@@ -1,4 +1,4 @@
-"""The job of hashing a batch of files, and of checking those that are images."""
+"""The job of hashing and checking a batch of images, or of masks."""
 
 import contextlib
 import os
@@ -12,6 +12,7 @@ from tfbuild.fs.image_files import join_path, read_file
 from tfbuild.fs.local_disk import is_local
 from tfbuild.hashing import digest
 from tfbuild.images.check import ImageInfo, examine
+from tfbuild.model.masks import MaskInfo
 from tfbuild.model.problems import BadExample, Problem
 
 
@@ -23,6 +24,7 @@ class Checked(Struct, array_like=True, omit_defaults=True, gc=False):
     image: ImageInfo | None = None  # if it is a good image
     warning: str = ""
     problem: Problem | None = None
+    mask: MaskInfo | None = None  # if it is a good mask
 
 
 class CheckJob(Job[list[Checked]], kw_only=True):
@@ -31,7 +33,7 @@ class CheckJob(Job[list[Checked]], kw_only=True):
     files: list[str | bytes]  # each a path, or the file's content
     sizes: list[int]  # as the scan saw them
     passed: list[str]  # for images: the hash that each had when it last passed, or blank
-    settings: ImageSettings | None  # None for files that are not images
+    settings: ImageSettings | None  # None for masks
 
     def run(self, executor: Executor, advance: Advance) -> list[Checked]:
         return list(map(self._check, range(len(self.files))))
@@ -69,7 +71,9 @@ def check_file(
         data = file if isinstance(file, bytes) else read_file(system, join_path(root, file), size)
         hash = digest(data)
         if settings is None:
-            return Checked(len(data), hash), data
+            from tfbuild.images.masks import examine_mask
+
+            return Checked(len(data), hash, mask=examine_mask(data)), data
         return Checked(len(data), hash, *examine(data, settings, trusted=hash == passed)), data
     except BadExample as error:
         return Checked(len(data), hash, problem=error.problem), data

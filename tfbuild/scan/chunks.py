@@ -177,8 +177,7 @@ def _stamp(stamps: bytes, at: int) -> bytes:
     return stamps[at * _WIDTH : (at + 1) * _WIDTH]
 
 
-def _name(file: str | bytes, is_other: bool) -> str:
-    """One path may be both an image and another example's other file, and the two are checked differently."""
-    if isinstance(file, bytes):
-        return f"\0{digest(file)}"
-    return f"{file}\0" if is_other else file
+def _name(file: str | bytes, is_mask: bool) -> str:
+    """One file may be both an image and another example's mask, and the two are checked differently."""
+    name = f"\0{digest(file)}" if isinstance(file, bytes) else file
+    return f"{name}\0" if is_mask else name

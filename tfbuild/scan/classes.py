@@ -10,11 +10,12 @@ from tfbuild.sources.context import SourceContext
 from tfbuild.text import nfc
 
 _DROPPED_BOX = Problem("has a box of a dropped class, and its record is only copied. Drop the class upstream")
+_SEVERAL_LABELS = Problem("has several classes. Give it one", setting='set layout = "multilabel"')
 
 
 class ClassResolver:
     def __init__(self, context: SourceContext) -> None:
-        self._context = context
+        self._context, self._has_labels = context, context.layout.has_labels
         self._outcomes: dict[str, str | Problem | None] = {}  # by the source's name: the dataset's, or None to drop
         self._problem: Problem | None = None  # the first of the input at hand
         self.met: set[str] = set()  # the names that inputs had, since the caller last emptied it
@@ -41,25 +42,47 @@ class ClassResolver:
     def resolve(self, item: Example | CopiedRecord) -> bool | Problem:
         """Renames the item's classes, and removes its dropped boxes. Returns whether it is kept, or why it is bad."""
         self._problem = None
+        if isinstance(item, Example) and not self._fit_labels(item):
+            return _SEVERAL_LABELS
         if item.label is not None:
             item.label = self._renamed(item.label)
             if item.label is None:
                 return False
         if isinstance(item, CopiedRecord):
             names = [self._renamed(name) for name in item.box_labels]
-            if None in names:
+            if None in names and self._context.layout.has_boxes:
                 return _DROPPED_BOX
             item.box_labels = tuple(filter(None, names))
-        elif item.boxes:
+            if self._has_labels:
+                item.box_labels = tuple(sorted({*item.box_labels}))
+            if item.mask_classes:
+                item.mask_classes = dict(zip(item.mask_classes, names, strict=True))
+            return self._problem or True
+        if item.labels:
+            item.labels = sorted({name for name in map(self._renamed, item.labels) if name})
+        if item.boxes:
             boxes = ((box, box.label and self._renamed(box.label)) for box in item.boxes.items)
             kept = [replace(box, label=name) for box, name in boxes if name or not box.label]
             item.boxes = Boxes(kept, item.boxes.pixels, item.boxes.size)
         return self._problem or True
 
+    def _fit_labels(self, example: Example) -> bool:
+        """Gives the example one label or a list of them, as the layout has it. Returns False if it has too many."""
+        if self._has_labels:
+            if example.labels is None and example.label is not None:
+                example.labels, example.label = [example.label], None
+        elif example.labels:
+            kept = [name for name in example.labels if self._renamed(name)] or example.labels[:1]
+            example.label, example.labels = kept[0], None
+            return len(set(map(self._renamed, kept))) == 1
+        return True
+
     def finish(self, labelled: bool) -> None:
         """Replaces the context's declarations with ones in the dataset's class names."""
         context, raw, vocabulary = self._context, self._context.declared, self._context.vocabulary
-        resolved = Declared(warnings=raw.warnings, features=raw.features, box_classes=raw.box_classes)
+        resolved = Declared(
+            warnings=raw.warnings, features=raw.features, box_classes=raw.box_classes, legends=raw.legends
+        )
         kept = (name for name in self._outcomes.values() if isinstance(name, str))
         resolved.seen = {name.encode(errors="replace").decode() for name in kept}
         asked: dict[str, set[int]] = {}

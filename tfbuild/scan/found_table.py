@@ -27,7 +27,7 @@ class _MemberOnly(msgspec.Struct, array_like=True, gc=False):
 
 
 _pack = msgspec.msgpack.Encoder().encode
-_unpack_rows = msgspec.msgpack.Decoder(list[tuple[Member, str | None, int, bytes]]).decode
+_unpack_rows = msgspec.msgpack.Decoder(list[tuple[Member, str | None, int, bytes, float | None]]).decode
 _unpack_members = msgspec.msgpack.Decoder(list[_MemberOnly]).decode
 
 
@@ -43,7 +43,7 @@ class FoundTable:
 
     def extend(self, inputs: list[Found]) -> None:
         roots = self._roots
-        rows = [_pack((e.member, e.split, roots.setdefault(e.root, len(roots)), e.content)) for e in inputs]
+        rows = [_pack((e.member, e.split, roots.setdefault(e.root, len(roots)), e.content, e.target)) for e in inputs]
         self._append(b"".join(rows), map(len, rows))
         self._count += len(rows)
         self._id_digests += _id_digests([each.member for each in inputs])
@@ -65,7 +65,7 @@ class FoundTable:
 
     def inputs(self, positions: Sequence[int]) -> list[Found]:
         roots, rows = self._root_names, _unpack_rows(self._packed(positions))
-        return [Found(member, split, roots[root], content) for member, split, root, content in rows]
+        return [Found(member, split, roots[root], content, target) for member, split, root, content, target in rows]
 
     def members(self, positions: Sequence[int]) -> list[Member]:
         return [row.member for row in _unpack_members(self._packed(positions))]

@@ -58,7 +58,7 @@ class InputRules:
             elif not self._divided and not problem:
                 self._look_out_for_held_out(item.key)
             if not source.labelled and isinstance(item, Example):
-                item.label, item.boxes = None, None
+                item.label = item.labels = item.boxes = item.mask = None
             elif isinstance(outcome := self.classes.resolve(item), Problem):
                 problem = problem or outcome
             elif not outcome:

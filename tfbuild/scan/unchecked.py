@@ -68,10 +68,10 @@ class UncheckedInputs:
             for at, (each, (size, *_)) in enumerate(zip(rows.inputs, STAMP.iter_unpack(rows.stamps), strict=False)):
                 if isinstance(each, Rejected) and self._dataset.config.on_error == "skip":
                     continue
-                if not isinstance(each, Example) or not each.path or each.files or size < 0:
+                if not isinstance(each, Example) or not each.path or each.mask or size < 0:
                     return None
                 member = builder.provisional(source.title, each, size=size, hash=digest(f"{number} {at}".encode()))
-                found.append(Found(member, each.split, pending.root, pack((number, at, each))))
+                found.append(Found(member, each.split, pending.root, pack((number, at, each)), builder.target(each)))
             builder.extend(found)
         return builder.full()
 

@@ -65,6 +65,11 @@ class Source(Settings, frozen=True, kw_only=True):
         """Whether a key that comes twice keeps its last input. Otherwise differing inputs are rejected."""
         return False
 
+    @property
+    def has_box_masks(self) -> bool:
+        """Whether its boxes come with outlines, which the records are to hold as masks."""
+        return False
+
     def default_layout(self, files: SourceFiles) -> str:
         """Returns `layout`, unless the data decides it. This runs on every build, so it must read little."""
         return self.layout

@@ -18,6 +18,7 @@ class Kind(Enum):
 
     ANNOTATIONS = auto()  # in files that name the images, whose folder the `images` setting can give
     FOLDERS = auto()  # in the names of the folders that hold the images
+    MASKS = auto()  # in the pixels of a second image
     RECORDS = auto()  # in finished records, which are copied
 
 
@@ -52,6 +53,7 @@ FORMATS = {
         ".yolo.source", "YOLO data", ".yolo.detect",
         extensions=("yaml",), takes_split_lists=True, names_split_lists=True,
     ),
+    "masks": Format(".masks.source", "images with masks", ".masks.detect", kind=Kind.MASKS, takes_split_lists=True),
     "table": Format(".table.source", "a table", ".table.detect", extensions=("csv", "tsv"), needs_class_ids=True),
     "manifest": Format(".manifest.source", "a JSON manifest", ".manifest.detect", extensions=("json", "jsonl")),
     "pickle": Format(".pickle.source", "a pickle", ".pickle.detect", extensions=("pkl", "pickle")),

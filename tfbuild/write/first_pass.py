@@ -20,7 +20,6 @@ from tfbuild.model.problems import BadExample
 from tfbuild.plan.shards import describe_shard, record_hasher
 from tfbuild.publish.inventory import ShardFile
 from tfbuild.records.encoder import RecordEncoder
-from tfbuild.records.layouts import images_of, layout_of
 from tfbuild.scan.unchecked import UncheckedInputs
 from tfbuild.write.shard_writer import framed_record, small_ones_joined, write_staged
 
@@ -33,8 +32,8 @@ class FirstPass:
     def __init__(self, inputs: UncheckedInputs, plan: Plan, staging: Path, executor: Executor) -> None:
         self._inputs, self._plan, self._staging, self._executor = inputs, plan, staging, executor
         index = plan.index
-        self._encoder = RecordEncoder(layout_of(index.spec), images_of(index.spec), index.labels)
-        self._record_hash = record_hasher(index.labels)
+        self._encoder = RecordEncoder(index.spec, index.labels, index.has_deep_masks)
+        self._record_hash = record_hasher(index)
         self._has_shares = len(index.settings.ratios) > 1
         self._seen: set[int] = set()
         self._stop = threading.Event()

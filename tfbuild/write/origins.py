@@ -21,7 +21,7 @@ from tfbuild.index.files import IndexFiles
 from tfbuild.model.examples import ShardRecord
 from tfbuild.model.index import Index, Member, Slot
 from tfbuild.model.plan import Found, Origin, PlannedMembers
-from tfbuild.plan.shards import record_hasher
+from tfbuild.plan.shards import is_renumbered, record_hasher
 from tfbuild.publish.inventory import ShardInventory
 from tfbuild.records import framing
 from tfbuild.records.compression import decompressed_blocks, detect_compression
@@ -91,9 +91,8 @@ class Origins:
         old = files.index
         if old is None or old.spec_hash != index.spec_hash:
             return
-        self._old_hashes, self._new_hashes = record_hasher(old.labels), record_hasher(index.labels)
-        ids = {label.name: label.id for label in index.labels}
-        self._same_ids = all(ids.get(label.name) == label.id for label in old.labels)
+        self._old_hashes, self._new_hashes = record_hasher(old), record_hasher(index)
+        self._same_ids = not is_renumbered(old, index)
         on_disk = inventory.by_hash()
         for slot, shard in old.shards():
             if file := on_disk.get(shard.xxh3):

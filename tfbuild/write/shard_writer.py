@@ -24,9 +24,8 @@ from tfbuild.model.index import Label, Member, RecordSpec
 from tfbuild.model.problems import BadExample
 from tfbuild.publish.inventory import ShardFile, staged_path
 from tfbuild.records import framing
-from tfbuild.records.content import ImageContent, Values, unpack_content
+from tfbuild.records.content import ImageContent, Patch, unpack_content
 from tfbuild.records.encoder import SMALL_PIECE, RecordEncoder
-from tfbuild.records.layouts import images_of, layout_of
 from tfbuild.text import printable, shown
 
 _FEW_BATCHES = 4
@@ -50,7 +49,7 @@ class Copy(Struct, tag=1, array_like=True, gc=False):
     offset: int
     length: int  # with the framing
     payload_hash: str = ""  # if no index has a hash of the file
-    patch: Values | None = None  # for another dataset's record: its ids become ours, and these values are set
+    patch: Patch | None = None  # for another dataset's record, whose ids become ours
 
 
 class Written(Struct):
@@ -64,6 +63,7 @@ class ShardJob(Job[Written], kw_only=True):
     recipe: str
     spec: RecordSpec
     labels: list[Label]
+    has_deep_masks: bool
     compression: str
     # Only ever sliced, one batch at a time, so it may be lazy. A slice may give one `Copy` for a run of members.
     items: Sequence[Encode | Copy]
@@ -92,7 +92,7 @@ class ChangedRecord(TfbuildError):
 
 
 def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
-    runs, settings = list(batches(job.sizes)), _pack((job.spec, job.labels))
+    runs, settings = list(batches(job.sizes)), _pack((job.spec, job.labels, job.has_deep_masks))
     results = executor.map(
         _BatchJob(system=job.system, settings=settings, items=_adjacent_copies_joined(job.items[run]), light=light)
         for run, light in runs
@@ -153,7 +153,7 @@ class _BatchJob(Job[list[bytes]], kw_only=True):
     """Makes the framed records of one batch. It only reads, so the shard's own thread does all the writing."""
 
     system: FileSystem
-    settings: bytes  # the packed spec and labels
+    settings: bytes  # the packed arguments of `RecordEncoder`
     items: list[Encode | Copy]
 
     def run(self, executor: Executor, advance: Advance) -> list[bytes]:
@@ -179,8 +179,7 @@ def _unpickle_batch(system: FileSystem, settings: bytes, items: bytes) -> _Batch
 
 @lru_cache(maxsize=1)  # all the batches of a build use the same
 def _encoder(settings: bytes) -> RecordEncoder:
-    spec, labels = msgspec.msgpack.decode(settings, type=tuple[RecordSpec, list[Label]])
-    return RecordEncoder(layout_of(spec), images_of(spec), labels)
+    return RecordEncoder(*msgspec.msgpack.decode(settings, type=tuple[RecordSpec, list[Label], bool]))
 
 
 def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> list[bytes]:
@@ -189,18 +188,21 @@ def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> list[by
     path = join_path(item.root, content.path)
     try:
         data = content.encoded or _read_unchanged(system, path, member.hash, size=member.size)
-        for key, file in (content.files or {}).items():
-            other = _read_unchanged(system, join_path(item.root, file.path), file.hash)
-            content.values = (content.values or {}) | {key: [other]}
-        return framed_record(encoder, member, data, content)
+        mask = None
+        if content.mask:
+            file = content.mask.file
+            mask = file.encoded or _read_unchanged(system, join_path(item.root, file.path), content.mask.hash)
+        return framed_record(encoder, member, data, content, mask)
     except BadExample as error:
         name = shown(path) if content.path else printable(member.key)
         raise TfbuildError(f"{name}: {error}.") from None
 
 
-def framed_record(encoder: RecordEncoder, member: Member, data: bytes, content: ImageContent) -> list[bytes]:
-    """`data` is the image file. Raises BadExample."""
-    payload = encoder.encode(member, data, content.image, content.values or {})
+def framed_record(
+    encoder: RecordEncoder, member: Member, data: bytes, content: ImageContent, mask: bytes | None = None
+) -> list[bytes]:
+    """`data` is the image file, and `mask` that of its mask. Raises BadExample."""
+    payload = encoder.encode(member, data, content, mask)
     if sum(map(len, payload)) > framing.MAX_RECORD:
         raise BadExample("makes a record of 2 GiB or more, which TensorFlow cannot parse. Set [images] max_side")
     return framing.frame(payload)

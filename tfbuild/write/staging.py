@@ -89,6 +89,7 @@ class Staging:
             recipe=recipe,
             spec=index.spec,
             labels=index.labels,
+            has_deep_masks=index.has_deep_masks,
             compression=index.settings.compression,
             items=ShardItems(members, self._origins, from_source),
             sizes=members.sizes(),

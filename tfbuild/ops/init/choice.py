@@ -75,7 +75,7 @@ def _refuse_if_unsure(tree: FileTree, chosen: Proposal, *, trial: Trial, fallbac
             f"  --format {chosen.format} writes the settings all the same, for you to correct."
             + "".join(f"\n  --format {each.format} takes {each.describe()}." for each in fallbacks)
         )
-    if fallbacks and not trial.boxes and 0 < 2 * len(trial.images) < tree.image_count:
+    if fallbacks and not (trial.boxes or chosen.companions) and 0 < 2 * len(trial.images) < tree.image_count:
         why = f" The {chosen.format} has only {len(trial.images):,} of {counted(tree.image_count, 'image')}."
         raise _ambiguous(tree, [chosen, *fallbacks], why)
 

@@ -13,6 +13,9 @@ from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 _COMMENTS = {
     "images": "where the images are",
     "list": "which images belong to this split",
+    "image_names": "what {stem} is in an image's name",
+    "classes": "what the values in the masks mean",
+    "binary": "white is the object, and not a pixel to ignore",
     "ids": "the labels are class ids, not names",
     "invalid": "cut boxes to the image, and drop those with no area",
     "labelled": "no answers: every label is -1",
@@ -20,7 +23,13 @@ _COMMENTS = {
     "names": "a readable text for each class",
 }
 _HEADER = '# Paths are relative to this file.\n# on_error = "skip"  # leave bad inputs out, and list them\n'
-_SPLITS_HINT = "# Everything goes into train. To hold some out:\n# [splits]\n# train = 0.8\n# val = 0.1\n# test = 0.1\n"
+_SPLITS_HINT = """\
+# Everything goes into train. To hold some out:
+# [splits]
+# train = 0.8
+# val = 0.1
+# test = 0.1
+"""
 _SHARDS_HINT = '# [shards]\n# size = "128MiB"  # or records = 1000, or count = 8\n'
 
 
@@ -33,7 +42,8 @@ def settings_toml(proposal: Proposal, folder: Path, suggest_splits: bool = False
     tables = {"source": sources, "labels": _table(proposal.labels, folder), "boxes": _table(proposal.boxes, folder)}
     body = tomlkit.dumps({key: table for key, table in tables.items() if table})
     hints = [_SPLITS_HINT, _SHARDS_HINT] if suggest_splits else [_SHARDS_HINT]
-    return "\n".join([_HEADER, body, *hints])
+    layout = f'layout = "{proposal.layout}"\n' if proposal.layout else ""
+    return "\n".join([_HEADER + layout, body, *hints])
 
 
 def _source_names(sources: list[ProposedSource]) -> list[str | None]:

@@ -57,7 +57,8 @@ def warnings(tree: FileTree, proposal: Proposal, trial: Trial) -> Iterator[str]:
             f'a build will stop at {counted(len(trial.problems), "bad example")}, unless on_error = "skip" is set. '
             f"The first is {trial.problems[0]}."
         )
-    if trial.images and (unused := [path for path in _image_paths(tree) if path not in trial.images]):
+    used = trial.images.keys() | proposal.companions
+    if trial.images and (unused := [path for path in _image_paths(tree) if path not in used]):
         yield f"{counted(len(unused), 'image')} will not be used: {some([*map(shown, unused[:3]), *unused[3:]])}"
 
 

@@ -79,7 +79,7 @@ def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
     owners: dict[str, int] = {}  # for each image, the position of the first source that has it
     for at, source in enumerate(sources):
         for part in list(source.parts(dataset.context(source))):
-            for example in read_inputs(source, part, dataset.context(source)):
+            for example in read_inputs(source, part, context := dataset.context(source)):
                 if isinstance(example, Rejected):
                     where = f"{shown(folder / example.example.where)}: " if example.example.where else ""
                     trial.problems.append(f"{where}{example.key}: {example.problem.sentence()}")
@@ -88,7 +88,9 @@ def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
                 boxes = example.boxes.items if example.boxes else []
                 trial.splits[example.split] += 1
                 trial.boxes += len(boxes)
-                trial.classes.update(filter(None, (example.label, *(box.label for box in boxes))))
+                trial.classes.update(
+                    filter(None, (example.label, *(example.labels or ()), *(box.label for box in boxes)))
+                )
                 if example.boxes:
                     trial.check_boxes(example.key, example.boxes)
                 if not example.path:
@@ -100,3 +102,5 @@ def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
                     raise TfbuildError(
                         f"{one} and {other} both describe {example.key}. Give the one that you want as the path."
                     )
+            if dataset.layout.has_mask:  # no mask is opened, so its classes are known only if they are listed
+                trial.classes.update(context.declared.classes)

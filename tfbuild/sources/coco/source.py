@@ -7,23 +7,25 @@ from collections.abc import Iterator
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest
-from tfbuild.images.boxes import KEYPOINT_FIELDS, Edges, bounds, rotation_field
+from tfbuild.images.boxes import KEYPOINT_FIELDS, Edges, rotation_field
+from tfbuild.images.outlines import outline_bounds
 from tfbuild.labels.vocabulary import is_background
 from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
+from tfbuild.model.masks import Outline, Polygons, RunLengths
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.json_files import JsonFile
 from tfbuild.parsing.numerals import is_numeral, numeral
 from tfbuild.parsing.runs import runs
 from tfbuild.sources.base import Part, annotated
 from tfbuild.sources.blocks import Block, key_of
-from tfbuild.sources.common.annotation_files import AnnotationFiles
+from tfbuild.sources.common.annotation_files import OutlinedObjects
 from tfbuild.sources.common.class_ids import id_shift, is_placeholder, tidy_names
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
@@ -77,16 +79,19 @@ class _Annotation(Struct, gc=False):
     attributes: Any = None
 
 
+class _Rle(Struct, gc=False):
+    size: tuple[int, int]  # height and width
+    counts: str | list[int]
+
+
 _decode_image = msgspec.json.Decoder(_Image).decode
 _decode_reference = msgspec.json.Decoder(_ImageReference).decode
 _decode_classified = msgspec.json.Decoder(_Classified).decode
 _decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
-_decode_polygons = msgspec.json.Decoder(list[list[float]], strict=False).decode
+_decode_segmentation = msgspec.json.Decoder(list[list[float] | float] | _Rle | None, strict=False).decode
 
 
-class Coco(AnnotationFiles, frozen=True):
-    layout: ClassVar[str] = "detection"
-
+class Coco(OutlinedObjects, frozen=True):
     def usual_places(self, path: Path, is_folder: bool) -> tuple[str, ...]:
         split = _SPLIT_IN_NAME.search(path.stem)
         named = [above + split[0] for above in ("images/", "", "../", "../images/")] if split else []
@@ -99,15 +104,15 @@ class Coco(AnnotationFiles, frozen=True):
             if context.files.is_folder(path):
                 raise TfbuildError(f"{shown(path)} is a folder. Set the source's path to a COCO JSON file.")
             images.start_file(path)
-            yield from _File(path, context, self.labelled).blocks(images)
+            yield from _File(path, context, self.labelled, self.masks).blocks(images)
         images.report()
 
 
 class _File:
     """One COCO file, with its annotations grouped by image."""
 
-    def __init__(self, path: Path, context: SourceContext, labelled: bool) -> None:
-        self._path, self._context = path, context
+    def __init__(self, path: Path, context: SourceContext, labelled: bool, masks: bool) -> None:
+        self._path, self._context, self._masks = path, context, masks
         try:
             document = JsonFile(path, context.files.read_bytes(path)).decode(_Document)
         except msgspec.ValidationError as error:
@@ -232,8 +237,9 @@ class _File:
                 f"{named} has the category_id {category}, which is not among the categories. Add it there",
                 Reason.UNKNOWN_CLASS,
             )
+        outline = _outline(annotation.segmentation, named) if self._masks or not annotation.bbox else None
         if not annotation.bbox:
-            edges = _bounds(annotation.segmentation, named)
+            edges = _bounds(outline, named)
         elif len(annotation.bbox) == 4:
             x, y, width, height = annotation.bbox
             edges = x, y, x + width, y + height
@@ -251,7 +257,7 @@ class _File:
             points += [0.0] * (3 * self._most_keypoints - len(points))  # readers expect as many with each box
             fields |= {field: points[at::3] for at, field in enumerate(KEYPOINT_FIELDS)}
         area = annotation.area if annotation.area and 0 < annotation.area < math.inf else None
-        return Box(self._names[category], *edges, fields or None, area)
+        return Box(self._names[category], *edges, fields or None, area, outline if self._masks else None)
 
 
 def _id(written: Written) -> Id:
@@ -282,13 +288,29 @@ def _rotation(annotation: _Annotation) -> float:
     return float(numeral("rotation", str(degrees))) if is_numeral(str(degrees)) and not has_outline else 0
 
 
-def _bounds(segmentation: Raw, named: str) -> Edges:
+def _outline(segmentation: Raw, named: str) -> Outline | None:
     try:
-        polygons = _decode_polygons(segmentation)
-        xs, ys = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
-        return bounds(xs, ys)
-    except (msgspec.DecodeError, ValueError):
-        raise BadExample(f"{named} has neither a bbox nor a polygon. Use a file of instances or keypoints") from None
+        found = _decode_segmentation(segmentation) if len(segmentation) else None
+    except msgspec.DecodeError as error:
+        raise BadExample(f"{named} has a segmentation that cannot be read ({error}). Correct it") from None
+    if isinstance(found, _Rle):
+        return RunLengths(found.size[1], found.size[0], found.counts)
+    # Some converters write one polygon without the list around it.
+    polygons = [
+        [each for each in found or () if isinstance(each, float)],
+        *(e for e in found or () if isinstance(e, list)),
+    ]
+    return Polygons([each for each in polygons if each]) if any(polygons) else None
+
+
+def _bounds(outline: Outline | None, named: str) -> Edges:
+    try:
+        edges = outline_bounds(outline) if outline else None
+    except BadExample as error:
+        raise BadExample(f"{named} {error}") from None
+    if edges is None:
+        raise BadExample(f"{named} has neither a bbox nor a polygon. Use a file of instances or keypoints")
+    return edges
 
 
 SOURCE = Coco

@@ -82,6 +82,18 @@ class AnnotationFiles(Source, frozen=True):
             )
 
 
+class OutlinedObjects(AnnotationFiles, frozen=True):
+    """Adds the setting `masks`, for a format whose objects may be polygons. Set `Box.outline` only if it is true."""
+
+    masks: bool = False
+
+    layout: ClassVar[str] = "detection"
+
+    @property
+    def has_box_masks(self) -> bool:
+        return self.masks
+
+
 def _count_images(system: FileSystem, folder: Path) -> int:
     """Counts the images in a folder, up to a number that stray ones never reach."""
     with system.entries(folder) as entries:

@@ -83,18 +83,22 @@ class OtherDataset(Source, frozen=True):
             index = files.require()
             prefix = f"{index.name}:" if len(indexes) > 1 else ""
             last, place = None, 0
+            ids, depth = {label.name: label.id for label in index.labels}, " 16 bits" if index.has_deep_masks else ""
             for slot, member in files.all_members():
                 last, place = slot, place + 1 if slot == last else 0
-                shard, annotation = index.shard(slot), f"{index.spec_hash}{member.annotation}"
+                shard, annotation = index.shard(slot), f"{index.spec_hash}{member.annotation}{depth}"
                 path = str(part.root / shard.name)
                 record = ShardRecord(
                     path, place, member.size, member.hash, shard_hash=shard.xxh3, annotation=annotation
                 )
                 # Several sources of the other dataset can have one key, and here they are one source.
                 key = member.key if keys[member.key] == 1 else f"{prefix}{member.source}:{member.key}"
-                yield CopiedRecord(
+                copied = CopiedRecord(
                     key, record, label=member.label, split=slot.split, box_labels=member.boxes, number=member.source_id
                 )
+                if context.layout.has_mask:
+                    copied.mask_classes = {ids[name]: name for name in member.boxes}
+                yield copied
 
     def _declare(self, folder: Path, context: SourceContext) -> IndexFiles:
         dependency = context.files.watch(folder / INDEX)  # it holds the hashes of its lists

@@ -40,6 +40,8 @@ class Proposal(Struct):
     warnings: list[str] = []
     doubtful: bool = False  # the match may be a coincidence, so `init` does not prefer it to a certain one
     claims: Callable[[Path], bool] | None = None  # which files belong to this layout, and so are no other's source
+    companions: set[str] = set()  # the paths of images that are used, but not as examples, such as masks
+    layout: str | None = None  # the top-level setting, if the format's default does not fit
     class_ids: dict[str, int] = {}  # ids that the data gives, which `init` writes to a label file
     labels: dict[str, Path] = {}  # the `[labels]` table
     boxes: dict[str, str] = {}  # the `[boxes]` table

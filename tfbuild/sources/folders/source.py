@@ -54,7 +54,7 @@ class Folders(Source, frozen=True):
                 f"{shown(context.files.locate(self.path))} is not a folder. "
                 "Set the source's path to the folder of class folders; include chooses among their files."
             )
-        if self.labelled and not context.layout.derives("@label_id"):
+        if self.labelled and not (context.layout.derives("@label_id") or context.layout.has_labels):
             context.warn(
                 f'the {context.layout.name} layout has no place for the classes of the source "{self.title}", so its '
                 "images have no objects. If that is meant, set labelled = false on it"

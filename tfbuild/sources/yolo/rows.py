@@ -12,6 +12,7 @@ from typing import Literal
 
 from tfbuild.images.boxes import KEYPOINT_FIELDS, bounds, rotation_field
 from tfbuild.model.examples import Box
+from tfbuild.model.masks import Polygons
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.parsing.numerals import numeral
 
@@ -43,10 +44,12 @@ class RowReader:
         *,
         pose: Pose | None,
         extra: Extra | None,
+        masks: bool,
         texts: Callable[[], Iterable[str]],
         question: Callable[[str, Callable[[], bool]], Callable[[], bool]],
     ) -> None:
-        """`question` works as `BlockLog.question` does."""
+        """`question` works as `BlockLog.question` does. With `masks`, a polygon is kept as its box's outline."""
+        self._masks = masks
         self._names, self._pose, self._extra, self._texts = names, pose, extra, texts
         self._are_tracked = question("boxes are tracked", self._boxes_are_tracked)
         self._is_one_an_id = question("1 is a track id", self._one_is_an_id)
@@ -72,8 +75,8 @@ class RowReader:
             return Box(name, *_corners(shape))
         if _starts_with_its_box(shape):
             remarks.add(_BOX_FIRST)
-            return Box(name, *_corners(shape))
-        return Box(name, *bounds(shape[::2], shape[1::2]))
+            return Box(name, *_corners(shape), outline=Polygons([[*shape[4:]]]) if self._masks else None)
+        return Box(name, *bounds(shape[::2], shape[1::2]), outline=Polygons([[*shape]]) if self._masks else None)
 
     def has_class(self, index: int) -> bool:
         return any(row[:1] == (index,) for rows in self._files() for row in rows)

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain, compress
 from operator import not_
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
 from tfbuild.errors import TfbuildError
 from tfbuild.images.boxes import KEYPOINT_FIELDS
@@ -17,7 +17,7 @@ from tfbuild.model.problems import BadExample
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.sources.base import Part, annotated, glob_matcher
 from tfbuild.sources.blocks import Block, key_of, key_of_texts
-from tfbuild.sources.common.annotation_files import AnnotationFiles
+from tfbuild.sources.common.annotation_files import OutlinedObjects
 from tfbuild.sources.common.class_ids import id_shift, is_placeholder
 from tfbuild.sources.common.image_sets import unused_lists, warn_of_unused
 from tfbuild.sources.context import SourceContext
@@ -29,12 +29,10 @@ from tfbuild.text import counted, decode_text, nfc, shown, some
 _Labelled = tuple[str, str, str, str]  # an `Image`, and the path of its label file or blank
 
 
-class Yolo(AnnotationFiles, frozen=True):
+class Yolo(OutlinedObjects, frozen=True):
     unlabelled: Literal["keep", "skip"] = "keep"
     list: str | None = None
     extra: Extra | None = None
-
-    layout: ClassVar[str] = "detection"
 
     def usual_places(self, path: Path, is_folder: bool) -> tuple[str, ...]:
         if not is_folder:
@@ -72,7 +70,8 @@ class _Dataset:
             return self._context.blocks.question(f"{description.file}: {name}", work_out)
 
         names, pose = description.names, description.pose
-        rows = RowReader(names, pose=pose, extra=self._source.extra, texts=texts, question=question)
+        extra, masks = self._source.extra, self._source.masks
+        rows = RowReader(names, pose=pose, extra=extra, masks=masks, texts=texts, question=question)
         self._declare(description.file, rows)
         for split, images in splits.items():
             of_split = key_of(split, names, pose)

@@ -1,0 +1,103 @@
+"""Reads a mask file of any usual kind, and makes from it the PNG of class ids that a record holds."""
+
+from collections.abc import Mapping
+
+import numpy
+
+from tfbuild.config.settings import ImageSettings
+from tfbuild.images import png
+from tfbuild.images.check import ImageInfo, examine
+from tfbuild.images.conversion import opened
+from tfbuild.images.geometry import Size
+from tfbuild.images.pillow import Image
+from tfbuild.images.planes import Plane, encode_plane, turned
+from tfbuild.model.masks import IGNORED, MaskInfo, color_value, grey_level
+from tfbuild.model.problems import BadExample, Reason
+
+_MOST_COLORS = 4096
+_AS_IT_IS = ImageSettings()
+
+
+def examine_mask(data: bytes) -> MaskInfo:
+    """Decodes the file, and counts its values. Raises BadExample."""
+    file = _describe(data)
+    if file.kind == "png":
+        png.check_chunks(data)
+    image, is_lossy = _load(data, file), _is_lossy(file)
+    info = MaskInfo(image.size, "grey", {}, is_lossy=is_lossy, has_orientation=file.orientation != 1)
+    if image.mode == "RGB":
+        info.kind, info.pixels = "color", _colors(image)
+        return info
+    counts = image.histogram() if image.mode in ("L", "P") else numpy.bincount(_plane(image).ravel()).tolist()
+    info.pixels = {value: count for value, count in enumerate(counts) if count}
+    if image.mode == "P":
+        colors = [*(image.getpalette() or ()), *bytes(768)]
+        info.kind, info.palette = "palette", {at: color_value(*colors[3 * at : 3 * at + 3]) for at in info.pixels}
+    return info
+
+
+def _describe(data: bytes) -> ImageInfo:
+    return examine(data, _AS_IT_IS, trusted=True)[0]
+
+
+def _is_lossy(file: ImageInfo) -> bool:
+    return file.kind == "jpeg" or file.lossy
+
+
+def _load(data: bytes, file: ImageInfo) -> Image.Image:
+    """Returns the mask upright, and in one channel unless it has colours."""
+    with opened(data, file.kind) as original:
+        if getattr(original, "n_frames", 1) > 1:
+            raise BadExample("has several frames. Save one plane of classes", Reason.UNSUPPORTED_IMAGE)
+        image = turned(original.copy(), file.orientation)
+    if image.mode.endswith("A") and image.getchannel("A").getextrema() != (255, 255):
+        raise BadExample("has transparent pixels, whose class is unclear. Save it opaque", Reason.UNSUPPORTED_IMAGE)
+    if image.mode == "1":
+        return image.convert("L").point(lambda value: value // 255)
+    if image.mode in ("L", "P", "F") or image.mode.startswith("I"):
+        return image
+    image = image.convert("RGB")
+    colors = image.getcolors(256)
+    is_grey = colors is not None and all(grey_level(color_value(*color)) is not None for _, color in colors)  # type: ignore[misc]
+    return image.convert("L") if is_grey or _is_lossy(file) else image
+
+
+def _colors(image: Image.Image) -> dict[int, int]:
+    if (colors := image.getcolors(_MOST_COLORS)) is None:
+        raise BadExample(
+            f"has over {_MOST_COLORS:,} colours, as a photo has. Save one flat colour for each class, as PNG",
+            Reason.UNSUPPORTED_IMAGE,
+        )
+    return dict(sorted((color_value(*color), count) for count, color in colors))  # type: ignore[misc]
+
+
+def _plane(image: Image.Image) -> Plane:
+    values = numpy.asarray(image)
+    if image.mode in ("I", "F") and not (values.min() >= 0 and values.max() < 2**16 and not (values % 1).any()):
+        raise BadExample("has values that are not whole numbers from 0 to 65535. Correct them", Reason.UNKNOWN_CLASS)
+    return values if values.dtype == numpy.uint8 else values.astype(numpy.uint16)
+
+
+def store_mask(data: bytes, ids: Mapping[int, int], *, is_deep: bool, size: Size | None, orientation: int) -> bytes:
+    """Returns the mask with its values replaced by their `ids`, in 16 bits if `is_deep`. `size` may keep its own."""
+    file = _describe(data)
+    size = size or (file.width, file.height)
+    is_same = orientation == file.orientation == 1 and (file.width, file.height) == size
+    if is_same and png.is_plain_grey(data, 16 if is_deep else 8) and all(value == id for value, id in ids.items()):
+        return data
+    image, kind = _load(data, file), numpy.uint16 if is_deep else numpy.uint8
+    if image.mode == "RGB":
+        red, green, blue = (numpy.asarray(channel).astype(numpy.uint32) for channel in image.split())
+        colors = sorted(ids)
+        positions = numpy.searchsorted(colors, color_value(red, green, blue))  # type: ignore[arg-type]
+        plane = numpy.array([ids[color] for color in colors], kind)[positions]
+    else:
+        table = numpy.full(2**16, IGNORED, kind)
+        table[list(ids)] = list(ids.values())
+        plane = table[_plane(image)]
+    return encode_plane(plane, size=size, orientation=orientation)
+
+
+def ignored_mask(size: Size, *, is_deep: bool) -> bytes:
+    """Returns the mask of an image without labels."""
+    return encode_plane(numpy.full(size[::-1], IGNORED, numpy.uint16 if is_deep else numpy.uint8), size=size)

@@ -1,0 +1,84 @@
+"""Checks the outlines of objects, and draws each as a mask, pixel for pixel as pycocotools does."""
+
+import math
+from typing import Any
+
+from tfbuild.images.check import check_pixel_count
+from tfbuild.images.geometry import Size
+from tfbuild.model.masks import Outline, Polygons, RunLengths
+from tfbuild.model.problems import BadExample
+
+_MOST_SIDES_AWAY = 10  # pycocotools walks along each edge, so a stray point could exhaust the memory
+
+
+def in_pixels(outline: Outline, size: Size, *, is_in_pixels: bool) -> Outline:
+    """Returns an outline that can be drawn on an image of this size. Raises BadExample, whose text follows a box."""
+    if isinstance(outline, RunLengths):
+        _check_runs(outline, size)
+        return outline
+    if any(len(points) % 2 for points in outline.points):
+        raise BadExample("has a polygon with an odd number of values. Write x and y for each corner")
+    polygons = [points for points in outline.points if len(points) >= 6]  # a line covers no pixel
+    if not polygons:
+        raise BadExample("has no polygon of three corners or more. Draw one, or remove the object")
+    if not is_in_pixels:
+        polygons = [[value * size[at % 2] for at, value in enumerate(points)] for points in polygons]
+    for points in polygons:
+        if not (math.isfinite(sum(points)) and max(max(points), -min(points)) <= _MOST_SIDES_AWAY * max(size)):
+            raise BadExample("has a polygon with a corner that is no number, or is far outside the image. Correct it")
+    return Polygons(polygons)
+
+
+def _check_runs(runs: RunLengths, size: Size) -> None:
+    if (runs.width, runs.height) != size:
+        raise BadExample(
+            f"has a mask of {runs.width} x {runs.height}, but the image is {size[0]} x {size[1]}. Export it again"
+        )
+    counts = _counts(runs)
+    if not len(counts) or counts.min() < 0 or counts.max() > math.prod(size) or counts.sum() != math.prod(size):
+        raise BadExample("has a mask whose run lengths do not add up to the image's pixels. Export it again")
+
+
+def _counts(runs: RunLengths) -> Any:
+    """pycocotools would not say whether a text covers the image, and leaves the other pixels as memory had them."""
+    import numpy
+
+    if isinstance(runs.counts, list):
+        return numpy.array([count if abs(count) < 2**62 else -1 for count in runs.counts], numpy.int64)
+    # Each character holds five bits of a number, the lowest first, and a sixth that says whether more follow.
+    codes = numpy.frombuffer(runs.counts.encode(), numpy.uint8).astype(numpy.int64) - 48
+    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+        return numpy.array([-1])
+    ends = numpy.flatnonzero(codes & 32 == 0)
+    lengths = numpy.diff(ends, prepend=-1)
+    starts = ends - lengths + 1
+    counts = numpy.add.reduceat((codes & 31) << 5 * (numpy.arange(len(codes)) - starts.repeat(lengths)), starts)
+    counts -= (codes[ends] >> 4 & 1) << 5 * lengths  # the highest bit is the sign
+    for first in (1, 2):  # from the fourth on, each is the difference from the one before last
+        counts[first::2] = counts[first::2].cumsum()
+    return counts
+
+
+def outline_bounds(outline: Outline) -> tuple[float, float, float, float] | None:
+    """Returns xmin, ymin, xmax and ymax, or None if the outline is empty. Raises BadExample."""
+    if isinstance(outline, Polygons):
+        xs, ys = ([value for points in outline.points for value in points[axis::2]] for axis in (0, 1))
+        return (min(xs), min(ys), max(xs), max(ys)) if ys else None
+    check_pixel_count(outline.width, outline.height)
+    _check_runs(outline, size := (outline.width, outline.height))
+    plane = draw(outline, size)
+    (columns,), (rows,) = plane.any(axis=0).nonzero(), plane.any(axis=1).nonzero()
+    return (int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1) if len(rows) else None
+
+
+def draw(outline: Outline, size: Size) -> Any:
+    """Returns a plane of 0 and 1, for an outline that `in_pixels` returned."""
+    import numpy
+    from pycocotools import mask
+
+    width, height = size
+    if isinstance(outline, Polygons):
+        joined = mask.merge(mask.frPyObjects(outline.points, height, width))
+        outline = RunLengths(width, height, joined["counts"].decode())
+    counts = _counts(outline)
+    return (numpy.arange(len(counts)) % 2).astype(numpy.uint8).repeat(counts).reshape(width, height).T

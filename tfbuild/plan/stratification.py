@@ -1,0 +1,75 @@
+"""Iterative stratification (Sechidis, Tsoumakas and Vlahavas, 2011), for examples that have several classes.
+
+The rarest class is placed first, while every split still has room, so it reaches each in proportion.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tfbuild.plan.quotas import ClassCounts
+
+_SLACK = 0.02  # how far a split may grow past its share, to take a class that it lacks
+
+
+class Unit(NamedTuple):
+    """Examples that must share a split."""
+
+    size: int
+    classes: tuple[str, ...]  # of each of them in turn
+    preferred: str | None  # the split that they keep unless the shares need them elsewhere
+
+
+class Stratification:
+    def __init__(self, ratios: Mapping[str, float], *, fixed: ClassCounts, fixed_sizes: Mapping[str, int]) -> None:
+        """`fixed` counts the classes of the examples that keep their splits, and `fixed_sizes` those examples."""
+        self._shares = {split: ratio / sum(ratios.values()) for split, ratio in ratios.items()}
+        self._fixed, self._fixed_sizes = fixed, fixed_sizes
+
+    def assign(self, units: Sequence[Unit]) -> list[str]:
+        """Returns the split of each unit. They come in a shuffled order."""
+        waiting = Counter(name for unit in units for name in unit.classes)
+        self._owed = {name: self._owed_of(count, {s: self._fixed[s][name] for s in self._shares})
+                      for name, count in waiting.items()}  # fmt: skip
+        self._room = self._owed_of(sum(unit.size for unit in units), self._fixed_sizes)
+        self._slack = {split: _SLACK * (room + self._fixed_sizes[split]) for split, room in self._room.items()}
+        by_class: dict[str | None, list[int]] = defaultdict(list)
+        for at, unit in enumerate(units):
+            for name in dict.fromkeys(unit.classes) or [None]:
+                by_class[name].append(at)
+        splits = [""] * len(units)
+        while by_class:
+            rarest = min(by_class, key=lambda name: (name is None, waiting[name or ""], name))
+            positions = by_class.pop(rarest)
+            owed = self._room if rarest is None else self._owed[rarest]
+            for keeping in (True, False):
+                for at in positions:
+                    unit = units[at]
+                    if not splits[at] and (split := self._kept(unit, owed) if keeping else self._best(unit, owed)):
+                        splits[at] = split
+                        self._room[split] -= unit.size
+                        for name in unit.classes:
+                            self._owed[name][split] -= 1
+                            waiting[name] -= 1
+        return splits
+
+    def _owed_of(self, free: int, fixed: Mapping[str, int]) -> dict[str, float]:
+        total = free + sum(fixed[split] for split in self._shares)
+        return {split: share * total - fixed[split] for split, share in self._shares.items()}
+
+    def _has_room(self, unit: Unit, split: str) -> bool:
+        return self._room[split] + max(self._slack[split], 0.5) >= unit.size
+
+    def _kept(self, unit: Unit, owed: Mapping[str, float]) -> str | None:
+        split = unit.preferred
+        return split if split in owed and split and owed[split] >= 0.5 and self._has_room(unit, split) else None
+
+    def _best(self, unit: Unit, owed: Mapping[str, float]) -> str:
+        def merit(split: str) -> tuple[bool, bool, float, float]:
+            # What a split is owed of the other classes only breaks ties, as does its room.
+            others = sum(self._owed[name][split] for name in unit.classes) + self._room[split]
+            # Going by the share lets a small split take its part all along, and not only at the end.
+            need = owed[split] / self._shares[split] if owed[split] >= 1 else owed[split]
+            return self._has_room(unit, split), owed[split] >= 1, round(need, 9), others / self._shares[split]
+
+        return max(self._shares, key=merit)

@@ -1,0 +1,132 @@
+"""Works out which class each value in a mask is, and checks the mask against its image."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tfbuild.config.settings import BoxSettings
+from tfbuild.errors import ConfigError
+from tfbuild.images.geometry import Transform, drawn_upright
+from tfbuild.labels.vocabulary import Vocabulary
+from tfbuild.model.examples import Declared
+from tfbuild.model.masks import IGNORED, Legend, MaskFile, MaskInfo, color_value, describe_value, grey_level
+from tfbuild.model.problems import BadExample, Problem, Reason
+from tfbuild.records.content import MaskContent
+from tfbuild.scan.check import Checked
+
+_SOFT_EDGE = range(16, 240)  # the grey levels of a binary mask that are neither black nor white
+_MOST_OF_ONE_GREY = 0.01  # the share of the pixels that such a level may have; more is a third class
+
+Warn = Callable[[Problem], None]
+
+
+class ClassedMask(NamedTuple):
+    content: MaskContent
+    classes: tuple[str, ...]  # in the order of their first values
+    annotation: list[object]  # what decides the stored mask, besides the ids of those classes
+
+
+class MaskClasses:
+    """Serves all the sources of one scan. A class that has no name but its value is declared when it is met."""
+
+    def __init__(self, vocabulary: Vocabulary, settings: BoxSettings, declared: Declared) -> None:
+        self._vocabulary, self._frame, self._declared = vocabulary, settings.frame, declared
+        self._values: dict[str, set[int]] = {}  # by source
+
+    def classed(self, source: str, mask: MaskFile, checked: Checked, transform: Transform, warn: Warn) -> ClassedMask:
+        """Raises BadExample."""
+        try:
+            if problem := checked.problem:
+                raise BadExample(problem.text, problem.reason)
+            assert checked.mask is not None
+            info, legend = checked.mask, self._declared.legends.get(source, Legend())
+            upright = self._is_upright(info, transform, warn)
+            keys = _binary_values(info, warn) if legend.binary else _legend_values(info, legend, warn)
+            names = {value: self._class_of(key, legend) for value, key in keys.items()}
+        except BadExample as error:
+            name, problem = f"its mask {os.path.basename(mask.path)}".rstrip(), error.problem
+            raise BadExample(f"{name} {problem.text}", problem.reason, problem.setting) from None
+        self._values.setdefault(source, set()).update(keys.values())
+        classes = tuple(dict.fromkeys(filter(None, names.values())))
+        places = [(value, name and classes.index(name)) for value, name in names.items()]
+        content = MaskContent(mask, checked.hash, names, transform.orientation_from(upright))
+        return ClassedMask(content, classes, [checked.hash, places, content.orientation])
+
+    def _is_upright(self, info: MaskInfo, transform: Transform, warn: Warn) -> bool:
+        if info.size not in (transform.stored_size, transform.upright_size):
+            (width, height), (image_width, image_height) = info.size, transform.upright_size
+            raise BadExample(
+                f"is {width} x {height}, but the image is {image_width} x {image_height}. Save it in the image's size"
+            )
+        if transform.stored_size != transform.upright_size:
+            return info.size == transform.upright_size
+        return info.has_orientation or drawn_upright(transform, None, self._frame, what="a mask that is", warn=warn)
+
+    def _class_of(self, value: int, legend: Legend) -> str | None:
+        """Returns None for pixels that are ignored."""
+        if value == IGNORED:
+            return None
+        if legend.names and value not in legend.names:
+            text = f"has {describe_value(value)}, which is not among the source's classes. Add it there"
+            raise BadExample(text, Reason.UNKNOWN_CLASS)
+        try:
+            name = self._vocabulary.resolve(legend.names.get(value, str(value)), None if legend.names else value)
+        except BadExample as error:
+            raise BadExample(f"has {describe_value(value)}, but {error}", Reason.UNKNOWN_CLASS) from None
+        if name is not None:
+            self._declared.seen.add(name)
+            self._declared.classes.setdefault(name, None if legend.names else value)
+        return name
+
+    def refuse_unmarked_binary_masks(self) -> None:
+        """Call this only after all of a source's masks, since a single one may well have nothing but ignored pixels."""
+        for source, values in self._values.items():
+            if values == {0, IGNORED} and self._declared.legends.get(source, Legend()).binary is None:
+                raise ConfigError(
+                    f'the masks of the source "{source}" hold only 0 and 255, and 255 marks pixels to ignore. '
+                    "If it marks the object, set binary = true on the source; otherwise set binary = false."
+                )
+
+
+def _legend_values(info: MaskInfo, legend: Legend, warn: Warn) -> dict[int, int]:
+    """Returns, for each value in the file, the one under which the legend knows it."""
+    if info.is_lossy:
+        raise BadExample(
+            "is compressed with loss, which blends its classes. Export it as PNG",
+            Reason.UNSUPPORTED_IMAGE,
+            "set binary = true on the source if it is black and white",
+        )
+    if not legend.has_colors:
+        if info.kind == "color":
+            text = "has colours in place of class ids. Give the source classes, with a colour for each"
+            raise BadExample(text, Reason.UNKNOWN_CLASS)
+        levels = {value: grey_level(color) for value, color in info.palette.items()}
+        if None not in levels.values() and any(value != level for value, level in levels.items()):
+            warn(Problem("a mask with a palette of greys, whose positions are taken for the ids, and not the greys"))
+        return {value: value for value in info.pixels}
+    if info.kind == "grey":
+        return {value: color_value(value, value, value) if value < 256 else value for value in info.pixels}
+    colors = info.palette or {value: value for value in info.pixels}
+    # VOC draws the borders of objects in the palette's last colour, which its tables leave out.
+    return {
+        value: value if value == IGNORED and color not in legend.names else color for value, color in colors.items()
+    }
+
+
+def _binary_values(info: MaskInfo, warn: Warn) -> dict[int, int]:
+    """Returns 0 or 1 for each value in a mask that is black and white, or holds 0 and 1."""
+    greys = {value: grey_level(color) for value, color in info.palette.items()}
+    levels = {value: value if None in greys.values() else greys.get(value, value) or 0 for value in info.pixels}
+    highest = max(levels.values())
+    if highest <= 1 or set(levels.values()) <= {0, 2**16 - 1}:
+        return {value: min(level, 1) for value, level in levels.items()}
+    soft = [value for value, level in levels.items() if level in _SOFT_EDGE]
+    has_third_class = any(info.pixels[value] > _MOST_OF_ONE_GREY * math.prod(info.size) for value in soft)
+    has_ids = not info.is_lossy and len(levels) < 8 and not set(levels.values()) <= {0, highest}
+    if not 128 <= highest <= 255 or has_third_class or has_ids:
+        text = "is not black and white. Correct it, or remove binary from the source"
+        raise BadExample(text, Reason.UNKNOWN_CLASS)
+    if soft and len(levels) > 2:
+        warn(Problem("a binary mask with grey edges, which are rounded to black or white"))
+    return {value: int(level >= 128) for value, level in levels.items()}

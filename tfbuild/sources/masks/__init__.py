@@ -1,0 +1,1 @@
+"""The source format for images that each have a mask of classes."""

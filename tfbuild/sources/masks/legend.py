@@ -1,0 +1,107 @@
+"""Reads a source's `classes`: the name of each value or colour in its masks."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from tfbuild.config.settings import LabelSettings
+from tfbuild.errors import TfbuildError
+from tfbuild.fs.source_files import SourceFiles
+from tfbuild.labels.reading import read_vocabulary
+from tfbuild.model.masks import IGNORED, color_value
+from tfbuild.text import shown
+
+Written = int | str | tuple[int, int, int]  # a pixel value, or a colour as "#rrggbb" or as red, green and blue
+
+_GAP = r"[\s,;:|]+"
+_LEVEL = r"([0-9]{1,3})(?:\.0+)?"
+_COLOR = rf"[(\[]?(?:{_LEVEL}{_GAP}{_LEVEL}{_GAP}{_LEVEL}|#([0-9a-fA-F]{{6}}))[)\]]?"
+_NAME = r"(?P<name>[^\s,;:|][^,;:|\t]*?)"
+_ID = rf"(?P<id>[0-9]{{1,5}}){_GAP}"
+# CVAT's labelmap.txt has more fields after a colon.
+_LINES = [
+    re.compile(form)
+    for form in (rf"{_ID}{_NAME}{_GAP}{_COLOR}", rf"{_NAME}{_GAP}{_COLOR}(?::.*)?", rf"{_COLOR}{_GAP}{_NAME}")
+]
+_HEADER = re.compile(r"(?i).*\b(?:r|red)\W+(?:g|green)\W+(?:b|blue)\b.*|.*\b(?:colou?r|rgb|hex)\b.*")
+
+
+class MaskClass(NamedTuple):
+    value: int  # in the masks: a pixel value, or a `color_value`
+    name: str
+    id: int
+
+
+def written_value(name: str, written: Written) -> int:
+    """Raises ValueError."""
+    if isinstance(written, int) and 0 <= written < 2**16:
+        return written
+    if isinstance(written, str) and re.fullmatch(r"#[0-9a-fA-F]{6}", written):
+        return color_value(*bytes.fromhex(written[1:]))
+    if isinstance(written, tuple) and all(0 <= level <= 255 for level in written):
+        return color_value(*written)
+    raise ValueError(f'"{name}" has {written!r}. Give it a pixel value up to 65535, or a colour such as "#804080"')
+
+
+def classes_of_table(table: Mapping[str, Written]) -> list[MaskClass]:
+    """Raises ValueError."""
+    if len({isinstance(written, int) for written in table.values()}) > 1:
+        raise ValueError("some classes have a pixel value, and others a colour. Give all the same kind")
+    pairs = zip(table.items(), _free_ids(), strict=False)
+    classes = [
+        MaskClass(written_value(name, written), name, written if isinstance(written, int) else id)
+        for (name, written), id in pairs
+    ]
+    return _unique(classes)
+
+
+def classes_in_file(path: Path, files: SourceFiles) -> list[MaskClass]:
+    """Reads a table of colours, or else a label file, whose ids are then the pixel values."""
+    try:
+        if classes := classes_with_colors(files.read_text(path)):
+            return classes
+        return classes_of_table(read_vocabulary(LabelSettings(file=f"./{path.name}"), path.parent, 0).ids or {})
+    except ValueError as error:
+        raise TfbuildError(f"{shown(path)}: {error}.") from None
+
+
+def classes_with_colors(text: str) -> list[MaskClass]:
+    """Returns nothing unless most lines have a name and a colour. Raises ValueError."""
+    numbered = enumerate(text.replace("\ufeff", "").rstrip("\x1a").splitlines(), 1)
+    lines = [(at, line.replace('"', "").strip().strip(",;").strip()) for at, line in numbered]
+    lines = [(at, line) for at, line in lines if line and not re.match(r"#(?![0-9a-fA-F]{6}\b)", line)]
+    form = max(_LINES, key=lambda form: sum(bool(form.fullmatch(line)) for _, line in lines))
+    first = next((position for position, (_, line) in enumerate(lines) if form.fullmatch(line)), len(lines))
+    header = next((line for _, line in reversed(lines[:first]) if _HEADER.fullmatch(line)), None)
+    if header is not None or any(re.search(r"(?i)\b(?:b|blue)\W+(?:g|green)\W", line) for _, line in lines[:first]):
+        lines = lines[first:]
+        if header is None:
+            raise ValueError("its columns are not in the order red, green, blue. Reorder them")
+    if 2 * sum(bool(form.fullmatch(line)) for _, line in lines) <= len(lines):
+        return []
+    ids: dict[str, int] = {}
+    classes, free = [], _free_ids()
+    for at, line in lines:
+        if not (match := form.fullmatch(line)):
+            raise ValueError(f'line {at}: "{line:.60}" is not a name and a colour, as the others are. Correct it')
+        name, given = match["name"].strip(), match.groupdict().get("id")
+        red, green, blue, digits = (match[n] for n in range(1, form.groups + 1) if n not in form.groupindex.values())
+        value = written_value(name, f"#{digits}" if digits else (int(red), int(green), int(blue)))
+        if name not in ids:
+            ids[name] = next(free) if given is None else written_value(name, int(given))
+        classes.append(MaskClass(value, name, ids[name]))
+    return _unique(classes)
+
+
+def _free_ids() -> Iterator[int]:
+    return (id for id in count() if id != IGNORED)
+
+
+def _unique(classes: list[MaskClass]) -> list[MaskClass]:
+    names: dict[int, str] = {}
+    for each in classes:
+        if (first := names.setdefault(each.value, each.name)) != each.name:
+            raise ValueError(f'"{first}" and "{each.name}" look the same in a mask. Remove one')
+    return classes
