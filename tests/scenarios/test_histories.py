@@ -15,8 +15,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
-from support import Repo, picture, records
+from support import Repo, decode, picture, records
 from support.history_sources import CLASSES, DATASETS, WORD, Item, TableOfIds, Upstream
+from support.scenes import EDITS, scene
 
 CHOICES = st.integers(0, 10**6)
 NAMES = st.builds("g{}_{}".format, st.integers(0, 9), st.integers(0, 3))
@@ -29,6 +30,7 @@ SETTINGS = {
     "compression": ["none", "gzip"],
     "ratio": [0.75, 0.5],
     "group": ["", "group = '(g\\d)_'", "group = '(g\\d)_'"],
+    "similar": ["false", "true", "true"],
     "frozen": [[], [], ["test"]],
     "first_id": [None, 2],
     "dog": ["dog", "hound", "wolf"],
@@ -68,7 +70,7 @@ class History(RuleBasedStateMachine):
         self.kind, self.sources = kind, {source.title: source for source in DATASETS[kind]}
         self.own = [title for title, source in self.sources.items() if not isinstance(source, Upstream)]
         self.items, self.pictures, self.snapshots, self.damaged = {}, [], [], []
-        self.pictures_made, self.shards_in_doubt = 0, math.inf
+        self.pictures_made, self.scenes, self.shards_in_doubt = 0, {}, math.inf
 
     def teardown(self):
         shutil.rmtree(self.folder)
@@ -77,7 +79,12 @@ class History(RuleBasedStateMachine):
 
     def new_picture(self):
         self.pictures_made += 1
-        return picture(self.pictures_made)
+        self.scenes[image := scene(self.pictures_made)] = self.pictures_made
+        return image
+
+    def scene_of(self, image):
+        """What an image has in common with its near-duplicates, if those count."""
+        return self.scenes.get(image, image) if self.settings["similar"] == "true" else image
 
     def put_new(self, additions, avoiding=()):
         for choice, name, label in additions:
@@ -122,6 +129,15 @@ class History(RuleBasedStateMachine):
         image = [*self.pictures, BROKEN][choice % (len(self.pictures) + 1)]
         self.items[self.own[source % len(self.own)], name] = Item(image, label)
         self.maybe_build(build)
+
+    @rule(choice=CHOICES, names=st.lists(NAMES, min_size=1, max_size=3), edit=st.sampled_from(sorted(EDITS)[1:]))
+    def add_near_duplicates(self, choice, names, edit):
+        for number, name in enumerate(names, choice):
+            if place := self.some_place(number, [at for at, item in self.items.items() if item.image in self.scenes]):
+                item = self.items[place]
+                self.scenes[image := scene(self.scenes[item.image], edit)] = self.scenes[item.image]
+                self.items[self.own[0], name] = item._replace(image=image)
+        self.build()
 
     @rule(choice=CHOICES, name=st.none() | NAMES, label=st.none() | LABELS, build=st.booleans())
     def move_relabel_or_remove(self, choice, name, label, build):
@@ -271,9 +287,10 @@ class History(RuleBasedStateMachine):
         labels += [f"first_id = {now['first_id']}"] if now["first_id"] else []
         labels += [f'rename = {{ dog = "{now["dog"]}" }}'] if now["dog"] != "dog" else []
         self.repo.configure(
-            f'on_error = "skip"\nseed = {now["seed"]}\n{"".join(each.table() for each in self.sources.values())}'
+            max(source.layout for source in self.sources.values())
+            + f'on_error = "skip"\nseed = {now["seed"]}\n{"".join(each.table() for each in self.sources.values())}'
             + "\n".join(["[labels]", *labels, "[splits]", now["group"], f"frozen = {json.dumps(now['frozen'])}\n"])
-            + f"train = {now['ratio']}\ntest = {1 - now['ratio']}\n"
+            + f"similar = {now['similar']}\ntrain = {now['ratio']}\ntest = {1 - now['ratio']}\n"
             + f'[shards]\n{now["sizing"]}\nshuffle = {now["shuffle"]}\ncompression = "{now["compression"]}"\n'
         )
 
@@ -319,7 +336,8 @@ class History(RuleBasedStateMachine):
                 for row, record in zip(rows, records(repo.out / shard["name"]), strict=True):
                     place = places.pop(tuple(json.loads(row)[:2]))
                     assert record["encoded"] == [good[place].image]
-                    (id,) = record.get("object/class/label") or record["class/label"]
+                    masks = [decode(mask)[0, 0, 0] for mask in record.get("segmentation/class/encoded", ())]
+                    (id,) = masks or record.get("object/class/label") or record["class/label"]
                     found[place] = Record(good[place], split, id, record.get("source_id"))
         assert sorted(listed) == [path.name for path in repo.shards()]
         skipped = repo.out / "index/skipped.jsonl"
@@ -370,12 +388,28 @@ class History(RuleBasedStateMachine):
         old, present = self.built, {}
         known = dict(old.splits) if same_shares else {}
         before = {record.item.image for record in old.records.values()}
+        alike = self.check_near_duplicates(found)
         for (_, name), record in found.items():
             image = record.item.image
             assert present.setdefault(image, record.split) == record.split, f"{name} leaked"
+            if self.scene_of(image) in alike:  # it may have followed a near-duplicate, if it was touched
+                continue
             if image in before or not (self.settings["group"] or self.settings["frozen"]):
                 assert known.get(image, record.split) == record.split, f"{name} drifted"
         return known | present
+
+    def check_near_duplicates(self, found):
+        """A new image is in the split of a near-duplicate. Returns the scenes that several images show."""
+        by_scene = defaultdict(list)
+        for (title, _), record in found.items():
+            by_scene[self.scene_of(record.item.image)] += [record] if title in self.own else []
+        alike = {scene: each for scene, each in by_scene.items() if len({record.item.image for record in each}) > 1}
+        for place, record in found.items():
+            image = record.item.image
+            if image not in self.built.splits and place not in self.built.records and self.scene_of(image) in alike:
+                splits = {each.split for each in alike[self.scene_of(image)] if each.item.image != image}
+                assert record.split in splits, f"{place} leaked a near-duplicate"
+        return alike.keys()
 
     def check_frozen(self, found):
         old = self.built
@@ -389,7 +423,7 @@ class History(RuleBasedStateMachine):
         """Returns the groups that may span splits from now on."""
         old, splits, copies = self.built, defaultdict(set), defaultdict(set)
         for (_, name), record in (*old.records.items(), *found.items()):
-            copies[record.item.image].add(group_of(name))
+            copies[self.scene_of(record.item.image)].add(group_of(name))
         for (_, name), record in found.items():
             splits[group_of(name)].add(record.split)
         spanning = {group for group, each in splits.items() if group and len(each) > 1}

@@ -1,9 +1,12 @@
 """Writes one model of examples in each input format, for the history test."""
 
+import io
 import json
 from typing import NamedTuple
 
-from support import picture
+from PIL import Image
+
+from support import encoded, picture
 
 CLASSES = ["cat", "dog", "owl", "ant"]
 WORD = "unsure"
@@ -20,6 +23,7 @@ class Source:
 
     settings = ""  # of its [[source]], besides the format and the path
     labels = ""  # what it needs under [labels]
+    layout = ""  # the line that it needs at the top of the settings
     named = True  # whether its classes have the names in CLASSES
     lists_images = True  # whether an image that is gone is bad input, and not just removed
 
@@ -150,20 +154,36 @@ class Yolo(Source):
         return rows | {"classes.txt": "\n".join(CLASSES)}
 
 
+class Masks(Source):
+    format, path, lists_images = "masks", "images", False
+    settings = (
+        f'masks = "a/masks/{{stem}}.png"\nclasses = {{ {", ".join(f"{c} = {n}" for n, c in enumerate(CLASSES))} }}'
+    )
+
+    def files(self, items):
+        files = {}
+        for name, item in items.items():
+            size = (96, 72) if item.image is None else Image.open(io.BytesIO(item.image)).size
+            files[f"{self.title}/masks/{name}.png"] = encoded(Image.new("L", size, item.label), "PNG")
+            files |= {f"{self.title}/images/{name}.jpg": item.image} if item.image else {}
+        return files
+
+
 class Upstream(Source):
     """Another dataset of the repo, which has `inner` as its source and puts everything in train."""
 
     lists_images = False
 
-    def __init__(self, inner):
+    def __init__(self, inner, layout=None):
         super().__init__(inner.title)
+        self.layout = f'layout = "{layout}"\n' if layout else ""
         self.inner, self.key = inner, inner.key
 
     def table(self):
         return f'[[source]]\nformat = "dataset"\npath = "{self.title}"\n'
 
     def files(self, items):
-        files = self.inner.files(items) | {"dataset.toml": 'on_error = "skip"\n' + self.inner.table()}
+        files = self.inner.files(items) | {"dataset.toml": self.layout + 'on_error = "skip"\n' + self.inner.table()}
         return {f"../{self.title}/{path}": data for path, data in files.items()}
 
 
@@ -179,6 +199,8 @@ DATASETS = {
     "coco": [Coco("a")],
     "voc": [Voc("a")],
     "yolo": [Yolo("a")],
+    "masks": [Masks("a")],
+    "several labels": [Folders("a"), Upstream(Folders("up"), "multilabel")],
     "mixed classes": [Folders("a"), Table("b"), Upstream(Folders("up"))],
     "mixed boxes": [Coco("a"), Coco("b"), Yolo("c"), Upstream(Voc("up"))],
 }

@@ -35,7 +35,7 @@ class SplitSettings(Settings, frozen=True):
     ratios: dict[str, float] = msgspec.field(default_factory=lambda: {"train": 1.0})
     group: str | None = None
     frozen: tuple[str, ...] = ()
-    similar: bool = False  # whether near-duplicates share a split
+    similar: bool | None = None  # whether near-duplicates share a split; if unset, only after `--regroup`
 
 
 class ShardSettings(Settings, frozen=True):

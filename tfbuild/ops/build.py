@@ -16,10 +16,12 @@ def build(
     threads: int | None = None,
     scheduler: str | None = None,
     fresh: bool = False,
+    regroup: bool = False,
 ) -> list[BuildResult]:
-    """Builds the selected datasets, each after those that it copies from. `fresh` applies only to the selected."""
+    """Builds the selected datasets, each after those that it copies from. The switches apply only to the selected."""
+    results = []
     with closing(create_executor(threads, scheduler)) as executor:
-        return [
-            Build(dataset, executor, listener, fresh=fresh and selection.includes(dataset)).run()
-            for dataset in with_upstream(selection.folders)
-        ]
+        for dataset in with_upstream(selection.folders):
+            chosen = selection.includes(dataset)
+            results.append(Build(dataset, executor, listener, fresh=fresh and chosen, regroup=regroup and chosen).run())
+    return results

@@ -37,7 +37,10 @@ if TYPE_CHECKING:
 class Build:
     """Brings one dataset's shards up to date. It holds the dataset's lock from `prepare` until `close`."""
 
-    def __init__(self, dataset: Dataset, executor: Executor, listener: Listener, *, fresh: bool = False) -> None:
+    def __init__(
+        self, dataset: Dataset, executor: Executor, listener: Listener, *, fresh: bool = False, regroup: bool = False
+    ) -> None:
+        self._regroup = regroup
         self.dataset, self._executor, self._listener, self._fresh = dataset, executor, listener, fresh
         self.initial_index_hash = ""  # of a dataset with a remote, where a push may then replace that index
         self._output = dataset.output()
@@ -81,7 +84,13 @@ class Build:
         dataset = self.dataset
         cache = Cache(dataset.paths.cache, read=True, write=True)
         self._planner = planner = BuildPlanner(
-            dataset, self._old, cache, self._executor, self._listener, first_pass=self._write_while_checking
+            dataset,
+            self._old,
+            cache,
+            self._executor,
+            self._listener,
+            first_pass=self._write_while_checking,
+            regroup=self._regroup,
         )
         blockers = planner.blockers()
         self._keep_early_shards([] if blockers else [shard for _, shard in planner.plan.index.shards()])

@@ -1,7 +1,7 @@
 """Scans a dataset and plans its build. `build`, `status` and `verify` all start here, so they cannot disagree."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from tfbuild.model.problems import BadInput
 from tfbuild.scan.cache import Cache
 from tfbuild.scan.scanner import Scanner
 from tfbuild.scan.unchecked import UncheckedInputs
-from tfbuild.text import counted, printable, shown
+from tfbuild.text import counted, nfc, printable, shown, some
 
 PlanMaker = Callable[[ScanResult], Plan]
 
@@ -34,16 +34,25 @@ class BuildPlanner:
         listener: Listener,
         *,
         first_pass: Callable[[UncheckedInputs, PlanMaker], None] | None = None,
+        regroup: bool = False,
     ) -> None:
         """`first_pass` is called before the images of a first build are checked, with a way to plan for them."""
         self._dataset, self._files = dataset, files
-        dataset.index_files = files
+        dataset.index_files, self._regroup = files, regroup
+        similar = dataset.config.splits.similar
+        self._joins_similar = regroup if similar is None else similar
         with dataset.naming_settings_file():
             self._blank = dataset.blank_index()
             self.old = files.index or self._blank
-            self._scanner = Scanner(dataset, cache, executor, listener, known_good=self._known_good)
-            early = (lambda inputs: first_pass(inputs, self._plan)) if first_pass and not files.index else None
+            self._scanner = Scanner(
+                dataset, cache, executor, listener, known_good=self._known_good, with_signatures=self._joins_similar
+            )
+            # One near-duplicate among the photos would undo a plan that is made before they are seen.
+            may_plan_early = not (files.index or self._joins_similar or regroup)
+            early = (lambda inputs: first_pass(inputs, self._plan)) if first_pass and may_plan_early else None
             self._scanned: ScanResult = self._scanner.scan(files, allows_delta=self._allows_delta(), first_pass=early)
+            if regroup and not isinstance(self._scanned, Full):
+                self._scanned = self._scanner.inputs_of(None)
             self.plan = self._plan(self._scanned)
         self.bad = self._scanned.bad + self.plan.refused
         self.warnings = self._scanned.declared.warnings + self.plan.warnings
@@ -94,8 +103,29 @@ class BuildPlanner:
             has_labels=dataset.layout.has_labels,
             reshard_all=dataset.reshard_all,
             has_settings_file=dataset.has_settings_file,
+            near_duplicates=self._near_duplicates if self._joins_similar else None,
+            regroup=self._regroup,
         )
-        return plan_build(request, old, self._files, scanned)
+        plan = plan_build(request, old, self._files, scanned)
+        copying = [source.title for source in dataset.sources if source.finished_spec(dataset.folder)]
+        if self._joins_similar and copying and plan.added:
+            plan.warnings.append(
+                f"[splits] similar does not look into records that are copied, as those of {some(copying)} are. "
+                "`tfbuild audit` does"
+            )
+        return plan
+
+    def _near_duplicates(self, among: Collection[str]) -> list[list[str]]:
+        """Leaves out the groups that `[audit] allow` accepts, since the user says that they may lie apart."""
+        groups, allow = self._scanner.near_duplicates(among), self._dataset.config.audit.allow
+        if not (groups and allow):
+            return groups
+        names = {nfc(name) for group in allow for name in group}
+        keys = names | {name[at + 1 :] for name in names for at, letter in enumerate(name) if letter == ":"}
+        members = (found.member for found in self._scanner.inputs_of(keys).found)
+        hashes = {name: member.hash for member in members for name in (member.key, ":".join(member.id))}
+        allowed = [{hashes.get(nfc(name)) for name in group} for group in allow]
+        return [group for group in groups if not any(each.issuperset(group) for each in allowed)]
 
     def find_input(self, member: Member, stale: Iterable[PlannedShard]) -> Found:
         """The input of a member that the plan has none for. An unchanged one is needed if its old shard is not here.

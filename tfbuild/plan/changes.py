@@ -12,13 +12,13 @@ from tfbuild.model.columns import batched
 from tfbuild.model.index import Index, IndexedMember, Lists, Member, Removed
 from tfbuild.model.plan import Delta, Found, FoundInputs, ScanResult
 from tfbuild.plan.incoming import Columns, Incoming
-from tfbuild.plan.split_constraints import group_finder
+from tfbuild.plan.split_constraints import NearDuplicates, Pictures, group_finder
 
 
 class Changes:
     """Sorts examples into `incoming` (new, or not as the index has them), `departed`, and those that stay.
 
-    Of those that stay, only the `related` ones are held: all that share a hash or a group with an incoming example,
+    Of those that stay, only the `related` ones are held: all that share a picture or a group with an incoming example,
     and perhaps a few others.
     """
 
@@ -32,10 +32,11 @@ class Changes:
         seed: int,
         has_source_ids: bool,
         reconsider_all: bool,
+        near_duplicates: NearDuplicates | None = None,
     ) -> None:
         """`reconsider_all` counts every example that the scan reports as incoming."""
         self._scanned, self._has_source_ids, self._reconsider_all = scanned, has_source_ids, reconsider_all
-        self._group_of = group_finder(settings)
+        self._group_of, self._near_duplicates = group_finder(settings), near_duplicates
         self.renamed = _renamed_sources(old, lists, scanned.found)  # each source's new name, by its old one
         self.departed: list[IndexedMember] = []
         self.classes: set[str] = set()  # of all that the scan found
@@ -43,12 +44,14 @@ class Changes:
 
         if isinstance(scanned, Delta):
             absent = scanned.gone | {bad.id for bad in scanned.bad}
+            self._find_pictures(found.member for found in scanned.found)
             words = {key for _, key in absent} | self._words(found.member for found in scanned.found)
             opened = list(self._under_new_names(lists.matching(words, self._group_of)))
             self.incoming = self._compare(opened)
             self.departed = [each for each in self.departed if each.member.id in absent]
         else:
             self.incoming = self._compare(self._under_new_names(lists.indexed()))
+            self._find_pictures(self.incoming)
             any_stays = old.records > len(self.not_staying())
             words = self._words(self.incoming) if any_stays else set()
             opened = list(self._under_new_names(lists.matching(words, self._group_of)))
@@ -57,12 +60,18 @@ class Changes:
         self.related = [each for each in opened if each.member.id not in others]
         self.staying_count = old.records - len(self.departed) - len(self.incoming.before)
 
-        self.columns = Columns(self.incoming, settings, seed=seed, has_history=bool(old.splits or old.removed))
+        self.columns = Columns(
+            self.incoming, settings, self.pictures, seed=seed, has_history=bool(old.splits or old.removed)
+        )
         self.classes |= self.columns.classes
+
+    def _find_pictures(self, members: Iterable[Member]) -> None:
+        hashes = {member.hash for member in members} if self._near_duplicates else ()
+        self.pictures = Pictures.of(self._near_duplicates(hashes) if self._near_duplicates and hashes else [])
 
     def _words(self, members: Iterable[Member]) -> set[str]:
         """What the index's rows have in common with these. Where a key has a group, that finds the key as well."""
-        words: set[str] = set()
+        words = set(self.pictures)
         for member in members:
             words.update((member.hash, (self._group_of and self._group_of(member.key)) or member.key))
         return words

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from tfbuild.model.index import Index, Lists, Member
+from tfbuild.model.index import Index, IndexedMember, Lists, Member
 from tfbuild.model.plan import Plan
 from tfbuild.text import counted, some
 
@@ -44,6 +44,8 @@ def compare(old: Index | None, old_lists: Lists, new: Index | None, new_lists: L
     notes = [*_class_notes(old, new), *_setting_notes(old, new)] if old and new else []
     if (old.skipped if old else "") != (new.skipped if new else ""):
         notes += _skipped_notes(old_lists, new_lists, new)
+    if new:
+        notes[:0] = _leak_notes({each.member.hash for each in come}, old_lists if old else None, new, new_lists)
     return Comparison(old, new, compare_members(gone, come, lasting), notes)
 
 
@@ -128,6 +130,31 @@ def _kinds(change: Change, lasting_sources: set[str]) -> Iterator[str]:
         yield "changed"
     if change.old.split != change.new.split or (renamed and not relabelled):
         yield "moved"
+
+
+def _leak_notes(hashes: set[str], old: Lists | None, index: Index, new: Lists) -> Iterator[tuple[str, ...]]:
+    """Names the images with these hashes that are in two splits, or have two labels, and were not so before."""
+
+    def copies(lists: Lists, wanted: set[str]) -> dict[str, list[IndexedMember]]:
+        found = defaultdict(list)
+        for each in lists.matching(wanted, None) if wanted else ():
+            found[each.member.hash].append(each)
+        return {hash: sorted(group, key=lambda each: each.member.id) for hash, group in found.items() if len(group) > 1}
+
+    now = copies(new, hashes)
+    before = copies(old, set(now)) if old else {}
+    sides: dict[str, Callable[[IndexedMember], str]] = {
+        "in": lambda each: each.split,
+        "as": lambda each: ", ".join(sorted(set(each.member.classes))),
+    }
+    for word, side in sides.items():
+        for hash, group in sorted(now.items(), key=lambda item: item[1][0].member.id):
+            firsts = {side(each): each.member for each in reversed(group) if side(each)}
+            earlier = set(map(side, before.get(hash, ())))
+            if len(firsts) > 1 and not firsts.keys() <= earlier:
+                places = sorted(firsts)
+                names = (name for place in places for name in (index.describe(*firsts[place].id), place))
+                yield f"the same image is now {' and '.join([f'{{}} {word} {{}}'] * len(places))}", *names
 
 
 def _class_notes(old: Index, new: Index) -> Iterator[tuple[str, ...]]:

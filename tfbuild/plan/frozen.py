@@ -1,6 +1,6 @@
 """The rules of a frozen split. It takes back the images that it once had, under any name, and no others.
 
-A new copy or group-mate of one of its examples is refused, since it would leak that example into another split.
+A new copy, near-duplicate or group-mate of one of its examples is refused, since it would leak into another split.
 """
 
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ def readmitted(frozen: set[str], inputs: list[Found], *, changes: Changes, gone:
     last = {(entry.source, entry.key): entry for entry in reversed(gone)}
     splits_of: dict[str, set[str]] = defaultdict(set)
     for entry in (*gone, *map(as_removed, (*changes.related, *changes.not_staying()))):
-        splits_of[entry.hash].add(entry.split)
+        splits_of[changes.pictures[entry.hash]].add(entry.split)
     arriving = {found.member.hash for found in inputs}
 
     def has_the_same_key_and_bytes(position: int) -> bool:
@@ -33,12 +33,12 @@ def readmitted(frozen: set[str], inputs: list[Found], *, changes: Changes, gone:
     for position in sorted(order, key=has_the_same_key_and_bytes, reverse=True):
         found = inputs[position]
         member, open_to_it = found.member, frozen if found.split is None else frozen & {found.split}
-        indexed = changes.incoming.before.get(position)
+        indexed, picture = changes.incoming.before.get(position), changes.pictures[member.hash]
         if indexed and indexed.member.hash == member.hash:
             split = indexed.split
         elif split := next((each for each in sorted(open_to_it) if vacancies[member.hash, each]), ""):
             vacancies[member.hash, split] -= 1
-        elif indexed and indexed.member.hash not in arriving and splits_of[member.hash] <= {indexed.split}:
+        elif indexed and indexed.member.hash not in arriving and splits_of[picture] <= {indexed.split}:
             # An edit: neither a new image under the name of one that moved, nor a copy from another split.
             split = indexed.split
         if split in open_to_it:
@@ -62,11 +62,11 @@ def refused(
     inside = [(each.member, each.split) for each in changes.related if each.split in frozen]
     inside += [(each.member, each.split) for each in arriving]
     # The next build no longer knows the old name of an image that came back, so its old group cannot count now.
-    away = still_absent(gone, arriving)
-    absent = splits_by_constraint(settings, ((entry, entry.split) for entry in away if entry.split in frozen))
+    away, pictures = still_absent(gone, arriving), changes.pictures
+    absent = splits_by_constraint(settings, pictures, ((entry, entry.split) for entry in away if entry.split in frozen))
     taken: dict[Constraint, str] = {each: split for each, split in absent.items() if isinstance(each, Group)}
-    taken |= splits_by_constraint(settings, inside)
-    moving = {entry.hash for entry in changes.left_behind if entry.split not in frozen or entry.hash not in taken}
+    taken |= splits_by_constraint(settings, pictures, inside)
+    moving = {each.hash for each in changes.left_behind if each.split not in frozen or pictures[each.hash] not in taken}
     refusals = {}
     for position, found in enumerate(inputs):
         member, indexed = found.member, changes.incoming.before.get(position)
@@ -75,7 +75,9 @@ def refused(
         if found.split in frozen:
             refusals[position] = f'is new to the frozen split "{found.split}". {REMEDY}'
         elif member.hash not in moving and changes.is_new_image(position, member):
-            constraints = constraints_of(settings, member)[: 1 if indexed else None]  # an edit does not join a group
+            # An edit does not join a group.
+            constraints = constraints_of(settings, pictures, member)[: 1 if indexed else None]
             if split := next(filter(None, map(taken.get, constraints)), None):
-                refusals[position] = f'is a copy or group-mate of an example in the frozen split "{split}". {REMEDY}'
+                what = "near-duplicate" if member.hash in pictures else "copy"
+                refusals[position] = f'is a {what} or group-mate of an example in the frozen split "{split}". {REMEDY}'
     return refusals

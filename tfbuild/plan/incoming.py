@@ -13,7 +13,7 @@ from tfbuild.model.columns import DigestIndex, Order, batched, slices, take
 from tfbuild.model.index import IndexedMember, Member, Removed
 from tfbuild.model.plan import Found, FoundInputs
 from tfbuild.plan.shards import shuffle_ranks, tie_breaks
-from tfbuild.plan.split_constraints import group_finder
+from tfbuild.plan.split_constraints import Pictures, group_finder
 
 
 class Incoming:
@@ -74,10 +74,12 @@ class Kind(NamedTuple):
 class Columns:
     """What the planner needs of every incoming example, by position.
 
-    A constraint is an image's hash or a group. Here each has a number, which is below `constraint_count`.
+    A constraint is a picture or a group. Here each has a number, which is below `constraint_count`.
     """
 
-    def __init__(self, incoming: Incoming, settings: SplitSettings, *, seed: int, has_history: bool) -> None:
+    def __init__(
+        self, incoming: Incoming, settings: SplitSettings, pictures: Pictures, *, seed: int, has_history: bool
+    ) -> None:
         """Without `has_history`, the index knows of no other examples, so `constraints_of` is not needed."""
         count = len(incoming)
         # The columns get their full size at once. Growing side by side, they would leave holes in the heap.
@@ -86,7 +88,7 @@ class Columns:
         self.ranks, self.tie_breaks = array("Q", [0]) * count, array("Q", [0]) * count  # of the shuffled order
         self.classes: set[str] = set()  # of the examples and of their boxes
         self.targets = array("d")  # empty unless the examples have some
-        self._group_of = group_finder(settings)
+        self._group_of, self._pictures = group_finder(settings), pictures
         self._width = 2 if self._group_of else 1  # the constraints of each example
         row_bytes = 16 * self._width
         kinds, digests = _Kinds(), bytearray(row_bytes * count)
@@ -115,11 +117,13 @@ class Columns:
 
     def _digests(self, positions: Sequence[int], members: list[Member]) -> bytes:
         """The digest of each constraint of these examples. One without a group is in a group of its own."""
+        hashes = [member.hash for member in members]
+        pictures = list(map(self._pictures.__getitem__, hashes)) if self._pictures else hashes
         if (group_of := self._group_of) is None:
-            return bytes.fromhex("".join([member.hash for member in members]))
+            return bytes.fromhex("".join(pictures))
         return b"".join(
-            bytes.fromhex(member.hash) + _group_digest(group_of(member.key) or position)
-            for position, member in zip(positions, members, strict=True)
+            bytes.fromhex(picture) + _group_digest(group_of(member.key) or position)
+            for position, member, picture in zip(positions, members, pictures, strict=True)
         )
 
     @property
@@ -131,7 +135,7 @@ class Columns:
         return compress(range(len(self.is_tied)), self.is_tied)
 
     def constraints(self, position: int) -> Sequence[int]:
-        """The example's image, and then its group if `[splits] group` is set."""
+        """The example's picture, and then its group if `[splits] group` is set."""
         return self._constraints[position * self._width : (position + 1) * self._width]
 
     def image(self, position: int) -> int:
@@ -143,7 +147,7 @@ class Columns:
     def constraints_of(self, other: Member | Removed) -> list[int]:
         """The constraints that an example of the old index shares with incoming ones."""
         assert self._index is not None
-        digests = [bytes.fromhex(other.hash)]
+        digests = [bytes.fromhex(self._pictures[other.hash])]
         if self._group_of and (group := self._group_of(other.key)):
             digests.append(_group_digest(group))
         return [number for number in map(self._index.find, digests) if number is not None]

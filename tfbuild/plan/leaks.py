@@ -1,4 +1,4 @@
-"""Finds the same image in two splits or under two labels, and groups that span splits."""
+"""Finds the same picture in two splits or under two labels, and groups that span splits."""
 
 from array import array
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ _MOST_WARNINGS = 10
 class Leak(NamedTuple):
     first: MemberInSplit
     second: MemberInSplit
-    by_group: bool  # else the two are the same image
+    by_group: bool  # else the two are the same image, or near-duplicates
 
 
 class Leaks:
@@ -70,7 +70,7 @@ class Leaks:
     def warnings(self, index: Index) -> list[str]:
         warnings = []
         for (one, its_split), (other, split), by_group in self._listed:
-            cause = "are of one group" if by_group else "are the same image"
+            cause = "are of one group" if by_group else "are the same image" if one.hash == other.hash else "look alike"
             how = f"in {its_split} and {split}" if its_split != split else f"as {one.label} and {other.label}"
             warnings.append(printable(f"{index.describe(*one.id)} and {index.describe(*other.id)} {cause}, {how}"))
         if self._count > _MOST_WARNINGS:

@@ -18,8 +18,9 @@ from tfbuild.plan.comparison import MemberInSplit, compare_members
 from tfbuild.plan.labels import ClassNumbering
 from tfbuild.plan.leaks import Leaks
 from tfbuild.plan.members import MemberView
+from tfbuild.plan.regrouping import Regrouping
 from tfbuild.plan.source_ids import assign_source_ids
-from tfbuild.plan.split_constraints import group_finder
+from tfbuild.plan.split_constraints import NearDuplicates, group_finder
 from tfbuild.plan.splits import SplitChooser
 from tfbuild.plan.warnings import class_warnings, frozen_id_warnings, frozen_warnings, split_warnings
 from tfbuild.text import counted, printable, some, suggestion
@@ -33,6 +34,8 @@ class BuildRequest(Struct, frozen=True, kw_only=True):
     has_labels: bool = False
     reshard_all: bool  # whether every split is divided into shards again
     has_settings_file: bool
+    near_duplicates: NearDuplicates | None = None  # if they are to share a split
+    regroup: bool = False  # whether examples move to end leaks. The scan must then report every input
 
 
 def plan_build(request: BuildRequest, old: Index, lists: Lists, scanned: ScanResult) -> Plan:
@@ -70,7 +73,8 @@ class _Planning:
             settings=request.config.splits,
             seed=request.config.seed,
             has_source_ids=request.has_source_ids,
-            reconsider_all=(now.group, now.ratios) != (before.group, before.ratios),
+            reconsider_all=request.regroup or (now.group, now.ratios) != (before.group, before.ratios),
+            near_duplicates=request.near_duplicates,
         )
         self._plan = Plan(request.blank, [])
         frozen = (Decision("", FROZEN, split, "") for split in request.config.splits.frozen)
@@ -82,6 +86,7 @@ class _Planning:
         removed = [replace(entry, source=changes.renamed.get(entry.source, entry.source)) for entry in removed]
         every_class = lists if self._request.has_mask or self._request.has_labels else None
         self._chooser = SplitChooser(self._config.splits, old=old, changes=changes, removed=removed, lists=every_class)
+        regrouping = Regrouping(self._config.splits, changes, self._chooser.splits) if self._request.regroup else None
         if self._request.has_source_ids:
             decisions = lists.decisions() if old.minor else None
             self._decisions += assign_source_ids(self._scanned.found, changes, lists, decisions)
@@ -95,7 +100,11 @@ class _Planning:
         side_lists.defer_upgrades(plan, old, lists)
 
         self._summarise()
-        self._warn_of_leaks()
+        if regrouping:
+            plan.notes.append(regrouping.note(plan.index))
+            plan.warnings += regrouping.warnings()
+        else:
+            self._warn_of_leaks()
         self._warn_of_classes()
         plan.warnings += split_warnings(self._config.splits, plan.index, old)
         return plan
@@ -151,7 +160,7 @@ class _Planning:
                 if split != before.split or not same_example(member, before.member):
                     plan.changed.append(member)
         plan.added = MemberView(assignment.store, added)
-        if moved:
+        if moved and not self._request.regroup:
             plan.notes.append(f"{counted(moved, 'example')} moved to another split")
         unshuffled = None if self._config.shards.shuffle else self._scanned.found
         assignment.finish(plan, self._config.shards, reshard_all=self._request.reshard_all, unshuffled=unshuffled)
@@ -204,7 +213,7 @@ class _Planning:
             plan.warnings.append(f"[splits] group matches no key, such as {some([each.key for each in members], 2)}")
         elif self._old.splits and leaks.any_by_group:
             plan.warnings.append(
-                "a new [splits] group moves no old example. `tfbuild build --fresh` assigns every split again"
+                "a new [splits] group moves no old example. `tfbuild build --regroup` moves as few as it takes"
             )
 
     def _warn_of_classes(self) -> None:

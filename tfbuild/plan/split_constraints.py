@@ -1,7 +1,7 @@
-"""What requires examples to share a split: identical bytes, or the same `[splits] group`."""
+"""What requires examples to share a split: identical bytes, a near-duplicate, or the same `[splits] group`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -13,7 +13,20 @@ class Group(NamedTuple):
     name: str
 
 
-Constraint = str | Group  # an image's hash, or a group
+Constraint = str | Group  # a picture, or a group
+# Gives the hashes in each group of near-duplicates that holds one of these hashes.
+NearDuplicates = Callable[[Collection[str]], list[list[str]]]
+
+
+class Pictures(dict[str, str]):
+    """Gives the picture that an image shows: its own hash, or the lowest of those of its near-duplicates."""
+
+    @classmethod
+    def of(cls, groups: list[list[str]]) -> "Pictures":
+        return cls((hash, lowest) for group, lowest in zip(groups, map(min, groups), strict=True) for hash in group)
+
+    def __missing__(self, hash: str) -> str:
+        return hash
 
 
 def group_finder(settings: SplitSettings) -> GroupOf | None:
@@ -32,17 +45,17 @@ def _group_finder(pattern: str) -> GroupOf:
     return group_of
 
 
-def constraints_of(settings: SplitSettings, member: Member | Removed) -> tuple[Constraint, ...]:
+def constraints_of(settings: SplitSettings, pictures: Pictures, member: Member | Removed) -> tuple[Constraint, ...]:
     group = _group_finder(settings.group)(member.key) if settings.group else None
-    return (member.hash,) if group is None else (member.hash, Group(group))
+    return (pictures[member.hash],) if group is None else (pictures[member.hash], Group(group))
 
 
 def splits_by_constraint(
-    settings: SplitSettings, members: Iterable[tuple[Member | Removed, str]]
+    settings: SplitSettings, pictures: Pictures, members: Iterable[tuple[Member | Removed, str]]
 ) -> dict[Constraint, str]:
-    """The split of each hash and group. Where one spans splits, the first by name counts, so order decides nothing."""
+    """The split of each picture and group. Of several splits, the first by name counts, so order decides nothing."""
     splits: dict[Constraint, str] = {}
     for member, split in members:
-        for constraint in constraints_of(settings, member):
+        for constraint in constraints_of(settings, pictures, member):
             splits[constraint] = min(split, splits.get(constraint, split))
     return splits

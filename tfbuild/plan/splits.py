@@ -1,7 +1,7 @@
 """Chooses the split of each incoming example.
 
 In order of priority, an example gets the split that its source gives, the one that it had before, the one that an
-identical image or its group has, and otherwise the one that is furthest below its share.
+identical image, a near-duplicate or its group has, and otherwise the one that is furthest below its share.
 """
 
 from array import array
@@ -16,9 +16,9 @@ from tfbuild.model.columns import slices, sorted_rows
 from tfbuild.model.index import Index, Lists, Member, Removed
 from tfbuild.plan import frozen
 from tfbuild.plan.changes import Changes
-from tfbuild.plan.incoming import Columns
 from tfbuild.plan.quotas import Quotas
 from tfbuild.plan.stratification import Stratification, Unit
+from tfbuild.plan.units import Units
 
 Splits = dict[int, str]  # by the number of a constraint
 
@@ -115,7 +115,7 @@ class SplitChooser:
         order = sorted_rows(array("i", self._undecided()), columns.shuffled)
         if columns.targets:  # the splits take turns, so each gets its share of every range of values
             order = array("q", sorted(order, key=columns.targets.__getitem__))
-        units = _Units(order, columns)
+        units = Units(order, columns)
         for unit in units if known else ():
             # Identical bytes count for more than a group.
             constraints = sorted(chain.from_iterable(map(columns.constraints, unit)), key=columns.is_group)
@@ -175,7 +175,7 @@ class SplitChooser:
                 self.splits[position] = split
                 splits.add(split)
 
-    def _fill_shares(self, units: "_Units", free: "array[int]") -> None:
+    def _fill_shares(self, units: Units, free: "array[int]") -> None:
         """Assigns the `free` examples so that each class meets the shares, and as few as possible move."""
         kinds, preferred = self._columns.kinds, self._preferred
         staying_if_possible: dict[str, Counter[str]] = defaultdict(Counter)
@@ -197,7 +197,7 @@ class SplitChooser:
                     for position in unit:
                         self.splits[position] = split
 
-    def _stratify_every_class(self, units: "_Units", lists: Lists) -> None:
+    def _stratify_every_class(self, units: Units, lists: Lists) -> None:
         changes, known = self._changes, dict[tuple[str, ...], tuple[str, ...]]()
         classes = [known.setdefault(member.boxes, member.boxes) for member in changes.incoming]
         leaving = {(each.slot, each.position) for each in changes.not_staying()}
@@ -236,39 +236,3 @@ class SplitChooser:
             if chosen and kind.split is None:
                 counts[chosen][kind.main_class] += 1
         return counts
-
-
-class _Units:
-    """Sets of examples that must share a split, as lists of positions. Most have one example."""
-
-    def __init__(self, positions: "array[int]", columns: Columns) -> None:
-        """The units come in the order of `positions`, and so do the examples in each."""
-        tied = array("i", filter(columns.is_tied.__getitem__, positions))
-        parents = array("i", range(columns.constraint_count if tied else 0))  # a union-find forest of the constraints
-
-        def root(constraint: int) -> int:
-            while (parent := parents[constraint]) != constraint:
-                parents[constraint] = parents[parent]
-                constraint = parent
-            return constraint
-
-        for position in tied:
-            image, *groups = columns.constraints(position)
-            for group in groups:
-                parents[root(image)] = root(group)
-        self._next = array("i", [-1]) * len(columns.kinds)  # the following example of the same unit
-        last, is_later = array("i", [-1]) * len(parents), bytearray(len(columns.kinds))
-        for position in tied:
-            unit = root(columns.image(position))
-            if last[unit] >= 0:
-                self._next[last[unit]], is_later[position] = position, True
-            last[unit] = position
-        self._firsts = array("i", filterfalse(is_later.__getitem__, positions))
-
-    def __iter__(self) -> Iterator[list[int]]:
-        following = self._next
-        for position in self._firsts:
-            unit = [position]
-            while following[unit[-1]] >= 0:
-                unit.append(following[unit[-1]])
-            yield unit

@@ -55,6 +55,13 @@ class Rows(Struct, array_like=True):
         return {at: each.mask for at, each in enumerate(self.inputs) if isinstance(each, Example) and each.mask}
 
 
+class _ChecksOnly(Struct, array_like=True):
+    """The start of `Rows`, with the inputs left packed."""
+
+    inputs: msgspec.Raw
+    checks: list[Checked | None] = []
+
+
 def joined_paths(files: list[str | bytes]) -> bytes:
     """Returns `Rows.files` in the form that `FileSystem.stamps` takes."""
     return os.fsencode("\0".join([each if isinstance(each, str) else "" for each in files]))
@@ -91,6 +98,7 @@ class Baseline(Struct):
 class Summary(Struct):
     reading_key: str = ""  # a hash of all that decides how the sources are read
     checking_key: str = ""  # and of all that decides whether an image is good
+    has_signatures: bool = False  # whether every image was checked with its signature
     baseline: Baseline | None = None
     parts: dict[str, CachedPart] = {}
 
@@ -128,6 +136,12 @@ class Cache:
         middle = chunk.paths_size + len(rows.checks) * STAMP.size
         rows.stamps, rows.annotation_stamps = bytes(data[chunk.paths_size : middle]), bytes(data[middle:start])
         return rows
+
+    def checks(self, chunk: Chunk) -> list[Checked | None]:
+        start = chunk.paths_size + chunk.files * STAMP.size + chunk.notes_size
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.msgpack.decode(self._read(chunk.name)[start:], type=_ChecksOnly).checks
+        raise DamagedChunk
 
     def put(self, rows: Rows, chunk: Chunk) -> Chunk:
         """Stores the rows. Returns `chunk` with the name and the sizes of their file."""

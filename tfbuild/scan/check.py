@@ -25,6 +25,7 @@ class Checked(Struct, array_like=True, omit_defaults=True, gc=False):
     warning: str = ""
     problem: Problem | None = None
     mask: MaskInfo | None = None  # if it is a good mask
+    signature: bytes = b""  # for finding near-duplicates, if it was asked for
 
 
 class CheckJob(Job[list[Checked]], kw_only=True):
@@ -34,13 +35,15 @@ class CheckJob(Job[list[Checked]], kw_only=True):
     sizes: list[int]  # as the scan saw them
     passed: list[str]  # for images: the hash that each had when it last passed, or blank
     settings: ImageSettings | None  # None for masks
+    with_signatures: bool = False
 
     def run(self, executor: Executor, advance: Advance) -> list[Checked]:
         return list(map(self._check, range(len(self.files))))
 
     def _check(self, at: int) -> Checked:
         passed = self.passed[at] if self.settings else ""
-        return check_file(self.system, self.root, self.files[at], self.sizes[at], self.settings, passed)[0]
+        file, size = self.files[at], self.sizes[at]
+        return check_file(self.system, self.root, file, size, self.settings, passed, self.with_signatures)[0]
 
     def portable_images(self) -> int:
         return len(self.files) if is_local(self.system) else 0
@@ -63,7 +66,13 @@ class CheckJob(Job[list[Checked]], kw_only=True):
 
 
 def check_file(
-    system: FileSystem, root: str, file: str | bytes, size: int, settings: ImageSettings | None, passed: str = ""
+    system: FileSystem,
+    root: str,
+    file: str | bytes,
+    size: int,
+    settings: ImageSettings | None,
+    passed: str = "",
+    with_signature: bool = False,
 ) -> tuple[Checked, bytes]:
     """Checks one file of a `CheckJob`, and returns its bytes too."""
     data, hash = b"", ""
@@ -74,6 +83,11 @@ def check_file(
             from tfbuild.images.masks import examine_mask
 
             return Checked(len(data), hash, mask=examine_mask(data)), data
+        if with_signature:
+            from tfbuild.similarity.signature import examine_with_signature
+
+            image, warning, signature = examine_with_signature(data, settings, trusted=hash == passed)
+            return Checked(len(data), hash, image, warning, signature=signature), data
         return Checked(len(data), hash, *examine(data, settings, trusted=hash == passed)), data
     except BadExample as error:
         return Checked(len(data), hash, problem=error.problem), data

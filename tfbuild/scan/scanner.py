@@ -3,7 +3,7 @@
 import os
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 
 from msgspec.structs import replace
@@ -17,13 +17,14 @@ from tfbuild.model.examples import Declared
 from tfbuild.model.plan import Delta, Full, Unchanged
 from tfbuild.records.layouts import images_of
 from tfbuild.scan.cache import Baseline, Cache, CachedPart, Chunk, DamagedChunk
-from tfbuild.scan.check import CheckJob
+from tfbuild.scan.check import Checked, CheckJob
 from tfbuild.scan.checkpoints import Checkpoints
 from tfbuild.scan.chunks import PendingChunk
 from tfbuild.scan.duplicates import key_hashes
 from tfbuild.scan.found_table import FoundTable
 from tfbuild.scan.installation import installation_hash
 from tfbuild.scan.members import MemberBuilder, checked_inputs
+from tfbuild.scan.near_duplicates import near_duplicates
 from tfbuild.scan.parts import PartScan, ScannedPart, source_name
 from tfbuild.scan.reading import declarations
 from tfbuild.scan.row_hashes import Batch, difference, rows_of_chunks, rows_of_index
@@ -38,8 +39,16 @@ FirstPass = Callable[[UncheckedInputs], None]
 
 class Scanner:
     def __init__(
-        self, dataset: Dataset, cache: Cache, executor: Executor, listener: Listener, known_good: KnownGood
+        self,
+        dataset: Dataset,
+        cache: Cache,
+        executor: Executor,
+        listener: Listener,
+        known_good: KnownGood,
+        *,
+        with_signatures: bool,
     ) -> None:
+        self._with_signatures = with_signatures
         self._dataset, self._cache, self._executor, self._listener = dataset, cache, executor, listener
         self._images, self._known_good = images_of(dataset.spec, dataset.config.images.check), known_good
         self._everything: MemberBuilder | None = None  # set if every input went through it while being checked
@@ -94,6 +103,18 @@ class Scanner:
         except DamagedChunk:
             return self._start_over()
 
+    def near_duplicates(self, among: Collection[str]) -> list[list[str]]:
+        """Returns the hashes of each group of near-duplicates that holds one of these. It needs `with_signatures`."""
+
+        def checks() -> Iterator[Checked | None]:
+            return (checked for _, chunk in self._chunks() for checked in self._cache.checks(chunk))
+
+        try:
+            return near_duplicates(checks(), among)
+        except DamagedChunk:
+            self._start_over()
+            return near_duplicates(checks(), among)
+
     def set_baseline(self, index_hash: str, allows_delta: bool) -> None:
         """Records that the published index lists exactly what was scanned."""
         summary = self._cache.summary
@@ -116,8 +137,9 @@ class Scanner:
             dataset.name, os.fsencode(dataset.folder), dataset.config, dataset.spec, dataset.vocabulary
         )
         checking_key = digest_of(installation_hash(), self._images)
-        if summary.checking_key != checking_key:
+        if summary.checking_key != checking_key or (self._with_signatures and not summary.has_signatures):
             summary.parts = {}
+        summary.has_signatures = self._with_signatures
         self._same_settings = bool(summary.parts) and summary.reading_key == reading_key
         self._same_index = same_index and self._same_settings
         scan = PartScan(
@@ -162,7 +184,7 @@ class Scanner:
         def jobs() -> Iterator[CheckJob]:
             while waiting:
                 running.append(waiting.popleft())
-                yield from running[-1][2].jobs(self._images, known_good)
+                yield from running[-1][2].jobs(self._images, known_good, self._with_signatures)
 
         def store_finished() -> None:
             while builder and running and len(running[0][2].checks) == len(running[0][2].due):

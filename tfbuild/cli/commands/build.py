@@ -14,13 +14,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_names(parser)
     add_threads(parser)
     parser.add_argument("--scheduler", metavar="ADDRESS", help=HELP["scheduler"])
-    add_switches(parser, "fresh")
+    add_switches(parser, "fresh", "regroup")
     add_json(parser)
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
     results = build(
-        select(options.names), console, threads=options.threads, scheduler=options.scheduler, fresh=options.fresh
+        select(options.names),
+        console,
+        threads=options.threads,
+        scheduler=options.scheduler,
+        fresh=options.fresh,
+        regroup=options.regroup,
     )
     if options.json:
         print_datasets({result.name: result for result in results})

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ _NOT_CLASS_IDS = re.compile(r"(?i)object|instance|panoptic|visuali[sz]|overlay|d
 _COLORED = re.compile(r"(?i)colou?r|rgb")
 _CLASS_FILE = re.compile(r"(?i).*(?:label|class|colou?r|categor|object).*")
 _SAMPLE = 24
+_MOST_PLACES = 12
 
 
 class _Pairing(NamedTuple):
@@ -71,36 +73,48 @@ def detect(tree: FileTree) -> Proposal:
 
 def _pairings(tree: FileTree) -> dict[_Pairing, list[Path]]:
     """Returns the best pairing of each folder of images that has masks, with the paths of those."""
-    by_core: dict[str, list[tuple[Path, str]]] = defaultdict(list)
-    marked = [
-        (folder, name)
-        for folder, names in tree.images.items()
-        for name in names
-        if _MASK_NAME.search(os.path.join(folder.relative_to(tree.root.parent), name.rpartition(".")[0]))
-    ]
-    for folder, name in marked:
-        for core, pattern in _cores(name):
-            by_core[core].append((folder, f"{pattern}.{name.rpartition('.')[2]}"))
-    votes: dict[_Pairing, list[Path]] = defaultdict(list)
-    for folder, names in tree.images.items() if marked else ():
-        for name in names:
-            for core, pattern in _cores(name):
-                for masks, mask_names in by_core.get(core, ())[:50]:
-                    if (masks, mask := mask_names.replace(STEM, core)) != (folder, name):
-                        votes[_Pairing(folder, masks, pattern, mask_names)].append(masks / mask)
+    pairs = _pairs(tree)
     candidates: dict[Path, list[_Pairing]] = defaultdict(list)
-    for pairing in filter(_names_a_mask, votes):
+    for pairing in filter(_names_a_mask, pairs):
         candidates[pairing.images].append(pairing)
 
     def rank(pairing: _Pairing) -> tuple[object, ...]:
-        text = str(pairing.pattern.relative_to(tree.root.parent))
-        same_split = tree.split_of(pairing.images) == tree.split_of(pairing.masks)
-        nearness = len(os.path.commonpath([pairing.images, pairing.masks]))
+        text, images, masks = str(pairing.pattern.relative_to(tree.root.parent)), pairing.images, pairing.masks
+        is_parallel = tree.split_of(images) == tree.split_of(masks), images.name == masks.name
         is_plain = not _NOT_CLASS_IDS.search(text), not _COLORED.search(text)
-        return same_split, is_plain, len(votes[pairing]), nearness, -len(pairing.image_names), -len(text), text
+        nearness = len(os.path.commonpath([images, masks]))
+        return is_parallel, is_plain, len(pairs[pairing]), nearness, -len(pairing.image_names), -len(text), text
 
-    best = (max(pairings, key=rank) for pairings in candidates.values())
-    return {each: votes[each] for each in best if _look_like_masks(votes[each])}
+    best = [max(pairings, key=rank) for pairings in candidates.values()]
+    users = Counter(mask for pairing in best for mask in {*pairs[pairing].values()})
+
+    def is_right(pairing: _Pairing) -> bool:
+        images, masks = [*pairs[pairing]], [*pairs[pairing].values()]
+        # Masks of another kind, such as those of objects, pair up with these just as the photos do.
+        return _look_like_masks(masks) and not (any(users[mask] > 1 for mask in masks) and _look_like_masks(images))
+
+    return {pairing: [*pairs[pairing].values()] for pairing in best if is_right(pairing)}
+
+
+def _pairs(tree: FileTree) -> dict[_Pairing, dict[Path, Path]]:
+    """Returns every way in which names match, with the mask that it gives to each image."""
+    by_core: dict[str, dict[str, list[tuple[Path, str]]]] = defaultdict(lambda: defaultdict(list))
+    for folder, names in tree.images.items():
+        for name in names:
+            stem, dot, suffix = name.rpartition(".")
+            if _MASK_NAME.search(f"{folder.relative_to(tree.root.parent)}/{stem}"):
+                for core, pattern in _cores(name):
+                    by_core[core][folder.name].append((folder, pattern + dot + suffix))
+    pairs: dict[_Pairing, dict[Path, Path]] = defaultdict(dict)
+    for folder, names in tree.images.items() if by_core else ():
+        for name in names:
+            for core, pattern in _cores(name):
+                places = by_core.get(core, {})  # each of a thousand videos may have a mask of this name
+                for place in dict.fromkeys((folder.name, *islice(places, _MOST_PLACES))):
+                    for masks, mask_names in places.get(place, ())[:_MOST_PLACES]:
+                        if (masks, mask := mask_names.replace(STEM, core)) != (folder, name):
+                            pairs[_Pairing(folder, masks, pattern, mask_names)][folder / name] = masks / mask
+    return pairs
 
 
 def _cores(name: str) -> Iterator[tuple[str, str]]:

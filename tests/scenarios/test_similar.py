@@ -1,0 +1,162 @@
+"""`[splits] similar` keeps near-duplicates in one split, and `--regroup` ends the leaks that are already there."""
+
+import json
+import shutil
+
+import pytest
+from support import FOLDERS, SKIP, Repo, mentions
+from support.scenes import scene
+
+from tfbuild.model.problems import Reason
+
+SHARES = "[splits]\ntrain = 0.5\ntest = 0.5\n"
+SIMILAR = SHARES + "similar = true\n"
+COUNT = 16
+
+
+@pytest.fixture
+def pairs(repo):
+    for n in range(COUNT):
+        repo.write(f"images/a/{n}.jpg", scene(n))
+        repo.write(f"images/a/{n}-copy.jpg", scene(n, "small"))
+    return repo
+
+
+def apart(repo, suffix="copy"):
+    splits = repo.splits()
+    return [n for n in range(COUNT) if splits[f"a/{n}.jpg"] != splits[f"a/{n}-{suffix}.jpg"]]
+
+
+def test_they_share_a_split_in_a_first_build_and_when_they_come_later(pairs):
+    pairs.configure(FOLDERS + SIMILAR)
+    pairs.build()
+    before = pairs.splits()
+    assert apart(pairs) == [] and list(before.values()).count("test") == COUNT
+    for n in range(COUNT):
+        pairs.write(f"images/a/{n}-late.jpg", scene(n, "mirrored"))
+    cold = Repo(shutil.copytree(pairs.root, pairs.root.with_name("cold"), ignore=shutil.ignore_patterns(".tfbuild")))
+    pairs.build()
+    cold.build()
+    assert apart(pairs, "late") == [] and before.items() <= pairs.splits().items()
+    assert pairs.index() == cold.index()
+
+
+def test_an_added_image_is_the_only_one_that_is_read(pairs, settled, opened):
+    pairs.configure(FOLDERS + SIMILAR)
+    pairs.build()
+    pairs.write("images/a/0-late.jpg", scene(0, "mirrored"))
+    opened.clear()
+    pairs.build()
+    assert {path.rpartition("/")[2] for path in opened if path.endswith(".jpg")} == {"0-late.jpg"}
+
+
+def test_turning_it_on_moves_nothing_and_regroup_moves_the_fewest(pairs):
+    pairs.write("images/a/0-third.jpg", scene(0, "mirrored"))
+    pairs.configure(FOLDERS + SHARES)
+    pairs.build()
+    before, leaking = (
+        pairs.splits(),
+        {*apart(pairs), *[0][: pairs.splits()["a/0.jpg"] != pairs.splits()["a/0-third.jpg"]]},
+    )
+    assert len(leaking) > 3
+    pairs.configure(FOLDERS + SIMILAR)
+    assert pairs.build() == []
+    pairs.build("--regroup")
+    moved = dict(pairs.splits().items() - before.items())
+    assert apart(pairs) == [] and len(moved) == len(leaking)
+    assert all(mentions(pairs.said, f"{key} ({before[key]} to {split})") for key, split in moved.items())
+    assert abs(list(pairs.splits().values()).count("test") - COUNT) <= 2
+    assert pairs.build() == [] and pairs.build("--regroup") == [] and "moved nothing" in pairs.said
+    pairs.ok("verify")
+
+
+@pytest.mark.parametrize(("setting", "is_joined"), [("", True), ("similar = false\n", False)])
+def test_regroup_joins_near_duplicates_unless_told_not_to(pairs, setting, is_joined):
+    pairs.configure(FOLDERS + SHARES + setting)
+    pairs.build()
+    pairs.build("--regroup")
+    assert (apart(pairs) == []) == is_joined
+    assert pairs.build() == []
+
+
+def test_regroup_applies_a_group_that_was_set_later(repo):
+    for patient in range(6):
+        repo.fill(["a"], (f"p{patient}_{n}" for n in range(5)))
+    repo.configure(FOLDERS + SHARES)
+    repo.build()
+    before = repo.splits()
+    repo.configure(FOLDERS + SHARES + "group = '(p\\d)_'\n")
+    repo.build()
+    assert "--regroup" in repo.said
+    repo.build("--regroup")
+    for patient in range(6):
+        had = [before[f"a/p{patient}_{n}.jpg"] for n in range(5)]
+        assert {repo.splits()[f"a/p{patient}_{n}.jpg"] for n in range(5)} == {max(had, key=had.count)}
+
+
+def excluded_by(said):
+    return json.loads(said.partition("exclude = ")[2].splitlines()[0].rstrip("."))
+
+
+def test_regroup_leaves_a_frozen_split_and_lists_what_to_exclude(pairs):
+    pairs.configure(FOLDERS + SHARES)
+    pairs.build()
+    before, leaking = pairs.splits(), apart(pairs)
+    pairs.configure(FOLDERS + SIMILAR + 'frozen = ["test"]\n')
+    assert pairs.build("--regroup") == []
+    keys = excluded_by(pairs.said)
+    assert len(keys) == len(leaking) and {before[key] for key in keys} == {"train"}
+    pairs.reconfigure("[splits]", f"exclude = {json.dumps(keys)}\n[splits]")
+    pairs.build("--regroup")
+    assert "exclude" not in pairs.said
+
+
+def test_regroup_leaves_the_splits_that_a_source_gives(repo):
+    repo.write("images/train/a/1.jpg", scene(1))
+    repo.write("images/train/a/2.jpg", scene(2))
+    repo.write("images/test/a/1.jpg", scene(1, "small"))
+    repo.configure(FOLDERS + "[splits]\nsimilar = true\n")
+    repo.build()
+    assert mentions(repo.said, "train/a/1.jpg", "test/a/1.jpg", "look alike")
+    assert repo.build("--regroup") == [] and excluded_by(repo.said) == ["train/a/1.jpg"]
+
+
+def test_a_near_duplicate_of_a_frozen_image_is_refused_unless_it_is_allowed(pairs):
+    settings = SKIP + FOLDERS + SIMILAR + 'frozen = ["test"]\n'
+    pairs.configure(settings)
+    pairs.build()
+    held, free = (next(n for n in range(COUNT) if pairs.splits()[f"a/{n}.jpg"] == s) for s in ("test", "train"))
+    for n in (held, free):
+        pairs.write(f"images/a/{n}-late.jpg", scene(n, "mirrored"))
+    pairs.build()
+    assert pairs.bad_codes() == {f"a/{held}-late.jpg": Reason.FROZEN_SPLIT}
+    assert pairs.splits()[f"a/{free}-late.jpg"] == "train"
+    group = [f"a/{held}{suffix}.jpg" for suffix in ("", "-copy", "-late")]
+    pairs.configure(f"{settings}[audit]\nallow = [{json.dumps(group)}]\n")
+    pairs.build()
+    assert pairs.splits()[f"a/{held}-late.jpg"] == "train"
+
+
+def test_a_split_that_is_called_similar_still_builds(repo):
+    repo.fill(["a"], range(4))
+    repo.configure(FOLDERS + "[splits]\ntrain = 0.5\nsimilar = 0.5\n")
+    repo.build()
+    assert set(repo.splits().values()) == {"train", "similar"}
+
+
+def test_diff_names_an_image_that_a_change_put_on_two_sides(repo):
+    for path in ("train/cat/1.jpg", "train/cat/2.jpg", "test/cat/3.jpg"):
+        repo.write(f"images/{path}", scene(path))
+    repo.configure(FOLDERS)
+    repo.build()
+    repo.commit()
+    repo.write("images/test/cat/copy.jpg", scene("train/cat/1.jpg"))
+    repo.write("images/train/dog/2.jpg", scene("train/cat/2.jpg"))
+    repo.build()
+    said = repo.ok("diff", "HEAD")
+    assert mentions(said, "same image", "test/cat/copy.jpg in test", "train/cat/1.jpg in train")
+    assert mentions(said, "same image", "train/cat/2.jpg as cat", "train/dog/2.jpg as dog")
+    repo.commit()
+    (repo.images / "test/cat/copy.jpg").rename(repo.images / "test/cat/renamed.jpg")
+    repo.build()
+    assert "same image" not in repo.ok("diff", "HEAD")

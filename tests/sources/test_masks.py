@@ -1,0 +1,297 @@
+"""Images with a mask of classes: every usual kind of mask gives the same ids, or a message."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from support import Repo, decode, encoded, exif, mentions, picture
+from support.masks import mask_of, png, stripes
+
+from tfbuild.model.problems import Reason
+
+MASKS = '[[source]]\nformat = "masks"\npath = "images"\nmasks = "masks/{stem}.png"\n'
+BLACK, RED, BLUE = (0, 0, 0), (128, 0, 0), (0, 0, 200)
+RAINBOW = [(7 * value) % 256 for value in range(768)]
+COLORS = 'classes = { back = "#000000", road = [128, 0, 0], sky = "#0000C8" }\n'
+
+
+def lay_out(repo, *masks, settings=""):
+    for number, mask in enumerate(masks):
+        repo.write(f"images/{number}.jpg", picture(number))
+        repo.write(f"masks/{number}.png", mask)
+    repo.configure(MASKS + settings)
+
+
+def first_mask(repo, dtype="uint8"):
+    return mask_of(repo.by_key()["0.jpg"], dtype)
+
+
+@pytest.mark.parametrize(
+    ("mask", "settings", "ids"),
+    [
+        (png(stripes(0, 3, 255)), "", (0, 3, 255)),
+        (png(stripes(0, 3, 255), RAINBOW), "", (0, 3, 255)),
+        (png(stripes(0, 3, 255), RAINBOW, transparency=0), "", (0, 3, 255)),
+        (png(stripes(0, 3, 255), transparency=0), "", (0, 3, 255)),
+        (png(stripes(0, 3, 255, dtype="uint16")), "", (0, 3, 255)),
+        (png(stripes((0, 0, 0), (3, 3, 3))), "", (0, 3)),
+        (png(stripes((0, 0, 0, 255), (3, 3, 3, 255))), "", (0, 3)),
+        (png(stripes(False, True, dtype=bool)), "", (0, 1)),
+        (encoded(Image.fromarray(stripes(0, 3, dtype="int32")), "TIFF"), "", (0, 3)),
+        (png(stripes(0, 255)), "binary = true\n", (0, 1)),
+        (png(stripes(0, 1)), "binary = true\n", (0, 1)),
+        (png(stripes(0, 1), [255, 255, 255, 0, 0, 0]), "binary = true\n", (1, 0)),
+        (encoded(Image.fromarray(stripes(0, 255)).convert("RGB"), quality=80), "binary = true\n", (0, 1)),
+        (png(stripes(0, 255)), "binary = false\n", (0, 255)),
+        (png(stripes(BLUE, BLACK, RED)), COLORS, (2, 0, 1)),
+        (png(stripes(0, 1, 2), [*BLUE, *BLACK, *RED]), COLORS, (2, 0, 1)),
+        (png(stripes(1, 255), [*BLACK, *RED, *RAINBOW[6:]]), COLORS, (1, 255)),
+        (png(stripes(0)), COLORS, (0,)),
+        (png(stripes(0, 3, 7)), '[labels]\nrename = { 7 = "3" }\ndrop = ["0"]\n', (255, 3, 3)),
+        (png(stripes(0, 3, 7)), "[labels]\nrenumber = true\n", (0, 1, 2)),
+        (
+            png(stripes(BLUE, BLACK, RED)),
+            COLORS + '[labels]\nrename = { sky = "back" }\ndrop = ["road"]\n',
+            (0, 0, 255),
+        ),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_kinds_of_masks(repo, mask, settings, ids):
+    lay_out(repo, mask, settings=settings)
+    repo.build()
+    assert np.array_equal(first_mask(repo), stripes(*ids))
+    assert set(repo.labels().values()) >= set(ids) - {255}
+
+
+@pytest.mark.parametrize(
+    ("mask", "settings", "fact"),
+    [
+        (png(stripes(0, 1, size=(16, 24))), "", "16 x 24"),
+        (png(stripes(0, 9)), "classes = { back = 0, road = 1 }\n", "the value 9"),
+        (png(stripes(0, 9)), '[labels]\nfile = "names.txt"\n', "the value 9"),
+        (png(stripes(BLACK, (1, 2, 3))), COLORS, "#010203"),
+        (png(stripes(BLACK, RED)), "", "colours"),
+        (png(stripes((0, 0, 0, 0), (0, 0, 0, 255))), "", "transparent"),
+        (encoded(Image.fromarray(stripes(0, 3))), "", "with loss"),
+        (png(stripes(0, 128, 255)), "binary = true\n", "black and white"),
+        (png(stripes(0, 1, 255)), "binary = true\n", "black and white"),
+        (png(stripes(0, 38)), "binary = true\n", "black and white"),
+        (png(stripes(BLACK, RED)), "binary = true\n", "black and white"),
+        (png(stripes(0, 1))[:-20], "", "cut short"),
+        (encoded(Image.fromarray(stripes(0, 0.5, dtype="float32")), "TIFF"), "", "whole numbers"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_a_bad_mask_names_both_files(repo, mask, settings, fact):
+    lay_out(repo, mask, settings=settings)
+    repo.write("names.txt", "back\nroad\n")
+    assert mentions(repo.fails("build"), "images/0.jpg", "masks/0.png", fact)
+
+
+def test_a_missing_mask_is_bad_until_it_comes(repo, settled):
+    lay_out(repo, png(stripes(0, 1)), png(stripes(1, 2)))
+    (repo.dataset / "masks/1.png").rename(repo.dataset / "masks/one.png")
+    assert mentions(repo.fails("build"), "images/1.jpg", "masks/1.png")
+    assert repo.bad_codes() == {"1.jpg": Reason.MISSING_FILE}
+    repo.skip_bad_inputs()
+    repo.build()
+    assert mentions(repo.said, "1 mask with no image", "one.png")
+    (repo.dataset / "masks/one.png").rename(repo.dataset / "masks/1.png")
+    repo.build()
+    assert repo.labels() == {"0": 0, "1": 1, "2": 2}
+
+
+def test_black_and_white_masks_are_not_taken_for_ignored_pixels(repo):
+    lay_out(repo, png(stripes(0, 255)), png(stripes(0)))
+    assert "binary = true" in repo.fails("build", status=2)
+
+
+def test_an_edit_of_one_mask_rewrites_one_shard_and_reads_no_other(repo, settled, opened):
+    lay_out(repo, *[png(stripes(0, 1))] * 6, settings="[shards]\nrecords = 2\n")
+    repo.build()
+    opened.clear()
+    repo.write("masks/0.png", png(stripes(4, 1)))
+    assert len(repo.build()) == 1
+    assert {path.rpartition("/")[2] for path in opened if path.endswith(".png")} == {"0.png"}
+    assert np.array_equal(first_mask(repo), stripes(4, 1)) and repo.labels() == {"0": 0, "1": 1, "4": 4}
+    repo.ok("verify", "--decode")
+
+
+def test_all_masks_get_16_bits_when_one_class_needs_them(repo):
+    lay_out(repo, png(stripes(1, 255)), png(stripes(2)), settings="[shards]\nrecords = 1\n")
+    repo.build()
+    repo.write("masks/1.png", png(stripes(300, 2, dtype="uint16")))
+    assert len(repo.build()) == 2
+    assert np.array_equal(first_mask(repo, "uint16"), stripes(1, 255))
+    assert np.array_equal(mask_of(repo.by_key()["1.jpg"], "uint16"), stripes(300, 2, dtype="uint16"))
+    repo.ok("verify", "--decode")
+
+
+def test_no_class_is_given_the_ignored_value(repo):
+    lay_out(repo, png(stripes(0, 3)), settings="[labels]\nrenumber = true\nfirst_id = 254\n")
+    repo.build()
+    assert repo.labels() == {"0": 254, "3": 256}
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("frame", ["upright", "stored"])
+@pytest.mark.parametrize("orient", ["true", "false"])
+def test_a_mask_follows_its_image(repo, orientation, frame, orient):
+    ids = np.repeat(np.repeat(np.arange(6, dtype="uint8").reshape(2, 3), 8, axis=0), 8, axis=1)
+    repo.write("images/0.png", png(ids * 40, exif=exif(orientation)))
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(repo.images / "0.png"))) // 40
+    repo.write("masks/0.png", png(upright if frame == "upright" else ids))
+    repo.configure(MASKS + f'[images]\norient = {orient}\nmax_side = 12\n[boxes]\nframe = "{frame}"\n')
+    repo.build()
+    (record,) = repo.records()
+    image, mask = decode(*record["encoded"])[..., 0], mask_of(record)
+    assert mask.shape == image.shape and np.array_equal(mask, mask[::4, ::4].repeat(4, axis=0).repeat(4, axis=1))
+    assert np.array_equal(mask[2::4, 2::4], np.rint(image[2::4, 2::4] / 40))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# label:color_rgb:parts:actions\nback:0,0,0::\nwet road:128,0,0::\n",
+        "name,r,g,b\r\nback,0,0,0\r\nwet road, 128, 0, 0\r\n",
+        "Our classes\n\nid;name;red;green;blue\n0;back;0;0;0\n1;wet road;128;0;0\n;;;;\n",
+        "0 0 0\tback\n128 0 0\t\twet road\n",
+        'back,"(0, 0, 0)"\nwet road,"(128, 0, 0)"\n',
+        "class,hex\nback,#000000\nwet road,#800000\n",
+        "Pixel Value, Class\n0, back\n1, wet road\n",
+        "back\nwet road\n",
+    ],
+)
+def test_files_of_classes(repo, text):
+    lay_out(repo, png(stripes(0, 1), [*BLACK, *RED]), settings='classes = "classes.csv"\n')
+    repo.write("classes.csv", text)
+    repo.build()
+    assert repo.labels() == {"back": 0, "wet road": 1} and np.array_equal(first_mask(repo), stripes(0, 1))
+
+
+def test_an_edit_of_the_classes_file_is_noticed(repo, settled):
+    lay_out(repo, png(stripes(BLACK, RED)), settings='classes = "colors.txt"\n')
+    repo.write("colors.txt", "back:0,0,0\nroad:128,0,0\n")
+    repo.build()
+    repo.write("colors.txt", "back:128,0,0\nroad:0,0,0\n")
+    repo.build()
+    assert np.array_equal(first_mask(repo), stripes(1, 0))
+
+
+def test_a_test_set_without_masks_is_all_ignored(repo):
+    lay_out(
+        repo,
+        png(stripes(0, 1)),
+        settings='[[source]]\nformat = "masks"\npath = "new"\nsplit = "test"\nlabelled = false\n',
+    )
+    repo.write("new/x.jpg", picture("x"))
+    repo.build()
+    assert np.array_equal(mask_of(*repo.records("test")), stripes(255))
+
+
+def test_two_images_cannot_share_a_mask(repo):
+    lay_out(repo, png(stripes(0, 1)))
+    repo.write("images/0.png", picture(1, "PNG"))
+    assert repo.bad_codes() == {"0.jpg": Reason.AMBIGUOUS_NAME, "0.png": Reason.AMBIGUOUS_NAME}
+
+
+def test_a_dataset_source_gives_the_pixels_its_own_ids(repo):
+    first, second = Repo(repo.root, "first"), Repo(repo.root, "second")
+    lay_out(first, png(stripes(0, 1)), settings="classes = { back = 0, road = 1 }\n")
+    lay_out(second, png(stripes(0, 1, 2, 255)), settings="classes = { road = 0, sky = 1, mud = 2 }\n")
+    sources = "".join(f'[[source]]\nformat = "dataset"\npath = "{name}"\n' for name in ("first", "second"))
+    repo.configure(sources + '[labels]\ndrop = ["mud"]\n')
+    repo.build()
+    ids = repo.labels()
+    wanted = [stripes(ids["back"], ids["road"]), stripes(ids["road"], ids["sky"], 255, 255)]
+    assert sorted(mask_of(record).tolist() for record in repo.records()) == sorted(each.tolist() for each in wanted)
+    assert len(set(ids.values())) == 3
+
+
+def test_a_rare_class_reaches_every_split(repo):
+    lay_out(
+        repo, *[png(stripes(0, 9 if n < 4 else 1)) for n in range(40)], settings="[splits]\ntrain = 0.75\ntest = 0.25\n"
+    )
+    repo.build()
+    held_out = repo.records("test")
+    assert len(held_out) == 10 and sum(9 in mask_of(record) for record in held_out) == 1
+
+
+IDS = png(stripes(0, 1), [*BLACK, *RED])
+LAYOUTS = {
+    "beside": ({"train/{n}.jpg": None, "train/{n}_mask.png": IDS}, {"train"}),
+    "parallel": ({"images/{n}.jpg": None, "masks/{n}.png": IDS}, {"train"}),
+    "splits first": (
+        {"train/img/{n}.png": None, "train/labels/{n}.png": IDS, "val/img/{n}.png": None, "val/labels/{n}.png": IDS},
+        {"train", "val"},
+    ),
+    "splits last": (
+        {f"images/{split}/{{n}}.jpg": None for split in ("training", "validation")}
+        | {f"annotations/{split}/{{n}}.png": IDS for split in ("training", "validation")},
+        {"train", "validation"},
+    ),
+    "videos": (
+        {f"JPEGImages/v{video}/{{n}}.jpg": None for video in range(15)}
+        | {f"Annotations/v{video}/{{n}}.png": IDS for video in range(15)},
+        {"train"},
+    ),
+    "prefixes": ({"data/img_{n}.png": None, "data/mask_{n}.png": IDS}, {"train"}),
+    "suffixes": ({"train/{n}_sat.jpg": None, "train/{n}_mask.png": png(stripes(0, 255))}, {"train"}),
+    "colours": ({"images/{n}.jpg": None, "gt/{n}.png": png(stripes(BLACK, RED))}, {"train"}),
+    "CamVid": (
+        {
+            "train/{n}.png": None,
+            "train_labels/{n}_L.png": png(stripes(RED, BLACK)),
+            "class_dict.csv": "name,r,g,b\nroad,128,0,0\nback,0,0,0\n",
+        },
+        {"train"},
+    ),
+    "Cityscapes": (
+        {
+            f"{top}/{split}/{city}/{city}_00_{{n}}_{top}{ending}.png": mask
+            for split, city in (("train", "ulm"), ("train", "jena"), ("val", "lindau"))
+            for top, ending, mask in (
+                ("leftImg8bit", "", None),
+                ("gtFine", "_labelIds", IDS),
+                ("gtFine", "_color", png(stripes(RED, BLUE))),
+                ("gtFine", "_instanceIds", png(stripes(5, 6))),
+            )
+        },
+        {"train", "val"},
+    ),
+    "VOC": (
+        {
+            "JPEGImages/{n}.jpg": None,
+            "JPEGImages/more{n}.jpg": None,
+            "SegmentationClass/{n}.png": IDS,
+            "SegmentationObject/{n}.png": png(stripes(5, 6), RAINBOW),
+            "ImageSets/Segmentation/train.txt": "0\n1\n",
+            "ImageSets/Segmentation/val.txt": "2\n",
+            "ImageSets/Main/train.txt": "0\nmore0\nmore1\n",
+        },
+        {"train", "val"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_init_pairs_images_with_masks(repo, name):
+    files, splits = LAYOUTS[name]
+    for path, content in files.items():
+        for n in range(3):
+            repo.write(f"in/{path.format(n=n)}", content or picture((path, n), "PNG" if "png" in path else "JPEG"))
+    repo.ok("init", repo.dataset / "in", "--name", "d")
+    repo.build()
+    images = sum(content is None and "more" not in path for path, content in files.items())
+    assert set(repo.index()["splits"]) == splits and len(repo.records()) == 3 * images
+    assert (repo.dataset / "dataset.toml").read_text().count("[[source]]") == len(splits)
+    assert all(np.array_equal(mask_of(record), stripes(0, 1)) for record in repo.records())
+
+
+def test_init_takes_photos_of_face_masks_for_a_class(repo):
+    for name in ("mask", "bare"):
+        for n in range(3):
+            repo.write(f"in/{name}/{n}.jpg", picture((name, n), size=(48, 48)))
+    repo.ok("init", repo.dataset / "in", "--name", "d")
+    repo.build()
+    assert repo.labels().keys() == {"mask", "bare"}
