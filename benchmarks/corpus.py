@@ -17,11 +17,15 @@ SIDE = 32  # of a tiny image
 _PICTURES = 1009
 
 
+def originals_in(folder: Path) -> list[Path]:
+    if not (paths := [path for path in sorted(folder.iterdir()) if path.suffix.lower() in (".jpg", ".jpeg")]):
+        raise SystemExit(f"{folder} holds no JPEG photos.")
+    return paths
+
+
 def photos(work: Path, originals: Path, count: int) -> Path:
     """A repo of class folders with copies of the photos, made distinct by bytes after their end marker."""
-    paths = [path for path in sorted(originals.iterdir()) if path.suffix.lower() in (".jpg", ".jpeg")]
-    if not paths:
-        raise SystemExit(f"{originals} holds no JPEG photos.")
+    paths = originals_in(originals)
 
     def content(number: int) -> bytes:
         return paths[number % len(paths)].read_bytes() + b"%d" % number

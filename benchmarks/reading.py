@@ -41,6 +41,8 @@ def epoch(bench: Bench) -> None:
     repo, ours, loose = _built_photos(bench)
     arrays = _epoch(bench, "the same, made into arrays", "arrays", images(repo))
     compare(ours, [(loose, 0.7), (arrays, None)], bench.rounds)
+    singly = _epoch(bench, "the same, one item at a time", "single_items", dataset(repo))
+    compare(singly, [(loose, 0.7)], bench.rounds)
 
 
 def epoch_of_rivals(bench: Bench) -> None:

@@ -38,11 +38,15 @@ def with_tfbuild(where: str) -> Iterator[object]:
 
     data = tfbuild.open_dataset(where)
     order = list(data.sampler())
-    if "://" not in where:
-        yield from (data[position]["image"] for position in order)
-        return
-    for start in range(0, len(order), _BATCH):  # as a DataLoader asks, so that the requests overlap
+    for start in range(0, len(order), _BATCH):  # as a DataLoader asks
         yield from (item["image"] for item in data.__getitems__(order[start : start + _BATCH]))
+
+
+def with_single_items(where: str) -> Iterator[object]:
+    import tfbuild
+
+    data = tfbuild.open_dataset(where)
+    return (data[position]["image"] for position in data.sampler())
 
 
 def with_webdataset(folder: str) -> Iterator[object]:

@@ -4,6 +4,7 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, overload
@@ -11,6 +12,7 @@ from typing import Any, overload
 import numpy
 
 from tfbuild.errors import TfbuildError
+from tfbuild.executors.threads import cores
 from tfbuild.fs.paths import locate
 from tfbuild.images.decoding import decode_rgb
 from tfbuild.model.index import Index, Slot
@@ -29,6 +31,8 @@ from tfbuild.text import printable
 
 Item = dict[str, Any]
 _LARGE_BLOCK = 31 << 20
+_SMALLEST_PHOTO = 10_000  # bytes. Smaller images take mostly Python's time, which threads cannot share
+_MOST_THREADS = 8
 _TYPES: dict[str, Any] = {"int64": numpy.int64, "float": numpy.float32, "bytes": object}
 
 
@@ -68,6 +72,10 @@ class Examples(Sequence[Item]):
         self._firsts = list(accumulate((each.end for each in self._ranges), initial=0))
         # Once glibc has freed a block this large, it keeps the memory of decoded images for the next ones.
         numpy.empty(_LARGE_BLOCK, numpy.uint8)
+        # A loader's worker processes have a core each, so only the process that opened the dataset uses threads.
+        shards = [index.shard(each.slot) for each in self._ranges]
+        has_photos = sum(shard.bytes for shard in shards) >= _SMALLEST_PHOTO * len(self)
+        self._pid, self._threads = os.getpid(), min(cores(), _MOST_THREADS) if decode and has_photos else 1
         self.classes: dict[int, str] = {label.id: label.name for label in index.labels}
         self.fingerprint: str = index.fingerprint
 
@@ -95,10 +103,13 @@ class Examples(Sequence[Item]):
         return self._item(slot, record, self._records.payload(slot, record))
 
     def __getitems__(self, positions: Sequence[int]) -> list[Item]:
-        """PyTorch asks for a batch through this, so that the requests to a bucket can overlap."""
+        """PyTorch asks for a batch through this, so that requests to a bucket can overlap, and so can decoding."""
         if isinstance(self._records.snapshot, BucketSnapshot):
             return in_parallel(self.__getitem__, positions)
-        return [self[position] for position in positions]
+        if (threads := min(self._threads if self._pid == os.getpid() else 1, len(positions))) < 2:
+            return [self[position] for position in positions]
+        with ThreadPoolExecutor(threads, "tfbuild-decode") as pool:
+            return list(pool.map(self.__getitem__, positions))
 
     def __iter__(self) -> Iterator[Item]:
         for each in self._ranges:
@@ -162,4 +173,6 @@ def _reopen(where: str, index_hash: str, pin: Path | None, splits: list[str], *o
         names = {hash for shard in shards for hash in (shard.xxh3, shard.members)}
         snapshot = snapshot if names <= set(os.listdir(snapshot.pin.folder)) else None
     snapshot = snapshot or open_snapshot(where, splits, choose, at=None, with_lists=True, index_hash=index_hash)
-    return Examples(snapshot, splits, *options)
+    examples = Examples(snapshot, splits, *options)
+    examples._threads = 1
+    return examples
