@@ -3,7 +3,7 @@
 import codecs
 import contextlib
 import re
-from xml.etree.ElementTree import XML, Element, ParseError, TreeBuilder
+from xml.etree.ElementTree import XML, Element, ParseError, TreeBuilder, tostring
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
@@ -14,6 +14,8 @@ from tfbuild.text import decode_text
 
 _SMALL = 1 << 20
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.:-]+)["']""")
+_NOT_MARKUP = r"<!--.*?-->|<!\[CDATA\[.*?\]\]>"
+_UNKNOWN_ENCODING = "its XML is in an unknown encoding. Save it as UTF-8"
 # Windows writes these wider encodings under the older names.
 _AS_WINDOWS_MEANS_IT = {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 
@@ -36,17 +38,55 @@ class _Builder(TreeBuilder):
 
 def parse_xml(data: bytes) -> Element:
     """Returns the root element. Raises BadExample."""
+    return _parse(_text(data))
+
+
+class DividedXml:
+    """A large document whose elements of one tag are kept as text, so that only those that changed need parsing."""
+
+    def __init__(self, data: bytes, tag: str) -> None:
+        """The tag's elements are children of the root. Raises BadExample."""
+        self._text, self.pieces = _text(data), list[str]()
+
+        def take(match: re.Match[str]) -> str:
+            if match[1]:
+                self.pieces.append(match[1])
+            return "" if match[1] else match[0]
+
+        start = rf"""<{tag}(?=[\s/>])(?:[^>"']++|"[^"]*+"|'[^']*+')*+>"""
+        element = rf"{start}(?:(?<=/>)|(?:[^<]++|{_NOT_MARKUP}|<(?!/?{tag}[\s/>]))*+</{tag}\s*>)"
+        self.rest = self.parse(re.sub(rf"{_NOT_MARKUP}|({element})", take, self._text, flags=re.DOTALL))
+        # The pattern misses a tag in capitals, or with a namespace.
+        self.pieces += [tostring(each, "unicode") for each in self.rest.iterfind(tag)]
+
+    def parse(self, piece: str) -> Element:
+        """Raises BadExample."""
+        try:
+            return _parse(piece)
+        except BadExample:
+            _parse(self._text)  # its error gives the line in the file
+            raise
+
+
+def _text(data: bytes) -> str:
     try:
         text = _decode(data).strip().rstrip("\x1a")
-        if not text:
-            raise BadExample("its XML file is empty. Restore it, or export it again")
+    except UnicodeError:
+        raise BadExample(_UNKNOWN_ENCODING) from None
+    if not text:
+        raise BadExample("its XML file is empty. Restore it, or export it again")
+    return text
+
+
+def _parse(text: str) -> Element:
+    try:
         if (plain := _parse_plain(text)) is not None:
             return plain
         parser = DefusedXMLParser(target=_Builder())
         parser.feed(text)
         root: Element = parser.close()
     except UnicodeError:
-        raise BadExample("its XML is in an unknown encoding. Save it as UTF-8") from None
+        raise BadExample(_UNKNOWN_ENCODING) from None
     except DefusedXmlException:
         raise BadExample("its XML defines an entity, and entities are never expanded. Write the text out") from None
     except ParseError as error:

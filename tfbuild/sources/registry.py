@@ -53,6 +53,12 @@ FORMATS = {
         ".yolo.source", "YOLO data", ".yolo.detect",
         extensions=("yaml",), takes_split_lists=True, names_split_lists=True,
     ),
+    "labelme": Format(".labelme.source", "LabelMe JSON", ".labelme.detect", needs_class_ids=True),
+    "cvat": Format(".cvat.source", "CVAT XML", ".cvat.detect", extensions=("xml",), needs_class_ids=True),
+    "label_studio": Format(
+        ".label_studio.source", "a Label Studio export", ".label_studio.detect", needs_class_ids=True
+    ),
+    "createml": Format(".createml.source", "Create ML JSON", ".createml.detect", needs_class_ids=True),
     "masks": Format(".masks.source", "images with masks", ".masks.detect", kind=Kind.MASKS, takes_split_lists=True),
     "table": Format(".table.source", "a table", ".table.detect", extensions=("csv", "tsv"), needs_class_ids=True),
     "manifest": Format(".manifest.source", "a JSON manifest", ".manifest.detect", extensions=("json", "jsonl")),

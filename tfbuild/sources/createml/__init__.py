@@ -1,0 +1,1 @@
+"""The source format for Create ML's JSON."""

@@ -1,0 +1,66 @@
+"""Detects Create ML's JSON files."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfbuild.errors import TfbuildError
+from tfbuild.model.problems import BadExample
+from tfbuild.parsing.json_files import JsonFile
+from tfbuild.sources.createml.entries import parse_entry
+from tfbuild.sources.discovery.image_root import propose_source
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.drawings.json_folders import folders_by_split
+from tfbuild.sources.drawings.survey import Survey
+
+_SIGNS = (
+    re.compile(r"\A\s*\[\s*\{"),
+    re.compile(r'"image(?:[fF]ilename)?"\s*:\s*"'),
+    re.compile(r'"coordinates"\s*:\s*\{|"annotations"\s*:\s*\[\s*["\]]'),
+)
+
+
+def detect(tree: FileTree) -> Proposal:
+    survey, sources, claimed = Survey(), [], set[Path]()
+
+    def add(path: Path, split: str | None, files: list[Path]) -> None:
+        top = path if path.is_dir() else path.parent
+        names = [os.path.relpath(each.parent / name, top) for each in files for name in _names(tree, each, survey)]
+        source = propose_source(tree, top, names, split=split) if names else ProposedSource(path, split)
+        source.path = path
+        sources.append(source)
+        claimed.update(files)
+
+    def is_of_one_image(path: Path) -> bool:  # as labelImg saves them
+        return path.stem.casefold() in tree.root_tree.images_by_stem and _fits(path)
+
+    for path, split, files in folders_by_split(tree, is_of_one_image):
+        add(path, split, files)
+    for path in tree.files("json"):
+        if path not in claimed and _fits(path):
+            add(path, tree.split_of(path), [path])
+    proposal = survey.proposal("createml", sources)
+    proposal.claims = claimed.__contains__
+    return proposal
+
+
+def _fits(path: Path) -> bool:
+    head = read_head(path)
+    return all(sign.search(head) for sign in _SIGNS) and not re.search(r'"data"\s*:\s*\{', head)  # Label Studio's
+
+
+def _names(tree: FileTree, path: Path, survey: Survey) -> Iterator[str]:
+    """Yields the names of a file's images, and adds their boxes to the survey."""
+    try:
+        runs = JsonFile(path, tree.source_files.read_bytes(path)).runs()
+    except TfbuildError:
+        survey.has_problems = True
+        return
+    for raw in (raw for run in runs for raw in run.items):
+        with contextlib.suppress(BadExample):
+            name, entry = parse_entry(raw)
+            survey.add(entry.drawing)
+            yield name

@@ -1,0 +1,1 @@
+"""The source format for CVAT's XML for images."""

@@ -1,0 +1,1 @@
+"""The source format for Label Studio's JSON, JSON-MIN and CSV."""

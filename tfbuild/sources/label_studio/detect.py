@@ -1,0 +1,110 @@
+"""Detects Label Studio's exports, and works out which of their columns hold classes."""
+
+import contextlib
+import re
+from collections import Counter, defaultdict
+from functools import partial
+from pathlib import Path
+
+from tfbuild.errors import TfbuildError
+from tfbuild.model.names import extension
+from tfbuild.model.problems import BadExample
+from tfbuild.parsing.tables import names_an_image
+from tfbuild.sources.common.finder import stem_of
+from tfbuild.sources.discovery.image_root import propose_source
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.drawings.survey import Survey
+from tfbuild.sources.label_studio.image_names import as_uploaded, image_column, path_in, uploaded_names
+from tfbuild.sources.label_studio.results import choices_of, drawing_of
+from tfbuild.sources.label_studio.tasks import Task, task_runs
+from tfbuild.text import shown, some
+
+_FULL = re.compile(r'"(?:annotations|completions)"\s*:\s*\[(?s:.*?)"result"\s*:\s*\[')
+_FLAT = re.compile(r'(?s:annotation_id.*lead_time|lead_time.*annotation_id)|"(?:rectangle|polygon)labels"+\s*:')
+_USUAL_CONTROL = re.compile(r"(?i)(?:choice|label|class)(?:e?s)?")
+_MOST_CLASSES = 20  # in a small export, where few values repeat
+_LONGEST_CLASS = 60
+
+
+def detect(tree: FileTree) -> Proposal:
+    heads = ((path, read_head(path)) for path in tree.files("json", "csv", "tsv"))
+    exports = {path: _tasks(tree, path) for path, head in heads if _FULL.search(head) or _FLAT.search(head)}
+    exports = {path: tasks for path, tasks in exports.items() if tasks is None or _urls(tasks)}
+    repeated = _repeated(exports)
+    tasks = [task for path, found in exports.items() if path not in repeated for task in found or ()]
+    controls, survey = _controls(tasks), Survey()
+    survey.has_problems = None in exports.values()
+    for task in tasks:
+        for annotation in task.finished():
+            survey.add(partial(drawing_of, task, annotation, controls))
+    sources = [_source(tree, path, found or []) for path, found in exports.items() if path not in repeated]
+    proposal = survey.proposal("label_studio", sources)
+    proposal.claims = exports.__contains__
+    if repeated:
+        proposal.warnings.append(f"left out {some([*map(shown, repeated)])}: another export has the same tasks")
+    for source in sources if proposal.layout else ():
+        source.settings["choices"] = controls[0] if len(controls) == 1 else list(controls)
+    if proposal.layout and len(controls) > 1:
+        proposal.warnings.append(f"took the classes from {some(controls, 8)}. Remove from choices any that holds none")
+    return proposal
+
+
+def _tasks(tree: FileTree, path: Path) -> list[Task] | None:
+    """Returns None for a file that cannot be read, of which the trial says more."""
+    try:
+        return [task for run in task_runs(path, tree.source_files) for _, task in run.read()]
+    except TfbuildError:
+        return None
+
+
+def _urls(tasks: list[Task]) -> list[str]:
+    urls = []
+    for task in tasks:
+        with contextlib.suppress(BadExample):
+            urls.append(task.data[image_column(task.data)])
+    return urls
+
+
+def _repeated(exports: dict[Path, list[Task] | None]) -> list[Path]:
+    """Returns the exports whose tasks are also there in a fuller form. Two of one form may differ, so both stay."""
+    forms = {
+        path: (tasks[0].is_flat + (extension(path.name) != "json"), set(_urls(tasks)))
+        for path, tasks in exports.items()
+        if tasks
+    }
+    return [path for path, (form, urls) in forms.items() if any(a < form and b == urls for a, b in forms.values())]
+
+
+def _controls(tasks: list[Task]) -> tuple[str, ...]:
+    """Returns the names of the controls, or of the columns, that seem to hold the classes of whole images."""
+    values: dict[str, Counter[str]] = defaultdict(Counter)
+    certain = set()
+    for task in tasks:
+        for annotation in task.finished():
+            with contextlib.suppress(BadExample):
+                for name, chosen in choices_of(task, annotation).items():
+                    values[name].update(chosen)
+                    if not (task.is_flat and name in task.data):
+                        certain.add(name)
+    likely = [name for name, counts in values.items() if name in certain or _may_be_classes(counts)]
+    return tuple(sorted([name for name in likely if name in certain or _USUAL_CONTROL.fullmatch(name)] or likely))
+
+
+def _may_be_classes(counts: Counter[str]) -> bool:
+    is_few = 0 < len(counts) <= max(_MOST_CLASSES, counts.total() / 2)
+    return is_few and not any(len(text) > _LONGEST_CLASS or names_an_image(path_in(text)) for text in counts)
+
+
+def _source(tree: FileTree, path: Path, tasks: list[Task]) -> ProposedSource:
+    if not tasks:
+        return ProposedSource(path, tree.split_of(path))
+    here = (tree if tree.images else tree.root_tree if tree.root_tree.images else tree.parent_tree).images
+    originals = {stem_of(as_uploaded(name)): name for names in here.values() for name in names}
+
+    def name_here(url: str) -> str:
+        if not (uploaded := uploaded_names(served := path_in(url))):
+            return served.lstrip("/")
+        return originals.get(stem_of(uploaded[0])) or originals.get(stem_of(uploaded[1]), uploaded[1])
+
+    return propose_source(tree, path, list(map(name_here, _urls([task for task in tasks if task.finished()] or tasks))))

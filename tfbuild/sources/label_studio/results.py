@@ -1,0 +1,125 @@
+"""Turns the results of an annotation into shapes and classes."""
+
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tfbuild.images.geometry import Size
+from tfbuild.model.problems import BadExample
+from tfbuild.sources.drawings import shapes
+from tfbuild.sources.drawings.shapes import Drawing, Point, Shape
+from tfbuild.sources.label_studio.tasks import Annotation, Result, Task
+
+_PLACE_KEYS = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
+
+
+class _Place(Struct, rename="camel", gc=False):
+    """Where a region is, in per cent of the image's width and height."""
+
+    x: float | None = None
+    y: float | None = None
+    width: float | None = None
+    height: float | None = None
+    radius_x: float | None = None
+    radius_y: float | None = None
+    rotation: float | None = None
+    points: list[Point] | None = None
+
+
+def choices_of(task: Task, annotation: Annotation) -> dict[str, list[str]]:
+    """Returns the classes of the whole image by the name of their control. In a flat task, any text may be one."""
+    found: dict[str, list[str]] = defaultdict(list)
+    regions = {str(each.id) for each in annotation.result or () if each.id and _has_place(each)}
+    for result in annotation.result or ():
+        if not _has_place(result) and str(result.id) not in regions and (chosen := _chosen(result.value)):
+            found[result.from_name] += chosen
+    for name, cell in task.data.items() if task.is_flat else ():
+        if isinstance(cell, str | int):
+            found[name] = [shapes.class_name(cell, "choice")] if cell != "" else []
+    return found
+
+
+def drawing_of(task: Task, annotation: Annotation, controls: tuple[str, ...]) -> Drawing:
+    """`controls` names those whose choices are the image's classes. Raises BadExample."""
+    drawing, results = Drawing(is_relative=True), annotation.result or []
+    choices = choices_of(task, annotation)
+    if not controls:
+        controls = ("choice",) if task.is_flat else tuple(choices)
+    for control in controls:
+        drawing.tags += [f"{control}/{name}" if len(controls) > 1 else name for name in choices.get(control, ())]
+
+    regions: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in filter(_has_place, results):
+        regions[str(result.id), repr([result.value.get(key) for key in _PLACE_KEYS])].append(result)
+    by_id = {id: region for (id, _), region in regions.items() if region[0].id}
+    for result in (each for each in results if not _has_place(each)):
+        if str(result.id) in by_id:
+            by_id[str(result.id)].append(result)
+        elif result.from_name not in controls or not _chosen(result.value):
+            drawing.unstored.append("other annotation")
+    sizes = (shapes.size_of(region[0].original_width, region[0].original_height) for region in regions.values())
+    drawing.size = next(filter(None, sizes), None)
+    for region in regions.values():
+        if isinstance(found := _shapes(region, drawing.size), str):
+            drawing.unstored.append(found)
+        else:
+            drawing.shapes += found
+    return drawing
+
+
+def _has_place(result: Result) -> bool:
+    return "x" in result.value or "points" in result.value or "rle" in result.value
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _chosen(value: dict[str, Any]) -> list[str]:
+    """A nested choice is a list, from the top down."""
+    chosen = _listed(value.get("choices") or value.get("taxonomy"))
+    return [shapes.class_name("/".join(map(str, _listed(each))), "choice") for each in chosen]
+
+
+def _shapes(region: list[Result], size: Size | None) -> list[Shape] | str:
+    """Returns a shape for each class of a region, or else the kind of a mark that is not stored."""
+    value = region[0].value
+    try:
+        place = msgspec.convert(value, _Place, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadExample(f"has a region that cannot be read ({error}). Correct it") from None
+    if "rle" in value:
+        return "other annotation"
+    if place.points is not None and len(place.points) < 3:
+        return "line"
+    if place.points is None and place.radius_x is None and "height" not in value and "rectanglelabels" not in value:
+        return "point"
+    labels = [
+        name for each in region for key in each.value if key.endswith("labels") for name in _listed(each.value[key])
+    ]
+    labels = labels or [name for each in region for name in _chosen(each.value)]
+    return [
+        _shape(shapes.class_name(label, "region"), place, size) for label in dict.fromkeys(map(str, labels)) or [""]
+    ]
+
+
+def _shape(label: str, place: _Place, size: Size | None) -> Shape:
+    width, height = size or (1, 1)
+
+    def pixels(x: float | None, y: float | None) -> Point:
+        if x is None or y is None:
+            raise BadExample(f'has a region of "{label}" that lacks its position or its size. Draw it again')
+        return x * width / 100, y * height / 100
+
+    if place.points is not None:
+        return shapes.polygon(label, [pixels(*point) for point in place.points])
+    if (degrees := place.rotation or 0) and size is None:
+        raise BadExample("has a rotated region, but no original_width and original_height. Add them")
+    x, y = pixels(place.x, place.y)
+    if place.radius_x is not None:
+        return shapes.ellipse(label, (x, y), pixels(place.radius_x, place.radius_y), degrees)
+    across, down = pixels(place.width, place.height)
+    (left, right), (top, bottom) = sorted((x, x + across)), sorted((y, y + down))  # a flipped one has a negative side
+    return shapes.rectangle(label, (left, top, right, bottom), degrees, pivot=(x, y))

@@ -1,0 +1,128 @@
+"""Reads the tasks of an export. JSON, JSON-MIN and CSV all become the same `Task`."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from tfbuild.errors import TfbuildError
+from tfbuild.fs.source_files import SourceFiles
+from tfbuild.model.names import extension
+from tfbuild.parsing.json_files import JsonFile, JsonRun
+from tfbuild.parsing.tables import Piece, Table, TableError, parse_table
+from tfbuild.text import shown
+
+# The columns that JSON-MIN and CSV have besides a task's data and its results.
+_BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "history")
+_HEADINGS = ("id", "annotator", "annotationid", "leadtime")
+_RESULT_KEYS = frozenset(("choices", "taxonomy", "rectanglelabels", "polygonlabels", "ellipselabels"))
+
+
+class Result(Struct, gc=False):
+    """One answer, such as a rectangle or a choice."""
+
+    value: dict[str, Any] = {}
+    from_name: str = ""  # the name of the control in the labelling setup
+    id: Any = None  # several results may be about one region
+    original_width: Any = None
+    original_height: Any = None
+
+
+class Annotation(Struct, gc=False):
+    result: list[Result] | None = None
+    was_cancelled: bool | None = None
+    skipped: bool | None = None
+    ground_truth: bool | None = None
+
+
+class Task(Struct, gc=False):
+    data: dict[str, Any]
+    annotations: list[Annotation] | None = None
+    completions: list[Annotation] | None = None  # their name before version 1
+    is_flat: bool = False  # it is from JSON-MIN or CSV, where a choice looks like the task's own data
+
+    def finished(self) -> list[Annotation]:
+        """Returns the annotations that were submitted, or only those that are marked as ground truth."""
+        done = [each for each in self.annotations or self.completions or () if not (each.was_cancelled or each.skipped)]
+        return [each for each in done if each.ground_truth] or done
+
+
+class TaskRun(NamedTuple):
+    """Some consecutive tasks."""
+
+    hash: str
+    first: int  # the number of its first entry or line
+    read: Callable[[], Iterator[tuple[str, Task]]]  # yields each with its place
+
+
+def task_runs(path: Path, files: SourceFiles) -> Iterator[TaskRun]:
+    """Raises TfbuildError, as reading a run also may."""
+    if extension(path.name) not in ("csv", "tsv"):
+        for run in JsonFile(path, files.read_bytes(path)).runs():
+            yield TaskRun(run.hash, run.first, partial(_json_tasks, path, run))
+        return
+    with _naming(path):
+        table = parse_table(files.read_text(path), _HEADINGS)
+        if table.header is None:
+            raise TableError("has no header. Export it again")
+    for piece in table.pieces():
+        yield TaskRun(piece.key, piece.line, partial(_csv_tasks, path, table, piece))
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except TableError as error:
+        raise TfbuildError(f"{shown(path)} {error}.") from None
+
+
+def _json_tasks(path: Path, run: JsonRun) -> Iterator[tuple[str, Task]]:
+    for place, raw in run.with_places():
+        try:
+            entry = msgspec.json.decode(raw, type=dict[str, Any])
+            is_full = isinstance(entry.get("data"), dict) and "annotation_id" not in entry
+            task = msgspec.convert(entry, Task, strict=False) if is_full else _flat_task(entry)
+        except msgspec.ValidationError as error:
+            raise TfbuildError(
+                f"{shown(path)}, {place}: this is not a task of Label Studio ({error}). Correct or remove it."
+            ) from None
+        yield place, task
+
+
+def _csv_tasks(path: Path, table: Table, piece: Piece) -> Iterator[tuple[str, Task]]:
+    headings = table.header.cells if table.header else []
+    with _naming(path):
+        for row in table.rows(piece):
+            try:
+                if len(row.cells) > len(headings):
+                    raise ValueError("it has more cells than the header")
+                entry = {heading: _cell(row.cell(at)) for at, heading in enumerate(headings) if heading}
+            except (ValueError, RecursionError) as error:
+                raise TableError(f"cannot be read in line {row.line} ({error}). Export it again") from None
+            yield f"line {row.line}", _flat_task(entry)
+
+
+def _cell(text: str) -> Any:
+    """A spreadsheet cuts a long cell short, so one that starts like JSON has to be whole."""
+    return json.loads(text) if text.startswith(('[{"', '{"', '["', "[]")) else text or None
+
+
+def _flat_task(entry: dict[str, Any]) -> Task:
+    data, results = {}, []
+    for name, cell in entry.items():
+        if name in _BOOKKEEPING or cell is None:
+            continue
+        data[name] = cell
+        for value in cell if isinstance(cell, list) else (cell,):
+            if isinstance(value, dict) and ("original_width" in value or not _RESULT_KEYS.isdisjoint(value)):
+                results.append(Result(value, name, None, value.get("original_width"), value.get("original_height")))
+                data.pop(name, None)
+    marks = [entry[key] for key in ("annotation_id", "annotator") if key in entry]
+    is_annotated = results or not marks or any(mark not in (None, "") for mark in marks)
+    return Task(data, [Annotation(results)] if is_annotated else [], is_flat=True)

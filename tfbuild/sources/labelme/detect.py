@@ -1,0 +1,54 @@
+"""Detects folders of LabelMe files."""
+
+import os
+import posixpath
+from pathlib import Path
+
+from tfbuild.errors import TfbuildError
+from tfbuild.sources.common.finder import normalised, stem_of
+from tfbuild.sources.discovery.image_root import propose_source
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.drawings.json_folders import folders_by_split
+from tfbuild.sources.drawings.survey import Survey
+from tfbuild.sources.labelme.document import Document, parse_document
+
+
+def detect(tree: FileTree) -> Proposal:
+    def fits(path: Path) -> bool:
+        is_likely = any(key in read_head(path) for key in ('"shapes"', '"imageData"', '"imagePath"'))
+        return is_likely and (document := _read(tree, path)) is not None and document.image_path is not None
+
+    survey, sources, claimed = Survey(), [], set()
+    for path, split, files in folders_by_split(tree, fits):
+        top, names, embedded = path if path.is_dir() else path.parent, [], 0
+        for file in files:
+            if document := _read(tree, file):
+                survey.add(document.drawing)
+                names.append(_image_name(tree, file, top, document))
+                embedded += document.has_image
+                claimed.add(file)
+        found = propose_source(tree, top, names, split=split)
+        if not found.has_images and 2 * embedded > len(names):
+            found = ProposedSource(top)
+        found.path, found.split = path, split
+        sources.append(found)
+    proposal = survey.proposal("labelme", sources)
+    proposal.claims = claimed.__contains__
+    return proposal
+
+
+def _read(tree: FileTree, path: Path) -> Document | None:
+    try:
+        document = parse_document(path.name, tree.source_files.read_bytes(path)) if path.is_file() else None
+    except (TfbuildError, OSError):
+        return None
+    return document if document and document.is_labelme else None
+
+
+def _image_name(tree: FileTree, file: Path, top: Path, document: Document) -> str:
+    """Returns the name by which to look for a file's image, with the folders that lead from `top` to the file."""
+    name = posixpath.basename(normalised(document.image_path or file.stem))
+    if stem_of(name) != stem_of(file.stem) and stem_of(file.stem) in tree.root_tree.images_by_stem:
+        name = file.stem
+    return os.path.relpath(file.parent / name, top)
