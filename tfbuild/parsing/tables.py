@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Collection, Iterator
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -20,7 +20,9 @@ _SPACES = " "
 _DELIMITERS = ("\t", ",", ";", "|", _SPACES)
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _EXCEL_HINT = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*[\r\n]')
-_PATH_FIRST = re.compile(rf"(.*?\.(?:{'|'.join(sorted(IMAGE_EXTENSIONS))}))(?:\s+(.*))?", re.IGNORECASE)
+_EXTENSION = rf"\.(?i:{'|'.join(sorted(IMAGE_EXTENSIONS))})"
+_PATH_FIRST = re.compile(rf"(.*?{_EXTENSION}(?:#[0-9]+)?)(?:\s+(.*))?")
+_NUMBERED = re.compile(rf"(.*{_EXTENSION})#([0-9]{{1,9}})")
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 _END = "\0"  # follows the last line; a quote that is never closed takes it into its cell
 
@@ -50,6 +52,7 @@ class Table(Struct, frozen=True):
     delimiter: str
     header: Row | None
     sample: list[Row]  # the first rows of data
+    is_prose: bool = False  # its cells are sentences, which may start with a quote of their own
 
     @property
     def width(self) -> int:
@@ -73,7 +76,7 @@ class Table(Struct, frozen=True):
         """Returns every row of data, or those of a piece. Raises TableError."""
         header, first = self.header and self.header.cells, self._first_line
         text, line = (piece.text, piece.line) if piece else (self.text, 1)
-        rows = _rows(text, self.delimiter, len(header or ()), strict=True, line=line)
+        rows = _rows(text, self.delimiter, len(header or ()), strict=True, line=line, is_prose=self.is_prose)
         # Files that were joined with `cat` repeat their header.
         return (row for row in rows if row.line >= first and row.cells != header)
 
@@ -103,17 +106,23 @@ def folded(heading: str) -> str:
 
 
 def names_an_image(cell: str) -> bool:
-    return extension(cell) in IMAGE_EXTENSIONS
+    return extension(numbered_name(cell)[0]) in IMAGE_EXTENSIONS
 
 
-def parse_table(text: str, headings: Collection[str]) -> Table:
+def numbered_name(cell: str) -> tuple[str, int]:
+    """Divides a.jpg#2, which is how Flickr8k names an image's third caption. Any other name has the number 0."""
+    match = _NUMBERED.fullmatch(cell) if "#" in cell else None
+    return (match[1], int(match[2])) if match else (cell, 0)
+
+
+def parse_table(text: str, headings: Collection[str], *, is_prose: bool = False) -> Table:
     """Finds the table in a text. `headings` are the folded names that mark a header. Raises TableError."""
     if _END in text:
         raise TableError("is not text. Save it as CSV")
     text = text.rstrip("\x1a").replace("\ufeff", "")
     hint = _EXCEL_HINT.match(text)
     text = text[hint.end() - 1 :] if hint else text
-    readings = [_reading(text, delimiter, headings) for delimiter in ((hint[1],) if hint else _DELIMITERS)]
+    readings = [_reading(text, each, headings, is_prose) for each in ((hint[1],) if hint else _DELIMITERS)]
     return max(readings, key=lambda table: _plausibility(table, headings))
 
 
@@ -133,8 +142,8 @@ def _known(row: Row, headings: Collection[str]) -> int:
     return len({name for name in map(folded, row.cells) if name in headings})
 
 
-def _reading(text: str, delimiter: str, headings: Collection[str]) -> Table:
-    head = list(islice(_rows(text, delimiter, 0, strict=False), SAMPLE_ROWS))
+def _reading(text: str, delimiter: str, headings: Collection[str], is_prose: bool) -> Table:
+    head = list(islice(_rows(text, delimiter, 0, strict=False, is_prose=is_prose), SAMPLE_ROWS))
     named = [at for at, row in enumerate(head) if any(map(names_an_image, row.cells))]
     evident = next((at for at, row in enumerate(head) if at not in named and _known(row, headings) > 1), 0)
     named = [at for at in named if at > evident or len(head[at].cells) >= len(head[evident].cells)]  # not a title
@@ -148,13 +157,13 @@ def _reading(text: str, delimiter: str, headings: Collection[str]) -> Table:
         start = next((at for at, row in enumerate(above) if len(row.cells) >= width), len(above))
         while named and start < named[0] and not _may_be_data(head[start], head[named[0]]):
             start += 1
-        return Table(text, delimiter, None, head[start:])
-    rows = _rows(text, delimiter, len(header.cells), strict=False)
+        return Table(text, delimiter, None, head[start:], is_prose)
+    rows = _rows(text, delimiter, len(header.cells), strict=False, is_prose=is_prose)
     sample = list(islice((row for row in rows if row.line > header.line), SAMPLE_ROWS))
     extra = {len(row.cells) - len(header.cells) for row in sample}
     if extra == {1} and all(row.cells[0].isdigit() for row in sample):  # R heads no column of row numbers
         header = Row(header.line, ["", *header.cells])
-    return Table(text, delimiter, header, sample)
+    return Table(text, delimiter, header, sample, is_prose)
 
 
 def _is_header(row: Row, head: list[Row], headings: Collection[str]) -> bool:
@@ -163,7 +172,8 @@ def _is_header(row: Row, head: list[Row], headings: Collection[str]) -> bool:
         return known > 1
     below = [other for other in head if other.line > row.line]
     wide_enough = not below or 2 * sum(len(other.cells) <= len(row.cells) for other in below) >= len(below)
-    return wide_enough and not any(map(is_numeral, row.cells[row.cells[0] == "" :]))
+    has_numbered_classes = len(row.cells) > 2 and folded(row.cells[0]) == "filename"  # as in "filename, 0, 1, 2"
+    return wide_enough and (has_numbered_classes or not any(map(is_numeral, row.cells[row.cells[0] == "" :])))
 
 
 def _is_unknown_header(row: Row, below: list[Row]) -> bool:
@@ -180,12 +190,12 @@ def _may_be_data(row: Row, first: Row) -> bool:
     return len(row.cells) == len(first.cells) and not re.search(r"\s|:$", row.cell(column))
 
 
-def _rows(text: str, delimiter: str, width: int, *, strict: bool, line: int = 1) -> Iterator[Row]:
+def _rows(text: str, delimiter: str, width: int, *, strict: bool, line: int = 1, is_prose: bool) -> Iterator[Row]:
     lines = (match[0] for match in _LINE.finditer(text))
     if delimiter == _SPACES:
-        rows: Iterator[Row] = (Row(at, _words(each.strip(), width)) for at, each in enumerate(lines, line))
+        rows: Iterator[Row] = (Row(at, _words(each.strip(), width, is_prose)) for at, each in enumerate(lines, line))
     else:
-        rows = _delimited(lines, delimiter, strict=strict, line=line)
+        rows = _delimited(lines, delimiter, strict=strict, line=line, is_prose=is_prose)
     for row in rows:
         cells = row.cells
         while cells and not cells[-1]:
@@ -194,12 +204,14 @@ def _rows(text: str, delimiter: str, width: int, *, strict: bool, line: int = 1)
             yield row
 
 
-def _delimited(lines: Iterator[str], delimiter: str, *, strict: bool, line: int) -> Iterator[Row]:
+def _delimited(lines: Iterator[str], delimiter: str, *, strict: bool, line: int, is_prose: bool) -> Iterator[Row]:
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
         size, limit = 0, csv.field_size_limit()
-        for text in lines:
+        for text, following in pairwise(chain(lines, [""])):
+            if is_prose and not taken and '"' in text and _has_own_quotes(text, following, delimiter):
+                text = delimiter.join(map(_quoted, text.rstrip("\r\n").split(delimiter)))
             size = size + len(text) if taken else len(text)
             if size >= limit:  # as in a column of masks. The limit is the whole process's, so it is raised only now
                 csv.field_size_limit(limit := 2**31 - 1)
@@ -217,6 +229,18 @@ def _delimited(lines: Iterator[str], delimiter: str, *, strict: bool, line: int)
         taken.clear()
 
 
+def _has_own_quotes(line: str, following: str, delimiter: str) -> bool:
+    """Whether a line's quotes belong to its sentence, as in `"Stop" on a sign`, and do not enclose a cell."""
+    if _is_well_quoted([re.sub(rf'" +(?={re.escape(delimiter)}|$)', '"', line.rstrip("\r\n"))], delimiter):
+        return False
+    is_last_of_row = not following or names_an_image(following.partition(delimiter)[0].strip())
+    return line.count('"') % 2 == 0 or (is_last_of_row and delimiter in "\t|")
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
+
+
 def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
     try:
         return bool(list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)))
@@ -229,10 +253,12 @@ def _bare(cell: str) -> str:
     return cell[2:-1] if cell[:2] == '="' and cell[-1] == '"' else cell
 
 
-def _words(line: str, width: int) -> list[str]:
+def _words(line: str, width: int, is_prose: bool) -> list[str]:
     """Splits a `path label` line, in which either may have spaces. `width` is the header's, or 0."""
     if line.startswith("# "):
         line = line[2:] if not width and not _PATH_FIRST.fullmatch(line) else ""
+    if is_prose and width < 3 and (match := _PATH_FIRST.fullmatch(line)):
+        return [match[1], match[2] or ""]
     if '"' not in line and (match := _PATH_FIRST.fullmatch(line)) and (match[2] or width < 2):
         path, rest = match[1], match[2] or ""
         words = re.split(r"[\s,]+", rest) if rest.count(",") > 2 else rest.split()

@@ -10,7 +10,7 @@ from tfbuild.listener import Listener
 from tfbuild.ops.init import summary
 from tfbuild.ops.init.choice import choose
 from tfbuild.ops.init.destination import DODO, dataset_name, find_repo
-from tfbuild.ops.init.label_files import add_class_id_file, find_label_files
+from tfbuild.ops.init.label_files import add_class_id_file, add_class_text_file, find_label_files
 from tfbuild.ops.init.settings_file import settings_toml
 from tfbuild.ops.init.trial import Trial
 from tfbuild.sources.discovery.proposal import Proposal
@@ -29,7 +29,7 @@ def init(path: str, *, name: str | None, format: str | None, images: str | None,
     _clip_invalid_boxes(proposal, trial)
     if proposal.traits.needs_class_ids:
         proposal.labels = find_label_files(tree, trial.classes)
-    label_files = add_class_id_file(proposal, folder)
+    label_files = add_class_id_file(proposal, folder) | add_class_text_file(tree, proposal, trial.classes, folder)
 
     has_splits = proposal.traits.has_own_splits or any(trial.splits) or any(each.split for each in proposal.sources)
     files = {folder / FILE_NAME: settings_toml(proposal, folder, suggest_splits=not has_splits), **label_files}

@@ -1,5 +1,6 @@
 """Keeps the class ids that came with the data, since models that were trained on it already use them."""
 
+import csv
 import os
 import re
 from pathlib import Path
@@ -13,6 +14,7 @@ from tfbuild.sources.discovery.tree import FileTree, read_head
 
 _FILE_NAME = re.compile(r"(?i).*(label|class|synset|wnid|categor).*|.*\.pbtxt")
 _SYNSET_TEXT = re.compile(r"n\d{8}\t\S")
+_DESCRIPTION = re.compile(r'(?m)^"?/[mg]/\w+"?,[^,\d]')  # Open Images has lines such as /m/01yrx,Cat
 _MAX_BYTES = 2**20
 
 
@@ -33,6 +35,20 @@ def find_label_files(tree: FileTree, classes: set[str]) -> dict[str, Path]:
     if len({tuple(ids[name] for name in sorted(classes)) for ids in ids_by_file.values()}) == 1:
         found = {"file": next(iter(ids_by_file)), **found}
     return found
+
+
+def add_class_text_file(tree: FileTree, proposal: Proposal, classes: set[str], folder: Path) -> dict[Path, str]:
+    """Puts `class_texts.txt` into `[labels]` if the data has Open Images' class descriptions. Returns its text."""
+    path, texts = folder / "class_texts.txt", dict[str, str]()
+    if "names" in proposal.labels or os.path.lexists(path) or not any(name.startswith("/") for name in classes):
+        return {}
+    for file in (file for file in tree.root_tree.files("csv") if _DESCRIPTION.search(read_head(file))):
+        rows = csv.reader(tree.source_files.read_text(file).splitlines())
+        texts |= {row[0]: row[1] for row in rows if len(row) == 2 and row[0].startswith("/")}
+    if classes.isdisjoint(texts):
+        return {}
+    proposal.labels["names"] = path
+    return {path: "".join(f"{name}\t{text}\n" for name, text in texts.items())}
 
 
 def add_class_id_file(proposal: Proposal, folder: Path) -> dict[Path, str]:

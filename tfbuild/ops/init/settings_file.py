@@ -17,6 +17,8 @@ _COMMENTS = {
     "classes": "what the values in the masks mean",
     "binary": "white is the object, and not a pixel to ignore",
     "ids": "the labels are class ids, not names",
+    "separator": "between the classes in one cell",
+    "box_unit": "boxes are in 0..1, and not in pixels",
     "invalid": "cut boxes to the image, and drop those with no area",
     "labelled": "no answers: every label is -1",
     "file": "fixes the ids",

@@ -16,10 +16,14 @@ from tfbuild.sources.discovery.split_lists import possible_lists
 from tfbuild.sources.discovery.tree import FileTree, read_head
 from tfbuild.text import counted, nfc, shown, some
 
+_ANSWERS = {"multilabel": "any number of classes", "regression": "numbers to predict", "caption": "captions"}
+
 
 def findings(proposal: Proposal, trial: Trial, has_splits: bool) -> Iterator[str]:
     sources = proposal.sources
     yield f"Found {proposal.describe()}"
+    if proposal.layout in _ANSWERS:
+        yield f'each image has {_ANSWERS[proposal.layout]} (layout = "{proposal.layout}")'
     if folders := list(dict.fromkeys(shown(path) for source in sources if (path := source.settings.get("images")))):
         yield f"images from {some(folders)}"
     if lists := [shown(source.settings["list"]) for source in sources if "list" in source.settings]:

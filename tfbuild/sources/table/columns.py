@@ -1,12 +1,14 @@
 """Says which column of a table plays which role: as the settings say, else by its name, else by what it holds."""
 
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 from tfbuild.model.names import SPLIT_FOLDERS
 from tfbuild.parsing.numerals import is_numeral
-from tfbuild.parsing.tables import Table, TableError, folded, names_an_image
+from tfbuild.parsing.tables import Row, Table, TableError, folded, names_an_image
 from tfbuild.sources.table.column_values import why_not_classes
+from tfbuild.sources.table.label_cells import is_yes_or_no
 from tfbuild.text import some
 
 # Folded. Of the groups between "|", an earlier one beats a later one; two names of one group are ambiguous.
@@ -34,31 +36,163 @@ _GROUPS = {role: [group.split() for group in names.split("|")] for role, names i
 _CENTRES = {"xcenter", "xcentre", "centerx", "centrex", "cx", "xc"}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _BOX_FORMS = (_CORNERS, ("x", "y", "w", "h"), ("xmin", "ymin", "w", "h"), ("bbox",))
-_YES_OR_NO = {"0", "1", "0.0", "1.0"}
-ROLES = tuple(_USUAL)
+_BELOW_TWO = re.compile(r"[-+]?(?:[01]?(?:[.,]\d*)?|\d[.,\d]*[eE]-\d+)")
+_COUNTERS = ("", "unnamed0", "index", "idx", "id", "no")
+_LISTS_OF_LABELS = ("tags", "categories", "genres", "attributeids", "labelids")
+# For the layouts whose answer is no class: its role, and its headings in order of rank. They may end in a number.
+_ANSWERS = {
+    "regression": ("target", "target targets | label labels y value"),
+    "caption": ("caption", "caption captions | text sentence sentences comment description prompt"),
+}
+LIST_ROLES = ("label", "target", "caption")  # these may have several columns
+ROLES = (*_USUAL, "target", "caption")
 
-Given = Mapping[str, str | int]  # a role's heading, or its column's number from 1
+Name = str | int  # a column's heading, or its number from 1
+Given = Mapping[str, Name | Sequence[Name]]
 
 
 class Columns:
-    """The column of each role. `reserved` are the headings that `[features]` reads. Raises TableError."""
+    """The column of each role. `reserved` are the headings that `[features]` reads. Raises TableError.
 
-    def __init__(self, table: Table, given: Given, reserved: Iterable[str], labelled: bool) -> None:
+    `answers` are the columns of the targets, of the captions, or of the classes if each has one.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        given: Given,
+        reserved: Iterable[str],
+        labelled: bool,
+        *,
+        layout: str = "classification",
+        separator: str | None = None,
+    ) -> None:
         self._table, self._as_given = table, given
         self.headings = table.header.cells if table.header else [""] * table.width
         self._folded = [folded(heading) for heading in self.headings]
         self._reserved = {folded(name) for name in reserved}
-        self.roles = {role: self._given(role, name) for role, name in given.items()}
+        self.roles: dict[str, int] = {}
+        self.answers: list[int] = []
+        self.box: tuple[str, ...] = ()
+        self._assign_given(layout)
+        marked = self.yes_or_no() if layout == "multilabel" else []  # a class may be called "photo" or "set"
         if "image" not in self.roles:
-            self.roles["image"] = self._image()
-        for role in ROLES:
-            if role not in self.roles and (labelled or role == "split") and (found := self._usual(role)) is not None:
+            self.roles["image"] = self._image([at for at in self._free() if at not in marked])
+        if "split" not in self.roles and (split := self._usual("split")) is not None and split not in marked:
+            self.roles["split"] = split
+        if not labelled:
+            self.answers = []
+        elif layout in _ANSWERS:
+            self.answers = self.answers or self._find_answers(*_ANSWERS[layout])
+        elif not self.answers and layout == "multilabel":
+            self._find_labels(separator)
+        elif not self.answers:
+            self._find_class_and_box()
+
+    def _assign_given(self, layout: str) -> None:
+        wanted = _ANSWERS[layout][0] if layout in _ANSWERS else "label"
+        for role, names in self._as_given.items():
+            if role in LIST_ROLES and role != wanted:
+                needed = next((name for name, answer in _ANSWERS.items() if answer[0] == role), "classification")
+                raise TableError(
+                    f'has a {role} in columns, which the {layout} layout cannot hold. Set layout = "{needed}"'
+                )
+            if not isinstance(names, str | int):
+                self.answers = [self._given(role, name) for name in names]
+            elif role in ("target", "caption"):
+                self.answers = [self._given(role, names)]
+            else:
+                self.roles[role] = self._given(role, names)
+        if wanted == "label" and not all(self.headings[at] for at in self.answers):
+            raise TableError("has no heading to name the class of each column in label. Add a header")
+
+    def _find_class_and_box(self) -> None:
+        for role in _USUAL:
+            if role not in self.roles and (found := self._usual(role)) is not None:
                 self.roles[role] = found
-        if labelled and not table.header:
-            self._by_position(given)
-        self.box = self._box(given) if labelled else ()
-        if labelled and not self.box and "label" not in self.roles and table.sample:
+        if not self._table.header:
+            self._by_position(self._as_given)
+        self.box = self._box(self._as_given)
+        if not self.box and "label" not in self.roles and self._table.sample:
+            spare, marked = self._spare(), self.yes_or_no()
+            if len(spare) > 1 and {*spare} <= {*marked} and not self.has_box_headings:
+                self.answers = marked
+            else:
+                self.roles["label"] = self._only(spare, "label")
+
+    def _find_labels(self, separator: str | None) -> None:
+        if "label" in self.roles or not self._table.sample:
+            return
+        self._split_by_position()
+        marked = self.yes_or_no() if separator is None else []
+        plain = [at for at in self._free() if self._folded[at] in (*_GROUPS["label"][0], *_LISTS_OF_LABELS)]
+        others = [at for at in self._free() if at not in marked]
+        if plain:
+            self.roles["label"] = self._only(plain, "label")
+        elif others and (usual := self._usual("label", others)) is not None:
+            self.roles["label"] = self._only([usual, *marked] if len(marked) > 1 else [usual], "label")
+        elif len(marked) > 1 or (marked and not any(map(self.may_hold_words, others))):
+            self.answers = marked
+        else:
             self.roles["label"] = self._only(self._spare(), "label")
+
+    def _find_answers(self, role: str, usual: str) -> list[int]:
+        self._split_by_position()
+        fitting = self.numeric() if role == "target" else [at for at in self._spare() if at not in self.numeric()]
+        for rank, group in enumerate(usual.split("|")):
+            stems = {at: self._folded[at].rstrip("0123456789") for at in (fitting if rank else self._free())}
+            fits = [at for at, stem in stems.items() if stem in group.split()]
+            if len({stems[at] for at in fits}) == 1 and not (stems[fits[0]] == "y" and len(fitting) > len(fits)):
+                return sorted(fits, key=lambda at: (len(self._folded[at]), self._folded[at]))
+        return [self._only(fitting or self._spare(), role)] if self._table.sample else []
+
+    def yes_or_no(self) -> list[int]:
+        """Returns the headed columns with no role that hold 0 and 1. A slip in one is a bad row, and not a new role."""
+        free = [at for at in self._free() if self._folded[at] not in self._reserved and self.headings[at]]
+        cells = {at: self._values(at) for at in free}
+        free = [at for at in free if not (self._folded[at] in _COUNTERS and _counts_up(cells[at]) and cells[at][1:])]
+        marked = [at for at in free if _are_yes_or_no(cells[at])]
+        if any(len(cells[at]) < len(self._table.sample) / 2 for at in marked):  # a blank is no, so some may be empty
+            return [at for at in free if at in marked or not cells[at]]
+        return marked
+
+    def numeric(self) -> list[int]:
+        """Returns the columns with no role that hold numbers, except ids."""
+        spare = (at for at in self._spare() if not re.search(r"(?i:\bid|_id)$|[a-z]I[dD]$", self.headings[at]))
+        return [at for at in spare if 2 * sum(map(is_numeral, self._values(at))) > len(self._values(at))]
+
+    def unused(self) -> list[int]:
+        """Returns the columns that have values, but no role."""
+        return [at for at in self._spare() if self._values(at)]
+
+    def may_hold_words(self, column: int) -> bool:
+        """Whether a column may hold the names of classes."""
+        values = self._values(column)
+        return column in self._spare() and self._may_hold_classes(column) and not all(map(is_numeral, values))
+
+    @property
+    def has_box_headings(self) -> bool:
+        roles = {role for role, groups in _GROUPS.items() for group in groups if {*group} & {*self._folded}}
+        is_sized = roles >= {"x", "y", "width", "height"} or bool(_CENTRES.intersection(self._folded))
+        return is_sized or any(roles.issuperset(form) for form in _BOX_FORMS[:-1])
+
+    @property
+    def is_from_open_images(self) -> bool:
+        return {"imageid", "labelname", "confidence"} <= {*self._folded}
+
+    def box_cells(self, row: Row) -> list[str]:
+        cells = [row.cell(self.roles[role]) for role in self.box]
+        return [cell for cell in re.split(r"[\s,;]+", cells[0].strip("[]() ")) if cell] if len(cells) == 1 else cells
+
+    def are_fractions(self, rows: list[Row]) -> bool:
+        """Whether the boxes of these rows seem to be in 0..1. A few may reach outside their image."""
+        cells = [cell for row in rows for cell in self.box_cells(row) if is_numeral(cell)]
+        small = [cell for cell in cells if _BELOW_TWO.fullmatch(cell)]
+        return len(small) > 0.9 * len(cells) and any(re.search(r"[.,]\d*[1-9]", cell) for cell in small)
+
+    def name_of(self, column: int) -> Name:
+        """Returns how the `columns` setting names a column."""
+        return self.headings[column] or column + 1
 
     def heading(self, role: str) -> str:
         return self.headings[self.roles[role]] or role
@@ -84,7 +218,7 @@ class Columns:
         return [cell for row in self._table.sample if (cell := row.cell(column))]
 
     def _free(self) -> list[int]:
-        return [at for at in range(len(self._folded)) if at not in self.roles.values()]
+        return [at for at in range(len(self._folded)) if at not in self.roles.values() and at not in self.answers]
 
     def _holds_images(self, column: int) -> bool:
         values = self._values(column)
@@ -94,7 +228,7 @@ class Columns:
         """Returns the columns that may hold a class."""
         spare = [at for at in self._free() if self._folded[at] not in self._reserved and not self._holds_images(at)]
         if self._table.header:
-            return [at for at in spare if self._folded[at] not in ("", "unnamed0", "index", "idx", "id", "no")]
+            return [at for at in spare if self._folded[at] not in _COUNTERS]
         spare = [at for at in spare if self._values(at)]
         return spare[1:] if len(spare) > 1 and spare[0] == 0 and _counts_up(self._values(0)) else spare
 
@@ -105,21 +239,19 @@ class Columns:
             problem = f"has several columns that could be the {role} ({self.listed(columns)})"
         else:
             problem = f"has no column for the {role} (it has: {self.listed()})"
-        if role == "label" and len(columns) > 1 and all({*self._values(at)} <= _YES_OR_NO for at in columns):
-            raise TableError(
-                f"{problem}. It seems to have a column of 0 and 1 for each class, which tfbuild does not read. "
-                'Add a column headed "label" with the class of each image'
-            )
         fitting = [at for at in columns if role != "label" or self._may_hold_classes(at)]
         if role == "label" and columns and not fitting:
             raise TableError(
                 f"{problem}, but none looks like classes. If one holds them, name it in columns; "
                 "otherwise add one, or set labelled = false"
             )
-        example: str | int = (self.headings[fitting[0]] or fitting[0] + 1) if fitting else "..."
+        example: Name | list[Name] = self.name_of(fitting[0]) if fitting else "..."
+        several = self.yes_or_no() if role == "label" else fitting
+        if role in LIST_ROLES and len(several) > 1:
+            example = [self.name_of(at) for at in several]
         settings = {**self._as_given, role: example}
         pairs = (f"{key} = {json.dumps(name, ensure_ascii=False)}" for key, name in settings.items())
-        unlabelled = ", or set labelled = false" if role == "label" and not columns else ""
+        unlabelled = ", or set labelled = false" if role in LIST_ROLES and not columns else ""
         raise TableError(f"{problem}. Name it, as in columns = {{ {', '.join(pairs)} }}{unlabelled}")
 
     def _may_hold_classes(self, column: int) -> bool:
@@ -140,19 +272,22 @@ class Columns:
                 return self._only(fits, role)
         return None
 
-    def _image(self) -> int:
+    def _image(self, likely: list[int]) -> int:
         holding = [at for at in self._free() if self._holds_images(at)]
-        if (usual := self._usual("image", holding)) is not None:
+        if (usual := self._usual("image", holding or likely)) is not None:
             return usual
         if holding or self._table.header:
             return self._only(holding, "image")
         return next((at for at in self._free() if self._values(at)), 0)
 
-    def _by_position(self, given: Given) -> None:
-        """Finds the split and the label in a table with no header. Four unnamed columns of numbers are refused."""
-        for at in self._spare():
+    def _split_by_position(self) -> None:
+        for at in () if self._table.header else self._spare():
             if len(self._spare()) > 1 and all(cell.lower() in SPLIT_FOLDERS for cell in self._values(at)):
                 self.roles.setdefault("split", at)
+
+    def _by_position(self, given: Given) -> None:
+        """Finds the split and the label in a table with no header. Four unnamed columns of numbers are refused."""
+        self._split_by_position()
         spare = self._spare()
         numeric = [at for at in spare if all(map(is_numeral, self._values(at)))]
         # Settings that number both the image and the label have said what the table is for.
@@ -186,9 +321,19 @@ class Columns:
         return ()
 
 
-def known_headings(given: Given) -> set[str]:
+def known_headings(given: Given, layout: str = "classification") -> set[str]:
     usual = {name for groups in _GROUPS.values() for group in groups for name in group}
-    return usual | {folded(name) for name in given.values() if isinstance(name, str)}
+    if layout in _ANSWERS:
+        usual.update(_ANSWERS[layout][1].replace("|", "").split())
+    elif layout == "multilabel":
+        usual.update(_LISTS_OF_LABELS)
+    names = (name for each in given.values() for name in ([each] if isinstance(each, str | int) else each))
+    return usual | {folded(name) for name in names if isinstance(name, str)}
+
+
+def _are_yes_or_no(cells: list[str]) -> bool:
+    others = [cell for cell in cells if not is_yes_or_no(cell)]
+    return 2 * len(others) <= len(cells) and len({*others}) < 3 and len(others) < len(cells)
 
 
 def _counts_up(cells: list[str]) -> bool:

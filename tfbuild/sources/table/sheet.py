@@ -1,12 +1,11 @@
 """Turns the rows of one table into examples."""
 
 import contextlib
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
@@ -14,7 +13,7 @@ from tfbuild.model.names import SPLIT_FOLDERS
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.numerals import decimal_marks, flag, numeral
 from tfbuild.parsing.runs import runs, text_bytes
-from tfbuild.parsing.tables import Piece, Row, Table, TableError, folded
+from tfbuild.parsing.tables import Piece, Row, Table, TableError, folded, numbered_name
 from tfbuild.records.layouts import Feature
 from tfbuild.sources.base import annotated
 from tfbuild.sources.blocks import Block, key_of
@@ -22,22 +21,47 @@ from tfbuild.sources.common.finder import normalised
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.table.columns import Columns
-from tfbuild.text import nfc, shown, suggestion
+from tfbuild.sources.table.label_cells import likely_separator, marked_classes, split_labels, texts_in
+from tfbuild.text import counted, nfc, shown, suggestion
 
 _SOLE_CLASS = "object"
 # The topics of remarks on the cells of a bbox column.
 _AWAY_FROM_ORIGIN = "away from the origin"
 _UNLIKE_CORNERS = "unlike corners"
+_NO_CAPTION = "rows with no caption"
+
+
+class Spelling(NamedTuple):
+    """What the settings say about the cells."""
+
+    separator: str | None
+    in_pixels: bool
 
 
 class Sheet:
     """One table file, with the roles of its columns."""
 
     def __init__(
-        self, path: Path, table: Table, columns: Columns, *, features: list[Feature], context: SourceContext
+        self,
+        path: Path,
+        table: Table,
+        columns: Columns,
+        *,
+        features: list[Feature],
+        spelling: Spelling,
+        context: SourceContext,
     ) -> None:
         self.path, self.table, self.columns = path, table, columns
         self._context, self._where, self._roles = context, context.where(path), columns.roles
+        self._spelling, self._layout = spelling, context.layout.name
+        has_classes = self._layout not in ("regression", "caption")
+        self._class_columns = {columns.headings[at]: at for at in columns.answers if has_classes}
+        for name in self._class_columns:
+            columns.named(name)  # refuses two columns of one class
+        self._has_lists = bool(spelling.separator or context.layout.has_labels) and "label" in self._roles
+        self._confidence = columns.named("confidence") if self._has_lists and columns.is_from_open_images else None
+        if not spelling.in_pixels and (group := columns.named("IsGroupOf")) is not None:
+            self._roles.setdefault("is_crowd", group)
         self._pieces = list(table.pieces())
         self._width = len(columns.headings)
         self._of_image: list[tuple[Feature, int]] = []
@@ -51,6 +75,7 @@ class Sheet:
                 raise ConfigError(f'[features] "{feature.key}": {shown(path)} has no column "{feature.field}". {hint}')
         numeric = [column for feature, column in (*self._of_image, *self._of_box) if feature.type != "bytes"]
         numeric += [self._roles[role] for role in columns.box if role != "bbox"]
+        numeric += columns.answers if self._layout == "regression" else []
         self._marks = table.number_marks(partial(self._decimal_marks, numeric)) if numeric else (".", "")
         if columns.box and "label" not in self._roles:
             context.warn(
@@ -62,14 +87,17 @@ class Sheet:
         return row.cell(self._roles.get(role))
 
     def labels(self) -> set[str]:
-        """Returns the cells of the label's column."""
+        """Returns the classes in the label's column, as they are written."""
         return {cell for piece in self._pieces for cell in self._labels_in(piece)}
 
     def _labels_in(self, piece: Piece) -> list[str]:
         def work_out() -> list[str]:
-            return sorted({self.cell(row, "label") for row in self.table.rows(piece)})
+            cells = {self.cell(row, "label") for row in self.table.rows(piece)}
+            return sorted({name for cell in cells for name in split_labels(cell, separator)})
 
-        return self._context.blocks.summary(f"{piece.key} label {self._roles.get('label')}", work_out, list[str])
+        separator = self._spelling.separator
+        key = f"{piece.key} label {self._roles.get('label')} {separator}"
+        return self._context.blocks.summary(key, work_out, list[str])
 
     def _decimal_marks(self, columns: list[int]) -> set[str]:
         def marks_in(piece: Piece) -> set[str]:
@@ -80,28 +108,58 @@ class Sheet:
 
     def blocks(self, images: NamedImages, names: dict[str, str]) -> Iterator[Block]:
         """Yields the file's examples. `names` gives the class for a cell that is an id."""
-        layout = key_of(self._where, self.columns.headings, self._roles, self.columns.box, self._marks, bool(names))
-        if self.columns.box:
-            yield from self._blocks_of_boxes(images, names, key_of(layout, images.block_key, self.table.delimiter))
+        columns = self.columns
+        layout = key_of(
+            self._where, columns.headings, self._roles, columns.answers, columns.box, self._marks, bool(names)
+        )
+        self._check_classes()
+        if columns.box and self._spelling.in_pixels and columns.are_fractions(self.table.sample):
+            remedy = 'Set box_unit = "fraction" on its source'
+            if self._context.config.on_error != "skip":
+                raise TableError(f"has boxes that look like 0..1 values, where pixels belong. {remedy}")
+            self._context.warn(f"{shown(self.path)} has boxes that look like 0..1 values. {remedy}")
+        if columns.box or self._has_lists or (self._layout == "caption" and columns.answers):
+            yield from self._blocks_by_image(images, names, key_of(layout, images.block_key, self.table.delimiter))
+            self._report()
             return
         for piece in self._pieces:
             classes = list(map(names.get, self._labels_in(piece))) if names else ()
             read = partial(self._examples, images, names, self._single_rows(piece))
             yield Block(key_of(layout, images.block_key, piece.key, classes), read, piece.line)
 
+    def _check_classes(self) -> None:
+        """Declares the classes that have a column, and looks out for classes that would be missed."""
+        for name in sorted(self._class_columns):
+            self._context.declare(name)
+        if (self._class_columns or self._has_lists) and (unlisted := self.columns.yes_or_no()):
+            self._context.warn(
+                f"{shown(self.path)} has {counted(len(unlisted), 'column')} of 0 and 1 that the records do not hold "
+                f"({self.columns.listed(unlisted)}). If they are classes, list them in columns = {{ label = [...] }}"
+            )
+        if self._has_lists and self._spelling.separator is None:
+            heading = self.columns.heading("label")
+            if mark := likely_separator(self.labels(), heading):
+                raise TableError(
+                    f'seems to have several classes in a cell of "{heading}". '
+                    f'Set separator = "{mark}" on its source, or separator = "" if each cell is one class'
+                )
+
     def _single_rows(self, piece: Piece) -> Iterator[list[Row]]:
         for row in self.table.rows(piece):
             yield [row]
 
-    def _blocks_of_boxes(self, images: NamedImages, names: dict[str, str], key: str) -> Iterator[Block]:
+    def _blocks_by_image(self, images: NamedImages, names: dict[str, str], key: str) -> Iterator[Block]:
         """An image's rows may be anywhere in the file, so all the rows are parsed."""
         for run in runs(self._by_image(), lambda rows: text_bytes(self.cell(rows[0], "image"))):
             first = run[0][0].line
-            content = [
-                (row.line - first, row.cells, names.get(self.cell(row, "label"))) for rows in run for row in rows
-            ]
-            yield Block(key_of(key, content), partial(self._examples, images, names, run), first)
+            content = [(row.line - first, row.cells) for rows in run for row in rows]
+            classes = [names.get(name) for rows in run for row in rows for name in self._listed(row)] if names else ()
+            yield Block(key_of(key, content, classes), partial(self._examples, images, names, run), first)
+
+    def _report(self) -> None:
         blocks = self._context.blocks
+        if cases := blocks.take_remarks(_NO_CAPTION):
+            self._context.warn(f"{shown(self.path)} has {counted(cases.count, 'row')} with no caption: {cases.some()}")
         away_from_origin, unlike_corners = blocks.take_remarks(_AWAY_FROM_ORIGIN), blocks.take_remarks(_UNLIKE_CORNERS)
         if away_from_origin and not unlike_corners:
             self._context.warn(
@@ -114,12 +172,19 @@ class Sheet:
             for rows in groups:
                 lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
                 where = f"{self._where}, {lines}"
-                if written := self.cell(rows[0], "image"):
+                if written := self._image(rows[0]):
                     found = images.example(written, where)
                 else:
                     content = " ".join(filter(None, rows[0].cells))[:200]
                     found = Rejected(Example(content, where=where), Problem("names no image. Add one"))
                 yield annotated(found, partial(self._annotate, rows, names))
+
+    def _image(self, row: Row) -> str:
+        name = self.cell(row, "image")
+        return numbered_name(name)[0] if self._layout == "caption" else name
+
+    def _listed(self, row: Row) -> list[str]:
+        return split_labels(self.cell(row, "label"), self._spelling.separator)
 
     def _annotate(self, rows: list[Row], names: dict[str, str], example: Example) -> None:
         for row in rows:
@@ -128,14 +193,23 @@ class Sheet:
             except BadExample:
                 example.where = f"{self._where}, line {row.line}"
                 raise
+        if self._layout == "caption" and self.columns.answers:
+            example.fields = {**(example.fields or {}), "caption": self._captions(rows)}
         if example.boxes:  # the order of the rows is no part of a record
             example.boxes.items.sort(key=lambda b: (b.xmin, b.ymin, b.xmax, b.ymax, b.label, str(b.fields)))
+
+    def _captions(self, rows: list[Row]) -> list[str]:
+        rows = sorted(rows, key=lambda row: numbered_name(self.cell(row, "image"))[1])
+        of_rows = [[text for at in self.columns.answers for text in texts_in(row.cell(at))] for row in rows]
+        for row, texts in zip(rows, of_rows, strict=True):
+            if not texts and any(of_rows):
+                self._context.blocks.remark(_NO_CAPTION, self._image(row))
+        return [text for texts in of_rows for text in texts]
 
     def _by_image(self) -> Iterator[list[Row]]:
         groups: dict[str, list[Row]] = {}
         for row in self.table.rows():
-            name = self.cell(row, "image")
-            groups.setdefault(nfc(normalised(name)), []).append(row)
+            groups.setdefault(nfc(normalised(self._image(row))), []).append(row)
         return (groups.pop(name) for name in list(groups))
 
     def _add(self, row: Row, example: Example, names: dict[str, str], first: bool) -> None:
@@ -144,16 +218,8 @@ class Sheet:
                 f"its row has {len(row.cells)} cells, but the table has {self._width} columns. "
                 f'Put quotes around a cell that has a "{self.table.delimiter}" in it'
             )
-        label, split = self.cell(row, "label"), _split_name(self.cell(row, "split"))
-        if "\n" in label or "\r" in label:
-            raise BadExample("its class runs over several lines. Correct the cell, or its quotes")
-        if names and label and label not in names and not self._context.vocabulary.mentions(label):
-            raise BadExample(
-                f'its label is "{label}", where the other rows have ids. '
-                "Correct it, or set ids = false on the source if the numbers are names too",
-                Reason.UNKNOWN_CLASS,
-            )
-        label = names.get(label, label)
+        labels = [self._class_of(label, names) for label in self._listed(row)]
+        label, split = labels[0] if labels else "", _split_name(self.cell(row, "split"))
         fields: dict[str, Any] = {feature.field: [] for feature, _ in self._of_box}
         fields |= {f.field: value for f, at in self._of_image if (value := self._value(f, row.cell(at))) is not None}
         if first:
@@ -165,13 +231,32 @@ class Sheet:
                 "its rows differ in a column that [features] reads once an image. "
                 'For a value with each box, start the key with "image/object/"'
             )
-        if not self.columns.box:
+        if self.columns.box:
+            example.boxes = example.boxes or Boxes([], pixels=self._spelling.in_pixels)
+            example.boxes.size = example.boxes.size or self._size(row)
+            if box := self._box(row, label):
+                example.boxes.items.append(box)
+        elif self._class_columns:
+            example.labels = marked_classes({name: row.cell(at) for name, at in self._class_columns.items()})
+        elif self._has_lists:
+            is_absent = row.cell(self._confidence) in ("0", "0.0")  # Open Images also lists what an image lacks
+            example.labels = sorted({*(example.labels or ()), *(() if is_absent else labels)})
+        elif self._layout == "regression" and self.columns.answers:
+            cells = ((self.columns.headings[at] or "target", row.cell(at)) for at in self.columns.answers)
+            example.fields = fields | {"target": [float(numeral(name, cell, *self._marks)) for name, cell in cells]}
+        else:
             example.label = label or None
-            return
-        example.boxes = example.boxes or Boxes([], pixels=True)
-        example.boxes.size = example.boxes.size or self._size(row)
-        if box := self._box(row, label):
-            example.boxes.items.append(box)
+
+    def _class_of(self, label: str, names: dict[str, str]) -> str:
+        if "\n" in label or "\r" in label:
+            raise BadExample("its class runs over several lines. Correct the cell, or its quotes")
+        if names and label not in names and not self._context.vocabulary.mentions(label):
+            raise BadExample(
+                f'its label is "{label}", where the other rows have ids. '
+                "Correct it, or set ids = false on the source if the numbers are names too",
+                Reason.UNKNOWN_CLASS,
+            )
+        return names.get(label, label)
 
     def _value(self, feature: Feature, cell: str) -> str | None:
         if not cell and (feature.type != "bytes" or feature.default is not None):
@@ -186,10 +271,7 @@ class Sheet:
         return width, height
 
     def _box(self, row: Row, label: str) -> Box | None:
-        form = self.columns.box
-        cells = [self.cell(row, role) for role in form]
-        if form == ("bbox",):
-            cells = [cell for cell in re.split(r"[\s,;]+", cells[0].strip("[]() ")) if cell]
+        form, cells = self.columns.box, self.columns.box_cells(row)
         if not any(cells):
             if not label or label in self._context.vocabulary.drop:
                 return None
@@ -214,6 +296,8 @@ class Sheet:
     def _box_fields(self, row: Row) -> dict[str, Any]:
         flags = (role for role in ("difficult", "is_crowd") if role in self._roles)
         fields: dict[str, Any] = {f"object/{role}": flag(role, self.cell(row, role)) for role in flags}
+        if not self._spelling.in_pixels and self.cell(row, "is_crowd") == "-1":  # Open Images' "unknown"
+            fields["object/is_crowd"] = 0
         for feature, column in self._of_box:
             value = self._value(feature, row.cell(column))
             if value is None and feature.default is None:

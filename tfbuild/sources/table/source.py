@@ -1,7 +1,8 @@
-"""CSV, TSV or `path label` lines, with a row for each image or for each box."""
+"""CSV, TSV or `path label` lines, with a row for each image, box, label or caption."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from tfbuild.config.reading import parse_table as parse_settings
 from tfbuild.config.settings import Positive
@@ -15,9 +16,9 @@ from tfbuild.sources.blocks import Block
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
-from tfbuild.sources.table.columns import ROLES, Columns, known_headings
+from tfbuild.sources.table.columns import LIST_ROLES, ROLES, Columns, known_headings
 from tfbuild.sources.table.label_ids import given_ids
-from tfbuild.sources.table.sheet import Sheet, naming_file
+from tfbuild.sources.table.sheet import Sheet, Spelling, naming_file
 from tfbuild.text import decode_text, shown, suggestion
 
 _HEAD_BYTES = 1 << 18
@@ -25,15 +26,27 @@ _WORKBOOKS = ("xlsx", "xlsm", "xls", "ods", "numbers", "parquet")
 
 
 class TableSource(AnnotationFiles, frozen=True):
-    columns: dict[str, str | Positive] = {}
+    columns: dict[str, str | Positive | tuple[str | Positive, ...]] = {}
+    separator: str | None = None  # between the classes in one cell; "" says that a cell is one class
+    box_unit: Literal["pixel", "fraction"] = "pixel"
     ids: bool | None = None  # whether the labels are ids or names; by default the first build decides
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for role in sorted(self.columns.keys() - ROLES):
             raise ValueError(f'columns has no role "{role}". {suggestion(role, ROLES)}')
+        for role, names in self.columns.items():
+            if isinstance(names, tuple) and (role not in LIST_ROLES or not names or len({*names}) < len(names)):
+                wanted = "one column, or a list of different ones" if role in LIST_ROLES else "one column"
+                raise ValueError(f"columns has {role} = {list(names)}. Give it {wanted}")
+        if self.separator and isinstance(self.columns.get("label"), tuple):
+            raise ValueError("separator is for one column of labels, but columns lists one for each class. Remove it")
 
     def default_layout(self, files: SourceFiles) -> str:
+        if "target" in self.columns or "caption" in self.columns:
+            return "regression" if "target" in self.columns else "caption"
+        if self.separator:
+            return "multilabel"
         try:
             head = files.system.read(files.first_match(self.path), _HEAD_BYTES)
             table = parse_table(_decode_head(head), known_headings(self.columns))
@@ -69,17 +82,22 @@ class TableSource(AnnotationFiles, frozen=True):
         origins = {own.origin for own in context.config.features.values()}
         features = [feature for feature in context.layout.features if feature.field in origins]
         with naming_file(path):
-            table = parse_table(context.files.read_text(path), known_headings(self.columns))
+            text, layout = context.files.read_text(path), context.layout.name
+            table = parse_table(text, known_headings(self.columns, layout), is_prose=layout == "caption")
             if not table.sample and not table.header:
                 raise TableError("is empty. Restore it, or export it again")
-            columns = Columns(table, self.columns, (feature.field for feature in features), self.labelled)
+            reserved = (feature.field for feature in features)
+            columns = Columns(table, self.columns, reserved, self.labelled, layout=layout, separator=self.separator)
+            if columns.box and self.separator:
+                raise TableError("has boxes, and a box has one class. Remove the source's separator")
             if columns.box:
                 self.require_boxes(context)
             elif self.labelled and context.layout.has_boxes and not context.layout.derives("@label_id"):
                 raise TableError(
                     f"has no boxes (it has: {columns.listed()}). Name them in columns, or change the layout"
                 )
-            return Sheet(path, table, columns, features=features, context=context)
+            spelling = Spelling(self.separator, in_pixels=self.box_unit == "pixel")
+            return Sheet(path, table, columns, features=features, spelling=spelling, context=context)
 
 
 def _decode_head(data: bytes) -> str:

@@ -1,0 +1,143 @@
+"""Guesses what a table is for, and the settings that say so. Only `init` does this, and it writes the guess down."""
+
+import contextlib
+import re
+from collections import defaultdict
+from typing import Any
+
+from msgspec import Struct
+
+from tfbuild.parsing.tables import Row, Table, TableError, folded
+from tfbuild.sources.table.column_values import why_not_classes
+from tfbuild.sources.table.columns import Columns, Given, known_headings
+from tfbuild.sources.table.label_cells import is_yes, likely_separator, split_labels
+
+_SMALL_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,2})(?:\.0+)?")
+_QUANTITY = re.compile(r"(?:bone)?age|count|price|weight|angle|score|distance|speed|temperature")
+_RATER = re.compile(r"annotator|rater|worker")
+
+
+class Guess(Struct):
+    layout: str
+    columns: Columns
+    settings: dict[str, Any] = {}  # of the source, besides `columns`
+    roles: dict[str, Any] = {}  # what `columns` must add
+    objection: str = ""  # what the column of labels holds in place of classes
+    is_doubtful: bool = False
+    has_named_classes: bool = False  # some of its labels cannot be class ids
+
+
+class Guesser:
+    """`rows` are all the table's rows, and `given` is the `columns` setting that finds its images."""
+
+    def __init__(self, table: Table, rows: list[Row], given: Given) -> None:
+        self._table, self._rows, self._given = table, rows, given
+
+    def guess(self) -> Guess:
+        """Raises TableError if the table fits no layout."""
+        if marked := self._class_columns():
+            return marked
+        try:
+            columns = self._columns("classification")
+        except TableError:
+            if other := self._captions() or self._numbers() or self._lists():
+                return other
+            raise
+        guess = self._classes(columns)
+        if columns.box:
+            guess.layout = "detection"
+            if columns.are_fractions(self._table.sample):
+                guess.settings["box_unit"] = "fraction"
+            return guess
+        if guess.objection or guess.is_doubtful:
+            return (None if guess.settings.get("separator") else self._captions() or self._numbers()) or guess
+        return guess
+
+    def _columns(self, layout: str, separator: str | None = None, **roles: Any) -> Columns:
+        return Columns(self._table, {**self._given, **roles}, (), True, layout=layout, separator=separator)
+
+    def _values(self, column: int) -> list[str]:
+        return [cell for row in self._rows if (cell := row.cell(column))]
+
+    def _listing(self, layout: str, columns: Columns, role: str) -> Guess:
+        names = [columns.name_of(at) for at in columns.answers]
+        is_doubtful = len(names) == 1 and folded(str(names[0])) not in known_headings({}, layout)
+        roles = {role: names if len(names) > 1 else names[0]}
+        return Guess(layout, columns, roles=roles, is_doubtful=is_doubtful and layout == "regression")
+
+    def _class_columns(self) -> Guess | None:
+        with contextlib.suppress(TableError):
+            columns = self._columns("multilabel")
+            if len(columns.answers) > max(1, len(columns.unused())):
+                is_one_hot = all(sum(is_yes(row.cell(at)) for at in columns.answers) == 1 for row in self._rows)
+                return self._listing("classification" if is_one_hot else "multilabel", columns, "label")
+        return None
+
+    def _captions(self) -> Guess | None:
+        with contextlib.suppress(TableError):
+            columns = self._columns("caption")
+            are_captions = (why_not_classes(self._values(at), columns.headings[at]) for at in columns.answers)
+            if {*are_captions} == {"captions"} and not any(map(columns.may_hold_words, columns.unused())):
+                return self._listing("caption", columns, "caption")
+        return None
+
+    def _numbers(self) -> Guess | None:
+        with contextlib.suppress(TableError):
+            try:
+                columns = self._columns("regression")
+            except TableError:
+                plain = Columns(self._table, self._given, (), labelled=False)
+                if plain.has_box_headings or not self._table.header:
+                    raise
+                columns = self._columns("regression", target=[plain.name_of(at) for at in plain.numeric()])
+            is_quantity = (self._is_quantity(columns.headings[at], self._values(at)) for at in columns.answers)
+            if any(is_quantity) and not any(map(columns.may_hold_words, columns.unused())):
+                return self._listing("regression", columns, "target")
+        return None
+
+    @staticmethod
+    def _is_quantity(heading: str, values: list[str]) -> bool:
+        return why_not_classes(values, None) == "fractions" or bool(_QUANTITY.fullmatch(folded(heading)))
+
+    def _lists(self) -> Guess | None:
+        """Finds a column such as `tags` among others."""
+        with contextlib.suppress(TableError):
+            guess = self._classes(self._columns("multilabel", separator=""))
+            return guess if guess.layout == "multilabel" else None
+        return None
+
+    def _classes(self, columns: Columns) -> Guess:
+        """Objects to a column that holds no classes, and sets `ids` for one that holds small numbers."""
+        guess = Guess("classification", columns)
+        if "label" not in columns.roles:
+            return guess
+        heading, values = columns.heading("label"), self._values(columns.roles["label"])
+        is_unusual = bool(self._table.header) and folded(heading) not in known_headings({}, "multilabel")
+        guess.objection = why_not_classes(values, heading if is_unusual else None)
+        separator = None if columns.box else likely_separator({*values}, heading)
+        if separator and _allows_lists(guess.objection, heading, is_unusual):
+            guess.layout, guess.settings["separator"], guess.objection = "multilabel", separator, ""
+            values = [name for value in values for name in split_labels(value, separator)]
+        elif not (columns.box or guess.objection) and self._has_rows_for_labels(columns):
+            guess.layout = "multilabel"
+        guess.is_doubtful = bool(guess.objection) or (is_unusual and not columns.box)
+        guess.has_named_classes = not all(map(_SMALL_NUMBER.fullmatch, {*values}))
+        if values and not (guess.objection or guess.has_named_classes) and folded(heading) != "label":
+            guess.settings["ids"] = True
+        return guess
+
+    def _has_rows_for_labels(self, columns: Columns) -> bool:
+        """Whether so many images have rows of different classes that it is neither a slip nor a second opinion."""
+        classes = defaultdict(set)
+        for row in self._rows:
+            classes[row.cell(columns.roles["image"])].add(row.cell(columns.roles["label"]))
+        is_common = 10 * sum(len(each - {""}) > 1 for each in classes.values()) > len(classes)
+        has_raters = any(_RATER.search(folded(heading)) for heading in columns.headings)
+        return (is_common and not has_raters) or columns.is_from_open_images
+
+
+def _allows_lists(objection: str, heading: str, is_unusual: bool) -> bool:
+    """Whether cells that do not look like one class each may be lists of classes. Boxes and sentences are not."""
+    if objection in ("", "another value in each row"):
+        return True
+    return objection != "fractions" and not is_unusual and folded(heading).endswith(("s", "target"))
