@@ -62,6 +62,7 @@ class Sheet:
         self._confidence = columns.named("confidence") if self._has_lists and columns.is_from_open_images else None
         if not spelling.in_pixels and (group := columns.named("IsGroupOf")) is not None:
             self._roles.setdefault("is_crowd", group)
+        self._lacks_unit = bool(columns.box) and spelling.in_pixels and columns.are_fractions(table.sample)
         self._pieces = list(table.pieces())
         self._width = len(columns.headings)
         self._of_image: list[tuple[Feature, int]] = []
@@ -109,15 +110,9 @@ class Sheet:
     def blocks(self, images: NamedImages, names: dict[str, str]) -> Iterator[Block]:
         """Yields the file's examples. `names` gives the class for a cell that is an id."""
         columns = self.columns
-        layout = key_of(
-            self._where, columns.headings, self._roles, columns.answers, columns.box, self._marks, bool(names)
-        )
+        roles = self._roles, columns.answers, columns.box
+        layout = key_of(self._where, columns.headings, roles, self._marks, self._lacks_unit, bool(names))
         self._check_classes()
-        if columns.box and self._spelling.in_pixels and columns.are_fractions(self.table.sample):
-            remedy = 'Set box_unit = "fraction" on its source'
-            if self._context.config.on_error != "skip":
-                raise TableError(f"has boxes that look like 0..1 values, where pixels belong. {remedy}")
-            self._context.warn(f"{shown(self.path)} has boxes that look like 0..1 values. {remedy}")
         if columns.box or self._has_lists or (self._layout == "caption" and columns.answers):
             yield from self._blocks_by_image(images, names, key_of(layout, images.block_key, self.table.delimiter))
             self._report()
@@ -291,6 +286,9 @@ class Sheet:
             left, top, right, bottom = (float(numeral(name, cell, *self._marks)) for name, cell in named)
         if "xmax" not in form:
             right, bottom = left + right, top + bottom
+        if self._lacks_unit and max(right, bottom) <= 1:
+            setting = 'set box_unit = "fraction" on its source'
+            raise BadExample("has a box of 0..1 values, where pixels belong. Correct it", Reason.INVALID_BOX, setting)
         return Box(label or _SOLE_CLASS, left, top, right, bottom, self._box_fields(row) or None)
 
     def _box_fields(self, row: Row) -> dict[str, Any]:
