@@ -1,82 +1,22 @@
-import base64
-import html
-import io
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 from PIL import Image
-from support import FOLDERS, HANG, SKIP, Repo, encoded, exif, mentions, picture
+from support import FOLDERS, SKIP, Repo, encoded, exif, mentions, picture
+from support.reports import in_chromium, report, section, thumbnails, words
 
 from tfbuild.report import sample, write
 
 COLOURS = {"red": (220, 30, 30), "blue": (30, 30, 220)}
 AWKWARD = ["<script>alert(1)<", '"><img src=x onerror=alert(1)>', "a&amp;b'", "猫 \u202e"]
-# The page allows no script, so a page around it does the measuring.
-PROBE = """<iframe src="r.html" width="380" height="900" style="border: 0"></iframe><pre></pre><script>
-onload = () => {
-  const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
-  const edges = box => {
-    const b = box.getBoundingClientRect(), i = box.parentNode.querySelector("img").getBoundingClientRect();
-    return [(b.left - i.left) / i.width, (b.top - i.top) / i.height,
-            (b.right - i.left) / i.width, (b.bottom - i.top) / i.height];
-  };
-  const seen = {
-    shapes: all("img").map(image => [image.naturalWidth / image.naturalHeight, image.width / image.height]),
-    boxes: all(".box").map(box => [box.textContent, edges(box)]),
-    headings: all("#examples h3 bdi").map(heading => heading.textContent),
-    scripts: all("script, [onerror]").length,
-    requests: frames[0].performance.getEntriesByType("resource").length,
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    dead_links: all("a").filter(link => !page.getElementById(link.hash.slice(1))).length,
-  };
-  document.querySelector("pre").textContent = JSON.stringify(seen);
-};
-</script>"""
-
-
-def report(repo):
-    repo.ok("report", repo.dataset.name, "--output", "r.html")
-    return (repo.root / "r.html").read_text()
-
-
-def section(page, name):
-    return re.search(f'<section id="{name}">(.*?)</section>', page, re.DOTALL)[1]
-
-
-def words(markup):
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup.rpartition("</style>")[2])).split())
-
-
-def thumbnails(markup):
-    found = re.findall(r'<img src="data:image/jpeg;base64,([^"]*)" alt="([^"]*)"', markup)
-    return {html.unescape(key): Image.open(io.BytesIO(base64.b64decode(data))) for data, key in found}
 
 
 def fill_with_colours(repo):
     for name, colour in COLOURS.items():
         for number in range(5):
             repo.write(f"images/{name}/{number}.png", encoded(Image.new("RGB", (40 + number, 30), colour), "PNG"))
-
-
-def in_chromium(repo):
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    assert program, "CI needs Chromium"
-    (repo.root / "probe.html").write_text(PROBE)
-    quiet = "gpu quic background-networking component-update sync dev-shm-usage"
-    flags = ["--headless", "--no-first-run", *(f"--disable-{each}" for each in quiet.split())]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files"]
-    flags += [f"--user-data-dir={repo.root / 'profile'}"]
-    if os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    command = [program, *flags, "--dump-dom", (repo.root / "probe.html").as_uri()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=HANG, check=True)
-    return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", done.stdout)[1]))
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
@@ -233,7 +173,7 @@ def test_boxes_and_awkward_names_in_a_browser(repo):
 
     seen = in_chromium(repo)
     names = [name.replace("\u202e", "\\u202e") for name in AWKWARD]
-    assert seen["headings"] == [text for text, _ in seen["boxes"]] == names
-    assert all(edges == pytest.approx([0.1, 0.2, 0.6, 0.9], abs=0.01) for _, edges in seen["boxes"])
+    assert seen["legend"] == [box["name"] for box in seen["boxes"]] == names
+    assert all(box["edges"] == pytest.approx([0.1, 0.2, 0.6, 0.9], abs=0.01) for box in seen["boxes"])
     assert seen["shapes"] == [pytest.approx([shape, shape], rel=0.03) for shape in (2, 0.5, 1, 4)]
     assert [seen[key] for key in ("scripts", "requests", "overflow", "dead_links")] == [0, 0, 0, 0]

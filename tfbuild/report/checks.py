@@ -38,7 +38,7 @@ def _expect_none(count: int, noun: str, problem: str, *, section: str) -> Check:
 
 
 def _class_warnings(counts: RecordCounts) -> Iterator[str]:
-    totals = {name: counts.total(name) for name in counts.colours}
+    totals = {name: counts.total(name) for name in counts.bands}
     if empty := [name for name, total in totals.items() if not total]:
         yield f"{counted(len(empty), 'class')} with no images: {some(empty)}"
     totals = {name: total for name, total in totals.items() if total}

@@ -12,9 +12,10 @@ from msgspec import Struct, field
 from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Progress
 from tfbuild.model.index import Index, Member, Slot
+from tfbuild.records.layouts import LAYOUTS
+from tfbuild.report.colours import NO_CLASS, PALETTE
 
-NO_CLASS = ""
-CLASS_COLOURS = 10  # style.css has these, and one more for NO_CLASS
+_ID_RANGES = 6
 _EXAMPLES_PER_CLASS = {1: 24, 2: 12, 40: 6, 300: 3, math.inf: 1}  # for up to that many classes
 _MAX_COPIES_LISTED = 6
 
@@ -28,6 +29,7 @@ class RecordLocation(NamedTuple):
     source: str
     key: str
     size: int
+    classes: tuple[str, ...]
 
 
 class DuplicateGroup(Struct, gc=False):
@@ -55,10 +57,10 @@ class DuplicateGroup(Struct, gc=False):
 class RecordCounts(Struct):
     """The parts of the report that cover every record."""
 
-    colours: dict[str, int]  # by class, in order of id; where classes are many, neighbours share one
-    images: dict[str, Counter[str]]  # by split and class; an image with boxes counts for each of their classes
-    boxes: Counter[str] = field(default_factory=Counter)  # by class
-    shard_colours: dict[Slot, Counter[int]] = {}  # each shard's records, by the colour of their main class
+    bands: dict[str, int]  # each class's part of a shard's bar, in order of id; many classes share a few parts
+    images: dict[str, Counter[str]]  # by split and class; an image counts for each of its classes
+    boxes: Counter[str] = field(default_factory=Counter)  # by class; also several labels, or the classes in masks
+    shard_bands: dict[Slot, Counter[int | None]] = {}  # each shard's images by band, with None for no class
     examples: dict[str, list[RecordLocation]] = {}  # by class: the records to make thumbnails of
     conflicts: list[DuplicateGroup] = []  # images in several splits, or under several labels
     repeats: int = 0  # extra copies of an image within one split and label
@@ -69,15 +71,16 @@ class RecordCounts(Struct):
 
 def count_records(files: IndexFiles, progress: Progress) -> RecordCounts:
     index = files.require()
-    counts = RecordCounts(_class_colours(index), {name: Counter() for name in index.splits})
+    counts = RecordCounts(_bands(index), {name: Counter() for name in index.splits})
     wanted = next(examples for classes, examples in _EXAMPLES_PER_CLASS.items() if len(index.labels) <= classes)
-    max_candidates = wanted * 4 if index.spec.layout in ("detection", "annotated") else wanted
+    layout = LAYOUTS[index.spec.layout]
+    max_candidates = wanted * 4 if layout.has_boxes or layout.has_mask or layout.has_labels else wanted
     candidates: defaultdict[str, list[RecordLocation]] = defaultdict(list)
     seen: set[str] = set()
     repeated = set()
     for slot, rows in groupby(files.all_members(), key=itemgetter(0)):
         members = [member for _, member in rows]
-        images = counts.images[slot.split]
+        images: Counter[str] = Counter()
         for position, member in enumerate(members):
             if member.hash in seen:
                 repeated.add(member.hash)
@@ -88,7 +91,10 @@ def count_records(files: IndexFiles, progress: Progress) -> RecordCounts:
                     bisect.insort(earliest, _location(member, slot, position))
                     del earliest[max_candidates:]
         counts.boxes.update(name for member in members for name in member.boxes)
-        counts.shard_colours[slot] = Counter(counts.colours.get(each.main_class, CLASS_COLOURS) for each in members)
+        counts.images[slot.split].update(images)
+        bands = counts.shard_bands.setdefault(slot, Counter())
+        for name, count in images.items():
+            bands[counts.bands.get(name)] += count
         progress.advance(len(members))
     del seen
     taken: set[RecordLocation] = set()
@@ -96,19 +102,20 @@ def count_records(files: IndexFiles, progress: Progress) -> RecordCounts:
         # An image with several classes is shown a second time only if the class has too few others.
         candidates[name] = sorted(candidates[name], key=taken.__contains__)[:wanted]
         taken.update(candidates[name])
-    counts.examples = {name: candidates[name] for name in (*counts.colours, NO_CLASS) if name in candidates}
+    counts.examples = {name: candidates[name] for name in (*counts.bands, NO_CLASS) if name in candidates}
     if repeated:
         _count_duplicates(files, repeated, counts)
     return counts
 
 
 def _location(member: Member, slot: Slot, position: int) -> RecordLocation:
-    return RecordLocation(position, member.hash, slot, source=member.source, key=member.key, size=member.size)
+    return RecordLocation(position, member.hash, slot, member.source, member.key, member.size, member.classes)
 
 
-def _class_colours(index: Index) -> dict[str, int]:
+def _bands(index: Index) -> dict[str, int]:
     names = [label.name for label in sorted(index.labels, key=lambda label: label.id)]
-    return {name: at * min(len(names), CLASS_COLOURS) // len(names) for at, name in enumerate(names)}
+    bands = len(names) if len(names) <= len(PALETTE) else _ID_RANGES
+    return {name: at * bands // len(names) for at, name in enumerate(names)}
 
 
 def _count_duplicates(files: IndexFiles, repeated: set[str], counts: RecordCounts) -> None:

@@ -6,9 +6,10 @@ import statistics
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from tfbuild.report.counts import NO_CLASS
+from tfbuild.report.colours import NO_CLASS, shade
 from tfbuild.report.page_data import PageData
-from tfbuild.report.thumbnails import as_text
+from tfbuild.report.size_chart import size_chart
+from tfbuild.report.stored import as_text
 from tfbuild.text import counted, human_size, printable
 from tfbuild.version import VERSION
 
@@ -34,11 +35,24 @@ def render(page: PageData) -> bytes:
         median=statistics.median_low,
         number="{:,}".format,
         percent="{:.1%}".format,
+        share=_share,
+        short=_short,
         size=human_size,
+        size_chart=size_chart,
     )
     environment.tests["binary"] = lambda value: isinstance(value, bytes) and (len(value) > 200 or b"\0" in value)
-    environment.globals.update(page=page, index=page.index, counts=page.counts, sample=page.sample, NO_CLASS=NO_CLASS)
+    environment.globals.update(page=page, index=page.index, counts=page.counts, sample=page.sample)
+    environment.globals.update(measured=page.sample.measured, NO_CLASS=NO_CLASS, shade=shade, zip=zip)
     return environment.get_template("page.html").render(prefix=Markup(PREFIX), version=VERSION).encode()
+
+
+def _share(share: float) -> str:
+    """A rare class must not read as absent."""
+    return f"{share:.1%}" if share >= 0.001 else f"{share:.3%}" if share >= 0.00001 else "<0.001%"
+
+
+def _short(number: float) -> str:
+    return f"{number:,.7g}" if abs(number) >= 1000 else f"{number:.5g}"
 
 
 def _readable(value: object) -> object:

@@ -1,29 +1,34 @@
-"""Reads a sample of records from the shards, for thumbnails and image sizes. Limits keep it quick at any size."""
+"""Reads a sample of records from the shards, for thumbnails and measurements. Limits keep it quick at any size."""
 
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice, zip_longest
+from itertools import groupby, islice, zip_longest
 from pathlib import Path
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from tfbuild.errors import TfbuildError
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index, Shard, Slot
 from tfbuild.records import framing
-from tfbuild.records.proto import Features, decode_example
+from tfbuild.records.layouts import LAYOUTS
+from tfbuild.records.proto import decode_example
 from tfbuild.records.reading import read_records
+from tfbuild.report.colours import ClassColours
 from tfbuild.report.counts import RecordCounts, RecordLocation
-from tfbuild.report.thumbnails import Thumbnail, ThumbnailRenderer, count_boxes, size_of
+from tfbuild.report.measurements import Measurements
+from tfbuild.report.stored import ClassNames, StoredRecord
+from tfbuild.report.thumbnails import Thumbnail, ThumbnailRenderer
 
 MAX_CONFLICTS = 48  # groups of duplicates that are shown
 MAX_THUMBNAILS = 1500  # on the whole page
 _MAX_BYTES_DECODED = 400 * 10**6
 _MAX_BYTES_DECOMPRESSED = 1000 * 10**6
 _MAX_HEADERS = 200_000
-MAX_MEASURED = 10_000  # records whose image size is read
+MAX_MEASURED = 10_000  # records
 _MAX_BYTES_MEASURED = 250 * 10**6
 _MAX_SHARDS_MEASURED = 256
 
@@ -31,43 +36,35 @@ _MAX_SHARDS_MEASURED = 256
 class Sample(Struct):
     """The parts of the report that come from reading records."""
 
+    measured: Measurements
+    shards_measured: int
     thumbnails: dict[tuple[Slot, int], Thumbnail] = {}  # by shard and position
-    measured: int = 0  # the number of records that `sizes` and `boxes` cover
-    shards_measured: int = 0
-    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
-    boxes: int = 0
-    first_record: Features = {}
 
     def thumbnail(self, record: RecordLocation) -> Thumbnail | None:
         return self.thumbnails.get((record.slot, record.position))
 
 
-def take_sample(index: Index, counts: RecordCounts, *, folder: Path, listener: Listener, remedy: str) -> Sample:
+def take_sample(
+    index: Index, counts: RecordCounts, colours: ClassColours, *, folder: Path, listener: Listener, remedy: str
+) -> Sample:
     drawn, measured = _choose_thumbnails(index, counts), _choose_measured(index)
-    sample = Sample(measured=sum(measured.values()), shards_measured=len(measured))
-    renderer = ThumbnailRenderer(sum(map(len, drawn.values())))
+    sample = Sample(Measurements(sum(measured.values())), shards_measured=len(measured))
+    renderer, names = ThumbnailRenderer(sum(map(len, drawn.values())), colours), ClassNames(index)
     work = {slot: {*drawn.get(slot, ()), *range(measured.get(slot, 0))} for slot in sorted({*drawn, *measured})}
     with closing(listener.progress(f"{index.name}: drawing", sum(map(len, work.values())), "records")) as progress:
         for slot, positions in work.items():
             read = _read_gzip if index.settings.compression == "gzip" else _read_uncompressed
             try:
                 for position, payload in read(str(folder / index.shard(slot).name), positions):
-                    features = decode_example(payload) or {}
+                    record = StoredRecord(decode_example(payload) or {}, names)
                     if position < measured.get(slot, 0):
-                        _measure(features, sample)
-                    if position in drawn.get(slot, ()) and (thumbnail := renderer.draw(features)):
+                        sample.measured.add(record, slot.split)
+                    if position in drawn.get(slot, ()) and (thumbnail := renderer.draw(record)):
                         sample.thumbnails[slot, position] = thumbnail
                     progress.advance(1)
             except framing.DamagedRecord as error:
                 raise TfbuildError(f"{error}. Delete that shard. {remedy}") from None
     return sample
-
-
-def _measure(features: Features, sample: Sample) -> None:
-    sample.first_record = sample.first_record or features
-    sample.boxes += count_boxes(features)
-    if size := size_of(features):
-        sample.sizes[size] += 1
 
 
 def _choose_thumbnails(index: Index, counts: RecordCounts) -> dict[Slot, set[int]]:
@@ -91,15 +88,23 @@ def _choose_thumbnails(index: Index, counts: RecordCounts) -> dict[Slot, set[int
 
 
 def _choose_measured(index: Index) -> dict[Slot, int]:
-    """Returns how many records to read from the start of each shard: all, or an equal share of evenly spaced shards."""
+    """Returns how many records to read from the start of each shard: all, or a share of evenly spaced shards."""
     shards = [(slot, shard) for slot, shard in index.shards() if shard.records]
     size = sum(_record_size(shard) * shard.records for _, shard in shards)
-    wanted = index.records * min(1, MAX_MEASURED / max(1, index.records), _MAX_BYTES_MEASURED / max(1, size))
-    if wanted < index.records:
-        most = max(1, min(_MAX_SHARDS_MEASURED, int(wanted)))
-        shards = shards[:: -(-len(shards) // most)]
-    share = min(1, wanted / max(1, sum(shard.records for _, shard in shards)))
-    return {slot: max(1, int(shard.records * share)) for slot, shard in shards}
+    share = min(1, MAX_MEASURED / max(1, index.records), _MAX_BYTES_MEASURED / max(1, size))
+    if share == 1:
+        return {slot: shard.records for slot, shard in shards}
+    # Pixels and targets are shown for each split, so a small split needs more than its share.
+    is_by_split = LAYOUTS[index.spec.layout].has_mask or index.spec.layout == "regression"
+    least = share * index.records / len(index.splits) / 2 if is_by_split else 0
+    step = math.ceil(len(shards) / max(1, min(_MAX_SHARDS_MEASURED, int(share * index.records))))
+    chosen: dict[Slot, int] = {}
+    for split, group in groupby(shards, key=lambda item: item[0].split):
+        spaced = list(group)[::step]
+        wanted = max(least, share * index.splits[split].records)
+        part = min(1, wanted / sum(shard.records for _, shard in spaced))
+        chosen |= {slot: max(1, int(shard.records * part)) for slot, shard in spaced}
+    return chosen
 
 
 def _record_size(shard: Shard) -> float:

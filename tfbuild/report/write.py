@@ -10,6 +10,7 @@ from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.fs import disk
 from tfbuild.listener import Listener
 from tfbuild.publish.output import Output
+from tfbuild.report.colours import ClassColours
 from tfbuild.report.counts import count_records
 from tfbuild.report.page_data import PageData
 from tfbuild.report.render import PREFIX, render
@@ -36,9 +37,14 @@ def write_report(dataset: Dataset, output: Path, listener: Listener) -> None:
             )
         with closing(listener.progress(f"{dataset.name}: counting", index.records, "records")) as progress:
             counts = count_records(built.files, progress)
-        sample = take_sample(index, counts, folder=dataset.paths.output, listener=listener, remedy=remedy)
+        colours = ClassColours(
+            {name: counts.total(name) for name in counts.bands}, has_masks=index.spec.layout == "segmentation"
+        )
+        sample = take_sample(index, counts, colours, folder=dataset.paths.output, listener=listener, remedy=remedy)
         skipped = built.files.skipped()
-        page = PageData(dataset.name, index, counts=counts, sample=sample, skipped=skipped, max_items=MAX_ITEMS)
+        page = PageData(
+            dataset.name, index, counts=counts, colours=colours, sample=sample, skipped=skipped, max_items=MAX_ITEMS
+        )
         # Thumbnails are made to fit. Only very long names, or very many boxes, need a second attempt.
         while len(data := render(page)) > MAX_PAGE_BYTES:
             page.max_items //= 2
