@@ -177,7 +177,7 @@ def test_wrong_calls(built):
     built.commit()
     for revision in ("mian", "HEAD..HEAD", "^HEAD"):
         assert f'git knows no commit "{revision}"' in built.fails("diff", revision, status=2)
-    assert 'no dataset "x"' in built.fails("diff", "HEAD", "x", status=2)
+    assert mentions(built.fails("diff", "HEAD", "x", status=2), 'no dataset "x"', "no such commit")
     (built.out / "index.json").unlink()
     assert "index.json is missing" in built.fails("diff", "HEAD")
 
@@ -200,6 +200,7 @@ def test_two_revisions_are_compared_whatever_the_work_tree_holds(built):
     built.commit()
     built.git("branch", "d", "one")
     assert "1 added, 1 relabelled" in built.ok("diff", "one", "d")  # the dataset, and not the branch
+    assert "d: 1 added, 1 relabelled" in built.ok("diff", "one", "HEAD", "datasets/d/")
     shutil.rmtree(built.dataset)
     assert "1 added, 1 relabelled" in built.ok("diff", "one", "HEAD")
     result = json.loads(built.tfbuild("diff", "HEAD", "one", "d", "--json").out)["datasets"]["d"]

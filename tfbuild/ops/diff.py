@@ -4,14 +4,13 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfbuild.config.settings import FILE_NAME
 from tfbuild.errors import ConfigError
 from tfbuild.index.files import IndexFiles, NoIndex
 from tfbuild.index.history import History, former_self
 from tfbuild.index.revision import IndexAt, Revision, commit_of
 from tfbuild.plan.comparison import Comparison, compare
 from tfbuild.repo import dataset_folders, find_repo, select
-from tfbuild.text import nfc, suggestion
+from tfbuild.text import nfc, printable, suggestion
 
 
 class _Versions(NamedTuple):
@@ -29,9 +28,18 @@ class Diff(NamedTuple):
 
 def diff(revision: str, words: Sequence[str]) -> Diff:
     """`words` are names of datasets, perhaps after a second revision."""
-    repo, names = find_repo(Path.cwd()) or Path.cwd(), list(map(nfc, words))
+    repo = find_repo(Path.cwd()) or Path.cwd()
+    folders = dataset_folders(repo)
+    by_path = {folder.resolve(): name for name, folder in folders.items()}
+    names = [nfc(word) if nfc(word) in folders else by_path.get(Path(word).resolve(), nfc(word)) for word in words]
     old = Revision(repo, revision)
-    if names and commit_of(repo, words[0]) and not _is_dataset(names[0], repo, old):
+    # A dataset comes before a branch of the same name.
+    if names and names[0] not in folders and names[0] not in _indexes_at(old):
+        if not commit_of(repo, words[0]):
+            raise ConfigError(
+                f'there is no dataset "{printable(names[0])}", and git knows no such commit. '
+                f"{suggestion(names[0], folders)}"
+            )
         return Diff(words[0], _comparisons(_between(old, Revision(repo, words[0]), names[1:])))
     return Diff(None, _comparisons(_since(old, repo, names)))
 
@@ -43,11 +51,6 @@ def _comparisons(versions: dict[str, _Versions]) -> Iterator[tuple[str, Comparis
         if former_name:
             comparison.notes.insert(0, ("the dataset was renamed from {}", former_name))
         yield name, comparison
-
-
-def _is_dataset(word: str, repo: Path, revision: Revision) -> bool:
-    """A dataset comes before a branch of the same name."""
-    return word in dataset_folders(repo) or (Path(word) / FILE_NAME).is_file() or word in _indexes_at(revision)
 
 
 def _indexes_at(revision: Revision, without: Container[str] = ()) -> dict[str, IndexAt]:
