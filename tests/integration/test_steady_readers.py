@@ -8,12 +8,14 @@ import shutil
 import subprocess
 import sys
 
+import numpy
 import pytest
 from support import HANG, tensorflow
 from support.remotes import add_remote, change_image, three_versions
 
 import tfbuild
 from tfbuild.publish.inventory import ShardInventory
+from tfbuild.readers.local import open_local
 
 each_reader = pytest.mark.parametrize("reader", [tfbuild.open_dataset, tfbuild.load], ids=["open_dataset", "load"])
 
@@ -145,6 +147,29 @@ def test_a_folder_remote_gives_any_version_through_later_pushes(built, tmp_path,
     for where in (far, f"file://{far}", built.dataset):
         assert epoch(reader(where, at="first")) == first
     assert not (far / ".tfbuild.readers").exists()
+
+
+def test_at_is_never_answered_with_another_version(built, tmp_path, monkeypatch):
+    def push_first(*arguments, **options):
+        change_every_shard(built)
+        built.ok("push")
+        return open_local(*arguments, **options)
+
+    add_remote(built, far := tmp_path / "far")
+    built.ok("push")
+    shutil.rmtree(far / ".tfbuild-versions")  # as the first release leaves it
+    with pytest.raises(tfbuild.ConfigError, match="as a string"):
+        tfbuild.open_dataset(far, at=1)
+    monkeypatch.setattr("tfbuild.readers.opening.open_local", push_first)
+    with pytest.raises(tfbuild.TfbuildError, match="Open it again"):
+        tfbuild.open_dataset(far, at=built.index()["fingerprint"])
+
+
+def test_the_sampler_takes_numpy_numbers(built):
+    plain, other = (tfbuild.open_dataset(built.dataset).sampler(seed=seed) for seed in (3, numpy.int32(3)))
+    plain.set_epoch(2)
+    other.set_epoch(numpy.int32(2))
+    assert list(plain) == list(other)
 
 
 def test_a_half_published_output_folder_is_refused_and_spoils_no_reader(built, monkeypatch):

@@ -28,6 +28,8 @@ def open_snapshot(
     index_hash: str | None = None,
 ) -> Snapshot:
     """Opens the shards that `choose` picks. With `index_hash`, only that very version will do."""
+    if not isinstance(at, str | None):  # a number may have lost the zeros that a fingerprint starts with
+        raise ConfigError(f"at is {at!r}. Give a tag or the start of a fingerprint, as a string.")
     where = os.fspath(where)
     with explained():
         folder = None if "://" in where else locate(Path.cwd(), where)
@@ -43,6 +45,8 @@ def open_snapshot(
             snapshot = FolderSnapshot(files, storage, choose(files.require()))
         else:
             snapshot = open_local(storage.root, splits, choose, with_lists=with_lists)
+            if at is not None:  # a push may have come between
+                index_hash = files.version.index
     if index_hash not in (None, snapshot.index_hash):
         raise TfbuildError(f"{where} no longer holds the version that this dataset was opened with. Open it again.")
     return snapshot

@@ -1,5 +1,6 @@
 """An order of a dataset's examples that is well mixed, yet reads from few shards at a time."""
 
+import operator
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -18,14 +19,14 @@ class Sampler:
     ) -> None:
         """`sizes` has the number of records in each shard."""
         check_share(rank, world_size, ("rank", "world_size"))
-        self._sizes, self._shuffle, self._seed, self._epoch = sizes, shuffle, seed, 0
+        self._sizes, self._shuffle, self._seed, self._epoch = sizes, shuffle, operator.index(seed), 0
         self._rank, self._world_size, total = rank, world_size, sum(sizes)
         own = total * (rank + 1) // world_size - total * rank // world_size
         self._length = total // world_size if drop_last else own
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses another order. Every rank must be given the same number."""
-        self._epoch = epoch
+        self._epoch = operator.index(epoch)
 
     def __len__(self) -> int:
         return self._length
