@@ -109,6 +109,9 @@ def test_a_fresh_clone_has_renamed_shards_copied_on_the_server(pushed, bucket):
     other = clone(pushed)
     other.build()
     empty_shard(other, 1)
+    other.build()
+    assert "--force" not in other.fails("verify", "--remote")  # the shards of other names are no leftovers
+    bucket.shard_requests(other)
     other.ok("push")
     assert bucket.shard_requests(other) == ["COPY"] * 5
     assert bucket.files() == published(other.out)

@@ -32,7 +32,9 @@ def compare_remote(dataset: Dataset, output: Output, listener: Listener) -> Find
     by_name = {shard.name: shard for _, shard in index.shards()}
     expected = {name: digest(data) for name, data in label_files(index).items()} | list_hashes(index)
     expected |= {name: shard.xxh3 for name, shard in by_name.items()} | {INDEX: index_hash}
-    has_mirror = dataset.config.remote.mirror or versions.unlisted is not None
+    # The mirror of a newer version would differ all over, and rightly so.
+    is_older = catalog.lists(index_hash) and index_hash != versions.newest_hash == versions.plain_hash
+    has_mirror = (dataset.config.remote.mirror or versions.unlisted is not None) and not is_older
     names = names_of(index) if has_mirror else set()
     stored, titles = hashes_in(index, index_hash), {}  # what each of the version's objects is
     for name in sorted(names_of(index) & expected.keys()) if catalog.lists(index_hash) else ():
@@ -67,11 +69,12 @@ def compare_remote(dataset: Dataset, output: Output, listener: Listener) -> Find
     differences += [f"{remote.where(name)}{titles.get(name, '')} differs from the index" for name in differing]
     differences += [f"{remote.where(name)} looks like a shard, but is not in the index" for name in unlisted]
     if versions.newest_hash != index_hash and not differences:
-        differences.append(f"the newest version in {remote.storage.url} is not this index")
+        whole = ", which is whole there as an earlier version" if catalog.lists(index_hash) else ""
+        differences.append(f"the newest version in {remote.storage.url} is not this index{whole}")
     remedies = []
     if trusted := [name for name, hash in remote.hashes(differing).items() if hash == expected[name]]:
         remedies.append(f"Delete {some(trusted, 20)} there: the stored hash looks right, so a push would skip it.")
-    if left_by_a_push:
+    if left_by_a_push - (names_of(versions.index(versions.plain_hash)) if versions.plain_hash else set()):
         remedies.append("An overlapping push left shards there. A push with --force removes them.")
     if differences:
         remedies.append(f"Run `doit push:{dataset.name}` where the images are, or `git pull` if the remote is newer.")
