@@ -11,6 +11,7 @@ from tfbuild.config.paths import DatasetPaths
 from tfbuild.config.settings import ShardSettings
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, TfbuildError, explained
+from tfbuild.fs import disk
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX, IndexFiles, list_hashes
 from tfbuild.listener import Listener
@@ -64,6 +65,10 @@ def pull_version(storage: Storage, listener: Listener, *, at: str | None, folder
     files = VersionFiles(versions, versions.find(at))
     name = files.require().name
     _refuse_other_uses(folder)
+    if not folder.exists():
+        with explained(folder):
+            disk.make_folder(folder)
+            disk.write_file(folder / ".gitignore", b"*\n", durable=False)
     with _opened(Output(DatasetPaths(folder, folder), name, ShardSettings().name), listener) as output:
         if (there := output.files.index) and there.name != name:
             raise ConfigError(f'{shown(folder)} holds the dataset "{printable(there.name)}". Choose another folder.')
@@ -72,6 +77,8 @@ def pull_version(storage: Storage, listener: Listener, *, at: str | None, folder
 
 def _refuse_other_uses(folder: Path) -> None:
     """The index of a dataset is the user's work, and a pull must never replace it."""
+    if folder.is_file():
+        raise ConfigError(f"{shown(folder)} is a file. Give --to a folder.")
     kind = kind_of(folder)
     if kind in (FolderKind.DATASET, FolderKind.BUILT):
         raise ConfigError(

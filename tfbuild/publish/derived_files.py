@@ -81,7 +81,7 @@ class DerivedFiles:
     def update(self, files: IndexFiles, warn: Callable[[str], None]) -> list[str]:
         """Writes the stale files and removes the obsolete ones. Returns the hashes of those now in place."""
         paths, wanted = self._paths, self._wanted(files, with_output=True)
-        if not paths.is_drop_in:
+        if paths.records.name == "records":  # any other folder may be the top of a project
             wanted |= {
                 paths.records / n: _Wanted.of(data) for n, data in GIT_FILES.items() if not (paths.records / n).exists()
             }

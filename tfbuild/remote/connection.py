@@ -54,11 +54,15 @@ def connect_url(url: str) -> Storage:
 
 
 def is_url(word: str) -> bool:
-    """Tells a remote from a dataset on the command line. A folder is a remote if it has been pushed to."""
+    """Tells a remote from a dataset on the command line. A path that is mistyped or not mounted counts as a remote."""
     if "://" in word:
         return True
     repo = find_repo(Path.cwd())
-    return not (repo and nfc(word) in dataset_folders(repo)) and kind_of(Path(word)) is FolderKind.REMOTE
+    if repo and nfc(word) in dataset_folders(repo):
+        return False
+    kind = kind_of(path := Path(word))
+    is_outside = "/" in word and not (repo and path.resolve().is_relative_to(repo.resolve()))
+    return kind is FolderKind.REMOTE or (kind is FolderKind.OTHER and is_outside)
 
 
 def named_remotes(words: Sequence[str]) -> dict[str, Storage]:

@@ -22,6 +22,7 @@ from support.remotes import (
 )
 
 from tfbuild.errors import TfbuildError
+from tfbuild.remote.catalog import OBJECTS
 from tfbuild.remote.claims import Claims
 from tfbuild.remote.garbage import collect_garbage
 from tfbuild.remote.storage import SCRATCH, Folder
@@ -72,9 +73,30 @@ def test_pull_explains_a_wrong_call(built, far, versions):
         assert "folder" in built.fails("pull", "d", "--at", "first", "--to", folder, status=2)
     assert (published(built.out), published(far)) == before
     assert "holds no dataset" in built.fails("pull", f"file://{far}/typo", "--to", "run")
-    assert "holds no dataset" in built.fails("gc", f"file://{far}/typo", "--keep", 1)
+    assert "holds no dataset" in built.fails("gc", far / "typo", "--keep", 1)
+    assert "is empty" in built.fails("pull", "d", "--to", "", status=2)
+    assert "is a file" in built.fails("pull", "d", "--to", built.out / "labels.txt", status=2)
     built.write("../../run/labels.txt", "mine")
     assert "labels.txt was not written by tfbuild" in built.fails("pull", "d", "--to", "run")
+
+
+def test_a_pull_hides_from_git_only_a_folder_that_it_made(built, far, versions):
+    built.write("../../project/model.py", "mine")
+    for folder in ("project", "run"):
+        built.ok("pull", far, "--to", folder)
+    untracked = built.git("status", "--porcelain", "--untracked-files")
+    assert "project/model.py" in untracked
+    assert "run/" not in untracked
+    assert not (built.root / "project/.gitattributes").exists()
+
+
+def test_verify_does_not_compare_an_old_commit_with_the_newest_mirror(built, far, versions):
+    built.git("checkout", "main~2")
+    said = built.fails("verify", "--remote")
+    assert "1 difference" in said
+    assert "whole there as an earlier version" in said
+    (far / f"{OBJECTS}{built.index()['splits']['test']['shards'][0]['xxh3']}.0").unlink()
+    assert "(test-00000-of-00002) is missing" in built.fails("verify", "--remote")
 
 
 def test_moving_a_tag_needs_force(built, versions):

@@ -25,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> int:
+    if options.to == "":  # as from a shell variable that is not set
+        raise ConfigError("--to is empty. Give a folder.")
     if options.to is not None:
         storage, *others = named_remotes(options.names).values()
         if others:
