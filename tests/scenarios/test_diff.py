@@ -141,6 +141,16 @@ def test_a_repo_below_the_top_of_the_work_tree_from_a_subfolder(tmp_path):
     assert "d: 1 added since main" in inner.ok("diff", "main")
 
 
+def test_a_dataset_whose_name_is_decomposed_is_found_in_a_revision(tmp_path):
+    repo = Repo(tmp_path, "cafe\u0301")
+    repo.configure(FOLDERS)
+    for number in range(2):
+        repo.fill(["cat"], [number])
+        repo.build()
+        repo.commit()
+    assert "caf\u00e9: 1 added" in repo.ok("diff", "HEAD~", "HEAD")
+
+
 def test_names_stay_text(committed):
     committed.fill([f"train/{name}" for name in AWKWARD], [0])
     committed.build()

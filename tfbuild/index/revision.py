@@ -38,7 +38,7 @@ class Revision:
         """Returns git's id for each entry that the paths name, by its path."""
         output = self._git("--literal-pathspecs", "ls-tree", "-z", self.commit, "--", *paths)
         entries = (os.fsdecode(entry).partition("\t") for entry in output.split(b"\0") if entry)
-        return {nfc(path): about.split()[-1] for about, _, path in entries}
+        return {path: about.split()[-1] for about, _, path in entries}
 
     def content(self, id: str) -> bytes:
         return self._git("cat-file", "blob", id)
@@ -57,7 +57,7 @@ class IndexAt(IndexFiles):
         """`records` is the path of the index's folder, below the revision's."""
         self._revision = revision
         ids = revision.listing(f"{records}/{INDEX}", f"{records}/index/")
-        self._ids = {path.removeprefix(nfc(f"{records}/")): id for path, id in ids.items()}
+        self._ids = {nfc(path).removeprefix(nfc(f"{records}/")): id for path, id in ids.items()}
         super().__init__(Path(f"{revision.name}:{os.path.relpath(revision.folder / records)}"))
 
     def read(self, name: str) -> bytes | None:

@@ -55,7 +55,7 @@ def _comparisons(versions: dict[str, _Versions]) -> Iterator[tuple[str, Comparis
 
 def _indexes_at(revision: Revision, without: Container[str] = ()) -> dict[str, IndexAt]:
     names = (path.partition("/")[2] for path in revision.listing("datasets/"))
-    found = {name: IndexAt(revision, f"datasets/{name}/records") for name in names if name not in without}
+    found = {nfc(name): IndexAt(revision, f"datasets/{name}/records") for name in names if nfc(name) not in without}
     return {name: files for name, files in found.items() if files.index}
 
 
