@@ -11,7 +11,7 @@ from tfbuild.readers.snapshot import OpenShard, Snapshot
 from tfbuild.records.offsets import decode_offsets
 from tfbuild.remote.catalog import offsets_key
 from tfbuild.remote.connection import connect_url
-from tfbuild.remote.storage import Entry, Folder, Storage
+from tfbuild.remote.storage import Entry, Folder
 from tfbuild.remote.versions import VersionFiles
 
 
@@ -41,15 +41,13 @@ class BucketSnapshot(Snapshot):
     def __init__(self, files: VersionFiles) -> None:
         super().__init__(files)
         self._files, self.where = files, files.versions.storage.url
-        self._pid, self._parents_clients = os.getpid(), list[Storage]()
+        self._pid = os.getpid()
         self._offsets: dict[str, array[int] | None] = {}  # by hash, since a shard may be opened many times
 
     def reconnect_if_forked(self) -> None:
-        """A client's connections and thread belong to one process. The parent's client is kept, never to be closed."""
+        """A client's connections and thread belong to one process."""
         if self._pid != os.getpid():
-            versions = self._files.versions
-            self._parents_clients.append(versions.storage)
-            versions.storage, self._pid = connect_url(self.where), os.getpid()
+            self._files.versions.storage, self._pid = connect_url(self.where), os.getpid()
 
     def path(self, shard: Shard) -> None:
         return None

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import time
+import weakref
 from collections.abc import Callable, Coroutine, Iterator
 from datetime import datetime
 from functools import partial
@@ -27,6 +28,11 @@ _FIRST_BLOCK_BYTES = 2 << 20
 _SMALLEST_BLOCK_BYTES = 128 << 10
 _LARGEST_PLAIN_COPY = 5 << 30
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+# A client closes its connections when it is freed. After a fork they are the parent's, so the child frees none.
+_file_systems: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_inherited: list[Any] = []
+os.register_at_fork(after_in_child=lambda: _inherited.extend(_file_systems.values()))
 
 
 class _Client(Protocol):
@@ -84,6 +90,7 @@ class _Bucket(Storage):
         self._client = client
         with self._explained():
             self._fs = client.file_system()
+            _file_systems[id(self._fs)] = self._fs
             self._run(asyncio.wait_for(self._page(f"{self._prefix}{SCRATCH}/", None), SECONDS_FOR_FIRST_ANSWER))
 
     def entries(self, folder: str) -> list[Entry]:
