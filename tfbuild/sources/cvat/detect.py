@@ -35,8 +35,8 @@ def _source(tree: FileTree, path: Path, survey: Survey) -> ProposedSource:
             names.append(f"{subset}/{name}" if subset and subset in folders else name)
             subsets.add(subset or document.subset)
         source = propose_source(tree, path, names)
-        if any(map(split_of, subsets)) and len(subsets) > 1:
-            source.split = None
+        splits = set(map(split_of, subsets))
+        source.split = None if len(splits) > 1 else source.split or next(iter(splits), None)
         return source
     survey.has_problems = True
     return ProposedSource(path, tree.split_of(path))  # the trial says what is wrong with it

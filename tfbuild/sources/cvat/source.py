@@ -22,12 +22,6 @@ class Cvat(OutlinedObjects, frozen=True):
     def usual_places(self, path: Path, is_folder: bool) -> tuple[str, ...]:
         return "images", "../images"
 
-    def image_folder(self, path: Path, context: SourceContext) -> Path:
-        """A project's images are all in the folders of its subsets, where the usual count would not see them."""
-        own, *others = self.image_places(path, context)
-        is_inside = others and others[0].parent == own and context.files.listing(others[0]).folders
-        return others[0] if is_inside else super().image_folder(path, context)
-
     def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
         from tfbuild.sources.cvat.document import Document, drawing_of, split_of  # the XML parser is slow to import
 

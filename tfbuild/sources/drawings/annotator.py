@@ -9,13 +9,14 @@ from tfbuild.sources.drawings.shapes import Drawing, Shape, edges_of, objects, o
 from tfbuild.text import counted
 
 # The marks that no record holds. Each is also the topic of a remark.
-UNSTORED = ("point", "line", "cuboid", "skeleton", "empty mask", "ignored region", "other annotation")
+_UNSTORED = ("point", "line", "cuboid", "skeleton", "empty mask", "ignored region", "other annotation")
 _OTHER_REMARKS = {
     "tag": 'left out {} of whole images, which this layout cannot hold ({}). Set layout = "multilabel" to store those',
     "shape": 'left out {}, which this layout cannot hold ({}). Set layout = "detection" to store shapes',
     "rectangle": "found {} with no outline, whose mask is the whole rectangle ({})",
     "object": "joined shapes of one class and group into {} ({})",
 }
+_WITH_CLASS, _WITHOUT_CLASS = "with a class", "without a class"
 
 
 class Annotator:
@@ -37,6 +38,7 @@ class Annotator:
         else:
             example.labels = sorted(set(drawing.tags))
             left_out = ["shape"] * len(drawing.shapes)
+            self._remark(_WITH_CLASS if drawing.tags else _WITHOUT_CLASS)
         for kind in (*drawing.unstored, *left_out):
             self._remark(kind, example.key)
 
@@ -53,9 +55,12 @@ class Annotator:
         return box
 
     def report(self) -> None:
-        texts = dict.fromkeys(UNSTORED, "left out {}, which tfbuild does not store ({})") | _OTHER_REMARKS
+        texts = dict.fromkeys(_UNSTORED, "left out {}, which tfbuild does not store ({})") | _OTHER_REMARKS
         for kind, text in texts.items():
             if cases := self._context.blocks.take_remarks(kind):
                 such_as = ", ".join(dict.fromkeys(cases.first))
                 place = f"in {such_as}" if cases.count == len(cases.first) else f"such as in {such_as}"
                 self._context.warn(text.format(counted(cases.count, kind), place))
+        with_class, without = map(self._context.blocks.take_remarks, (_WITH_CLASS, _WITHOUT_CLASS))
+        if without and not with_class and self._context.layout.has_labels:  # other layouts refuse such an image
+            self._context.warn(f'no image of the source "{self._source.title}" has a class. Check its settings')

@@ -12,7 +12,8 @@ class Survey:
     """Call `add` for each image, and then `proposal`."""
 
     def __init__(self) -> None:
-        self.has_shapes = self._has_outlines = self.has_problems = False
+        self._has_outlines = self.has_problems = False
+        self._labels: set[str] = set()
         self._tags: set[str] = set()
         self._tag_counts: set[int] = set()
         self._unstored: set[str] = set()
@@ -23,11 +24,15 @@ class Survey:
         except BadExample:
             self.has_problems = True  # the trial reports them
             return
-        self.has_shapes |= bool(drawing.shapes)
+        self._labels.update(shape.label for shape in drawing.shapes)
         self._has_outlines |= not all(shape.is_rectangle for shape in drawing.shapes)
         self._tags.update(drawing.tags)
         self._tag_counts.add(len(set(drawing.tags)))
         self._unstored.update(drawing.unstored)
+
+    @property
+    def classes(self) -> set[str]:
+        return self._labels or self._tags
 
     def proposal(self, format: str, sources: list[ProposedSource]) -> Proposal:
         proposal = Proposal(format, sources)
@@ -36,7 +41,7 @@ class Survey:
                 "the objects have outlines, and only their boxes will be stored. "
                 "Set masks = true on each source to store a mask for each object too"
             )
-        if self.has_shapes or not sources:
+        if self._labels or not sources:
             return proposal
         if self._tags:
             is_yes_or_no = len(self._tags) == 1 and 0 in self._tag_counts

@@ -20,7 +20,7 @@ from tfbuild.sources.label_studio.results import choices_of, drawing_of
 from tfbuild.sources.label_studio.tasks import Task, task_runs
 from tfbuild.text import shown, some
 
-_FULL = re.compile(r'"(?:annotations|completions)"\s*:\s*\[(?s:.*?)"result"\s*:\s*\[')
+_FULL = re.compile(r'"(?:annotations|completions)"\s*:\s*\[(?s:.*?)"result"\s*:\s*\[|"total_annotations"\s*:')
 _FLAT = re.compile(r'(?s:annotation_id.*lead_time|lead_time.*annotation_id)|"(?:rectangle|polygon)labels"+\s*:')
 _USUAL_CONTROL = re.compile(r"(?i)(?:choice|label|class)(?:e?s)?")
 _MOST_CLASSES = 20  # in a small export, where few values repeat
@@ -37,7 +37,7 @@ def detect(tree: FileTree) -> Proposal:
     survey.has_problems = None in exports.values()
     for task in tasks:
         for annotation in task.finished():
-            survey.add(partial(drawing_of, task, annotation, controls))
+            survey.add(partial(drawing_of, task, annotation, controls, has_labels=lambda: False))
     sources = [_source(tree, path, found or []) for path, found in exports.items() if path not in repeated]
     proposal = survey.proposal("label_studio", sources)
     proposal.claims = exports.__contains__

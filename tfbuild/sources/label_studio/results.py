@@ -1,7 +1,8 @@
 """Turns the results of an annotation into shapes and classes."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,7 @@ from tfbuild.images.geometry import Size
 from tfbuild.model.problems import BadExample
 from tfbuild.sources.drawings import shapes
 from tfbuild.sources.drawings.shapes import Drawing, Point, Shape
+from tfbuild.sources.label_studio.brush import brush_plane
 from tfbuild.sources.label_studio.tasks import Annotation, Result, Task
 
 _PLACE_KEYS = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
@@ -26,6 +28,7 @@ class _Place(Struct, rename="camel", gc=False):
     radius_y: float | None = None
     rotation: float | None = None
     points: list[Point] | None = None
+    rle: list[Annotated[int, msgspec.Meta(ge=0, le=255)]] | None = None
 
 
 def choices_of(task: Task, annotation: Annotation) -> dict[str, list[str]]:
@@ -41,12 +44,20 @@ def choices_of(task: Task, annotation: Annotation) -> dict[str, list[str]]:
     return found
 
 
-def drawing_of(task: Task, annotation: Annotation, controls: tuple[str, ...]) -> Drawing:
-    """`controls` names those whose choices are the image's classes. Raises BadExample."""
+def default_controls(task: Task, annotation: Annotation) -> tuple[str, ...]:
+    return ("choice",) if task.is_flat else tuple(choices_of(task, annotation))
+
+
+def drawing_of(
+    task: Task, annotation: Annotation, controls: tuple[str, ...], has_labels: Callable[[], bool]
+) -> Drawing:
+    """`controls` names those whose choices are the image's classes. Raises BadExample.
+
+    `has_labels` says whether any region of the export has a label. If none has, its control's name is its class.
+    """
     drawing, results = Drawing(is_relative=True), annotation.result or []
     choices = choices_of(task, annotation)
-    if not controls:
-        controls = ("choice",) if task.is_flat else tuple(choices)
+    controls = controls or default_controls(task, annotation)
     for control in controls:
         drawing.tags += [f"{control}/{name}" if len(controls) > 1 else name for name in choices.get(control, ())]
 
@@ -62,7 +73,7 @@ def drawing_of(task: Task, annotation: Annotation, controls: tuple[str, ...]) ->
     sizes = (shapes.size_of(region[0].original_width, region[0].original_height) for region in regions.values())
     drawing.size = next(filter(None, sizes), None)
     for region in regions.values():
-        if isinstance(found := _shapes(region, drawing.size), str):
+        if isinstance(found := _shapes(region, drawing.size, has_labels), str):
             drawing.unstored.append(found)
         else:
             drawing.shapes += found
@@ -83,26 +94,32 @@ def _chosen(value: dict[str, Any]) -> list[str]:
     return [shapes.class_name("/".join(map(str, _listed(each))), "choice") for each in chosen]
 
 
-def _shapes(region: list[Result], size: Size | None) -> list[Shape] | str:
+def _shapes(region: list[Result], size: Size | None, has_labels: Callable[[], bool]) -> list[Shape] | str:
     """Returns a shape for each class of a region, or else the kind of a mark that is not stored."""
     value = region[0].value
     try:
         place = msgspec.convert(value, _Place, strict=False)
     except msgspec.ValidationError as error:
         raise BadExample(f"has a region that cannot be read ({error}). Correct it") from None
-    if "rle" in value:
-        return "other annotation"
+    if place.rle is not None:
+        if size is None:
+            raise BadExample("has a brush mask, but no original_width and original_height. Add them")
+        plane = brush_plane(bytes(place.rle), size)
+        painted = (shapes.painted(label, 0, 0, plane) for label in _labels(region, has_labels))
+        return [shape for shape in painted if shape] or "empty mask"
     if place.points is not None and len(place.points) < 3:
         return "line"
     if place.points is None and place.radius_x is None and "height" not in value and "rectanglelabels" not in value:
         return "point"
-    labels = [
-        name for each in region for key in each.value if key.endswith("labels") for name in _listed(each.value[key])
-    ]
-    labels = labels or [name for each in region for name in _chosen(each.value)]
-    return [
-        _shape(shapes.class_name(label, "region"), place, size) for label in dict.fromkeys(map(str, labels)) or [""]
-    ]
+    return [_shape(label, place, size) for label in _labels(region, has_labels)]
+
+
+def _labels(region: list[Result], has_labels: Callable[[], bool]) -> list[str]:
+    lists = (value for each in region for key, value in each.value.items() if key.endswith("labels"))
+    names = [name for value in lists for name in _listed(value)]
+    names = names or [name for each in region for name in _chosen(each.value)]
+    names = names or ["" if has_labels() else region[0].from_name]
+    return list(dict.fromkeys(shapes.class_name(name, "region") for name in names))
 
 
 def _shape(label: str, place: _Place, size: Size | None) -> Shape:

@@ -1,6 +1,7 @@
 """Label Studio's exports of tasks with images."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
@@ -15,9 +16,9 @@ from tfbuild.sources.drawings.annotator import Annotator
 from tfbuild.sources.drawings.image_folder import ImageFolder
 from tfbuild.sources.drawings.shapes import Drawing
 from tfbuild.sources.label_studio.image_names import TaskImages, image_column, path_in
-from tfbuild.sources.label_studio.results import drawing_of
+from tfbuild.sources.label_studio.results import default_controls, drawing_of
 from tfbuild.sources.label_studio.tasks import Task, TaskRun, task_runs
-from tfbuild.text import counted
+from tfbuild.text import counted, some
 
 _UNFINISHED = "unfinished task"  # the topic of a remark
 
@@ -32,7 +33,9 @@ class LabelStudio(OutlinedObjects, frozen=True):
         images, annotator = NamedImages(self, part, context), Annotator(self, context)
         listed = cache(partial(ImageFolder, context.files))
 
-        def examples(path: Path, run: TaskRun, task_images: TaskImages) -> Iterator[Input]:
+        def examples(
+            path: Path, run: TaskRun, task_images: TaskImages, has_labels: Callable[[], bool]
+        ) -> Iterator[Input]:
             file = context.where(path)
             for place, task in run.read():
                 try:
@@ -45,29 +48,36 @@ class LabelStudio(OutlinedObjects, frozen=True):
                     context.blocks.remark(_UNFINISHED, path_in(url).rpartition("/")[2])
                 else:
                     found = task_images.example(url, f"{file}, {place}")
-                    yield annotator.annotated(found, partial(self._drawing, task))
+                    yield annotator.annotated(found, partial(self._drawing, task, context.layout.has_boxes, has_labels))
 
         for path in self.annotation_files(context):
             images.start_file(path)
             task_images = TaskImages(images, listed(self.image_folder(path, context)), context.blocks)
+            has_labels = context.blocks.question(f"labels in {path}", partial(_has_labels, path, context))
             for run in task_runs(path, context.files):
                 key = key_of(path, run.hash, task_images.block_key)
-                yield Block(key, partial(examples, path, run, task_images), run.first)
+                yield Block(key, partial(examples, path, run, task_images, has_labels), run.first)
         images.report()
         annotator.report()
         if cases := context.blocks.take_remarks(_UNFINISHED):
             context.warn(f"left out {counted(cases.count, 'task')} with no submitted annotation: {cases.some()}")
 
-    def _drawing(self, task: Task) -> Drawing:
+    def _drawing(self, task: Task, has_boxes: bool, has_labels: Callable[[], bool]) -> Drawing:
         controls = (self.choices,) if isinstance(self.choices, str) else self.choices
         finished = task.finished()[-1:] if self.last_duplicate_wins else task.finished()
-        first, *others = (drawing_of(task, annotation, controls) for annotation in finished)
+        if not (controls or has_boxes) and len(names := default_controls(task, finished[0])) > 1:
+            raise BadExample(f"has the choices of several controls ({some(names)}). Name one or more in choices")
+        first, *others = (drawing_of(task, annotation, controls, has_labels) for annotation in finished)
         if any((other.shapes, {*other.tags}) != (first.shapes, {*first.tags}) for other in others):
             raise BadExample(
                 f"has {len(finished)} annotations that differ. Delete all but one, or mark one as the ground truth",
                 setting='set on_duplicate = "last"',
             )
         return first
+
+
+def _has_labels(path: Path, context: SourceContext) -> bool:
+    return bool(re.search(r"""(?:labels|choices)["']+\s*:""", context.files.read_text(path)))
 
 
 SOURCE = LabelStudio

@@ -1,7 +1,9 @@
 """Reads the tasks of an export. JSON, JSON-MIN and CSV all become the same `Task`."""
 
+import ast
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,6 +22,7 @@ from tfbuild.text import shown
 # The columns that JSON-MIN and CSV have besides a task's data and its results.
 _BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "history")
 _HEADINGS = ("id", "annotator", "annotationid", "leadtime")
+_STRUCTURE = re.compile(r"""(?:[\[{]\s*)+(["'])|\[\]$""")
 _RESULT_KEYS = frozenset(("choices", "taxonomy", "rectanglelabels", "polygonlabels", "ellipselabels"))
 
 
@@ -103,14 +106,16 @@ def _csv_tasks(path: Path, table: Table, piece: Piece) -> Iterator[tuple[str, Ta
                 if len(row.cells) > len(headings):
                     raise ValueError("it has more cells than the header")
                 entry = {heading: _cell(row.cell(at)) for at, heading in enumerate(headings) if heading}
-            except (ValueError, RecursionError) as error:
+            except (ValueError, SyntaxError, TypeError, RecursionError) as error:
                 raise TableError(f"cannot be read in line {row.line} ({error}). Export it again") from None
             yield f"line {row.line}", _flat_task(entry)
 
 
 def _cell(text: str) -> Any:
     """A spreadsheet cuts a long cell short, so one that starts like JSON has to be whole."""
-    return json.loads(text) if text.startswith(('[{"', '{"', '["', "[]")) else text or None
+    if not (start := _STRUCTURE.match(text)):
+        return text or None
+    return ast.literal_eval(text) if start[1] == "'" else json.loads(text)  # pandas writes lists as Python does
 
 
 def _flat_task(entry: dict[str, Any]) -> Task:

@@ -35,7 +35,18 @@ def detect(tree: FileTree) -> Proposal:
         sources.append(found)
     proposal = survey.proposal("labelme", sources)
     proposal.claims = claimed.__contains__
+    proposal.class_ids = _listed_ids(tree, survey.classes, first_id=0 if proposal.layout else 1)
     return proposal
+
+
+def _listed_ids(tree: FileTree, classes: set[str], first_id: int) -> dict[str, int]:
+    """LabelMe's list of labels starts with two entries that are no classes, which other label files do not have."""
+    for path in tree.files("txt"):
+        first, *lines = [line.strip() for line in read_head(path).strip().splitlines()] or [""]
+        names = dict.fromkeys(line for line in lines if line and line != "_background_")
+        if first == "__ignore__" and classes <= names.keys():
+            return {name: id for id, name in enumerate(names, first_id)}
+    return {}
 
 
 def _read(tree: FileTree, path: Path) -> Document | None:
