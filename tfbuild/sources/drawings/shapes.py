@@ -47,7 +47,7 @@ class Drawing(Struct):
 
 def class_name(written: object, kind: str) -> str:
     """Returns the class of a mark of this kind. Raises BadExample."""
-    if written is None or not (name := str(written).strip()):
+    if not isinstance(written, str | int) or not (name := str(written).strip()):
         raise BadExample(f"has a {kind} with no label. Give it one", Reason.NO_CLASS)
     return name
 

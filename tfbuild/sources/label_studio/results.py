@@ -91,7 +91,7 @@ def _listed(value: Any) -> list[Any]:
 def _chosen(value: dict[str, Any]) -> list[str]:
     """A nested choice is a list, from the top down."""
     chosen = _listed(value.get("choices") or value.get("taxonomy"))
-    return [shapes.class_name("/".join(map(str, _listed(each))), "choice") for each in chosen]
+    return ["/".join(shapes.class_name(step, "choice") for step in _listed(each)) for each in chosen]
 
 
 def _shapes(region: list[Result], size: Size | None, has_labels: Callable[[], bool]) -> list[Shape] | str:

@@ -15,6 +15,7 @@ from tfbuild.model.problems import BadExample
 from tfbuild.parsing.json_files import JsonFile
 from tfbuild.sources.drawings import shapes
 from tfbuild.sources.drawings.shapes import Drawing, Point, Shape
+from tfbuild.text import counted
 
 _UNSTORED = {"point": "point", "points": "point", "line": "line", "linestrip": "line", "cuboid": "cuboid"}
 # How many points each kind of shape may have. X-AnyLabeling writes all four corners of a rectangle.
@@ -93,7 +94,8 @@ def _shape(written: _Shape) -> Shape | str:
     if kind == "polygon":
         return shapes.polygon(label, points) if len(points) > 2 else "line" if len(points) == 2 else "point"
     if len(points) not in _POINTS[kind]:
-        raise BadExample(f'has a {kind} of "{label}" with {len(points)} points, not {_POINTS[kind][0]}. Draw it again')
+        has = counted(len(points), "point")
+        raise BadExample(f'has a {kind} of "{label}" with {has}, not {_POINTS[kind][0]}. Draw it again')
     if kind == "circle":
         radius = math.dist(*points)
         return shapes.ellipse(label, points[0], (radius, radius))

@@ -1,0 +1,138 @@
+"""LabelMe's files, from `init` to the records."""
+
+import base64
+import math
+
+import pytest
+from PIL import Image
+from support import encoded, exif, mentions, picture
+from support.boxes import BOX, SIZE
+from support.exports import boxes, classes, labelme, labelme_shape, lay, masks
+
+CAT = [("cat", *BOX)]
+TRIANGLE = [[10, 10], [30, 10], [10, 30]]
+EMBEDDED = picture("embedded", size=SIZE)
+
+
+def as_text(data):
+    return base64.b64encode(data).decode()
+
+
+def test_each_kind_of_shape(new):
+    patch = Image.new("L", (4, 3))
+    patch.paste(1, (1, 1, 3, 3))
+    shapes = [
+        labelme_shape(),
+        labelme_shape("old", TRIANGLE, None),
+        labelme_shape("ball", [[190, 50], [190, 70]], "circle"),
+        labelme_shape("stain", [[5, 6], [8, 8]], "mask", mask=as_text(encoded(patch, "PNG"))),
+        labelme_shape("kite", [[0, -5], [20, 10], [10, 20], [-10, 5]], "oriented_rectangle"),
+        labelme_shape("nose", [[1, 1]], "point"),
+        labelme_shape("tail", TRIANGLE, "linestrip"),
+        labelme_shape("__ignore__", TRIANGLE, "polygon"),
+    ]
+    lay(new, {"a.json": labelme(*shapes)})
+    assert "masks = true" in new.init()
+    others = [("old", 10, 10, 30, 30), ("ball", 170, 30, 200, 70), ("stain", 6, 7, 8, 9), ("kite", 0, 0, 20, 20)]
+    assert boxes(new) == {"a.jpg": CAT + others}
+    assert all(mentions(new.said, f"left out 1 {kind}", "a.jpg") for kind in ("point", "line", "ignored region"))
+    cat, old, ball, stain, _ = masks(new)
+    assert (cat.sum(), stain.sum(), stain[7:9, 6:8].sum()) == (100 * 50, 4, 4)
+    assert old.sum() == pytest.approx(200, abs=20)
+    assert ball[:, :190].sum() == pytest.approx(math.pi * 20**2 / 2, rel=0.02)
+    assert mentions(new.said, "2 rectangles", "whole rectangle")
+
+
+def test_a_group_is_one_object_unless_it_has_only_rectangles(new):
+    shapes = [
+        labelme_shape("dog", TRIANGLE, "polygon", group_id=0),
+        labelme_shape(group_id=0),
+        labelme_shape("dog", [[100, 50], [120, 50], [120, 60], [100, 60]], "polygon", group_id=0),
+        labelme_shape(group_id=0),
+    ]
+    lay(new, {"a.json": labelme(*shapes)})
+    new.init()
+    assert boxes(new) == {"a.jpg": [("dog", 10, 10, 120, 60), *CAT, *CAT]}
+    dog = masks(new)[0]
+    assert (dog[12, 12], dog[55, 110], dog[40, 60]) == (1, 1, 0)
+
+
+@pytest.mark.parametrize(("both", "layout"), [(False, "classification"), (True, "multilabel")])
+def test_flags_are_classes(new, both, layout):
+    a, b = labelme(flags={"cat": True, "dog": both}), labelme(flags={"cat": False, "dog": True}, imagePath="b.jpg")
+    lay(new, {"a.json": a, "b.json": b}, ["a.jpg", "b.jpg"])
+    new.init()
+    assert new.settings()["layout"] == layout
+    assert classes(new) == {"a.jpg": ["cat", "dog"] if both else ["cat"], "b.jpg": ["dog"]}
+
+
+@pytest.mark.parametrize(
+    ("file", "written", "image"),
+    [
+        ("a.json", "C:\\work\\photos\\a.jpg", "a.jpg"),
+        ("a.json", "..\\gone\\a.jpg", "a.jpg"),
+        ("a.json", "before the renaming.jpg", "a.jpg"),
+        ("a.json", "a.png", "a.jpg"),
+        ("a.jpg.json", "a.jpg", "a.jpg"),
+        ("notes.json", "a.jpg", "a.jpg"),
+        ("labels/a.json", "..\\photos\\a.jpg", "photos/a.jpg"),
+        ("labels/a.json", "a.jpg", "photos/a.jpg"),
+    ],
+)
+def test_the_image_is_found(new, file, written, image):
+    lay(new, {file: labelme(labelme_shape(), imagePath=written)}, [image])
+    new.init()
+    assert boxes(new) == {"a.jpg": CAT}
+
+
+def test_image_data_stands_in_only_while_the_file_is_missing(new, settled):
+    lay(new, {"a.json": labelme(labelme_shape(), imageData=as_text(EMBEDDED))}, [])
+    new.init()
+    for on_disk in (None, picture("file", size=SIZE), None):
+        new.put("a.jpg", on_disk or b"")
+        if not on_disk:
+            (new.root / "zoo/a.jpg").unlink()
+        assert boxes(new) == {"a.jpg": CAT}
+        assert new.records()[0]["encoded"] == [on_disk or EMBEDDED]
+        assert ("imageData" in new.said) == (not on_disk)
+
+
+def test_a_turned_photo_was_annotated_upright(new):
+    lay(new, {"a.json": labelme(labelme_shape(points=[[0, 0], [50, 20]]))}, [])
+    new.put("a.jpg", picture("turned", size=SIZE[::-1], exif=exif(6)))
+    new.init()
+    assert boxes(new) == {"a.jpg": [("cat", 0, 0, 50, 20)]}
+
+
+def test_split_folders_and_the_label_list(new):
+    files = {f"{split}/day1/a.json": labelme(labelme_shape()) for split in ("train", "val")}
+    lay(new, {**files, "labels.txt": "__ignore__\n_background_\ndog\ncat\n"}, ["train/day1/a.jpg", "val/day1/a.jpg"])
+    new.init()
+    new.build()
+    assert (new.counts(), new.labels()) == ({"train": 1, "val": 1}, {"dog": 1, "cat": 2})
+
+
+def test_other_files_are_named(new):
+    lay(new, {"a.json": labelme(labelme_shape()), "settings.json": {"zoom": 2}}, ["a.jpg", "b.jpg"])
+    new.init()
+    assert boxes(new) == {"a.jpg": CAT}
+    assert mentions(new.said, "settings.json", "no shapes") and mentions(new.said, "b.jpg", "no JSON file")
+
+
+@pytest.mark.parametrize(
+    ("content", "fact"),
+    [
+        ('{"shapes": [', "cut short"),
+        ({"zoom": 2}, "no shapes"),
+        (labelme(labelme_shape(""), imagePath="b.jpg"), "no label"),
+        (labelme(labelme_shape(points=[[1, 2]]), imagePath="b.jpg"), "1 point"),
+        (labelme(labelme_shape(points=[[1, 2], [math.nan, 4]]), imagePath="b.jpg"), "not a number"),
+        (labelme(labelme_shape(kind="mask", mask="AAAA"), imagePath="b.jpg"), "PNG"),
+    ],
+)
+def test_a_bad_file_is_one_bad_input(new, content, fact):
+    lay(new, {"a.json": labelme(labelme_shape()), "b.json": content}, ["a.jpg", "b.jpg"])
+    new.init()
+    assert mentions(new.fails("build"), "b.json", fact)
+    new.skip_bad_inputs()
+    assert boxes(new) == {"a.jpg": CAT}
