@@ -61,6 +61,9 @@ def test_an_unlisted_class_is_named(table):
     repo = table("multilabel", "image,cat,dog,owl\na.jpg,1,0,1\n", 'columns = { label = ["cat", "dog"] }')
     assert column(repo, "class/text") == [["cat"]]
     assert mentions(repo.said, "t.csv", "0 and 1", "owl")
+    repo = table("multilabel", "image,cat,dog,owl\na.jpg,1.0e+00,0.0e+00,x\n")
+    assert column(repo, "class/text") == [["cat"]]
+    assert mentions(repo.said, "t.csv", "1 column", "owl")
 
 
 @pytest.mark.parametrize("cells", ["1,0,2", "1,0,-1", "1,,0", ",,", "1,0,x"])

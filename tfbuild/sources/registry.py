@@ -18,6 +18,7 @@ class Kind(Enum):
 
     ANNOTATIONS = auto()  # in files that name the images, whose folder the `images` setting can give
     FOLDERS = auto()  # in the names of the folders that hold the images
+    CAPTIONS = auto()  # in a text file beside each image
     MASKS = auto()  # in the pixels of a second image
     RECORDS = auto()  # in finished records, which are copied
 
@@ -60,6 +61,7 @@ FORMATS = {
     ),
     "createml": Format(".createml.source", "Create ML JSON", ".createml.detect", needs_class_ids=True),
     "masks": Format(".masks.source", "images with masks", ".masks.detect", kind=Kind.MASKS, takes_split_lists=True),
+    "captions": Format(".captions.source", "images with captions", ".captions.detect", kind=Kind.CAPTIONS),
     "table": Format(".table.source", "a table", ".table.detect", extensions=("csv", "tsv"), needs_class_ids=True),
     "manifest": Format(".manifest.source", "a JSON manifest", ".manifest.detect", extensions=("json", "jsonl")),
     "pickle": Format(".pickle.source", "a pickle", ".pickle.detect", extensions=("pkl", "pickle")),

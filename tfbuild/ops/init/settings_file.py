@@ -17,7 +17,7 @@ _COMMENTS = {
     "classes": "what the values in the masks mean",
     "binary": "white is the object, and not a pixel to ignore",
     "ids": "the labels are class ids, not names",
-    "separator": "between the classes in one cell",
+    "separator": 'what divides the items of a list; "" for nothing',
     "box_unit": "boxes are in 0..1, and not in pixels",
     "invalid": "cut boxes to the image, and drop those with no area",
     "labelled": "no answers: every label is -1",
@@ -31,6 +31,7 @@ _SPLITS_HINT = """\
 # train = 0.8
 # val = 0.1
 # test = 0.1
+# similar = true  # near-duplicates share a split
 """
 _SHARDS_HINT = '# [shards]\n# size = "128MiB"  # or records = 1000, or count = 8\n'
 

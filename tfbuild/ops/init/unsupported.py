@@ -42,11 +42,12 @@ def unsupported_layouts(tree: FileTree) -> Iterator[UnsupportedLayout]:
                 "with an image's path on each line, and move train_test_split.txt away"
             )
             yield UnsupportedLayout("CUB", folder / "train_test_split.txt", remedy)
-        # Numbered shards, such as 00001/000010042.jpg with its caption in 000010042.txt.
-        if re.fullmatch(r"\d{5}", folder.name):
-            captions = (name for name in names if re.fullmatch(rf"{folder.name}\d+\.(txt|json)", name))
-            if name := next((name for name in captions if name.partition(".")[0] in tree.images_by_stem), None):
-                yield UnsupportedLayout("img2dataset", folder / name, "Its numbered folders are shards, not classes")
+        # Numbered shards, such as 00001/000010042.jpg with its URL in 000010042.json, but no captions.
+        if re.fullmatch(r"\d{5}", folder.name) and not any(extension(name) == "txt" for name in names):
+            notes = (name for name in names if re.fullmatch(rf"{folder.name}\d+\.json", name))
+            if name := next((name for name in notes if name.partition(".")[0] in tree.images_by_stem), None):
+                remedy = "Its numbered folders are shards, not classes. Download it with --caption_col"
+                yield UnsupportedLayout("captionless img2dataset", folder / name, remedy)
         for path in islice((folder / name for name in names if extension(name) == "txt"), _MAX_FILES):
             lines = [line.strip() for line in read_head(path).splitlines()[:_MAX_LINES]] if path.is_file() else []
             for layout, pattern in _LINES.items():

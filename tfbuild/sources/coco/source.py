@@ -1,13 +1,13 @@
-"""COCO's JSON, of instances or of keypoints."""
+"""COCO's JSON, of instances, keypoints or captions."""
 
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -32,8 +32,10 @@ from tfbuild.sources.context import SourceContext
 from tfbuild.text import counted, shown, some
 
 _SPLIT_IN_NAME = re.compile(r"(?:train|val|test|unlabeled|default)[^_]*$")  # of instances_train2017.json
+_NO_CAPTION = "annotations with no caption"
 Written = int | float | str  # an id, as a file has it
 Id = int | str
+T = TypeVar("T")
 
 
 class _Category(Struct):
@@ -79,6 +81,11 @@ class _Annotation(Struct, gc=False):
     attributes: Any = None
 
 
+class _Caption(Struct, gc=False):
+    id: Written | None = None
+    caption: str | None = None
+
+
 class _Rle(Struct, gc=False):
     size: tuple[int, int]  # height and width
     counts: str | list[int]
@@ -88,6 +95,7 @@ _decode_image = msgspec.json.Decoder(_Image).decode
 _decode_reference = msgspec.json.Decoder(_ImageReference).decode
 _decode_classified = msgspec.json.Decoder(_Classified).decode
 _decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
+_decode_caption = msgspec.json.Decoder(_Caption).decode
 _decode_segmentation = msgspec.json.Decoder(list[list[float] | float] | _Rle | None, strict=False).decode
 
 
@@ -98,7 +106,8 @@ class Coco(OutlinedObjects, frozen=True):
         return *named, "images", "data", "../images"
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
-        self.require_boxes(context)
+        if context.layout.name != "caption":
+            self.require_boxes(context)
         images = NamedImages(self, part, context)
         for path in self.annotation_paths(context):
             if context.files.is_folder(path):
@@ -122,6 +131,7 @@ class _File:
         if labelled and document.annotations is None:
             raise TfbuildError(f"{shown(path)} has no annotations. For a test set, set labelled = false on its source.")
         self._images = document.images
+        self._takes_captions = labelled and context.layout.name == "caption"
         self._keypoints = {_id(each.id): len(each.keypoints or ()) for each in document.categories or ()}
         self._most_keypoints = max(self._keypoints.values(), default=0)
         self._by_image: dict[Id, list[Raw]] = defaultdict(list)
@@ -134,7 +144,9 @@ class _File:
             self._by_image[_id(reference.image_id)].append(raw)
             if undeclared and reference.keypoints:
                 self._most_keypoints = max(self._most_keypoints, len(reference.keypoints) // 3)
-        self._names = self._declare(document.categories or [])
+        if labelled and not self._takes_captions and not document.categories and _has_captions(document):
+            raise TfbuildError(f'{shown(path)} has captions, and no categories. Set layout = "caption".')
+        self._names = {} if context.layout.name == "caption" else self._declare(document.categories or [])
 
     def _unreadable(self, section: str, position: int, error: object) -> TfbuildError:
         return TfbuildError(f"{shown(self._path)}, {section}[{position}]: {error}. Correct or remove the entry.")
@@ -198,6 +210,10 @@ class _File:
             content = b"\0".join([raw for image, id in run for raw in (image, *self._by_image.get(id, ()))])
             key = key_of(of_file, digest(content), [id for _, id in run if id in shared])
             yield Block(key, partial(self._examples, images, [image for image, _ in run], shared))
+        if cases := self._context.blocks.take_remarks(_NO_CAPTION):
+            self._context.warn(
+                f"left out {counted(cases.count, 'annotation')} of {shown(self._path)} with no caption: {cases.some()}"
+            )
 
     def _examples(self, images: NamedImages, entries: list[Raw], shared: set[Id]) -> Iterator[Input]:
         """`shared` are the ids that several images have."""
@@ -216,15 +232,24 @@ class _File:
         example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._most_keypoints else None
         if shares_its_id and id in self._by_image:
             raise BadExample("shares its id with another image, so its boxes are unknown. Renumber them")
-        example.boxes = Boxes(self._boxes(self._by_image.get(id, [])), pixels=True, size=_size(image))
+        if self._takes_captions:
+            example.fields = {"caption": self._captions(self._by_image.get(id, []), example.key)}
+        else:
+            example.boxes = Boxes(self._boxes(self._by_image.get(id, [])), pixels=True, size=_size(image))
+
+    def _captions(self, raws: list[Raw], key: str) -> list[str]:
+        """Returns the captions in the order of their ids."""
+        captions = []
+        for annotation in _decoded(_decode_caption, raws):
+            if annotation.caption and annotation.caption.strip():
+                captions.append((_rank(annotation.id), annotation.caption))
+            else:
+                self._context.blocks.remark(_NO_CAPTION, key)
+        return [caption for _, caption in sorted(captions)]
 
     def _boxes(self, raws: list[Raw]) -> list[Box]:
         """Returns the boxes in the order of their ids, since the order of the file is no part of a record."""
-        try:
-            annotations = list(map(_decode_annotation, raws))
-        except msgspec.ValidationError as error:
-            raise BadExample(f"has an annotation that cannot be read ({error}). Correct it") from None
-        boxes = [(_rank(annotation.id), self._box(annotation)) for annotation in annotations]
+        boxes = [(_rank(annotation.id), self._box(annotation)) for annotation in _decoded(_decode_annotation, raws)]
         tied = len({rank for rank, _ in boxes}) < len(boxes)
         boxes.sort(key=lambda pair: (pair[0], repr(pair[1])) if tied else pair[0])
         return [box for _, box in boxes]
@@ -260,12 +285,23 @@ class _File:
         return Box(self._names[category], *edges, fields or None, area, outline if self._masks else None)
 
 
+def _decoded(decode: Callable[[Raw], T], raws: list[Raw]) -> list[T]:
+    try:
+        return list(map(decode, raws))
+    except msgspec.ValidationError as error:
+        raise BadExample(f"has an annotation that cannot be read ({error}). Correct it") from None
+
+
 def _id(written: Written) -> Id:
     """Returns an id in one spelling: 7, 7.0 and "7" are the same."""
     if type(written) is int and abs(written) < 10**18:
         return written
     match = re.fullmatch(r"\s*(-?[0-9]{1,18})(?:\.0*)?\s*", str(written))
     return int(match[1]) if match else str(written)
+
+
+def _has_captions(document: _Document) -> bool:
+    return any(b'"caption"' in bytes(raw) for raw in (document.annotations or [])[:1])
 
 
 def _rank(written: Written | None) -> tuple[int, str]:

@@ -58,6 +58,14 @@ class Proposal(Struct):
         what = self.traits.description if self.sources[0].is_labelled else "images without labels"
         return f"{what} in {some(list(dict.fromkeys(shown(source.path) for source in self.sources)))}"
 
+    def mention_masks(self, outlined: list[Path]) -> None:
+        """Warns that the objects in these files or folders have outlines, which are stored only on request."""
+        if outlined:
+            self.warnings.append(
+                f"the objects in {some(list(map(shown, outlined)))} have outlines, and only their boxes will "
+                "be stored. Set masks = true on each source to store a mask for each object too"
+            )
+
     def keep_only(self, wanted: list[ProposedSource], why: str) -> None:
         """Drops the other sources with a warning. It does nothing if `wanted` is empty."""
         if wanted and (others := [shown(source.path) for source in self.sources if source not in wanted]):

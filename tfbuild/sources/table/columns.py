@@ -15,8 +15,8 @@ from tfbuild.text import some
 _USUAL = {
     "image": "filepath filepaths imagepath imgpath path paths relativepath | filename filenames file fname | image "
     "images img imagename imgname imagefile imagefilename photo picture | imageid imgid fileid | id | name | frame",
-    "label": "label labels class classes classname category categoryname labelname "
-    "| classid categoryid labelid classindex classidx target | name tag type",
+    "label": "objectscategory | objectslabel objectsclass | objectscategoryid | label labels class classes classname "
+    "category categoryname labelname | classid categoryid labelid classindex classidx target | name tag type",
     "split": "split | subset partition | set dataset usage",
     "xmin": "xmin minx x1 left xtl",
     "ymin": "ymin miny y1 top ytl",
@@ -26,11 +26,11 @@ _USUAL = {
     "y": "y bboxy boxy",
     "w": "bboxwidth bboxw boxwidth boxw | w",
     "h": "bboxheight bboxh boxheight boxh | h",
-    "bbox": "bbox box boundingbox",
+    "bbox": "objectsbbox | bbox box boundingbox",
     "width": "imagewidth imgwidth | width",
     "height": "imageheight imgheight | height",
-    "difficult": "difficult",
-    "is_crowd": "iscrowd",
+    "difficult": "difficult objectsdifficult",
+    "is_crowd": "iscrowd objectsiscrowd",
 }
 _GROUPS = {role: [group.split() for group in names.split("|")] for role, names in _USUAL.items()}
 _CENTRES = {"xcenter", "xcentre", "centerx", "centrex", "cx", "xc"}
@@ -38,6 +38,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _BOX_FORMS = (_CORNERS, ("x", "y", "w", "h"), ("xmin", "ymin", "w", "h"), ("bbox",))
 _BELOW_TWO = re.compile(r"[-+]?(?:[01]?(?:[.,]\d*)?|\d[.,\d]*[eE]-\d+)")
 _COUNTERS = ("", "unnamed0", "index", "idx", "id", "no")
+_PLAIN_LABELS = {name for group in _GROUPS["label"][:-2] for name in group}  # never the name of a class
 _LISTS_OF_LABELS = ("tags", "categories", "genres", "attributeids", "labelids")
 # For the layouts whose answer is no class: its role, and its headings in order of rank. They may end in a number.
 _ANSWERS = {
@@ -125,7 +126,7 @@ class Columns:
             return
         self._split_by_position()
         marked = self.yes_or_no() if separator is None else []
-        plain = [at for at in self._free() if self._folded[at] in (*_GROUPS["label"][0], *_LISTS_OF_LABELS)]
+        plain = [at for at in self._free() if self._folded[at] in (*_PLAIN_LABELS, *_LISTS_OF_LABELS)]
         others = [at for at in self._free() if at not in marked]
         if plain:
             self.roles["label"] = self._only(plain, "label")
@@ -161,14 +162,19 @@ class Columns:
         spare = (at for at in self._spare() if not re.search(r"(?i:\bid|_id)$|[a-z]I[dD]$", self.headings[at]))
         return [at for at in spare if 2 * sum(map(is_numeral, self._values(at))) > len(self._values(at))]
 
+    def passed_over(self) -> list[int]:
+        """Returns the columns that may be classes, but are not read as such."""
+        is_listed = "label" in self._as_given or "label" in self.roles
+        return self.yes_or_no() if is_listed else self._spare()
+
     def unused(self) -> list[int]:
         """Returns the columns that have values, but no role."""
         return [at for at in self._spare() if self._values(at)]
 
     def may_hold_words(self, column: int) -> bool:
         """Whether a column may hold the names of classes."""
-        values = self._values(column)
-        return column in self._spare() and self._may_hold_classes(column) and not all(map(is_numeral, values))
+        has_words = any(not (is_numeral(cell) or is_yes_or_no(cell)) for cell in self._values(column))
+        return has_words and column in self._spare() and self._may_hold_classes(column)
 
     @property
     def has_box_headings(self) -> bool:
@@ -180,9 +186,13 @@ class Columns:
     def is_from_open_images(self) -> bool:
         return {"imageid", "labelname", "confidence"} <= {*self._folded}
 
+    @property
+    def is_from_hugging_face(self) -> bool:
+        return self.heading("image") == "file_name"
+
     def box_cells(self, row: Row) -> list[str]:
         cells = [row.cell(self.roles[role]) for role in self.box]
-        return [cell for cell in re.split(r"[\s,;]+", cells[0].strip("[]() ")) if cell] if len(cells) == 1 else cells
+        return re.findall(r'[^\s,;"]+', cells[0].strip("[]() ")) if len(cells) == 1 else cells
 
     def are_fractions(self, rows: list[Row]) -> bool:
         """Whether the boxes of these rows seem to be in 0..1. A few may reach outside their image."""

@@ -6,10 +6,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from tfbuild.model.names import extension
+from tfbuild.parsing.json_files import JsonFile
+from tfbuild.parsing.json_tables import JSON_LINES, JsonTable, parse_json_table
 from tfbuild.parsing.tables import Table, TableError, names_an_image, numbered_name, parse_table
-from tfbuild.sources.common.finder import stem_of
-from tfbuild.sources.common.split_lists import Entry
+from tfbuild.sources.common.finder import normalised, stem_of
+from tfbuild.sources.common.split_lists import Entry, split_named
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.tree import TABLE_EXTENSIONS, FileTree, read_head
@@ -18,45 +22,57 @@ from tfbuild.sources.table.guess import Guess, Guesser
 from tfbuild.text import counted, shown
 
 _RETINANET_COLUMNS = {"image": 1, "xmin": 2, "ymin": 3, "xmax": 4, "ymax": 5, "label": 6}
-_OPEN_IMAGES_LIST = re.compile(r"-images(?:-boxable)?(?:-with-\w+)*\.csv")  # of authors and licences
+# Open Images' lists of authors, and Flickr8k's ratings and its captions in stems.
+_COMPANION = re.compile(r"-images(?:-boxable)?(?:-with-\w+)*\.csv|(?:Expert|CrowdFlower)Annotations|\.lemma\.token")
 _LAYOUTS = ("detection", "multilabel", "classification", "caption", "regression")  # if tables differ, the first wins
 
 
 def detect(tree: FileTree) -> Proposal:
-    paths = (path for path in tree.files(*TABLE_EXTENSIONS) if "submission" not in path.name.lower())
-    files = [(file, file.source) for path in paths if (file := _open(tree, path)) and file.source]
-    proposal = Proposal("table", [source for _, source in files])
-    layouts = {file.guess.layout for file, source in files if file.guess and source.has_images and not source.objection}
+    paths = (path for path in tree.files(*TABLE_EXTENSIONS, *JSON_LINES) if "submission" not in path.name.lower())
+    files = [file for path in paths if (file := _open(tree, path)) and file.is_wanted]
+    proposal = Proposal("table", [file.source for file in files])
+    usable = [file for file in files if file.source.has_images and not file.source.objection]
+    layouts = {file.guess.layout for file in usable if file.guess}
     if layout := next((each for each in _LAYOUTS if each in layouts), None):
-        fitting = {"multilabel", "classification"} if layout == "multilabel" else {layout}
-        files = [(file, source) for file, source in files if _fits(file, source, fitting)]
-        proposal.keep_only([source for _, source in files], f"they do not fit the {layout} layout of the others")
+        files = [file for file in files if _fits(file, layout, usable)]
+        proposal.keep_only([file.source for file in files], f"the other tables are taken, for the {layout} layout")
         proposal.layout = None if layout in ("classification", "detection") else layout
-    guesses = [file.guess for file, _ in files if file.guess]
-    separator = next((each.settings["separator"] for each in guesses if "separator" in each.settings), None)
-    for file, source in files:
-        if any(each.has_named_classes for each in guesses):  # or a class would be an id in one split only
-            source.settings.pop("ids", None)
-        if separator and file.guess and "label" in file.guess.columns.roles:  # a small split may show none
-            source.settings.setdefault("separator", separator)
-    proposal.doubtful = any(file.is_doubtful for file, _ in files)
-    proposal.warnings += islice(filter(None, (file.unused_columns() for file, _ in files)), 1)
+    _read_labels_alike(files)
+    proposal.sources = [source for file in files for source in file.by_split_folder()]
+    proposal.doubtful = any(file.is_doubtful for file in files)
+    proposal.warnings += islice(filter(None, (file.unused_columns() for file in files)), 1)
     if tree.path == tree.root and not any(source.is_labelled for source in proposal.sources):
         proposal.sources = []  # these are only lists of files
     return proposal
 
 
-def _fits(file: "_TableFile", source: ProposedSource, layouts: set[str]) -> bool:
-    """Whether a table can be in a dataset of these layouts. One that cannot be read stays, so that `init` says why."""
-    if file.guess is None:
-        return not _OPEN_IMAGES_LIST.search(source.path.name)
-    return file.guess.layout in layouts
+def _fits(file: "_TableFile", layout: str, usable: list["_TableFile"]) -> bool:
+    """Whether a table belongs in a dataset of this layout. One that cannot be read stays, so that `init` says why."""
+    if _COMPANION.search(file.source.path.name):
+        return all(_COMPANION.search(each.source.path.name) for each in usable)
+    if not file.source.is_labelled:  # it is only a split list if a table of all the splits has its images
+        return not any(each.guess and not each.source.split and file.shares_images_with(each) for each in usable)
+    layouts = (layout, "classification") if layout == "multilabel" else (layout,)
+    return file.guess is None or file.guess.layout in layouts
+
+
+def _read_labels_alike(files: list["_TableFile"]) -> None:
+    """A small split may show no word among its ids, or no separator, where another split does."""
+    guesses = [file.guess for file in files if file.guess]
+    separator = next((each.settings["separator"] for each in guesses if "separator" in each.settings), None)
+    for file in files:
+        if any(each.has_named_classes for each in guesses):
+            file.source.settings.pop("ids", None)
+        if separator and file.guess and "label" in file.guess.columns.roles:
+            file.source.settings.setdefault("separator", separator)
 
 
 def _open(tree: FileTree, path: Path) -> "_TableFile | None":
     """Returns None unless the file is a table with a column that names images."""
     with contextlib.suppress(TableError):
         roles: dict[str, Any] = {}
+        if extension(path.name) in JSON_LINES:
+            return _open_json_lines(tree, path)
         table = parse_table(read_head(path), known_headings(roles))
         if _is_spreadsheet(path) and (heading := _unusual_image_heading(tree, table)):
             roles = {"image": heading}
@@ -68,12 +84,26 @@ def _open(tree: FileTree, path: Path) -> "_TableFile | None":
     return None
 
 
+def _open_json_lines(tree: FileTree, path: Path) -> "_TableFile | None":
+    """Hugging Face requires the key `file_name`, or one that ends so. Other such files may be manifests."""
+    if not re.match(r'\s*\{(?!.*"images"\s*:\s*\[).*file_name"\s*:', read_head(path)):
+        return None
+    table = parse_json_table(JsonFile(path, tree.source_files.read_bytes(path)), by_object=True)
+    return _TableFile(tree, path, table=table, roles={})
+
+
 def _is_spreadsheet(path: Path) -> bool:
-    return extension(path.name) in ("csv", "tsv")
+    return extension(path.name) in ("csv", "tsv", *JSON_LINES)
 
 
 def _image_column(table: Table, roles: dict[str, Any]) -> int:
     return Columns(table, roles, (), labelled=False).roles["image"]
+
+
+def _split_folder(name: str) -> str:
+    """Returns the start of a path, up to its first folder that is named like a split, or else ""."""
+    folders = name.split("/")[:-1]
+    return "/".join(folders[: next((at for at, folder in enumerate(folders, 1) if split_named(folder)), 0)])
 
 
 def _have_extensions(names: list[str]) -> bool:
@@ -107,16 +137,42 @@ class _TableFile:
         self._image = _image_column(table, roles)
         self._rows = table.sample
         with contextlib.suppress(TableError, UnicodeError):  # a sorted table's first rows may all be in one folder
-            self._rows = list(parse_table(tree.source_files.read_text(path), known_headings(roles)).rows())
+            self._rows = list(self._whole_table().rows())
         self.guess: Guess | None = None
         self.is_doubtful = False
-        self.source = self._propose()
+        self._names = [numbered_name(cell)[0] for row in self._rows if (cell := row.cell(self._image))]
+        self.source = source = self._propose()
+        is_bare_list = not source.is_labelled and source.split != "test" and path != tree.path
+        self.is_wanted = (source.has_images or _have_extensions(self._names)) and not is_bare_list
 
-    def _propose(self) -> ProposedSource | None:
-        """Returns None if the file is a bare list of names, or its names are not those of images."""
+    def _whole_table(self) -> Table:
+        if isinstance(self._table, JsonTable):
+            return self._table
+        return parse_table(self._tree.source_files.read_text(self._path), known_headings(self._roles))
+
+    def shares_images_with(self, other: "_TableFile") -> bool:
+        folder, other_folder = (each.source.settings["images"] or each._path.parent for each in (self, other))
+        return folder == other_folder and {*self._names} <= {*other._names}
+
+    def by_split_folder(self) -> list[ProposedSource]:
+        """Returns a source for each split, if one metadata file names images in folders such as train/ and test/."""
+        source = self.source
+        has_splits = source.split or (self.guess and "split" in self.guess.columns.roles)
+        if self._path.stem != "metadata" or has_splits or source.settings["images"]:
+            return [source]
+        folders = {_split_folder(normalised(name)) for name in self._names}
+        if "" in folders:
+            return [source]
+        return [
+            replace(
+                source, split=split_named(each.rpartition("/")[2]), settings=source.settings | {"include": f"{each}/*"}
+            )
+            for each in sorted(folders)
+        ]
+
+    def _propose(self) -> ProposedSource:
         table = self._table
-        names = [numbered_name(cell)[0] for row in self._rows if (cell := row.cell(self._image))]
-        source = propose_source(self._tree, self._path, names, settings={"columns": self._roles or None})
+        source = propose_source(self._tree, self._path, self._names, settings={"columns": self._roles or None})
         source.is_free_text = not _is_spreadsheet(self._path)
         labelled = any(cell for row in table.sample for at, cell in enumerate(row.cells) if at != self._image)
         try:
@@ -132,8 +188,7 @@ class _TableFile:
                 self.is_doubtful = True
         if not labelled:
             source.settings["labelled"] = False
-        is_wanted = labelled or source.split == "test" or self._path == self._tree.path
-        return source if (source.has_images or _have_extensions(names)) and is_wanted else None
+        return source
 
     def _follow(self, guess: Guess, source: ProposedSource) -> None:
         columns, self.is_doubtful = guess.columns, guess.is_doubtful

@@ -10,7 +10,7 @@ from msgspec import Struct
 from tfbuild.parsing.tables import Row, Table, TableError, folded
 from tfbuild.sources.table.column_values import why_not_classes
 from tfbuild.sources.table.columns import Columns, Given, known_headings
-from tfbuild.sources.table.label_cells import is_yes, likely_separator, split_labels
+from tfbuild.sources.table.label_cells import is_yes, is_yes_or_no, items_of, likely_separator, split_labels, texts_in
 
 _SMALL_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,2})(?:\.0+)?")
 _QUANTITY = re.compile(r"(?:bone)?age|count|price|weight|angle|score|distance|speed|temperature")
@@ -50,7 +50,7 @@ class Guesser:
                 guess.settings["box_unit"] = "fraction"
             return guess
         if guess.objection or guess.is_doubtful:
-            return (None if guess.settings.get("separator") else self._captions() or self._numbers()) or guess
+            return self._captions() or self._numbers() or guess
         return guess
 
     def _columns(self, layout: str, separator: str | None = None, **roles: Any) -> Columns:
@@ -76,10 +76,17 @@ class Guesser:
     def _captions(self) -> Guess | None:
         with contextlib.suppress(TableError):
             columns = self._columns("caption")
-            are_captions = (why_not_classes(self._values(at), columns.headings[at]) for at in columns.answers)
-            if {*are_captions} == {"captions"} and not any(map(columns.may_hold_words, columns.unused())):
+            has_rival = any(map(columns.may_hold_words, columns.unused())) and not columns.is_from_hugging_face
+            if all(self._holds_captions(columns, at) for at in columns.answers) and not has_rival:
                 return self._listing("caption", columns, "caption")
         return None
+
+    def _holds_captions(self, columns: Columns, column: int) -> bool:
+        heading = columns.headings[column]
+        if columns.is_from_hugging_face and folded(heading) in ("text", "prompt"):
+            return True
+        texts = [text for value in self._values(column) for text in texts_in(value)]
+        return why_not_classes(texts, heading) == "captions"
 
     def _numbers(self) -> Guess | None:
         with contextlib.suppress(TableError):
@@ -97,6 +104,7 @@ class Guesser:
 
     @staticmethod
     def _is_quantity(heading: str, values: list[str]) -> bool:
+        values = [item for value in values for item in items_of(value) or [value]]
         return why_not_classes(values, None) == "fractions" or bool(_QUANTITY.fullmatch(folded(heading)))
 
     def _lists(self) -> Guess | None:
@@ -115,7 +123,13 @@ class Guesser:
         is_unusual = bool(self._table.header) and folded(heading) not in known_headings({}, "multilabel")
         guess.objection = why_not_classes(values, heading if is_unusual else None)
         separator = None if columns.box else likely_separator({*values}, heading)
-        if separator and _allows_lists(guess.objection, heading, is_unusual):
+        lists = [items for value in {*values} if (items := items_of(value)) is not None]
+        if not columns.box and 2 * len(lists) > len({*values}):
+            values = [name for value in values for name in split_labels(value, None)]
+            guess.layout, guess.objection = "multilabel", why_not_classes(values, None)
+            if all(len(items) == 2 and all(map(is_yes_or_no, items)) for items in lists):
+                guess.objection = "pairs of 0 and 1"  # which may be two ids, or a yes or no for each of two classes
+        elif separator and _allows_lists(guess.objection, heading, is_unusual):
             guess.layout, guess.settings["separator"], guess.objection = "multilabel", separator, ""
             values = [name for value in values for name in split_labels(value, separator)]
         elif not (columns.box or guess.objection) and self._has_rows_for_labels(columns):

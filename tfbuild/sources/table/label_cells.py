@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterable, Mapping
 
 from tfbuild.model.problems import BadExample
 
-_YES = re.compile(r"(?i)\+?1(?:[.,]0+)?|true|yes")
-_NO = re.compile(r"(?i)0(?:[.,]0+)?|false|no")
-_MINUS_ONE = re.compile(r"[-\u2212]1(?:[.,]0+)?")
-_BRACKETED = re.compile(r"(?s)\[[^{\[]*\]|\([^()]*,[^()]*\)")
+_YES = re.compile(r"(?i)\+?1(?:[.,]0*)?(?:e\+?0+)?|true|yes")
+_NO = re.compile(r"(?i)0(?:[.,]0*)?(?:e\+?0+)?|false|no")
+_MINUS_ONE = re.compile(r"[-\u2212]1(?:[.,]0*)?(?:[eE]\+?0+)?")
+_DIGIT = re.compile(r"[01](?:\.0*)?|True|False")
+_NUMPY_LIST = re.compile(r"\[(?:\s*+(?:'[^'\\]*+'|[-+.\deE]++)(?![^\s\]]))*+\s*\]")  # it has no commas
 _PLURAL = re.compile(r"(?i)labels|tags|classes|categories|genres|attributes|ids$")
 
 
@@ -38,30 +39,44 @@ def marked_classes(cells: Mapping[str, str]) -> list[str]:
     return sorted(cells.keys() - others.keys())
 
 
+def items_of(cell: str) -> list[str] | None:
+    """Returns the items of a list as JSON or pandas writes it, or None if the cell is no such list."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    if _NUMPY_LIST.fullmatch(cell):
+        return [quoted or bare for quoted, bare in re.findall(r"'([^']*)'|([^\s']+)", cell[1:-1])]
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            items = parse(cell)
+            if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
+                return [text for item in items if (text := str(item).strip())]
+    return None
+
+
 def split_labels(cell: str, separator: str | None) -> list[str]:
-    """Returns the classes in a cell. With a separator, it may be written as a list, such as ['cat', 'dog']."""
-    if not separator:
+    """Returns the classes in a cell, which may be a list such as ['cat', 'dog'] unless the separator is ""."""
+    if separator == "":
         return [cell] if cell else []
-    is_list = _BRACKETED.fullmatch(cell)
-    parts = (part.strip() for part in (cell[1:-1] if is_list else cell).split(separator.strip() or None))
-    return [name for part in parts if (name := part[1:-1] if is_list and part[:1] in "'\"" else part)]
+    if (names := items_of(cell)) is None:
+        inner = cell[1:-1] if separator and cell[:1] == "[" and cell[-1] == "]" else cell
+        parts = inner.split(separator.strip() or None) if separator else [inner]
+        names = [name for part in parts if (name := part.strip())]
+    if len(names) > 2 and all(map(_DIGIT.fullmatch, names)):  # no list of ids repeats one, so this is multi-hot
+        return [str(at) for at, name in enumerate(names) if is_yes(name)]
+    return names
 
 
 def texts_in(cell: str) -> list[str]:
-    """Returns the captions in a cell, which may be a list as JSON or pandas writes it."""
-    for parse in (json.loads, ast.literal_eval) if cell[:2] in ('["', "['", "[]") else ():
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            if isinstance(texts := parse(cell), list) and all(isinstance(text, str) for text in texts):
-                return [text.strip() for text in texts if text.strip()]
-    return [cell.replace("\r\n", "\n").replace("\r", "\n")] if cell else []
+    """Returns the captions in a cell."""
+    texts = items_of(cell) if cell[:2] in ('["', "['", "[]") else None
+    return [text.replace("\r\n", "\n").replace("\r", "\n") for text in ([cell] if texts is None else texts) if text]
 
 
 def likely_separator(cells: Collection[str], heading: str) -> str | None:
     """Returns what seems to divide the classes in a column's distinct cells, or None if each seems to be one class."""
-    if cells and all(cell[0] == "[" and _BRACKETED.fullmatch(cell) for cell in cells):
-        return " " if any(re.search(r"['\"\d] +['\"\d]", cell) for cell in cells) else ","  # NumPy writes no commas
+    cells = {cell for cell in cells if items_of(cell) is None}
     for mark in "|;, ":
-        if not (lists := [parts for cell in cells if len(parts := split_labels(cell, mark)) > 1]):
+        if not (lists := [split_labels(cell, mark) for cell in cells if mark in cell.strip(mark)]):
             continue
         uses = Counter(part for cell in cells for part in {*split_labels(cell, mark)})
         are_classes = _most(all(part in cells or part.isdigit() for part in parts) for parts in lists)

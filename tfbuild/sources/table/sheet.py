@@ -11,6 +11,7 @@ from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
 from tfbuild.model.names import SPLIT_FOLDERS
 from tfbuild.model.problems import BadExample, Problem, Reason
+from tfbuild.parsing.json_tables import JsonTable
 from tfbuild.parsing.numerals import decimal_marks, flag, numeral
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.tables import Piece, Row, Table, TableError, folded, numbered_name
@@ -21,7 +22,7 @@ from tfbuild.sources.common.finder import normalised
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.table.columns import Columns
-from tfbuild.sources.table.label_cells import likely_separator, marked_classes, split_labels, texts_in
+from tfbuild.sources.table.label_cells import items_of, likely_separator, marked_classes, split_labels, texts_in
 from tfbuild.text import counted, nfc, shown, suggestion
 
 _SOLE_CLASS = "object"
@@ -59,6 +60,8 @@ class Sheet:
         for name in self._class_columns:
             columns.named(name)  # refuses two columns of one class
         self._has_lists = bool(spelling.separator or context.layout.has_labels) and "label" in self._roles
+        may_list = self._has_lists or (isinstance(table, JsonTable) and not columns.box)
+        self._separator = spelling.separator if may_list else ""
         self._confidence = columns.named("confidence") if self._has_lists and columns.is_from_open_images else None
         if not spelling.in_pixels and (group := columns.named("IsGroupOf")) is not None:
             self._roles.setdefault("is_crowd", group)
@@ -89,14 +92,13 @@ class Sheet:
 
     def labels(self) -> set[str]:
         """Returns the classes in the label's column, as they are written."""
-        return {cell for piece in self._pieces for cell in self._labels_in(piece)}
+        return {cell for piece in self._pieces for cell in self._labels_in(piece, self._separator)}
 
-    def _labels_in(self, piece: Piece) -> list[str]:
+    def _labels_in(self, piece: Piece, separator: str | None) -> list[str]:
         def work_out() -> list[str]:
             cells = {self.cell(row, "label") for row in self.table.rows(piece)}
             return sorted({name for cell in cells for name in split_labels(cell, separator)})
 
-        separator = self._spelling.separator
         key = f"{piece.key} label {self._roles.get('label')} {separator}"
         return self._context.blocks.summary(key, work_out, list[str])
 
@@ -118,7 +120,7 @@ class Sheet:
             self._report()
             return
         for piece in self._pieces:
-            classes = list(map(names.get, self._labels_in(piece))) if names else ()
+            classes = list(map(names.get, self._labels_in(piece, self._separator))) if names else ()
             read = partial(self._examples, images, names, self._single_rows(piece))
             yield Block(key_of(layout, images.block_key, piece.key, classes), read, piece.line)
 
@@ -126,14 +128,16 @@ class Sheet:
         """Declares the classes that have a column, and looks out for classes that would be missed."""
         for name in sorted(self._class_columns):
             self._context.declare(name)
-        if (self._class_columns or self._has_lists) and (unlisted := self.columns.yes_or_no()):
+        if (self._class_columns or self._has_lists) and (unlisted := self.columns.passed_over()):
             self._context.warn(
-                f"{shown(self.path)} has {counted(len(unlisted), 'column')} of 0 and 1 that the records do not hold "
-                f"({self.columns.listed(unlisted)}). If they are classes, list them in columns = {{ label = [...] }}"
+                f"{shown(self.path)} has {counted(len(unlisted), 'column')} that the records do not hold "
+                f"({self.columns.listed(unlisted)}). To choose the columns of 0 and 1 that are classes, list them in "
+                "columns = { label = [...] }"
             )
         if self._has_lists and self._spelling.separator is None:
             heading = self.columns.heading("label")
-            if mark := likely_separator(self.labels(), heading):
+            cells = {cell for piece in self._pieces for cell in self._labels_in(piece, "")}
+            if mark := likely_separator(cells, heading):
                 raise TableError(
                     f'seems to have several classes in a cell of "{heading}". '
                     f'Set separator = "{mark}" on its source, or separator = "" if each cell is one class'
@@ -179,7 +183,7 @@ class Sheet:
         return numbered_name(name)[0] if self._layout == "caption" else name
 
     def _listed(self, row: Row) -> list[str]:
-        return split_labels(self.cell(row, "label"), self._spelling.separator)
+        return split_labels(self.cell(row, "label"), self._separator)
 
     def _annotate(self, rows: list[Row], names: dict[str, str], example: Example) -> None:
         for row in rows:
@@ -238,7 +242,10 @@ class Sheet:
             example.labels = sorted({*(example.labels or ()), *(() if is_absent else labels)})
         elif self._layout == "regression" and self.columns.answers:
             cells = ((self.columns.headings[at] or "target", row.cell(at)) for at in self.columns.answers)
-            example.fields = fields | {"target": [float(numeral(name, cell, *self._marks)) for name, cell in cells]}
+            texts = ((name, text) for name, cell in cells for text in items_of(cell) or [cell])
+            example.fields = fields | {"target": [float(numeral(name, text, *self._marks)) for name, text in texts]}
+        elif len(labels) > 1:
+            example.labels = labels
         else:
             example.label = label or None
 

@@ -1,6 +1,7 @@
-"""CSV, TSV or `path label` lines, with a row for each image, box, label or caption."""
+"""CSV, TSV, JSON Lines or `path label` lines, with a row for each image, box, label or caption."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +11,9 @@ from tfbuild.errors import TfbuildError
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.names import extension
-from tfbuild.parsing.tables import TableError, parse_table
+from tfbuild.parsing.json_files import JsonFile
+from tfbuild.parsing.json_tables import JSON_LINES, parse_json_table
+from tfbuild.parsing.tables import Table, TableError, parse_table
 from tfbuild.sources.base import Part
 from tfbuild.sources.blocks import Block
 from tfbuild.sources.common.annotation_files import AnnotationFiles
@@ -48,10 +51,13 @@ class TableSource(AnnotationFiles, frozen=True):
         if self.separator:
             return "multilabel"
         try:
-            head = files.system.read(files.first_match(self.path), _HEAD_BYTES)
-            table = parse_table(_decode_head(head), known_headings(self.columns))
+            head = files.system.read(path := files.first_match(self.path), _HEAD_BYTES)
+            if extension(path.name) in JSON_LINES:
+                table: Table = parse_json_table(JsonFile(path, _decode_head(head).encode()), by_object=True)
+            else:
+                table = parse_table(_decode_head(head), known_headings(self.columns))
             return "detection" if Columns(table, self.columns, (), labelled=True).box else self.layout
-        except (OSError, UnicodeError, TableError):  # `read` says why, if it comes to that
+        except (OSError, UnicodeError, TfbuildError):  # `read` says why, if it comes to that
             return index.spec.layout if (index := IndexFiles(files.folder / "records").index) else self.layout
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
@@ -82,8 +88,7 @@ class TableSource(AnnotationFiles, frozen=True):
         origins = {own.origin for own in context.config.features.values()}
         features = [feature for feature in context.layout.features if feature.field in origins]
         with naming_file(path):
-            text, layout = context.files.read_text(path), context.layout.name
-            table = parse_table(text, known_headings(self.columns, layout), is_prose=layout == "caption")
+            table, layout = self._parse(path, context), context.layout.name
             if not table.sample and not table.header:
                 raise TableError("is empty. Restore it, or export it again")
             reserved = (feature.field for feature in features)
@@ -98,6 +103,15 @@ class TableSource(AnnotationFiles, frozen=True):
                 )
             spelling = Spelling(self.separator, in_pixels=self.box_unit == "pixel")
             return Sheet(path, table, columns, features=features, spelling=spelling, context=context)
+
+    def _parse(self, path: Path, context: SourceContext) -> Table:
+        layout = context.layout
+        if extension(path.name) in JSON_LINES:
+            file = JsonFile(path, context.files.read_bytes(path))
+            remembered = partial(context.blocks.summary, kind=list[str])
+            return parse_json_table(file, by_object=layout.has_boxes, remembered=remembered)
+        headings = known_headings(self.columns, layout.name)
+        return parse_table(context.files.read_text(path), headings, is_prose=layout.name == "caption")
 
 
 def _decode_head(data: bytes) -> str:

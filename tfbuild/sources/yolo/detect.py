@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfbuild.errors import TfbuildError
 from tfbuild.model.names import SPLIT_FOLDERS, extension
+from tfbuild.sources.captions.text_files import is_caption
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
@@ -16,16 +17,25 @@ from tfbuild.sources.yolo.description import CLASS_FILES
 from tfbuild.text import shown, some
 
 _LABEL_ROW = re.compile(r"\s*\d+(?:\.0*)?(?:[ \t]+[-\d.eE]+){4}")
+_POLYGON_ROW = re.compile(r"(?m)^\s*\d\S*(?:[ \t]+(?:-?0|1)(?:\.[-\deE]*)?(?!\S)){6}")
 
 
 def detect(tree: FileTree) -> Proposal:
-    label_folders = [folder for folder, names in tree.other_files.items() if _has_label_rows(folder, names)]
-    return _from_yaml(tree, label_folders) or _from_darknet_data(tree) or _from_class_lists(tree, label_folders)
+    labels = {folder: texts for folder in tree.other_files if (texts := _first_label_files(tree, folder))}
+    label_folders = list(labels)
+    proposal = _from_yaml(tree, label_folders) or _from_darknet_data(tree) or _from_class_lists(tree, label_folders)
+    if not any("kpt_shape" in read_head(source.path) for source in proposal.sources):
+        proposal.mention_masks([folder for folder, texts in labels.items() if any(map(_POLYGON_ROW.search, texts))])
+    return proposal
 
 
-def _has_label_rows(folder: Path, names: list[str]) -> bool:
-    texts = (read_head(folder / name) for name in names if extension(name) == "txt")
-    return any(map(_LABEL_ROW.match, islice(texts, 50)))
+def _first_label_files(tree: FileTree, folder: Path) -> list[str]:
+    """Returns the texts of some of a folder's label files, or nothing if its images have more captions than labels."""
+    names = list(islice((name for name in tree.other_files[folder] if extension(name) == "txt"), 50))
+    texts = {name: read_head(folder / name) for name in names}
+    labels = [text for text in texts.values() if _LABEL_ROW.match(text) and not is_caption(text)]
+    captions = sum(is_caption(text) for name, text in texts.items() if stem_of(name[:-4]) in tree.images_by_stem)
+    return labels if len(labels) >= captions else []
 
 
 def _from_yaml(tree: FileTree, label_folders: list[Path]) -> Proposal | None:

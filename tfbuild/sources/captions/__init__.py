@@ -1,0 +1,1 @@
+"""The source format for images with a text file of captions beside each."""

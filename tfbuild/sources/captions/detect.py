@@ -1,0 +1,36 @@
+"""Detects images that each have a text file of captions."""
+
+import re
+from pathlib import Path
+
+from tfbuild.sources.captions.text_files import is_caption, text_files_of
+from tfbuild.sources.common.split_lists import split_named
+from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.tree import FileTree, read_head
+
+_SAMPLE_SIZE = 200
+
+
+def detect(tree: FileTree) -> Proposal:
+    paired = {folder: text_files_of(names, tree.other_files.get(folder, ())) for folder, names in tree.images.items()}
+    folders = [folder for folder, texts in paired.items() if texts]
+    files = [folder / name for folder in folders for name in paired[folder].values()]
+    texts = [text for path in files[:: len(files) // _SAMPLE_SIZE + 1] if (text := read_head(path).strip())]
+    images = sum(len(names) for folder, names in tree.images.items() if paired[folder] or not tree.split_of(folder))
+    if 2 * len(files) < images or sum(map(is_caption, texts)) <= 2 * len(texts) / 3:
+        return Proposal("captions", [])
+    # img2dataset writes each caption as it is, with any line breaks, into folders such as 00001.
+    separator = "" if all(re.fullmatch(r"\d{5}", folder.name) for folder in folders) else None
+    sources = [ProposedSource(root, tree.split_of(root), {"separator": separator}) for root in _roots(tree, folders)]
+    are_names = not any(" " in text for text in texts) and len({*texts}) < len(texts)
+    return Proposal("captions", sources, doubtful=are_names, claims={*files}.__contains__)
+
+
+def _roots(tree: FileTree, folders: list[Path]) -> list[Path]:
+    """Returns the folder of each split, or else the one that was given, so that a new folder in it changes no key."""
+    roots = {}
+    for folder in folders:
+        parts = folder.relative_to(tree.root).parts
+        depth = next((at for at, part in enumerate(parts, 1) if split_named(part)), 0)
+        roots[tree.root.joinpath(*parts[:depth])] = True
+    return [tree.root] if tree.root in roots else list(roots)

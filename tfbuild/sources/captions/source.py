@@ -1,0 +1,76 @@
+"""A folder of images, each with its captions in a `.txt` file of the same name."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.model.examples import Example, Input
+from tfbuild.model.problems import BadExample, Reason
+from tfbuild.parsing.runs import runs, text_bytes
+from tfbuild.sources.base import Part, Source, annotated
+from tfbuild.sources.blocks import Block, key_of
+from tfbuild.sources.captions.text_files import holds_coordinates, text_files_of
+from tfbuild.sources.context import SourceContext
+from tfbuild.text import counted, decode_text, shown, some
+
+
+class Captions(Source, frozen=True):
+    separator: str = "\n"  # between the captions in one file; "" says that a file is one caption
+
+    layout: ClassVar[str] = "caption"
+
+    def parts(self, context: SourceContext) -> Iterable[Part]:
+        first, *others = context.paths(self.path)
+        if others or first != context.files.locate(self.path) or not context.files.system.is_folder(first):
+            raise TfbuildError(
+                f"{shown(context.files.locate(self.path))} is not a folder. Set the source's path to the folder of "
+                'the images. For one file with the captions of many images, set format = "table".'
+            )
+        return [Part("", first)]
+
+    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
+        if self.labelled and context.layout.name != self.layout:
+            raise ConfigError(
+                f'the source "{self.title}" has captions, which the {context.layout.name} layout cannot hold. '
+                'Set layout = "caption".'
+            )
+        unused: list[str] = []
+        for prefix, names in context.files.walk(part.root):
+            images = context.files.images_among(part.root / prefix, names)
+            texts = text_files_of(images, names) if self.labelled else {}
+            used = {*texts.values()}
+            unused += [prefix + name for name in names if used and name.endswith(".txt") and name not in used]
+            for run in runs(images, text_bytes):
+                pairs = [(prefix + name, texts.get(name)) for name in run]
+                yield Block(key_of(pairs), partial(self._examples, part.root / prefix, pairs, context))
+        if unused:
+            context.warn(f"left out {counted(len(unused), 'text file')} with no image: {some(unused)}")
+
+    def _examples(self, folder: Path, pairs: list[tuple[str, str | None]], context: SourceContext) -> Iterator[Input]:
+        def annotate(name: str | None, example: Example) -> None:
+            if name is None:
+                raise BadExample("has no .txt file of the same name. Write its caption into one", Reason.NO_CLASS)
+            example.where = context.where(folder / name)
+            example.fields = {"caption": self._captions(context.files.read_bytes(folder / name))}
+
+        for image, name in pairs:
+            example = Example(image, image)
+            yield annotated(example, partial(annotate, name)) if self.labelled else example
+
+    def _captions(self, data: bytes) -> list[str]:
+        try:
+            text = decode_text(data)
+        except UnicodeError:
+            text = "\0"
+        if "\0" in text:
+            raise BadExample("its caption file is not text. Save it as UTF-8", Reason.INVALID_TEXT)
+        text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
+        if holds_coordinates(text):
+            raise BadExample("its text file holds coordinates. Write a caption there", setting='set format = "yolo"')
+        parts = text.split(self.separator) if self.separator else [text]
+        return [caption for part in parts if (caption := part.strip())]
+
+
+SOURCE = Captions
