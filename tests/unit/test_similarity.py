@@ -22,7 +22,7 @@ def originals():
 
 @pytest.fixture(scope="module")
 def frames():
-    return [signature_of(saved(frame(number))) for number in range(120)]
+    return [signature_of(saved(frame(number))) for number in range(200)]
 
 
 @pytest.mark.parametrize("edit", EDITS)
@@ -87,8 +87,8 @@ def test_examining_gives_the_same_verdict_and_the_same_signature(check, trusted)
 
 def test_the_frames_of_a_fixed_camera_stay_apart_but_a_copy_of_one_is_found(frames):
     groups = similar_groups([*frames, signature_of(saved(frame(7).reduce(2), quality=60))])
-    assert max(map(len, groups)) <= 4
-    assert any({7, 120} <= set(group) for group in groups)
+    assert max(map(len, groups)) <= 8
+    assert any({7, 200} <= set(group) for group in groups)
 
 
 def test_a_slow_pan_does_not_chain():
@@ -115,5 +115,5 @@ def test_neither_the_order_nor_among_changes_a_link(originals, frames):
     order = random.Random(0).sample(range(len(signatures)), len(signatures))
     shuffled = similar_pairs([signatures[at] for at in order])
     assert sorted(tuple(sorted((order[a], order[b]))) for a, b in shuffled) == links
-    for among in ([], [0], [9], [15], [27], [141, 151], [153, 3]):
+    for among in ([], [0], [9], [15], [27], [221, 231], [233, 3]):
         assert similar_pairs(signatures, among) == [link for link in links if set(link) & set(among)]

@@ -40,9 +40,18 @@ def picture_spans(preview: Preview) -> tuple[Span, Span]:
 
 def _between_bars(lines: NDArray[np.uint8], whole: Span) -> Span:
     before, after = _bar(lines), _bar(lines[::-1])
-    end = whole.last * STEPS - after if after else whole.end
-    span = Span(-(-before // STEPS), end // STEPS if after else whole.last, before, end)
+    start, end = before, whole.last * STEPS - after if after else whole.end
+    # A dark picture hides the edge of a black bar, but a letterbox is as thick on one side as on the other.
+    if before and not after and _is_plain(lines[(whole.end - before) // STEPS + 1 :], lines[0, 0]):
+        end = whole.end - before
+    elif after and not before and _is_plain(lines[: (whole.end - end) // STEPS], lines[-1, 0]):
+        start = whole.end - end
+    span = Span(-(-start // STEPS), end // STEPS if end < whole.end else whole.last, start, end)
     return span if span.last - span.first >= _FEWEST_LINES else whole
+
+
+def _is_plain(lines: NDArray[np.uint8], shade: np.uint8) -> bool:
+    return bool(lines.size and np.abs(lines.astype(np.int16) - shade).max() <= _RINGING)
 
 
 def _bar(lines: NDArray[np.uint8]) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfbuild.hashing import digest
-from tfbuild.similarity.comparison import TURNS, Coefficients, turned
+from tfbuild.similarity.comparison import BATCH, TURNS, Coefficients, turned
 from tfbuild.similarity.components import Positions
 from tfbuild.similarity.signature import SIDE
 
@@ -24,7 +24,7 @@ _SET_ABOVE = 12  # not 0, where the coefficients of a symmetric picture lie
 _MOST_DIFFERING_BITS = 15
 _LARGEST_BUCKET = 8
 _MOST_DIVISIONS = 40
-_BATCH = 4096
+_WORDS_AT_ONCE = 8 * BATCH
 _BITS_IN = np.unpackbits(np.arange(2**16, dtype=np.uint16).view(np.uint8)).reshape(-1, 16).sum(axis=1, dtype=np.uint8)
 
 
@@ -48,61 +48,67 @@ class Hashed:
     def __init__(self, coefficients: Coefficients) -> None:
         self.coefficients = coefficients
         self._words = np.empty((len(TURNS), len(coefficients)), np.uint64)
-        for start in range(0, len(coefficients), _BATCH):
-            lowest = np.ascontiguousarray(coefficients[start : start + _BATCH, :_WORD_SIDE, :_WORD_SIDE])
+        for start in range(0, len(coefficients), BATCH):
+            lowest = np.ascontiguousarray(coefficients[start : start + BATCH, :_WORD_SIDE, :_WORD_SIDE])
             for turn in TURNS:
                 bits = np.packbits(turned(lowest, turn) > _SET_ABOVE, bitorder="little")
-                self._words[turn, start : start + _BATCH] = bits.view("<u8")
+                self._words[turn, start : start + BATCH] = bits.view("<u8")
 
-    def candidates(self, near: Positions | None = None) -> Iterator[Candidates]:
+    def candidates(self, table: Table, near: Positions | None) -> Iterator[Candidates]:
         """Yields the pairs in batches. With `near`, it looks only into the buckets that those signatures are in."""
-        for table in _tables():
-            keys = self._keys(table)
-            rows = np.arange(len(keys)) if near is None else np.flatnonzero(np.isin(keys, keys[near]))
-            keys, turns = keys[rows], np.zeros(len(rows), np.uint8)
-            for turn in TURNS[1:]:
-                turns[self._words[turn, rows] & table.mask == keys] = turn
-            words = self._words[turns, rows]
-            for first, second in self._pairs(rows, keys, table):
-                close = _bit_counts(words[first] ^ words[second]) <= _MOST_DIFFERING_BITS
-                first, second = first[close], second[close]
-                for start in range(0, len(first), _BATCH):
-                    a, b = first[start : start + _BATCH], second[start : start + _BATCH]
-                    yield Candidates(rows[a], rows[b], turns[a], turns[b])
+        keys = self._keys(table)
+        rows = np.arange(len(keys)) if near is None else np.flatnonzero(np.isin(keys, keys[near]))
+        wanted = np.ones(len(rows), bool) if near is None else np.isin(rows, near)
+        keys, turns = keys[rows], np.zeros(len(rows), np.uint8)
+        for turn in TURNS[1:]:
+            turns[self._words[turn, rows] & table.mask == keys] = turn
+        words = self._words[turns, rows]
+        for first, second in _pairs(self._buckets(rows, keys, wanted, table)):
+            close = _bit_counts(words[first] ^ words[second]) <= _MOST_DIFFERING_BITS
+            first, second = first[close], second[close]
+            for start in range(0, len(first), BATCH):
+                a, b = first[start : start + BATCH], second[start : start + BATCH]
+                yield Candidates(rows[a], rows[b], turns[a], turns[b])
 
     def _keys(self, table: Table) -> NDArray[np.uint64]:
         """The least key among each signature's turns, which a turned copy has too."""
         keys = np.empty(len(self.coefficients), np.uint64)
-        for start in range(0, len(keys), _BATCH):
-            np.min(self._words[:, start : start + _BATCH] & table.mask, axis=0, out=keys[start : start + _BATCH])
+        for start in range(0, len(keys), _WORDS_AT_ONCE):
+            run = slice(start, start + _WORDS_AT_ONCE)
+            np.min(self._words[:, run] & table.mask, axis=0, out=keys[run])
         return keys
 
-    def _pairs(self, rows: Positions, keys: NDArray[np.uint64], table: Table) -> Iterator[tuple[Positions, Positions]]:
-        """Yields positions in `rows`."""
-        buckets = self._divided(rows, np.unique(keys, return_inverse=True)[1], table)
-        order = np.flatnonzero(buckets >= 0)
-        order = order[np.argsort(buckets[order])]
-        buckets = buckets[order]
-        for gap in range(1, _LARGEST_BUCKET):
-            at = np.flatnonzero(buckets[gap:] == buckets[:-gap])
-            yield order[at], order[at + gap]
+    def _buckets(self, rows: Positions, keys: NDArray[np.uint64], wanted: NDArray[np.bool_], table: Table) -> Positions:
+        """Numbers the bucket of each row, with -1 where it holds no wanted row.
 
-    def _divided(self, rows: Positions, buckets: Positions, table: Table) -> Positions:
-        """Halves each large bucket until it is small, since images that all look alike share one. -1 is no bucket."""
+        Images that all look alike share a key, so a large bucket is halved until it is small.
+        """
         result, left, used = np.full(len(rows), -1), np.arange(len(rows)), 0
+        buckets = np.unique(keys, return_inverse=True)[1]
         for row, column in table.dividers:
             sizes = np.bincount(buckets)
-            large = sizes > _LARGEST_BUCKET
-            goes_on = large[buckets]
-            result[left[~goes_on]] = used + buckets[~goes_on]
-            if not large.any():
+            is_wanted = np.bincount(buckets, wanted[left]) > 0
+            is_large = is_wanted & (sizes > _LARGEST_BUCKET)
+            done, goes_on = (is_wanted & ~is_large)[buckets], is_large[buckets]
+            result[left[done]] = used + buckets[done]
+            if not is_large.any():
                 break
-            left, buckets, used = left[goes_on], (np.cumsum(large) - 1)[buckets[goes_on]], used + len(sizes)
-            pair = self.coefficients[rows[left], row, column], self.coefficients[rows[left], column, row]
-            values = np.abs(pair[0]).astype(np.int64) + np.abs(pair[1])  # the same in every turn
-            above_mean = values * sizes[large][buckets] > np.bincount(buckets, values)[buckets]
+            left, buckets, used = left[goes_on], (np.cumsum(is_large) - 1)[buckets[goes_on]], used + len(sizes)
+            at = rows[left]
+            values = np.abs(self.coefficients[at, row, column]).astype(np.int64)
+            values += np.abs(self.coefficients[at, column, row])  # the sum is the same in every turn
+            above_mean = values * sizes[is_large][buckets] > np.bincount(buckets, values)[buckets]
             buckets = 2 * buckets + above_mean
         return result
+
+
+def _pairs(buckets: Positions) -> Iterator[tuple[Positions, Positions]]:
+    order = np.flatnonzero(buckets >= 0)
+    order = order[np.argsort(buckets[order])]
+    buckets = buckets[order]
+    for gap in range(1, _LARGEST_BUCKET):
+        at = np.flatnonzero(buckets[gap:] == buckets[:-gap])
+        yield order[at], order[at + gap]
 
 
 def _bit_counts(words: NDArray[np.uint64]) -> NDArray[np.uint8]:
@@ -112,7 +118,7 @@ def _bit_counts(words: NDArray[np.uint64]) -> NDArray[np.uint8]:
 
 
 @cache
-def _tables() -> list[Table]:
+def tables() -> list[Table]:
     return [_table(number) for number in range(_TABLES)]
 
 

@@ -16,6 +16,7 @@ from tfbuild.similarity.signature import SIDE, SIZE
 Coefficients = NDArray[np.int8]  # of n signatures, as n x SIDE x SIDE
 
 TURNS = range(8)
+BATCH = 1024  # this many pairs fit the processor's cache
 
 _ALTERNATING = np.resize(np.array([-1, 1], np.int8), SIDE)
 _ONES = np.ones(SIDE, np.int8)
@@ -27,8 +28,11 @@ _SPOT = 40  # times the mean. Resizing gives about 15, and a small object that h
 
 
 def coefficients_of(signatures: Sequence[bytes]) -> Coefficients:
-    rows = np.frombuffer(b"".join(signatures), np.int8).reshape(-1, SIZE)
-    return rows[:, : SIDE * SIDE].reshape(-1, SIDE, SIDE)
+    rows = np.empty((len(signatures), SIDE * SIDE), np.int8)
+    for start in range(0, len(rows), BATCH):
+        joined = np.frombuffer(b"".join(signatures[start : start + BATCH]), np.int8)
+        rows[start : start + BATCH] = joined.reshape(-1, SIZE)[:, : SIDE * SIDE]
+    return rows.reshape(-1, SIDE, SIDE)
 
 
 def turned(coefficients: Coefficients, turns: NDArray[np.uint8] | int) -> Coefficients:

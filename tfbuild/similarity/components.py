@@ -26,6 +26,19 @@ class Components:
             first, second = np.minimum(first, second)[apart], np.maximum(first, second)[apart]
             self._parents[second] = first
 
+    def are_joined(self, first: Positions, second: Positions) -> NDArray[np.bool_]:
+        joined: NDArray[np.bool_] = self.names(first) == self.names(second)
+        return joined
+
+    def sizes(self) -> Positions:
+        """The size of each position's component."""
+        names = self.names(np.arange(len(self._parents)))
+        return np.bincount(names)[names]
+
+    def joined_with(self, positions: Positions) -> Positions:
+        names = self.names(np.arange(len(self._parents)))
+        return np.flatnonzero(np.isin(names, names[positions]))
+
     def divide(self, positions: Positions) -> list[Positions]:
         return divide(positions, self.names(positions))
 

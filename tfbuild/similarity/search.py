@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tfbuild.similarity.candidates import Candidates, Hashed
-from tfbuild.similarity.comparison import best_turns, coefficients_of, differ_in_one_spot, distances, turned
+from tfbuild.similarity.candidates import Candidates, Hashed, tables
+from tfbuild.similarity.comparison import BATCH, best_turns, coefficients_of, differ_in_one_spot, distances, turned
 from tfbuild.similarity.components import Components, Positions, divide
 
 NEAR = 0.16  # the closest of three million pairs of unrelated photos are 0.40 apart
@@ -23,7 +24,8 @@ _SAME_PICTURE = 0.04
 _FEW = 24
 _MOST = 128  # distinct signatures in a group
 _PROBES = 4
-_MOST_ROUNDS = 3
+_MOST_ROUNDS = 5
+_TABLES_FOR_COPIES = 16  # plain copies share a bucket so often that the other tables would add little
 _FULLY_LINKED = 32
 
 
@@ -60,6 +62,18 @@ def similar_groups(signatures: Sequence[bytes], among: Sequence[int] | None = No
     return sorted(group.tolist() for group in divide(positions, names[number_at[positions]]))
 
 
+def near(signature: bytes, signatures: Sequence[bytes]) -> dict[int, float]:
+    """Compares one signature with all the others. Returns the distance of each that is near, by its position."""
+    positions = [at for at, other in enumerate(signatures) if other] if signature else []
+    found: dict[int, float] = {}
+    for start in range(0, len(positions), BATCH):
+        batch = positions[start : start + BATCH]
+        others, one = coefficients_of([signatures[at] for at in batch]), coefficients_of([signature] * len(batch))
+        least = distances(turned(one, best_turns(one, others)), others)
+        found |= {batch[at]: float(least[at]) for at in np.flatnonzero(least <= NEAR)}
+    return found
+
+
 def _by_signature(signatures: Sequence[bytes], positions: Iterable[int]) -> list[list[int]]:
     found: dict[bytes, list[int]] = {}
     for at in positions:
@@ -86,35 +100,48 @@ class _Search:
                 yield from self._plain_copies(neighbourhood)
 
     def _explore(self, wanted: Positions | None) -> Positions:
-        """Finds every link in the neighbourhoods of the wanted signatures, and returns all that are in them."""
+        """Finds every link that decides the groups of the wanted signatures, and returns their neighbourhoods."""
         if wanted is not None:
             explored = new = wanted
             for _ in range(_MOST_ROUNDS):
                 self._link_all(new)
-                names = self._neighbourhoods.names(self._all)
-                reached = np.flatnonzero(np.isin(names, names[wanted]))
-                new, explored = np.setdiff1d(reached, explored), reached
+                # Once a neighbourhood is known to be too large for a group, only the plain copies in it matter.
+                is_large = self._neighbourhoods.sizes()[wanted] > _MOST
+                reached = np.union1d(
+                    self._neighbourhoods.joined_with(wanted[~is_large]), self._copies[0].joined_with(wanted[is_large])
+                )
+                new, explored = np.setdiff1d(reached, explored), np.union1d(reached, explored)
                 if not len(new):
-                    return reached
+                    return self._neighbourhoods.joined_with(wanted)
                 if len(new) * 2 > len(self._all):
                     break
         self._link_all(None)
         return self._all
 
     def _link_all(self, near: Positions | None) -> None:
-        for candidates in self._hashed.candidates(near):
-            closest = self._copies[-1]
-            apart = closest.names(candidates.first) != closest.names(candidates.second)
-            if apart.any():
-                self._link(Candidates(*(column[apart] for column in candidates)))
+        """Skips the pairs that can add nothing: known plain copies, and later those of a large neighbourhood."""
+        closest, neighbourhoods = self._copies[-1], self._neighbourhoods
+        for table in tables()[:_TABLES_FOR_COPIES]:
+            for pairs in self._hashed.candidates(table, near):
+                self._link(pairs, closest.are_joined(pairs.first, pairs.second), for_copies=True)
+        is_large = neighbourhoods.sizes() > _MOST
+        for table in tables()[_TABLES_FOR_COPIES:]:
+            for pairs in self._hashed.candidates(table, near):
+                skipped = is_large[pairs.first] & neighbourhoods.are_joined(pairs.first, pairs.second)
+                self._link(pairs, skipped | closest.are_joined(pairs.first, pairs.second), for_copies=False)
 
-    def _link(self, candidates: Candidates) -> None:
-        first, second = candidates.first, candidates.second
-        a = turned(self._coefficients[first], candidates.first_turns)
-        b = turned(self._coefficients[second], candidates.second_turns)
+    def _link(self, pairs: Candidates, skipped: NDArray[np.bool_], *, for_copies: bool) -> None:
+        if skipped.all():
+            return
+        first, second, first_turns, second_turns = Candidates._make(column[~skipped] for column in pairs)
+        a, b = self._coefficients.take(first, axis=0), self._coefficients.take(second, axis=0)
+        unlike = np.flatnonzero(first_turns != second_turns)
+        a[unlike], b[unlike] = turned(a[unlike], first_turns[unlike]), turned(b[unlike], second_turns[unlike])
         distance = distances(a, b)
         for components, limit in ((self._neighbourhoods, _NEIGHBOURS), (self._near, NEAR)):
             components.join(first[distance <= limit], second[distance <= limit])
+        if not for_copies:
+            return
         close = np.flatnonzero(distance <= _COPIES[0])
         close = close[~differ_in_one_spot(a[close], b[close])]
         for components, limit in zip(self._copies, _COPIES, strict=True):
