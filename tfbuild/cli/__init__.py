@@ -19,6 +19,8 @@ COMMANDS = {
     "reshard": "copy the records into new shards, divided as a first build would",
     "clean": "remove the shards and caches, and keep the index",
     "report": "write an HTML page that shows what the shards hold",
+    "audit": "list duplicates and near-duplicates, and fail on a leak or a conflict",
+    "where": "find an example by its key, or by a picture that looks like it",
     "diff": "compare the index with a git revision's, or those of two revisions",
     "resolve": "join the two sides of an index that git merged",
     "push": "build, then upload the changed shards to object storage",

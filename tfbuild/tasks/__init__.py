@@ -56,13 +56,15 @@ def task_tfbuild() -> Iterator[Task]:
         return lambda name: [f"{step}:{name}" for step in steps]
 
     yield _run.task("_everything", _note_that_everything_is_selected)
-    yield from verb("build", _do.publish, ["threads", "scheduler", "fresh"], after=own("shard"), clean=_do.cleaners)
+    build_flags = ["threads", "scheduler", "fresh", "regroup"]
+    yield from verb("build", _do.publish, build_flags, after=own("shard"), clean=_do.cleaners)
     yield from verb("scan", _do.scan, after=upstream_builds)
     for name in folders:
         loader = DelayedLoader(partial(_do.shard_tasks, name), executed=f"scan:{name}")
         yield _run.task(f"shard:{name}", loader=loader, subtask_of="build", doc="write the stale shards, one task each")
     yield from verb("status", _do.status)
     yield from verb("verify", _do.verify, ["no-shards", "no-sources", "decode", "remote"])
+    yield from verb("audit", _if_asked_for(_do.audit))
     yield from verb("reshard", _if_asked_for(_do.reshard), ["threads"])
     yield from verb("report", _if_asked_for(_do.report), ["output"], after=own("build"))
     for name, folder in folders.items():

@@ -14,7 +14,7 @@ from doit.task import Task
 
 from tfbuild.errors import ConfigError
 from tfbuild.ops.build_steps import Build
-from tfbuild.repo import Selection, with_upstream
+from tfbuild.repo import Selection, select, with_upstream
 from tfbuild.tasks.run import Run
 
 
@@ -23,14 +23,15 @@ class Actions:
         self._run = run
         self._builds: dict[str, Build] = {}  # between scanning and publishing
         self._built_from: dict[str, str] = {}  # for a push, the hash of the index before the build
+        self._audits: dict[str, bool] = {}  # whether each passed
         self._one_scan_at_a_time = threading.Lock()
 
     def scan(self, name: str, folder: Path) -> None:
         run = self._run
-        threads, scheduler, fresh = (run.option("build", name, flag) for flag in ("threads", "scheduler", "fresh"))
+        flag = partial(run.option, "build", name)
         with self._one_scan_at_a_time:
-            dataset, executor = with_upstream([folder])[-1], run.executor(threads, scheduler or None)
-            build = Build(dataset, executor, run.console, fresh=bool(fresh))
+            dataset, executor = with_upstream([folder])[-1], run.executor(flag("threads"), flag("scheduler") or None)
+            build = Build(dataset, executor, run.console, fresh=bool(flag("fresh")), regroup=bool(flag("regroup")))
             try:
                 build.prepare()
             except BaseException:
@@ -76,6 +77,18 @@ class Actions:
             console.answer(describe_verification(each, result, checks))
             ok &= result.ok
         return ok
+
+    def audit(self, name: str, folder: Path) -> bool:
+        from tfbuild.ops.audit import audit
+
+        with self._one_scan_at_a_time:
+            if name not in self._audits:
+                # The first task of `doit audit` does all the datasets, since they are compared with each other.
+                selection = select([]) if self._run.selected("audit") else Selection([folder])
+                for each, audited in audit(selection, self._run.console).items():
+                    self._run.console.answer(audited.text)
+                    self._audits[each] = audited.ok
+        return self._audits[name]
 
     def reshard(self, name: str, folder: Path) -> None:
         from tfbuild.ops.reshard import reshard

@@ -1,0 +1,201 @@
+"""Reads the images of a built dataset's examples: from the sources where they are unchanged, or else from the shards.
+
+The sources come first because a shard may hold a converted image, and a build compares the files themselves.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from tfbuild.dataset import Dataset
+from tfbuild.errors import TfbuildError, explained
+from tfbuild.executors.base import Executor
+from tfbuild.fs.image_files import join_path, read_file
+from tfbuild.hashing import digest, digest_file
+from tfbuild.images.check import SNIFF_BYTES, sniff, target_of
+from tfbuild.images.geometry import PointMap
+from tfbuild.listener import Listener
+from tfbuild.model.examples import RawRecord, ShardRecord
+from tfbuild.model.index import IndexedMember, Member, Slot
+from tfbuild.model.plan import Found, FoundInputs, Full, ScanResult, Unchanged
+from tfbuild.model.problems import BadExample
+from tfbuild.records.compression import detect_compression
+from tfbuild.records.content import ImageContent, Values, unpack_content
+from tfbuild.records.layouts import images_of
+from tfbuild.records.proto import decode_example
+from tfbuild.records.reading import detect_compression_despite_damage, record_views
+from tfbuild.scan.cache import Cache
+from tfbuild.scan.scanner import Scanner
+from tfbuild.text import counted, shown, some
+
+
+class Stored(NamedTuple):
+    """An example as it was read."""
+
+    example: IndexedMember
+    image: bytes  # blank for a copied record that holds no image file
+    values: Values  # of its record's features
+    to_image: PointMap | None = None  # moves a point of the record's image into this one, if that was turned
+
+
+class NoImages(TfbuildError):
+    """Neither the sources nor the shards hold some examples."""
+
+
+class DatasetImages:
+    """A built dataset's index, and the images that it lists. Nothing is written."""
+
+    def __init__(self, dataset: Dataset, executor: Executor, listener: Listener) -> None:
+        self.dataset, self.executor, self.listener = dataset, executor, listener
+        self._output = dataset.output()
+        self._output.open()
+        self.files = self._output.files
+        self.index = self.files.require()
+        self._settings = images_of(self.index.spec)
+
+    @cached_property
+    def examples(self) -> list[IndexedMember]:
+        return list(self.files.indexed())
+
+    def key(self, example: IndexedMember) -> str:
+        return self.index.describe(*example.member.id)
+
+    def unbuilt(self) -> list[str]:
+        """The keys of the sources' examples that are new or have changed since the index was built."""
+        if self._scan is None or isinstance(self._scan[1], Unchanged):
+            return []
+        built = {each.member.id: each.member for each in self.examples}
+        skipped = {(each.source, each.key) for each in self.files.skipped()}
+        members = (found.member for found in self._inputs or () if found.member.id not in skipped)
+        return [self.index.describe(*each.id) for each in members if not _is_same(each, built.get(each.id))]
+
+    def has_source_image(self, example: IndexedMember) -> bool:
+        found = self._found(example, with_annotation=False)
+        return found is not None and isinstance(unpack_content(found.content), ImageContent)
+
+    def read(self, examples: Iterable[IndexedMember], *, with_annotation: bool = False) -> Iterator[Stored]:
+        """Yields the examples in any order. Their values are the index's only `with_annotation`. Raises NoImages."""
+        left: dict[int, IndexedMember] = {}
+        for example in examples:
+            if stored := self._from_file(example, with_annotation):
+                yield stored
+            else:
+                left[id(example)] = example
+        for read in (self._from_shards, self._from_copied_files):
+            for stored in read(list(left.values()), with_annotation):
+                del left[id(stored.example)]
+                yield stored
+        if left:
+            keys = sorted(map(self.key, left.values()))
+            raise NoImages(
+                f"{shown(self.dataset.folder)}: neither the sources nor the shards hold {counted(len(keys), 'image')} "
+                f"that the index lists: {some(keys)}. Restore the sources, or run `doit` or `doit pull`."
+            )
+
+    @cached_property
+    def _scan(self) -> tuple[Scanner, ScanResult] | None:
+        """None if the sources cannot be read, as on a machine that has only the shards."""
+        dataset = self.dataset
+        dataset.index_files = self.files
+
+        def known_good(keys: list[str] | None) -> Mapping[str, str]:
+            return {each.member.key: each.member.hash for each in self.examples}
+
+        with contextlib.suppress(TfbuildError), explained():
+            cache = Cache(dataset.paths.cache, read=True, write=False)
+            scanner = Scanner(
+                dataset, cache, self.executor, self.listener, known_good=known_good, with_signatures=False
+            )
+            return scanner, scanner.scan(self.files, allows_delta=False, first_pass=None)
+        return None
+
+    @cached_property
+    def _inputs(self) -> FoundInputs | None:
+        if self._scan:
+            scanner, scanned = self._scan
+            with contextlib.suppress(TfbuildError):
+                return (scanned if isinstance(scanned, Full) else scanner.inputs_of(None)).found
+        return None
+
+    def _found(self, example: IndexedMember, with_annotation: bool) -> Found | None:
+        member = example.member
+        found = self._inputs.get(member.id) if self._inputs else None
+        if found is None or found.member.hash != member.hash:
+            return None
+        return found if not with_annotation or _is_same(found.member, member) else None
+
+    def _from_file(self, example: IndexedMember, with_annotation: bool) -> Stored | None:
+        found = self._found(example, with_annotation)
+        if found is None or not isinstance(content := unpack_content(found.content), ImageContent):
+            return None
+        try:
+            path = join_path(found.root, content.path)
+            data = content.encoded or read_file(self.dataset.file_system, path, example.member.size)
+        except BadExample:
+            return None
+        if digest(data) != example.member.hash:
+            return None
+        transform = target_of(content.image, self._settings).transform
+        to_image = replace(transform, turns=False).point_map(is_upright=True) if transform.turns else None
+        return Stored(example, data, content.values or {}, to_image)
+
+    def _from_shards(self, examples: list[IndexedMember], with_annotation: bool) -> Iterator[Stored]:
+        by_slot: dict[Slot, dict[int, IndexedMember]] = defaultdict(dict)
+        for example in examples:
+            by_slot[example.slot][example.position] = example
+        for slot, wanted in by_slot.items():
+            shard = self.index.shard(slot)
+            if self._output.ledger.hash_of(path := self.dataset.paths.output / shard.name) == shard.xxh3:
+                yield from _at_positions(str(path), wanted)
+
+    def _from_copied_files(self, examples: list[IndexedMember], with_annotation: bool) -> Iterator[Stored]:
+        """Reads the record files that a `dataset` or `records` source copies from."""
+        in_shards: dict[tuple[str, str], dict[int, IndexedMember]] = defaultdict(dict)
+        in_files: dict[str, dict[int, IndexedMember]] = defaultdict(dict)
+        for example in examples:
+            found = self._found(example, with_annotation)
+            record = getattr(unpack_content(found.content), "record", None) if found else None
+            if isinstance(record, ShardRecord):
+                in_shards[record.path, record.shard_hash][record.position] = example
+            elif isinstance(record, RawRecord):
+                in_files[record.path][record.offset] = example
+        for (path, hash), wanted in in_shards.items():
+            with contextlib.suppress(FileNotFoundError):
+                yield from _at_positions(path, wanted) if digest_file(path) == hash else ()
+        for path, wanted in in_files.items():
+            for offset, payload in _records(path):
+                if offset in wanted and digest(payload) == wanted[offset].member.hash:
+                    yield _from_record(wanted[offset], payload)
+
+
+def _is_same(member: Member, other: Member | None) -> bool:
+    if other is None:
+        return False
+    return (member.hash, member.annotation, member.classes) == (other.hash, other.annotation, other.classes)
+
+
+def _records(path: str) -> Iterator[tuple[int, memoryview]]:
+    """Passes over damage, since a source may be salvaged. Callers compare hashes."""
+    compression = detect_compression(path) or detect_compression_despite_damage(path) or "none"
+    return record_views(path, compression, lambda damage: None)
+
+
+def _at_positions(path: str, wanted: Mapping[int, IndexedMember]) -> Iterator[Stored]:
+    for position, (_, payload) in zip(range(max(wanted) + 1), _records(path), strict=False):
+        if position in wanted:
+            yield _from_record(wanted[position], payload)
+
+
+def _from_record(example: IndexedMember, payload: memoryview) -> Stored:
+    values = {key: values for key, (_, values) in (decode_example(bytes(payload)) or {}).items()}
+    # Another program's records may have the image under any key.
+    keys = sorted(values, key=lambda key: (key != "image/encoded", "image" not in key, len(key), key))
+    return Stored(example, next((values[key][0] for key in keys if _is_image(values[key])), b""), values)
+
+
+def _is_image(values: list[Any]) -> bool:
+    return bool(values) and isinstance(values[0], bytes) and sniff(values[0][:SNIFF_BYTES]) not in (None, "ppm")
