@@ -7,6 +7,7 @@ from pathlib import Path
 
 import corpus
 import first_builds
+import near_duplicates
 import reading
 import rebuilds
 import scale
@@ -19,6 +20,8 @@ ROWS = {
     "tiny": first_builds.tiny_images,
     "copying": first_builds.copying,
     "rivals": first_builds.rivals,
+    "similar": near_duplicates.first_build,
+    "search": near_duplicates.search,
     "classes": rebuilds.class_folders,
     "pull": rebuilds.git_pull,
     "flat": rebuilds.flat_folder,
@@ -34,14 +37,19 @@ ROWS = {
     "imagenet": scale.imagenet,
     "memory": scale.large_inputs,
 }
-ONLY_IF_NAMED = {"five-million": scale.five_million}  # takes 26 GB and five million inodes
+ONLY_IF_NAMED = {
+    "five-million": scale.five_million,  # takes 26 GB and five million inodes
+    "duplicates": near_duplicates.quality,  # needs thousands of unrelated photos
+}
 
 
 def main() -> None:
     rows = ROWS | ONLY_IF_NAMED
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of JPEG photos to make distinct copies of")
-    parser.add_argument("--only", nargs="+", choices=rows, default=ROWS, help="the default is all but five-million")
+    parser.add_argument(
+        "--only", nargs="+", choices=rows, default=ROWS, help=f"the default is all but {' and '.join(ONLY_IF_NAMED)}"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the usual numbers of images")
     parser.add_argument("--shard-records", type=int, help="records a shard, from flat to coco, in place of 128 MiB")
