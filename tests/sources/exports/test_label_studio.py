@@ -125,6 +125,20 @@ def test_annotators_who_differ_are_not_chosen_between(new, form):
     assert boxes(new) == {"a.jpg": CAT, "b.jpg": CAT}
 
 
+def test_text_in_place_of_regions_is_not_an_image_without_objects(new):
+    spoilt = task(choice("#VALUE!", control="label"), url="b.jpg")
+    lay(new, {"project.csv": task_csv([task(region()), spoilt])}, ["a.jpg", "b.jpg"])
+    new.init()
+    assert mentions(new.fails("build"), "line 3", "#VALUE!", "regions")
+
+
+def test_headings_that_were_tidied(new):
+    header, rows = task_csv([task(choice("cat")), task(url="b.jpg", annotations=[])]).split("\n", 1)
+    lay(new, {"project.csv": header.replace("_", " ").title() + rows})
+    new.init()
+    assert classes(new) == {"a.jpg": ["cat"]}
+
+
 def test_regions_fit_an_image_that_was_resized(new):
     lay(new, {"project.json": [task(region() | {"original_width": 4000, "original_height": 2000})]})
     new.init()
@@ -143,6 +157,7 @@ def test_of_several_forms_of_one_export_the_fullest_is_taken(new):
     [
         ({"p.json": [task(region(labels=[], **IN_PER_CENT, rectanglelabels=[]))]}, ["a.jpg", "no label"]),
         ({"p.json": [task(region(x=1, y=1, width=None, height=2))]}, ["a.jpg", "size"]),
+        ({"p.csv": task_csv([task(choice("a cat on a mat", control="caption"))])}, ["no boxes", "classes"]),
         ({"p.json": [task(region()), 7]}, ["entry 2", "not a task"]),
         ({"p.csv": task_csv([task(region())], lambda cell: repr(cell)[:40])}, ["line 2"]),
     ],

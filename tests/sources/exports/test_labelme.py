@@ -112,6 +112,11 @@ def test_split_folders_and_the_label_list(new):
     assert (new.counts(), new.labels()) == ({"train": 1, "val": 1}, {"dog": 1, "cat": 2})
 
 
+def test_init_names_a_broken_file(new):
+    lay(new, {"a.json": '{"shapes": [], "imagePath": "a.jpg",}'})
+    assert mentions(new.fails("init", "zoo"), "a.json", "not valid JSON")
+
+
 def test_other_files_are_named(new):
     lay(new, {"a.json": labelme(labelme_shape()), "settings.json": {"zoom": 2}}, ["a.jpg", "b.jpg"])
     new.init()

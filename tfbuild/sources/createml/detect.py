@@ -9,6 +9,7 @@ from pathlib import Path
 from tfbuild.errors import TfbuildError
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.json_files import JsonFile
+from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.createml.entries import parse_entry
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
@@ -35,7 +36,7 @@ def detect(tree: FileTree) -> Proposal:
         claimed.update(files)
 
     def is_of_one_image(path: Path) -> bool:  # as labelImg saves them
-        return path.stem.casefold() in tree.root_tree.images_by_stem and _fits(path)
+        return _fits(path) and stem_of(path.stem) in tree.root_tree.images_by_stem
 
     for path, split, files in folders_by_split(tree, is_of_one_image):
         add(path, split, files)

@@ -21,15 +21,15 @@ from tfbuild.sources.label_studio.tasks import Task, task_runs
 from tfbuild.text import shown, some
 
 _FULL = re.compile(r'"(?:annotations|completions)"\s*:\s*\[(?s:.*?)"result"\s*:\s*\[|"total_annotations"\s*:')
-_FLAT = re.compile(r'(?s:annotation_id.*lead_time|lead_time.*annotation_id)|"(?:rectangle|polygon)labels"+\s*:')
+_FLAT = re.compile(r'"(?:rectangle|polygon)labels"+\s*:')
+_COLUMNS = (re.compile(r"(?i)annotation[_ ]?id"), re.compile(r"(?i)lead[_ ]?time"))
 _USUAL_CONTROL = re.compile(r"(?i)(?:choice|label|class)(?:e?s)?")
 _MOST_CLASSES = 20  # in a small export, where few values repeat
-_LONGEST_CLASS = 60
+_MOST_WORDS = 3  # in most names of classes, and in few captions
 
 
 def detect(tree: FileTree) -> Proposal:
-    heads = ((path, read_head(path)) for path in tree.files("json", "csv", "tsv"))
-    exports = {path: _tasks(tree, path) for path, head in heads if _FULL.search(head) or _FLAT.search(head)}
+    exports = {path: _tasks(tree, path) for path in tree.files("json", "csv", "tsv") if _fits(read_head(path))}
     exports = {path: tasks for path, tasks in exports.items() if tasks is None or _urls(tasks)}
     repeated = _repeated(exports)
     tasks = [task for path, found in exports.items() if path not in repeated for task in found or ()]
@@ -37,7 +37,7 @@ def detect(tree: FileTree) -> Proposal:
     survey.has_problems = None in exports.values()
     for task in tasks:
         for annotation in task.finished():
-            survey.add(partial(drawing_of, task, annotation, controls, has_labels=lambda: False))
+            survey.add(partial(drawing_of, task, annotation, controls, has_labels=False))
     sources = [_source(tree, path, found or []) for path, found in exports.items() if path not in repeated]
     proposal = survey.proposal("label_studio", sources)
     proposal.claims = exports.__contains__
@@ -45,9 +45,14 @@ def detect(tree: FileTree) -> Proposal:
         proposal.warnings.append(f"left out {some([*map(shown, repeated)])}: another export has the same tasks")
     for source in sources if proposal.layout else ():
         source.settings["choices"] = controls[0] if len(controls) == 1 else list(controls)
-    if proposal.layout and len(controls) > 1:
-        proposal.warnings.append(f"took the classes from {some(controls, 8)}. Remove from choices any that holds none")
+    is_guess = any(task.is_flat for task in tasks) and not all(map(_USUAL_CONTROL.fullmatch, controls))
+    if proposal.layout and (is_guess or len(controls) > 1):
+        proposal.warnings.append(f"took the classes from {some(controls, 8)}. If that is wrong, correct choices")
     return proposal
+
+
+def _fits(head: str) -> bool:
+    return bool(_FULL.search(head) or _FLAT.search(head)) or all(column.search(head) for column in _COLUMNS)
 
 
 def _tasks(tree: FileTree, path: Path) -> list[Task] | None:
@@ -93,7 +98,8 @@ def _controls(tasks: list[Task]) -> tuple[str, ...]:
 
 def _may_be_classes(counts: Counter[str]) -> bool:
     is_few = 0 < len(counts) <= max(_MOST_CLASSES, counts.total() / 2)
-    return is_few and not any(len(text) > _LONGEST_CLASS or names_an_image(path_in(text)) for text in counts)
+    others = sum(len(text.split()) > _MOST_WORDS or names_an_image(path_in(text)) for text in counts)
+    return is_few and 2 * others < len(counts)
 
 
 def _source(tree: FileTree, path: Path, tasks: list[Task]) -> ProposedSource:

@@ -3,16 +3,17 @@
 import re
 from collections import defaultdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.tables import names_an_image
 from tfbuild.sources.blocks import BlockLog, key_of
 from tfbuild.sources.common.finder import normalised
 from tfbuild.sources.common.named_images import NamedImages
-from tfbuild.sources.drawings.image_folder import ImageFolder
 from tfbuild.text import nfc, some
 
 _UPLOAD = re.compile(r"(?:^|/)upload/(?:[0-9]+/)?([^/]+)$")
@@ -56,20 +57,28 @@ def as_uploaded(name: str) -> str:
     return re.sub(r"[^-\w.]", "", nfc(name).strip().replace(" ", "_"))
 
 
+def images_below(files: SourceFiles, folder: Path) -> dict[str, list[str]]:
+    """Returns the names of the images in each folder that has some, by a prefix such as "a/b/"."""
+    walked = files.walk(folder, lenient=True) if files.is_folder(folder) else ()
+    return {prefix: images for prefix, names in walked if (images := files.images_among(folder / prefix, names))}
+
+
 class TaskImages:
     """Finds the images of tasks in one folder."""
 
-    def __init__(self, images: NamedImages, folder: ImageFolder, blocks: BlockLog) -> None:
-        self._images, self._folder, self._blocks = images, folder, blocks
-        self._has_prefixes = any(any(map(_UPLOAD_PREFIX.match, names)) for names in folder.names.values())
-        self.block_key = key_of(images.block_key, self._has_prefixes, list(folder.names))
+    def __init__(self, images: NamedImages, names: dict[str, list[str]], blocks: BlockLog) -> None:
+        """`names` are the folder's `images_below`."""
+        self._images, self._names, self._blocks = images, names, blocks
+        self._at_top = set(names.get("", ()))
+        self._has_prefixes = any(any(map(_UPLOAD_PREFIX.match, each)) for each in names.values())
+        self.block_key = key_of(images.block_key, self._has_prefixes, list(names))
 
     def example(self, url: str, where: str) -> Example | Rejected:
         if not (uploaded := uploaded_names(path := path_in(url))):
             return self._images.example(self._without_outer_folders(path), where)
         on_server, original = uploaded
         name = on_server if self._has_prefixes else original
-        if name not in self._folder.paths:
+        if name not in self._at_top:
             self._blocks.read_every_time()  # the choice depends on the other images
             fits = self._by_uploaded_name.get(nfc(on_server)) or self._by_uploaded_name.get(nfc(original), [])
             name = fits[0] if len(fits) == 1 else name
@@ -79,12 +88,12 @@ class TaskImages:
         """A URL has the folders of the server or the bucket in front. Only those that are also here are kept."""
         *folders, name = path.split("/")
         endings = ("".join(f"{folder}/" for folder in folders[start:]) for start in range(len(folders) + 1))
-        return next((prefix + name for prefix in endings if prefix in self._folder.names), path)
+        return next((prefix + name for prefix in endings if prefix in self._names), path)
 
     @cached_property
     def _by_uploaded_name(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for prefix, names in self._folder.names.items():
+        for prefix, names in self._names.items():
             for name in names:
                 found[as_uploaded(name)].append(prefix + name)
         return found

@@ -1,7 +1,6 @@
 """Turns the results of an annotation into shapes and classes."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -34,9 +33,9 @@ class _Place(Struct, rename="camel", gc=False):
 def choices_of(task: Task, annotation: Annotation) -> dict[str, list[str]]:
     """Returns the classes of the whole image by the name of their control. In a flat task, any text may be one."""
     found: dict[str, list[str]] = defaultdict(list)
-    regions = {str(each.id) for each in annotation.result or () if each.id and _has_place(each)}
+    regions = {str(each.id) for each in annotation.result or () if each.id and has_place(each)}
     for result in annotation.result or ():
-        if not _has_place(result) and str(result.id) not in regions and (chosen := _chosen(result.value)):
+        if not has_place(result) and str(result.id) not in regions and (chosen := _chosen(result.value)):
             found[result.from_name] += chosen
     for name, cell in task.data.items() if task.is_flat else ():
         if isinstance(cell, str | int):
@@ -48,9 +47,7 @@ def default_controls(task: Task, annotation: Annotation) -> tuple[str, ...]:
     return ("choice",) if task.is_flat else tuple(choices_of(task, annotation))
 
 
-def drawing_of(
-    task: Task, annotation: Annotation, controls: tuple[str, ...], has_labels: Callable[[], bool]
-) -> Drawing:
+def drawing_of(task: Task, annotation: Annotation, controls: tuple[str, ...], *, has_labels: bool) -> Drawing:
     """`controls` names those whose choices are the image's classes. Raises BadExample.
 
     `has_labels` says whether any region of the export has a label. If none has, its control's name is its class.
@@ -62,10 +59,10 @@ def drawing_of(
         drawing.tags += [f"{control}/{name}" if len(controls) > 1 else name for name in choices.get(control, ())]
 
     regions: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in filter(_has_place, results):
+    for result in filter(has_place, results):
         regions[str(result.id), repr([result.value.get(key) for key in _PLACE_KEYS])].append(result)
     by_id = {id: region for (id, _), region in regions.items() if region[0].id}
-    for result in (each for each in results if not _has_place(each)):
+    for result in (each for each in results if not has_place(each)):
         if str(result.id) in by_id:
             by_id[str(result.id)].append(result)
         elif result.from_name not in controls or not _chosen(result.value):
@@ -80,8 +77,13 @@ def drawing_of(
     return drawing
 
 
-def _has_place(result: Result) -> bool:
+def has_place(result: Result) -> bool:
     return "x" in result.value or "points" in result.value or "rle" in result.value
+
+
+def labels_of(result: Result) -> list[Any]:
+    """They are under a key such as `rectanglelabels`, or just `labels`."""
+    return [name for key, value in result.value.items() if key.endswith("labels") for name in _listed(value)]
 
 
 def _listed(value: Any) -> list[Any]:
@@ -94,7 +96,7 @@ def _chosen(value: dict[str, Any]) -> list[str]:
     return ["/".join(shapes.class_name(step, "choice") for step in _listed(each)) for each in chosen]
 
 
-def _shapes(region: list[Result], size: Size | None, has_labels: Callable[[], bool]) -> list[Shape] | str:
+def _shapes(region: list[Result], size: Size | None, has_labels: bool) -> list[Shape] | str:
     """Returns a shape for each class of a region, or else the kind of a mark that is not stored."""
     value = region[0].value
     try:
@@ -114,11 +116,11 @@ def _shapes(region: list[Result], size: Size | None, has_labels: Callable[[], bo
     return [_shape(label, place, size) for label in _labels(region, has_labels)]
 
 
-def _labels(region: list[Result], has_labels: Callable[[], bool]) -> list[str]:
-    lists = (value for each in region for key, value in each.value.items() if key.endswith("labels"))
-    names = [name for value in lists for name in _listed(value)]
+def _labels(region: list[Result], has_labels: bool) -> list[str]:
+    names = [name for each in region for name in labels_of(each)]
     names = names or [name for each in region for name in _chosen(each.value)]
-    names = names or ["" if has_labels() else region[0].from_name]
+    expects_label = has_labels or any(key.endswith("labels") for each in region for key in each.value)
+    names = names or ["" if expects_label else region[0].from_name]
     return list(dict.fromkeys(shapes.class_name(name, "region") for name in names))
 
 

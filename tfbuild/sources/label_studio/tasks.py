@@ -5,7 +5,7 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +16,12 @@ from tfbuild.errors import TfbuildError
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.names import extension
 from tfbuild.parsing.json_files import JsonFile, JsonRun
-from tfbuild.parsing.tables import Piece, Table, TableError, parse_table
+from tfbuild.parsing.tables import Piece, Table, TableError, folded, parse_table
 from tfbuild.text import shown
 
-# The columns that JSON-MIN and CSV have besides a task's data and its results.
-_BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "history")
-_HEADINGS = ("id", "annotator", "annotationid", "leadtime")
+# The columns that JSON-MIN and CSV have besides a task's data and its results, as `folded` spells them.
+_BOOKKEEPING = ("id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "history")
+_folded = lru_cache(1000)(folded)
 _STRUCTURE = re.compile(r"""(?:[\[{]\s*)+(["'])|\[\]$""")
 _RESULT_KEYS = frozenset(("choices", "taxonomy", "rectanglelabels", "polygonlabels", "ellipselabels"))
 
@@ -70,7 +70,7 @@ def task_runs(path: Path, files: SourceFiles) -> Iterator[TaskRun]:
             yield TaskRun(run.hash, run.first, partial(_json_tasks, path, run))
         return
     with _naming(path):
-        table = parse_table(files.read_text(path), _HEADINGS)
+        table = parse_table(files.read_text(path), _BOOKKEEPING)
         if table.header is None:
             raise TableError("has no header. Export it again")
     for piece in table.pieces():
@@ -121,13 +121,13 @@ def _cell(text: str) -> Any:
 def _flat_task(entry: dict[str, Any]) -> Task:
     data, results = {}, []
     for name, cell in entry.items():
-        if name in _BOOKKEEPING or cell is None:
+        if _folded(name) in _BOOKKEEPING or cell is None:
             continue
         data[name] = cell
         for value in cell if isinstance(cell, list) else (cell,):
             if isinstance(value, dict) and ("original_width" in value or not _RESULT_KEYS.isdisjoint(value)):
                 results.append(Result(value, name, None, value.get("original_width"), value.get("original_height")))
                 data.pop(name, None)
-    marks = [entry[key] for key in ("annotation_id", "annotator") if key in entry]
+    marks = [cell for name, cell in entry.items() if _folded(name) in ("annotationid", "annotator")]
     is_annotated = results or not marks or any(mark not in (None, "") for mark in marks)
     return Task(data, [Annotation(results)] if is_annotated else [], is_flat=True)

@@ -16,14 +16,22 @@ from tfbuild.sources.labelme.document import Document, parse_document
 
 def detect(tree: FileTree) -> Proposal:
     def fits(path: Path) -> bool:
-        is_likely = any(key in read_head(path) for key in ('"shapes"', '"imageData"', '"imagePath"'))
-        return is_likely and (document := _read(tree, path)) is not None and document.image_path is not None
+        head = read_head(path)
+        has_shapes = '"shapes"' in head
+        if has_shapes and '"imagePath"' in head:
+            return True
+        # Long polygons, or the image itself, may fill the whole head.
+        document = _read(tree, path) if has_shapes or '"imageData"' in head else None
+        return document is not None and document.is_labelme and document.image_path is not None
 
     survey, sources, claimed = Survey(), [], set()
     for path, split, files in folders_by_split(tree, fits):
         top, names, embedded = path if path.is_dir() else path.parent, [], 0
         for file in files:
-            if document := _read(tree, file):
+            if (document := _read(tree, file)) is None:
+                survey.has_problems = True
+                names.append(_image_name(tree, file, top, Document()))
+            elif document.is_labelme:
                 survey.add(document.drawing)
                 names.append(_image_name(tree, file, top, document))
                 embedded += document.has_image
@@ -50,11 +58,11 @@ def _listed_ids(tree: FileTree, classes: set[str], first_id: int) -> dict[str, i
 
 
 def _read(tree: FileTree, path: Path) -> Document | None:
+    """Returns None for a file that cannot be read, of which the trial says more."""
     try:
-        document = parse_document(path.name, tree.source_files.read_bytes(path)) if path.is_file() else None
+        return parse_document(path.name, tree.source_files.read_bytes(path)) if path.is_file() else None
     except (TfbuildError, OSError):
         return None
-    return document if document and document.is_labelme else None
 
 
 def _image_name(tree: FileTree, file: Path, top: Path, document: Document) -> str:

@@ -50,7 +50,7 @@ class Document(Struct, rename="camel"):
         """Raises BadExample."""
         try:
             return base64.b64decode(msgspec.json.decode(self.image_data, type=str).rpartition(",")[2])
-        except ValueError:
+        except (ValueError, msgspec.ValidationError):
             raise BadExample("its imageData is not base64, and its image is missing. Restore the image") from None
 
     def drawing(self) -> Drawing:
