@@ -101,6 +101,12 @@ def test_a_url_finds_its_file(new, url, file):
     assert "warning" not in new.said
 
 
+def test_a_picture_with_the_same_stem_is_not_taken_for_the_upload(new):
+    lay(new, {"project.json": [task(region())]}, ["photos/a.jpg", "previews/a.png", "crops/a.png"])
+    new.init()
+    assert boxes(new) == {"a.jpg": CAT}
+
+
 def test_only_submitted_annotations_count(new):
     dog = {"result": [region(labels=["dog"])]}
     tasks = [

@@ -112,6 +112,15 @@ def test_split_folders_and_the_label_list(new):
     assert (new.counts(), new.labels()) == ({"train": 1, "val": 1}, {"dog": 1, "cat": 2})
 
 
+@pytest.mark.parametrize("folders", [("", "test/"), ("day1/train/", "day2/train/", "day1/test/")])
+def test_no_source_reads_the_files_of_another_split(new, folders):
+    for at, folder in enumerate(folders):
+        lay(new, {f"{folder}{at}.json": labelme(labelme_shape(), imagePath=f"{at}.jpg")}, [f"{folder}{at}.jpg"])
+    new.init()
+    new.build()
+    assert new.counts() == {"train": len(folders) - 1, "test": 1}
+
+
 def test_init_names_a_broken_file(new):
     lay(new, {"a.json": '{"shapes": [], "imagePath": "a.jpg",}'})
     assert mentions(new.fails("init", "zoo"), "a.json", "not valid JSON")

@@ -43,20 +43,21 @@ def _json_names(names: list[str]) -> list[str]:
 
 def folders_by_split(tree: "FileTree", fits: Callable[[Path], bool]) -> Iterator[tuple[Path, str | None, list[Path]]]:
     """For `init`: yields the path of a source, its split and its files, from the folders where some file `fits`."""
-    by_split = defaultdict(list)
+    found = {}
     for folder, names in tree.other_files.items():
         names = _json_names(names)
         if any(fits(folder / name) for name in names[:: len(names) // _FILES_TRIED + 1]):
-            by_split[tree.split_of(folder)].append([folder / name for name in names])
+            found[folder] = [folder / name for name in names]
+    by_split = defaultdict(list)
+    for folder in found:
+        by_split[tree.split_of(folder)].append(folder)
     for split, folders in by_split.items():
-        others = [files[0] for other in by_split if other != split for files in by_split[other]]
-        top = Path(os.path.commonpath([files[0].parent for files in folders]))
+        top = Path(os.path.commonpath(folders))
         if tree.path != tree.root:
-            yield tree.path, split, folders[0]
-        elif not any(file.is_relative_to(top) for file in others):
-            yield top, split, [file for files in folders for file in files]
+            yield tree.path, split, found[top]
+        elif not any(other.is_relative_to(top) for other in found.keys() - set(folders)):
+            yield top, split, [file for folder in folders for file in found[folder]]
         else:  # a source at `top` would read another split's files too
-            for files in folders:
-                folder = files[0].parent
-                is_nested = any(each[0].parent.parent.is_relative_to(folder) for each in (*folders, *zip(others)))
-                yield folder / "*.json" if is_nested else folder, split, files
+            for folder in folders:
+                has_others_below = any(folder in other.parents for other in found)
+                yield folder / "*.json" if has_others_below else folder, split, found[folder]

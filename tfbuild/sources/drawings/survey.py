@@ -37,10 +37,7 @@ class Survey:
     def proposal(self, format: str, sources: list[ProposedSource]) -> Proposal:
         proposal = Proposal(format, sources)
         if self._has_outlines:
-            proposal.warnings.append(
-                "the objects have outlines, and only their boxes will be stored. "
-                "Set masks = true on each source to store a mask for each object too"
-            )
+            proposal.mention_masks([source.path for source in sources])
         if self._labels or not sources:
             return proposal
         if self._tags:

@@ -10,7 +10,6 @@ from tfbuild.errors import TfbuildError
 from tfbuild.model.names import extension
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.tables import names_an_image
-from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.tree import FileTree, read_head
@@ -106,11 +105,11 @@ def _source(tree: FileTree, path: Path, tasks: list[Task]) -> ProposedSource:
     if not tasks:
         return ProposedSource(path, tree.split_of(path))
     here = (tree if tree.images else tree.root_tree if tree.root_tree.images else tree.parent_tree).images
-    originals = {stem_of(as_uploaded(name)): name for names in here.values() for name in names}
+    originals = {as_uploaded(name): name for names in here.values() for name in names}
 
     def name_here(url: str) -> str:
         if not (uploaded := uploaded_names(served := path_in(url))):
             return served.lstrip("/")
-        return originals.get(stem_of(uploaded[0])) or originals.get(stem_of(uploaded[1]), uploaded[1])
+        return originals.get(uploaded[0]) or originals.get(uploaded[1], uploaded[1])
 
     return propose_source(tree, path, list(map(name_here, _urls([task for task in tasks if task.finished()] or tasks))))
