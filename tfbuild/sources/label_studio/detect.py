@@ -112,4 +112,7 @@ def _source(tree: FileTree, path: Path, tasks: list[Task]) -> ProposedSource:
             return served.lstrip("/")
         return originals.get(uploaded[0]) or originals.get(uploaded[1], uploaded[1])
 
-    return propose_source(tree, path, list(map(name_here, _urls([task for task in tasks if task.finished()] or tasks))))
+    # The folder should also hold the images that are yet to be annotated, but people may leave those behind.
+    source = propose_source(tree, path, list(map(name_here, _urls(tasks))))
+    finished = [] if source.has_images else _urls([task for task in tasks if task.finished()])
+    return propose_source(tree, path, list(map(name_here, finished))) if finished else source
