@@ -67,11 +67,11 @@ def test_counts_duplicates_and_skipped_files(repo):
     for finding in ("1 image in more than one split", "1 image under different labels", "test lacks 1 class: dog"):
         assert finding in page
     duplicates = words(section(page, "duplicates"))
-    assert set(re.findall(r"\S+\.jpg", duplicates)) == {
+    assert re.findall(r"\S+\.jpg", duplicates) == [
         *("test/cat/leak.jpg", "train/cat/0.jpg"),
-        *("train/dog/wrong.jpg", "train/cat/1.jpg"),
-    }
-    assert "1 repeat within one split and label" in duplicates
+        *("train/cat/1.jpg", "train/dog/wrong.jpg"),
+        *("train/dog/0.jpg", "train/dog/again.jpg"),
+    ]
     assert "train/cat/page.jpg is an HTML page" in words(section(page, "skipped"))
     assert "train-00000-of-00001 10 " in words(section(page, "shards"))
 

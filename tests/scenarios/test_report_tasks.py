@@ -6,7 +6,7 @@ import re
 import numpy
 import pytest
 from PIL import Image
-from support import FOLDERS, Repo, encoded, picture
+from support import Repo, encoded, picture
 from support.reports import in_chromium, overlays, report, section, swatches, thumbnails, words
 
 from tfbuild.report import distributions, measurements, sample
@@ -123,11 +123,15 @@ def test_many_classes_keep_their_colours_and_tags_hide_no_small_box(repo):
 
 
 def test_several_labels_are_listed_and_are_no_boxes(repo):
-    repo.fill(["cat", "dog"], range(2))
-    repo.configure('layout = "multilabel"\n' + FOLDERS)
+    for name in "abc":
+        repo.write(f"{name}.jpg", picture(name))
+    repo.write("t.csv", "filename,labels\na.jpg,owl;cat\nb.jpg,cat\nc.jpg,\n")
+    repo.configure('layout = "multilabel"\n[source]\nformat = "table"\npath = "t.csv"\nseparator = ";"\n')
     repo.build()
     page = report(repo)
-    assert re.search("dog/1.jpg train · 24.16 dog", words(section(page, "examples")))
+    assert len(thumbnails(page)) == section(page, "examples").count("<figure") == 3
+    assert re.search("a.jpg train · 24.16 cat owl", words(section(page, "examples")))
+    assert "0 cat 2 2 1 owl 1 1 (no class) 1 1" in words(section(page, "classes"))
     assert "box" not in words(page)
 
 

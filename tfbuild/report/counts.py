@@ -1,9 +1,10 @@
-"""Counts classes, boxes and duplicates over all records, and picks examples of each class. Reads only the index."""
+"""Counts classes and boxes over all records, and picks examples of each class. Reads only the index."""
 
 import bisect
 import math
 from collections import Counter, defaultdict
-from itertools import groupby
+from collections.abc import Iterable
+from itertools import groupby, zip_longest
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from tfbuild.report.colours import NO_CLASS, PALETTE
 
 _ID_RANGES = 6
 _EXAMPLES_PER_CLASS = {1: 24, 2: 12, 40: 6, 300: 3, math.inf: 1}  # for up to that many classes
-_MAX_COPIES_LISTED = 6
 
 
 class RecordLocation(NamedTuple):
@@ -32,28 +32,6 @@ class RecordLocation(NamedTuple):
     classes: tuple[str, ...]
 
 
-class DuplicateGroup(Struct, gc=False):
-    """The records that hold the same image."""
-
-    count: int = 0
-    listed: dict[tuple[str, tuple[str, ...]], RecordLocation] = {}  # the first with each split and classes
-    splits: set[str] = set()
-    label_sets: set[tuple[str, ...]] = set()
-
-    @property
-    def is_conflict(self) -> bool:
-        return len(self.splits) > 1 or len(self.label_sets) > 1
-
-    def add(self, member: Member, slot: Slot, position: int) -> None:
-        classes = tuple(sorted(set(member.classes)))
-        self.count += 1
-        self.splits.add(slot.split)
-        if classes:  # an unlabelled copy contradicts no label
-            self.label_sets.add(classes)
-        if len(self.listed) < _MAX_COPIES_LISTED and (slot.split, classes) not in self.listed:
-            self.listed[slot.split, classes] = _location(member, slot, position)
-
-
 class RecordCounts(Struct):
     """The parts of the report that cover every record."""
 
@@ -62,8 +40,7 @@ class RecordCounts(Struct):
     boxes: Counter[str] = field(default_factory=Counter)  # by class; also several labels, or the classes in masks
     shard_bands: dict[Slot, Counter[int | None]] = {}  # each shard's images by band, with None for no class
     examples: dict[str, list[RecordLocation]] = {}  # by class: the records to make thumbnails of
-    conflicts: list[DuplicateGroup] = []  # images in several splits, or under several labels
-    repeats: int = 0  # extra copies of an image within one split and label
+    repeated: set[str] = set()  # the hashes that several records have
 
     def total(self, name: str) -> int:
         return sum(images[name] for images in self.images.values())
@@ -77,18 +54,17 @@ def count_records(files: IndexFiles, progress: Progress) -> RecordCounts:
     max_candidates = wanted * 4 if layout.has_boxes or layout.has_mask or layout.has_labels else wanted
     candidates: defaultdict[str, list[RecordLocation]] = defaultdict(list)
     seen: set[str] = set()
-    repeated = set()
     for slot, rows in groupby(files.all_members(), key=itemgetter(0)):
         members = [member for _, member in rows]
         images: Counter[str] = Counter()
         for position, member in enumerate(members):
             if member.hash in seen:
-                repeated.add(member.hash)
+                counts.repeated.add(member.hash)
             seen.add(member.hash)
             for name in set(member.classes) if member.boxes else (member.label or NO_CLASS,):
                 images[name] += 1
                 if len(earliest := candidates[name]) < max_candidates or position <= earliest[-1].position:
-                    bisect.insort(earliest, _location(member, slot, position))
+                    bisect.insort(earliest, location_of(member, slot, position))
                     del earliest[max_candidates:]
         counts.boxes.update(name for member in members for name in member.boxes)
         counts.images[slot.split].update(images)
@@ -103,12 +79,15 @@ def count_records(files: IndexFiles, progress: Progress) -> RecordCounts:
         candidates[name] = sorted(candidates[name], key=taken.__contains__)[:wanted]
         taken.update(candidates[name])
     counts.examples = {name: candidates[name] for name in (*counts.bands, NO_CLASS) if name in candidates}
-    if repeated:
-        _count_duplicates(files, repeated, counts)
     return counts
 
 
-def _location(member: Member, slot: Slot, position: int) -> RecordLocation:
+def in_turn(lists: Iterable[Iterable[RecordLocation]]) -> list[RecordLocation]:
+    """Returns the first of each list, then the second of each, and so on, so that a limit cuts all of them alike."""
+    return [record for row in zip_longest(*lists) for record in row if record]
+
+
+def location_of(member: Member, slot: Slot, position: int) -> RecordLocation:
     return RecordLocation(position, member.hash, slot, member.source, member.key, member.size, member.classes)
 
 
@@ -116,14 +95,3 @@ def _bands(index: Index) -> dict[str, int]:
     names = [label.name for label in sorted(index.labels, key=lambda label: label.id)]
     bands = len(names) if len(names) <= len(PALETTE) else _ID_RANGES
     return {name: at * bands // len(names) for at, name in enumerate(names)}
-
-
-def _count_duplicates(files: IndexFiles, repeated: set[str], counts: RecordCounts) -> None:
-    groups: defaultdict[str, DuplicateGroup] = defaultdict(DuplicateGroup)
-    for slot, rows in groupby(files.all_members(), key=itemgetter(0)):
-        for position, (_, member) in enumerate(rows):
-            if member.hash in repeated:
-                groups[member.hash].add(member, slot, position)
-    conflicts = (group for group in groups.values() if group.is_conflict)
-    counts.conflicts = sorted(conflicts, key=lambda group: len(group.splits) == 1)  # leaks between splits first
-    counts.repeats = sum(group.count - 1 for group in groups.values() if not group.is_conflict)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import groupby, zip_longest
+from itertools import groupby
 from typing import NamedTuple
 
 from tfbuild.images.geometry import Size
@@ -11,8 +11,9 @@ from tfbuild.records.layouts import LAYOUTS
 from tfbuild.report import distributions
 from tfbuild.report.checks import run_checks
 from tfbuild.report.colours import NO_CLASS, SPLIT_COLOURS, ClassColours, shade
-from tfbuild.report.counts import DuplicateGroup, RecordCounts, RecordLocation
-from tfbuild.report.sample import MAX_CONFLICTS, Sample
+from tfbuild.report.counts import RecordCounts, RecordLocation, in_turn
+from tfbuild.report.duplicates import Duplicates
+from tfbuild.report.sample import Sample
 
 
 class Band(NamedTuple):
@@ -32,19 +33,20 @@ class PageData:
         *,
         counts: RecordCounts,
         colours: ClassColours,
+        duplicates: Duplicates,
         sample: Sample,
         skipped: list[Skipped],
         max_items: int,
     ) -> None:
         self.name, self.index, self.counts, self.sample = name, index, counts, sample
-        self.colour, self.skipped, self.max_items = colours, skipped, max_items
+        self.colour, self.duplicates, self.skipped, self.max_items = colours, duplicates, skipped, max_items
         self.layout = LAYOUTS[index.spec.layout]
         self.indexed_boxes = counts.boxes.total() if self.layout.has_boxes else 0
         self.shards = [shard for _, shard in index.shards()]
         self.splits = dict(sorted(index.splits.items(), key=lambda item: -item[1].records)[: len(SPLIT_COLOURS)])
         self.split_colours = dict(zip(self.splits, SPLIT_COLOURS, strict=False))
         self.labels = {label.name: label for label in index.labels}
-        self.checks = run_checks(index, counts, len(skipped))
+        self.checks = run_checks(index, counts, duplicates, len(skipped))
         self.class_totals = {name: counts.total(name) for name in counts.bands}
         if NO_CLASS in counts.examples:
             self.class_totals[NO_CLASS] = counts.total(NO_CLASS)
@@ -85,14 +87,14 @@ class PageData:
 
     def mixed_gallery(self) -> dict[RecordLocation, dict[str, int]]:
         """Returns each record to show once, with what `classes_in` gives. Targets are in rising order."""
-        records = dict.fromkeys(record for row in zip_longest(*self.galleries().values()) for record in row if record)
+        records = in_turn(self.galleries().values())
         targets = {record: thumbnail.target for record in records if (thumbnail := self.sample.thumbnail(record))}
         return {record: self.classes_in(record) for record in sorted(targets, key=targets.__getitem__)}
 
     def classes_in(self, record: RecordLocation) -> dict[str, int]:
         """Returns a record's classes in order of id, each with its number of boxes."""
         thumbnail = self.sample.thumbnail(record)
-        boxes = thumbnail.box_counts if thumbnail else Counter(record.classes)
+        boxes = thumbnail.box_counts if thumbnail else Counter[str]()
         names = {*record.classes, *boxes, *(thumbnail.mask_classes if thumbnail else ())}
         return {name: boxes[name] for name in self.in_order(names)}
 
@@ -107,9 +109,6 @@ class PageData:
         names = self.listed({name: sizes.total() for name, sizes in by_class.items()}) if len(by_class) > 1 else []
         rows = {None: self.all_box_sizes} | {name: by_class[name] for name in names}
         return {name: distributions.box_sizes(sizes) for name, sizes in rows.items()}
-
-    def listed_conflicts(self) -> list[DuplicateGroup]:
-        return self.counts.conflicts[: min(self.max_items, MAX_CONFLICTS)]
 
     def images_by_split(self, name: str) -> list[int]:
         return [self.counts.images[split][name] for split in self.splits]

@@ -3,9 +3,9 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import groupby, islice, zip_longest
+from itertools import groupby, islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -18,12 +18,11 @@ from tfbuild.records.layouts import LAYOUTS
 from tfbuild.records.proto import decode_example
 from tfbuild.records.reading import read_records
 from tfbuild.report.colours import ClassColours
-from tfbuild.report.counts import RecordCounts, RecordLocation
+from tfbuild.report.counts import RecordLocation
 from tfbuild.report.measurements import Measurements
 from tfbuild.report.stored import ClassNames, StoredRecord
 from tfbuild.report.thumbnails import Thumbnail, ThumbnailRenderer
 
-MAX_CONFLICTS = 48  # groups of duplicates that are shown
 MAX_THUMBNAILS = 1500  # on the whole page
 _MAX_BYTES_DECODED = 400 * 10**6
 _MAX_BYTES_DECOMPRESSED = 1000 * 10**6
@@ -45,9 +44,16 @@ class Sample(Struct):
 
 
 def take_sample(
-    index: Index, counts: RecordCounts, colours: ClassColours, *, folder: Path, listener: Listener, remedy: str
+    index: Index,
+    wanted: Iterable[RecordLocation],
+    colours: ClassColours,
+    *,
+    folder: Path,
+    listener: Listener,
+    remedy: str,
 ) -> Sample:
-    drawn, measured = _choose_thumbnails(index, counts), _choose_measured(index)
+    """Draws as many of the `wanted` records as the limits allow, the first ones first."""
+    drawn, measured = _choose_thumbnails(index, wanted), _choose_measured(index)
     sample = Sample(Measurements(sum(measured.values())), shards_measured=len(measured))
     renderer, names = ThumbnailRenderer(sum(map(len, drawn.values())), colours), ClassNames(index)
     work = {slot: {*drawn.get(slot, ()), *range(measured.get(slot, 0))} for slot in sorted({*drawn, *measured})}
@@ -67,10 +73,8 @@ def take_sample(
     return sample
 
 
-def _choose_thumbnails(index: Index, counts: RecordCounts) -> dict[Slot, set[int]]:
-    """Returns the positions to draw in each shard: duplicates, then one of each class in turn, up to the limits."""
-    wanted = [min(group.listed.values()) for group in counts.conflicts[:MAX_CONFLICTS]]
-    wanted += [record for row in zip_longest(*counts.examples.values()) for record in row if record]
+def _choose_thumbnails(index: Index, wanted: Iterable[RecordLocation]) -> dict[Slot, set[int]]:
+    """Returns the positions to draw in each shard."""
     chosen: defaultdict[Slot, set[int]] = defaultdict(set)
     reached: Counter[Slot] = Counter()
     is_gzip = index.settings.compression == "gzip"

@@ -11,7 +11,8 @@ from tfbuild.fs import disk
 from tfbuild.listener import Listener
 from tfbuild.publish.output import Output
 from tfbuild.report.colours import ClassColours
-from tfbuild.report.counts import count_records
+from tfbuild.report.counts import count_records, in_turn
+from tfbuild.report.duplicates import find_duplicates
 from tfbuild.report.page_data import PageData
 from tfbuild.report.render import PREFIX, render
 from tfbuild.report.sample import take_sample
@@ -40,10 +41,20 @@ def write_report(dataset: Dataset, output: Path, listener: Listener) -> None:
         colours = ClassColours(
             {name: counts.total(name) for name in counts.bands}, has_masks=index.spec.layout == "segmentation"
         )
-        sample = take_sample(index, counts, colours, folder=dataset.paths.output, listener=listener, remedy=remedy)
+        duplicates = find_duplicates(dataset, built.files, counts.repeated, listener)
+        copies = [record for _, records in duplicates.shown() for record in records]
+        wanted = in_turn([copies, in_turn(counts.examples.values())])
+        sample = take_sample(index, wanted, colours, folder=dataset.paths.output, listener=listener, remedy=remedy)
         skipped = built.files.skipped()
         page = PageData(
-            dataset.name, index, counts=counts, colours=colours, sample=sample, skipped=skipped, max_items=MAX_ITEMS
+            dataset.name,
+            index,
+            counts=counts,
+            colours=colours,
+            duplicates=duplicates,
+            sample=sample,
+            skipped=skipped,
+            max_items=MAX_ITEMS,
         )
         # Thumbnails are made to fit. Only very long names, or very many boxes, need a second attempt.
         while len(data := render(page)) > MAX_PAGE_BYTES:
