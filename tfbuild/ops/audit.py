@@ -110,9 +110,9 @@ def _described(group: Group) -> str:
     if group.is_conflict:
         kinds.append(f"conflict of {group.disagreement}")
     kind = " and ".join(kinds) or ("allowed" if group.allowed_by else "copies" if group.is_identical else "alike")
-    examples = []
+    examples, shared = [], set.intersection(*(set(each.member.classes) for each in group.examples))
     for key, each in zip(group.keys, group.examples, strict=True):
-        classes = some(sorted(set(each.member.classes))) if group.is_conflict else ""
+        classes = some(sorted(set(each.member.classes) - shared)) if group.is_conflict else ""
         examples.append(f"{printable(key)} ({each.split}{classes and ': '}{classes})")
     return f"{kind}: {some(examples, _MOST_KEYS)}"
 

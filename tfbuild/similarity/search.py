@@ -18,13 +18,13 @@ from tfbuild.similarity.components import Components, Positions, divide
 
 NEAR = 0.16  # the closest of three million pairs of unrelated photos are 0.40 apart
 
-_NEIGHBOURS = 0.3
+_NEIGHBOURS = 0.3  # like NEAR and the next two, a distance
 _COPIES = (0.008, 0.001)  # resized copies, and those that were only compressed again
 _SAME_PICTURE = 0.04
-_FEW = 24
+_FEW = 24  # a neighbourhood up to this size is never taken for a set in which everything looks alike
 _MOST = 128  # distinct signatures in a group
-_PROBES = 4
-_MOST_ROUNDS = 5
+_PROBES = 4  # the members that are tried as the original of the others
+_MOST_ROUNDS = 5  # of following links outwards, before searching everything is quicker
 _TABLES_FOR_COPIES = 16  # plain copies share a bucket so often that the other tables would add little
 _FULLY_LINKED = 32
 
