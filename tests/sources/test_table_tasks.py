@@ -72,6 +72,12 @@ def test_an_unclear_mark_is_bad(table, cells):
     assert mentions(repo.fails("build"), "line 3", "b.jpg", "Write 1")
 
 
+@pytest.mark.parametrize("header", ["box,cup,mug", "bottom,top,shoe", "no,maybe,yes"])
+def test_one_hot_columns_with_the_headings_of_other_roles(table, header):
+    repo = table("classification", f"filename,{header}\na.jpg,1,0,0\nb.jpg,0,1,0\nc.jpg,0,0,1\n")
+    assert column(repo, "class/text") == [[name] for name in header.split(",")]
+
+
 def test_one_hot_columns(table):
     repo = table("classification", "filename, dog, cat\na.jpg, 1, 0\nb.jpg, 0, 1\n")
     assert column(repo, "class/label") == [[1], [0]]

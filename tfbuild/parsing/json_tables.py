@@ -1,9 +1,12 @@
 """Reads JSON Lines as a table, whose columns are the keys. Hugging Face's `metadata.jsonl` is such a file."""
 
+import ast
+import contextlib
 import json
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice, zip_longest
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -51,11 +54,33 @@ def parse_json_table(
 
     runs = file.runs()
     keys = list(dict.fromkeys(key for run in runs for key in keys_in(run)))
-    if by_object and f"{_OBJECTS}.bbox" in keys and _OBJECTS in keys:
-        keys.remove(_OBJECTS)
     by_piece = {(digest(text_bytes(f"{keys}{by_object}{run.hash}")), run.first): run for run in runs}
     table = JsonTable("", ",", Row(0, keys), [], runs=by_piece, by_object=by_object)
     return replace(table, sample=list(islice(table.rows(), SAMPLE_ROWS)))
+
+
+def with_a_row_for_each_object(table: Table, path: Path) -> Table:
+    """Reads a CSV file whose column `objects` holds JSON or Python's text as JSON Lines. Any other stays as it is."""
+    if isinstance(table, JsonTable) or not table.header or _OBJECTS not in (keys := table.header.cells):
+        return table
+    if not any("bbox" in row.cell(keys.index(_OBJECTS)) for row in table.sample):
+        return table
+    lines: list[str] = []
+    for row in table.rows():
+        if len(row.cells) > len(keys):
+            raise TableError(f"has more cells in line {row.line} than it has columns. Put quotes around its objects")
+        entry: _Entry = dict(zip_longest(keys, row.cells, fillvalue=""))
+        entry[_OBJECTS] = literal(entry[_OBJECTS]) if entry[_OBJECTS] else None
+        lines += [""] * (row.line - 1 - len(lines)) + [json.dumps(entry, default=str)]  # each keeps its line
+    return parse_json_table(JsonFile(path, "\n".join(lines).encode()), by_object=True)
+
+
+def literal(cell: str) -> Any:
+    """Returns the value that a cell spells as JSON or as Python does, or else the cell."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell)
+    return cell
 
 
 def _entries(run: JsonRun, by_object: bool) -> Iterator[tuple[int, _Entry]]:
@@ -67,11 +92,9 @@ def _entries(run: JsonRun, by_object: bool) -> Iterator[tuple[int, _Entry]]:
         if not isinstance(entry, dict):
             raise TableError(f'has no object in {place}. Write one such as {{"file_name": ...}} on each line')
         line = int(place.rpartition(" ")[2])
-        if by_object and _OBJECTS in entry:
-            for each in _objects(entry.pop(_OBJECTS)) or [{"bbox": None}]:
-                yield line, entry | {f"{_OBJECTS}.{_singular(key)}": value for key, value in each.items()}
-        else:
-            yield line, entry
+        has_objects, objects = _OBJECTS in entry, entry.pop(_OBJECTS, None)
+        for each in (_objects(objects) or [{"bbox": None}]) if by_object and has_objects else [{}]:
+            yield line, entry | {f"{_OBJECTS}.{_singular(key)}": value for key, value in each.items()}
 
 
 def _objects(written: Any) -> list[_Entry]:

@@ -76,6 +76,16 @@ def test_an_edit_rewrites_one_shard_and_a_bad_line_is_named(new):
     assert mentions(new.fails("build"), "line 3", "2.jpg", "no class")
 
 
+def test_objects_in_a_csv_file(new):
+    new.photos("{n}.jpg", range(2))
+    new.put("metadata.csv", f'file_name,objects\n0.jpg,"{ {"bbox": [BOX], "categories": [3]} }"\n\n1.jpg,\n')
+    new.init()
+    new.build()
+    assert [new.by_key()[f"{n}.jpg"].get("object/class/label", []) for n in range(2)] == [[3], []]
+    new.put("metadata.csv", f'file_name,objects\n0.jpg,"{ {"bbox": [BOX], "categories": [3]} }"\n\n1.jpg,{{bbox\n')
+    assert mentions(new.fails("build"), "line 4", "1.jpg")
+
+
 def test_one_metadata_file_for_all_splits(new):
     new.photos("data/train/{n}.jpg", range(2))
     new.photos("data/test/{n}.jpg", [0])

@@ -67,7 +67,11 @@ def test_only_a_column_of_classes_is_advised(new, header, row, advice):
         ("file,top,name", "{n}.jpg,{id},1", "multilabel", {"columns": {"label": ["top", "name"]}}),
         ("filename, 0, 1", "{n}.jpg, 0, 1", None, {"columns": {"label": ["0", "1"]}}),
         ("image,tags,by", "{n}.jpg,pet|{pet},me", "multilabel", {"separator": "|"}),
-        ("image,labels", "{n}.jpg,pet {pet}", "multilabel", {"separator": " "}),
+        ("image,tags", "{n}.jpg,pet {pet}", "multilabel", {"separator": " "}),
+        ("image,labels", "{n}.jpg,big {pet}", None, {}),
+        ("filename,no,yes", "{n}.jpg,{id},1", "multilabel", {"columns": {"label": ["no", "yes"]}}),
+        ("image,target,site", "{n}.jpg,{n}.5,{pet}", "regression", {"columns": {"target": "target"}}),
+        ("image,a,b", "{n}.jpg,A pet on mat {n},It is pet {n}", "caption", {"columns": {"caption": ["a", "b"]}}),
         ("image,labels", "{n}.jpg,\"['pet', '{pet}']\"", "multilabel", {}),
         ("Id,Target", "{n}.jpg,7 {id}", "multilabel", {"separator": " ", "ids": True}),
         ("image,label", "{n}.jpg,pet\n{n}.jpg,{pet}", "multilabel", {}),
@@ -90,11 +94,25 @@ def test_one_split_with_several_labels_decides_for_all(new):
     new.photos("train/{n}.jpg", range(2))
     new.photos("valid/{n}.jpg", [2])
     new.put("train/_classes.csv", "filename, cat, dog\n0.jpg, 1, 1\n1.jpg, 0, 1\n")
-    new.put("valid/_classes.csv", "filename, dog, owl\n2.jpg, 1, 0\n")
+    new.put("valid/_classes.csv", "filename, dog\n2.jpg, 1\n")
     new.init()
     new.build()
-    assert new.labels() == {"cat": 0, "dog": 1, "owl": 2}
+    assert new.labels() == {"cat": 0, "dog": 1}
     assert [new.by_key()[f"{n}.jpg"]["class/label"] for n in range(3)] == [[0, 1], [1], [1]]
+
+
+@pytest.mark.parametrize(
+    ("train", "val", "key", "wanted"),
+    [("1.5", "2", "target", [2]), ("cat|dog", "cat", "class/text", [b"cat"]), ("cat", "dog", "class/label", [1])],
+)
+def test_tables_with_one_header_are_read_alike(new, train, val, key, wanted):
+    for split, cell in (("train", train), ("val", val)):
+        new.photos(split + "/{n}.jpg", [0])
+        new.put(f"{split}/a.csv", f"image,label\n0.jpg,{cell}\n")
+    new.init()
+    new.build()
+    assert new.records("val")[0][key] == wanted
+    assert (new.settings().get("layout") == "multilabel") == ("|" in train)
 
 
 def test_open_images(new):

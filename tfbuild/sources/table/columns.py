@@ -108,6 +108,21 @@ class Columns:
             raise TableError("has no heading to name the class of each column in label. Add a header")
 
     def _find_class_and_box(self) -> None:
+        """Takes the columns for one-hot classes only if they are nothing but 0 and 1, and give no label or box."""
+        roles, marked = dict(self.roles), self.yes_or_no()
+        has_roles = roles.keys() - {"image", "split"} or _PLAIN_LABELS.intersection(self._folded)
+        may_be_one_hot = len(marked) > 1 and {*self._spare()} <= {*marked} and not has_roles
+        try:
+            self._find_usual_roles()
+        except TableError:
+            if not may_be_one_hot:
+                raise
+        else:
+            if not (may_be_one_hot and self.box == ("bbox",)):
+                return
+        self.roles, self.answers, self.box = roles, marked, ()
+
+    def _find_usual_roles(self) -> None:
         for role in _USUAL:
             if role not in self.roles and (found := self._usual(role)) is not None:
                 self.roles[role] = found
@@ -115,11 +130,7 @@ class Columns:
             self._by_position(self._as_given)
         self.box = self._box(self._as_given)
         if not self.box and "label" not in self.roles and self._table.sample:
-            spare, marked = self._spare(), self.yes_or_no()
-            if len(spare) > 1 and {*spare} <= {*marked} and not self.has_box_headings:
-                self.answers = marked
-            else:
-                self.roles["label"] = self._only(spare, "label")
+            self.roles["label"] = self._only(self._spare(), "label")
 
     def _find_labels(self, separator: str | None) -> None:
         if "label" in self.roles or not self._table.sample:
@@ -151,7 +162,8 @@ class Columns:
         """Returns the headed columns with no role that hold 0 and 1. A slip in one is a bad row, and not a new role."""
         free = [at for at in self._free() if self._folded[at] not in self._reserved and self.headings[at]]
         cells = {at: self._values(at) for at in free}
-        free = [at for at in free if not (self._folded[at] in _COUNTERS and _counts_up(cells[at]) and cells[at][1:])]
+        if 0 in free and self._folded[0] in _COUNTERS and _counts_up(cells[0]):
+            free.remove(0)
         marked = [at for at in free if _are_yes_or_no(cells[at])]
         if any(len(cells[at]) < len(self._table.sample) / 2 for at in marked):  # a blank is no, so some may be empty
             return [at for at in free if at in marked or not cells[at]]
@@ -261,8 +273,10 @@ class Columns:
             example = [self.name_of(at) for at in several]
         settings = {**self._as_given, role: example}
         pairs = (f"{key} = {json.dumps(name, ensure_ascii=False)}" for key, name in settings.items())
-        unlabelled = ", or set labelled = false" if role in LIST_ROLES and not columns else ""
-        raise TableError(f"{problem}. Name it, as in columns = {{ {', '.join(pairs)} }}{unlabelled}")
+        other_way = ", or set labelled = false" if role in LIST_ROLES and not columns else ""
+        if role == "label" and any(self._folded[at].startswith("caption") for at in columns):
+            other_way = ', or set layout = "caption"'
+        raise TableError(f"{problem}. Name it, as in columns = {{ {', '.join(pairs)} }}{other_way}")
 
     def _may_hold_classes(self, column: int) -> bool:
         values = self._values(column)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tfbuild.model.names import extension
 from tfbuild.parsing.json_files import JsonFile
-from tfbuild.parsing.json_tables import JSON_LINES, JsonTable, parse_json_table
+from tfbuild.parsing.json_tables import JSON_LINES, JsonTable, parse_json_table, with_a_row_for_each_object
 from tfbuild.parsing.tables import Table, TableError, names_an_image, numbered_name, parse_table
 from tfbuild.sources.common.finder import normalised, stem_of
 from tfbuild.sources.common.split_lists import Entry, split_named
@@ -29,15 +29,21 @@ _LAYOUTS = ("detection", "multilabel", "classification", "caption", "regression"
 
 def detect(tree: FileTree) -> Proposal:
     paths = (path for path in tree.files(*TABLE_EXTENSIONS, *JSON_LINES) if "submission" not in path.name.lower())
-    files = [file for path in paths if (file := _open(tree, path)) and file.is_wanted]
+    files = [file for path in paths if (file := _open(tree, path))]
+    for file in files:
+        file.choose_settings(files)
+    files = [file for file in files if file.is_wanted]
     proposal = Proposal("table", [file.source for file in files])
     usable = [file for file in files if file.source.has_images and not file.source.objection]
     layouts = {file.guess.layout for file in usable if file.guess}
     if layout := next((each for each in _LAYOUTS if each in layouts), None):
         files = [file for file in files if _fits(file, layout, usable)]
         proposal.keep_only([file.source for file in files], f"the other tables are taken, for the {layout} layout")
-        proposal.layout = None if layout in ("classification", "detection") else layout
-    _read_labels_alike(files)
+        is_default = layout == "classification" or (layout == "detection" and not any(f.has_json_cells for f in files))
+        proposal.layout = None if is_default else layout
+    if any(file.guess and file.guess.has_named_classes for file in files):
+        for file in files:  # or one class would be an id in one split and a name in another
+            file.source.settings.pop("ids", None)
     proposal.sources = [source for file in files for source in file.by_split_folder()]
     proposal.doubtful = any(file.is_doubtful for file in files)
     proposal.warnings += islice(filter(None, (file.unused_columns() for file in files)), 1)
@@ -56,17 +62,6 @@ def _fits(file: "_TableFile", layout: str, usable: list["_TableFile"]) -> bool:
     return file.guess is None or file.guess.layout in layouts
 
 
-def _read_labels_alike(files: list["_TableFile"]) -> None:
-    """A small split may show no word among its ids, or no separator, where another split does."""
-    guesses = [file.guess for file in files if file.guess]
-    separator = next((each.settings["separator"] for each in guesses if "separator" in each.settings), None)
-    for file in files:
-        if any(each.has_named_classes for each in guesses):
-            file.source.settings.pop("ids", None)
-        if separator and file.guess and "label" in file.guess.columns.roles:
-            file.source.settings.setdefault("separator", separator)
-
-
 def _open(tree: FileTree, path: Path) -> "_TableFile | None":
     """Returns None unless the file is a table with a column that names images."""
     with contextlib.suppress(TableError):
@@ -77,6 +72,13 @@ def _open(tree: FileTree, path: Path) -> "_TableFile | None":
         if _is_spreadsheet(path) and (heading := _unusual_image_heading(tree, table)):
             roles = {"image": heading}
             table = parse_table(read_head(path), known_headings(roles))
+        headings = table.header.cells if table.header else []
+        if "objects" in headings:
+            table = with_a_row_for_each_object(
+                parse_table(tree.source_files.read_text(path), known_headings(roles)), path
+            )
+        if {"LabelName", "ClassName"} <= {*headings}:  # tools that download a part of Open Images add the second
+            roles["label"] = "ClassName"
         image = _image_column(table, roles)
         names = [name for row in table.sample if (name := row.cell(image))]
         if names and (_have_extensions(names) or (_is_spreadsheet(path) and table.header)):
@@ -138,12 +140,19 @@ class _TableFile:
         self._rows = table.sample
         with contextlib.suppress(TableError, UnicodeError):  # a sorted table's first rows may all be in one folder
             self._rows = list(self._whole_table().rows())
+        self.has_json_cells = isinstance(table, JsonTable) and extension(path.name) not in JSON_LINES
         self.guess: Guess | None = None
         self.is_doubtful = False
         self._names = [numbered_name(cell)[0] for row in self._rows if (cell := row.cell(self._image))]
-        self.source = source = self._propose()
-        is_bare_list = not source.is_labelled and source.split != "test" and path != tree.path
-        self.is_wanted = (source.has_images or _have_extensions(self._names)) and not is_bare_list
+        self.source = propose_source(tree, path, self._names, settings={"columns": roles or None})
+        self.source.is_free_text = not _is_spreadsheet(path)
+
+    @property
+    def is_wanted(self) -> bool:
+        """False if the file is a bare list of names, or its names are not those of images."""
+        source = self.source
+        is_bare_list = not source.is_labelled and source.split != "test" and self._path != self._tree.path
+        return (source.has_images or _have_extensions(self._names)) and not is_bare_list
 
     def _whole_table(self) -> Table:
         if isinstance(self._table, JsonTable):
@@ -170,14 +179,19 @@ class _TableFile:
             for each in sorted(folders)
         ]
 
-    def _propose(self) -> ProposedSource:
-        table = self._table
-        source = propose_source(self._tree, self._path, self._names, settings={"columns": self._roles or None})
-        source.is_free_text = not _is_spreadsheet(self._path)
+    def _is_like(self, other: "_TableFile") -> bool:
+        one, another = self._table.header, other._table.header
+        return other is self or bool(one and another and one.cells == another.cells)
+
+    def choose_settings(self, files: list["_TableFile"]) -> None:
+        """Guesses from this file and from those among `files` that have the same header."""
+        table, source = self._table, self.source
         labelled = any(cell for row in table.sample for at, cell in enumerate(row.cells) if at != self._image)
         try:
             if labelled:
-                self.guess = Guesser(table, self._rows, self._roles).guess()
+                rows = [each._rows for each in files if self._is_like(each)]
+                is_from_roboflow = self._path.name == "_classes.csv"
+                self.guess = Guesser(table, rows, self._roles, is_from_roboflow=is_from_roboflow).guess()
                 self._follow(self.guess, source)
         except TableError:
             if self._path.name == "_annotations.csv" and not table.header and table.width == len(_RETINANET_COLUMNS):
@@ -188,7 +202,6 @@ class _TableFile:
                 self.is_doubtful = True
         if not labelled:
             source.settings["labelled"] = False
-        return source
 
     def _follow(self, guess: Guess, source: ProposedSource) -> None:
         columns, self.is_doubtful = guess.columns, guess.is_doubtful

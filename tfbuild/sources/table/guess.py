@@ -3,10 +3,12 @@
 import contextlib
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
 
+from tfbuild.parsing.numerals import is_numeral
 from tfbuild.parsing.tables import Row, Table, TableError, folded
 from tfbuild.sources.table.column_values import why_not_classes
 from tfbuild.sources.table.columns import Columns, Given, known_headings
@@ -14,6 +16,7 @@ from tfbuild.sources.table.label_cells import is_yes, is_yes_or_no, items_of, li
 
 _SMALL_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,2})(?:\.0+)?")
 _QUANTITY = re.compile(r"(?:bone)?age|count|price|weight|angle|score|distance|speed|temperature")
+_FEW = 15  # so many classes may well have one image each
 _RATER = re.compile(r"annotator|rater|worker")
 
 
@@ -28,10 +31,14 @@ class Guess(Struct):
 
 
 class Guesser:
-    """`rows` are all the table's rows, and `given` is the `columns` setting that finds its images."""
+    """`files` are the rows of each table with this header, since a small split may not show what they all hold.
 
-    def __init__(self, table: Table, rows: list[Row], given: Given) -> None:
-        self._table, self._rows, self._given = table, rows, given
+    `given` is the `columns` setting that finds the images.
+    """
+
+    def __init__(self, table: Table, files: list[list[Row]], given: Given, *, is_from_roboflow: bool) -> None:
+        self._table, self._files, self._given, self._is_from_roboflow = table, files, given, is_from_roboflow
+        self._rows = [row for rows in files for row in rows]
 
     def guess(self) -> Guess:
         """Raises TableError if the table fits no layout."""
@@ -49,12 +56,16 @@ class Guesser:
             if columns.are_fractions(self._table.sample):
                 guess.settings["box_unit"] = "fraction"
             return guess
+        if "label" not in columns.roles:  # one-hot
+            return guess
         if guess.objection or guess.is_doubtful:
             return self._captions() or self._numbers() or guess
+        if guess.layout == "classification" and folded(columns.heading("label")) == "target":
+            return self._numbers() or guess
         return guess
 
-    def _columns(self, layout: str, separator: str | None = None, **roles: Any) -> Columns:
-        return Columns(self._table, {**self._given, **roles}, (), True, layout=layout, separator=separator)
+    def _columns(self, layout: str, separator: str | None = None, roles: Given | None = None) -> Columns:
+        return Columns(self._table, {**self._given, **(roles or {})}, (), True, layout=layout, separator=separator)
 
     def _values(self, column: int) -> list[str]:
         return [cell for row in self._rows if (cell := row.cell(column))]
@@ -68,16 +79,31 @@ class Guesser:
     def _class_columns(self) -> Guess | None:
         with contextlib.suppress(TableError):
             columns = self._columns("multilabel")
-            if len(columns.answers) > max(1, len(columns.unused())):
-                is_one_hot = all(sum(is_yes(row.cell(at)) for at in columns.answers) == 1 for row in self._rows)
-                return self._listing("classification" if is_one_hot else "multilabel", columns, "label")
+            is_one_hot = all(sum(is_yes(row.cell(at)) for at in columns.answers) == 1 for row in self._rows)
+            if len(columns.answers) > (0 if self._is_from_roboflow else max(1, len(columns.unused()))):
+                roles = {"label": [columns.name_of(at) for at in columns.answers]}
+                return Guess("classification" if is_one_hot else "multilabel", columns, roles=roles)
         return None
+
+    def _answers(self, layout: str, role: str, fits: Callable[[Columns, int], bool]) -> Columns:
+        """Returns the columns that a build would find, or else all that fit. Raises TableError."""
+        try:
+            return self._columns(layout)
+        except TableError:
+            plain = Columns(self._table, self._given, (), labelled=False)
+            names = [plain.name_of(at) for at in plain.unused() if fits(plain, at)]
+            if not names or plain.has_box_headings or not self._table.header:
+                raise
+            return self._columns(layout, roles={role: names})
+
+    def _may_have_classes(self, columns: Columns) -> bool:
+        return any(columns.may_hold_words(at) and len({*self._values(at)}) > 1 for at in columns.unused())
 
     def _captions(self) -> Guess | None:
         with contextlib.suppress(TableError):
-            columns = self._columns("caption")
-            has_rival = any(map(columns.may_hold_words, columns.unused())) and not columns.is_from_hugging_face
-            if all(self._holds_captions(columns, at) for at in columns.answers) and not has_rival:
+            columns = self._answers("caption", "caption", self._holds_captions)
+            is_clear = columns.is_from_hugging_face or not self._may_have_classes(columns)
+            if is_clear and all(self._holds_captions(columns, at) for at in columns.answers):
                 return self._listing("caption", columns, "caption")
         return None
 
@@ -90,22 +116,12 @@ class Guesser:
 
     def _numbers(self) -> Guess | None:
         with contextlib.suppress(TableError):
-            try:
-                columns = self._columns("regression")
-            except TableError:
-                plain = Columns(self._table, self._given, (), labelled=False)
-                if plain.has_box_headings or not self._table.header:
-                    raise
-                columns = self._columns("regression", target=[plain.name_of(at) for at in plain.numeric()])
-            is_quantity = (self._is_quantity(columns.headings[at], self._values(at)) for at in columns.answers)
-            if any(is_quantity) and not any(map(columns.may_hold_words, columns.unused())):
+            columns = self._answers("regression", "target", lambda plain, at: at in plain.numeric())
+            headings = [folded(columns.headings[at]) for at in columns.answers]
+            is_clear = headings[0].startswith("target") or not self._may_have_classes(columns)
+            if is_clear and any(map(_is_quantity, headings, map(self._values, columns.answers))):
                 return self._listing("regression", columns, "target")
         return None
-
-    @staticmethod
-    def _is_quantity(heading: str, values: list[str]) -> bool:
-        values = [item for value in values for item in items_of(value) or [value]]
-        return why_not_classes(values, None) == "fractions" or bool(_QUANTITY.fullmatch(folded(heading)))
 
     def _lists(self) -> Guess | None:
         """Finds a column such as `tags` among others."""
@@ -143,8 +159,9 @@ class Guesser:
     def _has_rows_for_labels(self, columns: Columns) -> bool:
         """Whether so many images have rows of different classes that it is neither a slip nor a second opinion."""
         classes = defaultdict(set)
-        for row in self._rows:
-            classes[row.cell(columns.roles["image"])].add(row.cell(columns.roles["label"]))
+        for file, rows in enumerate(self._files):
+            for row in rows:
+                classes[file, row.cell(columns.roles["image"])].add(row.cell(columns.roles["label"]))
         is_common = 10 * sum(len(each - {""}) > 1 for each in classes.values()) > len(classes)
         has_raters = any(_RATER.search(folded(heading)) for heading in columns.headings)
         return (is_common and not has_raters) or columns.is_from_open_images
@@ -155,3 +172,11 @@ def _allows_lists(objection: str, heading: str, is_unusual: bool) -> bool:
     if objection in ("", "another value in each row"):
         return True
     return objection != "fractions" and not is_unusual and folded(heading).endswith(("s", "target"))
+
+
+def _is_quantity(heading: str, cells: list[str]) -> bool:
+    values = [item for cell in cells for item in items_of(cell) or [cell]]
+    if 2 * sum(map(is_numeral, values)) <= len(values):
+        return False
+    seldom_repeat = len({*values}) > max(_FEW, 0.9 * len(values)) and heading == "target"
+    return seldom_repeat or why_not_classes(values, None) == "fractions" or bool(_QUANTITY.fullmatch(heading))

@@ -1,13 +1,11 @@
 """How a row gives several classes or captions: as a list in one cell, or with a column of 0 and 1 for each class."""
 
-import ast
-import contextlib
-import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from tfbuild.model.problems import BadExample
+from tfbuild.parsing.json_tables import literal
 
 _YES = re.compile(r"(?i)\+?1(?:[.,]0*)?(?:e\+?0+)?|true|yes")
 _NO = re.compile(r"(?i)0(?:[.,]0*)?(?:e\+?0+)?|false|no")
@@ -45,11 +43,8 @@ def items_of(cell: str) -> list[str] | None:
         return None
     if _NUMPY_LIST.fullmatch(cell):
         return [quoted or bare for quoted, bare in re.findall(r"'([^']*)'|([^\s']+)", cell[1:-1])]
-    for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            items = parse(cell)
-            if isinstance(items, list) and all(isinstance(item, str | int | float) for item in items):
-                return [text for item in items if (text := str(item).strip())]
+    if isinstance(items := literal(cell), list) and all(isinstance(item, str | int | float) for item in items):
+        return [text for item in items if (text := str(item).strip())]
     return None
 
 
@@ -80,7 +75,7 @@ def likely_separator(cells: Collection[str], heading: str) -> str | None:
             continue
         uses = Counter(part for cell in cells for part in {*split_labels(cell, mark)})
         are_classes = _most(all(part in cells or part.isdigit() for part in parts) for parts in lists)
-        are_shared = _most(any(uses[part] > 1 for part in parts) for parts in lists)
+        are_shared = _most(uses[part] > 1 for parts in lists for part in parts) or "tags" in heading.lower()
         is_plural = bool(_PLURAL.search(heading))
         if mark in "|;" or are_classes or (is_plural and (are_shared or mark == ",")):
             return mark

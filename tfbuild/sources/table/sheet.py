@@ -128,7 +128,11 @@ class Sheet:
         """Declares the classes that have a column, and looks out for classes that would be missed."""
         for name in sorted(self._class_columns):
             self._context.declare(name)
-        if (self._class_columns or self._has_lists) and (unlisted := self.columns.passed_over()):
+        if self._has_lists and self.columns.has_box_headings:
+            self._context.warn(
+                f"{shown(self.path)} has boxes, of which the {self._layout} layout holds only the classes"
+            )
+        elif (self._class_columns or self._has_lists) and (unlisted := self.columns.passed_over()):
             self._context.warn(
                 f"{shown(self.path)} has {counted(len(unlisted), 'column')} that the records do not hold "
                 f"({self.columns.listed(unlisted)}). To choose the columns of 0 and 1 that are classes, list them in "

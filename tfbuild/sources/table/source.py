@@ -12,7 +12,7 @@ from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.names import extension
 from tfbuild.parsing.json_files import JsonFile
-from tfbuild.parsing.json_tables import JSON_LINES, parse_json_table
+from tfbuild.parsing.json_tables import JSON_LINES, parse_json_table, with_a_row_for_each_object
 from tfbuild.parsing.tables import Table, TableError, parse_table
 from tfbuild.sources.base import Part
 from tfbuild.sources.blocks import Block
@@ -111,7 +111,8 @@ class TableSource(AnnotationFiles, frozen=True):
             remembered = partial(context.blocks.summary, kind=list[str])
             return parse_json_table(file, by_object=layout.has_boxes, remembered=remembered)
         headings = known_headings(self.columns, layout.name)
-        return parse_table(context.files.read_text(path), headings, is_prose=layout.name == "caption")
+        table = parse_table(context.files.read_text(path), headings, is_prose=layout.name == "caption")
+        return with_a_row_for_each_object(table, path) if context.config.layout == "detection" else table
 
 
 def _decode_head(data: bytes) -> str:
