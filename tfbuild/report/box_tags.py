@@ -44,9 +44,9 @@ def place_tags(boxes: Sequence[StoredBox], shape: float) -> dict[int, Tag]:
     taken: list[_Rectangle] = []
     for at, box in enumerate(boxes[:_MOST_TRIED]):
         is_repeat = len(boxes) > _FEW_BOXES and any(boxes[other].name == box.name for other in tags)
-        if not box.name or is_repeat or len(tags) == _MOST_TAGS:
+        if not box.text or is_repeat or len(tags) == _MOST_TAGS:
             continue
-        tag_width = _width_of(box.name)
+        tag_width = _width_of(box.text)
         for place, area in _places(outlines[at], tag_width):
             is_inside = min(area) >= 0 and area.right <= width and area.bottom <= height
             if is_inside and not any(map(area.overlap, taken)) and not any(map(area.hides, outlines)):
@@ -56,8 +56,8 @@ def place_tags(boxes: Sequence[StoredBox], shape: float) -> dict[int, Tag]:
     return tags
 
 
-def _width_of(name: str) -> int:
-    letters = sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in printable(name))
+def _width_of(text: str) -> int:
+    letters = sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in printable(text))
     return min(_WIDEST_TAG, math.ceil(letters * _LETTER_WIDTH) + _PADDING)
 
 

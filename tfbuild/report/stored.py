@@ -19,6 +19,7 @@ _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
 class StoredBox(NamedTuple):
     name: str  # of its class
+    text: str  # what the record calls that class
     xmin: float
     ymin: float
     xmax: float
@@ -76,7 +77,8 @@ class StoredRecord:
         for at, edges in enumerate(zip(*(self.values(f"object/bbox/{edge}") for edge in _EDGES), strict=False)):
             if all(map(_is_number, edges)):
                 xmin, ymin, xmax, ymax = edges
-                yield StoredBox(self.names.of_box(ids.get(at), texts.get(at)), xmin, ymin, xmax, ymax, masks.get(at))
+                name = self.names.of_box(ids.get(at), text := texts.get(at))
+                yield StoredBox(name, as_text(text) if text else name, xmin, ymin, xmax, ymax, masks.get(at))
 
     def target(self) -> list[float]:
         values = self.values("target")

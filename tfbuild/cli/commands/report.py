@@ -1,4 +1,4 @@
-"""Writes one HTML page that shows what the shards hold: examples, classes, sizes, duplicates and skipped files."""
+"""Writes one HTML page that shows what the shards hold: examples, classes, masks, sizes and near-duplicates."""
 
 import argparse
 from pathlib import Path
