@@ -14,11 +14,14 @@ if TYPE_CHECKING:
     from tfbuild.ops.verify import Verification
     from tfbuild.readers.load import load
     from tfbuild.readers.random_access import open_dataset
+    from tfbuild.sources.python.typed_dicts import BoxDict, ExampleDict
 
 __version__ = VERSION
 __all__ = [
+    "BoxDict",
     "BuildResult",
     "ConfigError",
+    "ExampleDict",
     "Status",
     "TfbuildError",
     "Verification",
@@ -37,5 +40,6 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module 'tfbuild' has no attribute {name!r}")
         homes = {"create": "compat.create", "load": "readers.load", "open_dataset": "readers.random_access"}
+        homes |= dict.fromkeys(("BoxDict", "ExampleDict"), "sources.python.typed_dicts")
         home = homes.get(name, "api")
         return getattr(importlib.import_module(f"tfbuild.{home}"), name)

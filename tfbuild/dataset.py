@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tfbuild.config.paths import DatasetPaths
 from tfbuild.config.reading import read_config
 from tfbuild.config.settings import FILE_NAME, Config, ImageSettings
@@ -13,7 +15,7 @@ from tfbuild.errors import ConfigError, explained
 from tfbuild.fs.disk import names_in
 from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.local_disk import LOCAL_DISK
-from tfbuild.fs.paths import locate
+from tfbuild.fs.paths import leads_into_store, locate
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.hashing import digest_of
 from tfbuild.index.files import IndexFiles
@@ -30,6 +32,8 @@ from tfbuild.sources.context import SourceContext
 from tfbuild.sources.indexed import Indexed
 from tfbuild.text import nfc, shown
 
+_PATHS = ("path", "images", "masks", "list", "classes", "file", "names")  # the settings that name inputs
+
 
 class Dataset:
     def __init__(
@@ -44,8 +48,20 @@ class Dataset:
         """Paths in the settings are relative to `folder`. `reshard_all` reshards after every change."""
         self.name, self.folder, self.config, self.sources, self.paths = name, folder, config, sources, paths
         self.reshard_all = reshard_all
-        self.file_system: FileSystem = LOCAL_DISK  # where the sources are read
+        self.file_system = self._file_system()  # where the sources are read
         self.index_files: IndexFiles | None = None  # the index that the sources are read against
+
+    def _file_system(self) -> FileSystem:
+        tables = (*self.config.source, {"file": self.config.labels.file, "names": self.config.labels.names})
+        written = [
+            value for table in tables for key, value in table.items() if key in _PATHS and isinstance(value, str)
+        ]
+        roots = [str(locate(self.folder, each)) for each in written if leads_into_store(each)]
+        if not roots and not any(source.reaches_anywhere for source in self.sources):
+            return LOCAL_DISK
+        from tfbuild.fs.mounts import Mounts
+
+        return Mounts(roots, self.paths.source_copies)
 
     @classmethod
     def load(cls, folder: Path) -> "Dataset":
@@ -83,9 +99,7 @@ class Dataset:
         finished = {source.title: source.finished_spec(self.folder) for source in self.sources}
         first = next(iter(finished.values()))
         if first and all(finished.values()):
-            if config.features or config.images != ImageSettings():
-                raise ConfigError("[images] and [features] cannot change records that are copied. Remove them.")
-            spec = first
+            spec = _spec_of_copies(first, config)
         else:
             files = SourceFiles(self.folder, self.file_system)
             layout = config.layout or (first.layout if first else self.sources[0].default_layout(files))
@@ -119,6 +133,11 @@ class Dataset:
         return INSTANCES
 
     @cached_property
+    def converts_copies(self) -> bool:
+        """Whether `[images]` applies to other datasets' records. Beside sources of images, it is only theirs."""
+        return self.config.images != ImageSettings() and all(each.finished_spec(self.folder) for each in self.sources)
+
+    @cached_property
     def layout(self) -> Layout:
         return layout_of(self.spec)
 
@@ -128,7 +147,12 @@ class Dataset:
         indexed = {label.name for label in index.labels} if index else set()
         layout = self.layout
         vocabulary = read_vocabulary(
-            self.config.labels, self.folder, layout.first_id, boxes=layout.has_boxes, indexed=indexed
+            self.config.labels,
+            self.folder,
+            layout.first_id,
+            boxes=layout.has_boxes,
+            indexed=indexed,
+            system=self.file_system,
         )
         if layout.has_mask and not all(
             0 <= id < 2**16 for id in (vocabulary.first_id, *(vocabulary.ids or {}).values())
@@ -191,6 +215,18 @@ def _output_folder(folder: Path, written: str, sources: list[Source]) -> Path:
     if has_images or any(real == os.path.realpath(locate(folder, source.path)) for source in sources):
         raise ConfigError(f'output = "{written}" is a source, or holds images. Give the shards a folder of their own.')
     return output
+
+
+def _spec_of_copies(theirs: RecordSpec, config: Config) -> RecordSpec:
+    images = config.images
+    if config.features:
+        raise ConfigError("[features] cannot change records that are copied. Remove it.")
+    if images != ImageSettings() and theirs.layout == "records":
+        raise ConfigError("[images] cannot change records of no known layout. Remove it.")
+    if images.orient is not None or images.check != ImageSettings().check:
+        raise ConfigError("[images] orient and check cannot apply to records that are copied. Set them upstream.")
+    own = {key: value for key in ("format", "max_side", "quality") if (value := getattr(images, key))}
+    return replace(theirs, images=theirs.images | own)
 
 
 def _shape(spec: RecordSpec, layout: str | None = None) -> str:

@@ -31,6 +31,10 @@ class ConfigError(TfbuildError):
     exit_status = 2
 
 
+class AccessDenied(TfbuildError):
+    """A bucket has refused a request."""
+
+
 @contextmanager
 def explained(path: str | os.PathLike[str] = "") -> Iterator[None]:
     """Turns an operating system error into ours. `path` is used if the error names no file."""

@@ -40,8 +40,10 @@ def printable(text: str) -> str:
 
 
 def shown(path: str | os.PathLike[str]) -> str:
-    """A path for a message: relative where it lies below the working folder."""
+    """A path for a message: relative where it lies below the working folder, and a URL where it is in a bucket."""
     full = os.path.abspath(path)
+    if in_bucket := re.search(r"/(s3|gs):/?", full):
+        return printable(f"{in_bucket[1]}://{full[in_bucket.end() :]}")
     return printable(full.removeprefix(os.path.join(os.getcwd(), "")))
 
 

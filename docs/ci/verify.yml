@@ -12,6 +12,8 @@ permissions:
 env:
   # Where your team installs tfbuild from, pinned to a tag or a commit.
   TFBUILD: git+https://github.com/OWNER/tfbuild@COMMIT
+  # A source with lfs = true is verified from its pointers. Make this empty if some source in Git LFS lacks that key.
+  NOT_FETCHED: "*.jpg,*.jpeg,*.JPG,*.JPEG,*.png,*.PNG,*.webp,*.tif,*.tiff,*.bmp"
 
 jobs:
   verify:
@@ -19,8 +21,10 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
-          lfs: true # verify hashes the images themselves
           fetch-depth: 2 # a pull request is checked out as a merge, whose first parent is the base
+
+      - name: Fetch from Git LFS all but the images
+        run: git lfs pull --exclude "$NOT_FETCHED"
 
       - uses: actions/setup-python@v7
         with:

@@ -146,5 +146,5 @@ def test_every_setting_is_documented_on_the_page_of_its_table():
 
 @pytest.mark.parametrize("name", formats())
 def test_every_format_is_documented_with_its_settings(name):
-    [source] = parse_sources(({"format": name, "path": "anywhere"},))
+    [source] = parse_sources(({"format": name, "path": "anywhere", "labelled": name != "masks"},))
     assert unmentioned(keys_and_choices(type(source)), with_its_home(DOCS / "formats/README.md", name)) == []

@@ -15,10 +15,10 @@ from tfbuild.fs.local_disk import LOCAL_DISK
 from tfbuild.fs.source_files import SourceFiles
 
 DIRECT_ACCESS = re.compile(
-    r"\bos\.(?!path\.(join|relpath|normpath|dirname|basename|splitext)\b|cpu_count|fs(en|de)code)\w"
-    r"|(?<![\w.])open\(|\bglob\.i?glob\b|\bshutil\b|\bdigest_file\b|\bfs\.paths\b"
-    r"|\.(exists|is_file|is_dir|is_symlink|resolve|l?stat|iterdir|read_bytes|read_text)\(\)"
-    r"|(?<!system)\.(open|r?glob)\("
+    r"\bos\.(?!path\.(join|relpath|normpath|dirname|basename|splitext|commonpath)\b|sep|PathLike|cpu_count|fs(en|de)code)\w"
+    r"|(?<![\w.])open\(|\bglob\.i?glob\b|\bshutil\b|\bdigest_file\b|\bfs\.paths import .*\blocate\b"
+    r"|(?<!each)\.(exists|is_file|is_dir|is_symlink|resolve|l?stat|iterdir|read_bytes|read_text)\(\)"
+    r"|(?<!system)(?<!Image)\.(open|r?glob)\("
 )
 
 
@@ -72,9 +72,9 @@ def test_another_file_system_gives_the_same_shards_and_sees_changes(repo, tmp_pa
 
 
 def test_no_format_reaches_the_disk_directly():
-    """`init`'s detectors and the `dataset` source, which reads another dataset's index, are local for now."""
+    """Another dataset and a Python script are always on the local disk."""
     top = Path(tfbuild.sources.__file__).parent
-    modules = [p for p in top.rglob("*.py") if not {"detect.py", "discovery", "dataset"} & {*p.relative_to(top).parts}]
+    modules = [p for p in top.rglob("*.py") if not {"dataset", "script.py", "runner.py"} & {*p.relative_to(top).parts}]
     assert top / "voc/source.py" in modules
     lines = (f"{path.relative_to(top)}: {line.strip()}" for path in modules for line in path.read_text().splitlines())
     assert [line for line in lines if DIRECT_ACCESS.search(line)] == []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from support import encoded, picture
+from support.archives import packed
 
 CLASSES = ["cat", "dog", "owl", "ant"]
 WORD = "unsure"
@@ -169,6 +170,33 @@ class Masks(Source):
         return files
 
 
+class Python(Source):
+    format, path, settings = "python", "query.py", 'depends = ["a/rows.json"]'
+    script = """
+import json
+
+def examples():
+    for name, label in json.load(open("a/rows.json")):
+        yield {"key": name + ".jpg", "image": f"a/{name}.jpg", "label": label}
+"""
+
+    def annotations(self, items):
+        rows = [(name, CLASSES[each.label]) for name, each in items.items()]
+        return {self.path: self.script, "rows.json": json.dumps(rows)}
+
+
+class Packed(Source):
+    """Another source, in an archive whose members all have the same time."""
+
+    def __init__(self, inner, suffix):
+        super().__init__(inner.title)
+        self.inner, self.key, self.lists_images, self.name = inner, inner.key, inner.lists_images, f"all.{suffix}"
+        self.format, self.path = inner.format, f"{self.name}/{inner.title}/{inner.path}"
+
+    def files(self, items):
+        return {f"{self.title}/{self.name}": packed(self.inner.files(items), self.name)}
+
+
 class Upstream(Source):
     """Another dataset of the repo, which has `inner` as its source and puts everything in train."""
 
@@ -200,6 +228,8 @@ DATASETS = {
     "voc": [Voc("a")],
     "yolo": [Yolo("a")],
     "masks": [Masks("a")],
+    "python": [Python("a")],
+    "archives": [Packed(Folders("a"), "tar.gz"), Packed(Table("b"), "zip")],
     "several labels": [Folders("a"), Upstream(Folders("up"), "multilabel")],
     "mixed classes": [Folders("a"), Table("b"), Upstream(Folders("up"))],
     "mixed boxes": [Coco("a"), Coco("b"), Yolo("c"), Upstream(Voc("up"))],

@@ -104,7 +104,7 @@ def gcs_server():
 
 
 def shorten_waits(monkeypatch, **settings):
-    from tfbuild.remote import network
+    from tfbuild.cloud import network
 
     for name, value in ({"LONGEST_PAUSE": 0.02} | settings).items():
         monkeypatch.setattr(network, name, value)

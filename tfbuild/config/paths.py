@@ -62,3 +62,8 @@ class DatasetPaths(Struct, frozen=True):
     @property
     def cache(self) -> Path:
         return self.state / "cache"
+
+    @property
+    def source_copies(self) -> Path:
+        """The folder for what was read from archives and buckets."""
+        return self.state / "sources"

@@ -118,6 +118,18 @@ class OwnFeature(Settings, frozen=True):
     default: str | int | float | None = None
 
 
+class SampleSettings(Settings, frozen=True):
+    per_class: Positive | None = None
+    share: Annotated[float, Meta(gt=0, le=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.per_class and self.share:
+            raise ValueError("per_class and share each decide the sample's size. Keep one")
+
+    def __bool__(self) -> bool:
+        return bool(self.per_class or self.share)
+
+
 class AuditSettings(Settings, frozen=True):
     allow: tuple[tuple[str, ...], ...] = ()  # groups of keys that are accepted as they are
 
@@ -160,5 +172,6 @@ class Config(Settings, frozen=True):
     labels: LabelSettings = LabelSettings()
     boxes: BoxSettings = BoxSettings()
     features: dict[str, OwnFeature] = {}
+    sample: SampleSettings = SampleSettings()
     audit: AuditSettings = AuditSettings()
     remote: RemoteSettings = RemoteSettings()

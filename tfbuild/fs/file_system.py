@@ -1,4 +1,4 @@
-"""The interface through which every source is read. `local_disk.py` implements it."""
+"""The interface through which every source is read. `local_disk.py` and `mounts.py` implement it."""
 
 import os
 from abc import ABC, abstractmethod
@@ -41,7 +41,7 @@ class FileTooLarge(OSError):
 
 
 class FileSystem(ABC):
-    """Read-only access to files by their absolute paths. Failures are raised as OSError.
+    """Read-only access to files by their absolute paths. A fault of one file is raised as OSError.
 
     Jobs carry this object to other threads and machines, so it must be safe for threads and survive pickling.
     """
@@ -100,3 +100,24 @@ class FileSystem(ABC):
     def stamp_helper_command(self) -> list[str] | None:
         """Returns the command of a process that compares stamps (see `StatPool`), if such processes save time."""
         return None
+
+    def local_file(self, path: Path) -> Path:
+        """Returns a file on the local disk with the same content, which lasts until `close`."""
+        return path
+
+    # These matter only where files have to be downloaded.
+
+    def keep_copies(self) -> None:  # noqa: B027
+        """Allows it to write caches and downloads. Only a build calls this, under its lock."""
+
+    def prefetch(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Says that `read_regular` will soon be called for these."""
+
+    def release(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Says that these are in a finished shard."""
+
+    def release_all(self) -> None:  # noqa: B027
+        """Says that the build has succeeded."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees temporary files and threads."""

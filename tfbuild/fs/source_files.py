@@ -21,7 +21,7 @@ from tfbuild.fs.dependencies import (
 )
 from tfbuild.fs.file_system import FileSystem, PathKind
 from tfbuild.fs.local_disk import LOCAL_DISK
-from tfbuild.fs.paths import locate, lost_folder, lost_folder_error
+from tfbuild.fs.paths import ARCHIVE, locate, lost_folder, lost_folder_error
 from tfbuild.fs.stamps import STAMP
 from tfbuild.hashing import digest
 from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
@@ -82,7 +82,7 @@ class SourceFiles:
         """Returns the absolute form of a path from the settings, or of one that is relative to `start`."""
         return locate(start or self.folder, written, self.system)
 
-    def find(self, pattern: str) -> list[Path]:
+    def find(self, pattern: str, setting: str = "path") -> list[Path]:
         """Returns the sorted matches of a path or glob, at least one. A name with [ or * is first tried literally."""
         path = self.locate(pattern)
         if self.exists(path):
@@ -91,7 +91,7 @@ class SourceFiles:
         if is_glob and (matches := sorted(set(self._glob(base, path.relative_to(base).parts, ())))):
             return matches
         cause = "matches nothing" if is_glob else "does not exist"
-        raise TfbuildError(f"{shown(path)} {cause}. Correct the source's path, or mount its disk.")
+        raise TfbuildError(f"{shown(path)} {cause}. Correct the source's {setting}, or mount its disk.")
 
     def first_match(self, pattern: str) -> Path:
         """Returns a glob's first match, or else the path itself. Unlike `find`, it is quick and records nothing."""
@@ -119,7 +119,8 @@ class SourceFiles:
                 for name in entries.folders:
                     yield from self._glob(path / name, parts, (*above, real))
             else:
-                for name in filter(fits, entries.folders + entries.files if len(parts) == 1 else entries.folders):
+                takes_files = len(parts) == 1 or ARCHIVE.search(parts[0])
+                for name in filter(fits, entries.folders + entries.files if takes_files else entries.folders):
                     yield from self._glob(path / name, parts[1:], ())
 
     # Testing a path
@@ -282,6 +283,11 @@ class SourceFiles:
         self.dependencies.append(dependency := Dependency("content", name, "", settled_stamp(self.system, name)))
         return dependency
 
+    def watch_content(self, path: Path) -> None:
+        """Like `watch`, for a file that another program reads. A mere touch is no change."""
+        dependency = self.watch(path)
+        dependency.value = self.system.digest(path)
+
     def watch_folder(self, folder: Path) -> bool:
         """Depends on the names in a folder, which may be missing or private. Returns whether it could be listed."""
         try:
@@ -315,7 +321,7 @@ def _quick_glob(system: FileSystem, path: Path, parts: tuple[str, ...]) -> Itera
         if parts[0] == "**":
             yield from _quick_glob(system, path, parts[1:])
         with contextlib.suppress(OSError), system.entries(path) as entries:
-            names = [each.name for each in entries if len(parts) == 1 or each.is_dir()]
+            names = [each.name for each in entries if len(parts) == 1 or each.is_dir() or ARCHIVE.search(parts[0])]
             for name in fnmatch.filter(names, parts[0]):
                 if name[0] != ".":
                     yield from _quick_glob(system, path / name, parts if parts[0] == "**" else parts[1:])

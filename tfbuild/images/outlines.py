@@ -80,5 +80,11 @@ def draw(outline: Outline, size: Size) -> Any:
     if isinstance(outline, Polygons):
         joined = mask.merge(mask.frPyObjects(outline.points, height, width))
         outline = RunLengths(width, height, joined["counts"].decode())
-    counts = _counts(outline)
-    return (numpy.arange(len(counts)) % 2).astype(numpy.uint8).repeat(counts).reshape(width, height).T
+    counts, plane = _counts(outline), numpy.zeros((height, width), numpy.uint8)
+    # Runs go down the columns, and turning them into rows is slow, so the empty columns at both ends are left out.
+    left = int(counts[0]) // height
+    counts[0] -= left * height
+    right = width - int(counts[-1]) // height if len(counts) % 2 else width
+    counts[-1] -= (width - right) * height
+    plane[:, left:right] = (numpy.arange(len(counts)) % 2).astype(numpy.uint8).repeat(counts).reshape(-1, height).T
+    return plane

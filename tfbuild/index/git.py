@@ -47,3 +47,7 @@ def rule_that_ignores(folder: Path, *names: str) -> str | None:
         if ":!" not in rule:
             return rule
     return None
+
+
+def is_in_lfs(path: Path) -> bool:
+    return (git(path.parent, "check-attr", "-z", "filter", "--", path.name) or b"").endswith(b"\0lfs\0")

@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 from tfbuild.config.settings import LabelSettings
 from tfbuild.errors import TfbuildError, explained
+from tfbuild.fs.file_system import FileSystem
+from tfbuild.fs.local_disk import LOCAL_DISK
 from tfbuild.fs.paths import locate
 from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
 from tfbuild.labels.vocabulary import Vocabulary, is_background
 from tfbuild.text import decode_text, nfc, shown
 
+_MAX_BYTES = 256 << 20
 _ID = r"\s*(-?[0-9]{1,18})(?:\.0+)?\s*"  # a spreadsheet may write 7 as 7.0
 _PBTXT = re.compile(r"(?:\s|#.*)*+item\s*:?\s*[{<\[]")
 _SYNSET_AND_TEXT = re.compile(r"\s*(n[0-9]{8})\s+(\S.*)")
@@ -36,7 +39,13 @@ class _Class(NamedTuple):
 
 
 def read_vocabulary(
-    settings: LabelSettings, folder: Path, layout_first_id: int, *, boxes: bool = False, indexed: Collection[str] = ()
+    settings: LabelSettings,
+    folder: Path,
+    layout_first_id: int,
+    *,
+    boxes: bool = False,
+    indexed: Collection[str] = (),
+    system: FileSystem = LOCAL_DISK,
 ) -> Vocabulary:
     """Returns the vocabulary that `[labels]` describes.
 
@@ -48,10 +57,11 @@ def read_vocabulary(
         drop=frozenset(map(nfc, settings.drop)),
     )
     if settings.file is not None:
-        _read_classes(vocabulary, locate(folder, settings.file))
+        _read_classes(vocabulary, locate(folder, settings.file, system), system)
         if boxes and vocabulary.first_id:
             _leave_out_background(vocabulary, indexed)
-    texts = _read_texts(locate(folder, settings.names)) if isinstance(settings.names, str) else settings.names or {}
+    names = settings.names
+    texts = _read_texts(locate(folder, names, system), system) if isinstance(names, str) else names or {}
     ids = vocabulary.ids
     vocabulary.texts |= {nfc(name): text for name, text in texts.items() if ids is None or nfc(name) in ids}
     return vocabulary
@@ -64,9 +74,11 @@ def _leave_out_background(vocabulary: Vocabulary, indexed: Collection[str]) -> N
         vocabulary.ids = {name: ids[name] - 1 for name in others}
 
 
-def _read(path: Path) -> str:
+def _read(path: Path, system: FileSystem) -> str:
     with explained(path):
-        data = path.read_bytes()
+        data = system.read(path, _MAX_BYTES)  # with a size, an archive keeps a copy
+    if len(data) == _MAX_BYTES:
+        raise TfbuildError(f"{shown(path)} is far too large for a list of classes. Check that it is the right file.")
     if data.startswith(LFS_POINTER):
         raise TfbuildError(f"{shown(path)} {LFS_PROBLEM}.")
     try:
@@ -83,9 +95,9 @@ def _lines(text: str) -> list[_Line]:
     return [_Line(at, line) for at, line in lines if line.strip().strip(',;" \t') and not line.startswith("# ")]
 
 
-def _read_classes(vocabulary: Vocabulary, path: Path) -> None:
+def _read_classes(vocabulary: Vocabulary, path: Path, system: FileSystem) -> None:
     """Fills in the vocabulary from a label file of any form."""
-    text = _read(path)
+    text = _read(path, system)
     try:
         if path.suffix.lower() in (".pbtxt", ".pbtext") or _PBTXT.match(text):
             classes = list(_from_pbtxt(text))
@@ -209,10 +221,10 @@ def _heading(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell).lower()
 
 
-def _read_texts(path: Path) -> dict[str, str]:
+def _read_texts(path: Path, system: FileSystem) -> dict[str, str]:
     """Reads lines of `CLASS<tab>text`. After a WordNet synset id, a space may replace the tab."""
     texts: dict[str, str] = {}
-    for at, line in _lines(_read(path)):
+    for at, line in _lines(_read(path, system)):
         name, tab, text = line.partition("\t")
         if not tab and (synset := _SYNSET_AND_TEXT.fullmatch(line)):
             name, text = synset.groups()

@@ -14,6 +14,7 @@ from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.base import Executor
 from tfbuild.fs import disk
+from tfbuild.fs.local_disk import is_local
 from tfbuild.fs.paths import locate
 from tfbuild.hashing import digest_file
 from tfbuild.index.files import INDEX, IndexFiles, NoIndex
@@ -69,6 +70,7 @@ class Build:
                 self.initial_index_hash = digest_file(path)
             output.lock(self._listener)
             output.open(ignore_damage=self._fresh)
+            dataset.file_system.keep_copies()
             self._old: IndexFiles = NoIndex(output.paths.records) if self._fresh else output.files
             self.plan = self._make_plan()
             index = self.plan.index
@@ -106,7 +108,7 @@ class Build:
         # Shards that are already here may well be the right ones.
         if self._output.files.index or disk.names_in(staging) or not self._executor.runs_calls:
             return
-        if inputs.are_photos() and (provisional := inputs.provisional()):
+        if is_local(self.dataset.file_system) and inputs.are_photos() and (provisional := inputs.provisional()):
             from tfbuild.write.first_pass import FirstPass
 
             first_pass = FirstPass(inputs, plan := make_plan(provisional), staging, self._executor)
@@ -167,6 +169,7 @@ class Build:
             plan.index = self._with_written_shards(plan.index)
             changed = self._fresh or changes_index(plan, output.files.index)
             output.publish(plan.index, self._inventory, changed_index_files(plan, self._old) if changed else None)
+            dataset.file_system.release_all()
             if self._planner:
                 self._planner.note_published(output.files.data or b"")
             index = output.files.require()
@@ -230,4 +233,5 @@ class Build:
         self._progress.close()
         if self._staging:
             self._staging.close()
+        self.dataset.file_system.close()
         self._output.unlock()

@@ -13,11 +13,13 @@ from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Listener
 from tfbuild.model.index import REFUSED_ID, FeatureSpec, Member
 from tfbuild.model.plan import Found, Full, Plan, PlannedShard, ScanResult, Unchanged
-from tfbuild.model.problems import BadInput
+from tfbuild.model.problems import BadInput, Reason
 from tfbuild.scan.cache import Cache
 from tfbuild.scan.scanner import Scanner
 from tfbuild.scan.unchecked import UncheckedInputs
 from tfbuild.text import counted, nfc, printable, shown, some
+
+_MOST_POINTERS = 5
 
 PlanMaker = Callable[[ScanResult], Plan]
 
@@ -47,8 +49,9 @@ class BuildPlanner:
             self._scanner = Scanner(
                 dataset, cache, executor, listener, known_good=self._known_good, with_signatures=self._joins_similar
             )
-            # One near-duplicate among the photos would undo a plan that is made before they are seen.
-            may_plan_early = not (files.index or self._joins_similar or regroup)
+            # A plan that is made before the photos are seen knows only their names and sizes.
+            needs_more = self._joins_similar or any(source.lfs for source in dataset.sources) or dataset.config.sample
+            may_plan_early = not (files.index or needs_more or regroup)
             early = (lambda inputs: first_pass(inputs, self._plan)) if first_pass and may_plan_early else None
             self._scanned: ScanResult = self._scanner.scan(files, allows_delta=self._allows_delta(), first_pass=early)
             if regroup and not isinstance(self._scanned, Full):
@@ -60,7 +63,8 @@ class BuildPlanner:
 
     def _places_examples_apart(self) -> bool:
         """Whether an example's place never depends on examples that did not change."""
-        return self._dataset.config.shards.shuffle and not self._dataset.reshard_all
+        config = self._dataset.config
+        return config.shards.shuffle and not config.sample and not self._dataset.reshard_all
 
     def _allows_delta(self) -> bool:
         """Whether the index differs from a plan of all the inputs only where its rows differ from theirs."""
@@ -106,6 +110,7 @@ class BuildPlanner:
             near_duplicates=self._near_duplicates if self._joins_similar else None,
             regroup=self._regroup,
         )
+        scanned.declared.decisions += self._scanner.lfs_decisions()
         plan = plan_build(request, old, self._files, scanned)
         copying = [source.title for source in dataset.sources if source.finished_spec(dataset.folder)]
         if self._joins_similar and copying and plan.added:
@@ -165,6 +170,9 @@ class BuildPlanner:
                 message += '\nFix them, or set on_error = "skip" at the top of dataset.toml to leave them out.'
             return [message]
         empty = [source for source in dataset.sources if source.title not in self.plan.index.sources]
+        if empty and dataset.config.sample:  # a small sample need not hold every source
+            found = {each.member.source for each in self._scanned.found}
+            empty = [source for source in empty if source.title not in found and isinstance(self._scanned, Full)]
         cause = f"only bad inputs:\n{list_bad(self.bad[:10])}" if self.bad else "no examples."
         hints = "".join(f"\n{warning}." for warning in self._hints)
         return [
@@ -185,10 +193,14 @@ def list_bad(bad: list[BadInput]) -> str:
     by_sentence: dict[str, list[str]] = defaultdict(list)
     for each in bad:
         by_sentence[printable(each.sentence).rstrip(".")].append(each.location)
+    # Pointers come by the thousand, and one command mends them all.
+    shortened = {printable(each.sentence).rstrip(".") for each in bad if each.code == Reason.LFS_POINTER}
     lines = []
     for sentence, locations in by_sentence.items():
         if len(locations) < 3:
             lines += [f"  {location}: {sentence}." for location in locations]
-        else:
-            lines += [f"  each of these {len(locations):,}: {sentence}.", *(f"    {each}" for each in locations)]
+            continue
+        listed = locations[:_MOST_POINTERS] if sentence in shortened else locations
+        lines += [f"  each of these {len(locations):,}: {sentence}.", *(f"    {each}" for each in listed)]
+        lines += [f"    and {len(locations) - len(listed):,} more"] if listed != locations else []
     return "\n".join(lines)

@@ -19,6 +19,7 @@ from tfbuild.plan.labels import ClassNumbering
 from tfbuild.plan.leaks import Leaks
 from tfbuild.plan.members import MemberView
 from tfbuild.plan.regrouping import Regrouping
+from tfbuild.plan.sampling import left_out, sample_decision
 from tfbuild.plan.source_ids import assign_source_ids
 from tfbuild.plan.split_constraints import NearDuplicates, group_finder
 from tfbuild.plan.splits import SplitChooser
@@ -66,6 +67,7 @@ class _Planning:
             scanned,
         )
         now, before = request.blank.settings, old.settings
+        new_constraints = (now.group, now.ratios) != (before.group, before.ratios)
         self._changes = Changes(
             old,
             lists,
@@ -73,7 +75,7 @@ class _Planning:
             settings=request.config.splits,
             seed=request.config.seed,
             has_source_ids=request.has_source_ids,
-            reconsider_all=request.regroup or (now.group, now.ratios) != (before.group, before.ratios),
+            reconsider_all=request.regroup or bool(request.config.sample) or new_constraints,
             near_duplicates=request.near_duplicates,
         )
         self._plan = Plan(request.blank, [])
@@ -87,6 +89,7 @@ class _Planning:
         every_class = lists if self._request.has_mask or self._request.has_labels else None
         self._chooser = SplitChooser(self._config.splits, old=old, changes=changes, removed=removed, lists=every_class)
         regrouping = Regrouping(self._config.splits, changes, self._chooser.splits) if self._request.regroup else None
+        unsampled = self._sample() if self._config.sample else []
         if self._request.has_source_ids:
             decisions = lists.decisions() if old.minor else None
             self._decisions += assign_source_ids(self._scanned.found, changes, lists, decisions)
@@ -94,7 +97,7 @@ class _Planning:
         left = self._assign_shards()
         self._check_split_names()
 
-        side_lists.update_removed(plan, old, lists, candidates=[*left, *removed], arrivals=self._arriving())
+        side_lists.update_removed(plan, old, lists, candidates=[*unsampled, *left, *removed], arrivals=self._arriving())
         side_lists.update_skipped(plan, old, lists, self._scanned)
         side_lists.update_decisions(plan, old, lists, self._decisions)
         side_lists.defer_upgrades(plan, old, lists)
@@ -108,6 +111,20 @@ class _Planning:
         self._warn_of_classes()
         plan.warnings += split_warnings(self._config.splits, plan.index, old)
         return plan
+
+    def _sample(self) -> list[Removed]:
+        """Takes their splits from the examples that are not in the sample. Returns those that have to be remembered."""
+        settings, chooser, changes = self._config.sample, self._chooser, self._changes
+        self._decisions.append(decision := sample_decision(settings))
+        is_new = decision not in self._lists.decisions()
+        positions = left_out(settings, changes, chooser.splits, frozen=chooser.frozen, may_shrink=is_new)
+        remembered = []
+        for at, member in changes.incoming.with_members(sorted(positions)):
+            # As a removed example does, it keeps its split. Otherwise each build would choose it again.
+            if not member.split_given and len(self._config.splits.ratios) > 1:
+                remembered.append(Removed(member.source, member.key, member.hash, chooser.splits[at] or ""))
+            chooser.splits[at] = None
+        return remembered
 
     def _arriving(self) -> Iterator[side_lists.Arrival]:
         """The incoming members that were not refused."""
@@ -147,9 +164,12 @@ class _Planning:
                 assignment.add(position, split)
                 added.append(position)
                 continue
+            if position not in indexed and position not in chooser.refusals:  # it is not in the sample
+                continue
             (_, member), before = next(members), indexed.get(position)
             if split is None:
-                self._refuse(member, chooser.refusals[position])
+                if position in chooser.refusals:
+                    self._refuse(member, chooser.refusals[position])
                 if before:
                     assignment.remove(before)
                     plan.removed.append(before.member)

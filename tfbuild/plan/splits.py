@@ -40,14 +40,14 @@ class SplitChooser:
         self._settings, self._old, self._changes, self._columns = settings, old, changes, changes.columns
         self._gone = [*changes.left_behind, *removed]  # the latest first
         self._last_split = {(entry.source, entry.key): entry.split for entry in reversed(self._gone)}
-        self._frozen = set(settings.frozen) & {*old.splits, *(entry.split for entry in removed)}
-        self._open = {split: ratio for split, ratio in settings.ratios.items() if split not in self._frozen and ratio}
+        self.frozen = set(settings.frozen) & {*old.splits, *(entry.split for entry in removed)}
+        self._open = {split: ratio for split, ratio in settings.ratios.items() if split not in self.frozen and ratio}
         self._new_ratios = settings.ratios != old.settings.ratios
         self._preferred: dict[int, str] = {}  # the splits that examples keep unless the shares need them elsewhere
         self.splits: list[str | None] = [kind.split for kind in changes.columns.kinds]
         self.refusals: dict[int, str] = {}
 
-        if self._frozen:
+        if self.frozen:
             self._apply_frozen_splits()
         if len(settings.ratios) > 1:
             self._choose()
@@ -62,9 +62,9 @@ class SplitChooser:
     def _apply_frozen_splits(self) -> None:
         changes, gone = self._changes, self._gone
         inputs = [found for batch in slices(range(len(self.splits))) for found in changes.incoming.inputs(batch)]
-        admitted = frozen.readmitted(self._frozen, inputs, changes=changes, gone=gone)
+        admitted = frozen.readmitted(self.frozen, inputs, changes=changes, gone=gone)
         self.refusals = frozen.refused(
-            self._settings, self._frozen, inputs, changes=changes, gone=gone, admitted=admitted
+            self._settings, self.frozen, inputs, changes=changes, gone=gone, admitted=admitted
         )
         for position in (*admitted, *self.refusals):
             self.splits[position] = admitted.get(position)
@@ -89,7 +89,7 @@ class SplitChooser:
         """
         splits: Splits = {}
         for constraints, split in examples:
-            for constraint in constraints if split not in self._frozen else ():
+            for constraint in constraints if split not in self.frozen else ():
                 if self._is_wanted[constraint]:
                     splits[constraint] = min(split, splits.get(constraint, split))
         return splits
@@ -158,7 +158,7 @@ class SplitChooser:
 
     def _still_valid(self, split: str) -> bool:
         exists = split in self._settings.ratios or (not self._new_ratios and split in self._old.splits)
-        return exists and split not in self._frozen
+        return exists and split not in self.frozen
 
     def _take_back(self, returning: list[tuple[int, Member, str]], present: Splits) -> None:
         """Gives each returning example its old split, unless its group or a copy is now in another."""

@@ -1,6 +1,7 @@
 """`tfbuild.load`, which returns a split as a `tf.data.Dataset`."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -41,9 +42,32 @@ def load(
     fingerprint. `shuffle_files` reads the shards in a new order each epoch, which `seed` makes repeatable. With several
     `workers`, each `worker` gets its own equal share of the records.
     """
+    # Inside a traced function, AutoGraph would walk into tfbuild, and its warnings can print the environment's secrets.
+    opened = _unconverted(_open) if sys.modules.get("tensorflow") else _open
     check_share(worker, workers, ("worker", "workers"))
-    splits = split_names(split)
+    return opened(
+        folder,
+        split_names(split),
+        at=at,
+        features=features,
+        shuffle_files=shuffle_files,
+        seed=seed,
+        worker=worker,
+        workers=workers,
+    )
 
+
+def _open(
+    folder: str | os.PathLike[str],
+    splits: list[str],
+    *,
+    at: str | None,
+    features: Sequence[str],
+    shuffle_files: bool,
+    seed: int | None,
+    worker: int,
+    workers: int,
+) -> Any:
     def share(index: Index) -> list[ShardRange]:
         whole = all_ranges(index, splits)
         own = share_of([each.end for each in whole], worker, workers)
@@ -54,6 +78,8 @@ def load(
     element, tf = element_of(index, features), import_tensorflow("tfbuild.load")
     numbers = tf.data.Dataset.range(len(ranges))
     numbers._tfbuild_snapshot = snapshot  # every dataset that is made from this one keeps it, and so the pin
+    if tf.inside_function():  # there, only the graph outlives the call
+        tf.compat.v1.add_to_collection("tfbuild_snapshots", snapshot)
     if shuffle_files and ranges:
         numbers = numbers.shuffle(len(ranges), seed)
     is_local = all(snapshot.path(index.shard(each.slot)) for each in ranges)

@@ -11,7 +11,7 @@ from tfbuild.records.framing import HEADER, payload_length
 Compression = Literal["none", "gzip", "zlib"]
 
 BLOCK_SIZE = 1 << 20  # the most bytes in one decompressed block
-_READ_SIZE = 1 << 16
+HEAD_BYTES = _READ_SIZE = 1 << 16
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _NOT_PADDING = re.compile(rb"[^\0]")  # tapes and some archivers pad with zeros
 _GZIP_MAGIC = re.compile(rb"\x1f\x8b\x08")
@@ -20,7 +20,11 @@ _GZIP_MAGIC = re.compile(rb"\x1f\x8b\x08")
 def detect_compression(path: str) -> Compression | None:
     """Returns how a file is compressed, or None if it is not a record file. An empty file counts as a record file."""
     with open(path, "rb") as file:
-        head = file.read(_READ_SIZE)
+        return compression_from(file.read(HEAD_BYTES))
+
+
+def compression_from(head: bytes) -> Compression | None:
+    """Like `detect_compression`, from the first `HEAD_BYTES` of a file."""
     # A length can look like GZIP's magic number, so the file is first tried as uncompressed.
     if not head or payload_length(head) is not None:
         return "none"

@@ -47,6 +47,7 @@ class Patch(Struct, array_like=True, gc=False):
 
     values: Values
     mask_classes: dict[int, str | None] | None = None  # by each id in its mask; None is ignored
+    converts: bool = False  # whether `[images]` applies to it
 
 
 class RecordContent(Struct, tag=1, array_like=True, gc=False):

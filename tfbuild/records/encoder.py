@@ -1,11 +1,14 @@
 """Builds a record's payload in a layout, from an image and its annotation or from another dataset's record."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tfbuild.images.check import ImageInfo, Target, target_of
+from msgspec.structs import replace
+
+from tfbuild.images.check import ImageInfo, Target, examine, target_of
 from tfbuild.images.geometry import Size
 from tfbuild.model.index import NO_LABEL, Label, Member, RecordSpec
 from tfbuild.model.masks import IGNORED
@@ -18,6 +21,7 @@ SMALL_PIECE = 1 << 14  # copying this many bytes is quicker than handling them a
 _FOLLOW_IDS = ("@label_id", "@box_ids", "@source_id", "@label_ids", "@label_texts")
 _DISTINCT_TEXTS = ("@key", "@basename", "@sha256")
 _IN_TEMPLATE = ("@format", "@height", "@width", "@label_id", "@label_name", "@label_text")
+_OF_THE_IMAGE = ("@encoded", "@format", "@height", "@width", "@sha256")
 _MOST_TEMPLATES = 4096
 
 # Encodes one feature, from the member, and from the record's image as a `Target` and as bytes.
@@ -132,13 +136,16 @@ class RecordEncoder:
         return lambda member, target, data: cached(derive(member, target, data))
 
     def patch(self, member: Member, payload: bytes, patch: Patch) -> list[bytes]:
-        """Returns another dataset's payload with this dataset's ids and the patch. The image is not decoded."""
+        """Returns another dataset's payload with this dataset's ids and the patch. Raises BadExample."""
         features = proto.decode_example(payload)
         assert features is not None, "the record comes from a shard whose hash was checked"
-        values = patch.values
+        values, size = patch.values, None
+        if patch.converts:
+            converted, size = self._converted(member, features)
+            values = values | converted
         if self._mask_key and patch.mask_classes:
             (mask,) = features[self._mask_key][1]
-            values = {self._mask_key: [self._stored_mask(mask, patch.mask_classes, None, 1)]}
+            values = values | {self._mask_key: [self._stored_mask(mask, patch.mask_classes, size, 1)]}
         for feature in self._layout.features:
             if feature.key in values:
                 features[feature.key] = feature.type, values[feature.key]
@@ -148,6 +155,30 @@ class RecordEncoder:
             ):
                 features[feature.key] = feature.type, typed_values(feature.key, feature.type, value)
         return proto.encode_example([proto.encode_feature(key, *feature) for key, feature in features.items()])
+
+    def _converted(self, member: Member, features: proto.Features) -> tuple[Values, Size]:
+        """Applies `[images]` to a finished record. Returns the features that change with its image, and its size."""
+        from tfbuild.images.conversion import convert
+        from tfbuild.images.planes import decode_plane, encode_plane
+
+        (data,) = features[self._layout.key_of("@encoded") or ""][1]
+        settings = replace(self._images, orient=False)  # its boxes and masks belong to the pixels as they are stored
+        info, _ = examine(data, settings, trusted=True)
+        target = target_of(info, settings)
+        values: Values = {}
+        if not target.converted:
+            return values, target.transform.size
+        data, size = convert(data, info, target, settings), target.transform.size
+        for feature in self._layout.features:
+            old = features.get(feature.key, (None, []))[1]
+            if feature.derived in _OF_THE_IMAGE:
+                value = data if feature.derived == "@encoded" else self._derive[feature.derived](member, target, data)
+                values[feature.key] = typed_values(feature.key, feature.type, value)
+            elif feature.derived == "@box_masks":
+                values[feature.key] = [encode_plane(decode_plane(png), size=size) for png in old]
+            elif feature.field == "object/pixel_area":
+                values[feature.key] = [area * math.prod(size) / (info.width * info.height) for area in old]
+        return values, size
 
 
 def _varies(feature: Feature) -> bool:

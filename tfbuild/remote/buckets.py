@@ -3,19 +3,16 @@
 import asyncio
 import contextlib
 import json
-import os
-import re
 import time
-import weakref
 from collections.abc import Callable, Coroutine, Iterator
 from datetime import datetime
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from tfbuild.cloud import services
 from tfbuild.errors import TfbuildError
-from tfbuild.extras import importing
 from tfbuild.hashing import digest
 from tfbuild.remote.storage import SCRATCH, Entry, Storage, Stored, no_progress
 from tfbuild.text import printable
@@ -27,28 +24,12 @@ _PATH_HASH = "tfbuild-key"  # tells the object from a copy of it, which has the 
 _FIRST_BLOCK_BYTES = 2 << 20
 _SMALLEST_BLOCK_BYTES = 128 << 10
 _LARGEST_PLAIN_COPY = 5 << 30
-_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-
-# A client closes its connections when it is freed. After a fork they are the parent's, so the child frees none.
-_file_systems: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
-_inherited: list[Any] = []
-os.register_at_fork(after_in_child=lambda: _inherited.extend(_file_systems.values()))
-
-
-class _Client(Protocol):
-    """What `s3_client` and `gcs_client` both define."""
-
-    def file_system(self) -> Any: ...
-    def is_access_denied(self, error: Exception) -> bool: ...
-    def is_connection_failure(self, error: Exception) -> bool: ...
 
 
 class _Bucket(Storage):
     """What S3 and Google Cloud Storage have in common."""
 
     _fs: Any
-    _credentials: str  # for messages: where the user sets the credentials
-    _endpoint: str  # and the endpoint
 
     def __init__(self, url: str) -> None:
         self.url = printable(url.rstrip("/"))
@@ -59,8 +40,7 @@ class _Bucket(Storage):
         return f"{self._bucket}/{self._prefix}{name}"
 
     def _run(self, request: Coroutine[Any, Any, Any]) -> Any:
-        """Runs one of the client's coroutines, which fsspec names with a leading underscore."""
-        return asyncio.run_coroutine_threadsafe(request, self._fs.loop).result()
+        return services.run(self._fs, request)
 
     async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
         """Returns one page of a listing, in any order, and the token for the next page.
@@ -83,14 +63,13 @@ class _Bucket(Storage):
     def _path_hash(self, name: str) -> str:
         return digest(self._path(name).encode())
 
-    def _connect(self, client: _Client) -> None:
+    def _connect(self) -> None:
         """Makes a first request, so that a dead endpoint is reported before any work."""
-        from tfbuild.remote.network import SECONDS_FOR_FIRST_ANSWER
+        self._service = services.service_of(self.url, "remote")
+        from tfbuild.cloud.network import SECONDS_FOR_FIRST_ANSWER  # only now is its package known to be there
 
-        self._client = client
         with self._explained():
-            self._fs = client.file_system()
-            _file_systems[id(self._fs)] = self._fs
+            self._fs = services.open_file_system(self._service)
             self._run(asyncio.wait_for(self._page(f"{self._prefix}{SCRATCH}/", None), SECONDS_FOR_FIRST_ANSWER))
 
     def entries(self, folder: str) -> list[Entry]:
@@ -153,7 +132,7 @@ class _Bucket(Storage):
             yield block
 
     def _send(self, name: str, content: Path | bytes, progress: Callable[[int], None], **options: object) -> None:
-        from tfbuild.remote.network import on_bytes_sent
+        from tfbuild.cloud.network import on_bytes_sent
 
         async def upload() -> None:
             on_bytes_sent.set(progress)
@@ -185,37 +164,15 @@ class _Bucket(Storage):
             raise TfbuildError(f"{place}: {self._describe(error, name)}") from None
 
     def _describe(self, error: Exception, name: str) -> str:
-        cause = _without_secrets(str(error)) or "no answer in time"
-        if isinstance(error, FileNotFoundError):
-            if name:
-                return "it was removed meanwhile. A push or `tfbuild gc` may have done so. Run the command again."
-            return f'there is no bucket "{self._bucket}". Create it, or check [remote] url and {self._endpoint}.'
-        if self._client.is_access_denied(error):
-            return f"access was denied ({cause}). Check the credentials ({self._credentials}) and what they allow."
-        if self._client.is_connection_failure(error):
-            return f"the connection failed ({cause}). Check the network and {self._endpoint}, then run it again."
-        return f"the request failed ({cause}). Check [remote] url and {self._endpoint}, then run it again."
-
-
-def _without_secrets(text: str) -> str:
-    for secret in filter(None, map(os.environ.get, _SECRETS)):
-        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
-    text = re.sub(r"(?<=://)\S*@|\?[^\s\"']+", "", text)
-    return printable(" ".join(text.split())[:300].rstrip("."))
+        if isinstance(error, FileNotFoundError) and name:
+            return "it was removed meanwhile. A push or `tfbuild gc` may have done so. Run the command again."
+        return services.describe_failure(self._service, error, bucket=self._bucket, setting="[remote] url")
 
 
 class S3(_Bucket):
-    _credentials = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-    _endpoint = "AWS_ENDPOINT_URL"
-
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        with importing("s3", "s3fs", "An s3:// remote"):
-            import s3fs  # noqa: F401
-
-            from tfbuild.remote import s3_client
-        self._status = s3_client.status_of
-        self._connect(s3_client)
+        self._connect()
 
     async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
         more = {"ContinuationToken": token} if token else {}
@@ -237,7 +194,9 @@ class S3(_Bucket):
         try:
             self._run(put(IfMatch=version) if version else put(IfNoneMatch="*"))
         except OSError as error:
-            status = self._status(error)
+            from tfbuild.cloud.s3_client import status_of
+
+            status = status_of(error)
             if status in (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 raise FileExistsError from None
             if status != HTTPStatus.NOT_IMPLEMENTED:
@@ -276,17 +235,10 @@ class S3(_Bucket):
 
 
 class Gcs(_Bucket):
-    _credentials = "GOOGLE_APPLICATION_CREDENTIALS, or `gcloud auth application-default login`"
-    _endpoint = "STORAGE_EMULATOR_HOST (if set)"
-
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        with importing("gcs", "gcsfs", "A gs:// remote"):
-            import gcsfs  # noqa: F401
-
-            from tfbuild.remote import gcs_client
         self._listed_metadata: dict[Entry, dict[str, str]] = {}
-        self._connect(gcs_client)
+        self._connect()
 
     async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
         query = {"prefix": prefix, "delimiter": "/", "pageToken": token}

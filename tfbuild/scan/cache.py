@@ -18,7 +18,7 @@ from tfbuild.fs.stamps import STAMP
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Declared, Example, Input
 from tfbuild.model.masks import MaskFile
-from tfbuild.scan.check import Checked
+from tfbuild.scan.check import NO_EXTRAS, Checked, Extras
 from tfbuild.sources.blocks import BlockRecord
 
 
@@ -98,7 +98,7 @@ class Baseline(Struct):
 class Summary(Struct):
     reading_key: str = ""  # a hash of all that decides how the sources are read
     checking_key: str = ""  # and of all that decides whether an image is good
-    has_signatures: bool = False  # whether every image was checked with its signature
+    extras: Extras = NO_EXTRAS  # what every check has
     baseline: Baseline | None = None
     parts: dict[str, CachedPart] = {}
 

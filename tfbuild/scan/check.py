@@ -1,19 +1,27 @@
 """The job of hashing and checking a batch of images, or of masks."""
 
 import contextlib
+import hashlib
 import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
 from tfbuild.config.settings import ImageSettings
 from tfbuild.executors.base import Advance, Executor, Job
 from tfbuild.fs.file_system import FileSystem
-from tfbuild.fs.image_files import join_path, read_file
+from tfbuild.fs.image_files import MAX_BYTES, join_path, read_file
 from tfbuild.fs.local_disk import is_local
 from tfbuild.hashing import digest
-from tfbuild.images.check import ImageInfo, examine
+from tfbuild.images.check import LFS_POINTER, ImageInfo, examine
 from tfbuild.model.masks import MaskInfo
 from tfbuild.model.problems import BadExample, Problem
+
+_POINTER = re.compile(re.escape(LFS_POINTER) + rb"(?s:.{0,900}?)\noid sha256:([0-9a-f]{64})")
+_FILES_AHEAD = 96
+_BYTES_AHEAD = 128 << 20
 
 
 class Checked(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -26,6 +34,20 @@ class Checked(Struct, array_like=True, omit_defaults=True, gc=False):
     problem: Problem | None = None
     mask: MaskInfo | None = None  # if it is a good mask
     signature: bytes = b""  # for finding near-duplicates, if it was asked for
+    sha256: str = ""  # likewise. Of a Git LFS pointer, it is the one that the pointer gives
+
+
+class Extras(Struct, frozen=True, array_like=True):
+    """What a check works out only for the datasets that need it."""
+
+    signature: bool = False
+    sha256: bool = False
+
+    def covers(self, other: "Extras") -> bool:
+        return self.signature >= other.signature and self.sha256 >= other.sha256
+
+
+NO_EXTRAS = Extras()
 
 
 class CheckJob(Job[list[Checked]], kw_only=True):
@@ -35,15 +57,22 @@ class CheckJob(Job[list[Checked]], kw_only=True):
     sizes: list[int]  # as the scan saw them
     passed: list[str]  # for images: the hash that each had when it last passed, or blank
     settings: ImageSettings | None  # None for masks
-    with_signatures: bool = False
+    extras: Extras = NO_EXTRAS
 
     def run(self, executor: Executor, advance: Advance) -> list[Checked]:
+        self.prefetch()
         return list(map(self._check, range(len(self.files))))
+
+    def prefetch(self) -> None:
+        pairs = zip(self.files, self.sizes, strict=True)
+        self.system.prefetch(
+            join_path(self.root, file) for file, size in pairs if isinstance(file, str) and size < MAX_BYTES
+        )
 
     def _check(self, at: int) -> Checked:
         passed = self.passed[at] if self.settings else ""
         file, size = self.files[at], self.sizes[at]
-        return check_file(self.system, self.root, file, size, self.settings, passed, self.with_signatures)[0]
+        return check_file(self.system, self.root, file, size, self.settings, passed, self.extras)[0]
 
     def portable_images(self) -> int:
         return len(self.files) if is_local(self.system) else 0
@@ -72,22 +101,40 @@ def check_file(
     size: int,
     settings: ImageSettings | None,
     passed: str = "",
-    with_signature: bool = False,
+    extras: Extras = NO_EXTRAS,
 ) -> tuple[Checked, bytes]:
     """Checks one file of a `CheckJob`, and returns its bytes too."""
-    data, hash = b"", ""
+    checked, data = Checked(0, ""), b""
     try:
         data = file if isinstance(file, bytes) else read_file(system, join_path(root, file), size)
-        hash = digest(data)
+        checked.size, checked.hash = len(data), digest(data)
+        if extras.sha256:
+            pointer = _POINTER.match(data)
+            checked.sha256 = pointer[1].decode() if pointer else hashlib.sha256(data).hexdigest()
+        trusted = checked.hash == passed
         if settings is None:
             from tfbuild.images.masks import examine_mask
 
-            return Checked(len(data), hash, mask=examine_mask(data)), data
-        if with_signature:
+            checked.mask = examine_mask(data)
+        elif extras.signature:
             from tfbuild.similarity.signature import examine_with_signature
 
-            image, warning, signature = examine_with_signature(data, settings, trusted=hash == passed)
-            return Checked(len(data), hash, image, warning, signature=signature), data
-        return Checked(len(data), hash, *examine(data, settings, trusted=hash == passed)), data
+            checked.image, checked.warning, checked.signature = examine_with_signature(data, settings, trusted)
+        else:
+            checked.image, checked.warning = examine(data, settings, trusted)
     except BadExample as error:
-        return Checked(len(data), hash, problem=error.problem), data
+        checked.problem = error.problem
+    return checked, data
+
+
+def fetched_ahead(jobs: Iterable[CheckJob]) -> Iterator[CheckJob]:
+    """Yields each job once the downloads for the next few have started, so that the network is never idle."""
+    waiting: deque[CheckJob] = deque()
+    for job in jobs:
+        job.prefetch()
+        waiting.append(job)
+        while (
+            sum(len(each.files) for each in waiting) > _FILES_AHEAD or sum(sum(e.sizes) for e in waiting) > _BYTES_AHEAD
+        ):
+            yield waiting.popleft()
+    yield from waiting

@@ -16,7 +16,7 @@ from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.stamps import DISTRUSTED, MISSING, STAMP, if_settled
 from tfbuild.hashing import digest
 from tfbuild.scan.cache import Chunk, Rows, joined_paths, pack, unpack_rows
-from tfbuild.scan.check import Checked, CheckJob
+from tfbuild.scan.check import Checked, CheckJob, Extras
 
 _WIDTH = STAMP.size
 _LARGE = 1 << 23  # such a chunk holds images, which do not shrink
@@ -121,18 +121,16 @@ class PendingChunk:
         inputs = self.unpacked().inputs if self.due else []
         return [inputs[at].key for at in self.due if at < len(inputs)]
 
-    def jobs(self, settings: ImageSettings, known_good: Mapping[str, str], with_signatures: bool) -> Iterator[CheckJob]:
+    def jobs(self, settings: ImageSettings, known_good: Mapping[str, str], extras: Extras) -> Iterator[CheckJob]:
         """Unpacks the rows. `known_good` gives, by key, the hashes of images that need not be decoded again."""
         self.rows = rows = self._with_early_checks()
         if self._early_count:
             self.due = array("i", (at for at in self.due if rows.checks[at] is None))
         self._packed, self._early, self._early_count = b"", bytearray(), 0
         self.checks: list[Checked] = []  # the results so far
-        return self._jobs(settings, known_good, with_signatures)
+        return self._jobs(settings, known_good, extras)
 
-    def _jobs(
-        self, settings: ImageSettings, known_good: Mapping[str, str], with_signatures: bool
-    ) -> Iterator[CheckJob]:
+    def _jobs(self, settings: ImageSettings, known_good: Mapping[str, str], extras: Extras) -> Iterator[CheckJob]:
         rows, all_files = self.rows, self.rows.files()
         all_sizes = _sizes(rows.stamps)
         for are_images, group in groupby(self.due, len(rows.inputs).__gt__):
@@ -151,7 +149,7 @@ class PendingChunk:
                     sizes=sizes[run],
                     passed=passed[run],
                     settings=settings if are_images else None,
-                    with_signatures=with_signatures,
+                    extras=extras,
                     light=light,
                 )
 

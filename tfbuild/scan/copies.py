@@ -16,6 +16,7 @@ class Copies:
         """`texts` are the readable texts of the classes."""
         self._layout, self._texts = dataset.layout, texts
         self._has_label, self._numbered = self._layout.derives("@label_id"), self._layout.derives("@source_id")
+        self._converts = dataset.converts_copies
         self._renames = bool(dataset.vocabulary.rename or dataset.vocabulary.texts)
 
     def member(self, source: str, copied: CopiedRecord) -> tuple[Member, RecordContent]:
@@ -34,6 +35,8 @@ class Copies:
         else:
             patch = Patch(self._class_texts(label, classes)) if self._layout.features else None
             annotation = digest_of(record.annotation, patch and patch.values, number)
+        if patch and self._converts:
+            patch.converts, annotation = True, digest_of(annotation, "converted")
         given = copied.split is not None
         member = Member(source, copied.key, record.size, record.hash, annotation, label, classes, number, given)
         return member, RecordContent(record, patch)

@@ -45,7 +45,12 @@ class MaskClasses:
             keys = _binary_values(info, warn) if legend.binary else _legend_values(info, legend, warn)
             names = {value: self._class_of(key, legend) for value, key in keys.items()}
         except BadExample as error:
-            name, problem = f"its mask {os.path.basename(mask.path)}".rstrip(), error.problem
+            problem = error.problem
+            name = (
+                "its mask"
+                if problem.reason == Reason.LFS_POINTER
+                else f"its mask {os.path.basename(mask.path)}".rstrip()
+            )
             raise BadExample(f"{name} {problem.text}", problem.reason, problem.setting) from None
         self._values.setdefault(source, set()).update(keys.values())
         classes = tuple(dict.fromkeys(filter(None, names.values())))

@@ -27,6 +27,7 @@ from tfbuild.scan.cache import Rows
 from tfbuild.scan.check import Checked
 from tfbuild.scan.copies import Copies
 from tfbuild.scan.found_table import FoundTable
+from tfbuild.scan.lfs import LfsNotes
 from tfbuild.scan.mask_classes import ClassedMask, MaskClasses
 from tfbuild.scan.row_hashes import member_hash, skipped_hash
 from tfbuild.sources.base import Source
@@ -50,7 +51,8 @@ class _Annotation(NamedTuple):
 class MemberBuilder:
     """Gathers a scan's result: the good inputs in a table, and the bad ones."""
 
-    def __init__(self, dataset: Dataset, declared: Declared, table: FoundTable) -> None:
+    def __init__(self, dataset: Dataset, declared: Declared, table: FoundTable, lfs: LfsNotes) -> None:
+        self._lfs = lfs
         self._dataset, self._layout, self._declared, self._table = dataset, dataset.layout, declared, table
         self._images, self._texts = images_of(dataset.spec), declared.texts
         self._bad: list[BadInput] = []
@@ -75,7 +77,7 @@ class MemberBuilder:
         name, labelled = sys.intern(source.title), source.labelled
         found, hashes = [], array("Q")
         content: Content
-        for each, checked, mask in inputs:
+        for each, checked, mask in map(self._lfs.resolved, inputs) if source.lfs else inputs:
             try:
                 if isinstance(each, Example):
                     member, content = self.encoded(name, labelled, each, checked, mask)
@@ -124,8 +126,9 @@ class MemberBuilder:
         return Delta(declared=self._declared, found=self._table, bad=self._bad, converts=self._converts(), gone=gone)
 
     def _converts(self) -> bool:
-        draws_masks = self._has_mask or self._has_box_masks
-        return any(draws_masks or target_of(each, self._images).converted for each in self._kinds_of_image)
+        if self._has_mask or self._has_box_masks or self._dataset.converts_copies:
+            return True
+        return any(target_of(each, self._images).converted for each in self._kinds_of_image)
 
     def _finish(self) -> None:
         self._table.finish()

@@ -5,24 +5,29 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from tfbuild.dataset import Dataset
+from tfbuild.errors import TfbuildError
 from tfbuild.executors.base import Executor
+from tfbuild.fs.local_disk import is_local
 from tfbuild.hashing import digest, digest_of
 from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Listener
 from tfbuild.model.examples import Declared
+from tfbuild.model.index import Decision
 from tfbuild.model.plan import Delta, Full, Unchanged
 from tfbuild.records.layouts import images_of
 from tfbuild.scan.cache import Baseline, Cache, CachedPart, Chunk, DamagedChunk
-from tfbuild.scan.check import Checked, CheckJob
+from tfbuild.scan.check import Checked, CheckJob, Extras, fetched_ahead
 from tfbuild.scan.checkpoints import Checkpoints
 from tfbuild.scan.chunks import PendingChunk
 from tfbuild.scan.duplicates import key_hashes
 from tfbuild.scan.found_table import FoundTable
 from tfbuild.scan.installation import installation_hash
+from tfbuild.scan.lfs import LfsNotes, is_pointer
 from tfbuild.scan.members import MemberBuilder, checked_inputs
 from tfbuild.scan.near_duplicates import near_duplicates
 from tfbuild.scan.parts import PartScan, ScannedPart, source_name
@@ -31,6 +36,7 @@ from tfbuild.scan.row_hashes import Batch, difference, rows_of_chunks, rows_of_i
 from tfbuild.scan.unchecked import UncheckedInputs
 
 _FEW_CHECKS = 1000
+Result = TypeVar("Result")
 
 # Gives, by key, the hashes of the images that the index has already found good: at least for these keys, or for all.
 KnownGood = Callable[[list[str] | None], Mapping[str, str]]
@@ -48,7 +54,8 @@ class Scanner:
         *,
         with_signatures: bool,
     ) -> None:
-        self._with_signatures = with_signatures
+        self._extras = Extras(signature=with_signatures, sha256=any(source.lfs for source in dataset.sources))
+        self._lfs = LfsNotes(dataset.index_files)
         self._dataset, self._cache, self._executor, self._listener = dataset, cache, executor, listener
         self._images, self._known_good = images_of(dataset.spec, dataset.config.images.check), known_good
         self._everything: MemberBuilder | None = None  # set if every input went through it while being checked
@@ -106,14 +113,33 @@ class Scanner:
     def near_duplicates(self, among: Collection[str]) -> list[list[str]]:
         """Returns the hashes of each group of near-duplicates that holds one of these. It needs `with_signatures`."""
 
-        def checks() -> Iterator[Checked | None]:
-            return (checked for _, chunk in self._chunks() for checked in self._cache.checks(chunk))
+        def checks() -> Iterator[Checked]:
+            for _, chunk in self._chunks():
+                for checked in filter(None, self._cache.checks(chunk)):
+                    if self._cache.is_writable and is_pointer(checked) and self._lfs.knows(checked):
+                        raise TfbuildError(
+                            f"{self._dataset.name}: [splits] similar compares a new image with all the others, and "
+                            "some of those are only Git LFS pointers. Run `git lfs pull`."
+                        )
+                    yield checked
 
+        return self._despite_damage(lambda: near_duplicates(checks(), among))
+
+    def lfs_decisions(self) -> list[Decision]:
+        """Returns what the index has to note about the files of the sources that have `lfs`."""
+
+        def decisions() -> list[Decision]:
+            chunks = (chunk for part, chunk in self._chunks() if part.source.lfs)
+            return [each for chunk in chunks for each in self._lfs.decisions(self._cache.rows(chunk))]
+
+        return self._despite_damage(decisions)
+
+    def _despite_damage(self, read: Callable[[], Result]) -> Result:
         try:
-            return near_duplicates(checks(), among)
+            return read()
         except DamagedChunk:
             self._start_over()
-            return near_duplicates(checks(), among)
+            return read()
 
     def set_baseline(self, index_hash: str, allows_delta: bool) -> None:
         """Records that the published index lists exactly what was scanned."""
@@ -137,9 +163,9 @@ class Scanner:
             dataset.name, os.fsencode(dataset.folder), dataset.config, dataset.spec, dataset.vocabulary
         )
         checking_key = digest_of(installation_hash(), self._images)
-        if summary.checking_key != checking_key or (self._with_signatures and not summary.has_signatures):
+        if summary.checking_key != checking_key or not summary.extras.covers(self._extras):
             summary.parts = {}
-        summary.has_signatures = self._with_signatures
+        summary.extras = self._extras
         self._same_settings = bool(summary.parts) and summary.reading_key == reading_key
         self._same_index = same_index and self._same_settings
         scan = PartScan(
@@ -153,9 +179,10 @@ class Scanner:
         summary.reading_key, summary.checking_key = reading_key, checking_key
         self._checkpoints = Checkpoints(self._cache, self._parts)
         self._rows_may_differ = any(part.was_read for part in self._parts.values())
-        # A class's text from one source is in the records of the others too.
-        self._same_texts = _texts(summary.parts.values()) == _texts(part.cached for part in self._parts.values())
-        for part in self._parts.values() if not self._same_texts else ():
+        # A class's text from one source is in the records of the others too, and the index says what a pointer is.
+        same_texts = _texts(summary.parts.values()) == _texts(part.cached for part in self._parts.values())
+        self._same_rows = same_texts and (self._same_index or not self._extras.sha256)
+        for part in self._parts.values() if not self._same_rows else ():
             part.entries = [PendingChunk(self._cache.rows(e), e) if isinstance(e, Chunk) else e for e in part.entries]
 
     def _unchecked_inputs(self) -> UncheckedInputs:
@@ -184,14 +211,15 @@ class Scanner:
         def jobs() -> Iterator[CheckJob]:
             while waiting:
                 running.append(waiting.popleft())
-                yield from running[-1][2].jobs(self._images, known_good, self._with_signatures)
+                yield from running[-1][2].jobs(self._images, known_good, self._extras)
 
         def store_finished() -> None:
             while builder and running and len(running[0][2].checks) == len(running[0][2].due):
                 self._store(*running.popleft(), builder)
 
         with closing(self._listener.progress(f"{self._dataset.name}: checking", total, "images")) as progress:
-            for checks in self._executor.map(jobs()):
+            fetches_here = self._executor.runs_calls and not is_local(self._dataset.file_system)
+            for checks in self._executor.map(fetched_ahead(jobs()) if fetches_here else jobs()):
                 store_finished()
                 running[0][2].checks += checks
                 progress.advance(len(checks))
@@ -203,7 +231,7 @@ class Scanner:
 
     def _store(self, part: ScannedPart, position: int, pending: PendingChunk, builder: MemberBuilder) -> None:
         rows, chunk, root = pending.rows, pending.chunk, os.fsdecode(part.cached.root)
-        if pending.finish() or not chunk.name or not self._same_texts:
+        if pending.finish() or not chunk.name or not self._same_rows:
             rows.notes.row_hashes = builder.add(part.source, root, checked_inputs(rows), moved=chunk.moved)
             self._rows_may_differ = True
         else:
@@ -243,7 +271,7 @@ class Scanner:
         return builder
 
     def _builder(self) -> MemberBuilder:
-        return MemberBuilder(self._dataset, self._declared(), self._table())
+        return MemberBuilder(self._dataset, self._declared(), self._table(), self._lfs)
 
     def _table(self) -> FoundTable:
         folder = self._dataset.paths.state if self._cache.is_writable else None

@@ -14,6 +14,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from tfbuild.config.settings import Settings
+from tfbuild.fs.paths import BUCKET_SCHEMES, leads_into_store
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.index import RecordSpec
@@ -43,9 +44,11 @@ class Source(Settings, frozen=True, kw_only=True):
     include: str | tuple[str, ...] = ()
     exclude: str | tuple[str, ...] = ()
     labelled: bool = True
+    lfs: bool = False
 
     layout: ClassVar[str] = "classification"  # of the records, unless the dataset sets one
     filters_its_files: ClassVar[bool] = False  # else `include` and `exclude` are tried on each example
+    reaches_anywhere: ClassVar[bool] = False  # its images may be in an archive or a bucket that no setting names
     names_its_images: ClassVar[bool] = False  # an example then depends on whether its image exists
 
     def __post_init__(self) -> None:
@@ -64,6 +67,11 @@ class Source(Settings, frozen=True, kw_only=True):
     def last_duplicate_wins(self) -> bool:
         """Whether a key that comes twice keeps its last input. Otherwise differing inputs are rejected."""
         return False
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether its path leads into an archive or a bucket."""
+        return leads_into_store(self.path)
 
     @property
     def has_box_masks(self) -> bool:
@@ -106,9 +114,12 @@ def annotated(found: Example | Rejected, annotate: Callable[[Example], None]) ->
 
 
 def refuse_url(key: str, path: str) -> None:
-    """Raises ValueError, as `__post_init__` must, if the setting `key` is a URL."""
-    if re.match(r"[A-Za-z][\w+.-]+://", path):
-        raise ValueError(f'{key} = "{path}" is a URL. Sources are local: download or mount the data first')
+    """Raises ValueError, as `__post_init__` must, if the setting `key` is a URL, unless it is a bucket's."""
+    if path.startswith(BUCKET_SCHEMES):
+        if not re.match(r"..://[\w.-]+(/|$)", path, re.ASCII):  # it is not quoted, since it may hold a secret
+            raise ValueError(f'{key} has no usable bucket. Write it like "s3://bucket/prefix", without credentials')
+    elif re.match(r"[A-Za-z][\w+.-]+://", path):
+        raise ValueError(f"{key} is a URL, but not of s3:// or gs://. Download or mount the data first")
 
 
 def glob_matcher(patterns: str | tuple[str, ...]) -> Callable[[str], object] | None:

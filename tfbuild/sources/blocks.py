@@ -98,6 +98,11 @@ class BlockLog:
         """Returns the cases so far, also those of blocks that were skipped, and starts counting again."""
         return self._remarks.pop(topic, None)
 
+    def take_topics(self, start: str) -> list[str]:
+        """Like `take_remarks` for all the topics that start alike. Returns the rest of their names."""
+        topics = sorted(topic for topic in self._remarks if topic.startswith(start))
+        return [topic.removeprefix(start) for topic in topics if self._remarks.pop(topic)]
+
     def question(self, name: str, work_out: Callable[[], bool]) -> Callable[[], bool]:
         """Returns a function through which blocks ask about the whole source. Another answer has them read again."""
 

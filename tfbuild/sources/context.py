@@ -1,10 +1,10 @@
 """What a format is given while it reads a source: the files, the settings, and a place for its declarations."""
 
-import os
 import re
 from pathlib import Path
 
 from tfbuild.config.settings import Config
+from tfbuild.fs.paths import as_written
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.examples import Declared
@@ -41,7 +41,7 @@ class SourceContext:
 
     def where(self, path: Path) -> str:
         """Returns a file's name for `Example.where`, to which a format may add a line number."""
-        return os.path.relpath(path, self.folder).encode(errors="backslashreplace").decode()
+        return as_written(path, self.folder).encode(errors="backslashreplace").decode()
 
     def declare(self, name: str, id: int | None = None) -> None:
         """Declares a class, which then exists even without examples, and the id that the source gives it."""

@@ -20,6 +20,7 @@ class Kind(Enum):
     FOLDERS = auto()  # in the names of the folders that hold the images
     CAPTIONS = auto()  # in a text file beside each image
     MASKS = auto()  # in the pixels of a second image
+    CODE = auto()  # wherever a script finds them
     RECORDS = auto()  # in finished records, which are copied
 
 
@@ -36,6 +37,7 @@ class Format(NamedTuple):
     names_split_lists: bool = False  # the file at the source's `path` may name split lists, which the source follows
     has_own_splits: bool = False  # every record already has a split
     is_fallback: bool = False  # it fits almost any tree of images, so more specific formats rank above it
+    gives_way: bool = False  # data that is also in another specific format, such as a tool's export, is read in that
     is_conclusive: bool = False  # if its detector is certain, no other is tried
 
     def load_source(self) -> type[Source]:
@@ -54,14 +56,20 @@ FORMATS = {
         ".yolo.source", "YOLO data", ".yolo.detect",
         extensions=("yaml",), takes_split_lists=True, names_split_lists=True,
     ),
-    "labelme": Format(".labelme.source", "LabelMe JSON", ".labelme.detect", needs_class_ids=True),
-    "cvat": Format(".cvat.source", "CVAT XML", ".cvat.detect", extensions=("xml",), needs_class_ids=True),
-    "label_studio": Format(
-        ".label_studio.source", "a Label Studio export", ".label_studio.detect", needs_class_ids=True
+    "labelme": Format(".labelme.source", "LabelMe JSON", ".labelme.detect", needs_class_ids=True, gives_way=True),
+    "cvat": Format(
+        ".cvat.source", "CVAT XML", ".cvat.detect", extensions=("xml",), needs_class_ids=True, gives_way=True
     ),
-    "createml": Format(".createml.source", "Create ML JSON", ".createml.detect", needs_class_ids=True),
-    "masks": Format(".masks.source", "images with masks", ".masks.detect", kind=Kind.MASKS, takes_split_lists=True),
-    "captions": Format(".captions.source", "images with captions", ".captions.detect", kind=Kind.CAPTIONS),
+    "label_studio": Format(
+        ".label_studio.source", "a Label Studio export", ".label_studio.detect", needs_class_ids=True, gives_way=True
+    ),
+    "createml": Format(".createml.source", "Create ML JSON", ".createml.detect", needs_class_ids=True, gives_way=True),
+    "masks": Format(
+        ".masks.source", "images with masks", ".masks.detect", kind=Kind.MASKS, takes_split_lists=True, gives_way=True
+    ),
+    "captions": Format(
+        ".captions.source", "images with captions", ".captions.detect", kind=Kind.CAPTIONS, gives_way=True
+    ),
     "table": Format(".table.source", "a table", ".table.detect", extensions=("csv", "tsv"), needs_class_ids=True),
     "manifest": Format(".manifest.source", "a JSON manifest", ".manifest.detect", extensions=("json", "jsonl")),
     "pickle": Format(".pickle.source", "a pickle", ".pickle.detect", extensions=("pkl", "pickle")),
@@ -73,6 +81,7 @@ FORMATS = {
         ".folders.imagenet", "ImageNet's synset folders", ".folders.detect",
         kind=Kind.FOLDERS, needs_class_ids=True, takes_split_lists=True,
     ),
+    "python": Format(".python.source", "a Python script", kind=Kind.CODE),
     "records": Format(
         ".records.source", "record files", ".records.detect", kind=Kind.RECORDS, extensions=("tfrecord", "record")
     ),

@@ -16,6 +16,8 @@ from msgspec.structs import replace
 from tfbuild.errors import TfbuildError
 from tfbuild.executors.base import Advance, Executor, Job
 from tfbuild.fs import disk
+from tfbuild.fs.file_system import FileSystem
+from tfbuild.fs.local_disk import is_local
 from tfbuild.hashing import digest_file
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.examples import ShardRecord
@@ -81,10 +83,11 @@ class Origins:
         scratch: Path,
         executor: Executor,
         find_input: FindInput,
+        system: FileSystem,
     ) -> None:
         """`files` is the old index, `index` the planned one."""
         self._scratch, self._executor, self._find_input = str(scratch), executor, find_input
-        self._lock = threading.Lock()
+        self._system, self._lock = system, threading.Lock()
         self._opening: dict[tuple[str, bool], threading.Lock] = defaultdict(threading.Lock)
         self._opened: dict[tuple[str, bool], Opened] = {}
         self._old_shards: dict[Slot | None, OpenJob] = {}  # those that are on disk
@@ -110,7 +113,8 @@ class Origins:
         if isinstance(record := content.record, ShardRecord):
             job = OpenJob(path=record.path, scratch=self._scratch, find_offsets=True, expected_hash=record.shard_hash)
             return replace(self._copy(member, job, record.position), patch=content.patch)
-        opened = self._open(OpenJob(path=record.path, scratch=self._scratch, find_offsets=False))
+        path = str(self._system.local_file(Path(record.path))) if not is_local(self._system) else record.path
+        opened = self._open(OpenJob(path=path, scratch=self._scratch, find_offsets=False))
         length = record.size + framing.OVERHEAD
         return Copy(member, opened.path, opened.inode, offset=record.offset, length=length, payload_hash=record.hash)
 

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +20,7 @@ from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.image_files import join_path, read_file
 from tfbuild.fs.local_disk import is_local
 from tfbuild.hashing import digest
+from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
 from tfbuild.model.index import Label, Member, RecordSpec
 from tfbuild.model.problems import BadExample
 from tfbuild.publish.inventory import ShardFile, staged_path
@@ -93,10 +94,17 @@ class ChangedRecord(TfbuildError):
 
 def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     runs, settings = list(batches(job.sizes)), _pack((job.spec, job.labels, job.has_deep_masks))
-    results = executor.map(
-        _BatchJob(system=job.system, settings=settings, items=_adjacent_copies_joined(job.items[run]), light=light)
-        for run, light in runs
-    )
+    read: list[str] = []
+
+    def jobs() -> Iterator[_BatchJob]:
+        for run, light in runs:
+            items = _adjacent_copies_joined(job.items[run])
+            if not is_local(job.system):
+                read.extend(paths := [path for item in items if isinstance(item, Encode) for path in _paths_of(item)])
+                job.system.prefetch(paths)
+            yield _BatchJob(system=job.system, settings=settings, items=items, light=light)
+
+    results = executor.map(jobs())
 
     def records() -> Generator[list[bytes], None, None]:
         with closing(results):
@@ -105,7 +113,14 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
                 advance(run.stop - run.start)
 
     file = write_staged(records(), Path(job.staging), compression=job.compression, recipe=lambda: job.recipe)
+    job.system.release(read)
     return Written(str(file.path), file.xxh3)
+
+
+def _paths_of(item: Encode) -> list[str]:
+    content = unpack_content(item.content)
+    assert isinstance(content, ImageContent)
+    return [join_path(item.root, path) for path in (content.path, content.mask and content.mask.file.path) if path]
 
 
 def write_staged(
@@ -211,6 +226,8 @@ def framed_record(
 def _read_unchanged(system: FileSystem, path: str, hash: str, *, size: int = 0) -> bytes:
     """The file is hashed again, so that the index never describes other bytes than the shard holds."""
     if digest(data := read_file(system, path, size)) != hash:
+        if data.startswith(LFS_POINTER):
+            raise TfbuildError(f"{shown(path)} is needed for a shard that has to be written, but {LFS_PROBLEM}.")
         raise TfbuildError(f"{shown(path)}: changed during the build. Run it again.")
     return data
 
@@ -243,7 +260,10 @@ class _Copier:
                 f"{shown(item.path)}: a record at or after offset {item.offset} is damaged, or changed during the "
                 "build. Run it again; if that fails too, restore the file or delete it and rebuild."
             )
-        return [record] if item.patch is None else framing.frame(encoder.patch(item.member, bytes(payload), item.patch))
+        try:
+            return framing.frame(encoder.patch(item.member, bytes(payload), item.patch)) if item.patch else [record]
+        except BadExample as error:
+            raise TfbuildError(f"{shown(item.path)}: {printable(item.member.key)}: {error}.") from None
 
     def close(self) -> None:
         if self._path:

@@ -41,7 +41,7 @@ class Staging:
         )
         with explained(self._folder):
             disk.make_folder(self._folder)
-            self._origins = Origins(old, index, inventory, paths.scratch, executor, find_input)
+            self._origins = Origins(old, index, inventory, paths.scratch, executor, find_input, system)
         self._system = system
         self._lock = threading.Lock()
         self._failure: BaseException | None = None

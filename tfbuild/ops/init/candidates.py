@@ -5,7 +5,7 @@ from pathlib import Path
 from tfbuild.errors import TfbuildError
 from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.registry import FORMATS
 from tfbuild.text import shown
 
@@ -18,7 +18,7 @@ def detect_all(tree: FileTree) -> list[Proposal]:
         if proposal.sources and not proposal.doubtful:
             return [proposal]
     for path in tree.files(*dict.fromkeys(each for format in FORMATS.values() for each in format.extensions)):
-        if read_head(path).startswith(LFS_POINTER.decode()):  # or the data would be taken for another format
+        if tree.head(path).startswith(LFS_POINTER.decode()):  # or the data would be taken for another format
             raise TfbuildError(f"{shown(path)} {LFS_PROBLEM}.")
     proposals = [detect(tree) for detect in detectors]
     for owner in proposals:

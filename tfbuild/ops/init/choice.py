@@ -5,7 +5,7 @@ from pathlib import Path
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.ops.init.candidates import detect_all, detect_as, prune
 from tfbuild.ops.init.trial import Trial, try_out
-from tfbuild.ops.init.unsupported import UnsupportedLayout, unsupported_layouts
+from tfbuild.ops.init.unsupported import PYTHON_SOURCE, UnsupportedLayout, unsupported_layouts
 from tfbuild.sources.discovery.proposal import Proposal
 from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.registry import Kind
@@ -26,7 +26,7 @@ def choose(tree: FileTree, folder: Path, *, format: str | None, images: Path | N
     for source in chosen.sources:
         if chosen.traits.kind is Kind.FOLDERS and source.path == folder.parent.parent:
             source.settings["exclude"] = folder.parent.name  # or datasets/ would be taken for a class
-    trial = try_out(chosen, folder)
+    trial = try_out(chosen, folder, tree.system)
     if not format:
         others = [each for each in candidates if each is not chosen]
         _refuse_if_unsure(tree, chosen, trial=trial, fallbacks=_certain_fallbacks(others))
@@ -56,6 +56,8 @@ def _best(tree: FileTree, candidates: list[Proposal]) -> Proposal:
     usable = [each for each in candidates if each.has_images]
     records = [each for each in usable if each.traits.kind is Kind.RECORDS]
     specific = [each for each in usable if each not in records and not each.traits.is_fallback]
+    if any(not each.traits.gives_way and not each.doubtful for each in specific):
+        specific = [each for each in specific if not each.traits.gives_way]
     fallbacks = _certain_fallbacks(usable)
     if len(specific) > 1:
         raise _ambiguous(tree, specific)
@@ -81,7 +83,7 @@ def _refuse_if_unsure(tree: FileTree, chosen: Proposal, *, trial: Trial, fallbac
 
 
 def _ambiguous(tree: FileTree, proposals: list[Proposal], why: str = "") -> ConfigError:
-    choices = "".join(f"\n  --format {each.format:<9} {each.describe()}" for each in proposals)
+    choices = "".join(f"\n  --format {each.format:<12} {each.describe()}" for each in proposals)
     return ConfigError(f"{shown(tree.path)} can be read in {len(proposals)} ways.{why} Choose one:{choices}")
 
 
@@ -98,7 +100,12 @@ def _nothing_usable(tree: FileTree, candidates: list[Proposal]) -> TfbuildError:
         return ConfigError(f"{shown(logs[0])} is a TensorBoard log, not a dataset. Give the folder of the data.")
     if not tree.images and not tree.other_files:
         return TfbuildError(f"{shown(tree.path)} is empty. Check the path, and that its disk is mounted.")
-    remedy = "If it is in a format that tfbuild reads, give the annotation file as the path, with --format."
+    remedy = (
+        "If it is in a format that tfbuild reads, give the annotation file as the path, with --format. "
+        f"If not, {PYTHON_SOURCE}."
+    )
+    if archive := next(tree.files("zip", "tar", "tgz", "gz", "bz2", "xz"), None):
+        remedy += f"\n  To look inside an archive, give it as the path: {shown(archive)}"
     for each in candidates:
         how = "as one class" if each.sources[0].is_labelled else "with no labels"
         remedy += f"\n  --format {each.format} takes the images {how}."

@@ -2,10 +2,17 @@
 
 import os
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from tfbuild.config.settings import FILE_NAME
 from tfbuild.errors import ConfigError, explained
+from tfbuild.fs.file_system import FileSystem
+from tfbuild.fs.local_disk import LOCAL_DISK
+from tfbuild.fs.paths import ARCHIVE, BUCKET_SCHEMES, in_bucket, locate
+from tfbuild.index.git import is_in_lfs
 from tfbuild.listener import Listener
 from tfbuild.ops.init import summary
 from tfbuild.ops.init.choice import choose
@@ -17,15 +24,27 @@ from tfbuild.sources.discovery.proposal import Proposal
 from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.text import counted, shown, some
 
+_LFS_SAMPLE = 3
+
 
 def init(path: str, *, name: str | None, format: str | None, images: str | None, listener: Listener) -> None:
     """Creates `datasets/NAME/dataset.toml` for the data at `path`, and `dodo.py`. It never overwrites a file."""
-    data, repo = _existing_path(path), find_repo()
-    folder = repo / "datasets" / dataset_name(name, data, repo)
+    data, image_folder = _located(path), None if images is None else _located(images)
+    with _file_system([each for each in (data, image_folder) if each]) as system:
+        _write_settings(FileTree(data, system), name=name, format=format, images=image_folder, listener=listener)
+
+
+def _write_settings(
+    tree: FileTree, *, name: str | None, format: str | None, images: Path | None, listener: Listener
+) -> None:
+    repo = find_repo()
+    folder = repo / "datasets" / dataset_name(name, tree, repo)
     if os.path.lexists(folder / FILE_NAME):
         raise ConfigError(f"{shown(folder / FILE_NAME)} exists, and is kept. Edit it, or choose another --name.")
-    tree = FileTree(data)
-    proposal, trial = choose(tree, folder, format=format, images=None if images is None else _existing_path(images))
+    proposal, trial = choose(tree, folder, format=format, images=images)
+    if any(is_in_lfs(Path(image)) for image in list(trial.images)[:: len(trial.images) // _LFS_SAMPLE + 1]):
+        for source in proposal.sources:
+            source.settings["lfs"] = True
     _clip_invalid_boxes(proposal, trial)
     if proposal.traits.needs_class_ids:
         proposal.labels = find_label_files(tree, trial.classes)
@@ -43,13 +62,28 @@ def init(path: str, *, name: str | None, format: str | None, images: str | None,
     listener.say(f"Wrote {' and '.join(map(shown, files))}. Next:\n{summary.next_steps(repo, folder.name)}")
 
 
-def _existing_path(argument: str) -> Path:
-    if re.match(r"[A-Za-z][\w+.-]+://", argument):
-        raise ConfigError(f"{argument} is a URL. Sources are local: download or mount the data first.")
-    path = Path(os.path.abspath(os.path.expanduser(argument)))
-    if not (path.is_dir() or path.is_file()):
-        raise ConfigError(f"there is no folder or file {shown(path)}. Check the path, and that its disk is mounted.")
-    return path
+def _located(argument: str) -> Path:
+    if re.match(r"[A-Za-z][\w+.-]+://", argument) and not argument.startswith(BUCKET_SCHEMES):
+        raise ConfigError(f"{argument} is a URL, but no s3:// or gs:// one. Download or mount the data first.")
+    return locate(Path.cwd(), argument)
+
+
+@contextmanager
+def _file_system(paths: list[Path]) -> Iterator[FileSystem]:
+    """Yields a file system in which these paths exist."""
+    with ExitStack() as stack:
+        system: FileSystem = LOCAL_DISK
+        if any(in_bucket(path) or ARCHIVE.search(str(path)) for path in paths):
+            from tfbuild.fs.mounts import Mounts
+
+            copies = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfbuild-")))
+            system = stack.enter_context(closing(Mounts(list(map(str, paths)), copies)))
+            system.keep_copies()  # or each detector would download the annotations again
+        for path in paths:
+            if not (system.is_folder(path) or system.is_file(path)):
+                remedy = "Check the URL" if in_bucket(path) else "Check the path, and that its disk is mounted"
+                raise ConfigError(f"there is no folder or file {shown(path)}. {remedy}.")
+        yield system
 
 
 def _clip_invalid_boxes(proposal: Proposal, trial: Trial) -> None:

@@ -10,7 +10,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.labels.reading import read_vocabulary
 from tfbuild.records.layouts import LAYOUTS
 from tfbuild.sources.discovery.proposal import Proposal
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 
 _FILE_NAME = re.compile(r"(?i).*(label|class|synset|wnid|categor).*|.*\.pbtxt")
 _SYNSET_TEXT = re.compile(r"n\d{8}\t\S")
@@ -23,11 +23,11 @@ def find_label_files(tree: FileTree, classes: set[str]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     ids_by_file: dict[Path, dict[str, int]] = {}
     for path in tree.files("pbtxt", "txt", "names"):
-        if _SYNSET_TEXT.match(read_head(path)):
+        if _SYNSET_TEXT.match(tree.head(path)):
             found.setdefault("names", path)
-        elif _FILE_NAME.fullmatch(path.name) and path.stat().st_size < _MAX_BYTES:
+        elif _FILE_NAME.fullmatch(path.name) and tree.size(path) < _MAX_BYTES:
             try:
-                ids = read_vocabulary(LabelSettings(file=path.name), path.parent, 1).ids or {}
+                ids = read_vocabulary(LabelSettings(file=path.name), path.parent, 1, system=tree.system).ids or {}
             except TfbuildError:
                 continue
             if classes and classes <= ids.keys():
@@ -42,7 +42,7 @@ def add_class_text_file(tree: FileTree, proposal: Proposal, classes: set[str], f
     path, texts = folder / "class_texts.txt", dict[str, str]()
     if "names" in proposal.labels or os.path.lexists(path) or not any(name.startswith("/") for name in classes):
         return {}
-    for file in (file for file in tree.root_tree.files("csv") if _DESCRIPTION.search(read_head(file))):
+    for file in (file for file in tree.root_tree.files("csv") if _DESCRIPTION.search(tree.head(file))):
         rows = csv.reader(tree.source_files.read_text(file).splitlines())
         texts |= {row[0]: row[1] for row in rows if len(row) == 2 and row[0].startswith("/")}
     if classes.isdisjoint(texts):

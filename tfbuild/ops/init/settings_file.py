@@ -8,6 +8,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Table
 
+from tfbuild.fs.paths import as_written
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 
 _COMMENTS = {
@@ -16,6 +17,7 @@ _COMMENTS = {
     "image_names": "what {stem} is in an image's name",
     "classes": "what the values in the masks mean",
     "binary": "white is the object, and not a pixel to ignore",
+    "lfs": "the images are in Git LFS, and checks need not download them",
     "ids": "the labels are class ids, not names",
     "separator": 'what divides the items of a list; "" for nothing',
     "box_unit": "boxes are in 0..1, and not in pixels",
@@ -74,7 +76,7 @@ def _table(settings: dict[str, Any], folder: Path) -> Table:
 
 def _toml_value(value: Any, folder: Path) -> Any:
     if isinstance(value, Path):
-        relative = os.path.relpath(value, folder)
+        relative = as_written(value, folder)
         return f"./{relative}" if relative.startswith("~") else relative  # or it would mean the home folder
     if isinstance(value, dict):
         inline = tomlkit.inline_table()

@@ -13,7 +13,7 @@ from tfbuild.ops.init.trial import Trial
 from tfbuild.sources.common.split_lists import ImageLookup, agrees, is_opaque_list, parse_list, split_of_list
 from tfbuild.sources.discovery.proposal import Proposal
 from tfbuild.sources.discovery.split_lists import possible_lists
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.text import counted, nfc, shown, some
 
 _ANSWERS = {"multilabel": "any number of classes", "regression": "numbers to predict", "caption": "captions"}
@@ -75,7 +75,7 @@ def _unused_lists(tree: FileTree, proposal: Proposal, trial: Trial) -> list[str]
     used = {path for source in proposal.sources for path in (source.path, source.settings.get("list"))}
     paths = [path for path in possible_lists(tree) if path not in used]
     if proposal.traits.names_split_lists:  # such a file may, for example, make test.txt the validation split
-        words = {word for source in proposal.sources for word in re.split(r"[^\w.-]", read_head(source.path))}
+        words = {word for source in proposal.sources for word in re.split(r"[^\w.-]", tree.head(source.path))}
         paths = [path for path in paths if path.name not in words]
     if not paths or not trial.images:
         return []
@@ -87,7 +87,7 @@ def _unused_lists(tree: FileTree, proposal: Proposal, trial: Trial) -> list[str]
     def is_unused(path: Path) -> bool:
         if is_opaque_list(path.name):
             return True
-        entries = parse_list(read_head(path), find)
+        entries = parse_list(tree.head(path), find)
         found = [images for entry in entries if (images := find(entry.name))]
         if not found or 2 * len(found) < len(entries):
             return False

@@ -12,6 +12,7 @@ from tfbuild.config.paths import DatasetPaths
 from tfbuild.config.reading import parse_config
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
+from tfbuild.fs.file_system import FileSystem
 from tfbuild.model.examples import Boxes, Example, Rejected
 from tfbuild.ops.init.settings_file import settings_toml
 from tfbuild.scan.part_reader import read_inputs
@@ -57,12 +58,12 @@ class Trial(Struct):
                 self.empty_boxes.append(key)
 
 
-def try_out(proposal: Proposal, folder: Path) -> Trial:
+def try_out(proposal: Proposal, folder: Path, system: FileSystem) -> Trial:
     """Returns what a dataset in `folder`, which need not exist, would read. An error becomes the trial's `failure`."""
     trial = Trial()
     try:
         with explained():
-            _read(proposal, folder, trial)
+            _read(proposal, folder, system, trial)
     except TfbuildError as error:
         trial.failure = str(error)
     if not trial.failure and not trial.splits and proposal.traits.kind is not Kind.RECORDS:
@@ -70,12 +71,13 @@ def try_out(proposal: Proposal, folder: Path) -> Trial:
     return trial
 
 
-def _read(proposal: Proposal, folder: Path, trial: Trial) -> None:
+def _read(proposal: Proposal, folder: Path, system: FileSystem, trial: Trial) -> None:
     config = parse_config(tomllib.loads(settings_toml(proposal, folder)))
     sources = parse_sources(config.source)
     if proposal.traits.kind is Kind.RECORDS:  # reading them would take about as long as a build
         return
     dataset = Dataset(folder.name, folder, config, sources, DatasetPaths(folder / "records", folder / "records"))
+    dataset.file_system = system  # which has already listed the archive or the bucket
     owners: dict[str, int] = {}  # for each image, the position of the first source that has it
     for at, source in enumerate(sources):
         for part in list(source.parts(dataset.context(source))):

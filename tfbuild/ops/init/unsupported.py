@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.model.names import extension
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.text import shown
 
 _NUMBER = r"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
-_TO_BOXES = "Convert the boxes to COCO, VOC or YOLO, or to a CSV file headed filename,class,xmin,ymin,xmax,ymax"
+PYTHON_SOURCE = 'a few lines of Python can read it: see format = "python" in docs/formats/python.md'
+_WITH_RECIPE = f"But {PYTHON_SOURCE}, which has a recipe for it"
 # A whole line of each layout's text files.
 _LINES = {
     # A class, then truncation, occlusion, angle, box, size, position, rotation and perhaps a score.
@@ -37,11 +38,7 @@ class UnsupportedLayout(NamedTuple):
 def unsupported_layouts(tree: FileTree) -> Iterator[UnsupportedLayout]:
     for folder, names in tree.other_files.items():
         if {"images.txt", "train_test_split.txt"} <= {*names}:
-            remedy = (
-                "Join images.txt and train_test_split.txt by their ids into train.txt and test.txt, "
-                "with an image's path on each line, and move train_test_split.txt away"
-            )
-            yield UnsupportedLayout("CUB", folder / "train_test_split.txt", remedy)
+            yield UnsupportedLayout("CUB", folder / "train_test_split.txt", _WITH_RECIPE)
         # Numbered shards, such as 00001/000010042.jpg with its URL in 000010042.json, but no captions.
         if re.fullmatch(r"\d{5}", folder.name) and not any(extension(name) == "txt" for name in names):
             notes = (name for name in names if re.fullmatch(rf"{folder.name}\d+\.json", name))
@@ -49,7 +46,7 @@ def unsupported_layouts(tree: FileTree) -> Iterator[UnsupportedLayout]:
                 remedy = "Its numbered folders are shards, not classes. Download it with --caption_col"
                 yield UnsupportedLayout("captionless img2dataset", folder / name, remedy)
         for path in islice((folder / name for name in names if extension(name) == "txt"), _MAX_FILES):
-            lines = [line.strip() for line in read_head(path).splitlines()[:_MAX_LINES]] if path.is_file() else []
+            lines = [line.strip() for line in tree.head(path).splitlines()[:_MAX_LINES]]
             for layout, pattern in _LINES.items():
                 if any(map(pattern.fullmatch, lines)):
-                    yield UnsupportedLayout(layout, path, _TO_BOXES)
+                    yield UnsupportedLayout(layout, path, _WITH_RECIPE if layout == "KITTI" else f"But {PYTHON_SOURCE}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from tfbuild.sources.captions.text_files import is_caption, text_files_of
 from tfbuild.sources.common.split_lists import split_named
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 
 _SAMPLE_SIZE = 200
 
@@ -15,7 +15,7 @@ def detect(tree: FileTree) -> Proposal:
     paired = {folder: text_files_of(names, tree.other_files.get(folder, ())) for folder, names in tree.images.items()}
     folders = [folder for folder, texts in paired.items() if texts]
     files = [folder / name for folder in folders for name in paired[folder].values()]
-    texts = [text for path in files[:: len(files) // _SAMPLE_SIZE + 1] if (text := read_head(path).strip())]
+    texts = [text for path in files[:: len(files) // _SAMPLE_SIZE + 1] if (text := tree.head(path).strip())]
     images = sum(len(names) for folder, names in tree.images.items() if paired[folder] or not tree.split_of(folder))
     if 2 * len(files) < images or sum(map(is_caption, texts)) <= 2 * len(texts) / 3:
         return Proposal("captions", [])

@@ -5,7 +5,7 @@ import re
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.json_strings import json_bytes, sample_strings
 from tfbuild.sources.discovery.proposal import Proposal
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 _OUTLINE = re.compile(rb'"segmentation"\s*:\s*(?:[\[\s]+[-\d]|\{\s*")')
@@ -18,7 +18,7 @@ def detect(tree: FileTree) -> Proposal:
         proposal.warnings.append(f"left out {', '.join(left_out)}: give such a file as the path to build it")
     of_captions, outlined = [], []
     for path in paths:
-        if path.name not in left_out and read_head(path).lstrip().startswith("{"):
+        if path.name not in left_out and tree.head(path).lstrip().startswith("{"):
             data = json_bytes(tree, path)
             names = sample_strings(data, "file_name", "coco_url")
             if names and re.search(rb'"images"\s*:\s*\[', data) and b'"segments_info"' not in data:

@@ -13,7 +13,7 @@ from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.createml.entries import parse_entry
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.drawings.json_folders import folders_by_split
 from tfbuild.sources.drawings.survey import Survey
 
@@ -28,7 +28,7 @@ def detect(tree: FileTree) -> Proposal:
     survey, sources, claimed = Survey(), [], set[Path]()
 
     def add(path: Path, split: str | None, files: list[Path]) -> None:
-        top = path if path.is_dir() else path.parent
+        top = tree.folder_of(path)
         names = [os.path.relpath(each.parent / name, top) for each in files for name in _names(tree, each, survey)]
         source = propose_source(tree, top, names, split=split) if names else ProposedSource(path, split)
         source.path = path
@@ -36,20 +36,20 @@ def detect(tree: FileTree) -> Proposal:
         claimed.update(files)
 
     def is_of_one_image(path: Path) -> bool:  # as labelImg saves them
-        return _fits(path) and stem_of(path.stem) in tree.root_tree.images_by_stem
+        return _fits(tree, path) and stem_of(path.stem) in tree.root_tree.images_by_stem
 
     for path, split, files in folders_by_split(tree, is_of_one_image):
         add(path, split, files)
     for path in tree.files("json"):
-        if path not in claimed and _fits(path):
+        if path not in claimed and _fits(tree, path):
             add(path, tree.split_of(path), [path])
     proposal = survey.proposal("createml", sources)
     proposal.claims = claimed.__contains__
     return proposal
 
 
-def _fits(path: Path) -> bool:
-    head = read_head(path)
+def _fits(tree: FileTree, path: Path) -> bool:
+    head = tree.head(path)
     return all(sign.search(head) for sign in _SIGNS) and not re.search(r'"data"\s*:\s*\{', head)  # Label Studio's
 
 

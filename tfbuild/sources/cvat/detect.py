@@ -9,7 +9,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.sources.cvat.document import Document, drawing_of, split_of
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.drawings.survey import Survey
 
 _START = re.compile(r"<annotations[\s>].*?<(?:meta>|image\s[^>]*name\s*=)", re.DOTALL)
@@ -17,7 +17,7 @@ _START = re.compile(r"<annotations[\s>].*?<(?:meta>|image\s[^>]*name\s*=)", re.D
 
 def detect(tree: FileTree) -> Proposal:
     survey = Survey()
-    sources = [_source(tree, path, survey) for path in tree.files("xml") if _START.search(read_head(path))]
+    sources = [_source(tree, path, survey) for path in tree.files("xml") if _START.search(tree.head(path))]
     return survey.proposal("cvat", sources)
 
 

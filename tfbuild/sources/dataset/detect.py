@@ -8,6 +8,6 @@ from tfbuild.sources.discovery.tree import FileTree
 
 def detect(tree: FileTree) -> Proposal:
     may_be_dataset = tree.path == tree.root or tree.path.name in (FILE_NAME, INDEX)
-    if may_be_dataset and ((tree.root / FILE_NAME).is_file() or tree.root in tree.root_tree.output_folders):
+    if may_be_dataset and (tree.system.is_file(tree.root / FILE_NAME) or tree.root in tree.root_tree.output_folders):
         return Proposal("dataset", [ProposedSource(tree.root)])
     return Proposal("dataset", [ProposedSource(folder) for folder in tree.output_folders], doubtful=True)

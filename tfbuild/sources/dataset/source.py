@@ -25,6 +25,8 @@ class OtherDataset(Source, frozen=True):
         super().__post_init__()
         if not self.labelled:
             raise ValueError("labelled = false cannot change records that are copied. Set it in the other dataset")
+        if self.is_stored:
+            raise ValueError("path must be a dataset in a folder. Unpack it, or fetch it with `tfbuild pull URL --to`")
 
     def upstream(self, folder: Path) -> Path | None:
         """Finds a dataset of this repo by its name or one of its folders. One from elsewhere is never built here."""

@@ -27,7 +27,7 @@ def propose_source(
     split: str | None = None,
 ) -> ProposedSource:
     """Returns a source for the annotations at `path`, with `images` set to the folder in which `names` are found."""
-    start, split = path if path.is_dir() else path.parent, split or tree.split_of(path)
+    start, split = tree.folder_of(path), split or tree.split_of(path)
     names = list(dict.fromkeys(name.strip().replace("\\", "/") for name in names[:: len(names) // _SAMPLE_SIZE + 1]))
     folder, missing = _find_root(tree, names, start=start, split=split)
     settings = {"images": None if folder == start else folder, **(settings or {})}
@@ -37,7 +37,7 @@ def propose_source(
 
 def _find_root(tree: FileTree, names: list[str], *, start: Path, split: str | None) -> _ImageRoot:
     """Tries the annotation's folder `start`, then the whole tree, then the folders beside a tree that has no images."""
-    missing = [name for name in names if name.startswith("/") or not os.path.isfile(os.path.join(start, name))]
+    missing = [name for name in names if name.startswith("/") or not tree.system.is_file(start / name)]
     if 2 * len(missing) < len(names):
         return _ImageRoot(start, missing)
     found = _search(tree.root_tree, names, start=start, split=split)

@@ -8,7 +8,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.model.names import extension
 from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.split_lists import ImageLookup, agrees, parse_list, split_of_list
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 
 
 class SplitList(NamedTuple):
@@ -22,7 +22,7 @@ def possible_lists(tree: FileTree) -> Iterator[Path]:
     for folder, names in tree.other_files.items():
         for path in (folder / name for name in names if split_of_list(name) is not None):
             is_label_file = stem_of(path.stem) in tree.images_by_stem and not path.stem.isalpha()
-            if not is_label_file and "submission" not in path.name.lower() and path.is_file():
+            if not is_label_file and "submission" not in path.name.lower() and tree.system.is_file(path):
                 yield path
 
 
@@ -36,7 +36,7 @@ def read_lists(tree: FileTree, paths: Iterable[Path], images: Sequence[str], *, 
     find = lookup.find_anywhere if moved else lookup.find
     for path in paths:
         try:
-            is_list = any(find(entry.name) for entry in parse_list(read_head(path), find))
+            is_list = any(find(entry.name) for entry in parse_list(tree.head(path), find))
             entries = parse_list(tree.source_files.read_text(path), find) if is_list else []
         except TfbuildError:
             continue

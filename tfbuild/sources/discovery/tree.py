@@ -1,5 +1,6 @@
 """The listing of the data that detectors search, and a way to read the start of a file."""
 
+import os
 from collections import Counter, deque
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,7 +8,10 @@ from pathlib import Path
 
 from tfbuild.config.paths import DROP_IN_PREFIX
 from tfbuild.config.settings import FILE_NAME
+from tfbuild.fs.file_system import FileSystem
+from tfbuild.fs.local_disk import LOCAL_DISK
 from tfbuild.fs.source_files import SourceFiles
+from tfbuild.fs.stamps import STAMP
 from tfbuild.index.files import INDEX
 from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.sources.common.finder import stem_of
@@ -24,37 +28,44 @@ _HEAD_BYTES = 1 << 16
 class FileTree:
     """The files below `path`, divided into images and others. If `path` is a file, the tree holds only that file."""
 
-    def __init__(self, path: Path, max_folders: int | None = None) -> None:
-        self.path, self.root = path, path if path.is_dir() else path.parent
-        self.source_files = SourceFiles(self.root)
+    def __init__(self, path: Path, system: FileSystem = LOCAL_DISK, max_folders: int | None = None) -> None:
+        self.path, self.system = path, system
+        self.root = self.folder_of(path)
+        self.source_files = SourceFiles(self.root, system)
         self.images: dict[Path, list[str]] = {}  # file names by folder, as in `other_files`
         self.other_files: dict[Path, list[str]] = {}
         self.output_folders: list[Path] = []  # those that tfbuild wrote; their files are not listed
-        if path.is_dir():
+        if path == self.root:
             self._walk(max_folders)
         else:
             self._add(self.root, [path.name])
 
     def _walk(self, max_folders: int | None) -> None:
         """Lists the folders breadth first. Each is queued with the real paths of itself and its ancestors."""
-        queue: deque[tuple[Path, tuple[Path, ...]]] = deque([(self.root, (self.root.resolve(),))])
+        queue: deque[tuple[Path, tuple[Path, ...]]] = deque([(self.root, (self.system.real_path(self.root),))])
         seen = 0
         while queue and seen != max_folders:
             (folder, ancestors), seen = queue.popleft(), seen + 1
             try:
                 files, folders = self.source_files.listing(folder)
-            except PermissionError:
+            except (PermissionError, FileNotFoundError, NotADirectoryError):  # there is no folder above a bucket
                 if folder == self.root and max_folders is None:  # the user gave this folder
                     raise
                 continue
-            if _is_output_folder(folder, files, folders):
+            if self._is_output_folder(folder, files, folders):
                 self.output_folders.append(folder)
             elif "pyvenv.cfg" not in files and "conda-meta" not in folders and folder.name != "node_modules":
                 self._add(folder, files)
                 for name in folders:
-                    real = (folder / name).resolve()
+                    real = self.system.real_path(folder / name)
                     if not any(above.is_relative_to(real) for above in ancestors):  # or a link would loop
                         queue.append((folder / name, (*ancestors, real)))
+
+    def _is_output_folder(self, folder: Path, files: list[str], folders: list[str]) -> bool:
+        if INDEX in files and "index" in folders:
+            return True
+        names = self.system.names(str(folder)) if files and FILE_NAME not in files else ()
+        return any(name.startswith(DROP_IN_PREFIX) and self.system.is_file(folder / name / INDEX) for name in names)
 
     def _add(self, folder: Path, files: list[str]) -> None:
         for name in files:
@@ -84,19 +95,30 @@ class FileTree:
     @cached_property
     def parent_tree(self) -> "FileTree":
         """The tree of the folder above `root`, since images are often beside the folder of their annotations."""
-        return FileTree(self.root.parent, _MAX_NEARBY_FOLDERS)
+        return FileTree(self.root.parent, self.system, _MAX_NEARBY_FOLDERS)
 
     @cached_property
     def root_tree(self) -> "FileTree":
         """The tree of the whole of `root`, even if `path` is one file in it."""
-        return self if self.path == self.root else FileTree(self.root, _MAX_NEARBY_FOLDERS)
+        return self if self.path == self.root else FileTree(self.root, self.system, _MAX_NEARBY_FOLDERS)
 
     def files(self, *extensions: str) -> Iterator[Path]:
         """Yields files that may describe many images. It skips a folder full of them, which has one for each image."""
         for folder, names in self.other_files.items():
             for wanted in extensions:
                 if len(matching := [name for name in names if extension(name) == wanted]) <= _MAX_FILES_PER_EXTENSION:
-                    yield from (folder / name for name in matching if (folder / name).is_file())
+                    yield from (folder / name for name in matching if self.system.is_file(folder / name))
+
+    def head(self, path: Path) -> str:
+        return read_head(path, self.system)
+
+    def size(self, path: Path) -> int:
+        size: int = STAMP.unpack(self.system.stamp(os.fsencode(path)))[0]
+        return size
+
+    def folder_of(self, path: Path) -> Path:
+        """Returns the path itself if it is a folder, and else the folder that holds it."""
+        return path if self.system.is_folder(path) else path.parent
 
     def split_of(self, path: Path) -> str | None:
         """Returns the split that the name of `path` gives, else the name of the nearest folder above it.
@@ -116,11 +138,10 @@ class FileTree:
         return "; ".join(seen) or "no files"
 
 
-def read_head(path: Path) -> str:
+def read_head(path: Path, system: FileSystem) -> str:
     """Returns the first whole lines of a text file, or "" if it cannot be read as text."""
     try:
-        with path.open("rb") as file:
-            data = file.read(_HEAD_BYTES)
+        data = system.read(path, _HEAD_BYTES) if system.is_file(path) else b""
     except OSError:
         return ""
     for cut in range(4):  # the bytes may end in the middle of a character
@@ -130,9 +151,3 @@ def read_head(path: Path) -> str:
             continue
         return text if len(data) < _HEAD_BYTES else text.rpartition("\n")[0] or text
     return ""
-
-
-def _is_output_folder(folder: Path, files: list[str], folders: list[str]) -> bool:
-    if INDEX in files and "index" in folders:
-        return True
-    return bool(files) and FILE_NAME not in files and any(folder.glob(f"{DROP_IN_PREFIX}*/{INDEX}"))

@@ -12,7 +12,7 @@ from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.common.split_lists import split_named, split_of_list
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.split_lists import first_fold, possible_lists, read_lists
-from tfbuild.sources.discovery.tree import IMAGE_FOLDERS, TABLE_EXTENSIONS, FileTree, read_head
+from tfbuild.sources.discovery.tree import IMAGE_FOLDERS, TABLE_EXTENSIONS, FileTree
 from tfbuild.sources.folders.unused_lists import lists_near
 from tfbuild.sources.table.columns import known_headings
 from tfbuild.text import shown, some
@@ -80,7 +80,7 @@ def detect(tree: FileTree) -> Proposal:
         return Proposal("folders", unlabelled, doubtful=True)
     if 2 * sum(bool(_SYNSET.fullmatch(name)) for name in classes) >= len(classes) - len(splits):
         proposal.format, proposal.doubtful = "imagenet", False
-    proposal.claims = partial(_accompanies, proposal.sources)
+    proposal.claims = partial(_accompanies, tree, proposal.sources)
     return proposal
 
 
@@ -103,13 +103,14 @@ def _from_split_folders(tree: FileTree, folders: _ImageFolders, *, top: Path, sp
     if others := [shown(child) for child in children if child not in splits]:
         proposal.warnings.append(f"left out {some(others)}: not named like a split")
     plain = [ProposedSource(child, child.name.lower()) for child in children if child.name.lower() in SPLIT_FOLDERS]
-    if plain and proposal.sources == plain and {child.name for child in children} == _folder_names(top):
+    if plain and proposal.sources == plain and {child.name for child in children} == _folder_names(tree, top):
         proposal.sources = [ProposedSource(top)]  # one source finds such plainly named splits by itself
     return proposal
 
 
-def _folder_names(folder: Path) -> set[str]:
-    return {each.name for each in folder.iterdir() if each.is_dir() and each.name[0] != "."}
+def _folder_names(tree: FileTree, folder: Path) -> set[str]:
+    with tree.system.entries(folder) as entries:
+        return {each.name for each in entries if each.is_dir() and each.name[0] != "."}
 
 
 def _table_of_classes(tree: FileTree, folder: Path, *, split: str, classes: Collection[str]) -> ProposedSource | None:
@@ -119,7 +120,7 @@ def _table_of_classes(tree: FileTree, folder: Path, *, split: str, classes: Coll
         if "submission" in path.name.lower() or tree.split_of(path) != split:
             continue
         try:
-            table = parse_table(read_head(path), known_headings({}))
+            table = parse_table(tree.head(path), known_headings({}))
         except TableError:
             continue
         columns = {at + 1: [row.cell(at) for row in table.sample] for at in range(table.width)}
@@ -136,10 +137,10 @@ def _table_of_classes(tree: FileTree, folder: Path, *, split: str, classes: Coll
 def _apply_split_lists(tree: FileTree, top: Path, proposal: Proposal) -> None:
     """Proposes a source for each split list that came with the class folders in `top`."""
     paths, images = (
-        dict.fromkeys((*possible_lists(tree), *lists_near(tree.source_files.system, top))),
+        dict.fromkeys((*possible_lists(tree), *lists_near(tree.system, top))),
         tree.images_below(top),
     )
-    lists = first_fold(read_lists(tree, filter(_is_plain_list, paths), images))
+    lists = first_fold(read_lists(tree, (path for path in paths if _is_plain_list(tree, path)), images))
     # Each class folder, paired with the label that the lists give to its images.
     pairs = {(image.partition("/")[0], label) for each in lists for image, label in each.labels.items() if label}
     if not lists or not len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}):
@@ -153,9 +154,9 @@ def _apply_split_lists(tree: FileTree, top: Path, proposal: Proposal) -> None:
         proposal.class_ids = {name: int(label) for name, label in sorted(pairs)}
 
 
-def _is_plain_list(path: Path) -> bool:
+def _is_plain_list(tree: FileTree, path: Path) -> bool:
     """Whether the file only lists images. A table with a header and several columns says more, as may JSON."""
-    head = read_head(path)
+    head = tree.head(path)
     if extension(path.name) == "json":
         return not re.search(r'"\s*:\s*[^\s\[]', head)
     try:
@@ -165,12 +166,12 @@ def _is_plain_list(path: Path) -> bool:
     return table.width < (2 if table.header else 3) or (table.delimiter == " " and not table.header and table.width < 5)
 
 
-def _accompanies(sources: list[ProposedSource], path: Path) -> bool:
+def _accompanies(tree: FileTree, sources: list[ProposedSource], path: Path) -> bool:
     """Whether a file that could be read as a table is part of the class folders that `sources` read."""
     if extension(path.name) not in TABLE_EXTENSIONS:
         return False
     if any(path in (source.path, source.settings.get("list")) for source in sources):
         return True
     if any("list" in source.settings for source in sources):  # another fold, or trainval
-        return split_of_list(path.name) is not None and _is_plain_list(path)
+        return split_of_list(path.name) is not None and _is_plain_list(tree, path)
     return bool(_SYNSET.fullmatch(path.parent.name))  # Tiny ImageNet's boxes

@@ -12,7 +12,7 @@ from tfbuild.model.problems import BadExample
 from tfbuild.parsing.tables import names_an_image
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.drawings.survey import Survey
 from tfbuild.sources.label_studio.image_names import as_uploaded, image_column, path_in, uploaded_names
 from tfbuild.sources.label_studio.results import choices_of, drawing_of
@@ -28,7 +28,7 @@ _MOST_WORDS = 3  # in most names of classes, and in few captions
 
 
 def detect(tree: FileTree) -> Proposal:
-    exports = {path: _tasks(tree, path) for path in tree.files("json", "csv", "tsv") if _fits(read_head(path))}
+    exports = {path: _tasks(tree, path) for path in tree.files("json", "csv", "tsv") if _fits(tree.head(path))}
     exports = {path: tasks for path, tasks in exports.items() if tasks is None or _urls(tasks)}
     repeated = _repeated(exports)
     tasks = [task for path, found in exports.items() if path not in repeated for task in found or ()]

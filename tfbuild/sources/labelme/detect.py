@@ -8,7 +8,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.sources.common.finder import normalised, stem_of
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.drawings.json_folders import folders_by_split
 from tfbuild.sources.drawings.survey import Survey
 from tfbuild.sources.labelme.document import Document, parse_document
@@ -16,7 +16,7 @@ from tfbuild.sources.labelme.document import Document, parse_document
 
 def detect(tree: FileTree) -> Proposal:
     def fits(path: Path) -> bool:
-        head = read_head(path)
+        head = tree.head(path)
         has_shapes = '"shapes"' in head
         if has_shapes and '"imagePath"' in head:
             return True
@@ -26,7 +26,7 @@ def detect(tree: FileTree) -> Proposal:
 
     survey, sources, claimed = Survey(), [], set()
     for path, split, files in folders_by_split(tree, fits):
-        top, names, embedded = path if path.is_dir() else path.parent, [], 0
+        top, names, embedded = tree.folder_of(path), [], 0
         for file in files:
             if (document := _read(tree, file)) is None:
                 survey.has_problems = True
@@ -50,7 +50,7 @@ def detect(tree: FileTree) -> Proposal:
 def _listed_ids(tree: FileTree, classes: set[str], first_id: int) -> dict[str, int]:
     """LabelMe's list of labels starts with two entries that are no classes, which other label files do not have."""
     for path in tree.files("txt"):
-        first, *lines = [line.strip() for line in read_head(path).strip().splitlines()] or [""]
+        first, *lines = [line.strip() for line in tree.head(path).strip().splitlines()] or [""]
         names = dict.fromkeys(line for line in lines if line and line != "_background_")
         if first == "__ignore__" and classes <= names.keys():
             return {name: id for id, name in enumerate(names, first_id)}
@@ -60,7 +60,7 @@ def _listed_ids(tree: FileTree, classes: set[str], first_id: int) -> dict[str, i
 def _read(tree: FileTree, path: Path) -> Document | None:
     """Returns None for a file that cannot be read, of which the trial says more."""
     try:
-        return parse_document(path.name, tree.source_files.read_bytes(path)) if path.is_file() else None
+        return parse_document(path.name, tree.source_files.read_bytes(path)) if tree.system.is_file(path) else None
     except (TfbuildError, OSError):
         return None
 

@@ -62,13 +62,21 @@ def detect(tree: FileTree) -> Proposal:
         proposal.sources += sources or [ProposedSource(pairing.images, split, settings)]
     if found:
         masks = [mask for each in found.values() for mask in each]
-        meaning = _meaning(tree, [info for path in _spread(masks) if (info := _examined(path))], proposal)
+        meaning = _meaning(tree, [info for path in _spread(masks) if (info := _examined(tree, path))], proposal)
         for source in proposal.sources:
             source.settings |= meaning
         _add_unlabelled_test_set(tree, proposal)
-        proposal.claims = lambda path: path == meaning.get("classes") or extension(path.name) in ("txt", "")
+        proposal.claims = lambda path: path == meaning.get("classes") or _accompanies(tree, path, masks)
         proposal.companions = {str(mask) for mask in masks}
     return proposal
+
+
+def _accompanies(tree: FileTree, path: Path, masks: list[Path]) -> bool:
+    """Whether a file only lists the images or the masks, and so is no table of labels."""
+    if extension(path.name) not in ("csv", "tsv"):
+        return extension(path.name) == "txt"
+    cells = {*re.split(r'[\s,;"]+', tree.head(path))}
+    return any(str(mask).endswith(tuple(f"/{cell}" for cell in cells)) for mask in _spread(masks))
 
 
 def _pairings(tree: FileTree) -> dict[_Pairing, list[Path]]:
@@ -90,8 +98,9 @@ def _pairings(tree: FileTree) -> dict[_Pairing, list[Path]]:
 
     def is_right(pairing: _Pairing) -> bool:
         images, masks = [*pairs[pairing]], [*pairs[pairing].values()]
+        is_shared = any(users[mask] > 1 for mask in masks)
         # Masks of another kind, such as those of objects, pair up with these just as the photos do.
-        return _look_like_masks(masks) and not (any(users[mask] > 1 for mask in masks) and _look_like_masks(images))
+        return _look_like_masks(tree, masks) and not (is_shared and _look_like_masks(tree, images))
 
     return {pairing: [*pairs[pairing].values()] for pairing in best if is_right(pairing)}
 
@@ -144,18 +153,18 @@ def _spread(paths: list[Path], count: int = _SAMPLE) -> list[Path]:
     return paths[:: len(paths) // count + 1]
 
 
-def _examined(path: Path) -> MaskInfo | None:
+def _examined(tree: FileTree, path: Path) -> MaskInfo | None:
     from tfbuild.images.masks import examine_mask
 
     with contextlib.suppress(OSError, BadExample):
-        return examine_mask(path.read_bytes())
+        return examine_mask(tree.system.read(path))
     return None
 
 
-def _look_like_masks(paths: list[Path]) -> bool:
+def _look_like_masks(tree: FileTree, paths: list[Path]) -> bool:
     """A class may be called "mask" and hold photos of faces, so a few values must cover nearly all of the pixels."""
     sample = _spread(paths, 4)
-    counts = (Counter(info.pixels) for info in map(_examined, sample) if info)
+    counts = (Counter(info.pixels) for path in sample if (info := _examined(tree, path)))
     return 2 * sum(sum(n for _, n in each.most_common(32)) >= 0.97 * each.total() for each in counts) > len(sample)
 
 
@@ -189,7 +198,7 @@ def _meaning(tree: FileTree, sample: list[MaskInfo], proposal: Proposal) -> dict
     if max(pixels, default=0) == IGNORED and (pixels.keys() <= {0, IGNORED} or is_soft):
         return {"binary": True}
     for path in tree.files("csv", "txt", "tsv", "names"):
-        if _CLASS_FILE.fullmatch(path.name) and path.stat().st_size < 2**20:
+        if _CLASS_FILE.fullmatch(path.name) and tree.size(path) < 2**20:
             with contextlib.suppress(TfbuildError):
                 if _covers(classes_in_file(path, tree.source_files), sample):
                     return {"classes": path}

@@ -62,7 +62,8 @@ def classes_in_file(path: Path, files: SourceFiles) -> list[MaskClass]:
     try:
         if classes := classes_with_colors(files.read_text(path)):
             return classes
-        return classes_of_table(read_vocabulary(LabelSettings(file=f"./{path.name}"), path.parent, 0).ids or {})
+        settings = LabelSettings(file=f"./{path.name}")
+        return classes_of_table(read_vocabulary(settings, path.parent, 0, system=files.system).ids or {})
     except ValueError as error:
         raise TfbuildError(f"{shown(path)}: {error}.") from None
 

@@ -8,28 +8,25 @@ from pathlib import Path
 from typing import ClassVar
 
 from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.fs.paths import IN_BUCKET
 from tfbuild.model.examples import Example, Input, Rejected
-from tfbuild.model.masks import IGNORED, Legend, MaskFile
+from tfbuild.model.masks import MaskFile
 from tfbuild.model.names import SPLIT_FOLDERS
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
-from tfbuild.sources.base import Part, Source, refuse_url
+from tfbuild.sources.base import Part, refuse_url
 from tfbuild.sources.blocks import Block, key_of, key_of_texts
 from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_unused
 from tfbuild.sources.common.split_lists import ImageLookup, parse_list
 from tfbuild.sources.context import SourceContext
-from tfbuild.sources.masks.legend import MaskClass, Written, classes_in_file, classes_of_table
+from tfbuild.sources.masks.legend_source import LegendSource
 from tfbuild.sources.masks.naming import STEM, MaskNaming, check_pattern
 from tfbuild.text import counted, nfc, shown, some
 
-_BINARY = (MaskClass(0, "background", 0), MaskClass(1, "foreground", 1))
 
-
-class Masks(Source, frozen=True):
+class Masks(LegendSource, frozen=True):
     masks: str | None = None
     image_names: str = STEM
-    classes: str | dict[str, Written] | None = None
-    binary: bool | None = None
     list: str | None = None
 
     layout: ClassVar[str] = "segmentation"
@@ -38,12 +35,10 @@ class Masks(Source, frozen=True):
         super().__post_init__()
         if self.masks is None and self.labelled:
             raise ValueError('add the key masks, as in masks = "masks/{stem}.png"')
-        for key, path in (("masks", self.masks), ("classes", self.classes), ("list", self.list)):
-            refuse_url(key, path if isinstance(path, str) else "")
+        refuse_url("masks", self.masks or "")
+        refuse_url("list", self.list or "")
         check_pattern("masks", STEM if self.masks is None else self.masks)
         check_pattern("image_names", self.image_names)
-        if isinstance(self.classes, dict):
-            classes_of_table(self.classes)
 
     def parts(self, context: SourceContext) -> Iterable[Part]:
         first, *others = context.paths(self.path)
@@ -62,7 +57,7 @@ class Masks(Source, frozen=True):
                 f'the source "{self.title}" has masks, which the {context.layout.name} layout cannot hold. '
                 'Set layout = "segmentation".'
             )
-        legend = self._declare(context) if self.labelled else None
+        legend = self.declare_legend(context) if self.labelled else None
         pairs = _Pairs(self, part.root, context)
         images = pairs.images
         if self.list is not None:
@@ -73,31 +68,6 @@ class Masks(Source, frozen=True):
         for run in runs(images, text_bytes):
             key = key_of(legend, pairs.has_splits, key_of_texts(run), [each for each in run if pairs.shares_mask(each)])
             yield Block(key, partial(map, pairs.example, run))
-
-    def _declare(self, context: SourceContext) -> Legend:
-        classes: Iterable[MaskClass] = _BINARY if self.binary else ()
-        if isinstance(self.classes, str):
-            if not context.files.is_file(path := context.files.locate(self.classes)):
-                raise TfbuildError(f"{shown(path)} does not exist. Correct the source's classes.")
-            classes = classes_in_file(path, context.files)
-        elif self.classes:
-            classes = classes_of_table(self.classes)
-        if self.binary:
-            classes = [each._replace(value=1, id=1) if each.value == IGNORED else each for each in classes]
-            if sorted(each.value for each in classes) != [0, 1]:
-                raise ConfigError(f'the source "{self.title}" is binary, so give it two classes, with 0 and 255.')
-        if context.vocabulary.ids is not None and self.classes is None:
-            classes = ()  # the label file names the values
-        for each in (each for each in classes if each.value != IGNORED):
-            context.declare(each.name, each.id)
-        if not classes:
-            # The id of a class that joins several values must not depend on which of them a build happens to meet.
-            named = {*context.vocabulary.rename, *context.vocabulary.rename.values(), *context.vocabulary.drop}
-            for value in sorted(int(name) for name in named if name.isascii() and name.isdigit() and len(name) < 6):
-                if value < 2**16 and value != IGNORED:
-                    context.declare(str(value), value)
-        context.declared.legends[self.title] = legend = Legend({each.value: each.name for each in classes}, self.binary)
-        return legend
 
 
 class _Pairs:
@@ -112,15 +82,16 @@ class _Pairs:
                 f"{shown(naming.folder)} is not a folder. Correct the source's masks, or mount its disk."
             )
         self._to_masks = f"{os.path.relpath(naming.folder, root)}/".removeprefix("./")
-        if files.system.real_path(root / self._to_masks) != files.system.real_path(naming.folder):
+        is_near = files.system.real_path(root / self._to_masks) == files.system.real_path(naming.folder)
+        if not is_near or IN_BUCKET.match(str(naming.folder)):
             self._to_masks = f"{naming.folder}/"  # behind a link, .. leads elsewhere
         self._where = f"{context.where(naming.folder)}/".removeprefix("./")
         own, masks = f"{root}/", f"{naming.folder}/"
 
         def is_mask(path: str) -> bool:
             whole = own + path
-            is_near = source.masks is not None and naming.folder.is_relative_to(root) and whole.startswith(masks)
-            return is_near and naming.is_mask(whole.removeprefix(masks))
+            is_below = source.masks is not None and naming.folder.is_relative_to(root) and whole.startswith(masks)
+            return is_below and naming.is_mask(whole.removeprefix(masks))
 
         found = (
             prefix + name for prefix, names in files.walk(root) for name in files.images_among(root / prefix, names)

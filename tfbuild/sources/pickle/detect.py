@@ -16,7 +16,7 @@ def detect(tree: FileTree) -> Proposal:
     sources = []
     for path in tree.files("pkl", "pickle", "p", "pck", "pk"):
         with contextlib.suppress(PickleError):
-            pairs = read_pairs(path.read_bytes()) if path.stat().st_size < _MAX_BYTES else ()
+            pairs = read_pairs(tree.system.read(path)) if tree.size(path) < _MAX_BYTES else ()
             names = [os.fsdecode(name) for name, _ in pairs if isinstance(name, str | bytes)]
             if names and ((source := propose_source(tree, path, names)).has_images or names_an_image(names[0])):
                 sources.append(source)

@@ -1,6 +1,6 @@
 """Finds the files that a path names, and tells record files from what else lies among them.
 
-Record files are streamed, and later copied by offset, so they are always read from the local disk.
+Record files are streamed, and later copied by offset, so those in an archive or a bucket are copied to disk first.
 """
 
 import re
@@ -73,9 +73,9 @@ def compression_of(path: Path) -> Compression | None:
     raise NoRecordFile(f"{shown(path)} is no record file: it is {what}. Restore it, or move it away.")
 
 
-def is_event_log(path: Path) -> bool:
+def is_event_log(path: Path, head: bytes) -> bool:
     """Whether a file is a TensorBoard log. It is framed like records, and its first event gives the version."""
-    return "tfevents" in path.name or bool(_FIRST_EVENT.match(LOCAL_DISK.read(path, 64), framing.HEADER))
+    return "tfevents" in path.name or bool(_FIRST_EVENT.match(head, framing.HEADER))
 
 
 def is_named_like_records(path: Path) -> bool:

@@ -33,10 +33,11 @@ _MAX_LISTED = 20
 class _Scanned:
     """The offsets, sizes and hashes of one file's whole records."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, local: Path) -> None:
+        """`local` is the file itself, or its copy if it is in an archive or a bucket."""
         from tfbuild.sources.records.traits import Traits
 
-        self.path, self.traits = path, Traits(path)
+        self.path, self._local, self.traits = path, local, Traits(path)
         self.offsets, self.sizes, self.hashes = array("q"), array("q"), bytearray()
         self.damage: list[framing.DamagedRecord] = []
         self.error: TfbuildError | None = None
@@ -44,18 +45,21 @@ class _Scanned:
     def scan(self, salvage: bool, stop: threading.Event) -> None:
         try:
             with explained(self.path):
-                if compression := compression_of(self.path):
+                if compression := compression_of(self._local):
                     self._read(compression, salvage, stop)
                 elif self.path.name == "labels.txt":
                     with contextlib.suppress(UnicodeError):
-                        self.traits.add_label_list(decode_text(LOCAL_DISK.read(self.path)))
+                        self.traits.add_label_list(decode_text(LOCAL_DISK.read(self._local)))
         except TfbuildError as error:
             self.error = error
+        for damage in (*self.damage, self.error):
+            if isinstance(damage, framing.DamagedRecord):
+                damage.path = str(self.path)
 
     def _read(self, compression: Compression, salvage: bool, stop: threading.Event) -> None:
         if (name := str(self.path)) != name.encode(errors="replace").decode():
             raise TfbuildError(f"{shown(name)}: its name is not valid Unicode. Rename it.")
-        for offset, payload in record_views(name, compression, self.damage.append if salvage else None):
+        for offset, payload in record_views(str(self._local), compression, self.damage.append if salvage else None):
             if stop.is_set():
                 return
             self.offsets.append(offset)
@@ -93,7 +97,7 @@ class Records(Source, frozen=True):
                 left_out["its own output"].append(path)
             else:
                 context.files.watch(path)
-                files.append(_Scanned(path))
+                files.append(_Scanned(path, context.files.system.local_file(path)))
         self._scan(files)
         left_out["text, or empty"] = [file.path for file in files if not (file.sizes or file.damage)]
         notices = [

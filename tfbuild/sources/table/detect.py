@@ -16,7 +16,7 @@ from tfbuild.sources.common.finder import normalised, stem_of
 from tfbuild.sources.common.split_lists import Entry, split_named
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
-from tfbuild.sources.discovery.tree import TABLE_EXTENSIONS, FileTree, read_head
+from tfbuild.sources.discovery.tree import TABLE_EXTENSIONS, FileTree
 from tfbuild.sources.table.columns import Columns, known_headings
 from tfbuild.sources.table.guess import Guess, Guesser
 from tfbuild.text import counted, shown
@@ -68,10 +68,10 @@ def _open(tree: FileTree, path: Path) -> "_TableFile | None":
         roles: dict[str, Any] = {}
         if extension(path.name) in JSON_LINES:
             return _open_json_lines(tree, path)
-        table = parse_table(read_head(path), known_headings(roles))
+        table = parse_table(tree.head(path), known_headings(roles))
         if _is_spreadsheet(path) and (heading := _unusual_image_heading(tree, table)):
             roles = {"image": heading}
-            table = parse_table(read_head(path), known_headings(roles))
+            table = parse_table(tree.head(path), known_headings(roles))
         headings = table.header.cells if table.header else []
         if "objects" in headings:
             table = with_a_row_for_each_object(
@@ -88,7 +88,7 @@ def _open(tree: FileTree, path: Path) -> "_TableFile | None":
 
 def _open_json_lines(tree: FileTree, path: Path) -> "_TableFile | None":
     """Hugging Face requires the key `file_name`, or one that ends so. Other such files may be manifests."""
-    if not re.match(r'\s*\{(?!.*"images"\s*:\s*\[).*file_name"\s*:', read_head(path)):
+    if not re.match(r'\s*\{(?!.*"images"\s*:\s*\[).*file_name"\s*:', tree.head(path)):
         return None
     table = parse_json_table(JsonFile(path, tree.source_files.read_bytes(path)), by_object=True)
     return _TableFile(tree, path, table=table, roles={})

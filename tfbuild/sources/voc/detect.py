@@ -10,7 +10,7 @@ from tfbuild.model.names import extension
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.split_lists import plain_text_lists
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 
 _SPLITS = ("train", "trainval", "val", "valid", "validation", "test")
 
@@ -20,9 +20,9 @@ def detect(tree: FileTree) -> Proposal:
     unlisted: defaultdict[str | None, list[Path]] = defaultdict(list)  # XML files with no split list, by split
     for folder, names in tree.other_files.items():
         files = [folder / name for name in names if extension(name) == "xml"]
-        if any(re.search(r"<annotation[\s>]", read_head(file)) for file in files[:5]):
+        if any(re.search(r"<annotation[\s>]", tree.head(file)) for file in files[:5]):
             stems = [file.stem for file in files]
-            lists = [*_image_sets(folder).items()]
+            lists = [*_image_sets(tree, folder).items()]
             if not lists and tree.split_of(folder) is None:
                 found = plain_text_lists(tree, folder.parent, [f"{stem}.jpg" for stem in stems])
                 lists = [(each.split, each.path) for each in found]
@@ -40,12 +40,12 @@ def detect(tree: FileTree) -> Proposal:
     return Proposal("voc", sources)
 
 
-def _image_sets(annotations: Path) -> dict[str, Path]:
+def _image_sets(tree: FileTree, annotations: Path) -> dict[str, Path]:
     """Returns the list of each split in `ImageSets/Main` or `ImageSets`."""
-    tops = _children_named(annotations.parent, "imagesets")
-    for folder in (*(main for top in tops for main in _children_named(top, "main")), *tops):
-        files = ((split, path) for split in _SPLITS for path in _children_named(folder, f"{split}.txt"))
-        if lists := {split: path for split, path in files if read_head(path).strip()}:
+    tops = _children_named(tree, annotations.parent, "imagesets")
+    for folder in (*(main for top in tops for main in _children_named(tree, top, "main")), *tops):
+        files = ((split, path) for split in _SPLITS for path in _children_named(tree, folder, f"{split}.txt"))
+        if lists := {split: path for split, path in files if tree.head(path).strip()}:
             # trainval repeats train and val, so it replaces them only where train is missing.
             if "train" in lists:
                 lists.pop("trainval", None)
@@ -55,8 +55,8 @@ def _image_sets(annotations: Path) -> dict[str, Path]:
     return {}
 
 
-def _children_named(folder: Path, name: str) -> list[Path]:
+def _children_named(tree: FileTree, folder: Path, name: str) -> list[Path]:
     """Returns the entries called `name` in any letter case, since tools differ in that."""
     with contextlib.suppress(OSError):
-        return sorted(path for path in folder.iterdir() if path.name.lower() == name)
+        return sorted(folder / each for each in tree.system.names(str(folder)) if each.lower() == name)
     return []

@@ -11,7 +11,7 @@ from tfbuild.sources.common.finder import stem_of
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.split_lists import plain_text_lists
-from tfbuild.sources.discovery.tree import FileTree, read_head
+from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.sources.yolo import darknet
 from tfbuild.sources.yolo.description import CLASS_FILES
 from tfbuild.text import shown, some
@@ -24,7 +24,7 @@ def detect(tree: FileTree) -> Proposal:
     labels = {folder: texts for folder in tree.other_files if (texts := _first_label_files(tree, folder))}
     label_folders = list(labels)
     proposal = _from_yaml(tree, label_folders) or _from_darknet_data(tree) or _from_class_lists(tree, label_folders)
-    if not any("kpt_shape" in read_head(source.path) for source in proposal.sources):
+    if not any("kpt_shape" in tree.head(source.path) for source in proposal.sources):
         proposal.mention_masks([folder for folder, texts in labels.items() if any(map(_POLYGON_ROW.search, texts))])
     return proposal
 
@@ -32,7 +32,7 @@ def detect(tree: FileTree) -> Proposal:
 def _first_label_files(tree: FileTree, folder: Path) -> list[str]:
     """Returns the texts of some of a folder's label files, or nothing if its images have more captions than labels."""
     names = list(islice((name for name in tree.other_files[folder] if extension(name) == "txt"), 50))
-    texts = {name: read_head(folder / name) for name in names}
+    texts = {name: tree.head(folder / name) for name in names}
     labels = [text for text in texts.values() if _LABEL_ROW.match(text) and not is_caption(text)]
     captions = sum(is_caption(text) for name, text in texts.items() if stem_of(name[:-4]) in tree.images_by_stem)
     return labels if len(labels) >= captions else []
@@ -42,24 +42,24 @@ def _from_yaml(tree: FileTree, label_folders: list[Path]) -> Proposal | None:
     def is_data_file(text: str) -> bool:
         return all(re.search(rf"(?im)^[\"']?({keys})[\"']? *:", text) for keys in ("names|nc", "|".join(SPLIT_FOLDERS)))
 
-    sources = [ProposedSource(path) for path in tree.files("yaml", "yml") if is_data_file(read_head(path))]
+    sources = [ProposedSource(path) for path in tree.files("yaml", "yml") if is_data_file(tree.head(path))]
     if not sources:
         return None
     proposal = Proposal("yolo", sources)
     proposal.keep_only([each for each in sources if each.path.stem == "data"], "data.yaml is the usual one")
     unlabelled_splits = set(map(tree.split_of, tree.images)) - set(map(tree.split_of, label_folders))
     for source in proposal.sources:
-        if (label_folders and "test" in unlabelled_splits) or _names_missing_test_folder(source.path):
+        if (label_folders and "test" in unlabelled_splits) or _names_missing_test_folder(tree, source.path):
             source.settings["exclude"] = "test"
     if any("exclude" in source.settings for source in proposal.sources):
         proposal.warnings.append("left out the test split, which has no label files")
     return proposal
 
 
-def _names_missing_test_folder(yaml: Path) -> bool:
+def _names_missing_test_folder(tree: FileTree, yaml: Path) -> bool:
     """Roboflow writes `test: ../test/images` even for a dataset with no test images."""
-    has_line = re.search(r"(?m)^test: *\.\./test/images\s*$", read_head(yaml))
-    return bool(has_line) and not any((yaml.parent / place).exists() for place in ("test", "../test"))
+    has_line = re.search(r"(?m)^test: *\.\./test/images\s*$", tree.head(yaml))
+    return bool(has_line) and not any(tree.system.exists(yaml.parent / place) for place in ("test", "../test"))
 
 
 def _from_darknet_data(tree: FileTree) -> Proposal | None:
@@ -67,9 +67,11 @@ def _from_darknet_data(tree: FileTree) -> Proposal | None:
     proposal = Proposal("yolo", [])
     for path in tree.files("data"):
         try:
-            settings = darknet.parse_data_file(read_head(path), path)
+            settings = darknet.parse_data_file(tree.head(path), path)
             places = {key: darknet.places(tree.source_files, path.parent, value) for key, value in settings.items()}
-            files = {key: next(filter(Path.is_file, places[key]), None) for key in places if key in SPLIT_FOLDERS}
+            files = {
+                key: next(filter(tree.system.is_file, places[key]), None) for key in places if key in SPLIT_FOLDERS
+            }
             lines = {
                 split: darknet.list_lines(tree.source_files, file) if file else [] for split, file in files.items()
             }

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -9,7 +10,10 @@ import s3fs
 from aiobotocore.httpsession import AIOHTTPSession  # type: ignore[import-untyped]
 from botocore import exceptions, parsers  # type: ignore[import-untyped]
 
-from tfbuild.remote import network
+from tfbuild.cloud import network
+
+CREDENTIALS = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+ENDPOINT = "AWS_ENDPOINT_URL"
 
 _BROKEN_CONNECTION = (
     exceptions.ConnectionError,
@@ -88,6 +92,17 @@ def file_system() -> Any:
     )
     fs.retries = 1  # s3fs counts the first try
     retries = network.Retries(_is_transient, _TIMEOUTS, int(os.environ.get("AWS_MAX_ATTEMPTS") or 0))
-    # Every request goes through the first. Only the second covers a download that breaks off.
+    # Every request goes through `_call_s3`, but that alone does not cover a download that breaks off.
+    fs.download = retries.around(partial(_download, fs._call_s3))
     fs._call_s3, fs._cat_file = retries.around(fs._call_s3), retries.around(fs._cat_file)
     return fs
+
+
+async def _download(call: Any, bucket: str, key: str, etag: str | None) -> bytes:
+    """s3fs's own download takes no condition."""
+    body = (await call("get_object", Bucket=bucket, Key=key, **({"IfMatch": etag} if etag else {})))["Body"]
+    try:
+        data: bytes = await body.read()
+    finally:
+        body.close()
+    return data

@@ -15,7 +15,10 @@ from gcsfs.core import GCSFileSystem  # the JSON API alone; the package's defaul
 from gcsfs.retry import HttpError, is_retriable
 from google.auth.exceptions import GoogleAuthError
 
-from tfbuild.remote import network
+from tfbuild.cloud import network
+
+CREDENTIALS = "GOOGLE_APPLICATION_CREDENTIALS, or `gcloud auth application-default login`"
+ENDPOINT = "STORAGE_EMULATOR_HOST (if set)"
 
 
 def file_system() -> Any:

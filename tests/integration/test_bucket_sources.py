@@ -1,0 +1,180 @@
+"""Sources in a bucket, on servers that run on loopback."""
+
+import contextlib
+import os
+import re
+import shutil
+
+import pytest
+from support import FOLDERS, SKIP, mentions, picture
+from support.history_sources import DATASETS, Item
+from support.servers import Relay, aim_clients, gcs_server, s3_server
+
+from tfbuild.cloud import objects
+from tfbuild.errors import AccessDenied, TfbuildError
+from tfbuild.write import shard_writer
+
+
+@pytest.fixture(scope="module")
+def s3_port(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+class Bucket:
+    """A new one. tfbuild reaches it through `relay`."""
+
+    def __init__(self, port):
+        import boto3
+
+        self.name, self.relay = f"bucket-{os.urandom(4).hex()}", Relay(port)
+        self.url, self.client = (
+            f"s3://{self.name}",
+            boto3.Session().client("s3", endpoint_url=f"http://127.0.0.1:{port}"),
+        )
+        self.client.create_bucket(Bucket=self.name)
+
+    def put(self, key, content):
+        self.client.put_object(Bucket=self.name, Key=os.path.normpath(key), Body=content)
+
+    def downloads(self):
+        """The keys that were asked for since the last call."""
+        keys = re.findall(rf"(?:GET|HEAD) /{self.name}/([^?\s]+)", self.relay.sent.decode())
+        self.relay.sent.clear()
+        return sorted(keys)
+
+
+@pytest.fixture
+def bucket(s3_port, monkeypatch):
+    aim_clients(monkeypatch, s3_port)
+    bucket = Bucket(s3_port)
+    aim_clients(monkeypatch, bucket.relay.port)
+    with contextlib.closing(bucket.relay):
+        yield bucket
+
+
+@pytest.fixture
+def photos(repo, bucket):
+    for n in range(12):
+        bucket.put(f"images/{'cat' if n % 2 else 'dog'}/{n}.jpg", picture(n))
+    repo.configure(SKIP + FOLDERS.replace("images", f"{bucket.url}/images") + "[shards]\nrecords = 3\n")
+    return repo
+
+
+def copies(repo):
+    return list(repo.out.glob(".tfbuild/sources/downloads/*"))
+
+
+@pytest.mark.parametrize("kind", ["folders", "table", "coco", "voc", "yolo", "masks"])
+def test_uploading_a_source_rewrites_nothing_and_a_change_downloads_only_itself(repo, bucket, settled, kind):
+    [source] = DATASETS[kind]
+    items = {f"g{number}_1": Item(picture(number), number % 2) for number in range(40)}
+    for path, content in (files := source.files(items)).items():
+        repo.write(path, content)
+        bucket.put(path, content)
+    repo.configure(source.table())
+    repo.build()
+    from_folder, index = repo.digests(), repo.index()
+    shutil.rmtree(repo.dataset / "a")
+    repo.configure(source.table().replace('"a/', f'"{bucket.url}/a/'))
+    assert repo.build() == [] and repo.index()["splits"] == index["splits"]
+    shutil.rmtree(repo.out)
+    bucket.downloads()
+    repo.build()
+    downloaded = bucket.downloads()
+    assert repo.digests() == from_folder and len(downloaded) == len(set(downloaded)) and not copies(repo)
+    assert str(repo.root.parent) not in (repo.out / "index.json").read_text()
+    assert repo.build() == bucket.downloads() == []
+    edited = source.files(items | {"g3_1": Item(picture("retaken"), 0)})
+    for path in files.keys() - edited.keys():
+        bucket.client.delete_object(Bucket=bucket.name, Key=os.path.normpath(path))
+    for path, content in (changed := edited.items() - files.items()):
+        bucket.put(path, content)
+    assert len(repo.build()) == 1 and bucket.downloads() == sorted(os.path.normpath(path) for path, _ in changed)
+
+
+def test_copies_go_as_shards_finish_and_a_second_try_downloads_nothing(photos, bucket, monkeypatch):
+    write, left = shard_writer.write_staged, []
+
+    def failing(*arguments, **options):
+        left.append(len(copies(photos)))
+        if len(left) > 2:
+            raise TfbuildError("the disk is full")
+        return write(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shard_writer, "write_staged", failing)
+        photos.fails("build", "--threads", "1")
+    assert len(bucket.downloads()) == 12 and len(copies(photos)) == 6
+    photos.build()
+    assert len(photos.records()) == 12 and bucket.downloads() == copies(photos) == []
+
+
+@pytest.mark.parametrize("change", ["replaced", "deleted"])
+def test_an_object_that_changes_after_the_listing_fails_the_build(photos, bucket, monkeypatch, change):
+    download = objects.Objects.download
+
+    def late(self, key, *, version):
+        if key.endswith("/3.jpg") and change == "replaced":
+            bucket.put(key, picture(3)[:-1] + b"!")
+        elif key.endswith("/3.jpg"):
+            bucket.client.delete_object(Bucket=bucket.name, Key=key)
+        return download(self, key, version=version)
+
+    monkeypatch.setattr(objects.Objects, "download", late)
+    assert mentions(photos.fails("build"), f"{bucket.url}/images/cat/3.jpg", "changed") and not photos.shards()
+
+
+def test_a_failed_page_or_a_wrong_secret_is_no_deletion(photos, bucket, monkeypatch):
+    photos.build()
+    before, page = photos.digests(), objects._S3._page
+
+    async def second_fails(self, prefix, whole, token):
+        if token:
+            raise OSError("the page is lost")
+        return (await page(self, prefix, whole, token))[0][:5], "more"
+
+    with monkeypatch.context() as patch:
+        patch.setattr(objects._S3, "_page", second_fails)
+        assert mentions(photos.fails("build"), bucket.url, "the page is lost")
+    if shutil.which("minio"):  # moto takes any secret
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+        assert mentions(photos.fails("build"), bucket.url, "denied")
+    assert photos.digests() == before
+
+
+def test_access_may_be_limited_to_the_source(photos, bucket, monkeypatch):
+    listing = objects.Objects.listing
+
+    def limited(self, prefix, *, whole):
+        if not prefix.startswith("images/"):
+            raise AccessDenied("denied")
+        return listing(self, prefix, whole=whole)
+
+    monkeypatch.setattr(objects.Objects, "listing", limited)
+    photos.build()
+    assert len(photos.records()) == 12
+
+
+def test_local_labels_and_a_script_name_objects(repo, bucket):
+    bucket.put("p/a b+c.jpg", picture(1))
+    repo.write("t.csv", "file,class\na b+c.jpg,cat\n")
+    repo.write("q.py", f"def examples(): yield dict(key='b', image='{bucket.url}/p/a b+c.jpg', label='cat')")
+    table = f'[[source]]\nformat = "table"\npath = "t.csv"\nimages = "{bucket.url}/p"\n'
+    repo.configure(table + '[[source]]\nformat = "python"\npath = "q.py"\n')
+    repo.build()
+    assert [record["encoded"] for record in repo.records()] == [[picture(1)]] * 2
+
+
+def test_google_cloud_storage(repo, monkeypatch):
+    with gcs_server() as port:
+        aim_clients(monkeypatch, port)
+        import gcsfs.core
+
+        files = gcsfs.core.GCSFileSystem(skip_instance_cache=True)
+        for n in range(4):
+            files.pipe(f"bucket/images/cat/{n} é.jpg", picture(n))
+        repo.configure(FOLDERS.replace("images", "gs://bucket/images") + "[shards]\nrecords = 2\n")
+        assert len(repo.build()) == 2 and repo.build() == []
+        files.pipe("bucket/images/cat/1 é.jpg", picture("retaken"))
+        assert len(repo.build()) == 1 and repo.by_key()["cat/1 é.jpg"]["encoded"] == [picture("retaken")]

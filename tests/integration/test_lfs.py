@@ -1,0 +1,99 @@
+"""With `lfs = true`, a clone that has only Git LFS pointers can be verified."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+from support import BIN, FOLDERS, HANG, PROJECT, SKIP, Repo, exif, mentions, picture
+from support.masks import png, stripes
+
+pytestmark = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
+BOXES = SKIP + '[[source]]\nformat = "table"\npath = "boxes.csv"\nlfs = true\n[shards]\nrecords = 3\n'
+
+
+def commit_to_lfs(repo):
+    if not (repo.root / ".git").exists():
+        repo.git("init", "-b", "main")
+        repo.git("lfs", "install", "--local")
+        repo.git("lfs", "track", "*.jpg", "*.png", "*.csv")
+    repo.commit()
+
+
+def clone_of_pointers(repo):
+    repo.git("clone", repo.root.as_uri(), folder := repo.root.with_name("clone"))
+    (clone := Repo(folder)).git("lfs", "install", "--local", "--skip-smudge")
+    return clone
+
+
+@pytest.fixture
+def boxes(repo):
+    for n in range(9):
+        repo.write(f"{n}.jpg", picture(n, exif=exif(n or 1)))
+    repo.write("8.jpg", picture(8)[:-50])
+    repo.write("boxes.csv", "file,class,xmin,ymin,xmax,ymax\n" + "".join(f"{n}.jpg,cat,1,2,9,12\n" for n in range(9)))
+    repo.configure(BOXES.replace("lfs = true\n", ""))
+    repo.build()
+    repo.configure(BOXES)
+    assert repo.build() == []
+    commit_to_lfs(repo)
+    return repo
+
+
+def test_the_workflow_fetches_annotations_and_no_image(boxes):
+    clone = clone_of_pointers(boxes)
+    workflow = yaml.safe_load((PROJECT / "docs/ci/verify.yml").read_text())
+    environment = os.environ | workflow["env"] | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    steps = [step["run"] for step in workflow["jobs"]["verify"]["steps"] if "run" in step]
+    for command in (each for each in steps if "lfs pull" in each or "verify" in each):
+        subprocess.run(["bash", "-ec", command], cwd=clone.root, env=environment, timeout=HANG, check=True)
+    assert all(path.read_bytes().startswith(b"version") for path in clone.dataset.glob("*.jpg"))
+    assert clone.status()["problems"] == clone.status()["changed"] == []
+    clone.write("boxes.csv", (clone.dataset / "boxes.csv").read_text().replace("3.jpg,cat,1", "3.jpg,cat,2"))
+    assert "changed: 3.jpg" in clone.fails("verify", "--no-shards")
+
+
+def test_a_build_needs_only_the_images_that_it_cannot_copy(boxes, settled):
+    clone = clone_of_pointers(boxes)
+    clone.git("lfs", "pull", "--include", "*.csv")
+    assert "git lfs pull" in clone.fails("build") and not clone.shards()
+    for shard in boxes.shards():
+        shutil.copy(shard, clone.out)
+    for each in (boxes, clone):
+        each.write("3.jpg", picture("retaken"))
+        assert len(each.build()) == 1
+    assert (clone.digests(), clone.index()) == (boxes.digests(), boxes.index())
+
+
+def test_a_pointer_is_unknown_until_its_index_comes(boxes, settled):
+    clone = clone_of_pointers(boxes)
+    clone.git("lfs", "pull", "--include", "*.csv")
+    for shard in boxes.shards():
+        shutil.copy(shard, clone.out)
+    clone.build()
+    boxes.write("3.jpg", picture("retaken"))
+    commit_to_lfs(boxes)
+    clone.git("pull")
+    assert mentions(clone.fails("build"), "3.jpg", "git lfs pull")
+    boxes.build()
+    commit_to_lfs(boxes)
+    clone.git("pull")
+    assert clone.status()["problems"] == [] and len(clone.status()["stale_shards"]) == 1
+
+
+def test_masks(repo):
+    repo.write("images/a.jpg", picture(1))
+    repo.write("masks/a.png", png(stripes(0, 4), bytes(range(256)) * 3))
+    repo.configure('[[source]]\nformat = "masks"\npath = "images"\nmasks = "masks/{stem}.png"\nlfs = true\n')
+    repo.build()
+    commit_to_lfs(repo)
+    clone_of_pointers(repo).ok("verify", "--no-shards")
+
+
+def test_only_the_first_few_pointers_are_listed(repo):
+    repo.fill(["cat"], range(30))
+    repo.configure(FOLDERS)
+    commit_to_lfs(repo)
+    said = clone_of_pointers(repo).fails("build")
+    assert "git lfs pull" in said and said.count(".jpg") < 10

@@ -1,0 +1,190 @@
+"""A script as a source, and the manual's recipes."""
+
+import json
+import re
+import sqlite3
+import textwrap
+
+import pytest
+from support import PROJECT, SKIP, mentions, picture
+from support.archives import packed
+from support.masks import mask_of, plane, png, stripes
+
+SOURCE = '[[source]]\nformat = "python"\npath = "query.py"\n'
+RECIPES = dict(
+    re.findall(r"(?s)```python\n# query.py: (.*?)\n(.*?)```", (PROJECT / "docs/formats/python.md").read_text())
+)
+
+
+def script(repo, body, settings="", top=""):
+    repo.write("a.jpg", picture("a"))
+    repo.write("query.py", "def examples():\n" + textwrap.indent(textwrap.dedent(body), "    "))
+    repo.configure(top + SOURCE + settings)
+
+
+def yielding(repo, fields, settings="", top=""):
+    script(
+        repo, f"import numpy, pathlib\nyield {{'key': 'a', 'image': pathlib.Path('a.jpg'), {fields}}}", settings, top
+    )
+
+
+def test_it_runs_again_only_after_a_change_to_what_it_reads(repo, settled):
+    body = """
+        import names
+        open("runs", "a").write("x")
+        print("chatter")
+        yield {"key": "a", "image": "a.jpg", "label": names.PREFIX + open("label.txt").read()}
+    """
+    repo.write("names.py", "PREFIX = 'big '")
+    repo.write("label.txt", "cat")
+    script(repo, body, 'depends = ["*.txt"]\n')
+    assert json.loads(repo.process("tfbuild", "build", "--json").out)["datasets"]["d"]["added"] == 1
+    repo.build()
+    runs = (repo.dataset / "runs").read_text()
+    repo.write("a.jpg", picture("retaken"))
+    (repo.dataset / "label.txt").touch()
+    assert len(repo.build()) == 1 and (repo.dataset / "runs").read_text() == runs
+    for name, text, label in (("label.txt", "dog", b"big dog"), ("names.py", "PREFIX = 'small '", b"small dog")):
+        repo.write(name, text)
+        repo.build()
+        assert repo.by_key()["a"]["class/text"] == [label]
+
+
+def test_without_depends_it_runs_every_time(repo, settled, monkeypatch):
+    script(repo, "import os\nyield {'key': 'a', 'image': 'a.jpg', 'label': os.environ['LABEL']}")
+    for label, written in (("cat", 1), ("cat", 0), ("dog", 1)):
+        monkeypatch.setenv("LABEL", label)
+        assert len(repo.build()) == written
+
+
+@pytest.mark.parametrize(
+    ("ending", "facts"),
+    [
+        ("raise OSError('no database')", ["query.py, line 3", "no database"]),
+        ("import sys; sys.exit(0)", ["query.py, line 3", "SystemExit"]),
+        ("import os; os._exit(0)", ["query.py", "before examples()"]),
+        ("import json; json.loads('')", ["query.py, line 3", "JSONDecodeError"]),
+        ("yield {'key': object()}", ["query.py, line 3", "object"]),
+        ("yield (", ["query.py, line 3", "SyntaxError"]),
+    ],
+)
+def test_a_script_that_stops_early_publishes_nothing(repo, ending, facts):
+    script(repo, f"yield {{'key': 'a', 'image': 'a.jpg', 'label': 'cat'}}\n{ending}", top=SKIP)
+    assert mentions(repo.fails("build"), *facts) and not repo.shards()
+
+
+@pytest.mark.parametrize(
+    ("layout", "fields", "wanted"),
+    [
+        ("classification", "'label': numpy.int64(7), 'split': 'test'", {"class/label": [7], "class/text": [b"7"]}),
+        ("multilabel", "'labels': {'sky', 'cat'}", {"class/text": [b"cat", b"sky"]}),
+        ("multilabel", "'labels': []", {"class/text": []}),
+        ("regression", "'target': numpy.array([0, 1.5])", {"target": [0, 1.5]}),
+        ("regression", "'target': 0", {"target": [0]}),
+        ("caption", "'caption': ['b', 'a']", {"caption": [b"b", b"a"]}),
+        ("detection", "'boxes': []", {"object/bbox/xmin": []}),
+    ],
+)
+def test_each_kind_of_label(repo, layout, fields, wanted):
+    yielding(repo, fields, top=f'layout = "{layout}"\n')
+    repo.build()
+    assert repo.by_key()["a"].items() >= wanted.items()
+
+
+def test_boxes_with_masks_and_fields_of_their_own(repo):
+    box = {"label": "cat", "xmin": 12, "ymin": 8, "xmax": 24, "ymax": 16, "score": 0.5}
+    box["polygons"] = [[12, 8, 24, 8, 24, 16, 12, 16]]
+    features = '[features]\n"image/object/score" = { from = "score", type = "float" }\n'
+    yielding(repo, f"'boxes': [{box}, {box}], 'colour': 'red'", "masks = true\n" + features)
+    repo.build()
+    record = repo.by_key()["a"]
+    assert (record["object/bbox/xmin"], record["object/score"]) == ([0.5, 0.5], [0.5, 0.5])
+    assert plane(record["object/mask"][0]).sum() == 12 * 8 and mentions(repo.said, "query.py", "colour")
+
+
+def test_files_as_bytes_and_in_archives(repo):
+    repo.write("all.zip", packed({"1.jpg": picture(1)}, "zip"))
+    body = f"yield {{'key': 'a', 'image': 'all.zip/1.jpg', 'mask': {png(stripes(0, 255))!r}}}"
+    script(repo, body, "binary = true\n", top='layout = "segmentation"\n')
+    repo.build()
+    assert repo.by_key()["a"]["encoded"] == [picture(1)] and (mask_of(repo.by_key()["a"]) == stripes(0, 1)).all()
+
+
+@pytest.mark.parametrize(
+    ("layout", "fields", "fact"),
+    [
+        ("classification", "'label': 0.5", "0.5"),
+        ("classification", "'labels': ['cat', 'dog']", "multilabel"),
+        ("classification", "'label': 'cat', 'key': None", "no key"),
+        ("classification", "'label': 'cat', 'image': 'https://example.com/a.jpg'", "s3://"),
+        ("classification", "'label': 'cat', 'image': 'b.jpg'", "missing"),
+        ("multilabel", "'labels': 'cat'", "list"),
+        ("detection", "'boxes': [(1, 2, 3, 4)]", "xmin"),
+        ("detection", "'box': []", "no boxes"),
+        ("regression", "'target': float('nan')", "finite"),
+    ],
+)
+def test_a_bad_example(repo, layout, fields, fact):
+    yielding(repo, fields, top=f'layout = "{layout}"\n')
+    assert mentions(repo.fails("build"), "query.py", fact)
+
+
+def test_boxes_need_their_layout(repo):
+    yielding(repo, "'label': 'cat', 'boxes': []")
+    assert 'layout = "detection"' in repo.fails("build", status=2)
+
+
+def recipe(repo, name, depends, top=""):
+    repo.write("query.py", RECIPES[name])
+    repo.configure(f"{top}{SOURCE}depends = {json.dumps(depends)}\n")
+    repo.build()
+    return repo.by_key()
+
+
+def test_the_recipe_for_sqlite(repo):
+    repo.write("images/1.jpg", picture(1))
+    database = sqlite3.connect(repo.dataset / "labels.db", isolation_level=None)
+    database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE photos AS SELECT '1.jpg' file, 'owl' species")
+    repo.write("query.py", RECIPES["labels from SQLite"])
+    repo.configure(SOURCE + 'depends = ["labels.db*"]\n')
+    for species in ("hawk", "kite"):  # while the database is open, its changes are in a second file
+        database.execute("UPDATE photos SET species = ?", [species])
+        repo.doit()
+        assert repo.by_key()["1.jpg"]["class/text"] == [species.encode()]
+    database.close()
+
+
+def test_the_recipe_for_crops(repo):
+    repo.write("images/1.jpg", picture(1))
+    annotations = [{"id": 5, "image_id": 1, "category_id": 2, "bbox": [2, 3, 10, 6]}]
+    coco = {"images": [{"id": 1, "file_name": "1.jpg"}], "categories": [{"id": 2, "name": "owl"}]}
+    repo.write("instances.json", json.dumps(coco | {"annotations": annotations}))
+    record = recipe(repo, "crops of boxes", ["instances.json", "images"])["1.jpg#5"]
+    assert (record["width"], record["height"], record["class/text"]) == ([10], [6], [b"owl"])
+
+
+def test_the_recipe_for_kitti(repo):
+    repo.write("training/image_2/000000.png", picture(1, "PNG"))
+    rows = (f"{name} 0.00 0 -0.2 6.00 4.00 12.00 8.00 1.8 0.4 1.2 1.8 1.4 8.4 0.01\n" for name in ("Van", "DontCare"))
+    repo.write("training/label_2/000000.txt", "".join(rows))
+    record = recipe(repo, "KITTI", ["training/label_2"], 'layout = "detection"\n')["000000"]
+    assert (record["object/class/text"], record["object/bbox/xmin"], record["object/bbox/ymax"]) == (
+        [b"Van"],
+        [0.25],
+        [0.5],
+    )
+
+
+def test_the_recipe_for_cub(repo):
+    lists = {
+        "images": "1 001.Owl/a.jpg\n2 002.Jay/b.jpg\n",
+        "classes": "1 001.Owl\n2 002.Jay\n",
+        "image_class_labels": "1 1\n2 2\n",
+        "train_test_split": "1 0\n2 1\n",
+    }
+    for name, text in lists.items():
+        repo.write(f"CUB_200_2011/{name}.txt", text)
+    for name in ("001.Owl/a.jpg", "002.Jay/b.jpg"):
+        repo.write(f"CUB_200_2011/images/{name}", picture(name))
+    assert recipe(repo, "CUB", ["CUB_200_2011/*.txt"])["002.Jay/b.jpg"]["class/text"] == [b"002.Jay"]
+    assert repo.splits() == {"001.Owl/a.jpg": "test", "002.Jay/b.jpg": "train"}

@@ -1,0 +1,132 @@
+"""A bucket as a store. Changes show in its listing, and downloads are kept until they are no longer needed."""
+
+import errno
+import os
+import threading
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import dropwhile, islice
+
+from xxhash import xxh3_64_intdigest
+
+from tfbuild.cloud.objects import connect
+from tfbuild.errors import AccessDenied, TfbuildError
+from tfbuild.fs.copies import LocalCopies
+from tfbuild.fs.store import Children, Store, StoredFile, add_to_tree
+from tfbuild.model.names import extension
+from tfbuild.text import printable
+
+_DOWNLOADS_AT_ONCE = 32
+_SMALL_FILE = 1 << 20
+
+
+class Bucket(Store):
+    """The folders in `roots` are listed whole, in few requests. Any other is listed by itself, when it is asked for."""
+
+    def __init__(
+        self, url: str, roots: Collection[str], *, cache: LocalCopies, downloads: LocalCopies, lists: bool
+    ) -> None:
+        """`cache` keeps annotations, and `downloads` images. Without `lists`, images are read without a listing."""
+        self._url, self._roots, self._cache, self._downloads, self._lists = url, roots, cache, downloads, lists
+        self._objects = connect(url)
+        self._folders: dict[str, Children] = {}
+        self._listed: dict[str, AccessDenied | None] = {}
+        self._pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, "tfbuild-download")
+        self._pending: dict[str, Future[bytes]] = {}
+        self._lock = threading.RLock()
+
+    # Listing
+
+    def _root_of(self, name: str) -> str | None:
+        return min((root for root in self._roots if f"{name}/".startswith(f"{root}/") or not root), default=None)
+
+    def children(self, folder: str) -> Mapping[str, StoredFile | None] | None:
+        root = self._root_of(folder)
+        with self._lock:
+            if (listed := folder if root is None else root) not in self._listed:
+                try:
+                    self._list(listed, whole=root is not None)
+                    self._listed[listed] = None
+                except AccessDenied as error:
+                    self._listed[listed] = error
+            if denied := self._listed[listed]:
+                raise denied
+            return self._folders.get(folder)
+
+    def _list(self, folder: str, *, whole: bool) -> None:
+        """Keeps nothing unless every page has come, since a part of a listing would look like deleted images."""
+        prefix = folder and f"{folder}/"
+        found: dict[str, Children] = {}
+        for key, size, version in self._objects.listing(prefix, whole=whole):
+            parts = [part for part in key.removeprefix(prefix).split("/") if part not in ("", ".")]
+            if ".." in parts:
+                raise TfbuildError(f"{self._url}/{printable(key)} has .. in its name. Rename it.")
+            file = StoredFile(size, xxh3_64_intdigest(version.encode()), key, version)
+            add_to_tree(found, parts, None if key.endswith("/") else file)
+        for name in found if whole else found.keys() & {""}:
+            self._folders[(prefix + name).rstrip("/")] = found[name]
+
+    def is_folder(self, name: str) -> bool:
+        if self._root_of(name) is not None:
+            return self.children(name) is not None
+        if not name:
+            return True
+        folder, _, base = name.rpartition("/")
+        return (self.children(folder) or {}).get(base, False) is None
+
+    # Reading
+
+    def read_image(self, name: str) -> bytes:
+        return self._take(name, self._downloads)
+
+    def read(self, name: str, size: int) -> bytes:
+        if name not in self._pending and (file := self.file(name)) and not self._cache.has(self._key(name), file.stamp):
+            self._start(self._next_small_files(name), self._cache)
+        data = self._take(name, self._cache)
+        return data if size < 0 else data[:size]
+
+    def _next_small_files(self, name: str) -> Iterable[str]:
+        """Where each image has a file of annotations, the next ones are read soon, and must not wait in turn."""
+        folder, slash, base = name.rpartition("/")
+        children = self.children(folder) or {}
+        following = islice(dropwhile(base.__ne__, children), 4 * _DOWNLOADS_AT_ONCE)
+        for other in following if len(children) > _DOWNLOADS_AT_ONCE else ():
+            file, path = children[other], folder + slash + other
+            is_alike = file and file.size < _SMALL_FILE and extension(other) == extension(base)
+            if file and is_alike and not self._cache.has(self._key(path), file.stamp):
+                yield path
+
+    def prefetch(self, names: Iterable[str]) -> None:
+        self._start(names, self._downloads)
+
+    def release(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._downloads.remove(self._key(name))
+
+    def _key(self, name: str) -> str:
+        return f"{self._url}/{name}"
+
+    def _start(self, names: Iterable[str], copies: LocalCopies) -> None:
+        with self._lock:
+            for name in names:
+                if name not in self._pending:
+                    self._pending[name] = self._pool.submit(self._fetch, name, copies)
+
+    def _take(self, name: str, copies: LocalCopies) -> bytes:
+        future = self._pending.pop(name, None)
+        return future.result() if future else self._fetch(name, copies)
+
+    def _fetch(self, name: str, copies: LocalCopies) -> bytes:
+        if not self._lists:
+            return self._objects.download(name, version="")
+        if (file := self.file(name)) is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self._key(name))
+        if (data := copies.get(self._key(name), file.stamp)) is None:
+            data = self._objects.download(str(file.place), version=file.version)
+            if len(data) != file.size:
+                raise self._objects.changed(name)
+            copies.put(self._key(name), file.stamp, data)
+        return data
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)

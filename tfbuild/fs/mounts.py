@@ -1,0 +1,240 @@
+"""The file system of sources that lead into archives or buckets. Any other path is on the local disk.
+
+`paths.locate` gives each object of a bucket a path, and an archive's member has one like `/data/photos.zip/1.jpg`.
+An archive counts as a folder only where a setting names it. In a listing it is a file, so a walk never enters one.
+"""
+
+import contextlib
+import errno
+import glob
+import io
+import os
+import re
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from tfbuild.errors import AccessDenied, TfbuildError, explained
+from tfbuild.fs import disk
+from tfbuild.fs.copies import LocalCopies
+from tfbuild.fs.file_system import AnyPath, FileSystem, FileTooLarge, FolderEntry, NotAFile, PathKind
+from tfbuild.fs.local_disk import LOCAL_DISK
+from tfbuild.fs.paths import ARCHIVE, IN_BUCKET
+from tfbuild.fs.stamps import DISTRUSTED, MISSING
+from tfbuild.fs.store import Store, StoredFile
+from tfbuild.model.problems import BadExample, Reason
+from tfbuild.text import shown
+
+_MAY_BE_STORED = re.compile(f"{ARCHIVE.pattern}|{IN_BUCKET.pattern}", re.IGNORECASE)
+
+
+class _Entry(NamedTuple):
+    name: str
+    is_folder: bool
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return self.is_folder
+
+    def is_symlink(self) -> bool:
+        return False
+
+
+class _Place(NamedTuple):
+    store: Store | None  # None is the local disk
+    name: str  # in the store, or else the whole path
+
+
+class Mounts(FileSystem):
+    def __init__(self, roots: Sequence[str] = (), state: Path | None = None, *, is_worker: bool = False) -> None:
+        """`roots` are the paths that the settings name. `state` is a folder for caches and downloads."""
+        self._roots, self._state, self._is_worker, self._id = tuple(roots), state, is_worker, os.urandom(8)
+        self._cache, self._downloads = (LocalCopies(state and state / name) for name in ("files", "downloads"))
+        ends = ((root, archive.end()) for root in roots for archive in ARCHIVE.finditer(root))
+        self._archives = [f"{each}/" for root, end in ends for each in (root[:end], glob.escape(root[:end]))]
+        self._bases = [re.sub(r"/[^/]*[*?\[{].*", "", root) for root in roots]  # the folders before any wildcard
+        self._stores: dict[str, Store | None] = {}
+        self._local_files: dict[str, Path] = {}
+        self._temporary = contextlib.ExitStack()
+        self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _on_worker, (self._roots, self._state, self._id)
+
+    # Finding the store
+
+    def _place(self, any_path: AnyPath) -> _Place:
+        if not _MAY_BE_STORED.search(path := os.fsdecode(any_path)) or "\0" in path:
+            return _Place(None, path)
+        path = os.path.normpath(path)
+        if bucket := IN_BUCKET.match(path):
+            if (archive := ARCHIVE.search(path, bucket.end())) and archive.end() < len(path):
+                raise TfbuildError(f"{shown(path[: archive.end()])} is an archive in a bucket. Download it first.")
+            return _Place(self._store(bucket[0]), path[bucket.end() + 1 :])
+        for archive in ARCHIVE.finditer(path):
+            is_entered = archive.end() < len(path) or any(fnmatchcase(f"{path}/", each) for each in self._archives)
+            if is_entered and (store := self._store(path[: archive.end()])):
+                return _Place(store, path[archive.end() + 1 :])
+        return _Place(None, path)
+
+    def _store(self, path: str) -> Store | None:
+        if path not in self._stores:
+            with self._lock:
+                if path not in self._stores:
+                    self._stores[path] = self._open(path)
+        return self._stores[path]
+
+    def _open(self, path: str) -> Store | None:
+        if IN_BUCKET.match(path):
+            from tfbuild.fs.buckets import Bucket
+
+            roots = [root[len(path) + 1 :] for root in self._bases if f"{root}/".startswith(f"{path}/")]
+            return Bucket(shown(path), roots, cache=self._cache, downloads=self._downloads, lists=not self._is_worker)
+        if not LOCAL_DISK.is_file(path):
+            return None
+        from tfbuild.fs.archives import Archive
+
+        return Archive(path, self._cache, self._scratch)
+
+    def _scratch(self) -> Path | None:
+        if not (self._state and self._cache.is_writable):
+            return None
+        disk.make_folder(self._state)
+        return self._state
+
+    def _file(self, place: _Place, path: AnyPath) -> StoredFile:
+        assert place.store is not None
+        if file := place.store.file(place.name):
+            return file
+        if place.store.is_folder(place.name):
+            raise NotAFile(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+
+    def _is_named(self, path: AnyPath) -> bool:
+        return any(f"{os.fsdecode(path)}/".startswith(f"{root}/") for root in self._bases)
+
+    # Looking
+
+    def entries(self, folder: AnyPath) -> AbstractContextManager[Iterable[FolderEntry]]:
+        store, name = self._place(folder)
+        if store is None:
+            return LOCAL_DISK.entries(name)
+        try:
+            children = store.children(name)
+        except AccessDenied:
+            if self._is_named(folder):
+                raise
+            raise PermissionError(errno.EACCES, "access was denied", folder) from None  # which a mere look passes over
+        if children is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), folder)
+        return contextlib.nullcontext([_Entry(name, file is None) for name, file in children.items()])
+
+    def kind(self, path: AnyPath) -> PathKind:
+        store, name = self._place(path)
+        if store is None:
+            return LOCAL_DISK.kind(name)
+        try:
+            return PathKind.FOLDER if store.is_folder(name) else PathKind.FILE if store.file(name) else PathKind.MISSING
+        except AccessDenied:
+            if self._is_named(path):
+                raise
+            return PathKind.MISSING  # formats look around for split lists, and access may be limited to the source
+
+    def is_file(self, path: AnyPath) -> bool:
+        """Unlike `kind`, it never takes denied access for a missing file, since it decides whether an image exists."""
+        store, name = self._place(path)
+        return LOCAL_DISK.is_file(name) if store is None else store.file(name) is not None
+
+    def real_path(self, path: AnyPath) -> Path:
+        store, name = self._place(path)
+        return LOCAL_DISK.real_path(name) if store is None else Path(os.path.normpath(os.fsdecode(path)))
+
+    def stamps(self, root: bytes, paths: bytes) -> bytes:
+        if not _MAY_BE_STORED.search(os.fsdecode(root + b"/" + paths.replace(b"\0", b"/"))):
+            return LOCAL_DISK.stamps(root, paths)
+        return b"".join([self._stamp(os.path.join(root, path)) if path else MISSING for path in paths.split(b"\0")])
+
+    def _stamp(self, path: bytes) -> bytes:
+        store, name = self._place(path)
+        if store is None:
+            return LOCAL_DISK.stamp(os.fsencode(name))
+        if store.is_folder(name):
+            return DISTRUSTED  # so its names are compared
+        return file.stamp if (file := store.file(name)) else MISSING
+
+    # Reading
+
+    def open(self, path: AnyPath) -> BinaryIO:
+        store, name = self._place(path)
+        return LOCAL_DISK.open(name) if store is None else io.BytesIO(self.read(path))
+
+    def read(self, path: AnyPath, size: int = -1) -> bytes:
+        if (place := self._place(path)).store is None:
+            return LOCAL_DISK.read(place.name, size)
+        self._file(place, path)
+        return place.store.read(place.name, size)
+
+    def read_regular(self, path: str, expected_size: int, limit: int) -> bytes:
+        if (place := self._place(path)).store is None:
+            return LOCAL_DISK.read_regular(place.name, expected_size, limit)
+        if not (self._is_worker and IN_BUCKET.match(path)):  # the coordinator has listed the bucket
+            if (file := self._file(place, path)).refusal:
+                raise BadExample(file.refusal, Reason.UNREADABLE_FILE)
+            expected_size = file.size
+        if expected_size >= limit:
+            raise FileTooLarge
+        return place.store.read_image(place.name)
+
+    def local_file(self, path: Path) -> Path:
+        if (place := self._place(path)).store is None:
+            return path
+        with self._lock, explained((scratch := self._scratch()) or tempfile.gettempdir()):
+            if str(path) not in self._local_files:
+                folder = self._temporary.enter_context(tempfile.TemporaryDirectory(dir=scratch, prefix="copy-"))
+                disk.write_file(copy := Path(folder, path.name), place.store.read_image(place.name), durable=False)
+                place.store.release([place.name])
+                self._local_files[str(path)] = copy
+        return self._local_files[str(path)]
+
+    # A build's downloads
+
+    def _by_store(self, paths: Iterable[str]) -> dict[Store, list[str]]:
+        names = defaultdict(list)
+        for store, name in map(self._place, paths):
+            if store is not None:
+                names[store].append(name)
+        return names
+
+    def prefetch(self, paths: Iterable[str]) -> None:
+        for store, names in self._by_store(paths).items():
+            store.prefetch(names)
+
+    def release(self, paths: Iterable[str]) -> None:
+        for store, names in self._by_store(paths).items():
+            store.release(names)
+
+    def keep_copies(self) -> None:
+        self._cache.is_writable = self._downloads.is_writable = True
+        for name in disk.names_in(self._state) if self._state else ():
+            if self._state and name.startswith("copy-"):  # a killed build's
+                disk.remove_tree(self._state / name)
+
+    def release_all(self) -> None:
+        self._downloads.clear()
+
+    def close(self) -> None:
+        self._cache.is_writable = self._downloads.is_writable = False
+        for store in filter(None, self._stores.values()):
+            store.close()
+        self._temporary.close()
+        self._stores, self._local_files = {}, {}
+
+
+@lru_cache(maxsize=1)  # all the jobs of a build share the open archives and connections
+def _on_worker(roots: tuple[str, ...], state: Path | None, id: bytes) -> Mounts:
+    return Mounts(roots, state, is_worker=True)

@@ -1,0 +1,68 @@
+"""What an archive and a bucket have in common: files that are known from a listing, and are read whole."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from tfbuild.fs.stamps import STAMP
+
+
+class StoredFile(Struct, array_like=True, gc=False):
+    size: int
+    token: int  # 64 bits that change with its content
+    place: int | str  # where the store finds it
+    version: str = ""  # of an object in a bucket
+    refusal: str = ""  # why it is never read, and the remedy
+
+    @property
+    def stamp(self) -> bytes:
+        return STAMP.pack(self.size, 0, 0, self.token)
+
+
+Children = dict[str, StoredFile | None]  # by name; None is a folder
+
+
+class Store(ABC):
+    """Names have no slash at either end, and the top folder's is blank."""
+
+    @abstractmethod
+    def children(self, folder: str) -> Mapping[str, StoredFile | None] | None:
+        """Returns None if there is no such folder."""
+
+    @abstractmethod
+    def read_image(self, name: str) -> bytes:
+        """Reads an image or a mask, which a build needs once to check it and once to write it."""
+
+    @abstractmethod
+    def read(self, name: str, size: int) -> bytes:
+        """Reads a file of annotations, or its start unless `size` is -1."""
+
+    def file(self, name: str) -> StoredFile | None:
+        folder, _, base = name.rpartition("/")
+        return (self.children(folder) or {}).get(base)
+
+    def is_folder(self, name: str) -> bool:
+        return self.children(name) is not None
+
+    def prefetch(self, names: Iterable[str]) -> None:  # noqa: B027
+        """Starts to fetch these images, if that saves time."""
+
+    def release(self, names: Iterable[str]) -> None:  # noqa: B027
+        """Says that these images are no longer needed."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def add_to_tree(folders: dict[str, Children], parts: list[str], file: StoredFile | None) -> None:
+    """Adds a file or an empty folder, and the folders above it."""
+    if file is None:
+        folders.setdefault("/".join(parts), {})
+    while parts:
+        *parts, name = parts
+        is_known = (folder := "/".join(parts)) in folders
+        folders.setdefault(folder, {})[name] = file
+        if is_known:
+            return
+        file = None

@@ -1,0 +1,1 @@
+"""The source format for examples that a Python script yields."""
