@@ -3,9 +3,10 @@ import sys
 
 import pytest
 from support import FOLDERS, GIT_ENVIRONMENT, Repo
+from support.servers import OFFLINE, aim_clients, closed_port
 
 # No client may probe for a cloud host, and no test may depend on this machine's git settings.
-os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", **GIT_ENVIRONMENT}
+os.environ |= OFFLINE | GIT_ENVIRONMENT
 
 # `pytest -m quick` runs the tests whose ids start with one of QUICK and with none of SLOW.
 QUICK = (
@@ -45,6 +46,14 @@ def pytest_collection_modifyitems(items):
         name = item.nodeid.removeprefix("tests/")
         if name.startswith(QUICK) and not name.startswith(SLOW):
             item.add_marker(pytest.mark.quick)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_cloud():
+    """A bucket's URL leads to a closed port on loopback, unless a test starts a server for it."""
+    with closed_port() as port, pytest.MonkeyPatch.context() as monkeypatch:
+        aim_clients(monkeypatch, port)
+        yield
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ WRONG = [
     (FOLDERS + '[splits]\ngroup = "("', "not a regular expression"),
     (FOLDERS + '[splits]\ntrain = 0.5\ntest = 0.5\nfrozen = ["tset"]', 'Did you mean "test"?'),
     (FOLDERS + "[images]\nquality = 101", "<= 100"),
-    (FOLDERS.replace("images", "gs://bucket/images"), "is a URL"),
+    (FOLDERS.replace("images", "ftp://127.0.0.1/images"), "is a URL"),
     (FOLDERS + FOLDERS, '2 sources are called "images"'),
     (FOLDERS.replace('"images"', "\u201cimages\u201d"), "line 3"),
     ("x = " + "[" * 5000, "nested too deeply"),

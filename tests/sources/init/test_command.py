@@ -71,7 +71,7 @@ def test_a_dataset_of_the_same_repo_from_a_subfolder(built):
 
 def test_wrong_calls(new):
     assert "no folder or file zoo" in new.fails("init", "zoo", status=2)
-    assert "is a URL" in new.fails("init", "gs://bucket/zoo", status=2)
+    assert "is a URL" in new.fails("init", "ftp://127.0.0.1/zoo", status=2)
     (new.root / "zoo").mkdir()
     assert "zoo is empty" in new.fails("init", "zoo")
     split_folders(new)
