@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from support import FOLDERS, SKIP, mentions, picture
+from support.downloads import COUNTS, Newcomer, roboflow_coco
 from support.history_sources import DATASETS, Item
 from support.servers import Relay, aim_clients, gcs_server, s3_server
 
@@ -178,3 +179,19 @@ def test_google_cloud_storage(repo, monkeypatch):
         assert len(repo.build()) == 2 and repo.build() == []
         files.pipe("bucket/images/cat/1 é.jpg", picture("retaken"))
         assert len(repo.build()) == 1 and repo.by_key()["cat/1 é.jpg"]["encoded"] == [picture("retaken")]
+
+
+def test_init_downloads_each_annotation_once_and_no_image(tmp_path, bucket):
+    roboflow_coco(new := Newcomer(tmp_path / "new"))
+    for path, data in new.files().items():
+        bucket.put(str(path.relative_to(new.root)), data)
+    shutil.rmtree(new.root / "zoo")
+    assert "no folder or file" in new.fails("init", f"{bucket.url}/zo", status=2)
+    new.init(path=f"{bucket.url}/zoo")
+    assert bucket.downloads() == [
+        "zoo/README.roboflow.txt",
+        *(f"zoo/{s}/_annotations.coco.json" for s in sorted(COUNTS)),
+    ]
+    assert new.settings()["source"][0]["path"] == f"{bucket.url}/zoo/train/_annotations.coco.json"
+    new.build()
+    assert new.counts() == COUNTS

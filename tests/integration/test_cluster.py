@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import FOLDERS, HANG, Repo, picture
-from support.servers import closed_port, free_port, running, wait_until
+from support.archives import packed
+from support.servers import Relay, aim_clients, closed_port, free_port, running, s3_server, wait_until
 
 from tfbuild.executors import dask as cluster
 
@@ -230,3 +231,25 @@ def test_a_scheduler_without_workers_is_named(twin, monkeypatch):
     monkeypatch.setattr(cluster, "SECONDS_TO_CONNECT", HANG)
     with running([*DASK, "scheduler", "--port", port := free_port(), *LOOPBACK]):
         assert "has no workers" in twin.fails("build", "--scheduler", f"127.0.0.1:{port}")
+
+
+def test_workers_read_a_bucket_and_an_archive_themselves(built, twin, tmp_path, monkeypatch):
+    import boto3
+
+    files = {str(path.relative_to(built.dataset)): path.read_bytes() for path in built.images.rglob("*.jpg")}
+    shutil.rmtree(twin.images)
+    twin.write("all.zip", packed(files, "all.zip"))
+    with contextlib.ExitStack() as stack:
+        aim_clients(monkeypatch, port := stack.enter_context(s3_server(tmp_path)))
+        (client := boto3.Session().client("s3")).create_bucket(Bucket="bucket")
+        for key, data in files.items():
+            client.put_object(Bucket="bucket", Key=key, Body=data)
+        (dask := Dask(stack)).workers()
+        aim_clients(monkeypatch, (relay := stack.enter_context(contextlib.closing(Relay(port)))).port)
+        for place in ("s3://bucket", "all.zip"):
+            twin.configure(SETTINGS.replace('"images"', f'"{place}/images"'))
+            assert len(twin.build("--scheduler", dask.address)) == 8
+            assert twin.digests() == built.digests()
+            shutil.rmtree(twin.out)
+    assert b"list-type" in relay.sent
+    assert b".jpg HTTP" not in relay.sent

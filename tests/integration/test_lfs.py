@@ -97,3 +97,13 @@ def test_only_the_first_few_pointers_are_listed(repo):
     commit_to_lfs(repo)
     said = clone_of_pointers(repo).fails("build")
     assert "git lfs pull" in said and said.count(".jpg") < 10
+
+
+@pytest.mark.parametrize("in_lfs", [True, False])
+def test_init_sets_the_key_where_git_has_the_images_in_lfs(repo, in_lfs):
+    repo.fill(["cat", "dog"], range(2))
+    commit_to_lfs(repo)
+    if not in_lfs:
+        repo.git("lfs", "untrack", "*.jpg")
+    repo.ok("init", repo.images)
+    assert ("lfs = true" in (repo.dataset / "dataset.toml").read_text()) == in_lfs

@@ -19,6 +19,7 @@ from tfbuild.cli import COMMANDS
 from tfbuild.config.reading import parse_config
 from tfbuild.config.settings import Config, OwnFeature
 from tfbuild.sources import formats, parse_sources
+from tfbuild.sources.registry import FORMATS
 
 README, DOCS = PROJECT / "README.md", PROJECT / "docs"
 PAGES = sorted([*PROJECT.glob("*.md"), *DOCS.rglob("*.md")])
@@ -89,6 +90,7 @@ def test_the_readme_takes_a_folder_of_photos_to_a_dataset(tmp_path, monkeypatch)
 def test_the_examples_build_and_leave_the_tree_clean(examples):
     examples.commit()
     assert len(examples.build()) == 10
+    examples.ok("audit")
     assert examples.git("status", "--porcelain") == ""
     examples.ok("verify", "--decode")
 
@@ -146,5 +148,7 @@ def test_every_setting_is_documented_on_the_page_of_its_table():
 
 @pytest.mark.parametrize("name", formats())
 def test_every_format_is_documented_with_its_settings(name):
-    [source] = parse_sources(({"format": name, "path": "anywhere", "labelled": name != "masks"},))
-    assert unmentioned(keys_and_choices(type(source)), with_its_home(DOCS / "formats/README.md", name)) == []
+    assert (
+        unmentioned(keys_and_choices(FORMATS[name].load_source()), with_its_home(DOCS / "formats/README.md", name))
+        == []
+    )

@@ -180,7 +180,7 @@ def test_wrong_settings_say_why(repo, a, b):
         (copying("d"), "cycle"),
         (copying("records"), "cycle"),
         (copying("a") + "labelled = false\n", "copied"),
-        (copying("a") + "[images]\nmax_side = 9\n", "copied"),
+        (copying("a") + "[images]\norient = true\n", "copied"),
     ):
         repo.configure(settings)
         assert words in repo.fails("build", status=2)

@@ -1,5 +1,7 @@
 """How `init` chooses among formats, and what it says when it cannot."""
 
+import shutil
+
 import pytest
 from support import mentions, tensorflow
 from support.downloads import (
@@ -10,6 +12,7 @@ from support.downloads import (
     roboflow_voc,
     rows,
 )
+from support.masks import png, stripes
 
 
 def test_where_it_cannot_tell_it_names_the_flag_and_writes_nothing(new):
@@ -133,3 +136,15 @@ def test_a_tensorboard_log_is_no_record_file(new):
     write("pets.tfrecord", b"payload")
     new.init()
     assert [source["path"] for source in new.settings()["source"]] == ["../../zoo/pets.tfrecord"]
+
+
+def test_masks_give_way_to_boxes_but_not_to_a_table_that_lists_them(new):
+    new.photos("images/{n}.jpg", range(4))
+    for n in range(4):
+        new.put(f"masks/{n}.png", png(stripes(0, 1, 2)))
+    new.put("metadata.csv", rows("image,mask,site", "images/{n}.jpg,masks/{n}.png,{pet}", range(4)))
+    assert "Found images with masks" in new.init()
+    shutil.rmtree(new.dataset)
+    new.put("boxes.json", coco_json(range(4)))
+    assert "--format masks takes that" in new.init()
+    assert new.settings()["source"][0]["format"] == "coco"

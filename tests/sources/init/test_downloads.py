@@ -4,7 +4,8 @@ import shutil
 from collections import Counter
 
 import pytest
-from support import mentions
+from support import mentions, picture
+from support.archives import packed
 from support.downloads import (
     CASES,
     COUNTS,
@@ -108,3 +109,23 @@ def test_tiny_imagenet(new):
     found = {r["filename"][0]: (r["class/label"][0], r["class/text"][0]) for r in new.records("val")}
     assert found == {b"val_4.JPEG": (2, b"cat"), b"val_5.JPEG": (1, b"dog, hound")}
     assert new.records("test")[0]["class/label"] == [-1]
+
+
+@pytest.mark.parametrize("arrange", [each for each in CASES if CASES[each] != "dataset"])
+def test_an_archive_gets_the_settings_of_its_folder(new, arrange):
+    arrange(new)
+    new.init()
+    settings = (new.dataset / "dataset.toml").read_text()
+    files = {str(path.relative_to(new.root)): data for path, data in new.files().items()}
+    (new.root / "all.zip").write_bytes(packed({name: files[name] for name in files if name[:4] == "zoo/"}, "all.zip"))
+    for folder in ("zoo", "datasets"):
+        shutil.rmtree(new.root / folder)
+    new.init(path="all.zip/zoo")
+    assert (new.dataset / "dataset.toml").read_text() == settings.replace("../zoo", "../all.zip/zoo")
+
+
+def test_an_archive_is_pointed_out_and_names_its_dataset(new):
+    new.put("pets.tar.gz", packed({f"{pet}/{pet}.jpg": picture(pet) for pet in ("cat", "dog")}, "pets.tar.gz"))
+    assert "give it as the path: zoo/pets.tar.gz" in new.fails("init", "zoo", status=2)
+    new.ok("init", "zoo/pets.tar.gz")
+    assert "pets: +2 images" in new.ok("build")

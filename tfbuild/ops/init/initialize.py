@@ -1,7 +1,6 @@
 """Detects the format of some data, and writes the settings that build it."""
 
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -11,7 +10,7 @@ from tfbuild.config.settings import FILE_NAME
 from tfbuild.errors import ConfigError, explained
 from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.local_disk import LOCAL_DISK
-from tfbuild.fs.paths import ARCHIVE, BUCKET_SCHEMES, in_bucket, locate
+from tfbuild.fs.paths import ARCHIVE, in_bucket, locate
 from tfbuild.index.git import is_in_lfs
 from tfbuild.listener import Listener
 from tfbuild.ops.init import summary
@@ -20,6 +19,7 @@ from tfbuild.ops.init.destination import DODO, dataset_name, find_repo
 from tfbuild.ops.init.label_files import add_class_id_file, add_class_text_file, find_label_files
 from tfbuild.ops.init.settings_file import settings_toml
 from tfbuild.ops.init.trial import Trial
+from tfbuild.sources.base import refuse_url
 from tfbuild.sources.discovery.proposal import Proposal
 from tfbuild.sources.discovery.tree import FileTree
 from tfbuild.text import counted, shown, some
@@ -63,8 +63,10 @@ def _write_settings(
 
 
 def _located(argument: str) -> Path:
-    if re.match(r"[A-Za-z][\w+.-]+://", argument) and not argument.startswith(BUCKET_SCHEMES):
-        raise ConfigError(f"{argument} is a URL, but no s3:// or gs:// one. Download or mount the data first.")
+    try:
+        refuse_url("the path", argument)
+    except ValueError as error:
+        raise ConfigError(f"{error}.") from None
     return locate(Path.cwd(), argument)
 
 
