@@ -176,7 +176,7 @@ def test_the_last_entry_of_an_image_can_win(coco_repo):
 
 def test_a_url_for_the_images_is_refused_by_name(coco_repo):
     coco_repo.configure(source("coco", "c.json", 'images = "ftp://127.0.0.1/photos"'))
-    assert 'images = "ftp://127.0.0.1/photos" is a URL' in refusal(coco_repo, status=2)
+    assert "images is a URL" in refusal(coco_repo, status=2)
 
 
 def test_class_folders_beside_boxes_are_said_to_lose_their_classes(coco_repo):
