@@ -5,8 +5,10 @@ import os
 from functools import partial
 from pathlib import Path
 
+import bucket_sources
 import corpus
 import first_builds
+import masks
 import near_duplicates
 import reading
 import rebuilds
@@ -20,6 +22,8 @@ ROWS = {
     "tiny": first_builds.tiny_images,
     "copying": first_builds.copying,
     "rivals": first_builds.rivals,
+    "masks": masks.coco_with_masks,
+    "bucket": bucket_sources.from_minio,
     "similar": near_duplicates.first_build,
     "search": near_duplicates.search,
     "classes": rebuilds.class_folders,
