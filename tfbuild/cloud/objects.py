@@ -69,6 +69,9 @@ class Objects(ABC):
 
 class _S3(Objects):
     async def _page(self, prefix: str, whole: bool, token: str | None) -> tuple[list[Listed], str | None]:
+        from tfbuild.cloud.s3_client import parse_times_quickly
+
+        await parse_times_quickly(self._fs)
         options = ({} if whole else {"Delimiter": "/"}) | ({"ContinuationToken": token} if token else {})
         page = await self._fs._call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, **options)
         if page.get("IsTruncated") and not page.get("NextContinuationToken"):

@@ -1,14 +1,16 @@
 """An s3fs file system whose requests have the time limits and retries of `network`."""
 
+import contextlib
 import copy
 import os
+from datetime import datetime
 from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 import s3fs
 from aiobotocore.httpsession import AIOHTTPSession  # type: ignore[import-untyped]
-from botocore import exceptions, parsers  # type: ignore[import-untyped]
+from botocore import exceptions, parsers, utils  # type: ignore[import-untyped]
 
 from tfbuild.cloud import network
 
@@ -96,6 +98,19 @@ def file_system() -> Any:
     fs.download = retries.around(partial(_download, fs._call_s3))
     fs._call_s3, fs._cat_file = retries.around(fs._call_s3), retries.around(fs._cat_file)
     return fs
+
+
+async def parse_times_quickly(fs: Any) -> None:
+    """botocore's own parser, which takes any format, is most of the cost of a long listing."""
+
+    def parse(value: Any) -> Any:
+        if isinstance(value, str) and value.endswith("Z"):
+            with contextlib.suppress(ValueError):
+                return datetime.fromisoformat(value)
+        return utils.parse_timestamp(value)
+
+    await fs.set_session()
+    fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse)
 
 
 async def _download(call: Any, bucket: str, key: str, etag: str | None) -> bytes:
