@@ -125,6 +125,27 @@ def test_a_copy_sorts_labels_by_its_own_ids_and_may_drop_some(repo):
     assert [(each["class/label"], each["class/text"]) for each in copy.records()] == [([0, 1], [b"cow", b"ant"])]
 
 
+def build_masks(repo):
+    settings, files, *_ = TASKS["segmentation"]
+    for name, content in (files | {f"images/{n}.jpg": picture(n) for n in range(2)}).items():
+        repo.write(name, content)
+    repo.configure(settings)
+    repo.build()
+
+
+def test_a_mask_of_another_size_fails_the_check(repo, monkeypatch):
+    monkeypatch.setattr("tfbuild.images.masks.store_mask", lambda *given, **options: png(stripes(0, size=(3, 3))))
+    build_masks(repo)
+    assert "0.jpg" in repo.fails("verify", "--decode")
+
+
+def test_checking_masks_prints_no_environment(repo):
+    """It needs a process of its own, since AutoGraph warns only once."""
+    build_masks(repo)
+    ran = repo.process("tfbuild", "verify", "--decode")
+    assert (ran.status, ran.text.count("AutoGraph")) == (0, 0)
+
+
 def test_load_works_inside_a_traced_function(built, capfd):
     tf = tensorflow()
     repeated = tf.data.Dataset.range(2).flat_map(lambda _: tfbuild.load(built.dataset, "test"))

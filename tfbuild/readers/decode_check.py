@@ -12,6 +12,7 @@ from tfbuild.readers.tensorflow_io import (
     decode_mask,
     feature_spec,
     import_tensorflow,
+    unconverted,
 )
 from tfbuild.records.layouts import layout_of
 from tfbuild.text import printable, shown
@@ -23,6 +24,7 @@ def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str
     spec, layout = feature_spec(index), layout_of(index.spec)
     image_key, size_keys = layout.key_of("@encoded"), (layout.key_of("@height"), layout.key_of("@width"))
 
+    @unconverted
     def decode(position: Any, payload: Any) -> Any:
         if image_key is None:
             return position

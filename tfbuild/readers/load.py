@@ -17,6 +17,7 @@ from tfbuild.readers.tensorflow_io import (
     decode_mask,
     feature_spec,
     import_tensorflow,
+    unconverted,
 )
 
 _FILES_AT_ONCE = 16  # fixed, so that the order is the same on every machine
@@ -42,8 +43,8 @@ def load(
     fingerprint. `shuffle_files` reads the shards in a new order each epoch, which `seed` makes repeatable. With several
     `workers`, each `worker` gets its own equal share of the records.
     """
-    # Inside a traced function, AutoGraph would walk into tfbuild, and its warnings can print the environment's secrets.
-    opened = _unconverted(_open) if sys.modules.get("tensorflow") else _open
+    # The caller may be a traced function.
+    opened = unconverted(_open) if sys.modules.get("tensorflow") else _open
     check_share(worker, workers, ("worker", "workers"))
     return opened(
         folder,
@@ -84,18 +85,14 @@ def _open(
         numbers = numbers.shuffle(len(ranges), seed)
     is_local = all(snapshot.path(index.shard(each.slot)) for each in ranges)
     records = numbers.interleave(
-        _unconverted((_from_files if is_local else _from_bucket)(snapshot, ranges)),
+        unconverted((_from_files if is_local else _from_bucket)(snapshot, ranges)),
         # The order of an unshuffled dataset may matter, so its shards are read one after another.
         cycle_length=_FILES_AT_ONCE if shuffle_files or index.settings.shuffle else 1,
         num_parallel_calls=tf.data.AUTOTUNE,
     ).apply(tf.data.experimental.assert_cardinality(sum(each.end - each.start for each in ranges)))
     if element is None:
         return records
-    return records.map(_unconverted(_decoder(index, element)), num_parallel_calls=tf.data.AUTOTUNE)
-
-
-def _unconverted(function: Callable[..., Any]) -> Any:
-    return import_tensorflow().autograph.experimental.do_not_convert(function)
+    return records.map(unconverted(_decoder(index, element)), num_parallel_calls=tf.data.AUTOTUNE)
 
 
 def _from_files(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any], Any]:
@@ -125,7 +122,7 @@ def _from_files(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any],
         def first_checked(position: Any, payload: Any) -> Any:
             return tf.cond(position == 0, lambda: checked(number, payload), lambda: payload)
 
-        return records.enumerate().map(_unconverted(first_checked))
+        return records.enumerate().map(unconverted(first_checked))
 
     return payloads
 

@@ -1,6 +1,7 @@
 """Imports TensorFlow, and describes a dataset's records in its terms. No other module imports TensorFlow."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from tfbuild.errors import ConfigError
@@ -24,6 +25,11 @@ def import_tensorflow(purpose: str = "this") -> Any:
         if was_unset:
             del os.environ[_LOG_LEVEL]
     return tensorflow
+
+
+def unconverted(function: Callable[..., Any]) -> Any:
+    """Keeps AutoGraph out of a function that TensorFlow traces. Its warnings can print the environment's secrets."""
+    return import_tensorflow().autograph.experimental.do_not_convert(function)
 
 
 def feature_spec(index: Index) -> dict[str, Any]:
