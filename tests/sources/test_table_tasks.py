@@ -111,6 +111,8 @@ def test_numbers(table, text, settings, wanted):
         ("caption", "image,caption\na.jpg,A cat, asleep.\n", "", "Put quotes around"),
         ("classification", "image,age\na.jpg,1\n", 'columns = { target = "age" }', 'layout = "regression"'),
         ("multilabel", "image,cat,cat\na.jpg,1,0\n", "", '2 columns headed "cat"'),
+        ("multilabel", 'image,labels\na.jpg,"[0, 1]"\nb.jpg,"[1, 0]"\n', "", "pairs of 0 and 1"),
+        ("multilabel", "image,labels\na.jpg,0 1 1\nb.jpg,0 2\n", 'separator = " "', '"0 1 1" and "0 2"'),
         ("detection", "image,x1,y1,x2,y2\na.jpg,0.1,0.1,0.5,0.5\n", "", 'box_unit = "fraction"'),
     ],
 )

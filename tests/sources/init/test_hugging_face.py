@@ -41,6 +41,7 @@ def metadata(new, entries, path="train/metadata.jsonl"):
             [[b"cat"], []],
         ),
         ([{"objects": {"bbox": [[0.25, 0, 0.5, 1]], "category": ["a"]}}], "object/bbox/xmax", [[0.75]]),
+        ([{"objects": {"bbox": [["6", "0", "12.0", "8"]], "category": ["a"]}}], "object/bbox/xmax", [[0.75]]),
         ([{"objects": {"bbox": BOX, "category": "a", "iscrowd": True}}], "object/is_crowd", [[1]]),
     ],
 )

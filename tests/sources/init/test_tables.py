@@ -124,7 +124,8 @@ def test_open_images(new):
     new.put("validation-annotations-human-imagelabels.csv", labels)
     new.put("validation-images-with-rotation.csv", rows("ImageID,Subset,Author,Title", "0a{n},validation,A,B", (0, 1)))
     new.put("class-descriptions-boxable.csv", '/m/01yrx,Cat\n/m/0bt9lr,"Dog, tame"\n')
-    assert mentions(new.init(), "will not hold", "IsOccluded")
+    said = new.init()
+    assert mentions(said, "will not hold", "IsOccluded") and "IsGroupOf" not in said
     new.build()
     cat, dog = (new.by_key("validation")[f"0a{n}.jpg"] for n in range(2))
     assert (cat["object/bbox/xmin"], cat["object/bbox/ymax"], cat["object/is_crowd"]) == ([0.125], [0.75], [1])

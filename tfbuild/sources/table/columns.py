@@ -39,7 +39,7 @@ _BOX_FORMS = (_CORNERS, ("x", "y", "w", "h"), ("xmin", "ymin", "w", "h"), ("bbox
 _BELOW_TWO = re.compile(r"[-+]?(?:[01]?(?:[.,]\d*)?|\d[.,\d]*[eE]-\d+)")
 _COUNTERS = ("", "unnamed0", "index", "idx", "id", "no")
 _PLAIN_LABELS = {name for group in _GROUPS["label"][:-2] for name in group}  # never the name of a class
-_LISTS_OF_LABELS = ("tags", "categories", "genres", "attributeids", "labelids")
+_LISTS_OF_LABELS = ("tags", "categories", "genres", "attributeids", "labelids", "findinglabels")
 # For the layouts whose answer is no class: its role, and its headings in order of rank. They may end in a number.
 _ANSWERS = {
     "regression": ("target", "target targets | label labels y value"),
@@ -201,6 +201,11 @@ class Columns:
     @property
     def is_from_hugging_face(self) -> bool:
         return self.heading("image") == "file_name"
+
+    def take_groups_for_crowds(self) -> None:
+        """Open Images calls a crowd a group."""
+        if (group := self.named("IsGroupOf")) is not None:
+            self.roles.setdefault("is_crowd", group)
 
     def box_cells(self, row: Row) -> list[str]:
         cells = [row.cell(self.roles[role]) for role in self.box]

@@ -12,7 +12,14 @@ from tfbuild.parsing.numerals import is_numeral
 from tfbuild.parsing.tables import Row, Table, TableError, folded
 from tfbuild.sources.table.column_values import why_not_classes
 from tfbuild.sources.table.columns import Columns, Given, known_headings
-from tfbuild.sources.table.label_cells import is_yes, is_yes_or_no, items_of, likely_separator, split_labels, texts_in
+from tfbuild.sources.table.label_cells import (
+    is_pair_of_flags,
+    is_yes,
+    items_of,
+    likely_separator,
+    split_labels,
+    texts_in,
+)
 
 _SMALL_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,2})(?:\.0+)?")
 _QUANTITY = re.compile(r"(?:bone)?age|count|price|weight|angle|score|distance|speed|temperature")
@@ -55,6 +62,7 @@ class Guesser:
             guess.layout = "detection"
             if columns.are_fractions(self._table.sample):
                 guess.settings["box_unit"] = "fraction"
+                columns.take_groups_for_crowds()
             return guess
         if "label" not in columns.roles:  # one-hot
             return guess
@@ -143,8 +151,8 @@ class Guesser:
         if not columns.box and 2 * len(lists) > len({*values}):
             values = [name for value in values for name in split_labels(value, None)]
             guess.layout, guess.objection = "multilabel", why_not_classes(values, None)
-            if all(len(items) == 2 and all(map(is_yes_or_no, items)) for items in lists):
-                guess.objection = "pairs of 0 and 1"  # which may be two ids, or a yes or no for each of two classes
+            if all(map(is_pair_of_flags, lists)):
+                guess.objection = "pairs of 0 and 1"
         elif separator and _allows_lists(guess.objection, heading, is_unusual):
             guess.layout, guess.settings["separator"], guess.objection = "multilabel", separator, ""
             values = [name for value in values for name in split_labels(value, separator)]

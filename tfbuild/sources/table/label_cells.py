@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.json_tables import literal
+from tfbuild.parsing.tables import TableError
 
 _YES = re.compile(r"(?i)\+?1(?:[.,]0*)?(?:e\+?0+)?|true|yes")
 _NO = re.compile(r"(?i)0(?:[.,]0*)?(?:e\+?0+)?|false|no")
@@ -52,13 +53,47 @@ def split_labels(cell: str, separator: str | None) -> list[str]:
     """Returns the classes in a cell, which may be a list such as ['cat', 'dog'] unless the separator is ""."""
     if separator == "":
         return [cell] if cell else []
-    if (names := items_of(cell)) is None:
-        inner = cell[1:-1] if separator and cell[:1] == "[" and cell[-1] == "]" else cell
-        parts = inner.split(separator.strip() or None) if separator else [inner]
-        names = [name for part in parts if (name := part.strip())]
-    if len(names) > 2 and all(map(_DIGIT.fullmatch, names)):  # no list of ids repeats one, so this is multi-hot
-        return [str(at) for at, name in enumerate(names) if is_yes(name)]
-    return names
+    names = _parts(cell, separator)
+    return [str(at) for at, name in enumerate(names) if is_yes(name)] if _is_multi_hot(names) else names
+
+
+def _parts(cell: str, separator: str | None) -> list[str]:
+    if (items := items_of(cell)) is not None:
+        return items
+    inner = cell[1:-1] if separator and cell[:1] == "[" and cell[-1] == "]" else cell
+    parts = inner.split(separator.strip() or None) if separator else [inner]
+    return [name for part in parts if (name := part.strip())]
+
+
+def _is_multi_hot(items: list[str]) -> bool:
+    return len(items) > 2 and all(map(_DIGIT.fullmatch, items))  # no list of ids repeats one
+
+
+def is_pair_of_flags(items: list[str]) -> bool:
+    """Such a pair may be two ids, or a yes or no for each of two classes."""
+    return len(items) == 2 and all(map(is_yes_or_no, items))
+
+
+def check_lists(cells: Collection[str], separator: str | None, heading: str) -> None:
+    """Raises TableError if a column's distinct cells, taken together, would be misread as lists of classes."""
+    if separator is None and (mark := likely_separator(cells, heading)):
+        raise TableError(
+            f'seems to have several classes in a cell of "{heading}". '
+            f'Set separator = "{mark}" on its source, or separator = "" if each cell is one class'
+        )
+    lists = {cell: items for cell in cells if (items := _parts(cell, separator))}
+    if len(lists) > 1 and all(map(is_pair_of_flags, lists.values())):
+        raise TableError(
+            f'has pairs of 0 and 1 in "{heading}", which may be two ids or a yes or no for each of two classes. '
+            "Give each class a column of its own"
+        )
+    if hot := min((cell for cell, items in lists.items() if _is_multi_hot(items)), default=None):
+        length = len(lists[hot])
+        for odd in sorted(cell for cell, items in lists.items() if len(items) != length or not _is_multi_hot(items)):
+            raise TableError(
+                f'has both "{hot:.60}" and "{odd:.60}" in "{heading}". '
+                "Write each cell as a list of ids with none twice, or each with a 0 or a 1 for every class"
+            )
 
 
 def texts_in(cell: str) -> list[str]:

@@ -22,7 +22,7 @@ from tfbuild.sources.common.finder import normalised
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.table.columns import Columns
-from tfbuild.sources.table.label_cells import items_of, likely_separator, marked_classes, split_labels, texts_in
+from tfbuild.sources.table.label_cells import check_lists, items_of, marked_classes, split_labels, texts_in
 from tfbuild.text import counted, nfc, shown, suggestion
 
 _SOLE_CLASS = "object"
@@ -63,8 +63,8 @@ class Sheet:
         may_list = self._has_lists or (isinstance(table, JsonTable) and not columns.box)
         self._separator = spelling.separator if may_list else ""
         self._confidence = columns.named("confidence") if self._has_lists and columns.is_from_open_images else None
-        if not spelling.in_pixels and (group := columns.named("IsGroupOf")) is not None:
-            self._roles.setdefault("is_crowd", group)
+        if not spelling.in_pixels:
+            columns.take_groups_for_crowds()
         self._lacks_unit = bool(columns.box) and spelling.in_pixels and columns.are_fractions(table.sample)
         self._pieces = list(table.pieces())
         self._width = len(columns.headings)
@@ -138,14 +138,9 @@ class Sheet:
                 f"({self.columns.listed(unlisted)}). To choose the columns of 0 and 1 that are classes, list them in "
                 "columns = { label = [...] }"
             )
-        if self._has_lists and self._spelling.separator is None:
-            heading = self.columns.heading("label")
+        if self._has_lists and self._separator != "":
             cells = {cell for piece in self._pieces for cell in self._labels_in(piece, "")}
-            if mark := likely_separator(cells, heading):
-                raise TableError(
-                    f'seems to have several classes in a cell of "{heading}". '
-                    f'Set separator = "{mark}" on its source, or separator = "" if each cell is one class'
-                )
+            check_lists(cells, self._separator, self.columns.heading("label"))
 
     def _single_rows(self, piece: Piece) -> Iterator[list[Row]]:
         for row in self.table.rows(piece):
