@@ -68,6 +68,7 @@ def test_any_compressed_rle_is_read_as_it_was_written(pixels):
         ([], "no polygon"),
         (None, "no polygon"),
         ([[1, 1, 5, 5]], "three corners"),
+        ([[0.1, 0.1, 0.9, 0.1, 0.5, 1]], "0..1"),
         ([[*TRIANGLE, 3]], "odd number"),
         ([[*TRIANGLE, 3, 1e12]], "far outside"),
         ({"size": [24, 16], "counts": [384]}, "16 x 24"),

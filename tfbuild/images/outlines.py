@@ -23,6 +23,8 @@ def in_pixels(outline: Outline, size: Size, *, is_in_pixels: bool) -> Outline:
         raise BadExample("has no polygon of three corners or more. Draw one, or remove the object")
     if not is_in_pixels:
         polygons = [[value * size[at % 2] for at, value in enumerate(points)] for points in polygons]
+    elif min(size) > 2 and all(max(points) <= 1 and any(value % 1 for value in points) for points in polygons):
+        raise BadExample("has a polygon of 0..1 values, where pixels belong. Multiply by the image's width and height")
     for points in polygons:
         if not (math.isfinite(sum(points)) and max(max(points), -min(points)) <= _MOST_SIDES_AWAY * max(size)):
             raise BadExample("has a polygon with a corner that is no number, or is far outside the image. Correct it")
