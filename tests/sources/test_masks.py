@@ -1,5 +1,8 @@
 """Images with a mask of classes: every usual kind of mask gives the same ids, or a message."""
 
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -21,6 +24,13 @@ def lay_out(repo, *masks, settings=""):
     repo.configure(MASKS + settings)
 
 
+def deep_color_png():
+    """Pillow cannot write one."""
+    rows = b"".join(b"\0" + row.tobytes() for row in stripes((0, 0, 0), (3, 3, 3), dtype="uint16").astype(">u2"))
+    chunks = (b"IHDR" + struct.pack(">IIBBBBB", 24, 16, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
+
+
 def first_mask(repo, dtype="uint8"):
     return mask_of(repo.by_key()["0.jpg"], dtype)
 
@@ -35,6 +45,12 @@ def first_mask(repo, dtype="uint8"):
         (png(stripes(0, 3, 255, dtype="uint16")), "", (0, 3, 255)),
         (png(stripes((0, 0, 0), (3, 3, 3))), "", (0, 3)),
         (png(stripes((0, 0, 0, 255), (3, 3, 3, 255))), "", (0, 3)),
+        (png(stripes((0, 255), (3, 255))), "", (0, 3)),
+        (png(stripes((0, 0), (255, 255))), "binary = true\n", (0, 1)),
+        (png(stripes((*BLACK, 0), (*RED, 128))), COLORS, (0, 1)),
+        (png(stripes(0, 1, 255), [*BLACK, *RED, *bytes(762)]), COLORS, (0, 1, 255)),
+        (png(stripes(1, 2, 3)), '[labels]\nrename = { 1 = "0", 2 = "1", 3 = "2" }\n', (0, 1, 2)),
+        (png(stripes(0, 1, 2)), 'classes = { wall = 1, sky = 2 }\n[labels]\ndrop = ["0"]\n', (255, 1, 2)),
         (png(stripes(False, True, dtype=bool)), "", (0, 1)),
         (encoded(Image.fromarray(stripes(0, 3, dtype="int32")), "TIFF"), "", (0, 3)),
         (png(stripes(0, 255)), "binary = true\n", (0, 1)),
@@ -72,6 +88,8 @@ def test_kinds_of_masks(repo, mask, settings, ids):
         (png(stripes(BLACK, (1, 2, 3))), COLORS, "#010203"),
         (png(stripes(BLACK, RED)), "", "colours"),
         (png(stripes((0, 0, 0, 0), (0, 0, 0, 255))), "", "transparent"),
+        (png(stripes((255, 0), (0, 255))), "binary = true\n", "transparent"),
+        (deep_color_png(), "", "16 bits"),
         (encoded(Image.fromarray(stripes(0, 3))), "", "with loss"),
         (png(stripes(0, 128, 255)), "binary = true\n", "black and white"),
         (png(stripes(0, 1, 255)), "binary = true\n", "black and white"),
@@ -104,6 +122,29 @@ def test_a_missing_mask_is_bad_until_it_comes(repo, settled):
 def test_black_and_white_masks_are_not_taken_for_ignored_pixels(repo):
     lay_out(repo, png(stripes(0, 255)), png(stripes(0)))
     assert "binary = true" in repo.fails("build", status=2)
+
+
+def test_a_new_mask_with_its_palette_in_another_order_stops_the_build(repo, settled):
+    lay_out(repo, png(stripes(0, 1, 2), [*BLACK, *RED, *BLUE]), png(stripes(0, 1), RAINBOW[3:]))
+    repo.build()
+    repo.write("masks/1.png", png(stripes(0, 1), [*BLACK, *BLUE]))
+    for _ in range(2):
+        assert mentions(repo.fails("build", status=2), "1.png", "another order")
+    repo.configure(MASKS + COLORS)
+    repo.build()
+    assert np.array_equal(mask_of(repo.by_key()["1.jpg"]), stripes(0, 2))
+
+
+@pytest.mark.parametrize(("name", "warns"), [("cup", True), ("void", False)])
+def test_a_class_with_the_ignored_value(repo, name, warns):
+    lay_out(repo, png(stripes(0, 128, 255)), settings=f"classes = {{ back = 0, disc = 128, {name} = 255 }}\n")
+    repo.build()
+    assert mentions(repo.said, name, "#ffffff") == warns
+
+
+def test_renaming_to_the_ignored_value_is_refused(repo):
+    lay_out(repo, png(stripes(0, 1)), settings='[labels]\nrename = { 0 = "255" }\n')
+    assert "drop" in repo.fails("build", status=2)
 
 
 def test_an_edit_of_one_mask_rewrites_one_shard_and_reads_no_other(repo, settled, opened):
@@ -158,6 +199,9 @@ def test_a_mask_follows_its_image(repo, orientation, frame, orient):
         "0 0 0\tback\n128 0 0\t\twet road\n",
         'back,"(0, 0, 0)"\nwet road,"(128, 0, 0)"\n',
         "class,hex\nback,#000000\nwet road,#800000\n",
+        "b,g,r,note,name\n0,0,0,,back\n0,0,1.28E+02,wide,wet road\n",
+        "name,id,r,g,b\nwet road,1,128,0,0\nback,0,0,0,0\n",
+        "0 0 0 0 back\n1 128 0 0 wet road\n",
         "Pixel Value, Class\n0, back\n1, wet road\n",
         "back\nwet road\n",
     ],
@@ -167,6 +211,20 @@ def test_files_of_classes(repo, text):
     repo.write("classes.csv", text)
     repo.build()
     assert repo.labels() == {"back": 0, "wet road": 1} and np.array_equal(first_mask(repo), stripes(0, 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "fact"),
+    [
+        ('name,color (BGR)\nback,"0,0,0"\nroad,"0,0,128"\n', "order"),
+        ("name,r,g,b\nsky,0,N/A,9\nback,0,0,0\nroad,128,0,0\n", "line 2"),
+        ("name,color\nsky,#00\nback,#000000\nroad,#800000\n", "line 2"),
+    ],
+)
+def test_a_flaw_in_a_table_of_colors_is_named(repo, text, fact):
+    lay_out(repo, png(stripes(BLACK, RED)), settings='classes = "classes.csv"\n')
+    repo.write("classes.csv", text)
+    assert mentions(repo.fails("build"), "classes.csv", fact)
 
 
 def test_an_edit_of_the_classes_file_is_noticed(repo, settled):
@@ -187,6 +245,19 @@ def test_a_test_set_without_masks_is_all_ignored(repo):
     repo.write("new/x.jpg", picture("x"))
     repo.build()
     assert np.array_equal(mask_of(*repo.records("test")), stripes(255))
+
+
+def test_split_lists_are_not_missed_if_each_split_has_a_source(repo):
+    for split in ("train", "val"):
+        repo.write(f"{split}/0.jpg", picture(split))
+        repo.write(f"{split}annot/0.png", png(stripes(0, 1)))
+        repo.write(f"{split}.txt", f"{split}/0.jpg {split}annot/0.png\n")
+    source = '[[source]]\nformat = "masks"\npath = "{0}"\nsplit = "{0}"\nmasks = "{0}annot/{{stem}}.png"\n'
+    repo.configure(source.format("train"))
+    assert "val.txt" in repo.tfbuild("build").text
+    repo.configure(source.format("train") + source.format("val"))
+    repo.build()
+    assert "val.txt" not in repo.said
 
 
 def test_two_images_cannot_share_a_mask(repo):
@@ -238,6 +309,21 @@ LAYOUTS = {
     "prefixes": ({"data/img_{n}.png": None, "data/mask_{n}.png": IDS}, {"train"}),
     "suffixes": ({"train/{n}_sat.jpg": None, "train/{n}_mask.png": png(stripes(0, 255))}, {"train"}),
     "colours": ({"images/{n}.jpg": None, "gt/{n}.png": png(stripes(BLACK, RED))}, {"train"}),
+    "16 bits": ({"images/{n}.jpg": None, "gt/{n}.png": png(stripes(0, 65535, dtype="uint16"))}, {"train"}),
+    "JPEG": ({"images/{n}.jpg": None, "gt/{n}.jpg": encoded(Image.fromarray(stripes(0, 255)), quality=100)}, {"train"}),
+    "own palettes": (
+        {"images/a{n}.jpg": None, "gt/a{n}.png": IDS}
+        | {"images/b{n}.jpg": None, "gt/b{n}.png": png(stripes(1, 0), [*RED, *BLACK])},
+        {"train"},
+    ),
+    "LabelMe's VOC": (
+        {
+            "JPEGImages/{n}.jpg": None,
+            "SegmentationClassPNG/{n}.png": IDS,
+            "SegmentationClassVisualization/{n}.jpg": encoded(Image.effect_noise((24, 16), 80)),
+        },
+        {"train"},
+    ),
     "CamVid": (
         {
             "train/{n}.png": None,
@@ -286,6 +372,25 @@ def test_init_pairs_images_with_masks(repo, name):
     assert set(repo.index()["splits"]) == splits and len(repo.records()) == 3 * images
     assert (repo.dataset / "dataset.toml").read_text().count("[[source]]") == len(splits)
     assert all(np.array_equal(mask_of(record), stripes(0, 1)) for record in repo.records())
+
+
+def test_init_pairs_masks_that_must_be_saved_another_way(repo):
+    for n in range(2):
+        repo.write(f"in/images/{n}.jpg", picture(n))
+        repo.write(f"in/masks/{n}.png", deep_color_png())
+    repo.ok("init", repo.dataset / "in", "--name", "d")
+    assert "16 bits" in repo.fails("build")
+
+
+def test_init_does_not_take_masks_for_the_images_of_boxes(repo):
+    """In Oxford's pets, the masks are nearer to the XML files than the photos are."""
+    for n in range(3):
+        repo.write(f"in/images/{n}.jpg", picture(n))
+        repo.write(f"in/annotations/trimaps/{n}.png", png(stripes(1, 2, 3)))
+        repo.write(f"in/annotations/xmls/{n}.xml", f"<annotation><filename>{n}.jpg</filename></annotation>")
+    repo.ok("init", repo.dataset / "in", "--name", "d", "--format", "voc")
+    repo.build()
+    assert repo.by_key().keys() == {"0.jpg", "1.jpg", "2.jpg"}
 
 
 def test_init_takes_photos_of_face_masks_for_a_class(repo):

@@ -47,6 +47,11 @@ def opened(data: bytes, kind: str) -> Iterator[Image.Image]:
         ) from None
 
 
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    """Applies an EXIF orientation."""
+    return image if orientation == 1 else image.transpose(_TURNS[orientation])
+
+
 def _register_heic() -> None:
     try:
         import pillow_heif
@@ -109,7 +114,7 @@ def convert(data: bytes, info: ImageInfo, target: Target, settings: ImageSetting
     with opened(data, info.kind) as original:
         image = _opaque(original)
         if target.transform.turns:
-            image = image.transpose(_TURNS[info.orientation])
+            image = turned(image, info.orientation)
         resized = image.size != target.transform.size
         if resized:
             image = image.resize(target.transform.size, Image.Resampling.LANCZOS)

@@ -1,16 +1,17 @@
 """Reads a mask file of any usual kind, and makes from it the PNG of class ids that a record holds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy
 
 from tfbuild.config.settings import ImageSettings
 from tfbuild.images import png
 from tfbuild.images.check import ImageInfo, examine
-from tfbuild.images.conversion import opened
+from tfbuild.images.conversion import opened, turned
 from tfbuild.images.geometry import Size
 from tfbuild.images.pillow import Image
-from tfbuild.images.planes import Plane, encode_plane, turned
+from tfbuild.images.planes import Plane, encode_plane
 from tfbuild.model.masks import IGNORED, MaskInfo, color_value, grey_level
 from tfbuild.model.problems import BadExample, Reason
 
@@ -26,14 +27,21 @@ def examine_mask(data: bytes) -> MaskInfo:
     image, is_lossy = _load(data, file), _is_lossy(file)
     info = MaskInfo(image.size, "grey", {}, is_lossy=is_lossy, has_orientation=file.orientation != 1)
     if image.mode == "RGB":
-        info.kind, info.pixels = "color", _colors(image)
+        info.kind, info.pixels = "color", {color_value(*color): count for color, count in _colors(image).items()}
         return info
     counts = image.histogram() if image.mode in ("L", "P") else numpy.bincount(_plane(image).ravel()).tolist()
     info.pixels = {value: count for value, count in enumerate(counts) if count}
     if image.mode == "P":
-        colors = [*(image.getpalette() or ()), *bytes(768)]
-        info.kind, info.palette = "palette", {at: color_value(*colors[3 * at : 3 * at + 3]) for at in info.pixels}
+        info.kind, info.palette = "palette", _palette(image, info.pixels)
     return info
+
+
+def _palette(image: Image.Image, positions: Iterable[int]) -> dict[int, int]:
+    levels = [*(image.getpalette() or ()), *bytes(768)]
+    colors = [color_value(*levels[at : at + 3]) for at in range(0, 768, 3)]
+    if colors[IGNORED] == color_value(0, 0, 0) and colors.index(colors[IGNORED]) < IGNORED:
+        colors[IGNORED] = IGNORED  # this black only fills up the palette, and is not the class that is black
+    return {at: colors[at] for at in positions}
 
 
 def _describe(data: bytes) -> ImageInfo:
@@ -49,9 +57,14 @@ def _load(data: bytes, file: ImageInfo) -> Image.Image:
     with opened(data, file.kind) as original:
         if getattr(original, "n_frames", 1) > 1:
             raise BadExample("has several frames. Save one plane of classes", Reason.UNSUPPORTED_IMAGE)
+        # Pillow would keep only the upper byte of each value, which is 0 for every small id.
+        if len(original.getbands()) > 1 and any(";16" in str(tile[3]) for tile in getattr(original, "tile", ())):
+            raise BadExample(
+                "has several channels of 16 bits. Save it with one, or with 8 bits", Reason.UNSUPPORTED_IMAGE
+            )
         image = turned(original.copy(), file.orientation)
     if image.mode.endswith("A") and image.getchannel("A").getextrema() != (255, 255):
-        raise BadExample("has transparent pixels, whose class is unclear. Save it opaque", Reason.UNSUPPORTED_IMAGE)
+        _check_transparency(image)
     if image.mode == "1":
         return image.convert("L").point(lambda value: value // 255)
     if image.mode in ("L", "P", "F") or image.mode.startswith("I"):
@@ -62,13 +75,21 @@ def _load(data: bytes, file: ImageInfo) -> Image.Image:
     return image.convert("L") if is_grey or _is_lossy(file) else image
 
 
-def _colors(image: Image.Image) -> dict[int, int]:
+def _check_transparency(image: Image.Image) -> None:
+    """Only the colours are read, so they must tell the pixels apart just as well, with black where there is nothing."""
+    colors = _colors(image.convert("RGBA"))
+    if len({color[:3] for color in colors}) < len(colors) or any(any(color) for color in colors if not color[3]):
+        raise BadExample("has transparent pixels, whose class is unclear. Save it opaque", Reason.UNSUPPORTED_IMAGE)
+
+
+def _colors(image: Image.Image) -> dict[Any, int]:
+    """Returns how many pixels have each tuple of levels."""
     if (colors := image.getcolors(_MOST_COLORS)) is None:
         raise BadExample(
             f"has over {_MOST_COLORS:,} colours, as a photo has. Save one flat colour for each class, as PNG",
-            Reason.UNSUPPORTED_IMAGE,
+            Reason.UNKNOWN_CLASS,
         )
-    return dict(sorted((color_value(*color), count) for count, color in colors))  # type: ignore[misc]
+    return dict(sorted((color, count) for count, color in colors))
 
 
 def _plane(image: Image.Image) -> Plane:

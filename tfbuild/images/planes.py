@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy
 
-from tfbuild.images.conversion import _TURNS, opened
+from tfbuild.images.conversion import opened, turned
 from tfbuild.images.geometry import Size
 from tfbuild.images.pillow import Image
 
 Plane = Any  # a numpy array of height x width, of uint8 or uint16
-
-
-def turned(image: Image.Image, orientation: int) -> Image.Image:
-    return image if orientation == 1 else image.transpose(_TURNS[orientation])
 
 
 def encode_plane(plane: Plane, *, size: Size, orientation: int = 1) -> bytes:

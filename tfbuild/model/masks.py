@@ -38,7 +38,7 @@ class MaskInfo(Struct, array_like=True, gc=False):
     size: tuple[int, int]  # when it is upright
     kind: Literal["grey", "palette", "color"]
     pixels: dict[int, int]  # how many have each value
-    palette: dict[int, int] = {}  # the `color_value` of each
+    palette: dict[int, int] = {}  # the `color_value` of each, or IGNORED
     is_lossy: bool = False
     has_orientation: bool = False  # it says which way is up
 
@@ -52,6 +52,28 @@ class Legend(Struct, omit_defaults=True):
     @property
     def has_colors(self) -> bool:
         return any(value >= _COLOR for value in self.names)
+
+
+class Palettes:
+    """Finds out whether the positions in some masks' palettes can be class ids.
+
+    Tools that make a file smaller give it a palette of only its own colours. A position then means nothing.
+    """
+
+    def __init__(self) -> None:
+        self._entries: set[tuple[int, int]] = set()
+        self._positions: set[int] = set()
+        self._colors: set[int] = set()
+
+    def add(self, info: MaskInfo) -> None:
+        self._entries.update(info.palette.items())
+        self._positions.update(info.palette)
+        self._colors.update(info.palette.values())
+
+    @property
+    def are_reordered(self) -> bool:
+        """Whether a colour has several positions, and a position several colours. Either alone is harmless."""
+        return len(self._entries) > max(len(self._positions), len(self._colors))
 
 
 def color_value(red: int, green: int, blue: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,10 +11,11 @@ from tfbuild.errors import ConfigError
 from tfbuild.images.geometry import Transform, drawn_upright
 from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.examples import Declared
-from tfbuild.model.masks import IGNORED, Legend, MaskFile, MaskInfo, color_value, describe_value, grey_level
+from tfbuild.model.masks import IGNORED, Legend, MaskFile, MaskInfo, Palettes, color_value, describe_value, grey_level
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.records.content import MaskContent
 from tfbuild.scan.check import Checked
+from tfbuild.text import printable
 
 _SOFT_EDGE = range(16, 240)  # the grey levels of a binary mask that are neither black nor white
 _MOST_OF_ONE_GREY = 0.01  # the share of the pixels that such a level may have; more is a third class
@@ -33,6 +35,7 @@ class MaskClasses:
     def __init__(self, vocabulary: Vocabulary, settings: BoxSettings, declared: Declared) -> None:
         self._vocabulary, self._frame, self._declared = vocabulary, settings.frame, declared
         self._values: dict[str, set[int]] = {}  # by source
+        self._palettes: dict[str, Palettes] = defaultdict(Palettes)  # likewise
 
     def classed(self, source: str, mask: MaskFile, checked: Checked, transform: Transform, warn: Warn) -> ClassedMask:
         """Raises BadExample."""
@@ -52,11 +55,23 @@ class MaskClasses:
                 else f"its mask {os.path.basename(mask.path)}".rstrip()
             )
             raise BadExample(f"{name} {problem.text}", problem.reason, problem.setting) from None
+        if info.palette and not (legend.binary or legend.has_colors):
+            self._check_palette(source, mask, info)
         self._values.setdefault(source, set()).update(keys.values())
         classes = tuple(dict.fromkeys(filter(None, names.values())))
         places = [(value, name and classes.index(name)) for value, name in names.items()]
         content = MaskContent(mask, checked.hash, names, transform.orientation_from(upright))
         return ClassedMask(content, classes, [checked.hash, places, content.orientation])
+
+    def _check_palette(self, source: str, mask: MaskFile, info: MaskInfo) -> None:
+        """None of the masks is more wrong than the others, so this is not a bad input."""
+        self._palettes[source].add(info)
+        if self._palettes[source].are_reordered:
+            such_as = f", such as {printable(os.path.basename(mask.path))}," if mask.path else ""
+            raise ConfigError(
+                f'some masks of the source "{source}"{such_as} have the colours of their palette in another order, so '
+                "a position there is no class id. Give the source classes with a colour for each, or set binary = true."
+            )
 
     def _is_upright(self, info: MaskInfo, transform: Transform, warn: Warn) -> bool:
         if info.size not in (transform.stored_size, transform.upright_size):
@@ -74,7 +89,8 @@ class MaskClasses:
             return None
         if legend.names and value not in legend.names:
             text = f"has {describe_value(value)}, which is not among the source's classes. Add it there"
-            raise BadExample(text, Reason.UNKNOWN_CLASS)
+            setting = "" if legend.has_colors else f'list "{value}" in [labels] drop'
+            raise BadExample(text, Reason.UNKNOWN_CLASS, setting)
         try:
             name = self._vocabulary.resolve(legend.names.get(value, str(value)), None if legend.names else value)
         except BadExample as error:

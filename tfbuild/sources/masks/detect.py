@@ -9,10 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from tfbuild.errors import TfbuildError
-from tfbuild.model.masks import IGNORED, Legend, MaskInfo, color_value
+from tfbuild.model.masks import IGNORED, Legend, MaskInfo, Palettes, color_value, grey_level
 from tfbuild.model.names import extension
-from tfbuild.model.problems import BadExample
+from tfbuild.model.problems import BadExample, Reason
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.split_lists import plain_text_lists
 from tfbuild.sources.discovery.tree import IMAGE_FOLDERS, FileTree
@@ -26,6 +28,7 @@ _MASK_WORD = (
 )
 _MASK_NAME = re.compile(rf"(?i)(?:^|[-_. /])(?:train|val|test|default)?(?:{_MASK_WORD})(?:$|[-_. /])")
 _NOT_CLASS_IDS = re.compile(r"(?i)object|instance|panoptic|visuali[sz]|overlay|depth|disparity")
+_DRAWN_OVER = re.compile(r"(?i)visuali[sz]|overla[yi]|blend|preview|[-_/]vi[sz](?![a-z])")
 _COLORED = re.compile(r"(?i)colou?r|rgb")
 _CLASS_FILE = re.compile(r"(?i).*(?:label|class|colou?r|categor|object).*")
 _SAMPLE = 24
@@ -62,7 +65,8 @@ def detect(tree: FileTree) -> Proposal:
         proposal.sources += sources or [ProposedSource(pairing.images, split, settings)]
     if found:
         masks = [mask for each in found.values() for mask in each]
-        meaning = _meaning(tree, [info for path in _spread(masks) if (info := _examined(tree, path))], proposal)
+        sample = [info for path in _spread(masks) if isinstance(info := _examined(tree, path), MaskInfo)]
+        meaning = _meaning(tree, sample, proposal)
         for source in proposal.sources:
             source.settings |= meaning
         _add_unlabelled_test_set(tree, proposal)
@@ -99,8 +103,9 @@ def _pairings(tree: FileTree) -> dict[_Pairing, list[Path]]:
     def is_right(pairing: _Pairing) -> bool:
         images, masks = [*pairs[pairing]], [*pairs[pairing].values()]
         is_shared = any(users[mask] > 1 for mask in masks)
-        # Masks of another kind, such as those of objects, pair up with these just as the photos do.
-        return _look_like_masks(tree, masks) and not (is_shared and _look_like_masks(tree, images))
+        # Masks of another kind, and photos with the masks drawn over them, pair up with these just as the photos do.
+        is_drawn_over = _DRAWN_OVER.search(f"{pairing.images.relative_to(tree.root.parent)}/{pairing.image_names}")
+        return _look_like_masks(tree, masks) and not (is_shared and (is_drawn_over or _look_like_masks(tree, images)))
 
     return {pairing: [*pairs[pairing].values()] for pairing in best if is_right(pairing)}
 
@@ -153,19 +158,28 @@ def _spread(paths: list[Path], count: int = _SAMPLE) -> list[Path]:
     return paths[:: len(paths) // count + 1]
 
 
-def _examined(tree: FileTree, path: Path) -> MaskInfo | None:
+def _examined(tree: FileTree, path: Path) -> MaskInfo | Reason:
     from tfbuild.images.masks import examine_mask
 
-    with contextlib.suppress(OSError, BadExample):
+    try:
         return examine_mask(tree.system.read(path))
-    return None
+    except BadExample as error:
+        return error.problem.reason
+    except OSError:
+        return Reason.MISSING_FILE
 
 
 def _look_like_masks(tree: FileTree, paths: list[Path]) -> bool:
     """A class may be called "mask" and hold photos of faces, so a few values must cover nearly all of the pixels."""
+
+    def is_flat(found: MaskInfo | Reason) -> bool:
+        if not isinstance(found, MaskInfo):
+            return found == Reason.UNSUPPORTED_IMAGE  # the build then says how to save it
+        counts = Counter(found.pixels)
+        return sum(count for _, count in counts.most_common(32)) >= 0.97 * counts.total()
+
     sample = _spread(paths, 4)
-    counts = (Counter(info.pixels) for path in sample if (info := _examined(tree, path)))
-    return 2 * sum(sum(n for _, n in each.most_common(32)) >= 0.97 * each.total() for each in counts) > len(sample)
+    return 2 * sum(is_flat(_examined(tree, path)) for path in sample) > len(sample)
 
 
 def _joined(found: dict[_Pairing, list[Path]], tree: FileTree) -> dict[_Pairing, list[Path]]:
@@ -192,17 +206,22 @@ def _split_lists(tree: FileTree, pairing: _Pairing) -> list[tuple[str, Path]]:
 
 def _meaning(tree: FileTree, sample: list[MaskInfo], proposal: Proposal) -> dict[str, Any]:
     """Returns the settings that say what the values of these masks are."""
-    pixels = sum((Counter(info.pixels) for info in sample), Counter[int]())
-    dark, light = (sum(pixels[level] for level in side) for side in (range(16), range(240, 256)))
-    is_soft = len(pixels) > 16 and dark + light >= 0.95 * pixels.total()
-    if max(pixels, default=0) == IGNORED and (pixels.keys() <= {0, IGNORED} or is_soft):
+    palettes = Palettes()
+    for info in sample:
+        palettes.add(info)
+    if palettes.are_reordered:
+        sample = [_by_color(info) for info in sample]
+    if _are_black_and_white(sample):
         return {"binary": True}
     for path in tree.files("csv", "txt", "tsv", "names"):
         if _CLASS_FILE.fullmatch(path.name) and tree.size(path) < 2**20:
             with contextlib.suppress(TfbuildError):
                 if _covers(classes_in_file(path, tree.source_files), sample):
                     return {"classes": path}
-    if colors := sorted({value for info in sample if info.kind == "color" for value in info.pixels}):
+    if palettes.are_reordered or any(info.kind == "color" for info in sample):
+        colors = sorted(
+            {color for info in sample for value in info.pixels if (color := _color(info, value)) != IGNORED}
+        )
         names = [f"#{color & 0xFFFFFF:06x}" for color in colors]
         proposal.warnings.append(
             f"the masks have colours, and no file here names them. Each colour in {len(sample)} of the masks is now a "
@@ -213,16 +232,45 @@ def _meaning(tree: FileTree, sample: list[MaskInfo], proposal: Proposal) -> dict
         f"no file in {shown(tree.root)} names the values in the masks, so each class is called by its value. "
         "To name them, give the source classes = { background = 0, ... }"
     )
+    if any(info.pixels.get(IGNORED, 0) > sum(info.pixels.values()) / 4 for info in sample):
+        proposal.warnings.append(
+            "much of some masks has the value 255, which marks pixels to ignore. "
+            'If it is a class, give the source classes with colours, such as "#ffffff" for 255'
+        )
     return {}
+
+
+def _color(info: MaskInfo, value: int) -> int:
+    return color_value(value, value, value) if info.kind == "grey" and value < 256 else info.palette.get(value, value)
+
+
+def _by_color(info: MaskInfo) -> MaskInfo:
+    """Describes a mask as if it were saved without its palette."""
+    if not info.palette:
+        return info
+    pixels = Counter[int]()
+    for position, count in info.pixels.items():
+        pixels[info.palette[position]] += count
+    return replace(info, kind="color", pixels=pixels, palette={})
+
+
+def _are_black_and_white(sample: list[MaskInfo]) -> bool:
+    levels = Counter[int | None]()
+    for info in sample:
+        for value, count in info.pixels.items():
+            levels[grey_level(value) if info.kind == "color" else value] += count
+    if levels.keys() - {0} in ({255}, {2**16 - 1}):
+        return True
+    dark, light = (sum(levels[level] for level in side) for side in (range(16), range(240, 256)))
+    has_soft_edges = len(levels) > 16 or all(info.is_lossy for info in sample)
+    return has_soft_edges and levels.keys() <= {*range(256)} and light > 0 and dark + light >= 0.95 * levels.total()
 
 
 def _covers(classes: list[MaskClass], sample: list[MaskInfo]) -> bool:
     legend = Legend({each.value: each.name for each in classes})
 
     def is_named(info: MaskInfo, value: int) -> bool:
-        if legend.has_colors:
-            value = color_value(value, value, value) if info.kind == "grey" else info.palette.get(value, value)
-        return value in legend.names
+        return (_color(info, value) if legend.has_colors else value) in legend.names
 
     return all(value == IGNORED or is_named(info, value) for info in sample for value in info.pixels)
 

@@ -11,21 +11,10 @@ from tfbuild.errors import TfbuildError
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.labels.reading import read_vocabulary
 from tfbuild.model.masks import IGNORED, color_value
+from tfbuild.sources.masks.color_table import color_rows
 from tfbuild.text import shown
 
 Written = int | str | tuple[int, int, int]  # a pixel value, or a colour as "#rrggbb" or as red, green and blue
-
-_GAP = r"[\s,;:|]+"
-_LEVEL = r"([0-9]{1,3})(?:\.0+)?"
-_COLOR = rf"[(\[]?(?:{_LEVEL}{_GAP}{_LEVEL}{_GAP}{_LEVEL}|#([0-9a-fA-F]{{6}}))[)\]]?"
-_NAME = r"(?P<name>[^\s,;:|][^,;:|\t]*?)"
-_ID = rf"(?P<id>[0-9]{{1,5}}){_GAP}"
-# CVAT's labelmap.txt has more fields after a colon.
-_LINES = [
-    re.compile(form)
-    for form in (rf"{_ID}{_NAME}{_GAP}{_COLOR}", rf"{_NAME}{_GAP}{_COLOR}(?::.*)?", rf"{_COLOR}{_GAP}{_NAME}")
-]
-_HEADER = re.compile(r"(?i).*\b(?:r|red)\W+(?:g|green)\W+(?:b|blue)\b.*|.*\b(?:colou?r|rgb|hex)\b.*")
 
 
 class MaskClass(NamedTuple):
@@ -69,30 +58,16 @@ def classes_in_file(path: Path, files: SourceFiles) -> list[MaskClass]:
 
 
 def classes_with_colors(text: str) -> list[MaskClass]:
-    """Returns nothing unless most lines have a name and a colour. Raises ValueError."""
-    numbered = enumerate(text.replace("\ufeff", "").rstrip("\x1a").splitlines(), 1)
-    lines = [(at, line.replace('"', "").strip().strip(",;").strip()) for at, line in numbered]
-    lines = [(at, line) for at, line in lines if line and not re.match(r"#(?![0-9a-fA-F]{6}\b)", line)]
-    form = max(_LINES, key=lambda form: sum(bool(form.fullmatch(line)) for _, line in lines))
-    first = next((position for position, (_, line) in enumerate(lines) if form.fullmatch(line)), len(lines))
-    header = next((line for _, line in reversed(lines[:first]) if _HEADER.fullmatch(line)), None)
-    if header is not None or any(re.search(r"(?i)\b(?:b|blue)\W+(?:g|green)\W", line) for _, line in lines[:first]):
-        lines = lines[first:]
-        if header is None:
-            raise ValueError("its columns are not in the order red, green, blue. Reorder them")
-    if 2 * sum(bool(form.fullmatch(line)) for _, line in lines) <= len(lines):
-        return []
+    """Returns nothing unless the text is a table of colours. Raises ValueError."""
     ids: dict[str, int] = {}
     classes, free = [], _free_ids()
-    for at, line in lines:
-        if not (match := form.fullmatch(line)):
-            raise ValueError(f'line {at}: "{line:.60}" is not a name and a colour, as the others are. Correct it')
-        name, given = match["name"].strip(), match.groupdict().get("id")
-        red, green, blue, digits = (match[n] for n in range(1, form.groups + 1) if n not in form.groupindex.values())
-        value = written_value(name, f"#{digits}" if digits else (int(red), int(green), int(blue)))
-        if name not in ids:
-            ids[name] = next(free) if given is None else written_value(name, int(given))
-        classes.append(MaskClass(value, name, ids[name]))
+    for line, name, color, given in color_rows(text):
+        try:
+            if name not in ids:
+                ids[name] = next(free) if given is None else written_value(name, given)
+            classes.append(MaskClass(written_value(name, color), name, ids[name]))
+        except ValueError as error:
+            raise ValueError(f"line {line}: {error}") from None
     return _unique(classes)
 
 

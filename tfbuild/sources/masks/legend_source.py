@@ -1,8 +1,10 @@
 """The settings that say what the values in a source's masks mean."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Sequence
 
 from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.masks import IGNORED, Legend
 from tfbuild.sources.base import Source, refuse_url
 from tfbuild.sources.context import SourceContext
@@ -10,6 +12,7 @@ from tfbuild.sources.masks.legend import MaskClass, Written, classes_in_file, cl
 from tfbuild.text import shown
 
 _BINARY = (MaskClass(0, "background", 0), MaskClass(1, "foreground", 1))
+_NO_CLASS = re.compile(r"(?i)ignor|void|unlabel|unknown|undefined|border|boundar|no.?data|^255$")
 
 
 class LegendSource(Source, frozen=True):
@@ -27,7 +30,7 @@ class LegendSource(Source, frozen=True):
 
     def declare_legend(self, context: SourceContext) -> Legend:
         """Declares the classes. The result belongs in the key of every block."""
-        classes: Iterable[MaskClass] = _BINARY if self.binary else ()
+        classes: Sequence[MaskClass] = _BINARY if self.binary else ()
         if isinstance(self.classes, str):
             if not context.files.is_file(path := context.files.locate(self.classes)):
                 raise TfbuildError(f"{shown(path)} does not exist. Correct the source's classes.")
@@ -40,13 +43,40 @@ class LegendSource(Source, frozen=True):
                 raise ConfigError(f'the source "{self.title}" is binary, so give it two classes, with 0 and 255.')
         if context.vocabulary.ids is not None and self.classes is None:
             classes = ()  # the label file names the values
-        for each in (each for each in classes if each.value != IGNORED):
-            context.declare(each.name, each.id)
+        elif classes and not self.binary:
+            classes = [*classes, *_dropped_values(classes, context.vocabulary)]
+        for each in classes:
+            if each.value != IGNORED:
+                context.declare(each.name, each.id)
+            elif not (_NO_CLASS.search(each.name) or each.name in context.vocabulary.drop):
+                context.warn(
+                    f'the class "{each.name}" has the value 255, which marks pixels to ignore, so no record has it. '
+                    'To keep it, give the classes colours, such as "#ffffff" for 255'
+                )
         if not classes:
-            # The id of a class that joins several values must not depend on which of them a build happens to meet.
-            named = {*context.vocabulary.rename, *context.vocabulary.rename.values(), *context.vocabulary.drop}
-            for value in sorted(int(name) for name in named if name.isascii() and name.isdigit() and len(name) < 6):
-                if value < 2**16 and value != IGNORED:
-                    context.declare(str(value), value)
+            _declare_values(context)
         context.declared.legends[self.title] = legend = Legend({each.value: each.name for each in classes}, self.binary)
         return legend
+
+
+def _value_named(name: str) -> int | None:
+    return int(name) if re.fullmatch(r"0|[1-9][0-9]{0,4}", name) and int(name) < 2**16 else None
+
+
+def _dropped_values(classes: Sequence[MaskClass], vocabulary: Vocabulary) -> list[MaskClass]:
+    """`drop` may list a value that has no name, such as the 0 that ADE20K's list of classes leaves out."""
+    values = {*map(_value_named, vocabulary.drop - {each.name for each in classes})} - {each.value for each in classes}
+    return [MaskClass(value, str(value), value) for value in sorted(each for each in values if each is not None)]
+
+
+def _declare_values(context: SourceContext) -> None:
+    """Declares the values that `[labels]` mentions, so that no id depends on which of them a build happens to meet."""
+    rename = context.vocabulary.rename
+    for name in (name for name, new in rename.items() if new == str(IGNORED)):
+        raise ConfigError(
+            f'[labels] renames "{name}" to 255, which is no class. To ignore its pixels, list it in drop.'
+        )
+    values = {*map(_value_named, {*rename, *context.vocabulary.drop})} - {IGNORED}
+    for value in sorted(each for each in values if each is not None):
+        new = _value_named(rename.get(str(value), ""))  # a class that is named after a value has it as its id
+        context.declare(str(value), value if new is None else new)

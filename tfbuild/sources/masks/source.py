@@ -64,7 +64,11 @@ class Masks(LegendSource, frozen=True):
             images = yield from _listed(images, list_paths(context, self.list), context)
         elif self.labelled:
             pairs.warn_of_unpaired_masks()
-        warn_of_unused(context, self, unused_lists(context, (part.root, part.root.parent)))
+        lists = unused_lists(context, (part.root, part.root.parent))
+        splits = {each.get("split") for each in context.config.source}
+        # CamVid has a folder and a list for each split.
+        if len(splits) == 1 or not splits.issuperset(path.stem.lower() for path in lists):
+            warn_of_unused(context, self, lists)
         for run in runs(images, text_bytes):
             key = key_of(legend, pairs.has_splits, key_of_texts(run), [each for each in run if pairs.shares_mask(each)])
             yield Block(key, partial(map, pairs.example, run))
