@@ -101,8 +101,7 @@ class Dataset:
         if first and all(finished.values()):
             spec = _spec_of_copies(first, config)
         else:
-            files = SourceFiles(self.folder, self.file_system)
-            layout = config.layout or (first.layout if first else self.sources[0].default_layout(files))
+            layout = config.layout or (first.layout if first else self._default_layout())
             spec = record_spec_of(self._with_box_masks(layout, finished), config)
         asked = None if (config.layout, spec.layout) == ("detection", INSTANCES) else config.layout
         for name, theirs in finished.items():
@@ -114,6 +113,10 @@ class Dataset:
                     f"{_shape(spec, asked)}. Records are copied, so give both the same layout and [features]."
                 )
         return spec
+
+    def _default_layout(self) -> str:
+        index = self.index_files.index if self.index_files else None
+        return self.sources[0].choose_layout(self._files(self.sources[0]), self.config, index and index.spec.layout)
 
     def _with_box_masks(self, layout: str, finished: dict[str, RecordSpec | None]) -> str:
         """Returns the layout with a mask for each box, if the sources ask for that."""
@@ -164,8 +167,7 @@ class Dataset:
         """What a source is read through. Each reading needs a new one, since it records what was read."""
 
         def new() -> SourceContext:
-            excluded = glob_matcher(source.exclude)
-            files = SourceFiles(self.folder, self.file_system, outputs=self._outputs, excluded=excluded)
+            files = self._files(source)
             return SourceContext(files, config=self.config, layout=self.layout, vocabulary=self.vocabulary)
 
         def read_keys() -> set[str]:
@@ -174,6 +176,9 @@ class Dataset:
         context = new()
         context.indexed = Indexed(self.index_files, source.title, [each.title for each in self.sources], read_keys)
         return context
+
+    def _files(self, source: Source) -> SourceFiles:
+        return SourceFiles(self.folder, self.file_system, outputs=self._outputs, excluded=glob_matcher(source.exclude))
 
     @cached_property
     def _outputs(self) -> tuple[Path, ...]:

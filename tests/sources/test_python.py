@@ -1,5 +1,6 @@
 """A script as a source, and the manual's recipes."""
 
+import contextlib
 import json
 import re
 import sqlite3
@@ -39,11 +40,12 @@ def test_it_runs_again_only_after_a_change_to_what_it_reads(repo, settled):
     repo.write("label.txt", "cat")
     script(repo, body, 'depends = ["*.txt"]\n')
     assert json.loads(repo.process("tfbuild", "build", "--json").out)["datasets"]["d"]["added"] == 1
-    repo.build()
-    runs = (repo.dataset / "runs").read_text()
     repo.write("a.jpg", picture("retaken"))
     (repo.dataset / "label.txt").touch()
-    assert len(repo.build()) == 1 and (repo.dataset / "runs").read_text() == runs
+    repo.write("notes.md", "")
+    assert len(repo.build()) == 1 and (repo.dataset / "runs").read_text() == "x"
+    repo.write("new.txt", "")
+    assert not repo.build() and (repo.dataset / "runs").read_text() == "xx"
     for name, text, label in (("label.txt", "dog", b"big dog"), ("names.py", "PREFIX = 'small '", b"small dog")):
         repo.write(name, text)
         repo.build()
@@ -86,9 +88,11 @@ def test_a_script_that_stops_early_publishes_nothing(repo, ending, facts):
     ],
 )
 def test_each_kind_of_label(repo, layout, fields, wanted):
-    yielding(repo, fields, top=f'layout = "{layout}"\n')
+    yielding(repo, fields)
     repo.build()
     assert repo.by_key()["a"].items() >= wanted.items()
+    yielding(repo, fields, top=f'layout = "{layout}"\n')
+    assert not repo.build()
 
 
 def test_boxes_with_masks_and_fields_of_their_own(repo):
@@ -129,14 +133,43 @@ def test_a_bad_example(repo, layout, fields, fact):
     assert mentions(repo.fails("build"), "query.py", fact)
 
 
-def test_boxes_need_their_layout(repo):
-    yielding(repo, "'label': 'cat', 'boxes': []")
-    assert 'layout = "detection"' in repo.fails("build", status=2)
+def test_fields_of_two_layouts_need_a_choice_unless_one_is_a_feature(repo):
+    yielding(repo, "'label': 'cat', 'caption': 'a cat'")
+    assert mentions(repo.fails("build", status=2), 'layout = "classification"', 'layout = "caption"')
+    yielding(repo, "'label': 'cat', 'caption': 'a cat'", '[features]\nwords = { from = "caption", type = "bytes" }\n')
+    repo.build()
+    assert repo.by_key()["a"]["words"] == [b"a cat"]
 
 
-def recipe(repo, name, depends, top=""):
+def test_choosing_the_layout_takes_no_further_run_and_is_never_silently_outdated(repo, settled):
+    body = "open('runs', 'a').write('x')\nyield {'key': 'a', 'image': 'a.jpg', 'labels': ['cat']}"
+    script(repo, body, "depends = []\n")
+    repo.build()
+    repo.ok("status")
+    assert not repo.build() and (repo.dataset / "runs").read_text() == "x"
+    yielding(repo, "'label': 'cat'")
+    assert mentions(repo.fails("build", status=2), 'layout = "classification"', 'layout = "multilabel"')
+
+
+def test_the_caller_keeps_its_lock_on_a_database(repo):
+    body = """
+        import sqlite3
+        try:
+            sqlite3.connect("labels.db", timeout=0).execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            yield {"key": "a", "image": "a.jpg", "label": "locked"}
+    """
+    script(repo, body, 'depends = ["labels.db"]\n')
+    with contextlib.closing(sqlite3.connect(repo.dataset / "labels.db")) as database:
+        database.execute("CREATE TABLE photos (file)")
+        database.execute("BEGIN IMMEDIATE")
+        repo.build()
+    assert repo.by_key()["a"]["class/text"] == [b"locked"]
+
+
+def recipe(repo, name, depends):
     repo.write("query.py", RECIPES[name])
-    repo.configure(f"{top}{SOURCE}depends = {json.dumps(depends)}\n")
+    repo.configure(f"{SOURCE}depends = {json.dumps(depends)}\n")
     repo.build()
     return repo.by_key()
 
@@ -167,7 +200,7 @@ def test_the_recipe_for_kitti(repo):
     repo.write("training/image_2/000000.png", picture(1, "PNG"))
     rows = (f"{name} 0.00 0 -0.2 6.00 4.00 12.00 8.00 1.8 0.4 1.2 1.8 1.4 8.4 0.01\n" for name in ("Van", "DontCare"))
     repo.write("training/label_2/000000.txt", "".join(rows))
-    record = recipe(repo, "KITTI", ["training/label_2"], 'layout = "detection"\n')["000000"]
+    record = recipe(repo, "KITTI", ["training/label_2"])["000000"]
     assert (record["object/class/text"], record["object/bbox/xmin"], record["object/bbox/ymax"]) == (
         [b"Van"],
         [0.25],

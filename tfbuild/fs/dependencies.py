@@ -1,5 +1,6 @@
 """Records of the files and folders that a part of a source read. If none has changed, the scan skips that part."""
 
+import fnmatch
 import os
 import time
 from typing import Literal
@@ -10,12 +11,13 @@ from tfbuild.fs.file_system import AnyPath, FileSystem, PathKind
 from tfbuild.fs.stamps import DISTRUSTED, if_settled
 from tfbuild.hashing import digest
 from tfbuild.images.check import SNIFF_BYTES, sniff
+from tfbuild.text import nfc
 
 
 class Dependency(Struct, array_like=True, gc=False):
     """One fact about a path, such as a folder's listing or a file's content, as it was when the source was read."""
 
-    aspect: Literal["listing", "kind", "format", "content", "never"]  # "never" is never unchanged
+    aspect: Literal["listing", "matches", "kind", "format", "content", "never"]  # "never" is never unchanged
     path: bytes
     value: str
     stamp: bytes = b""  # while a file keeps this stamp, its content is not hashed again
@@ -50,6 +52,18 @@ def list_folder(system: FileSystem, path: bytes) -> FolderContent:
     return content
 
 
+def fits(name: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(nfc(name), nfc(pattern))
+
+
+def matches_value(system: FileSystem, path: bytes) -> str:
+    """Returns a hash of the names that the last part of a path matches in its folder. `**` matches only folders."""
+    folder, pattern = os.path.split(os.fsdecode(path))
+    with system.entries(folder) as entries:
+        names = [each.name for each in entries if (each.is_dir() if pattern == "**" else fits(each.name, pattern))]
+    return digest(os.fsencode("\0".join(sorted(name for name in names if name[0] != "."))))
+
+
 def kind_value(system: FileSystem, path: AnyPath, kind: PathKind) -> str:
     """Describes what is at a path. A link to a folder changes when it leads to another one."""
     return digest(bytes(system.real_path(path))) if kind is PathKind.FOLDER else kind.name
@@ -75,6 +89,8 @@ def is_unchanged(system: FileSystem, dependency: Dependency, listings: Listings)
         match dependency.aspect:
             case "listing":
                 return _has_same_listing(system, dependency, listings)
+            case "matches":
+                return matches_value(system, path) == dependency.value
             case "kind":
                 return kind_value(system, path, system.kind(path)) == dependency.value
             case "format":

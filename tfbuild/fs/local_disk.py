@@ -1,16 +1,19 @@
 """The local disk as a source's file system. Its methods run once for each image, so they make few system calls."""
 
+import contextlib
+import errno
 import os
 import stat
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import AnyStr, BinaryIO
+from typing import AnyStr, BinaryIO, cast
 
 from tfbuild.fs import stamps
 from tfbuild.fs.file_system import AnyPath, FileSystem, FileTooLarge, FolderEntry, NotAFile, PathKind
 from tfbuild.fs.stamps import file_stamp
+from tfbuild.hashing import digest_stream
 
 
 class LocalDisk(FileSystem):
@@ -48,6 +51,20 @@ class LocalDisk(FileSystem):
         finally:
             os.close(descriptor)
 
+    def digest(self, path: AnyPath) -> str:
+        """Closing a file drops all of a process's POSIX locks on it. That could lose data in an SQLite database that
+        `dodo.py` or the caller has open, so another process reads such a file.
+        """
+        if not _is_open(path):
+            return super().digest(path)
+        import subprocess
+
+        with subprocess.Popen(["cat", path], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as reader:
+            value = digest_stream(cast(BinaryIO, reader.stdout))
+        if reader.returncode:
+            raise OSError(errno.EIO, os.strerror(errno.EIO), path)
+        return value
+
     def stamps(self, root: bytes, paths: bytes) -> bytes:
         return stamps.file_stamps(root, paths)
 
@@ -61,6 +78,16 @@ class LocalDisk(FileSystem):
 
     def stamp_helper_command(self) -> list[str] | None:
         return [sys.executable, "-I", "-S", stamps.__file__] if sys.executable else None
+
+
+def _is_open(path: AnyPath) -> bool:
+    """Whether this process has the file open."""
+    status = os.stat(path)
+    for descriptor in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
+        with contextlib.suppress(OSError):  # it has been closed since
+            if os.path.samestat(status, os.fstat(int(descriptor))):
+                return True
+    return False
 
 
 LOCAL_DISK = LocalDisk()

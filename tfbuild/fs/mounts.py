@@ -179,6 +179,10 @@ class Mounts(FileSystem):
         self._file(place, path)
         return place.store.read(place.name, size)
 
+    def digest(self, path: AnyPath) -> str:
+        store, name = self._place(path)
+        return LOCAL_DISK.digest(name) if store is None else super().digest(path)
+
     def read_regular(self, path: str, expected_size: int, limit: int) -> bytes:
         if (place := self._place(path)).store is None:
             return LOCAL_DISK.read_regular(place.name, expected_size, limit)

@@ -5,7 +5,7 @@ import fnmatch
 import glob
 import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ from tfbuild.fs.dependencies import (
     Dependency,
     FolderContent,
     Listings,
+    fits,
     format_value,
     kind_value,
     list_folder,
+    matches_value,
     settled_stamp,
 )
 from tfbuild.fs.file_system import FileSystem, PathKind
@@ -68,7 +70,7 @@ class SourceFiles:
         excluded: Callable[[str], object] | None = None,
     ) -> None:
         """Patterns are relative to `folder`. `outputs` are the real paths of folders that are never listed."""
-        self.folder, self.system, self.outputs, self._excluded = folder, system, outputs, excluded
+        self.folder, self.system, self.outputs, self.excluded = folder, system, outputs, excluded
         self.dependencies: list[Dependency] = []
         self.listings: Listings = {}
         self.last_read: Path | None = None
@@ -106,22 +108,22 @@ class SourceFiles:
         return path
 
     def _glob(self, path: Path, parts: tuple[str, ...], above: tuple[Path, ...]) -> Iterator[Path]:
-        def fits(name: str) -> bool:
-            return fnmatch.fnmatchcase(nfc(name), nfc(parts[0]))
-
         if not parts:
             yield path
         elif self.is_folder(path) and (real := self.system.real_path(path)) not in above:
-            entries = self._entries(path)
-            self._refuse_lost_folders(path, filter(fits, entries.broken_links))
+            entries, is_match = self._entries_to_match(path, parts[0]), partial(fits, pattern=parts[0])
+            self._refuse_lost_folders(path, filter(is_match, entries.broken_links))
             if parts[0] == "**":
                 yield from self._glob(path, parts[1:], above)
                 for name in entries.folders:
                     yield from self._glob(path / name, parts, (*above, real))
             else:
                 takes_files = len(parts) == 1 or ARCHIVE.search(parts[0])
-                for name in filter(fits, entries.folders + entries.files if takes_files else entries.folders):
+                for name in filter(is_match, entries.folders + entries.files if takes_files else entries.folders):
                     yield from self._glob(path / name, parts[1:], ())
+
+    def _entries_to_match(self, folder: Path, pattern: str) -> _Entries:
+        return self._entries(folder)
 
     # Testing a path
 
@@ -188,7 +190,7 @@ class SourceFiles:
     def _refuse_lost_folders(self, folder: Path, broken_links: Iterable[str]) -> None:
         for link in (folder / name for name in broken_links):
             endings = ("/".join(link.parts[start:]) for start in range(1, len(link.parts)))
-            if not (self._excluded and any(self._excluded(nfc(ending)) for ending in endings)):
+            if not (self.excluded and any(self.excluded(nfc(ending)) for ending in endings)):
                 raise lost_folder_error(link)
 
     # Listing
@@ -298,6 +300,18 @@ class SourceFiles:
     def never_cache(self) -> None:
         """Has the part read on every build, which is for examples that come from no file."""
         self.dependencies.append(Dependency("never", b"", ""))
+
+
+class ScriptFiles(SourceFiles):
+    """A glob here depends on its matches, and not on the other names beside them. A script may be slow, and may itself
+    write to its folder, so no other file must make it run again.
+    """
+
+    def _entries_to_match(self, folder: Path, pattern: str) -> _Entries:
+        value = matches_value(self.system, path := os.fsencode(folder / pattern))
+        entries = self._entries(folder)
+        self.dependencies[-1] = Dependency("matches", path, value)  # in place of the listing
+        return entries
 
 
 def _visible(names: list[str], but: Iterable[str] = ()) -> list[str]:

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from tfbuild.config.settings import Settings
+from tfbuild.config.settings import Config, Settings
 from tfbuild.fs.paths import BUCKET_SCHEMES, leads_into_store
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.examples import Example, Input, Rejected
@@ -81,6 +81,10 @@ class Source(Settings, frozen=True, kw_only=True):
     def default_layout(self, files: SourceFiles) -> str:
         """Returns `layout`, unless the data decides it. This runs on every build, so it must read little."""
         return self.layout
+
+    def choose_layout(self, files: SourceFiles, config: Config, built: str | None) -> str:
+        """Returns `default_layout`. A source that cannot tell quickly may go by `built`, which is the index's."""
+        return self.default_layout(files)
 
     def finished_spec(self, folder: Path) -> RecordSpec | None:
         """Returns how the records were made, if the source copies finished ones. `folder` is the dataset's."""

@@ -7,18 +7,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from tfbuild.errors import ConfigError
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Box, Boxes, Example, Rejected
 from tfbuild.model.masks import MaskFile, Polygons
 from tfbuild.model.problems import BadExample
 from tfbuild.sources.base import annotated, refuse_url
 from tfbuild.sources.context import SourceContext
-from tfbuild.text import shown
+from tfbuild.sources.python.layouts import LAYOUTS, layout_error
 
 UNREAD = "unread field"  # the topic of a remark
-# The layout that is made for each field.
-_LAYOUTS = {"mask": "segmentation", "boxes": "detection", "target": "regression", "caption": "caption"}
 
 
 class _Box(Struct):
@@ -91,12 +88,12 @@ class Dicts:
 
     def _note_unread(self, given: dict[str, Any]) -> None:
         unread = given.keys() - self._read
-        name = next(filter(unread.__contains__, _LAYOUTS), None)
-        if name and self._labelled and self._context.config.layout is None:
-            raise ConfigError(
-                f'{shown(self._context.folder / self._where)} yields "{name}", which the {self._context.layout.name} '
-                f'layout cannot hold. Set layout = "{_LAYOUTS[name]}", or name the layout that you mean.'
-            )
+        if (
+            self._labelled
+            and self._context.config.layout is None
+            and (name := min(unread & LAYOUTS.keys(), default=""))
+        ):
+            raise layout_error(self._context.folder / self._where, name, self._context.layout.name)
         for name in sorted(unread):
             self._context.blocks.remark(f"{UNREAD} {name}")
 

@@ -1,0 +1,53 @@
+"""One execution of a script: the examples that it yields, in runs, and the files that it depends on."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfbuild.errors import TfbuildError
+from tfbuild.fs.source_files import ScriptFiles, SourceFiles
+from tfbuild.parsing.runs import runs
+from tfbuild.sources.python.script import Script
+from tfbuild.text import shown
+
+
+class Execution:
+    """A script that has been started. `files` has recorded what it depends on, from before its start."""
+
+    def __init__(self, written: str, depends: str | tuple[str, ...] | None, files: SourceFiles) -> None:
+        self.files = ScriptFiles(files.folder, files.system, outputs=files.outputs, excluded=files.excluded)
+        self.path, self._depends = files.locate(written), depends
+        if not self.files.is_file(self.path):
+            raise TfbuildError(f"{shown(self.path)} is not a file. Set the source's path to a Python script.")
+        self._watch_inputs()
+        self._script = Script(self.path, files.folder)
+        self._runs = runs(self._script.examples(), lambda each: each[0])
+        self._run = next(self._runs, [])
+
+    def first_examples(self) -> list[object]:
+        return [given for _, given in self._run]
+
+    def runs(self) -> Iterator[list[tuple[bytes, object]]]:
+        while self._run:
+            yield self._run
+            self._run = next(self._runs, [])
+        self._watch_modules()
+
+    def _watch_inputs(self) -> None:
+        files = self.files
+        if self._depends is None:
+            files.never_cache()
+            return
+        patterns = (self._depends,) if isinstance(self._depends, str) else self._depends
+        for match in (self.path, *(match for pattern in patterns for match in files.find(pattern, "depends"))):
+            below = files.walk(match) if files.is_folder(match) else None
+            for path in (
+                [match] if below is None else (match / prefix / name for prefix, names in below for name in names)
+            ):
+                files.watch_content(path)
+
+    def _watch_modules(self) -> None:
+        """The user's modules in the repo are part of the script. Installed packages are not followed."""
+        homes = self.path.parent, self.files.folder.parent.parent
+        for module in map(Path, self._script.modules if self._depends is not None else ()):
+            if any(map(module.is_relative_to, homes)) and not {"site-packages", "dist-packages"} & {*module.parts}:
+                self.files.watch_content(module)
