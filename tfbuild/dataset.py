@@ -116,7 +116,8 @@ class Dataset:
 
     def _default_layout(self) -> str:
         index = self.index_files.index if self.index_files else None
-        return self.sources[0].choose_layout(self._files(self.sources[0]), self.config, index and index.spec.layout)
+        first, built = self.sources[0], index.spec.layout if index else None
+        return first.choose_layout(self._files(first), self.config, built)
 
     def _with_box_masks(self, layout: str, finished: dict[str, RecordSpec | None]) -> str:
         """Returns the layout with a mask for each box, if the sources ask for that."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import random
 import re
 import sqlite3
 import textwrap
@@ -221,3 +222,15 @@ def test_the_recipe_for_cub(repo):
         repo.write(f"CUB_200_2011/images/{name}", picture(name))
     assert recipe(repo, "CUB", ["CUB_200_2011/*.txt"])["002.Jay/b.jpg"]["class/text"] == [b"002.Jay"]
     assert repo.splits() == {"001.Owl/a.jpg": "test", "002.Jay/b.jpg": "train"}
+
+
+def test_images_too_large_to_stay_in_memory(repo):
+    body = """
+        import random
+        for n in range(8):
+            yield {"key": n, "image": open("a.jpg", "rb").read() + random.Random(n).randbytes(1 << 21), "label": "cat"}
+    """
+    script(repo, body)
+    repo.build()
+    repo.ok("verify")
+    assert not repo.build() and repo.by_key()["7"]["encoded"] == [picture("a") + random.Random(7).randbytes(1 << 21)]

@@ -6,6 +6,7 @@ decoded only where something has changed. Whatever is damaged counts as absent.
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -19,6 +20,7 @@ from tfbuild.hashing import digest
 from tfbuild.model.examples import Declared, Example, Input
 from tfbuild.model.masks import MaskFile
 from tfbuild.scan.check import NO_EXTRAS, Checked, Extras
+from tfbuild.scan.spool import Spool
 from tfbuild.sources.blocks import BlockRecord
 
 
@@ -115,10 +117,14 @@ _unpack_notes = msgspec.msgpack.Decoder(Notes).decode
 class Cache:
     def __init__(self, folder: Path, read: bool, write: bool) -> None:
         self.folder, self.is_writable = folder, write
-        self._unwritten: dict[str, bytes] = {}
-        self._in_memory = False
+        self._unwritten: dict[str, Callable[[], bytes]] = {}
+        self._in_memory, self._spool = False, self.new_spool()
         self.summary = (state_files.load(folder / "summary", Summary) if read else None) or Summary()
         self._saved = digest(pack(self.summary))
+
+    def new_spool(self) -> Spool:
+        """Returns a place for chunks that hold the images themselves, which may not all fit in memory."""
+        return Spool(self.folder if self.is_writable else None)
 
     def notes(self, chunk: Chunk) -> Notes:
         start = chunk.paths_size + chunk.files * STAMP.size
@@ -162,7 +168,7 @@ class Cache:
 
     def _read(self, name: str) -> memoryview:
         with contextlib.suppress(OSError):
-            data = self._unwritten.get(name) or (self.folder / name).read_bytes()
+            data = self._unwritten.get(name, (self.folder / name).read_bytes)()
             if digest(data) == name:
                 return memoryview(data)
         raise DamagedChunk
@@ -172,8 +178,10 @@ class Cache:
         if self.is_writable:
             disk.make_folder(self.folder)
             disk.write_file(self.folder / name, data, durable=False)
-        if not self.is_writable or self._in_memory:
-            self._unwritten[name] = data
+        if self._in_memory:
+            self._unwritten[name] = lambda: data
+        elif not self.is_writable:
+            self._unwritten[name] = self._spool.set_aside(data)
         return name
 
     def keep_in_memory(self) -> None:

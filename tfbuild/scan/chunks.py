@@ -15,12 +15,15 @@ from tfbuild.executors.base import batches
 from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.stamps import DISTRUSTED, MISSING, STAMP, if_settled
 from tfbuild.hashing import digest
+from tfbuild.model.examples import Input
 from tfbuild.scan.cache import Chunk, Rows, joined_paths, pack, unpack_rows
 from tfbuild.scan.check import Checked, CheckJob, Extras
+from tfbuild.scan.spool import Spool
 
 _WIDTH = STAMP.size
 _LARGE = 1 << 23  # such a chunk holds images, which do not shrink
 _unpack_check = msgspec.msgpack.Decoder(Checked).decode
+_unpack_inputs = msgspec.msgpack.Decoder(list[Input]).decode
 _unpack_early = msgspec.msgpack.Decoder(list[tuple[int, Checked]]).decode
 
 
@@ -51,20 +54,23 @@ class PendingChunk:
     The steps are `stat`, `jobs` and `finish`.
     """
 
-    def __init__(self, rows: Rows, chunk: Chunk) -> None:
+    def __init__(self, rows: Rows, chunk: Chunk, spool: Spool) -> None:
         """`chunk` has a name if the rows are those of a cached chunk, with its stamps and checks."""
         self.chunk = chunk
         self.due = array("i")  # the files to check
         self.due_bytes, self._statted_ns = 0, time.time_ns()
         self._early, self._early_count = bytearray(), 0
+        self._inputs = spool.set_aside(_compressed(rows.inputs))
         self._pack(rows)
 
     def _pack(self, rows: Rows) -> None:
-        packed = pack(rows)
-        self._packed = zlib.compress(packed, level=int(len(packed) < _LARGE))
+        """Packs all but the inputs, which never change."""
+        self._packed = _compressed(replace(rows, inputs=[]))
 
     def unpacked(self) -> Rows:
-        return unpack_rows(zlib.decompress(self._packed))
+        rows = unpack_rows(zlib.decompress(self._packed))
+        rows.inputs = _unpack_inputs(zlib.decompress(self._inputs()))
+        return rows
 
     def stat(self, system: FileSystem, root: bytes, known: KnownFiles | None = None) -> bool:
         """Finds the files that are due for a check. `known` is for a chunk that was just read.
@@ -126,7 +132,7 @@ class PendingChunk:
         self.rows = rows = self._with_early_checks()
         if self._early_count:
             self.due = array("i", (at for at in self.due if rows.checks[at] is None))
-        self._packed, self._early, self._early_count = b"", bytearray(), 0
+        self._packed, self._inputs, self._early, self._early_count = b"", bytes, bytearray(), 0
         self.checks: list[Checked] = []  # the results so far
         return self._jobs(settings, known_good, extras)
 
@@ -168,6 +174,11 @@ class PendingChunk:
                 stamps[at * _WIDTH : (at + 1) * _WIDTH] = DISTRUSTED
         rows.stamps = bytes(stamps)
         return differs
+
+
+def _compressed(value: object) -> bytes:
+    packed = pack(value)
+    return zlib.compress(packed, level=int(len(packed) < _LARGE))
 
 
 def _sizes(stamps: bytes) -> list[int]:

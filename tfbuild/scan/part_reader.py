@@ -15,6 +15,7 @@ from tfbuild.scan.cache import Cache, Chunk, DamagedChunk, Notes, Rows, pack
 from tfbuild.scan.chunks import PendingChunk
 from tfbuild.scan.duplicates import chunks_with_duplicates, key_hashes, settle_duplicates
 from tfbuild.scan.reading import InputRules, storable
+from tfbuild.scan.spool import Spool
 from tfbuild.sources.base import Part, Source
 from tfbuild.sources.blocks import Block, key_of, moved_by
 from tfbuild.sources.context import SourceContext
@@ -32,14 +33,16 @@ class Earlier(NamedTuple):
 
 def read_inputs(source: Source, part: Part, context: SourceContext) -> Iterator[Input]:
     """Reads a whole part, without a cache."""
-    for entry in PartReader(source, part, context).read():
+    for entry in PartReader(source, part, context, Spool(None)).read():
         assert isinstance(entry, PendingChunk)
         yield from entry.unpacked().inputs
 
 
 class PartReader:
-    def __init__(self, source: Source, part: Part, context: SourceContext, *, held_out: Path | None = None) -> None:
-        self._source, self._part, self._context = source, part, context
+    def __init__(
+        self, source: Source, part: Part, context: SourceContext, spool: Spool, *, held_out: Path | None = None
+    ) -> None:
+        self._source, self._part, self._context, self._spool = source, part, context, spool
         self._rules = InputRules(source, part, context, held_out)
         self._entries: list[Entry] = []
         self._key_hashes: list[bytes] = []
@@ -68,7 +71,7 @@ class PartReader:
 
     def _add(self, rows: Rows, chunk: Chunk) -> None:
         rows.notes.key_hashes = _key_hashes(rows)
-        self._entries.append(PendingChunk(rows, chunk))
+        self._entries.append(PendingChunk(rows, chunk, self._spool))
         self._key_hashes.append(rows.notes.key_hashes)
 
     def _add_block(self, block: Block) -> None:
@@ -114,7 +117,7 @@ class PartReader:
             )
         for at, rows in zip(positions, chunks, strict=True):
             rows.notes = Notes(_key_hashes(rows))
-            self._entries[at] = PendingChunk(rows, Chunk())
+            self._entries[at] = PendingChunk(rows, Chunk(), self._spool)
 
     def _rows(self, entry: Entry) -> Rows:
         if isinstance(entry, PendingChunk):

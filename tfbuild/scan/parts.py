@@ -49,6 +49,7 @@ class PartScan:
         self._dataset, self._cache, self._system = dataset, cache, dataset.file_system
         self._same_settings, self._same_index = same_settings, same_index
         self._listings: Listings = {}
+        self._spool = cache.new_spool()
         self.warnings: list[str] = []
         old = cache.summary.parts
         chunks = [(part.root, chunk) for part in old.values() for chunk in part.chunks] if same_settings else []
@@ -101,7 +102,7 @@ class PartScan:
         if not self._stats.is_touched(root, chunk):
             return chunk
         with contextlib.suppress(DamagedChunk):
-            pending = PendingChunk(self._cache.rows(chunk), chunk)
+            pending = PendingChunk(self._cache.rows(chunk), chunk, self._spool)
             return pending if pending.stat(self._system, root) else None
         return None
 
@@ -116,7 +117,7 @@ class PartScan:
         def take(key: str) -> Entry | None:
             return self._if_inputs_hold(root, by_key.pop(key)) if key in by_key else None
 
-        reader = PartReader(found.source, found.part, context, held_out=found.held_out)
+        reader = PartReader(found.source, found.part, context, self._spool, held_out=found.held_out)
         entries = reader.read(Earlier(self._cache, take))
         self._stat_new_chunks(entries, root, old.chunks if old else [])
         part = CachedPart(

@@ -182,8 +182,9 @@ class Scanner:
         # A class's text from one source is in the records of the others too, and the index says what a pointer is.
         same_texts = _texts(summary.parts.values()) == _texts(part.cached for part in self._parts.values())
         self._same_rows = same_texts and (self._same_index or not self._extras.sha256)
+        rows, spool = self._cache.rows, self._cache.new_spool()
         for part in self._parts.values() if not self._same_rows else ():
-            part.entries = [PendingChunk(self._cache.rows(e), e) if isinstance(e, Chunk) else e for e in part.entries]
+            part.entries = [PendingChunk(rows(e), e, spool) if isinstance(e, Chunk) else e for e in part.entries]
 
     def _unchecked_inputs(self) -> UncheckedInputs:
         parts, images = list(self._parts.values()), self._images

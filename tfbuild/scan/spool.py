@@ -5,7 +5,8 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.fs import disk
 
 MOST_IN_MEMORY = 2 << 20
+_WORTH_SETTING_ASIDE = 1 << 20
 
 
 class Spool:
@@ -21,7 +23,7 @@ class Spool:
     def __init__(self, folder: Path | None) -> None:
         """`folder` need not exist. None is the system's temporary folder."""
         self._folder, self._unwritten = folder, bytearray()
-        self._descriptor = -1
+        self._descriptor, self._size = -1, 0
         self._reading = threading.Lock()  # threads that take turns at each short read only hand the GIL around
 
     @property
@@ -30,8 +32,18 @@ class Spool:
 
     def append(self, data: bytes) -> None:
         self._unwritten += data
+        self._size += len(data)
         if len(self._unwritten) > MOST_IN_MEMORY:
             self._write()
+
+    def set_aside(self, data: bytes) -> Callable[[], bytes]:
+        """Returns a function that gives the data back. Small data stays where it is."""
+        if len(data) < _WORTH_SETTING_ASIDE:
+            return lambda: data
+        start = self._size
+        self.append(data)
+        self.flush()
+        return partial(self.read, [start], [len(data)])
 
     def flush(self) -> None:
         """Makes all that was appended readable."""

@@ -1,13 +1,20 @@
 """One execution of a script: the examples that it yields, in runs, and the files that it depends on."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
+
+from xxhash import xxh3_64_intdigest
 
 from tfbuild.errors import TfbuildError
 from tfbuild.fs.source_files import ScriptFiles, SourceFiles
 from tfbuild.parsing.runs import runs
 from tfbuild.sources.python.script import Script
 from tfbuild.text import shown
+
+_BYTES_PER_RUN = 8 << 20  # on average, if the examples hold their images
+
+Yielded = tuple[bytes, object]  # a value's bytes, and the value
 
 
 class Execution:
@@ -20,13 +27,13 @@ class Execution:
             raise TfbuildError(f"{shown(self.path)} is not a file. Set the source's path to a Python script.")
         self._watch_inputs()
         self._script = Script(self.path, files.folder)
-        self._runs = runs(self._script.examples(), lambda each: each[0])
+        self._runs = _runs(self._script.examples())
         self._run = next(self._runs, [])
 
     def first_examples(self) -> list[object]:
         return [given for _, given in self._run]
 
-    def runs(self) -> Iterator[list[tuple[bytes, object]]]:
+    def runs(self) -> Iterator[list[Yielded]]:
         while self._run:
             yield self._run
             self._run = next(self._runs, [])
@@ -51,3 +58,16 @@ class Execution:
         for module in map(Path, self._script.modules if self._depends is not None else ()):
             if any(map(module.is_relative_to, homes)) and not {"site-packages", "dist-packages"} & {*module.parts}:
                 self.files.watch_content(module)
+
+
+def _runs(examples: Iterator[Yielded]) -> Iterator[list[Yielded]]:
+    """A run is held in memory, so an example also starts a new one with a chance that grows with its size."""
+    started = 0
+
+    def number(each: Yielded) -> int:
+        nonlocal started
+        started += xxh3_64_intdigest(each[0]) % _BYTES_PER_RUN < len(each[0])
+        return started
+
+    for _, group in groupby(examples, number):
+        yield from runs(group, lambda each: each[0])
