@@ -167,6 +167,16 @@ def test_local_labels_and_a_script_name_objects(repo, bucket):
     assert [record["encoded"] for record in repo.records()] == [[picture(1)]] * 2
 
 
+def test_a_folder_may_be_named_like_an_archive_but_an_archive_is_refused(repo, bucket):
+    bucket.put("images/cat/upload.zip/1.jpg", picture(1))
+    bucket.put("all.zip", b"PK")
+    repo.configure(FOLDERS.replace("images", f"{bucket.url}/images"))
+    repo.build()
+    assert repo.by_key().keys() == {"cat/upload.zip/1.jpg"}
+    repo.configure(FOLDERS.replace("images", f"{bucket.url}/all.zip"))
+    assert "all.zip is an archive in a bucket" in repo.fails("build")
+
+
 def test_google_cloud_storage(repo, monkeypatch):
     with gcs_server() as port:
         aim_clients(monkeypatch, port)

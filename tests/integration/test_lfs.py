@@ -107,3 +107,9 @@ def test_init_sets_the_key_where_git_has_the_images_in_lfs(repo, in_lfs):
         repo.git("lfs", "untrack", "*.jpg")
     repo.ok("init", repo.images)
     assert ("lfs = true" in (repo.dataset / "dataset.toml").read_text()) == in_lfs
+
+
+def test_init_says_that_pointers_may_hide_masks(repo):
+    for name in ("1.jpg", "1_mask.png"):
+        repo.write(f"pairs/{name}", f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n")
+    assert "git lfs pull" in repo.fails("init", repo.dataset / "pairs", status=2)

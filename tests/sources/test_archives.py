@@ -149,3 +149,24 @@ def test_damage_never_looks_like_deleted_images(repo, name, data):
     repo.write(name, data)
     repo.configure(SKIP + folders_in(name))
     assert mentions(repo.fails("build"), name, "damaged") and not repo.shards()
+
+
+def test_a_backslash_divides_folders_unless_it_is_in_a_name_from_unix(repo):
+    repo.write("all.zip", packed({"images\\cat\\1.jpg": picture(1), "images/cat/a\\b.jpg": picture(2)}, "zip"))
+    repo.configure(folders_in("all.zip"))
+    repo.build()
+    assert repo.by_key().keys() == {"cat/1.jpg", "cat/a\\b.jpg"}
+
+
+def test_a_split_zip_is_named(repo):
+    whole = packed(IMAGES, "zip")
+    repo.write("all.z01", whole[:100])
+    repo.write("all.zip", whole[100:])
+    repo.configure(folders_in("all.zip"))
+    assert mentions(repo.fails("build"), "all.zip", "split zip")
+
+
+@pytest.mark.parametrize(("name", "remedy"), [("inner.zip", "local folder"), ("inner.7z", "Unpack it")])
+def test_init_says_what_it_cannot_look_inside(repo, name, remedy):
+    outer = repo.write("outer.zip", packed({name: packed(IMAGES, "zip")}, "zip"))
+    assert mentions(repo.fails("init", outer, "--name", "new", status=2), name, remedy)

@@ -39,6 +39,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, EOFError)
 _BLOCK = 1 << 20
+_UNIX = 3  # the system that made a zip's member, where a name may hold a backslash
 _LINK = "is a link in its archive. Pack the file itself, as `tar --dereference --hard-dereference` does"
 _SPECIAL = "is not a regular file in its archive. Pack the file itself"
 _ENCRYPTED = "is encrypted in its archive. Pack it without a password"
@@ -113,6 +114,8 @@ class Archive(Store):
         head = os.pread(file.fileno(), len(LFS_POINTER), 0)
         if head == LFS_POINTER:
             raise TfbuildError(f"{shown(self._path)} {LFS_PROBLEM}.")
+        if self._path.endswith(".zip") and os.path.exists(self._path.removesuffix("zip") + "z01") and head[:2] != b"PK":
+            raise TfbuildError(f"{shown(self._path)} is the last part of a split zip. Join them with `zip -s 0`.")
         if head.startswith((b"PK\3\4", b"PK\5\6")):
             return keep(zipfile.ZipFile(file))
         for magic, decompressor in _DECOMPRESSORS.items():
@@ -165,7 +168,8 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
         if not info.flag_bits & 0x800:  # macOS writes UTF-8 without saying so
             with contextlib.suppress(UnicodeError):
                 name = name.encode("cp437").decode()
-        name = name.replace("\\", "/")  # as some of Windows' own tools write it
+        if info.create_system != _UNIX or "/" not in name:
+            name = name.replace("\\", "/")  # as some of Windows' own tools write it
         refusal = _ENCRYPTED if info.flag_bits & 1 else _LINK if stat.S_ISLNK(info.external_attr >> 16) else ""
         yield name, None if name.endswith("/") else StoredFile(info.file_size, info.CRC, place, refusal=refusal)
 

@@ -73,14 +73,20 @@ class Mounts(FileSystem):
             return _Place(None, path)
         path = os.path.normpath(path)
         if bucket := IN_BUCKET.match(path):
-            if (archive := ARCHIVE.search(path, bucket.end())) and archive.end() < len(path):
-                raise TfbuildError(f"{shown(path[: archive.end()])} is an archive in a bucket. Download it first.")
-            return _Place(self._store(bucket[0]), path[bucket.end() + 1 :])
-        for archive in ARCHIVE.finditer(path):
-            is_entered = archive.end() < len(path) or any(fnmatchcase(f"{path}/", each) for each in self._archives)
-            if is_entered and (store := self._store(path[: archive.end()])):
-                return _Place(store, path[archive.end() + 1 :])
+            store, start = self._store(bucket[0]), bucket.end() + 1
+            for end in self._ends_of_archives(path, start) if not self._is_worker else ():
+                if store and not store.children(path[start:end]) and store.file(path[start:end]):
+                    raise TfbuildError(f"{shown(path[:end])} is an archive in a bucket. Download it first.")
+            return _Place(store, path[start:])
+        for end in self._ends_of_archives(path):
+            if store := self._store(path[:end]):
+                return _Place(store, path[end + 1 :])
         return _Place(None, path)
+
+    def _ends_of_archives(self, path: str, start: int = 0) -> list[int]:
+        """Finds the names in a path that it would enter if they were archives. They may also be plain folders."""
+        ends = (archive.end() for archive in ARCHIVE.finditer(path, start))
+        return [end for end in ends if end < len(path) or any(fnmatchcase(f"{path}/", each) for each in self._archives)]
 
     def _store(self, path: str) -> Store | None:
         if path not in self._stores:

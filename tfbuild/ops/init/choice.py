@@ -1,8 +1,12 @@
 """Chooses one of the detectors' proposals, or says why it cannot. It knows formats only by their registry entries."""
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.fs.paths import ARCHIVE, in_bucket
+from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
 from tfbuild.ops.init.candidates import detect_all, detect_as, prune
 from tfbuild.ops.init.trial import Trial, try_out
 from tfbuild.ops.init.unsupported import PYTHON_SOURCE, UnsupportedLayout, unsupported_layouts
@@ -104,8 +108,7 @@ def _nothing_usable(tree: FileTree, candidates: list[Proposal]) -> TfbuildError:
         "If it is in a format that tfbuild reads, give the annotation file as the path, with --format. "
         f"If not, {PYTHON_SOURCE}."
     )
-    if archive := next(tree.files("zip", "tar", "tgz", "gz", "bz2", "xz"), None):
-        remedy += f"\n  To look inside an archive, give it as the path: {shown(archive)}"
+    remedy += "".join(f"\n  {hint}" for hint in _hints(tree))
     for each in candidates:
         how = "as one class" if each.sources[0].is_labelled else "with no labels"
         remedy += f"\n  --format {each.format} takes the images {how}."
@@ -113,3 +116,17 @@ def _nothing_usable(tree: FileTree, candidates: list[Proposal]) -> TfbuildError:
         f"{shown(tree.path)} has neither class folders nor annotations that tfbuild knows. It has {tree.describe()}."
         f"\n  {remedy}"
     )
+
+
+def _hints(tree: FileTree) -> Iterator[str]:
+    """Names what may hide the data from the detectors."""
+    for archive in islice(tree.files("zip", "tar", "tgz", "gz", "bz2", "xz", "7z", "rar", "zst"), 1):
+        if not ARCHIVE.search(archive.name):
+            yield f"tfbuild cannot look inside {shown(archive)}. Unpack it."
+        elif in_bucket(archive) or ARCHIVE.search(str(archive.parent)):
+            yield f"To look inside {shown(archive)}, copy it to a local folder and give that copy as the path."
+        else:
+            yield f"To look inside an archive, give it as the path: {shown(archive)}"
+    for folder, names in islice(tree.images.items(), 1):
+        if tree.head(folder / names[0]).encode().startswith(LFS_POINTER):
+            yield f"Masks are known by their pixels, and {shown(folder / names[0])} {LFS_PROBLEM}."
