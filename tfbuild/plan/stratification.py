@@ -3,6 +3,8 @@
 The rarest class is placed first, while every split still has room, so it reaches each in proportion.
 """
 
+import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -23,7 +25,8 @@ class Unit(NamedTuple):
 class Stratification:
     def __init__(self, ratios: Mapping[str, float], *, fixed: ClassCounts, fixed_sizes: Mapping[str, int]) -> None:
         """`fixed` counts the classes of the examples that keep their splits, and `fixed_sizes` those examples."""
-        self._shares = {split: ratio / sum(ratios.values()) for split, ratio in ratios.items()}
+        # `sum` rounds floats otherwise since Python 3.12, and every version must choose the same splits.
+        self._shares = {split: ratio / math.fsum(ratios.values()) for split, ratio in ratios.items()}
         self._fixed, self._fixed_sizes = fixed, fixed_sizes
 
     def assign(self, units: Sequence[Unit]) -> list[str]:
@@ -33,29 +36,41 @@ class Stratification:
                       for name, count in waiting.items()}  # fmt: skip
         self._room = self._owed_of(sum(unit.size for unit in units), self._fixed_sizes)
         self._slack = {split: _SLACK * (room + self._fixed_sizes[split]) for split, room in self._room.items()}
-        by_class: dict[str | None, list[int]] = defaultdict(list)
+        by_class: dict[str, list[int]] = defaultdict(list)
         for at, unit in enumerate(units):
-            for name in dict.fromkeys(unit.classes) or [None]:
+            for name in dict.fromkeys(unit.classes):
                 by_class[name].append(at)
         splits = [""] * len(units)
+        rarest_first = sorted((count, name) for name, count in waiting.items())  # a heap
         while by_class:
-            rarest = min(by_class, key=lambda name: (name is None, waiting[name or ""], name))
-            positions = by_class.pop(rarest)
-            owed = self._room if rarest is None else self._owed[rarest]
-            for keeping in (True, False):
-                for at in positions:
-                    unit = units[at]
-                    if not splits[at] and (split := self._kept(unit, owed) if keeping else self._best(unit, owed)):
-                        splits[at] = split
-                        self._room[split] -= unit.size
-                        for name in unit.classes:
-                            self._owed[name][split] -= 1
-                            waiting[name] -= 1
+            _, rarest = heapq.heappop(rarest_first)
+            if rarest in by_class:  # else this entry is from when more of the class were waiting
+                placed = self._place(units, by_class.pop(rarest), self._owed[rarest], splits)
+                waiting.subtract(placed)
+                for name in placed:
+                    heapq.heappush(rarest_first, (waiting[name], name))
+        self._place(units, range(len(units)), self._room, splits)  # those without a class
         return splits
+
+    def _place(
+        self, units: Sequence[Unit], positions: Sequence[int], owed: Mapping[str, float], splits: list[str]
+    ) -> Counter[str]:
+        """Fills in the `splits` that these units lack, and counts the classes that got one."""
+        placed: list[str] = []
+        for choose in (self._kept, self._best):
+            for at in positions:
+                unit = units[at]
+                if not splits[at] and (split := choose(unit, owed)):
+                    splits[at] = split
+                    self._room[split] -= unit.size
+                    for name in unit.classes:
+                        self._owed[name][split] -= 1
+                    placed += unit.classes
+        return Counter(placed)
 
     def _owed_of(self, free: int, fixed: Mapping[str, int]) -> dict[str, float]:
         total = free + sum(fixed[split] for split in self._shares)
-        return {split: share * total - fixed[split] for split, share in self._shares.items()}
+        return {split: round(share * total, 9) - fixed[split] for split, share in self._shares.items()}
 
     def _has_room(self, unit: Unit, split: str) -> bool:
         return self._room[split] + max(self._slack[split], 0.5) >= unit.size
@@ -67,7 +82,7 @@ class Stratification:
     def _best(self, unit: Unit, owed: Mapping[str, float]) -> str:
         def merit(split: str) -> tuple[bool, bool, float, float]:
             # What a split is owed of the other classes only breaks ties, as does its room.
-            others = sum(self._owed[name][split] for name in unit.classes) + self._room[split]
+            others = math.fsum(self._owed[name][split] for name in unit.classes) + self._room[split]
             # Going by the share lets a small split take its part all along, and not only at the end.
             need = owed[split] / self._shares[split] if owed[split] >= 1 else owed[split]
             return self._has_room(unit, split), owed[split] >= 1, round(need, 9), others / self._shares[split]
