@@ -222,6 +222,43 @@ def test_what_disagrees_depends_on_the_layout(repo, layout, field, answers, conf
     assert (len(found["duplicates"]), found["conflicts"]) == (2, conflicts)
 
 
+def test_neighbouring_frames_disagree_only_if_they_differ_in_most_things(repo):
+    def later(seed):
+        return saved(scene(seed).crop((5, 0, 240, 180)))
+
+    def with_object(x, y):
+        (image := scene(0)).paste("white", (x - 4, y - 4, x + 4, y + 4))
+        return saved(image)
+
+    other, shifted = "1 0.7 0.7 0.2 0.2", "0 0.245 0.2 0.2 0.2"
+    cases = [
+        (with_object(48, 36), with_object(144, 108), "0 0.6 0.6 0.2 0.2"),
+        (photo(1), later(1), shifted),
+        (photo(2), later(2), f"{BOX}\n{other}"),
+        (photo(3), later(3), other),
+    ]
+    for number, (first, second, boxes) in enumerate(cases):
+        for name, data, rows in ((f"{number}a", first, BOX), (f"{number}b", second, boxes)):
+            repo.write(f"data/images/{name}.jpg", data)
+            repo.write(f"data/labels/{name}.txt", rows)
+    repo.write("data/data.yaml", "train: images\nnames: [cat, dog]\n")
+    repo.configure(source("yolo", "data/data.yaml"))
+    repo.build()
+    found = audit(repo)
+    assert len(found["duplicates"]) == 4 and [keys[0][-6:] for keys in found["conflicts"]] == ["3a.jpg"]
+
+    names = [f"data/images/{number}{letter}.jpg" for number in (1, 2) for letter in "ab"]
+    for layout, column, cells, conflicts in [
+        ("multilabel", "label", ["a|b|c", "a|b", "a|b", "a|c"], [names[2:]]),
+        ("regression", "target", [1, 2, 3, 4], []),
+    ]:
+        repo.write("all.csv", "\n".join([f"filename,{column}", *map("{},{}".format, names, cells)]))
+        separator = 'separator = "|"' if layout == "multilabel" else ""
+        repo.configure(f'layout = "{layout}"\n' + source("table", "all.csv", separator))
+        repo.build()
+        assert audit(repo)["conflicts"] == conflicts
+
+
 def test_lists_of_classes_disagree_only_as_sets(repo):
     for number in range(4):
         repo.write(f"{number}.jpg", photo(number // 2, "darker" if number % 2 else None))

@@ -6,7 +6,8 @@ import shutil
 from collections import Counter
 
 import pytest
-from support import FOLDERS, Repo, decode, picture
+from support import FOLDERS, Repo, decode, mentions, picture
+from support.branches import branches, save
 from support.masks import mask_of, plane, png, stripes
 
 SHARES = FOLDERS + "[splits]\ntrain = 0.75\ntest = 0.25\n"
@@ -114,3 +115,63 @@ def test_a_small_copy_of_masks_follows_its_setting(repo):
         (record,) = small.records()
         assert record["format"] == [b"jpeg"] and (mask_of(record) == stripes(3, 255, size=(side, side * 2 // 3))).all()
     small.ok("verify", "--decode")
+
+
+def test_a_frozen_split_neither_shrinks_nor_grows_with_the_setting(uneven):
+    settings = SHARES + 'frozen = ["test"]\n'
+    uneven.configure(settings + "[sample]\nper_class = 4\n")
+    uneven.build()
+    before = uneven.by_key("test").keys()
+    uneven.reconfigure("per_class = 4", "per_class = 2")
+    uneven.build()
+    assert uneven.by_key("test").keys() == before and counts(uneven)["train", "cat"] == 2
+    uneven.configure(settings)
+    assert mentions(uneven.fails("build", status=2), "[sample]", "6 examples", "frozen", "test")
+
+
+def test_what_a_given_frozen_split_left_out_is_no_bad_input(repo):
+    repo.fill(["train/cat", "test/cat"], range(4))
+    repo.configure(FOLDERS + '[splits]\nfrozen = ["test"]\n[sample]\nper_class = 2\n')
+    repo.build()
+    before = repo.splits()
+    repo.fill(["train/cat"], [4])
+    repo.build()
+    assert repo.splits() == before
+
+
+def test_the_sample_follows_its_images_when_files_are_renumbered(uneven):
+    uneven.configure(SHARES + "[sample]\nper_class = 5\n")
+    uneven.build()
+    before = sorted(record["encoded"] for record in uneven.records())
+    for number in range(40):
+        uneven.write(f"images/cat/{(number + 1) % 40}.jpg", picture(f"cat/{number}"))
+    uneven.build()
+    assert sorted(record["encoded"] for record in uneven.records()) == before
+
+
+def test_a_merge_applies_the_other_branchs_smaller_sample(uneven):
+    uneven.configure(SHARES + "[sample]\nper_class = 5\n")
+    save(uneven)
+    branches(uneven, lambda: uneven.reconfigure("= 5", "= 2"), lambda: uneven.fill(["owl"], [4, 5]))
+    uneven.git("merge", "theirs", check=False)
+    uneven.ok("resolve")
+    uneven.build()
+    assert max(counts(uneven).values()) == 2
+
+
+def test_the_audit_does_not_miss_what_is_left_out(uneven):
+    uneven.configure(SHARES + "[sample]\nper_class = 2\n")
+    uneven.build()
+    uneven.fill(["cat"], [40])
+    assert "warning" not in uneven.ok("audit")
+
+
+def test_a_sample_of_copies_is_up_to_date_without_its_cache(repo):
+    for number in range(16):
+        repo.write(f"images/cat/{number}.jpg", picture(number // 4))
+    repo.configure(SHARES + "[sample]\nper_class = 3\n")
+    repo.build()
+    index = repo.index()
+    shutil.rmtree(repo.out / ".tfbuild")
+    repo.ok("verify")
+    assert repo.build() == [] and repo.index() == index

@@ -1,10 +1,12 @@
 """`[splits] similar` keeps near-duplicates in one split, and `--regroup` ends the leaks that are already there."""
 
 import json
+import re
 import shutil
 
 import pytest
 from support import FOLDERS, SKIP, Repo, mentions
+from support.branches import branches, save
 from support.scenes import scene
 
 from tfbuild.model.problems import Reason
@@ -160,3 +162,91 @@ def test_diff_names_an_image_that_a_change_put_on_two_sides(repo):
     (repo.images / "test/cat/copy.jpg").rename(repo.images / "test/cat/renamed.jpg")
     repo.build()
     assert "same image" not in repo.ok("diff", "HEAD")
+
+
+def test_regroup_counts_only_the_examples_that_were_built(repo):
+    repo.fill(["a"], ["p_0", "p_1", "p_2", "p_3"])
+    repo.configure(FOLDERS + "[splits]\ntrain = 0.75\ntest = 0.25\n")
+    repo.build()
+    repo.fill(["a"], (f"p_{n}" for n in range(4, 9)))
+    repo.reconfigure("[splits]", "[splits]\ngroup = 'p_'")
+    repo.build("--regroup")
+    assert set(repo.splits().values()) == {"train"} and "moved 1 example:" in repo.said
+
+
+def test_regroup_of_a_sample_moves_the_fewest_that_are_in_it(repo):
+    repo.fill(["a"], (f"p_{n}" for n in range(20)))
+    repo.fill(["b"], ["p_0"])
+    repo.configure(FOLDERS + "[splits]\ntrain = 0.75\ntest = 0.25\n[sample]\nper_class = 2\n")
+    repo.build()
+    before = repo.splits()
+    repo.reconfigure("[splits]", "[splits]\ngroup = 'p_'")
+    repo.build("--regroup")
+    assert repo.splits() == dict.fromkeys(before, "train") and "moved 2 examples:" in repo.said
+
+
+def test_regroup_and_the_audit_name_the_same_images_to_exclude(repo):
+    for number, splits in enumerate([("training", "validation"), ("validation", "test")]):
+        for split, edit in zip(splits, ("", "small"), strict=True):
+            repo.write(f"{split}/a/{split}{number}.jpg", scene(number, edit))
+    sources = (
+        FOLDERS.replace("images", split) + f'split = "{split}"\n' for split in ("training", "validation", "test")
+    )
+    repo.configure("".join(sources))
+    repo.build("--regroup")
+    for said in (repo.said, repo.fails("audit")):
+        advice = "".join(line for line in said.splitlines() if "exclude" in line)
+        assert set(re.findall(r"a/(\w+)\.jpg", advice)) == {"training0", "validation1"}
+
+
+def test_a_renamed_image_keeps_its_split_although_it_leaks(pairs):
+    pairs.configure(FOLDERS + SHARES)
+    pairs.build()
+    before = pairs.splits()
+    pairs.configure(FOLDERS + SIMILAR)
+    (pairs.images / "a").rename(pairs.images / "b")
+    pairs.build()
+    assert {key.replace("b/", "a/"): split for key, split in pairs.splits().items()} == before
+
+
+def test_a_merge_keeps_what_the_other_branch_regrouped(pairs):
+    def regroup():
+        pairs.configure(FOLDERS + SIMILAR)
+        pairs.build("--regroup")
+
+    pairs.configure(FOLDERS + SHARES)
+    save(pairs)
+    branches(pairs, regroup, lambda: pairs.fill(["b"], range(2)))
+    pairs.git("merge", "theirs", check=False)
+    pairs.ok("resolve")
+    pairs.build()
+    assert apart(pairs) == []
+
+
+def test_an_allowed_group_is_left_as_it_is_whether_together_or_apart(pairs):
+    allow = f"[audit]\nallow = {json.dumps([[f'a/{n}.jpg', f'a/{n}-copy.jpg'] for n in range(COUNT)])}\n"
+    pairs.configure(FOLDERS + SHARES + allow)
+    pairs.build()
+    first, *others = apart(pairs)
+    pairs.configure(FOLDERS + SIMILAR + allow)
+    assert pairs.build("--regroup") == []
+    pairs.write("images/a/same.jpg", scene(first))
+    pairs.build()
+    pairs.build("--regroup")
+    assert apart(pairs) == others
+    pairs.build("--fresh")
+    assert apart(pairs) == []
+
+
+def test_it_says_that_copied_records_are_not_compared(pairs):
+    pairs.configure(FOLDERS)
+    pairs.build()
+    copy = Repo(pairs.root, "copy")
+    settings = f'[[source]]\nformat = "records"\npath = "{pairs.shards()[0].as_posix()}"\n'
+    copy.configure(settings + SHARES)
+    copy.build()
+    copy.configure(settings + SIMILAR)
+    for flags in ([], ["--regroup"]):
+        copy.build(*flags)
+        assert mentions(copy.said, "copy", "warning", "near-duplicates", "audit")
+    assert "--regroup" not in copy.fails("audit", "copy")

@@ -182,7 +182,7 @@ def test_a_group_that_comes_late_or_matches_nothing_is_named(built):
     built.reconfigure("patient", "^cat")
     assert built.build() == []
     assert "are of one group, in " in built.said
-    assert "--fresh" in built.said
+    assert "--regroup" in built.said
 
 
 def test_a_frozen_split_takes_back_each_of_two_copies(repo):

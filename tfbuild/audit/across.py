@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
-from tfbuild.audit.groups import group_names, held_out_splits
+from tfbuild.audit.groups import group_names
 from tfbuild.audit.images import DatasetImages
 from tfbuild.audit.signatures import Picture
+from tfbuild.plan.held_out import held_out_splits
 from tfbuild.text import counted, some
 
 

@@ -1,18 +1,25 @@
-"""Decides whether the examples of a group disagree about what their picture shows."""
+"""Decides whether the examples of a group disagree about what their picture shows.
+
+Plain copies must agree in everything. Other near-duplicates may be two moments of one scene, between which objects
+move, come and go, so they disagree only if they differ in most of their classes or boxes.
+"""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 from tfbuild.audit.images import DatasetImages, Stored
+from tfbuild.audit.signatures import Picture
 from tfbuild.model.index import NO_LABEL, IndexedMember
 from tfbuild.records.content import Values
 from tfbuild.records.layouts import LAYOUTS
-from tfbuild.similarity.alignment import Edges, fitting_turns, in_picture, turned_box
+from tfbuild.similarity.alignment import Edges, Likeness, fitting_turns, in_picture, likeness, turned_box
 from tfbuild.similarity.signature import signature_of
 
-_LEAST_OVERLAP = 0.7  # the intersection over union of two boxes around one object
+# The least intersection over union of two boxes around one object. Between frames it may move anywhere.
+_LEAST_OVERLAP = {Likeness.COPY: 0.7, Likeness.EDITED: 0.5, Likeness.FRAME: 0.0}
+_MOST_PARTNERS = 32  # that an example is compared with, so that a huge group stays quick
 _MARGIN = 0.01  # added around each box, since a small one would not overlap after a slight shift
 _EDGES = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
 # Where a record has the classes that the index does not know. Texts come first, since ids can differ from file to file.
@@ -23,13 +30,15 @@ _BOX_LABELS = [f"image/object/{part}/{kind}" for kind in ("text", "label") for p
 class _Answer(NamedTuple):
     """What a model is to learn from an example. None is for a part that nobody annotated."""
 
+    signature: bytes
     labels: frozenset[Any] | None
     targets: tuple[float, ...] | None = None
     boxes: list[tuple[Any, Edges]] | None = None  # each with its class, within the picture of the signature
-    signature: bytes = b""
 
 
-def disagreements(images: DatasetImages, groups: Sequence[list[IndexedMember]]) -> list[str]:
+def disagreements(
+    images: DatasetImages, groups: Sequence[list[IndexedMember]], pictures: Mapping[str, Picture]
+) -> list[str]:
     """Returns "labels", "targets", "boxes" or nothing for each group."""
     name = images.index.spec.layout
     needs_records = name in ("records", "regression") or LAYOUTS[name].has_boxes
@@ -40,29 +49,29 @@ def disagreements(images: DatasetImages, groups: Sequence[list[IndexedMember]]) 
     read = images.read(compared, with_annotation=True) if needs_records else (Stored(e, b"", {}) for e in compared)
     answers = {}
     for stored in read:
-        example = stored.example
-        answers[example.member.id] = _answer(stored, name, (example.member.source, example.split) in annotated)
+        member, split = stored.example.member, stored.example.split
+        answers[member.id] = _answer(stored, pictures[member.hash].signature, name, (member.source, split) in annotated)
     return [
         next(_disagreements([answers[each.member.id] for each in group]), "") if len(group) > 1 else ""
         for group in distinct
     ]
 
 
-def _answer(stored: Stored, layout: str, is_annotated: bool) -> _Answer:
+def _answer(stored: Stored, signature: bytes, layout: str, is_annotated: bool) -> _Answer:
     member, values = stored.example.member, stored.values
     labels: Sequence[Any] = () if member.label is None else (member.label,)
     if layout == "records":
         labels = [each for each in _first(values, _LABELS) if each not in (NO_LABEL, b"")]
     elif not LAYOUTS[layout].has_boxes and is_annotated:
-        return _Answer(frozenset(member.boxes))
+        return _Answer(signature, frozenset(member.boxes))
     targets = array("f", values.get("image/target", ()) if layout == "regression" else ())  # as a record rounds them
-    answer = _Answer(frozenset(labels) or None, tuple(targets) or None)
+    answer = _Answer(signature, frozenset(labels) or None, tuple(targets) or None)
     edges = list(zip(*(values.get(key, ()) for key in _EDGES), strict=False))
     if not (edges or is_annotated) or not all(isinstance(value, int | float) for value in chain(*edges)):
         return answer
     if move := stored.to_image:
         edges = [(*move(left, top), *move(right, bottom)) for left, top, right, bottom in edges]
-    signature = signature_of(stored.image)
+    signature = signature_of(stored.image)  # a shard may hold the image with other bars, or turned
     placed = [in_picture(box, signature) for box in edges]
     names: Sequence[Any] = member.boxes or _first(values, _BOX_LABELS)
     names = names if len(names) == len(edges) else [None] * len(edges)
@@ -74,31 +83,53 @@ def _first(values: Values, keys: Sequence[str]) -> list[Any]:
 
 
 def _disagreements(answers: list[_Answer]) -> Iterator[str]:
-    if len({each.labels for each in answers} - {None}) > 1:
+    labelled = [each for each in answers if each.labels is not None]
+    sets = {each.labels or frozenset() for each in labelled}
+    if len(sets) > 1 and (
+        all(len(each) == 1 for each in sets) or not all(_labels_agree(*pair) for pair in _pairs(labelled))
+    ):
         yield "labels"
-    if len({each.targets for each in answers} - {None}) > 1:
+    with_targets = [each for each in answers if each.targets is not None]
+    if any(one.targets != other.targets and like is Likeness.COPY for one, other, like in _pairs(with_targets)):
         yield "targets"
-    boxed = [each for each in answers if each.boxes is not None]
-    if not all(_have_the_same_boxes(each, boxed[0]) for each in boxed[1:]):
+    if not all(_boxes_agree(*pair) for pair in _pairs([each for each in answers if each.boxes is not None])):
         yield "boxes"
 
 
-def _have_the_same_boxes(one: _Answer, other: _Answer) -> bool:
+def _pairs(answers: list[_Answer]) -> Iterator[tuple[_Answer, _Answer, Likeness]]:
+    """Leaves out the pairs that are in one group only through others, as the ends of a run of frames are."""
+    for at, one in enumerate(answers):
+        for other in answers[max(0, at - _MOST_PARTNERS) : at]:
+            if like := likeness(one.signature, other.signature):
+                yield one, other, like
+
+
+def _is_enough(shared: int, total: int, like: Likeness) -> bool:
+    return shared == total if like is Likeness.COPY else 2 * shared >= total
+
+
+def _labels_agree(one: _Answer, other: _Answer, like: Likeness) -> bool:
+    ours, theirs = one.labels or frozenset(), other.labels or frozenset()
+    return _is_enough(len(ours & theirs), len(ours | theirs), like)
+
+
+def _boxes_agree(one: _Answer, other: _Answer, like: Likeness) -> bool:
     ours, theirs = one.boxes or [], other.boxes or []
-    return len(ours) == len(theirs) and any(
-        _match([(name, turned_box(edges, turn)) for name, edges in ours], list(theirs))
+    paired = max(
+        _count_pairs([(name, turned_box(edges, turn)) for name, edges in ours], list(theirs), _LEAST_OVERLAP[like])
         for turn in fitting_turns(one.signature, other.signature)
     )
+    return _is_enough(paired, max(len(ours), len(theirs)), like)
 
 
-def _match(ours: list[tuple[Any, Edges]], theirs: list[tuple[Any, Edges]]) -> bool:
+def _count_pairs(ours: list[tuple[Any, Edges]], theirs: list[tuple[Any, Edges]], least_overlap: float) -> int:
     """Pairs each box with the one of its class that it overlaps most, and removes that from `theirs`."""
+    count = len(theirs)
     for name, edges in ours:
-        overlaps = [_overlap(edges, other) if name == its_name else 0 for its_name, other in theirs]
-        if (most := max(overlaps)) < _LEAST_OVERLAP:
-            return False
-        del theirs[overlaps.index(most)]
-    return True
+        overlaps = [_overlap(edges, other) if name == its_name else -1 for its_name, other in theirs]
+        if (most := max(overlaps, default=-1)) >= least_overlap:
+            del theirs[overlaps.index(most)]
+    return count - len(theirs)
 
 
 def _overlap(one: Edges, other: Edges) -> float:

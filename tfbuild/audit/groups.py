@@ -1,16 +1,17 @@
 """The groups of identical and near-identical images in a dataset, and what is wrong with each."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from msgspec import Struct
 
+from tfbuild.audit.allowed import AllowList, Entry
 from tfbuild.audit.conflicts import disagreements
 from tfbuild.audit.images import DatasetImages
 from tfbuild.audit.signatures import Picture, pictures_of
-from tfbuild.model.index import Index, IndexedMember
+from tfbuild.model.index import IndexedMember
+from tfbuild.plan.held_out import held_out_splits
 from tfbuild.similarity.search import similar_groups
-from tfbuild.text import nfc
 
 
 class Group(Struct):
@@ -20,7 +21,7 @@ class Group(Struct):
     keys: list[str]
     is_identical: bool  # whether they all have the same bytes
     disagreement: str  # "labels", "targets", "boxes" or nothing
-    allowed_by: tuple[str, ...] | None  # the entry of `[audit] allow` that accepts it
+    allowed_by: Entry | None  # the entry of `[audit] allow` that accepts it
 
     @property
     def splits(self) -> set[str]:
@@ -52,19 +53,16 @@ def find_groups(images: DatasetImages) -> Findings:
         by_name[names.get(hash, hash)].append(example)
     found = [sorted(examples, key=images.key) for examples in by_name.values() if len(examples) > 1]
     found.sort(key=lambda examples: images.key(examples[0]))
-    entries: dict[str, list[tuple[str, ...]]] = defaultdict(list)
-    for entry in images.dataset.config.audit.allow:
-        for key in entry:
-            entries[nfc(key)].append(entry)
+    allowed = AllowList(images.dataset.config.audit)
     groups = [
         Group(
             examples=examples,
             keys=list(map(images.key, examples)),
             is_identical=len({pictures[each.member.hash].hash for each in examples}) == 1,
             disagreement=disagreement,
-            allowed_by=_entry_with_all(examples, entries),
+            allowed_by=allowed.entry_for(each.member for each in examples),
         )
-        for examples, disagreement in zip(found, disagreements(images, found), strict=True)
+        for examples, disagreement in zip(found, disagreements(images, found, pictures), strict=True)
     ]
     leaked = Counter(each.split for group in groups if group.is_leak for each in group.examples)
     return Findings(
@@ -80,21 +78,3 @@ def group_names(pictures: Iterable[Picture]) -> dict[str, str]:
     signatures = {picture.hash: picture.signature for picture in pictures}
     hashes = list(signatures)
     return {hashes[at]: hashes[group[0]] for group in similar_groups(list(signatures.values())) for at in group}
-
-
-def held_out_splits(index: Index) -> list[str]:
-    """The splits that are not for training. Where several have no name that says so, the largest is for training."""
-    splits = [name for name, split in index.splits.items() if split.records]
-    if any(name.lower().startswith("train") for name in splits):
-        return [name for name in splits if not name.lower().startswith("train")]
-    unnamed = [name for name in splits if not name.lower().startswith(("test", "val", "dev", "eval"))]
-    training = max(unnamed, key=lambda name: index.splits[name].records, default=None)
-    return [name for name in splits if name != training]
-
-
-def _entry_with_all(
-    examples: list[IndexedMember], entries: Mapping[str, list[tuple[str, ...]]]
-) -> tuple[str, ...] | None:
-    """An entry may name an example by its key alone, or as SOURCE:KEY."""
-    naming = [{*entries.get(e.member.key, ()), *entries.get(":".join(e.member.id), ())} for e in examples]
-    return min(set.intersection(*naming), default=None)

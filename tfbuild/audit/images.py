@@ -49,8 +49,9 @@ class NoImages(TfbuildError):
 class DatasetImages:
     """A built dataset's index, and the images that it lists. Nothing is written."""
 
-    def __init__(self, dataset: Dataset, executor: Executor, listener: Listener) -> None:
-        self.dataset, self.executor, self.listener = dataset, executor, listener
+    def __init__(self, dataset: Dataset, executor: Executor, listener: Listener, *, only_shards: bool = False) -> None:
+        """With `only_shards`, the sources are never looked at."""
+        self.dataset, self.executor, self.listener, self._only_shards = dataset, executor, listener, only_shards
         self._output = dataset.output()
         self._output.open()
         self.files = self._output.files
@@ -71,7 +72,17 @@ class DatasetImages:
         built = {each.member.id: each.member for each in self.examples}
         skipped = {(each.source, each.key) for each in self.files.skipped()}
         members = (found.member for found in self._inputs or () if found.member.id not in skipped)
+        if self.dataset.config.sample:  # it leaves the others out on purpose
+            members = (each for each in members if each.id in built)
         return [self.index.describe(*each.id) for each in members if not _is_same(each, built.get(each.id))]
+
+    def is_copied(self, example: IndexedMember) -> bool:
+        """Whether its source copies finished records."""
+        return example.member.source in self._copying_sources
+
+    @cached_property
+    def _copying_sources(self) -> set[str]:
+        return {source.title for source in self.dataset.sources if source.format in ("dataset", "records")}
 
     def has_source_image(self, example: IndexedMember) -> bool:
         found = self._found(example, with_annotation=False)
@@ -99,6 +110,8 @@ class DatasetImages:
     @cached_property
     def _scan(self) -> tuple[Scanner, ScanResult] | None:
         """None if the sources cannot be read, as on a machine that has only the shards."""
+        if self._only_shards:
+            return None
         dataset = self.dataset
         dataset.index_files = self.files
 

@@ -14,6 +14,7 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors import create_executor
 from tfbuild.listener import Listener
 from tfbuild.model.index import IndexedMember
+from tfbuild.plan.held_out import split_to_keep
 from tfbuild.repo import Selection, dataset_folders
 from tfbuild.text import counted, printable, some
 
@@ -98,7 +99,7 @@ def _lines(images: DatasetImages, findings: Findings) -> Iterator[str]:
         yield from map(_described, listed[:_MOST_GROUPS])
         if len(listed) > _MOST_GROUPS:
             yield f"and {len(listed) - _MOST_GROUPS:,} more, which `tfbuild audit --json` lists"
-    yield from _leak_advice(images, leaks, held_out=set(findings.leaked))
+    yield from _leak_advice(images, leaks)
     if conflicts:
         yield "To end a conflict, correct or remove the wrong example."
     if leaks or conflicts:
@@ -117,7 +118,7 @@ def _described(group: Group) -> str:
     return f"{kind}: {some(examples, _MOST_KEYS)}"
 
 
-def _leak_advice(images: DatasetImages, leaks: list[Group], *, held_out: set[str]) -> Iterator[str]:
+def _leak_advice(images: DatasetImages, leaks: list[Group]) -> Iterator[str]:
     settings = images.dataset.config.splits
 
     def is_fixed(example: IndexedMember) -> bool:
@@ -125,6 +126,8 @@ def _leak_advice(images: DatasetImages, leaks: list[Group], *, held_out: set[str
 
     def can_join(group: Group) -> bool:
         """Whether `--regroup` has a split that it may move the whole group to."""
+        if len({each.member.hash for each in group.examples}) > 1 and any(map(images.is_copied, group.examples)):
+            return False  # a build does not look into those records
         open_splits = {split for split in group.splits if settings.ratios.get(split) and split not in settings.frozen}
         return any(all(each.split == split for each in filter(is_fixed, group.examples)) for split in open_splits)
 
@@ -134,8 +137,8 @@ def _leak_advice(images: DatasetImages, leaks: list[Group], *, held_out: set[str
         yield f"To put {counted(movable, 'leaking group')} in one split each, {setting}run `tfbuild build --regroup`."
     keys = []
     for group in fixed:
-        kept = max(group.splits, key=lambda split: (split in settings.frozen, split in held_out, split))
+        kept = split_to_keep(group.splits, images.index, settings.frozen)
         keys += [images.key(each) for each in group.examples if each.split != kept]
     if keys:
         how = "take these out of its record files" if images.index.spec.layout == "records" else "`exclude` these"
-        yield f"Where a split is frozen or given by the source, {how}: {some(keys, _MOST_GROUPS)}"
+        yield f"For the leaks that a build cannot end, {how}: {some(keys, _MOST_GROUPS)}"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -11,13 +12,13 @@ from tfbuild.executors.base import Executor
 from tfbuild.hashing import digest
 from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Listener
-from tfbuild.model.index import REFUSED_ID, FeatureSpec, Member
+from tfbuild.model.index import REFUSED_ID, FeatureSpec, IndexedMember, Member
 from tfbuild.model.plan import Found, Full, Plan, PlannedShard, ScanResult, Unchanged
 from tfbuild.model.problems import BadInput, Reason
 from tfbuild.scan.cache import Cache
 from tfbuild.scan.scanner import Scanner
 from tfbuild.scan.unchecked import UncheckedInputs
-from tfbuild.text import counted, nfc, printable, shown, some
+from tfbuild.text import counted, printable, shown, some
 
 _MOST_POINTERS = 5
 
@@ -113,24 +114,35 @@ class BuildPlanner:
         scanned.declared.decisions += self._scanner.lfs_decisions()
         plan = plan_build(request, old, self._files, scanned)
         copying = [source.title for source in dataset.sources if source.finished_spec(dataset.folder)]
-        if self._joins_similar and copying and plan.added:
+        if self._joins_similar and copying and (plan.added or isinstance(scanned, Full)):
             plan.warnings.append(
-                f"[splits] similar does not look into records that are copied, as those of {some(copying)} are. "
+                f"a build does not look for near-duplicates in copied records, such as those of {some(copying)}. "
                 "`tfbuild audit` does"
             )
         return plan
 
     def _near_duplicates(self, among: Collection[str]) -> list[list[str]]:
-        """Leaves out the groups that `[audit] allow` accepts, since the user says that they may lie apart."""
-        groups, allow = self._scanner.near_duplicates(among), self._dataset.config.audit.allow
-        if not (groups and allow):
+        """Leaves out each group that `[audit] allow` accepts, if joining it would move or refuse an example."""
+        groups, config = self._scanner.near_duplicates(among), self._dataset.config
+        if not (groups and config.audit.allow):
             return groups
-        names = {nfc(name) for group in allow for name in group}
-        keys = names | {name[at + 1 :] for name in names for at, letter in enumerate(name) if letter == ":"}
-        members = (found.member for found in self._scanner.inputs_of(keys).found)
-        hashes = {name: member.hash for member in members for name in (member.key, ":".join(member.id))}
-        allowed = [{hashes.get(nfc(name)) for name in group} for group in allow]
-        return [group for group in groups if not any(each.issuperset(group) for each in allowed)]
+        from tfbuild.audit.allowed import AllowList
+
+        allowed = AllowList(config.audit)
+        named = self._scanner.inputs_of(allowed.possible_keys()).found
+        built = self._files.matching({hash for group in groups for hash in group}, None)
+        placed: dict[str, list[tuple[Member, str | None]]] = defaultdict(list)
+        for each in chain[Found | IndexedMember](named, built):
+            placed[each.member.hash].append((each.member, each.split))
+
+        def may_lie_apart(group: list[str]) -> bool:
+            if not all(hash in placed for hash in group):
+                return False
+            members, splits = zip(*(each for hash in group for each in placed[hash]), strict=True)
+            is_in_the_way = len(set(splits) - {None}) > 1 or not set(splits).isdisjoint(config.splits.frozen)
+            return is_in_the_way and allowed.entry_for(members) is not None
+
+        return [group for group in groups if not may_lie_apart(group)]
 
     def find_input(self, member: Member, stale: Iterable[PlannedShard]) -> Found:
         """The input of a member that the plan has none for. An unchanged one is needed if its old shard is not here.

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -92,14 +93,28 @@ def _check_lists(files: IndexFiles) -> None:
 def _side_to_keep(sides: Sides, seals: list[str]) -> Side:
     """Picks the side whose index the others are joined into.
 
-    That is the side that changed the settings or froze a split, or else the one that the merge preferred, or else ours.
+    That is the side that changed the settings, froze a split or moved examples, or else the one that the merge
+    preferred, or else ours.
     """
     versions, base = sides
     if base:
         # New shares or a new first id have already moved things there, and frozen shards should keep their bytes.
         reconfigured = [side for side in versions if side.require().settings != base.require().settings]
-        versions = reconfigured or [side for side in versions if side.frozen - base.frozen] or versions
+        freezing = [side for side in versions if side.frozen - base.frozen]
+        versions = reconfigured or freezing or _moving_examples(versions, base) or versions
     return next((side for side in versions if [side.seal] == seals), versions[0])
+
+
+def _moving_examples(versions: list[Side], base: Side) -> list[Side]:
+    """The sides that chose another split for an unchanged example, as `--regroup` does."""
+
+    def chosen(side: Side) -> Iterator[tuple[tuple[str, ...], str]]:
+        return (((*e.member.id, e.member.hash), e.split) for e in side.indexed() if not e.member.split_given)
+
+    with contextlib.suppress(TfbuildError):  # a patch need not bring the lists of its base
+        before = dict(chosen(base))
+        return [side for side in versions if any(before.get(id, split) != split for id, split in chosen(side))]
+    return []
 
 
 def _branch(side: Side) -> Branch:

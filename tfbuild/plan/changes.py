@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress, product
@@ -123,6 +123,32 @@ class Changes:
         for before, member in self._updates():
             had, has = set(before.member.classes), set(member.classes)
             yield from product(had - has or had, has - had)
+
+    def built_splits(self, splits: Sequence[str | None]) -> dict[int, str]:
+        """The old split of each incoming example that the index has, even if it was renamed or edited since.
+
+        `splits` are the new ones. Of several copies that could be a renamed example, one in its split is taken for it.
+        """
+        built = {at: before.split for at, before in self.incoming.before.items()}
+        if not self.left_behind:
+            return built
+        left: dict[str, list[Removed]] = defaultdict(list)
+        for entry in self.left_behind:
+            left[entry.hash].append(entry)
+        new = [
+            (at, member)
+            for at, member in enumerate(self.incoming)
+            if member.hash in left and self.is_new_image(at, member)
+        ]
+        renamed, old_keys = {}, set()
+        for at, member in sorted(new, key=lambda each: (splits[each[0]] != left[each[1].hash][0].split, each[1].id)):
+            if entries := left[member.hash]:
+                entries.remove(entry := next((each for each in entries if each.split == splits[at]), entries[0]))
+                renamed[at] = entry.split
+                old_keys.add((entry.source, entry.key))
+        return {
+            at: split for at, split in built.items() if self.incoming.before[at].member.id not in old_keys
+        } | renamed
 
     @cached_property
     def left_behind(self) -> list[Removed]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tfbuild.model.index import RENAMED, Decision, Index, IndexedMember, Member, Removed, Slot
 from tfbuild.plan.changes import as_removed
 from tfbuild.plan.join_labels import join_labels, three_way
+from tfbuild.plan.sampling import SAMPLE
 from tfbuild.plan.shards import describe_shard, fingerprint, record_hasher
 from tfbuild.text import counted, some
 
@@ -84,7 +85,10 @@ def _join_decisions(kept: Branch, other: Branch, base: Branch | None) -> list[De
         return {(each.source, each.topic, each.subject): each for each in side.decisions} if side else {}
 
     ours, theirs, before = by_subject(kept), by_subject(other), by_subject(base)
-    return sorted(filter(None, (three_way(ours.get(key), theirs.get(key), before.get(key)) for key in ours | theirs)))
+    joined = (three_way(ours.get(key), theirs.get(key), before.get(key)) for key in ours | theirs)
+    # The members are the kept side's, so the next build must compare [sample] with what they were sampled by.
+    sample = [each for each in kept.decisions if each.topic == SAMPLE]
+    return sorted([*sample, *(each for each in joined if each and each.topic != SAMPLE)])
 
 
 def _freezes(side: Branch, split: str) -> bool:

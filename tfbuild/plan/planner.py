@@ -19,7 +19,7 @@ from tfbuild.plan.labels import ClassNumbering
 from tfbuild.plan.leaks import Leaks
 from tfbuild.plan.members import MemberView
 from tfbuild.plan.regrouping import Regrouping
-from tfbuild.plan.sampling import left_out, sample_decision
+from tfbuild.plan.sampling import SAMPLE, left_out, sample_decision
 from tfbuild.plan.source_ids import assign_source_ids
 from tfbuild.plan.split_constraints import NearDuplicates, group_finder
 from tfbuild.plan.splits import SplitChooser
@@ -89,7 +89,8 @@ class _Planning:
         every_class = lists if self._request.has_mask or self._request.has_labels else None
         self._chooser = SplitChooser(self._config.splits, old=old, changes=changes, removed=removed, lists=every_class)
         regrouping = Regrouping(self._config.splits, changes, self._chooser.splits) if self._request.regroup else None
-        unsampled = self._sample() if self._config.sample else []
+        unsampled = self._sample(removed) if self._config.sample else []
+        self._check_end_of_sample()
         if self._request.has_source_ids:
             decisions = lists.decisions() if old.minor else None
             self._decisions += assign_source_ids(self._scanned.found, changes, lists, decisions)
@@ -97,7 +98,9 @@ class _Planning:
         left = self._assign_shards()
         self._check_split_names()
 
-        side_lists.update_removed(plan, old, lists, candidates=[*unsampled, *left, *removed], arrivals=self._arriving())
+        side_lists.update_removed(
+            plan, old, lists, candidates=[*left, *removed], arrivals=self._arriving(), unsampled=unsampled
+        )
         side_lists.update_skipped(plan, old, lists, self._scanned)
         side_lists.update_decisions(plan, old, lists, self._decisions)
         side_lists.defer_upgrades(plan, old, lists)
@@ -105,26 +108,48 @@ class _Planning:
         self._summarise()
         if regrouping:
             plan.notes.append(regrouping.note(plan.index))
-            plan.warnings += regrouping.warnings()
+            plan.warnings += regrouping.warnings(plan.index)
         else:
             self._warn_of_leaks()
         self._warn_of_classes()
         plan.warnings += split_warnings(self._config.splits, plan.index, old)
         return plan
 
-    def _sample(self) -> list[Removed]:
+    def _sample(self, removed: list[Removed]) -> list[Removed]:
         """Takes their splits from the examples that are not in the sample. Returns those that have to be remembered."""
         settings, chooser, changes = self._config.sample, self._chooser, self._changes
         self._decisions.append(decision := sample_decision(settings))
         is_new = decision not in self._lists.decisions()
-        positions = left_out(settings, changes, chooser.splits, frozen=chooser.frozen, may_shrink=is_new)
+        built = changes.built_splits(chooser.splits)
+        # What a frozen split refuses need not be in a sample, and may have been left out of it all along.
+        chooser.refusals = {at: sentence for at, sentence in chooser.refusals.items() if at in built}
+        positions = left_out(
+            settings, changes.columns, chooser.splits, built=built, frozen=chooser.frozen, may_shrink=is_new
+        )
+        # One that only follows its group to another split is not noted again, or an unchanged dataset would differ.
+        is_moving = self._request.regroup or self._config.splits.ratios != self._old.settings.ratios
+        noted = {} if is_moving else {(entry.source, entry.key, entry.hash): entry for entry in removed}
         remembered = []
         for at, member in changes.incoming.with_members(sorted(positions)):
             # As a removed example does, it keeps its split. Otherwise each build would choose it again.
             if not member.split_given and len(self._config.splits.ratios) > 1:
-                remembered.append(Removed(member.source, member.key, member.hash, chooser.splits[at] or ""))
+                id = member.source, member.key, member.hash
+                remembered.append(noted.get(id) or Removed(*id, chooser.splits[at] or ""))
             chooser.splits[at] = None
         return remembered
+
+    def _check_end_of_sample(self) -> None:
+        """A frozen split takes back what the index remembers in it, which includes all that a sample left out."""
+        splits, frozen = self._chooser.splits, self._chooser.frozen
+        if self._config.sample or not frozen or all(each.topic != SAMPLE for each in self._lists.decisions()):
+            return
+        built = self._changes.built_splits(splits)
+        if gains := [split for at, split in enumerate(splits) if split in frozen and at not in built]:
+            split = min(filter(None, gains))
+            raise ConfigError(
+                f'without [sample], the frozen split "{split}" would gain {counted(gains.count(split), "example")}. '
+                "Put [sample] back, or take the split out of [splits] frozen for one build."
+            )
 
     def _arriving(self) -> Iterator[side_lists.Arrival]:
         """The incoming members that were not refused."""

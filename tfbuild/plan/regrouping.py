@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from tfbuild.config.settings import SplitSettings
 from tfbuild.model.index import Index, Member
 from tfbuild.plan.changes import Changes
+from tfbuild.plan.held_out import split_to_keep
 from tfbuild.plan.units import Units
 from tfbuild.text import counted, printable, some
 
@@ -21,8 +22,9 @@ class Regrouping:
         self._shares = {split: share for split, share in settings.ratios.items() if share and split not in self._frozen}
         chosen = ((split, kind.main_class) for split, kind in zip(splits, self._kinds, strict=True) if not kind.split)
         self._counts = Counter(chosen)
-        self._moves: list[tuple[int, str]] = []  # each with the split that it left
-        self._in_the_way: list[int] = []
+        self._moves: list[int] = []
+        self._built = changes.built_splits(splits)  # only these count as moved, and not new or unsampled examples
+        self._stuck: list[list[int]] = []  # the units that no split may take
         tied = sorted((at for at in changes.columns.tied() if splits[at]), key=changes.columns.shuffled.key)
         spanning = (unit for unit in Units(tied, changes.columns) if len({splits[at] for at in unit}) > 1)
         # Small units go last, where they can best make up for what the large ones did to the shares.
@@ -30,34 +32,42 @@ class Regrouping:
             self._join(unit)
 
     def _join(self, unit: list[int]) -> None:
-        sizes = Counter(self._splits[at] or "" for at in unit)
+        sizes = Counter(self._built[at] for at in unit if at in self._built)
+        splits = {self._splits[at] or "" for at in unit}
         fixed = {self._splits[at] or "" for at in unit if self._kinds[at].split or self._splits[at] in self._frozen}
-        choices = [split for split in sizes if split in self._shares and fixed <= {split}]
+        choices = [split for split in splits if split in self._shares and fixed <= {split}]
         if not choices:
-            kept = min(fixed or sizes, key=lambda split: (split not in self._frozen, split == "train", split))
-            self._in_the_way += [at for at in unit if self._splits[at] not in (kept, *self._frozen)]
+            self._stuck.append(unit)
             return
         name = self._kinds[unit[0]].main_class
         target = min(choices, key=lambda split: (-sizes[split], self._counts[split, name] / self._shares[split], split))
         for at in unit:
             if (split := self._splits[at] or "") != target:
-                self._moves.append((at, split))
+                if self._built.get(at, target) != target:
+                    self._moves.append(at)
                 self._counts[split, self._kinds[at].main_class] -= 1
                 self._counts[target, self._kinds[at].main_class] += 1
                 self._splits[at] = target
 
     def note(self, index: Index) -> str:
-        if not self._moves:
+        moves = sorted(
+            f"{index.describe(*member.id)} ({self._built[at]} to {self._splits[at]})"
+            for at, member in self._incoming.with_members(sorted(self._moves))
+            if self._splits[at]
+        )
+        if not moves:
             return "--regroup moved nothing"
-        members = self._incoming.members([at for at, _ in self._moves])
-        pairs = zip(members, self._moves, strict=True)
-        moves = sorted(f"{index.describe(*member.id)} ({split} to {self._splits[at]})" for member, (at, split) in pairs)
         rest = "; `tfbuild diff HEAD --all` lists them all" if len(moves) > _MOST_NAMED else ""
         return f"--regroup moved {counted(len(moves), 'example')}: {some(moves, _MOST_NAMED)}{rest}"
 
-    def warnings(self) -> list[str]:
+    def warnings(self, index: Index) -> list[str]:
+        in_the_way = []
+        for unit in self._stuck:
+            if splits := {at: split for at in unit if (split := self._splits[at])}:
+                kept = split_to_keep(set(splits.values()), index, self._frozen)
+                in_the_way += [at for at, split in splits.items() if split != kept]
         by_source: dict[str, list[Member]] = defaultdict(list)
-        for _, member in self._incoming.with_members(sorted(self._in_the_way)):
+        for _, member in self._incoming.with_members(sorted(in_the_way)):
             by_source[member.source].append(member)
         return [
             printable(

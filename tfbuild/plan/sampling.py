@@ -6,39 +6,41 @@ from collections import defaultdict
 from tfbuild.config.settings import SampleSettings
 from tfbuild.model.columns import sorted_rows
 from tfbuild.model.index import Decision
-from tfbuild.plan.changes import Changes
+from tfbuild.plan.incoming import Columns
 
-_SAMPLE = "sample"  # the topic of a decision, which shows whether the setting has changed
+SAMPLE = "sample"  # the topic of a decision, which shows whether the setting has changed
 
 
 def sample_decision(settings: SampleSettings) -> Decision:
     name, value = ("per_class", settings.per_class) if settings.per_class else ("share", settings.share)
-    return Decision("", _SAMPLE, name, str(value))
+    return Decision("", SAMPLE, name, str(value))
 
 
 def left_out(
-    settings: SampleSettings, changes: Changes, splits: list[str | None], *, frozen: set[str], may_shrink: bool
+    settings: SampleSettings,
+    columns: Columns,
+    splits: list[str | None],
+    *,
+    built: dict[int, str],
+    frozen: set[str],
+    may_shrink: bool,
 ) -> list[int]:
     """Returns the positions of the examples that are not in the sample. Every example must be incoming.
 
-    One that is in the sample stays there, unless `may_shrink`. A frozen split gets no others.
+    `built` has the old split of those that are in the sample. They stay, unless `may_shrink` and it is not frozen.
     """
-    columns, before = changes.columns, changes.incoming.before
-    moved = {entry.hash for entry in changes.left_behind}
-    renamed = {at for at, member in enumerate(changes.incoming) if member.hash in moved} if moved else set()
     by_split: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for at in sorted_rows(range(len(splits)), columns.shuffled):
-        if split := splits[at]:
-            by_split[split][columns.kinds[at].main_class].append(at)
     rest = []
-    for split, classes in by_split.items():
-        had = {name: [at for at in each if at in before or at in renamed] for name, each in classes.items()}
-        least = {name: 0 if may_shrink else len(each) for name, each in had.items()}
+    for at in sorted_rows(range(len(splits)), columns.shuffled):
+        if (split := splits[at]) and split not in frozen:
+            by_split[split][columns.kinds[at].main_class].append(at)
+        elif split and built.get(at) != split:
+            rest.append(at)
+    for classes in by_split.values():
+        least = {name: 0 if may_shrink else sum(map(built.__contains__, each)) for name, each in classes.items()}
         sizes = _sizes(settings, {name: len(each) for name, each in classes.items()}, least)
         for name, positions in classes.items():
-            staying = set(had[name])
-            order = had[name] + [at for at in positions if at not in staying]
-            rest += order[min(sizes[name], len(staying)) if split in frozen else sizes[name] :]
+            rest += sorted(positions, key=lambda at: at not in built)[sizes[name] :]
     return rest
 
 

@@ -35,11 +35,20 @@ def still_absent(candidates: list[Removed], arrivals: Iterable[Arrival]) -> list
 
 
 def update_removed(
-    plan: Plan, old: Index, lists: Lists, *, candidates: list[Removed], arrivals: Iterable[Arrival]
+    plan: Plan,
+    old: Index,
+    lists: Lists,
+    *,
+    candidates: list[Removed],
+    arrivals: Iterable[Arrival],
+    unsampled: list[Removed],
 ) -> None:
-    if candidates:
+    """The `unsampled` are listed whatever arrives, since a copy in the sample is not their return."""
+    if candidates or unsampled:
+        listed = {(entry.source, entry.key, entry.hash) for entry in unsampled}
+        others = [entry for entry in candidates if (entry.source, entry.key, entry.hash) not in listed]
         # The sort is stable, so the latest entry of a key stays first.
-        rows = sorted(still_absent(candidates, arrivals), key=lambda entry: (entry.source, entry.key))
+        rows = sorted([*unsampled, *still_absent(others, arrivals)], key=lambda entry: (entry.source, entry.key))
         plan.removed_list = None if rows == lists.removed() else rows
     plan.index = replace(plan.index, removed=old.removed if plan.removed_list is None else "")
 

@@ -40,6 +40,7 @@ class SplitChooser:
         self._settings, self._old, self._changes, self._columns = settings, old, changes, changes.columns
         self._gone = [*changes.left_behind, *removed]  # the latest first
         self._last_split = {(entry.source, entry.key): entry.split for entry in reversed(self._gone)}
+        self._renamed = {entry.hash: entry.split for entry in changes.left_behind if entry.hash in changes.pictures}
         self.frozen = set(settings.frozen) & {*old.splits, *(entry.split for entry in removed)}
         self._open = {split: ratio for split, ratio in settings.ratios.items() if split not in self.frozen and ratio}
         self._new_ratios = settings.ratios != old.settings.ratios
@@ -153,6 +154,8 @@ class SplitChooser:
         if before and before.member.hash == member.hash:
             has_share = not before.member.split_given or before.split in self._settings.ratios
             return before.split if has_share and self._still_valid(before.split) else None
+        if (renamed := self._renamed.get(member.hash)) and self._still_valid(renamed):
+            return renamed  # although a near-duplicate may be in another split, from before `similar` was set
         image, last = self._columns.image(position), self._last_split.get(member.id)
         return present.get(image) or past.get(image) or (last if last and self._still_valid(last) else None)
 
@@ -165,6 +168,8 @@ class SplitChooser:
         columns = self._columns
         groups: dict[int, set[str]] = defaultdict(set)
         if returning and self._settings.group:
+            for position in self._undecided():  # a new copy has no choice, so its group must know its split
+                self.splits[position] = present.get(columns.image(position))
             for constraints, split in chain(self._staying(), self._decided()):
                 for group in filter(columns.is_group, constraints):
                     groups[group].add(split)

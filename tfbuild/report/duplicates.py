@@ -6,6 +6,7 @@ from contextlib import closing
 
 from msgspec import Struct
 
+from tfbuild.audit.allowed import AllowList
 from tfbuild.audit.groups import Group, find_groups
 from tfbuild.audit.images import DatasetImages, NoImages, Stored
 from tfbuild.dataset import Dataset
@@ -14,7 +15,6 @@ from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Listener
 from tfbuild.model.index import IndexedMember
 from tfbuild.report.counts import RecordLocation, location_of
-from tfbuild.text import nfc
 
 MAX_SEARCHED = 60_000  # records among which near-duplicates are sought, even if their signatures are cached
 MAX_DECODED = 20_000  # images whose signatures are not cached
@@ -39,10 +39,8 @@ class _TooSlow(Exception):
     pass
 
 
-class _ShardImages(DatasetImages):
-    """Reads only the shards, as the rest of the report does, and only as much as takes a few seconds."""
-
-    _scan = None
+class _LimitedImages(DatasetImages):
+    """Reads only as much as takes a few seconds."""
 
     def read(self, examples: Iterable[IndexedMember], *, with_annotation: bool = False) -> Iterator[Stored]:
         wanted = list(examples)
@@ -59,7 +57,7 @@ def find_duplicates(dataset: Dataset, files: IndexFiles, repeated: Collection[st
     if records <= MAX_SEARCHED:
         try:
             with closing(create_executor()) as executor:
-                found = find_groups(_ShardImages(dataset, executor, listener))
+                found = find_groups(_LimitedImages(dataset, executor, listener, only_shards=True))
         except _TooSlow:
             pass
         except NoImages:
@@ -68,28 +66,26 @@ def find_duplicates(dataset: Dataset, files: IndexFiles, repeated: Collection[st
             if found.uncompared < records:
                 return Duplicates(found.groups, uncompared=found.uncompared)
             return Duplicates(found.groups, "every record is blank, tiny or no image", found.uncompared)
-    return Duplicates(_identical_groups(files, repeated, dataset.config.audit.allow), reason)
+    return Duplicates(_identical_groups(files, repeated, AllowList(dataset.config.audit)), reason)
 
 
-def _identical_groups(files: IndexFiles, repeated: Collection[str], allow: Iterable[tuple[str, ...]]) -> list[Group]:
+def _identical_groups(files: IndexFiles, repeated: Collection[str], allowed: AllowList) -> list[Group]:
     """Reads only the index, so of the annotations only the classes are compared."""
     index = files.require()
     by_hash: defaultdict[str, list[IndexedMember]] = defaultdict(list)
     for example in files.matching(repeated, None):
         if example.member.hash in repeated:
             by_hash[example.member.hash].append(example)
-    entries = {entry: set(map(nfc, entry)) for entry in allow}
     groups = []
     for examples in by_hash.values():
         examples.sort(key=lambda each: each.member.id)
-        names = [(each.member.key, ":".join(each.member.id)) for each in examples]
         labels = {frozenset(each.member.classes) for each in examples if each.member.classes}
         group = Group(
             examples=examples,
             keys=[index.describe(*each.member.id) for each in examples],
             is_identical=True,
             disagreement="labels" if len(labels) > 1 else "",
-            allowed_by=next((entry for entry, keys in entries.items() if not any(map(keys.isdisjoint, names))), None),
+            allowed_by=allowed.entry_for(each.member for each in examples),
         )
         groups.append(group)
     return sorted(groups, key=lambda group: group.keys[0])

@@ -1,12 +1,37 @@
 """Lays one picture over its copy, so that their boxes can be compared although the copy is turned or letterboxed."""
 
+from enum import Enum, auto
+
 import numpy as np
 
-from tfbuild.similarity.comparison import TURNS, coefficients_of, distances, turned
+from tfbuild.similarity.comparison import TURNS, best_turns, coefficients_of, differ_in_one_spot, distances, turned
+from tfbuild.similarity.search import NEAR
 
 Edges = tuple[float, float, float, float]  # left, top, right and bottom, in 0..1
 
 _AS_GOOD = 0.05  # a symmetric picture fits in several turns
+_COPY = 0.012  # the distance within which most resized copies lie, and few neighbouring frames
+_SAME_BAR = 4  # in 255ths of the image
+
+
+class Likeness(Enum):
+    COPY = auto()  # resized, compressed again, flipped or turned
+    EDITED = auto()  # less alike, but turned or letterboxed, which a camera does not do between frames
+    FRAME = auto()  # perhaps another moment of the same scene
+
+
+def likeness(signature: bytes, other: bytes) -> Likeness | None:
+    """How two pictures of one group resemble each other. Returns None if they do only through other pictures."""
+    if signature == other or not (signature and other):
+        return Likeness.COPY
+    ours, theirs = coefficients_of([signature]), coefficients_of([other])
+    ours = turned(ours, turns := best_turns(ours, theirs))
+    if (distance := distances(ours, theirs)[0]) > NEAR:
+        return None
+    has_same_bars = all(abs(a - b) <= _SAME_BAR for a, b in zip(signature[-4:], other[-4:], strict=True))
+    if turns[0] or not has_same_bars:
+        return Likeness.COPY if distance <= _COPY else Likeness.EDITED
+    return Likeness.COPY if distance <= _COPY and not differ_in_one_spot(ours, theirs)[0] else Likeness.FRAME
 
 
 def fitting_turns(signature: bytes, other: bytes) -> list[int]:
