@@ -167,6 +167,17 @@ def test_local_labels_and_a_script_name_objects(repo, bucket):
     assert [record["encoded"] for record in repo.records()] == [[picture(1)]] * 2
 
 
+def test_a_script_with_a_folder_for_each_image_takes_few_requests(repo, bucket):
+    for n in range(60):
+        bucket.put(f"items/{n}/front/1.jpg", picture(n))
+    image = f"f'{bucket.url}/items/{{n}}/front/1.jpg'"
+    repo.write("q.py", f"def examples(): return [dict(key=n, image={image}, label='cat') for n in range(60)]")
+    repo.configure('[[source]]\nformat = "python"\npath = "q.py"\n')
+    repo.build()
+    bucket.downloads()
+    assert not repo.build() and bucket.relay.sent.count(b"GET /") < 20 and len(repo.records()) == 60
+
+
 def test_a_folder_may_be_named_like_an_archive_but_an_archive_is_refused(repo, bucket):
     bucket.put("images/cat/upload.zip/1.jpg", picture(1))
     bucket.put("all.zip", b"PK")

@@ -1,8 +1,10 @@
 """A bucket as a store. Changes show in its listing, and downloads are kept until they are no longer needed."""
 
+import contextlib
 import errno
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import dropwhile, islice
@@ -18,6 +20,7 @@ from tfbuild.text import printable
 
 _DOWNLOADS_AT_ONCE = 32
 _SMALL_FILE = 1 << 20
+_MANY_FOLDERS = 16
 
 
 class Bucket(Store):
@@ -31,6 +34,8 @@ class Bucket(Store):
         self._objects = connect(url)
         self._folders: dict[str, Children] = {}
         self._listed: dict[str, AccessDenied | None] = {}
+        self._is_for_script = not roots  # no setting names it
+        self._used: dict[str, set[str]] = defaultdict(set)  # each folder's subfolders that the script has used
         self._pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, "tfbuild-download")
         self._pending: dict[str, Future[bytes]] = {}
         self._lock = threading.RLock()
@@ -41,17 +46,34 @@ class Bucket(Store):
         return min((root for root in self._roots if f"{name}/".startswith(f"{root}/") or not root), default=None)
 
     def children(self, folder: str) -> Mapping[str, StoredFile | None] | None:
-        root = self._root_of(folder)
         with self._lock:
-            if (listed := folder if root is None else root) not in self._listed:
-                try:
-                    self._list(listed, whole=root is not None)
-                    self._listed[listed] = None
-                except AccessDenied as error:
-                    self._listed[listed] = error
-            if denied := self._listed[listed]:
-                raise denied
-            return self._folders.get(folder)
+            if self._is_for_script and folder not in self._listed and self._root_of(folder) is None:
+                self._find_root_above(folder)
+            return self._listing_of(folder)
+
+    def _listing_of(self, folder: str) -> Children | None:
+        root = self._root_of(folder)
+        if (listed := folder if root is None else root) not in self._listed:
+            try:
+                self._list(listed, whole=root is not None)
+                self._listed[listed] = None
+            except AccessDenied as error:
+                self._listed[listed] = error
+        if denied := self._listed[listed]:
+            raise denied
+        return self._folders.get(folder)
+
+    def _find_root_above(self, folder: str) -> None:
+        """A request for each folder is slow, so once a script has used a tenth of many, all are listed together."""
+        while folder:
+            folder, _, name = folder.rpartition("/")
+            (used := self._used[folder]).add(name)
+            if len(used) >= _MANY_FOLDERS:
+                with contextlib.suppress(AccessDenied):
+                    if len(used) * 10 >= len(self._listing_of(folder) or ()):
+                        self._list(folder, whole=True)
+                        self._roots = [*self._roots, folder]
+                        return
 
     def _list(self, folder: str, *, whole: bool) -> None:
         """Keeps nothing unless every page has come, since a part of a listing would look like deleted images."""
