@@ -216,3 +216,19 @@ def test_init_downloads_each_annotation_once_and_no_image(tmp_path, bucket):
     assert new.settings()["source"][0]["path"] == f"{bucket.url}/zoo/train/_annotations.coco.json"
     new.build()
     assert new.counts() == COUNTS
+
+
+@pytest.mark.parametrize("more", ["[splits]\ntrain = 0.5\ntest = 0.5\n", '[labels]\ndrop = ["owl"]\n[audit]\n'])
+def test_other_settings_download_no_image_that_stays_as_it_is(repo, bucket, photos, more):
+    repo.build()
+    bucket.downloads()
+    repo.configure((repo.dataset / "dataset.toml").read_text() + more)
+    repo.build()
+    assert bucket.downloads() == []
+
+
+def test_merge_reads_record_files_from_a_bucket(built, bucket):
+    for name in built.shards("test"):
+        bucket.put(f"in/{name.name}", name.read_bytes())
+    built.ok("merge", f"--path_to_records={bucket.url}/in", "--output_file=out/all", "--num_shards=1")
+    assert (built.root / "out/all-00000-of-00001").stat().st_size == sum(p.stat().st_size for p in built.shards("test"))

@@ -65,7 +65,7 @@ def test_wrong_calls_say_why(repo):
     assert "neither true nor false" in repo.fails(*merge(repo, "--shuffle=maybe"), status=2)
     assert "--num_shards" in repo.fails(*merge(repo, shards=100_000), status=2)
     assert "is a folder" in repo.fails("merge", "--path_to_records=in", "--output_file=out/", status=2)
-    assert "URL" in repo.fails("merge", "--path_to_records=gs://b/in", "--output_file=out", status=2)
+    assert "URL" in repo.fails("merge", "--path_to_records=ftp://127.0.0.1/in", "--output_file=out", status=2)
     assert "does not exist" in repo.fails(*merge(repo))
     repo.write("in/notes.txt", "hello")
     assert "holds no records" in repo.fails(*merge(repo))

@@ -35,7 +35,7 @@ def run(options: argparse.Namespace, console: Console) -> int:
     elif os.path.isfile(options.wanted):
         lines = [f"No example looks like {shown(options.wanted)}."]
     else:
-        lines = [f'No example has the key "{printable(options.wanted)}", and there is no such file.']
+        lines = [f'No example has the key "{printable(options.wanted)}", and there is no such local file.']
     if more := sum(len(result.matches) for result in results.values()) - len(rows):
         lines.append(f"and {more:,} more, which --json lists")
     console.answer("\n".join(lines))
