@@ -108,10 +108,10 @@ def test_an_object_shows_that_a_push_wrote_it(connect):
     assert storage.was_pushed(entry)
 
 
-@pytest.mark.parametrize("kind", [buckets.S3, buckets.Gcs])
-def test_an_endpoint_that_never_answers_is_named(monkeypatch, kind):
+@pytest.mark.parametrize(("kind", "scheme"), [(buckets.S3, "s3"), (buckets.Gcs, "gs")])
+def test_an_endpoint_that_never_answers_is_named(monkeypatch, kind, scheme):
     shorten_waits(monkeypatch, SECONDS_FOR_FIRST_ANSWER=0.5, SECONDS_OF_SILENCE=3600)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         aim_clients(monkeypatch, silent.getsockname()[1])
         with pytest.raises(TfbuildError, match="the connection failed"):
-            kind("scheme://bucket/d")
+            kind(f"{scheme}://bucket/d")

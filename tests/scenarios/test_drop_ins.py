@@ -42,7 +42,7 @@ def test_create_lists_what_it_leaves_out_on_every_run(repo):
     ("flags", "status", "words"),
     [
         (("--output_dir", "gs://bucket/x"), 2, "is a URL"),
-        (("--dataset_path", "gs://bucket/x"), 2, "is a URL"),
+        (("--dataset_path", "ftp://127.0.0.1/x"), 2, "is a URL"),
         (("--prefix", "../x"), 2, "cannot be a file name"),
         (("--shards", 100_000), 2, "at most 99,999"),
         (("--dataset_path", "gone.json"), 1, "gone.json does not exist"),

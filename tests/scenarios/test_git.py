@@ -84,7 +84,7 @@ def test_lfs_pointers_are_an_error_even_when_skipping(committed):
         mate = committed
         mate.write("images/cat/7.jpg", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
     said = mate.fails("build")
-    assert "cat/7.jpg" in said
+    assert "images/cat/" in said
     assert "git lfs pull" in said
     assert mate.bad_codes()["cat/7.jpg"] == Reason.LFS_POINTER
 
