@@ -145,6 +145,11 @@ class Dataset:
     def layout(self) -> Layout:
         return layout_of(self.spec)
 
+    @property
+    def uses_zlib(self) -> bool:
+        """Whether the shards hold zlib's output, which may differ between its versions."""
+        return self.config.shards.compression == "gzip" or self.layout.has_mask or self.layout.has_box_masks
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         index = self.index_files.index if self.index_files else None

@@ -211,7 +211,7 @@ class Build:
         splits = {
             name: replace(split, shards=list(map(completed, split.shards))) for name, split in index.splits.items()
         }
-        used = self._codec_versions(index) if files else {}
+        used = self._codec_versions() if files else {}
         if differing:
             versions = [f"{n} {index.codecs[n]} then, {v} now" for n, v in used.items() if index.codecs.get(n, v) != v]
             self._listener.warn(
@@ -221,8 +221,8 @@ class Build:
         codecs = index.codecs | used if differing else used | index.codecs
         return replace(index, splits=splits, codecs=dict(sorted(codecs.items())))
 
-    def _codec_versions(self, index: Index) -> dict[str, str]:
-        versions = {"zlib": zlib.ZLIB_RUNTIME_VERSION} if index.settings.compression == "gzip" else {}
+    def _codec_versions(self) -> dict[str, str]:
+        versions = {"zlib": zlib.ZLIB_RUNTIME_VERSION} if self.dataset.uses_zlib else {}
         if self._planner and self._planner.converts:
             from tfbuild.images.conversion import VERSION
 
