@@ -76,6 +76,21 @@ def test_keys_values_and_bytes(repo, layout):
     assert (repo.index()["style"]["revision"], *repo.digests().values()) == GOLDEN[layout]
 
 
+@pytest.mark.parametrize(
+    ("layout", "field", "golden"),
+    [
+        ("multilabel", "labels=['sky', 'kite']", "d3b79e48019a2dc133a2ec5036574cd3625a863ed51fb778ac76db978ee75dff"),
+        ("regression", "target=[1.5, -2]", "a2c62377dcbb653051fc70cd66608bc1480fd34867e5d9b4e8e3befd8450142f"),
+        ("caption", "caption=['A kite.', 'Café']", "65359a8bfee10bf1b3eebf161688f4f54687ca1b721bd4e814ad7e4bb8018055"),
+    ],
+)
+def test_the_bytes_of_layouts_with_other_answers(repo, layout, field, golden):
+    repo.write("query.py", f"def examples():\n    yield dict(key='a', image='images/cat/a.jpg', {field})\n")
+    configure(repo, f'layout = "{layout}"\n[[source]]\nformat = "python"\npath = "query.py"\n')
+    repo.build()
+    assert (repo.index()["style"]["revision"], *repo.digests().values()) == (1, golden)
+
+
 def test_the_defaults_of_annotated(repo):
     configure(repo, MANIFEST, {"filename": "images/cat/a.jpg", "id": 1})
     repo.build()
