@@ -1,15 +1,15 @@
 """Sources in a bucket, on servers that run on loopback."""
 
-import contextlib
 import os
 import re
 import shutil
 
 import pytest
 from support import FOLDERS, SKIP, mentions, picture
+from support.buckets import RelayedBucket
 from support.downloads import COUNTS, Newcomer, roboflow_coco
 from support.history_sources import DATASETS, Item
-from support.servers import Relay, aim_clients, gcs_server, s3_server
+from support.servers import aim_clients, gcs_server, s3_server
 
 from tfbuild.cloud import objects
 from tfbuild.errors import AccessDenied, TfbuildError
@@ -22,18 +22,10 @@ def s3_port(tmp_path_factory):
         yield port
 
 
-class Bucket:
-    """A new one. tfbuild reaches it through `relay`."""
-
-    def __init__(self, port):
-        import boto3
-
-        self.name, self.relay = f"bucket-{os.urandom(4).hex()}", Relay(port)
-        self.url, self.client = (
-            f"s3://{self.name}",
-            boto3.Session().client("s3", endpoint_url=f"http://127.0.0.1:{port}"),
-        )
-        self.client.create_bucket(Bucket=self.name)
+class Bucket(RelayedBucket):
+    @property
+    def url(self):
+        return f"s3://{self.name}"
 
     def put(self, key, content):
         self.client.put_object(Bucket=self.name, Key=os.path.normpath(key), Body=content)
@@ -47,10 +39,7 @@ class Bucket:
 
 @pytest.fixture
 def bucket(s3_port, monkeypatch):
-    aim_clients(monkeypatch, s3_port)
-    bucket = Bucket(s3_port)
-    aim_clients(monkeypatch, bucket.relay.port)
-    with contextlib.closing(bucket.relay):
+    with Bucket.new(s3_port, monkeypatch) as bucket:
         yield bucket
 
 

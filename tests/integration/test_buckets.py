@@ -1,8 +1,6 @@
 """Push and pull against S3 and Google Cloud Storage servers on loopback."""
 
-import contextlib
 import http.server
-import os
 import re
 import signal
 import socket
@@ -13,6 +11,7 @@ import urllib.parse
 
 import pytest
 from support import BIN, FOLDERS, HANG, picture
+from support.buckets import RelayedBucket
 from support.remotes import (
     add_remote,
     assert_every_version_is_whole,
@@ -24,7 +23,7 @@ from support.remotes import (
     result_of,
     three_versions,
 )
-from support.servers import KEY, MINIO, SECRET, Relay, aim_clients, closed_port, gcs_server, s3_server, shorten_waits
+from support.servers import KEY, MINIO, SECRET, aim_clients, closed_port, gcs_server, s3_server, shorten_waits
 
 import tfbuild
 from tfbuild.remote import buckets
@@ -39,16 +38,10 @@ def s3_port(tmp_path_factory):
         yield port
 
 
-class Bucket:
-    """A new one, seen through boto3. tfbuild reaches it through `relay`."""
-
-    def __init__(self, port):
-        import boto3
-
-        self.name, self.relay = f"bucket-{os.urandom(4).hex()}", Relay(port)
-        self.url = f"s3://{self.name}/data/d"
-        self.client = boto3.Session().client("s3", endpoint_url=f"http://127.0.0.1:{port}")
-        self.client.create_bucket(Bucket=self.name)
+class Bucket(RelayedBucket):
+    @property
+    def url(self):
+        return f"s3://{self.name}/data/d"
 
     def names(self):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
@@ -77,10 +70,7 @@ class Bucket:
 
 @pytest.fixture
 def bucket(s3_port, monkeypatch):
-    aim_clients(monkeypatch, s3_port)
-    bucket = Bucket(s3_port)
-    aim_clients(monkeypatch, bucket.relay.port)
-    with contextlib.closing(bucket.relay):
+    with Bucket.new(s3_port, monkeypatch) as bucket:
         yield bucket
 
 
