@@ -39,7 +39,12 @@ def coco_with_masks(bench: Bench) -> None:
     )
     script = bench.script("a threaded pycocotools and TensorFlow script", "coco_masks_script.py", path)
     compare(build, [(script._replace(command=[*script.command, folder]), 0.5)], bench.rounds)
-    for repeats in (1, 4):
+
+
+def memory(bench: Bench) -> None:
+    """More masks, first on more photos, and then on the same ones."""
+    for count, repeats in ((bench.scaled(3000), 1), (bench.scaled(10_000), 1), (bench.scaled(3000), 4)):
+        folder = corpus.images(corpus.photos(bench.work, bench.originals, count))
         path, masks = _coco_copies(bench, count, repeats=repeats)
         for key, words in (("", "boxes"), ("masks = true\n", "masks")):
             settings = corpus.source("coco", path, folder) + key

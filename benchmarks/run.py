@@ -23,6 +23,7 @@ ROWS = {
     "copying": first_builds.copying,
     "rivals": first_builds.rivals,
     "masks": masks.coco_with_masks,
+    "masks-memory": masks.memory,
     "bucket": bucket_sources.from_minio,
     "similar": near_duplicates.first_build,
     "search": near_duplicates.search,

@@ -16,9 +16,10 @@ def in_pixels(outline: Outline, size: Size, *, is_in_pixels: bool) -> Outline:
     if isinstance(outline, RunLengths):
         _check_runs(outline, size)
         return outline
-    if any(len(points) % 2 for points in outline.points):
+    written = outline.points()
+    if any(len(points) % 2 for points in written):
         raise BadExample("has a polygon with an odd number of values. Write x and y for each corner")
-    polygons = [points for points in outline.points if len(points) >= 6]  # a line covers no pixel
+    polygons = [points for points in written if len(points) >= 6]  # a line covers no pixel
     if not polygons:
         raise BadExample("has no polygon of three corners or more. Draw one, or remove the object")
     if not is_in_pixels:
@@ -28,7 +29,7 @@ def in_pixels(outline: Outline, size: Size, *, is_in_pixels: bool) -> Outline:
     for points in polygons:
         if not (math.isfinite(sum(points)) and max(max(points), -min(points)) <= _MOST_SIDES_AWAY * max(size)):
             raise BadExample("has a polygon with a corner that is no number, or is far outside the image. Correct it")
-    return Polygons(polygons)
+    return outline if polygons == written else Polygons.of(polygons)
 
 
 def _check_runs(runs: RunLengths, size: Size) -> None:
@@ -64,7 +65,7 @@ def _counts(runs: RunLengths) -> Any:
 def outline_bounds(outline: Outline) -> tuple[float, float, float, float] | None:
     """Returns xmin, ymin, xmax and ymax, or None if the outline is empty. Raises BadExample."""
     if isinstance(outline, Polygons):
-        xs, ys = ([value for points in outline.points for value in points[axis::2]] for axis in (0, 1))
+        xs, ys = ([value for points in outline.points() for value in points[axis::2]] for axis in (0, 1))
         return (min(xs), min(ys), max(xs), max(ys)) if ys else None
     check_pixel_count(outline.width, outline.height)
     _check_runs(outline, size := (outline.width, outline.height))
@@ -80,7 +81,7 @@ def draw(outline: Outline, size: Size) -> Any:
 
     width, height = size
     if isinstance(outline, Polygons):
-        joined = mask.merge(mask.frPyObjects(outline.points, height, width))
+        joined = mask.merge(mask.frPyObjects(outline.points(), height, width))
         outline = RunLengths(width, height, joined["counts"].decode())
     counts, plane = _counts(outline), numpy.zeros((height, width), numpy.uint8)
     # Runs go down the columns, and turning them into rows is slow, so the empty columns at both ends are left out.

@@ -1,5 +1,7 @@
 """The two kinds of masks, before any pixel is drawn: the outline of one object, and a mask of a whole image."""
 
+import struct
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -11,7 +13,15 @@ _COLOR = 1 << 24  # sets a colour apart from a pixel value of 16 bits
 class Polygons(Struct, tag=0, array_like=True, gc=False):
     """An object's outline. It covers the union of the polygons, which are in the unit of its box."""
 
-    points: list[list[float]]  # x, y, x, y and so on, for each polygon
+    packed: list[bytes]  # since lists of floats take four times the memory
+
+    @classmethod
+    def of(cls, polygons: Iterable[Sequence[float]]) -> "Polygons":
+        return cls([struct.pack(f"<{len(points)}d", *points) for points in polygons])
+
+    def points(self) -> list[list[float]]:
+        """x, y, x, y and so on, for each polygon."""
+        return [[*struct.unpack(f"<{len(each) // 8}d", each)] for each in self.packed]
 
 
 class RunLengths(Struct, tag=1, array_like=True, gc=False):

@@ -336,7 +336,7 @@ def _outline(segmentation: Raw, named: str) -> Outline | None:
         [each for each in found or () if isinstance(each, float)],
         *(e for e in found or () if isinstance(e, list)),
     ]
-    return Polygons([each for each in polygons if each]) if any(polygons) else None
+    return Polygons.of([each for each in polygons if each]) if any(polygons) else None
 
 
 def _bounds(outline: Outline | None, named: str) -> Edges:

@@ -161,4 +161,4 @@ def outline_of(parts: list[Shape], size: Size | None, unit: Size) -> Outline:
 
 
 def _polygons(corners: list[Sequence[Point]], unit: Size) -> Polygons:
-    return Polygons([[value for x, y in each for value in (x / unit[0], y / unit[1])] for each in corners])
+    return Polygons.of([[value for x, y in each for value in (x / unit[0], y / unit[1])] for each in corners])

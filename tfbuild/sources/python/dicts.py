@@ -124,7 +124,7 @@ class Dicts:
                 raise BadExample(f'has a box with no "{lacking}". Add it, or give it a default in [features]')
             for name in sorted(whole.keys() - {*_Box.__struct_fields__, *fields}):
                 self._context.blocks.remark(f"{UNREAD} {name}")
-            outline = Polygons(box.polygons) if self._masks and box.polygons else None
+            outline = Polygons.of(box.polygons) if self._masks and box.polygons else None
             boxes.append(
                 Box(_name("a box's label", box.label), box.xmin, box.ymin, box.xmax, box.ymax, fields, outline=outline)
             )

@@ -75,8 +75,8 @@ class RowReader:
             return Box(name, *_corners(shape))
         if _starts_with_its_box(shape):
             remarks.add(_BOX_FIRST)
-            return Box(name, *_corners(shape), outline=Polygons([[*shape[4:]]]) if self._masks else None)
-        return Box(name, *bounds(shape[::2], shape[1::2]), outline=Polygons([[*shape]]) if self._masks else None)
+            return Box(name, *_corners(shape), outline=Polygons.of([shape[4:]]) if self._masks else None)
+        return Box(name, *bounds(shape[::2], shape[1::2]), outline=Polygons.of([shape]) if self._masks else None)
 
     def has_class(self, index: int) -> bool:
         return any(row[:1] == (index,) for rows in self._files() for row in rows)
