@@ -173,13 +173,19 @@ def test_long_output_is_shortened_and_still_adds_up(committed):
 
 
 @pytest.mark.parametrize(
-    ("boxes", "kinds"),
-    [(("cat", "owl"), ["relabelled"]), (("cat", "dog", "owl"), ["changed"]), (("cat", "dog"), ["changed"])],
+    ("layout", "boxes", "kinds"),
+    [
+        ("detection", ("cat", "owl"), ["relabelled"]),
+        ("detection", ("cat", "dog", "owl"), ["changed"]),
+        ("detection", ("cat", "dog"), ["changed"]),
+        ("multilabel", ("cat", "dog", "owl"), ["relabelled"]),
+        ("segmentation", ("cat", "owl"), ["changed"]),
+    ],
 )
-def test_a_box_of_another_class_is_a_relabelling(boxes, kinds):
+def test_which_other_classes_are_a_relabelling(layout, boxes, kinds):
     old = Member("s", "a.jpg", 1, "hash", "before", None, ("cat", "dog"))
     new = Member("s", "a.jpg", 1, "hash", "after", None, boxes)
-    assert list(_kinds(Change(MemberInSplit(old, "train"), MemberInSplit(new, "train")), {"s"})) == kinds
+    assert list(_kinds(Change(MemberInSplit(old, "train"), MemberInSplit(new, "train")), {"s"}, layout)) == kinds
 
 
 def test_wrong_calls(built):

@@ -66,3 +66,10 @@ def test_a_full_disk_names_the_folder(tmp_path, monkeypatch, is_system_folder):
     with pytest.raises(TfbuildError, match=f"temporary file.*{tmp_path.name}.*Free some space") as raised:
         filled(inputs(MANY), None if is_system_folder else tmp_path)
     assert ("TMPDIR" in str(raised.value)) == is_system_folder
+
+
+def test_large_contents_are_read_only_when_they_are_asked_for(tmp_path):
+    rows = [Found(each.member, None, "", bytes([at]) * 1000 * at) for at, each in enumerate(inputs(100))]
+    found = filled(rows, tmp_path).inputs(range(100))
+    assert [each.read_content() for each in found] == [each.content for each in rows]
+    assert sum(len(each.content) for each in found if isinstance(each.content, bytes)) < 10_000

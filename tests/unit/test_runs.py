@@ -7,8 +7,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tfbuild.errors import TfbuildError
 from tfbuild.parsing.json_files import JsonFile
-from tfbuild.parsing.runs import runs, text_bytes
+from tfbuild.parsing.runs import runs, runs_within, text_bytes
 from tfbuild.parsing.tables import TableError, parse_table
 from tfbuild.sources.common.finder import stem_of, stems_of
 
@@ -26,6 +27,26 @@ def test_an_insertion_changes_one_run():
     assert len(before) > 15
     assert [name for run in before for name in run] == names
     assert len([run for run in after if run not in before]) == 1
+
+
+def test_large_items_make_short_runs_of_which_an_insertion_changes_one():
+    names = [f"{number}.jpg" for number in range(5000)]
+    before, after = (
+        list(runs_within(10_000, each, text_bytes, lambda name: 1000))
+        for each in (names, [*names[:2000], "new", *names[2000:]])
+    )
+    assert max(map(len, before)) < 100
+    assert [name for run in before for name in run] == names
+    assert len([run for run in after if run not in before]) == 1
+
+
+@pytest.mark.parametrize("step", range(1, 6))
+def test_the_depth_of_json_is_the_same_in_steps(monkeypatch, step):
+    monkeypatch.setattr("tfbuild.parsing.json_files._STEP", step)
+    texts = ['\\"' + "[" * 70, "\\\\", '"[']
+    assert JsonFile(Path("f"), json.dumps(texts).encode()).decode(list[str]) == texts
+    with pytest.raises(TfbuildError, match="nested"):
+        JsonFile(Path("f"), json.dumps(texts).encode()[:-1] + b"," + b"[" * 70 + b"]" * 71)
 
 
 def rows_or_error(rows):

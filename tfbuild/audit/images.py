@@ -86,7 +86,7 @@ class DatasetImages:
 
     def has_source_image(self, example: IndexedMember) -> bool:
         found = self._found(example, with_annotation=False)
-        return found is not None and isinstance(unpack_content(found.content), ImageContent)
+        return found is not None and isinstance(unpack_content(found.read_content()), ImageContent)
 
     def read(self, examples: Iterable[IndexedMember], *, with_annotation: bool = False) -> Iterator[Stored]:
         """Yields the examples in any order. Their values are the index's only `with_annotation`. Raises NoImages."""
@@ -143,7 +143,7 @@ class DatasetImages:
 
     def _from_file(self, example: IndexedMember, with_annotation: bool) -> Stored | None:
         found = self._found(example, with_annotation)
-        if found is None or not isinstance(content := unpack_content(found.content), ImageContent):
+        if found is None or not isinstance(content := unpack_content(found.read_content()), ImageContent):
             return None
         try:
             path = join_path(found.root, content.path)
@@ -171,7 +171,7 @@ class DatasetImages:
         in_files: dict[str, dict[int, IndexedMember]] = defaultdict(dict)
         for example in examples:
             found = self._found(example, with_annotation)
-            record = getattr(unpack_content(found.content), "record", None) if found else None
+            record = getattr(unpack_content(found.read_content()), "record", None) if found else None
             if isinstance(record, ShardRecord):
                 in_shards[record.path, record.shard_hash][record.position] = example
             elif isinstance(record, RawRecord):

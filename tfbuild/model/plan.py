@@ -1,6 +1,6 @@
 """What a scan hands to the planner, and what the planner hands to the writer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -16,8 +16,11 @@ class Found(Struct, gc=False):
     member: Member
     split: str | None  # if its source gives one
     root: str  # what its paths are relative to
-    content: bytes  # what the writer needs to make its record, packed
+    content: bytes | Callable[[], bytes]  # what the writer needs, packed; if it is large, a function that reads it
     target: float | None = None  # its first one, by which splits are stratified
+
+    def read_content(self) -> bytes:
+        return self.content if isinstance(self.content, bytes) else self.content()
 
 
 class FoundInputs(MemberTable, Protocol):

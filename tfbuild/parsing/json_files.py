@@ -142,12 +142,27 @@ def _as_utf8(data: bytes) -> bytes:
 
 
 def _is_too_deep(data: bytes) -> bool:
-    unescaped = data.replace(rb"\\", b"").replace(rb"\"", b"") if b"\\" in data else data
-    marks = unescaped.translate(_ONE_KIND_OF_BRACKET, _NO_STRUCTURE)
+    marks = b"".join(map(_quotes_and_brackets, _steps(data)))
     brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
     for _ in range(MAX_DEPTH):  # each pass peels off the innermost level
         brackets = brackets.replace(b"[]", b"")
     return b"[]" in brackets or b"[" * (MAX_DEPTH + 1) in brackets
+
+
+def _steps(data: bytes) -> Iterator[bytes]:
+    """Yields the text in pieces, none of which ends within an escape. A copy of all would double the memory."""
+    start = 0
+    while start < len(data):
+        end = start + _STEP
+        while data[end - 1 : end] == b"\\":
+            end += 1
+        yield data[start:end]
+        start = end
+
+
+def _quotes_and_brackets(text: bytes) -> bytes:
+    unescaped = text.replace(rb"\\", b"").replace(rb"\"", b"") if b"\\" in text else text
+    return unescaped.translate(_ONE_KIND_OF_BRACKET, _NO_STRUCTURE)
 
 
 def _with_words_as_text(data: bytes) -> bytes:

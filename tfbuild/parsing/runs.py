@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, TypeVar
 
 from xxhash import xxh3_64_intdigest
@@ -23,3 +23,18 @@ def runs(items: Iterable[T], content: Callable[[T], Any]) -> Iterator[list[T]]:
             if xxh3_64_intdigest(content(item)) % half == 0:
                 break
         yield run
+
+
+def runs_within(
+    average_bytes: int, items: Iterable[T], content: Callable[[T], Any], size: Callable[[T], int]
+) -> Iterator[list[T]]:
+    """Like `runs`, for items that may be large. Each also starts a new run with a chance that grows with its size."""
+    started = 0
+
+    def number(item: T) -> int:
+        nonlocal started
+        started += xxh3_64_intdigest(content(item)) % average_bytes < size(item)
+        return started
+
+    for _, group in groupby(items, number):
+        yield from runs(group, content)

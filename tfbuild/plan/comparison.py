@@ -46,10 +46,12 @@ def compare(old: Index | None, old_lists: Lists, new: Index | None, new_lists: L
         notes += _skipped_notes(old_lists, new_lists, new)
     if new:
         notes[:0] = _leak_notes({each.member.hash for each in come}, old_lists if old else None, new, new_lists)
-    return Comparison(old, new, compare_members(gone, come, lasting), notes)
+    return Comparison(old, new, compare_members(gone, come, lasting, layout=new.spec.layout if new else ""), notes)
 
 
-def compare_members(gone: list[MemberInSplit], come: list[MemberInSplit], lasting: set[str]) -> dict[str, list[Change]]:
+def compare_members(
+    gone: list[MemberInSplit], come: list[MemberInSplit], lasting: set[str], *, layout: str
+) -> dict[str, list[Change]]:
     """The changes by kind, from the members that only one side has. `lasting` names the sources that both have."""
     identities: tuple[Callable[[MemberInSplit], Hashable], ...] = (
         lambda each: (each.member.source, each.member.key, each.member.hash),
@@ -66,7 +68,7 @@ def compare_members(gone: list[MemberInSplit], come: list[MemberInSplit], lastin
     for identity in identities:
         pairs, gone, come = _paired(gone, come, identity)
         for pair in pairs:
-            for kind in _kinds(pair, lasting):
+            for kind in _kinds(pair, lasting, layout):
                 changes[kind].append(pair)
     changes["added"], changes["removed"] = ([Change(each, each) for each in rest] for rest in (come, gone))
     for found in changes.values():
@@ -78,7 +80,7 @@ def describe_fresh_start(old: Index, old_lists: Lists, plan: Plan, frozen: Colle
     """What `--fresh` changed that a build never would: splits and class ids."""
     come = [MemberInSplit(member, shard.slot.split) for shard in plan.shards for member in shard.members or ()]
     gone = _only_in(old, old_lists, None)
-    changes = compare_members(gone, come, old.sources.keys() & plan.index.sources.keys())
+    changes = compare_members(gone, come, old.sources.keys() & plan.index.sources.keys(), layout=plan.index.spec.layout)
     moved = [(was.split, now.split) for was, now in changes.get("moved", ()) if was.split != now.split]
     words = f"--fresh moved {counted(len(moved), 'example')} to another split"
     if frozen:
@@ -119,10 +121,19 @@ def _paired(
     return pairs, [each for left in waiting.values() for each in left], unmatched
 
 
-def _kinds(change: Change, lasting_sources: set[str]) -> Iterator[str]:
+def _is_relabelled(change: Change, layout: str) -> bool:
     old, new = change.old.member, change.new.member
+    if old.label != new.label:
+        return True
+    # Which classes a mask has says little about an edit of its pixels.
+    if old.boxes == new.boxes or layout == "segmentation":
+        return False
     # A box more or less is a changed annotation; a box of another class in its place is a new label.
-    relabelled = old.label != new.label or (old.boxes != new.boxes and all(change.classes()))
+    return any(change.classes()) if layout == "multilabel" else all(change.classes())
+
+
+def _kinds(change: Change, lasting_sources: set[str], layout: str) -> Iterator[str]:
+    old, new, relabelled = change.old.member, change.new.member, _is_relabelled(change, layout)
     renamed = old.key != new.key or (old.source != new.source and bool({old.source, new.source} & lasting_sources))
     if relabelled:
         yield "relabelled"

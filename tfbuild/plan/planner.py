@@ -242,7 +242,7 @@ class _Planning:
             for member, split, _ in self._arriving()
             if member.id in changed or member.id not in indexed
         ]
-        kinds = compare_members(gone, come, set(plan.index.sources))
+        kinds = compare_members(gone, come, set(plan.index.sources), layout=plan.index.spec.layout)
         plan.summary = {kind: len(found) for kind, found in kinds.items()}
         plan.warnings += frozen_warnings(self._config.splits, kinds, plan.index)
 

@@ -78,6 +78,11 @@ class Layout(Struct, frozen=True):
         return self.derives("@mask")
 
     @property
+    def has_target(self) -> bool:
+        """Whether an image has numbers to predict."""
+        return self.name == "regression"
+
+    @property
     def has_labels(self) -> bool:
         """Whether an image has a list of classes."""
         return self.derives("@label_ids")

@@ -19,6 +19,7 @@ from tfbuild.fs.stamps import STAMP
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Declared, Example, Input
 from tfbuild.model.masks import MaskFile
+from tfbuild.scan.agreement import Traits
 from tfbuild.scan.check import NO_EXTRAS, Checked, Extras
 from tfbuild.scan.spool import Spool
 from tfbuild.sources.blocks import BlockRecord
@@ -32,6 +33,7 @@ class Notes(Struct, array_like=True):
     classes: list[str] = []  # as the source names them
     resolved: str = ""  # a hash of what `[labels]` made of those
     record: BlockRecord = msgspec.field(default_factory=BlockRecord)
+    traits: Traits = msgspec.field(default_factory=Traits)
 
 
 class Rows(Struct, array_like=True):

@@ -5,6 +5,7 @@ import time
 import zlib
 from array import array
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import groupby
 
 import msgspec
@@ -60,6 +61,7 @@ class PendingChunk:
         self.due = array("i")  # the files to check
         self.due_bytes, self._statted_ns = 0, time.time_ns()
         self._early, self._early_count = bytearray(), 0
+        self.checks: list[Checked] = []  # the results of its jobs so far
         self._inputs = spool.set_aside(_compressed(rows.inputs))
         self._pack(rows)
 
@@ -115,7 +117,7 @@ class PendingChunk:
         return rows
 
     def partly_checked(self) -> Rows | None:
-        """Returns rows for a checkpoint, if there are early checks that `jobs` has not taken yet."""
+        """Returns rows for a checkpoint, if there are early checks that `rows` has not taken yet."""
         rows = self._with_early_checks() if self._early_count else None
         return rows and replace(rows, stamps=if_settled(rows.stamps, self._statted_ns))
 
@@ -127,16 +129,19 @@ class PendingChunk:
         inputs = self.unpacked().inputs if self.due else []
         return [inputs[at].key for at in self.due if at < len(inputs)]
 
-    def jobs(self, settings: ImageSettings, known_good: Mapping[str, str], extras: Extras) -> Iterator[CheckJob]:
-        """Unpacks the rows. `known_good` gives, by key, the hashes of images that need not be decoded again."""
-        self.rows = rows = self._with_early_checks()
+    @cached_property
+    def rows(self) -> Rows:
+        """Unpacks the rows for good."""
+        rows = self._with_early_checks()
         if self._early_count:
             self.due = array("i", (at for at in self.due if rows.checks[at] is None))
         self._packed, self._inputs, self._early, self._early_count = b"", bytes, bytearray(), 0
-        self.checks: list[Checked] = []  # the results so far
-        return self._jobs(settings, known_good, extras)
+        return rows
 
-    def _jobs(self, settings: ImageSettings, known_good: Mapping[str, str], extras: Extras) -> Iterator[CheckJob]:
+    def jobs(self, settings: ImageSettings, known_good: Mapping[str, str], extras: Extras) -> Iterator[CheckJob]:
+        """`known_good` gives, by key, the hashes of images that need not be decoded again."""
+        if not self.checks_left:  # it stays packed, since an executor may pass over many such chunks at once
+            return
         rows, all_files = self.rows, self.rows.files()
         all_sizes = _sizes(rows.stamps)
         for are_images, group in groupby(self.due, len(rows.inputs).__gt__):

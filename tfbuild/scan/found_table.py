@@ -1,8 +1,8 @@
 """The good inputs that a scan found. They are kept packed, and in a temporary file once they are many."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import accumulate, chain
 from operator import sub
 from pathlib import Path
@@ -19,6 +19,8 @@ from tfbuild.text import printable
 
 _SMALL_ROW = 2048  # a read of less costs mostly the call
 
+_Content = bytes | tuple[int, int]  # or the start and the length of a large one
+
 
 class _MemberOnly(msgspec.Struct, array_like=True, gc=False):
     """The start of a row."""
@@ -27,7 +29,7 @@ class _MemberOnly(msgspec.Struct, array_like=True, gc=False):
 
 
 _pack = msgspec.msgpack.Encoder().encode
-_unpack_rows = msgspec.msgpack.Decoder(list[tuple[Member, str | None, int, bytes, float | None]]).decode
+_unpack_rows = msgspec.msgpack.Decoder(list[tuple[Member, str | None, int, _Content, float | None]]).decode
 _unpack_members = msgspec.msgpack.Decoder(list[_MemberOnly]).decode
 
 
@@ -37,20 +39,28 @@ class FoundTable:
     def __init__(self, sources: list[str], folder: Path | None) -> None:
         """`folder` is where a temporary file may go, and need not exist. None is the system's temporary folder."""
         self.sources, self._rows = sources, Spool(folder)
+        self._contents = Spool(folder)  # the large ones, such as polygons, which would swell each batch of rows
         self._offsets, self._count = array("q", [0]), 0
         self._roots: dict[str, int] = {}  # a row holds its root's number, since a path need not be valid UTF-8
         self._id_digests = bytearray()
 
     def extend(self, inputs: list[Found]) -> None:
         roots = self._roots
-        rows = [_pack((e.member, e.split, roots.setdefault(e.root, len(roots)), e.content, e.target)) for e in inputs]
+        rows = [
+            _pack((e.member, e.split, roots.setdefault(e.root, len(roots)), self._stored(e.read_content()), e.target))
+            for e in inputs
+        ]
         self._append(b"".join(rows), map(len, rows))
         self._count += len(rows)
         self._id_digests += _id_digests([each.member for each in inputs])
 
+    def _stored(self, content: bytes) -> _Content:
+        return content if len(content) < _SMALL_ROW else (self._contents.append(content), len(content))
+
     def finish(self) -> None:
         """Raises if a source has a key twice."""
         self._rows.flush()
+        self._contents.flush()
         self._root_names = list(self._roots)
         index, self._id_digests = DigestIndex(self._id_digests), bytearray()
         for position in index.repeats():
@@ -65,7 +75,13 @@ class FoundTable:
 
     def inputs(self, positions: Sequence[int]) -> list[Found]:
         roots, rows = self._root_names, _unpack_rows(self._packed(positions))
-        return [Found(member, split, roots[root], content, target) for member, split, root, content, target in rows]
+        return [
+            Found(member, split, roots[root], content if isinstance(content, bytes) else self._reader(*content), target)
+            for member, split, root, content, target in rows
+        ]
+
+    def _reader(self, start: int, length: int) -> Callable[[], bytes]:
+        return partial(self._contents.read, [start], [length])
 
     def members(self, positions: Sequence[int]) -> list[Member]:
         return [row.member for row in _unpack_members(self._packed(positions))]

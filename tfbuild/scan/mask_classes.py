@@ -2,18 +2,17 @@
 
 import math
 import os
-from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tfbuild.config.settings import BoxSettings
-from tfbuild.errors import ConfigError
 from tfbuild.images.geometry import Transform, drawn_upright
 from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.examples import Declared
-from tfbuild.model.masks import IGNORED, Legend, MaskFile, MaskInfo, Palettes, color_value, describe_value, grey_level
+from tfbuild.model.masks import IGNORED, Legend, MaskFile, MaskInfo, color_value, describe_value, grey_level
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.records.content import MaskContent
+from tfbuild.scan.agreement import Traits
 from tfbuild.scan.check import Checked
 from tfbuild.text import printable
 
@@ -34,11 +33,11 @@ class MaskClasses:
 
     def __init__(self, vocabulary: Vocabulary, settings: BoxSettings, declared: Declared) -> None:
         self._vocabulary, self._frame, self._declared = vocabulary, settings.frame, declared
-        self._values: dict[str, set[int]] = {}  # by source
-        self._palettes: dict[str, Palettes] = defaultdict(Palettes)  # likewise
 
-    def classed(self, source: str, mask: MaskFile, checked: Checked, transform: Transform, warn: Warn) -> ClassedMask:
-        """Raises BadExample."""
+    def classed(
+        self, source: str, mask: MaskFile, checked: Checked, transform: Transform, *, warn: Warn, traits: Traits
+    ) -> ClassedMask:
+        """Adds to `traits`. Raises BadExample."""
         try:
             if problem := checked.problem:
                 raise BadExample(problem.text, problem.reason)
@@ -56,22 +55,12 @@ class MaskClasses:
             )
             raise BadExample(f"{name} {problem.text}", problem.reason, problem.setting) from None
         if info.palette and not (legend.binary or legend.has_colors):
-            self._check_palette(source, mask, info)
-        self._values.setdefault(source, set()).update(keys.values())
+            traits.add_palette(printable(os.path.basename(mask.path)), info)
+        traits.mask_values.update(keys.values())
         classes = tuple(dict.fromkeys(filter(None, names.values())))
         places = [(value, name and classes.index(name)) for value, name in names.items()]
         content = MaskContent(mask, checked.hash, names, transform.orientation_from(upright))
         return ClassedMask(content, classes, [checked.hash, places, content.orientation])
-
-    def _check_palette(self, source: str, mask: MaskFile, info: MaskInfo) -> None:
-        """None of the masks is more wrong than the others, so this is not a bad input."""
-        self._palettes[source].add(info)
-        if self._palettes[source].are_reordered:
-            such_as = f", such as {printable(os.path.basename(mask.path))}," if mask.path else ""
-            raise ConfigError(
-                f'some masks of the source "{source}"{such_as} have the colours of their palette in another order, so '
-                "a position there is no class id. Give the source classes with a colour for each, or set binary = true."
-            )
 
     def _is_upright(self, info: MaskInfo, transform: Transform, warn: Warn) -> bool:
         if info.size not in (transform.stored_size, transform.upright_size):
@@ -99,15 +88,6 @@ class MaskClasses:
             self._declared.seen.add(name)
             self._declared.classes.setdefault(name, None if legend.names else value)
         return name
-
-    def refuse_unmarked_binary_masks(self) -> None:
-        """Call this only after all of a source's masks, since a single one may well have nothing but ignored pixels."""
-        for source, values in self._values.items():
-            if values == {0, IGNORED} and self._declared.legends.get(source, Legend()).binary is None:
-                raise ConfigError(
-                    f'the masks of the source "{source}" hold only 0 and 255, and 255 marks pixels to ignore. '
-                    "If it marks the object, set binary = true on the source; otherwise set binary = false."
-                )
 
 
 def _legend_values(info: MaskInfo, legend: Legend, warn: Warn) -> dict[int, int]:

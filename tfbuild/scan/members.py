@@ -23,6 +23,7 @@ from tfbuild.model.problems import BadExample, BadInput, Problem, Reason
 from tfbuild.parsing.values import typed_values
 from tfbuild.records.content import Content, ImageContent, Outlines, Values, pack_content
 from tfbuild.records.layouts import Feature, images_of
+from tfbuild.scan.agreement import Traits
 from tfbuild.scan.cache import Rows
 from tfbuild.scan.check import Checked
 from tfbuild.scan.copies import Copies
@@ -63,7 +64,7 @@ class MemberBuilder:
             map(self._layout.derives, ("@label_name", "@label_text", "@box_texts", "@label_texts"))
         )
         self._has_labels, self._has_mask = self._layout.has_labels, self._layout.has_mask
-        self._has_box_masks, self._has_target = self._layout.has_box_masks, self._layout.name == "regression"
+        self._has_box_masks, self._has_target = self._layout.has_box_masks, self._layout.has_target
         self._copies = Copies(dataset, declared.texts)
         self._masks = MaskClasses(dataset.vocabulary, dataset.config.boxes, declared)
         self._numbered, self._has_boxes = self._layout.derives("@source_id"), self._layout.has_boxes
@@ -71,11 +72,12 @@ class MemberBuilder:
         self._plain_annotations: dict[str | None, str] = {}  # by label, for examples that have nothing else
         self._kinds_of_image: set[ImageInfo] = set()
         self._warned: dict[Problem, list[str]] = defaultdict(list)  # the keys that each warning is about
+        self.traits = Traits()  # of the inputs of the last `add`
 
     def add(self, source: Source, root: str, inputs: Iterable[CheckedInput], *, moved: int) -> bytes:
         """Returns the hash of each input's row in the index. `moved` is their chunk's."""
         name, labelled = sys.intern(source.title), source.labelled
-        found, hashes = [], array("Q")
+        found, hashes, self.traits = [], array("Q"), Traits()
         content: Content
         for each, checked, mask in map(self._lfs.resolved, inputs) if source.lfs else inputs:
             try:
@@ -118,7 +120,6 @@ class MemberBuilder:
 
     def full(self) -> Full:
         self._finish()
-        self._masks.refuse_unmarked_binary_masks()
         return Full(declared=self._declared, found=self._table, bad=self._bad, converts=self._converts())
 
     def delta(self, gone: set[ExampleId]) -> Delta:
@@ -182,6 +183,8 @@ class MemberBuilder:
             found = self._annotation(example, checked.image, labelled)
             boxes, content.values, content.outlines = found.classes, found.values or None, found.outlines
             annotation = self._hash(label, found, number)
+            if self._has_target and labelled:
+                self.traits.target_counts.setdefault(len(found.values.get("image/target", ())), example.key)
             if self._has_mask and labelled:
                 classed = self._classed_mask(source, example, checked.image, mask)
                 content.mask, boxes, annotation = (
@@ -205,7 +208,9 @@ class MemberBuilder:
         if example.mask is None or mask is None:
             raise BadExample("has no mask. Give it one", Reason.NO_CLASS, "set labelled = false on its source")
         transform = target_of(image, self._images).transform
-        return self._masks.classed(source, example.mask, mask, transform, self._warner(example))
+        return self._masks.classed(
+            source, example.mask, mask, transform, warn=self._warner(example), traits=self.traits
+        )
 
     def _warner(self, example: Example) -> Callable[[Problem], None]:
         return lambda what: self._warned[what].append(example.key)

@@ -18,8 +18,10 @@ from tfbuild.index.files import IndexFiles
 from tfbuild.listener import Listener
 from tfbuild.model.examples import Declared
 from tfbuild.model.index import Decision
+from tfbuild.model.masks import Legend
 from tfbuild.model.plan import Delta, Full, Unchanged
 from tfbuild.records.layouts import images_of
+from tfbuild.scan.agreement import check_agreement
 from tfbuild.scan.cache import Baseline, Cache, CachedPart, Chunk, DamagedChunk
 from tfbuild.scan.check import Checked, CheckJob, Extras, fetched_ahead
 from tfbuild.scan.checkpoints import Checkpoints
@@ -37,6 +39,7 @@ from tfbuild.scan.unchecked import UncheckedInputs
 
 _FEW_CHECKS = 1000
 Result = TypeVar("Result")
+Scanned = TypeVar("Scanned", bound=Delta | Full)
 
 # Gives, by key, the hashes of the images that the index has already found good: at least for these keys, or for all.
 KnownGood = Callable[[list[str] | None], Mapping[str, str]]
@@ -86,17 +89,30 @@ class Scanner:
             return Unchanged(declared=self._declared(), found=self._table())
         summary.baseline = None
         try:
-            if self._may_share_keys:  # only the table of all the inputs can tell
-                return self._full()
-            if baseline and baseline.allows_delta:
-                return self._delta_from_baseline(chunks_before)
-            if allows_delta and self._same_settings:
-                skips = self._dataset.config.on_error == "skip"  # else every bad input has to be reported
-                return self._delta(rows_of_index(files, with_skipped=skips), self._chunks())
-            return self._everything.full() if self._everything else self._full()
+            result = self._changes(files, baseline, chunks_before, allows_delta=allows_delta)
+            return self._with_agreement_checked(result)
         finally:
             self._everything = None
             self._cache.save()  # a build that fails from here on need not check the good images again
+
+    def _changes(
+        self, files: IndexFiles, baseline: Baseline | None, before: list[tuple[str, Chunk]], *, allows_delta: bool
+    ) -> Delta | Full:
+        if self._may_share_keys:  # only the table of all the inputs can tell
+            return self._full()
+        if baseline and baseline.allows_delta:
+            return self._delta_from_baseline(before)
+        if allows_delta and self._same_settings:
+            skips = self._dataset.config.on_error == "skip"  # else every bad input has to be reported
+            return self._delta(rows_of_index(files, with_skipped=skips), self._chunks())
+        return self._everything.full() if self._everything else self._full()
+
+    def _with_agreement_checked(self, result: Scanned) -> Scanned:
+        layout, declared = self._dataset.layout, result.declared
+        for source in self._dataset.sources if layout.has_mask or layout.has_target else ():
+            traits = [self._cache.notes(chunk).traits for part, chunk in self._chunks() if part.source is source]
+            declared.warnings += check_agreement(source.title, declared.legends.get(source.title, Legend()), traits)
+        return result
 
     def inputs_of(self, keys: Iterable[str] | None) -> Delta | Full:
         """Returns from the updated cache at least the inputs with these keys, or else all."""
@@ -153,7 +169,7 @@ class Scanner:
         self._cache.keep_in_memory()
         self._read_sources(same_index=False)
         self._check_images()
-        return self._full()
+        return self._with_agreement_checked(self._full())
 
     # Reading and checking
 
@@ -215,7 +231,7 @@ class Scanner:
                 yield from running[-1][2].jobs(self._images, known_good, self._extras)
 
         def store_finished() -> None:
-            while builder and running and len(running[0][2].checks) == len(running[0][2].due):
+            while builder and running and len(running[0][2].checks) == running[0][2].checks_left:
                 self._store(*running.popleft(), builder)
 
         with closing(self._listener.progress(f"{self._dataset.name}: checking", total, "images")) as progress:
@@ -234,7 +250,7 @@ class Scanner:
         rows, chunk, root = pending.rows, pending.chunk, os.fsdecode(part.cached.root)
         if pending.finish() or not chunk.name or not self._same_rows:
             rows.notes.row_hashes = builder.add(part.source, root, checked_inputs(rows), moved=chunk.moved)
-            self._rows_may_differ = True
+            rows.notes.traits, self._rows_may_differ = builder.traits, True
         else:
             self._everything = None
         part.entries[position] = self._cache.put(rows, chunk)

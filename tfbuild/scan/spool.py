@@ -14,7 +14,7 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.fs import disk
 
 MOST_IN_MEMORY = 2 << 20
-_WORTH_SETTING_ASIDE = 1 << 20
+_WORTH_SETTING_ASIDE = 1 << 15
 
 
 class Spool:
@@ -30,18 +30,19 @@ class Spool:
     def is_on_disk(self) -> bool:
         return self._descriptor >= 0
 
-    def append(self, data: bytes) -> None:
+    def append(self, data: bytes) -> int:
+        """Returns where the data starts."""
         self._unwritten += data
         self._size += len(data)
         if len(self._unwritten) > MOST_IN_MEMORY:
             self._write()
+        return self._size - len(data)
 
     def set_aside(self, data: bytes) -> Callable[[], bytes]:
         """Returns a function that gives the data back. Small data stays where it is."""
         if len(data) < _WORTH_SETTING_ASIDE:
             return lambda: data
-        start = self._size
-        self.append(data)
+        start = self.append(data)
         self.flush()
         return partial(self.read, [start], [len(data)])
 

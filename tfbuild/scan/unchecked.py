@@ -77,7 +77,7 @@ class UncheckedInputs:
 
     def check(self, inputs: list[Found], planned: list[Member]) -> list[CheckedImage | None]:
         """Reads and checks provisional inputs, whose members are given as planned. A bad one gives None."""
-        system, contents = self._dataset.file_system, [_unpack_content(found.content) for found in inputs]
+        system, contents = self._dataset.file_system, [_unpack_content(found.read_content()) for found in inputs]
         # A decode pushes Python out of the processor's caches, so each step is done for the whole batch at once.
         results = [
             check_file(system, found.root, example.path, found.member.size, self._images)

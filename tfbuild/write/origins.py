@@ -108,8 +108,9 @@ class Origins:
         if found is None:
             with self._lock:
                 found = self._find_input(member)
-        if found.content[1] == _IMAGE_TAG or not isinstance(content := unpack_content(found.content), RecordContent):
-            return Encode(member, found.root, found.content)
+        packed = found.read_content()
+        if packed[1] == _IMAGE_TAG or not isinstance(content := unpack_content(packed), RecordContent):
+            return Encode(member, found.root, packed)
         if isinstance(record := content.record, ShardRecord):
             job = OpenJob(path=record.path, scratch=self._scratch, find_offsets=True, expected_hash=record.shard_hash)
             return replace(self._copy(member, job, record.position), patch=content.patch)

@@ -22,7 +22,7 @@ from tfbuild.model.masks import Outline, Polygons, RunLengths
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.json_files import JsonFile
 from tfbuild.parsing.numerals import is_numeral, numeral
-from tfbuild.parsing.runs import runs
+from tfbuild.parsing.runs import runs_within
 from tfbuild.sources.base import Part, annotated
 from tfbuild.sources.blocks import Block, key_of
 from tfbuild.sources.common.annotation_files import OutlinedObjects
@@ -33,6 +33,7 @@ from tfbuild.text import counted, shown, some
 
 _SPLIT_IN_NAME = re.compile(r"(?:train|val|test|unlabeled|default)[^_]*$")  # of instances_train2017.json
 _NO_CAPTION = "annotations with no caption"
+_BYTES_PER_BLOCK = 1 << 19  # of annotations, on average; decoded, they take several times as much
 Written = int | float | str  # an id, as a file has it
 Id = int | str
 T = TypeVar("T")
@@ -206,7 +207,7 @@ class _File:
             )
         del first_names
         of_file = key_of(self._path, images.block_key, self._names, self._keypoints, self._most_keypoints)
-        for run in runs(zip(self._images, ids, strict=True), itemgetter(0)):
+        for run in runs_within(_BYTES_PER_BLOCK, zip(self._images, ids, strict=True), itemgetter(0), self._bytes_of):
             content = b"\0".join([raw for image, id in run for raw in (image, *self._by_image.get(id, ()))])
             key = key_of(of_file, digest(content), [id for _, id in run if id in shared])
             yield Block(key, partial(self._examples, images, [image for image, _ in run], shared))
@@ -214,6 +215,9 @@ class _File:
             self._context.warn(
                 f"left out {counted(cases.count, 'annotation')} of {shown(self._path)} with no caption: {cases.some()}"
             )
+
+    def _bytes_of(self, image: tuple[Raw, Id]) -> int:
+        return sum(map(len, self._by_image.get(image[1], ())))
 
     def _examples(self, images: NamedImages, entries: list[Raw], shared: set[Id]) -> Iterator[Input]:
         """`shared` are the ids that several images have."""

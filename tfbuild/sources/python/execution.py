@@ -1,14 +1,12 @@
 """One execution of a script: the examples that it yields, in runs, and the files that it depends on."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-
-from xxhash import xxh3_64_intdigest
 
 from tfbuild.errors import TfbuildError
 from tfbuild.fs.source_files import ScriptFiles, SourceFiles
-from tfbuild.parsing.runs import runs
+from tfbuild.parsing.runs import runs_within
 from tfbuild.sources.python.script import Script
 from tfbuild.text import shown
 
@@ -27,7 +25,7 @@ class Execution:
             raise TfbuildError(f"{shown(self.path)} is not a file. Set the source's path to a Python script.")
         self._watch_inputs()
         self._script = Script(self.path, files.folder)
-        self._runs = _runs(self._script.examples())
+        self._runs = runs_within(_BYTES_PER_RUN, self._script.examples(), itemgetter(0), lambda each: len(each[0]))
         self._run = next(self._runs, [])
 
     def first_examples(self) -> list[object]:
@@ -58,16 +56,3 @@ class Execution:
         for module in map(Path, self._script.modules if self._depends is not None else ()):
             if any(map(module.is_relative_to, homes)) and not {"site-packages", "dist-packages"} & {*module.parts}:
                 self.files.watch_content(module)
-
-
-def _runs(examples: Iterator[Yielded]) -> Iterator[list[Yielded]]:
-    """A run is held in memory, so an example also starts a new one with a chance that grows with its size."""
-    started = 0
-
-    def number(each: Yielded) -> int:
-        nonlocal started
-        started += xxh3_64_intdigest(each[0]) % _BYTES_PER_RUN < len(each[0])
-        return started
-
-    for _, group in groupby(examples, number):
-        yield from runs(group, lambda each: each[0])
