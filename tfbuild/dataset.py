@@ -137,9 +137,14 @@ class Dataset:
         return INSTANCES
 
     @cached_property
+    def copying_sources(self) -> list[str]:
+        """The names of the sources that copy finished records."""
+        return [source.title for source in self.sources if source.copies_records]
+
+    @cached_property
     def converts_copies(self) -> bool:
         """Whether `[images]` applies to other datasets' records. Beside sources of images, it is only theirs."""
-        return self.config.images != ImageSettings() and all(each.finished_spec(self.folder) for each in self.sources)
+        return self.config.images != ImageSettings() and len(self.copying_sources) == len(self.sources)
 
     @cached_property
     def layout(self) -> Layout:

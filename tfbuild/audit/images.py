@@ -78,11 +78,7 @@ class DatasetImages:
 
     def is_copied(self, example: IndexedMember) -> bool:
         """Whether its source copies finished records."""
-        return example.member.source in self._copying_sources
-
-    @cached_property
-    def _copying_sources(self) -> set[str]:
-        return {source.title for source in self.dataset.sources if source.format in ("dataset", "records")}
+        return example.member.source in self.dataset.copying_sources
 
     def has_source_image(self, example: IndexedMember) -> bool:
         found = self._found(example, with_annotation=False)

@@ -16,6 +16,7 @@ from gcsfs.retry import HttpError, is_retriable
 from google.auth.exceptions import GoogleAuthError
 
 from tfbuild.cloud import network
+from tfbuild.cloud.services import Listed, Page
 
 CREDENTIALS = "GOOGLE_APPLICATION_CREDENTIALS, or `gcloud auth application-default login`"
 ENDPOINT = "STORAGE_EMULATOR_HOST (if set)"
@@ -47,6 +48,23 @@ def is_access_denied(error: Exception) -> bool:
 
 def is_connection_failure(error: Exception) -> bool:
     return isinstance(error, requests.ConnectionError | requests.Timeout) or network.is_network_error(error)
+
+
+async def list_page(fs: Any, bucket: str, prefix: str, *, whole: bool, token: str | None) -> Page:
+    query = {"prefix": prefix, "delimiter": None if whole else "/", "pageToken": token}
+    fields = "items(name,size,generation,metadata),prefixes,nextPageToken"
+    page = await fs._call("GET", "b/{}/o", bucket, json_out=True, fields=fields, **query)
+    objects = [
+        Listed(each["name"], int(each["size"]), str(each["generation"]), each.get("metadata"))
+        for each in page.get("items", ())
+    ]
+    return Page(objects, page.get("prefixes", []), page.get("nextPageToken"))
+
+
+async def download(fs: Any, bucket: str, key: str, *, version: str) -> bytes:
+    url = f"{fs._location}/download/storage/v1/b/{{}}/o/{{}}"
+    data: bytes = (await fs._call("GET", url, bucket, key, alt="media", generation=version or None))[1]
+    return data
 
 
 class _Requests:

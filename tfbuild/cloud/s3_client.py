@@ -13,6 +13,7 @@ from aiobotocore.httpsession import AIOHTTPSession  # type: ignore[import-untype
 from botocore import exceptions, parsers, utils  # type: ignore[import-untyped]
 
 from tfbuild.cloud import network
+from tfbuild.cloud.services import Listed, Page
 
 CREDENTIALS = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 ENDPOINT = "AWS_ENDPOINT_URL"
@@ -36,6 +37,7 @@ _NO_ACCESS = (
     exceptions.UnknownCredentialError,
     getattr(exceptions, "LoginError", PermissionError),  # only in newer versions of botocore
 )
+_BY_TIME = "at "  # starts the version of an object that has no ETag
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _TRANSIENT_CODES = ("RequestTimeout", "SlowDown", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch")
 
@@ -95,12 +97,36 @@ def file_system() -> Any:
     fs.retries = 1  # s3fs counts the first try
     retries = network.Retries(_is_transient, _TIMEOUTS, int(os.environ.get("AWS_MAX_ATTEMPTS") or 0))
     # Every request goes through `_call_s3`, but that alone does not cover a download that breaks off.
-    fs.download = retries.around(partial(_download, fs._call_s3))
+    fs.download_if_match = retries.around(partial(_download_if_match, fs._call_s3))
     fs._call_s3, fs._cat_file = retries.around(fs._call_s3), retries.around(fs._cat_file)
     return fs
 
 
-async def parse_times_quickly(fs: Any) -> None:
+async def list_page(fs: Any, bucket: str, prefix: str, *, whole: bool, token: str | None) -> Page:
+    if token is None:
+        await _parse_times_quickly(fs)
+    options = ({} if whole else {"Delimiter": "/"}) | ({"ContinuationToken": token} if token else {})
+    page = await fs._call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **options)
+    if page.get("IsTruncated") and not page.get("NextContinuationToken"):
+        raise OSError("the listing breaks off")
+    objects = [
+        Listed(each["Key"], each["Size"], each.get("ETag") or f"{_BY_TIME}{each['LastModified']}")
+        for each in page.get("Contents", ())
+    ]
+    return Page(objects, [each["Prefix"] for each in page.get("CommonPrefixes", ())], page.get("NextContinuationToken"))
+
+
+async def download(fs: Any, bucket: str, key: str, *, version: str) -> bytes:
+    try:
+        data: bytes = await fs.download_if_match(bucket, key, "" if version.startswith(_BY_TIME) else version)
+    except OSError as error:
+        if status_of(error) == HTTPStatus.PRECONDITION_FAILED:
+            raise FileNotFoundError from None
+        raise
+    return data
+
+
+async def _parse_times_quickly(fs: Any) -> None:
     """botocore's own parser, which takes any format, is most of the cost of a long listing."""
 
     def parse(value: Any) -> Any:
@@ -113,7 +139,7 @@ async def parse_times_quickly(fs: Any) -> None:
     fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse)
 
 
-async def _download(call: Any, bucket: str, key: str, etag: str | None) -> bytes:
+async def _download_if_match(call: Any, bucket: str, key: str, etag: str) -> bytes:
     """s3fs's own download takes no condition."""
     body = (await call("get_object", Bucket=bucket, Key=key, **({"IfMatch": etag} if etag else {})))["Body"]
     try:

@@ -5,7 +5,7 @@ import os
 import re
 import weakref
 from collections.abc import Coroutine
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tfbuild.extras import importing
 from tfbuild.text import printable
@@ -18,6 +18,21 @@ _inherited: list[Any] = []
 os.register_at_fork(after_in_child=lambda: _inherited.extend(_file_systems.values()))
 
 
+class Listed(NamedTuple):
+    key: str
+    size: int
+    version: str
+    metadata: dict[str, str] | None = None  # only Google lists it
+
+
+class Page(NamedTuple):
+    """A part of a listing, in any order."""
+
+    objects: list[Listed]
+    folders: list[str]  # each ends with a slash
+    token: str | None  # for the next page
+
+
 class Service(Protocol):
     """What `s3_client` and `gcs_client` both define."""
 
@@ -27,6 +42,16 @@ class Service(Protocol):
     def file_system(self) -> Any: ...
     def is_access_denied(self, error: Exception) -> bool: ...
     def is_connection_failure(self, error: Exception) -> bool: ...
+
+    async def list_page(self, fs: Any, bucket: str, prefix: str, *, whole: bool, token: str | None) -> Page:
+        """Without `whole`, it lists only the objects and folders that are directly below the prefix.
+
+        fsspec's own `ls` cannot tell an empty prefix from a missing bucket, and may list the prefix's parent.
+        The prefix is blank or ends with a slash, since S3's directory buckets take no other.
+        """
+
+    async def download(self, fs: Any, bucket: str, key: str, *, version: str) -> bytes:
+        """Raises FileNotFoundError if that version is gone. Without a version, it takes the newest."""
 
 
 def service_of(url: str, purpose: str) -> Service:

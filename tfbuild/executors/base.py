@@ -75,7 +75,7 @@ class Executor(ABC):
     shards_at_once: int
     runs_calls = False  # whether it takes a `Call`
 
-    def check_workers(self, sources: Sequence[Path], state: Path, compressing: bool) -> None:  # noqa: B027
+    def check_workers(self, sources: Sequence[Path], state: Path, uses_zlib: bool) -> None:  # noqa: B027
         """Fails, before any work is done, unless every worker can read the sources and write below `state`."""
 
     @abstractmethod

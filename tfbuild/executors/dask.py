@@ -35,7 +35,7 @@ _MOST_SHARDS_AT_ONCE = 1024  # each has a thread here, which waits
 class DaskExecutor(Executor):
     def __init__(self, address: str, threads: int) -> None:
         """`threads` are for the coordinator's own work."""
-        self.threads, self._compressing, self._stopped = threads, False, False
+        self.threads, self._uses_zlib, self._stopped = threads, False, False
         self._address, self._client = address, _connect(address)
         try:
             with self._explained():
@@ -73,8 +73,8 @@ class DaskExecutor(Executor):
             if isinstance(version, str | ImportError) and version != VERSION  # else it has just died
         )
 
-    def check_workers(self, sources: Sequence[Path], state: Path, compressing: bool) -> None:
-        self._compressing = compressing
+    def check_workers(self, sources: Sequence[Path], state: Path, uses_zlib: bool) -> None:
+        self._uses_zlib = uses_zlib
         token = state / f"token-{os.urandom(6).hex()}"  # another checkout at the same path has every other file
         with explained(state):
             disk.make_folder(state)
@@ -92,7 +92,7 @@ class DaskExecutor(Executor):
         )
 
     def _expected(self, paths: Iterable[str]) -> Expected:
-        return Expected(versions(self._compressing), {path: summary_of(path) for path in paths})
+        return Expected(versions(self._uses_zlib), {path: summary_of(path) for path in paths})
 
     def map(self, jobs: Iterable[Job[Result]]) -> Generator[Result, None, None]:
         waiting = iter(jobs)

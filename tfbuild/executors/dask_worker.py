@@ -26,11 +26,11 @@ class Answer(NamedTuple):
     results: list[Any]
 
 
-def versions(compressing: bool) -> dict[str, str]:
+def versions(uses_zlib: bool) -> dict[str, str]:
     import PIL
 
     found = {"tfbuild": VERSION, "Pillow": PIL.__version__}
-    return found | {"zlib": zlib.ZLIB_RUNTIME_VERSION} if compressing else found
+    return found | {"zlib": zlib.ZLIB_RUNTIME_VERSION} if uses_zlib else found
 
 
 def summary_of(path: str) -> str:
@@ -46,7 +46,7 @@ def summary_of(path: str) -> str:
 
 def difference(expected: Expected) -> str:
     """How this machine differs from the coordinator, or nothing."""
-    for name, version in versions(compressing=True).items():
+    for name, version in versions(uses_zlib=True).items():
         if (theirs := expected.versions.get(name, version)) != version:
             return f"has {name} {version}, but this machine has {theirs}. Install the same version on both"
     for path, summary in expected.paths.items():

@@ -6,19 +6,18 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import dropwhile, islice
 
 from xxhash import xxh3_64_intdigest
 
-from tfbuild.cloud.objects import connect
+from tfbuild.cloud.objects import DOWNLOADS_AT_ONCE, Objects
 from tfbuild.errors import AccessDenied, TfbuildError
 from tfbuild.fs.copies import LocalCopies
 from tfbuild.fs.store import Children, Store, StoredFile, add_to_tree
 from tfbuild.model.names import extension
 from tfbuild.text import printable
 
-_DOWNLOADS_AT_ONCE = 32
 _SMALL_FILE = 1 << 20
 _MANY_FOLDERS = 16
 
@@ -31,12 +30,11 @@ class Bucket(Store):
     ) -> None:
         """`cache` keeps annotations, and `downloads` images. Without `lists`, images are read without a listing."""
         self._url, self._roots, self._cache, self._downloads, self._lists = url, roots, cache, downloads, lists
-        self._objects = connect(url)
+        self._objects = Objects(url)
         self._folders: dict[str, Children] = {}
         self._listed: dict[str, AccessDenied | None] = {}
         self._is_for_script = not roots  # no setting names it
         self._used: dict[str, set[str]] = defaultdict(set)  # each folder's subfolders that the script has used
-        self._pool = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, "tfbuild-download")
         self._pending: dict[str, Future[bytes]] = {}
         self._lock = threading.RLock()
 
@@ -79,7 +77,7 @@ class Bucket(Store):
         """Keeps nothing unless every page has come, since a part of a listing would look like deleted images."""
         prefix = folder and f"{folder}/"
         found: dict[str, Children] = {}
-        for key, size, version in self._objects.listing(prefix, whole=whole):
+        for key, size, version, _ in self._objects.listing(prefix, whole=whole):
             parts = [part for part in key.removeprefix(prefix).split("/") if part not in ("", ".")]
             if ".." in parts:
                 raise TfbuildError(f"{self._url}/{printable(key)} has .. in its name. Rename it.")
@@ -111,11 +109,10 @@ class Bucket(Store):
         """Where each image has a file of annotations, the next ones are read soon, and must not wait in turn."""
         folder, slash, base = name.rpartition("/")
         children = self.children(folder) or {}
-        following = islice(dropwhile(base.__ne__, children), 4 * _DOWNLOADS_AT_ONCE)
-        for other in following if len(children) > _DOWNLOADS_AT_ONCE else ():
+        following = islice(dropwhile(base.__ne__, children), 4 * DOWNLOADS_AT_ONCE)
+        for other in following if len(children) > DOWNLOADS_AT_ONCE else ():
             file, path = children[other], folder + slash + other
-            is_alike = file and file.size < _SMALL_FILE and extension(other) == extension(base)
-            if file and is_alike and not self._cache.has(self._key(path), file.stamp):
+            if file and file.size < _SMALL_FILE and extension(other) == extension(base):
                 yield path
 
     def prefetch(self, names: Iterable[str]) -> None:
@@ -129,26 +126,32 @@ class Bucket(Store):
         return f"{self._url}/{name}"
 
     def _start(self, names: Iterable[str], copies: LocalCopies) -> None:
-        with self._lock:
+        with self._lock, contextlib.suppress(AccessDenied):  # whoever takes the file hears of it
             for name in names:
-                if name not in self._pending:
-                    self._pending[name] = self._pool.submit(self._fetch, name, copies)
+                if name not in self._pending and self._lacks(name, copies):
+                    self._pending[name] = self._download(name)
+
+    def _lacks(self, name: str, copies: LocalCopies) -> bool:
+        return not self._lists or bool((file := self.file(name)) and not copies.has(self._key(name), file.stamp))
+
+    def _download(self, name: str) -> Future[bytes]:
+        file = self.file(name) if self._lists else None
+        return self._objects.start_download(str(file.place) if file else name, version=file.version if file else "")
 
     def _take(self, name: str, copies: LocalCopies) -> bytes:
-        future = self._pending.pop(name, None)
-        return future.result() if future else self._fetch(name, copies)
-
-    def _fetch(self, name: str, copies: LocalCopies) -> bytes:
+        started = self._pending.pop(name, None)
         if not self._lists:
-            return self._objects.download(name, version="")
+            return (started or self._download(name)).result()
         if (file := self.file(name)) is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self._key(name))
-        if (data := copies.get(self._key(name), file.stamp)) is None:
-            data = self._objects.download(str(file.place), version=file.version)
+        if started or (data := copies.get(self._key(name), file.stamp)) is None:
+            data = (started or self._download(name)).result()
             if len(data) != file.size:
                 raise self._objects.changed(name)
             copies.put(self._key(name), file.stamp, data)
         return data
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        with self._lock:
+            for started in self._pending.values():
+                started.cancel()

@@ -41,6 +41,11 @@ def leads_into_store(written: str) -> bool:
     return written.startswith(BUCKET_SCHEMES) or bool(ARCHIVE.search(written.replace("\\", "/")))
 
 
+def as_plain_folders(path: Path) -> Path:
+    """Returns the path as if its bucket and its archives were folders, named without scheme and extension."""
+    return Path(ARCHIVE.sub("", IN_BUCKET.sub(lambda bucket: "/" + bucket[0].partition(":")[2], str(path))))
+
+
 def lost_folder(system: FileSystem, path: Path) -> Path | None:
     """Returns the broken link at or above a missing path. A link that is named like an image is only a bad image."""
     if "\0" not in str(path):

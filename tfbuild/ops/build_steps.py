@@ -61,8 +61,6 @@ class Build:
     def prepare(self) -> None:
         """Scans the sources, plans the new index and finds the stale shards."""
         dataset = self.dataset
-        sources = [locate(dataset.folder, source.path) for source in dataset.sources]
-        self._executor.check_workers(sources, dataset.paths.output_state, dataset.config.shards.compression == "gzip")
         self._started = time.monotonic()
         output = self._output
         with explained(output.paths.output):
@@ -72,6 +70,7 @@ class Build:
             output.open(ignore_damage=self._fresh)
             dataset.file_system.keep_copies()
             self._old: IndexFiles = NoIndex(output.paths.records) if self._fresh else output.files
+            self._check_workers()
             self.plan = self._make_plan()
             index = self.plan.index
             if self._fresh and output.files.index:
@@ -81,6 +80,14 @@ class Build:
             output.refuse_foreign_files(index, self._inventory)
             self.stale = stale_shards(self.plan, self._old.index, self._inventory)
             output.remove_unfinished(self._inventory)
+
+    def _check_workers(self) -> None:
+        dataset = self.dataset
+        dataset.index_files = self._old  # which may decide the layout
+        with dataset.naming_settings_file():
+            uses_zlib = dataset.uses_zlib
+        sources = [locate(dataset.folder, source.path) for source in dataset.sources]
+        self._executor.check_workers(sources, dataset.paths.output_state, uses_zlib)
 
     def _make_plan(self) -> Plan:
         dataset = self.dataset

@@ -113,8 +113,7 @@ class BuildPlanner:
         )
         scanned.declared.decisions += self._scanner.lfs_decisions()
         plan = plan_build(request, old, self._files, scanned)
-        copying = [source.title for source in dataset.sources if source.finished_spec(dataset.folder)]
-        if self._joins_similar and copying and (plan.added or isinstance(scanned, Full)):
+        if self._joins_similar and (copying := dataset.copying_sources) and (plan.added or isinstance(scanned, Full)):
             plan.warnings.append(
                 f"a build does not look for near-duplicates in copied records, such as those of {some(copying)}. "
                 "`tfbuild audit` does"

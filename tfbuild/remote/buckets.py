@@ -35,6 +35,8 @@ class _Bucket(Storage):
         self.url = printable(url.rstrip("/"))
         self._bucket, _, prefix = url.partition("://")[2].rstrip("/").partition("/")
         self._prefix = prefix and f"{prefix}/"
+        self._listed_metadata: dict[Entry, dict[str, str]] = {}
+        self._connect()
 
     def _path(self, name: str) -> str:
         return f"{self._bucket}/{self._prefix}{name}"
@@ -43,12 +45,12 @@ class _Bucket(Storage):
         return services.run(self._fs, request)
 
     async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
-        """Returns one page of a listing, in any order, and the token for the next page.
-
-        fsspec's own `ls` cannot tell an empty prefix from a missing bucket, and may list the prefix's parent.
-        The prefix is blank or ends with a slash, since S3's directory buckets take no other.
-        """
-        raise NotImplementedError
+        """Returns one page of a listing, in any order, and the token for the next page."""
+        page = await self._service.list_page(self._fs, self._bucket, prefix, whole=False, token=token)
+        entries = [Entry(each.key.removeprefix(self._prefix), each.size, each.version) for each in page.objects]
+        listed = zip(entries, page.objects, strict=True)
+        self._listed_metadata |= {entry: each.metadata for entry, each in listed if each.metadata}
+        return entries, page.token
 
     async def _head(self, name: str) -> Any:
         raise NotImplementedError
@@ -170,19 +172,6 @@ class _Bucket(Storage):
 
 
 class S3(_Bucket):
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-        self._connect()
-
-    async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
-        more = {"ContinuationToken": token} if token else {}
-        page = await self._fs._call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, Delimiter="/", **more)
-        entries = [
-            Entry(each["Key"].removeprefix(self._prefix), each["Size"], each.get("ETag", ""))
-            for each in page.get("Contents", ())
-        ]
-        return entries, page.get("NextContinuationToken")
-
     async def _head(self, name: str) -> Any:
         return await self._fs._call_s3("head_object", Bucket=self._bucket, Key=self._prefix + name)
 
@@ -235,21 +224,6 @@ class S3(_Bucket):
 
 
 class Gcs(_Bucket):
-    def __init__(self, url: str) -> None:
-        super().__init__(url)
-        self._listed_metadata: dict[Entry, dict[str, str]] = {}
-        self._connect()
-
-    async def _page(self, prefix: str, token: str | None) -> tuple[list[Entry], str | None]:
-        query = {"prefix": prefix, "delimiter": "/", "pageToken": token}
-        page = await self._fs._call("GET", "b/{}/o", self._bucket, json_out=True, **query)
-        metadata = {}
-        for each in page.get("items", ()):
-            entry = Entry(each["name"].removeprefix(self._prefix), int(each["size"]), str(each["generation"]))
-            metadata[entry] = each.get("metadata") or {}
-        self._listed_metadata |= metadata
-        return list(metadata), page.get("nextPageToken")
-
     async def _head(self, name: str) -> Any:
         return await self._fs._call("GET", "b/{}/o/{}", self._bucket, self._prefix + name)
 

@@ -48,6 +48,7 @@ class Source(Settings, frozen=True, kw_only=True):
 
     layout: ClassVar[str] = "classification"  # of the records, unless the dataset sets one
     filters_its_files: ClassVar[bool] = False  # else `include` and `exclude` are tried on each example
+    copies_records: ClassVar[bool] = False  # it yields finished records, and has a `finished_spec`
     reaches_anywhere: ClassVar[bool] = False  # its images may be in an archive or a bucket that no setting names
     names_its_images: ClassVar[bool] = False  # an example then depends on whether its image exists
 

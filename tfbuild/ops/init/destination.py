@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tfbuild.errors import ConfigError
 from tfbuild.fs.local_disk import LOCAL_DISK
-from tfbuild.fs.paths import ARCHIVE
+from tfbuild.fs.paths import as_plain_folders
 from tfbuild.model.names import name_problem
 from tfbuild.repo import dataset_folders
 from tfbuild.sources.common.split_lists import split_named
@@ -40,10 +40,10 @@ def dataset_name(given: str | None, tree: FileTree, repo: Path) -> str:
 
 
 def _name_from_path(tree: FileTree, repo: Path) -> str:
-    data = Path(ARCHIVE.sub("", str(tree.path)))
+    data = as_plain_folders(tree.path)
     if data.is_relative_to(repo / "datasets") and (parts := data.relative_to(repo / "datasets").parts):
         return parts[0] if tree.path == tree.root or len(parts) > 1 else data.stem
-    folder = Path(re.sub(r"/(s3|gs):", "/", ARCHIVE.sub("", str(tree.root))))
+    folder = as_plain_folders(tree.root)
     while folder.name.lower() in (*_GENERIC_NAMES, split_named(folder.name)):
         folder = folder.parent
     return re.sub(r"[^\w.]+", "-", nfc(folder.name)).strip("-.")[:50] or "data"

@@ -5,6 +5,7 @@ import glob
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar
 
 from tfbuild.config.reading import parse_table
 from tfbuild.config.settings import FILE_NAME
@@ -21,6 +22,8 @@ from tfbuild.text import nfc, shown, suggestion
 
 
 class OtherDataset(Source, frozen=True):
+    copies_records: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.labelled:

@@ -76,6 +76,7 @@ class _Scanned:
 class Records(Source, frozen=True):
     salvage: bool = False
 
+    copies_records: ClassVar[bool] = True
     layout: ClassVar[str] = "records"
     filters_its_files: ClassVar[bool] = True  # its keys are hashes
     how_to_salvage: ClassVar[str] = "set salvage = true on the source"

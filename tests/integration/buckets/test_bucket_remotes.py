@@ -5,13 +5,11 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import urllib.parse
 
 import pytest
 from support import BIN, FOLDERS, HANG, picture
-from support.buckets import RelayedBucket
 from support.remotes import (
     add_remote,
     assert_every_version_is_whole,
@@ -23,63 +21,13 @@ from support.remotes import (
     result_of,
     three_versions,
 )
-from support.servers import KEY, MINIO, SECRET, aim_clients, closed_port, gcs_server, s3_server, shorten_waits
+from support.servers import KEY, MINIO, SECRET, aim_clients, closed_port, gcs_server, shorten_waits
 
 import tfbuild
 from tfbuild.remote import buckets
 from tfbuild.remote.catalog import OBJECTS, VERSIONS
 from tfbuild.remote.storage import SCRATCH
 from tfbuild.remote.transfers import in_parallel
-
-
-@pytest.fixture(scope="module")
-def s3_port(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as port:
-        yield port
-
-
-class Bucket(RelayedBucket):
-    @property
-    def url(self):
-        return f"s3://{self.name}/data/d"
-
-    def names(self):
-        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.name)
-        return [each["Key"].removeprefix("data/d/") for page in pages for each in page.get("Contents", ())]
-
-    def get(self, name):
-        return self.client.get_object(Bucket=self.name, Key=f"data/d/{name}")
-
-    def put(self, name, data, **options):
-        self.client.put_object(Bucket=self.name, Key=f"data/d/{name}", Body=data, **options)
-
-    def files(self):
-        """Without the versions."""
-        return {name: self.get(name)["Body"].read() for name in self.names() if not name.startswith(VERSIONS)}
-
-    def shard_requests(self, repo):
-        """Since the last call, by kind: those for the repo's shards, under their plain names or their hashes."""
-        sent, kinds = bytes(self.relay.sent), []
-        self.relay.sent.clear()
-        hashes = "|".join(shard["xxh3"] for split in repo.index()["splits"].values() for shard in split["shards"])
-        pattern = rf"(GET|PUT) /[\w/.-]+(?:-of-\d+|(?:{hashes})\.\d+) HTTP/1.1(.*?)\r\n\r\n".encode()
-        for method, head in re.findall(pattern, sent, re.DOTALL):
-            kinds.append("COPY" if b"x-amz-copy-source" in head.lower() else method.decode())
-        return sorted(kinds)
-
-
-@pytest.fixture
-def bucket(s3_port, monkeypatch):
-    with Bucket.new(s3_port, monkeypatch) as bucket:
-        yield bucket
-
-
-@pytest.fixture
-def pushed(built, bucket):
-    add_remote(built, bucket.url)
-    built.ok("push")
-    assert bucket.shard_requests(built) == ["COPY"] * 8 + ["PUT"] * 8
-    return built
 
 
 def test_one_changed_image_uploads_one_shard_and_a_clone_pulls(pushed, bucket):
@@ -242,90 +190,6 @@ def test_the_server_lets_only_one_of_two_writers_replace_an_object(bucket):
     assert storage.get("catalog").data == b"1"
 
 
-def keys(data):
-    return sorted(item["key"] for item in data)
-
-
-@pytest.mark.parametrize("compression", ["none", "gzip"])
-def test_training_straight_from_the_bucket(built, bucket, tmp_path, compression):
-    built.reconfigure("[shards]", f'[shards]\ncompression = "{compression}"')
-    add_remote(built, bucket.url)
-    built.build()
-    first = built.by_key("train")
-    three_versions(built)
-    data = tfbuild.open_dataset(bucket.url, at="first", decode=False)
-    empty_shard(built, 0)
-    built.ok("push")
-    assert [item["image"] for item in data[:]] == [record["encoded"][0] for record in first.values()]
-    loaded = tfbuild.load(bucket.url, at="first", features=["image/filename"], worker=1, workers=5, shuffle_files=True)
-    assert sorted(each["image/filename"].decode() for each in loaded.as_numpy_iterator()) == sorted([*first][9:19])
-    for requests in (["GET"] * 2, []):
-        bucket.shard_requests(built)
-        assert keys(
-            tfbuild.open_dataset(built.dataset, "test", at=built.index()["fingerprint"], cache=tmp_path / "c")
-        ) == sorted(built.by_key("test"))
-        assert bucket.shard_requests(built) == requests
-
-
-def test_one_record_costs_one_range_and_workers_reconnect(pushed, bucket, monkeypatch):
-    monkeypatch.setattr("tfbuild.readers.records.MOST_OPEN", 1)
-    data = tfbuild.open_dataset(bucket.url, decode=False)
-    assert data[10]["key"] != data[0]["key"]  # fetches the offsets and the keys of two shards
-    bucket.relay.sent.clear()
-    image = data[11]["image"]
-    assert bucket.relay.sent.count(b" HTTP/1.1") == 1
-    [(start, end)] = re.findall(rb"(?i)range: bytes=(\d+)-(\d+)", bucket.relay.sent)
-    assert len(image) < int(end) - int(start) < len(image) + 300
-    program = f"""
-import gc, multiprocessing, operator, s3fs, tfbuild
-gc.disable()
-tfbuild.open_dataset("{bucket.url}")  # its client is garbage, which a worker must not close
-data = tfbuild.open_dataset("{bucket.url}")
-def key(position):
-    return data[position]["key"]
-def clients():
-    gc.collect()
-    return sum(type(each) is s3fs.S3FileSystem for each in gc.get_objects())
-first = key(0)
-with multiprocessing.get_context("fork").Pool(2) as pool:
-    assert pool.apply(clients) == 2
-    print(*pool.map(key, range(48)))
-with multiprocessing.get_context("spawn").Pool(1) as pool:
-    assert pool.apply(operator.getitem, (data, 0))["key"] == first == key(0)
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=HANG).split() == [
-        *pushed.by_key("train")
-    ]
-
-
-def test_a_reader_of_a_first_release_bucket_keeps_its_version_through_the_next_push(pushed, bucket, tmp_path):
-    def examples(data):
-        return [(item["key"], item["label"], item["image"].tobytes()) for item in data[:]]
-
-    for name in bucket.names():
-        if name.startswith(VERSIONS):
-            bucket.client.delete_object(Bucket=bucket.name, Key=f"data/d/{name}")
-    splits = ["train", "test"]
-    expected = examples(tfbuild.open_dataset(pushed.dataset, splits))
-    readers = [tfbuild.open_dataset(bucket.url, splits, cache=cache) for cache in (None, tmp_path / "cache")]
-    loaded = tfbuild.load(bucket.url, splits)
-    assert readers[0][0]["key"] == expected[0][0]
-    empty_shard(pushed, 0)  # so train's names go, while test's get other content
-    (pushed.images / "cat").rename(pushed.images / "ant")
-    pushed.ok("push")
-    for data in (*readers, tfbuild.open_dataset(bucket.url, splits, at=readers[0].fingerprint)):
-        assert examples(data) == expected
-    assert sorted(each["image"].tobytes() for each in loaded.as_numpy_iterator()) == sorted(e[2] for e in expected)
-
-
-def test_a_shard_that_the_first_release_replaces_under_a_reader_is_an_error(pushed, bucket):
-    bucket.client.delete_object(Bucket=bucket.name, Key=f"data/d/{VERSIONS}catalog.json")
-    data, shard = tfbuild.open_dataset(bucket.url), pushed.shards("train")[0]
-    bucket.put(shard.name, shard.read_bytes()[::-1])
-    with pytest.raises(tfbuild.TfbuildError, match="A push may have replaced it"):
-        keys(data)
-
-
 def test_a_missing_bucket_is_named(built, bucket):
     add_remote(built, "s3://no-such-bucket/d")
     assert 'there is no bucket "no-such-bucket"' in built.fails("push")
@@ -409,4 +273,5 @@ def test_google_cloud_storage(built, monkeypatch):
         assert published(other.out) == published(built.out)
         assert len(result_of(built, "gc", "--keep", 2)["removed"]) == 1
         assert_every_version_is_whole(built, "gs://bucket/data/d")
-        assert keys(tfbuild.open_dataset("gs://bucket/data/d", "test")[:]) == sorted(built.by_key("test"))
+        items = tfbuild.open_dataset("gs://bucket/data/d", "test")[:]
+        assert sorted(item["key"] for item in items) == sorted(built.by_key("test"))

@@ -1,46 +1,23 @@
 """Sources in a bucket, on servers that run on loopback."""
 
 import os
-import re
 import shutil
 
 import pytest
 from support import FOLDERS, SKIP, mentions, picture
-from support.buckets import RelayedBucket
+from support.buckets import SourceBucket
 from support.downloads import COUNTS, Newcomer, roboflow_coco
 from support.history_sources import DATASETS, Item
-from support.servers import aim_clients, gcs_server, s3_server
+from support.servers import aim_clients, gcs_server
 
-from tfbuild.cloud import objects
+from tfbuild.cloud import objects, s3_client
 from tfbuild.errors import AccessDenied, TfbuildError
 from tfbuild.write import shard_writer
 
 
-@pytest.fixture(scope="module")
-def s3_port(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as port:
-        yield port
-
-
-class Bucket(RelayedBucket):
-    @property
-    def url(self):
-        return f"s3://{self.name}"
-
-    def put(self, key, content):
-        self.client.put_object(Bucket=self.name, Key=os.path.normpath(key), Body=content)
-
-    def downloads(self):
-        """The keys that were asked for since the last call."""
-        keys = re.findall(rf"(?:GET|HEAD) /{self.name}/([^?\s]+)", self.relay.sent.decode())
-        self.relay.sent.clear()
-        return sorted(keys)
-
-
 @pytest.fixture
-def bucket(s3_port, monkeypatch):
-    with Bucket.new(s3_port, monkeypatch) as bucket:
-        yield bucket
+def bucket_class():
+    return SourceBucket
 
 
 @pytest.fixture
@@ -102,7 +79,7 @@ def test_copies_go_as_shards_finish_and_a_second_try_downloads_nothing(photos, b
 
 @pytest.mark.parametrize("change", ["replaced", "deleted"])
 def test_an_object_that_changes_after_the_listing_fails_the_build(photos, bucket, monkeypatch, change):
-    download = objects.Objects.download
+    download = objects.Objects.start_download
 
     def late(self, key, *, version):
         if key.endswith("/3.jpg") and change == "replaced":
@@ -111,21 +88,22 @@ def test_an_object_that_changes_after_the_listing_fails_the_build(photos, bucket
             bucket.client.delete_object(Bucket=bucket.name, Key=key)
         return download(self, key, version=version)
 
-    monkeypatch.setattr(objects.Objects, "download", late)
+    monkeypatch.setattr(objects.Objects, "start_download", late)
     assert mentions(photos.fails("build"), f"{bucket.url}/images/cat/3.jpg", "changed") and not photos.shards()
 
 
 def test_a_failed_page_or_a_wrong_secret_is_no_deletion(photos, bucket, monkeypatch):
     photos.build()
-    before, page = photos.digests(), objects._S3._page
+    before, list_page = photos.digests(), s3_client.list_page
 
-    async def second_fails(self, prefix, whole, token):
+    async def second_fails(*arguments, whole, token):
         if token:
             raise OSError("the page is lost")
-        return (await page(self, prefix, whole, token))[0][:5], "more"
+        page = await list_page(*arguments, whole=whole, token=token)
+        return page._replace(objects=page.objects[:5], token="more")
 
     with monkeypatch.context() as patch:
-        patch.setattr(objects._S3, "_page", second_fails)
+        patch.setattr(s3_client, "list_page", second_fails)
         assert mentions(photos.fails("build"), bucket.url, "the page is lost")
     if shutil.which("minio"):  # moto takes any secret
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")

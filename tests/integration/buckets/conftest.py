@@ -1,0 +1,32 @@
+import contextlib
+
+import pytest
+from support.buckets import RemoteBucket
+from support.remotes import add_remote
+from support.servers import Relay, aim_clients, s3_server
+
+
+@pytest.fixture(scope="session")
+def s3_port(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture
+def bucket_class():
+    return RemoteBucket
+
+
+@pytest.fixture
+def bucket(bucket_class, s3_port, monkeypatch):
+    with contextlib.closing(Relay(s3_port)) as relay:
+        aim_clients(monkeypatch, relay.port)
+        yield bucket_class(s3_port, relay)
+
+
+@pytest.fixture
+def pushed(built, bucket):
+    add_remote(built, bucket.url)
+    built.ok("push")
+    assert bucket.shard_requests(built) == ["COPY"] * 8 + ["PUT"] * 8
+    return built
