@@ -134,6 +134,16 @@ def test_local_labels_and_a_script_name_objects(repo, bucket):
     assert [record["encoded"] for record in repo.records()] == [[picture(1)]] * 2
 
 
+def test_a_whole_url_means_that_object_and_no_other(repo, bucket):
+    for key in ("p/cat/1.jpg", "p/cat/2.jpg", "p/1.jpg"):
+        bucket.put(key, picture(key))
+    repo.write("t.csv", f"file,class\n{bucket.url}/p/cat/1.jpg,cat\n{bucket.url}/p/cat/2.jpg,cat\n")
+    repo.configure(f'[[source]]\nformat = "table"\npath = "t.csv"\nimages = "{bucket.url}/p"\n')
+    assert "loosely" not in repo.ok("build") and repo.by_key().keys() == {"cat/1.jpg", "cat/2.jpg"}
+    bucket.client.delete_object(Bucket=bucket.name, Key="p/cat/1.jpg")
+    assert "cat/1.jpg" in repo.fails("build")
+
+
 def test_a_script_with_a_folder_for_each_image_takes_few_requests(repo, bucket):
     for n in range(60):
         bucket.put(f"items/{n}/front/1.jpg", picture(n))
@@ -199,3 +209,10 @@ def test_merge_reads_record_files_from_a_bucket(built, bucket):
         bucket.put(f"in/{name.name}", name.read_bytes())
     built.ok("merge", f"--path_to_records={bucket.url}/in", "--output_file=out/all", "--num_shards=1")
     assert (built.root / "out/all-00000-of-00001").stat().st_size == sum(p.stat().st_size for p in built.shards("test"))
+
+
+def test_create_reads_a_manifest_from_a_bucket(repo, bucket):
+    (repo.root / "1.jpg").write_bytes(picture(1))
+    bucket.put("train.json", b'[{"filename": "1.jpg", "id": "1"}]')
+    repo.ok("create", f"--dataset_path={bucket.url}/train.json", "--prefix=train", "--output_dir=out", "--shards=1")
+    assert picture(1) in (repo.root / "out/train-00000-of-00001").read_bytes()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
+from tfbuild.fs.paths import as_written, in_bucket
 from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.problems import BadExample
@@ -38,6 +39,7 @@ class NamedImages:
         folder, places = self._places(path)
         self._finder = self._finders(folder)
         self._folder = os.path.join(folder, "")
+        self._url = f"{as_written(folder, folder)}/" if in_bucket(folder) else ""
         self._other_places = [place for place in places if place != folder]
         self._folders[folder], self._only_extensions_vary = None, self._questions(folder)
 
@@ -59,6 +61,7 @@ class NamedImages:
 
         `key` is for a source whose keys are not the images' paths. `other_name` is tried if the first is unclear.
         """
+        written = written.removeprefix(self._url)  # an object's whole URL is an exact name
         if found := self._finder.exact(written):
             return self._at(found, where)
         may_lack_extension = not self._other_places and extension(written) not in IMAGE_EXTENSIONS
