@@ -1,7 +1,5 @@
 """Finds, lists and reads a source's files, and records each of them as a dependency."""
 
-import contextlib
-import fnmatch
 import glob
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +22,7 @@ from tfbuild.fs.dependencies import (
 from tfbuild.fs.file_system import FileSystem, PathKind
 from tfbuild.fs.local_disk import LOCAL_DISK
 from tfbuild.fs.paths import ARCHIVE, locate, lost_folder, lost_folder_error
+from tfbuild.fs.quick_glob import quick_glob
 from tfbuild.fs.stamps import STAMP
 from tfbuild.hashing import digest
 from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
@@ -98,7 +97,7 @@ class SourceFiles:
     def first_match(self, pattern: str) -> Path:
         """Returns a glob's first match, or else the path itself. Unlike `find`, it is quick and records nothing."""
         path, base = self.locate(pattern), self.glob_base(pattern)
-        return min(_quick_glob(self.system, base, path.relative_to(base).parts), key=str, default=path)
+        return min(quick_glob(self.system, base, path.relative_to(base).parts), key=str, default=path)
 
     def glob_base(self, pattern: str) -> Path:
         """Returns the path itself or, for a glob, the folder before its first wildcard."""
@@ -322,20 +321,3 @@ def _visible(names: list[str], but: Iterable[str] = ()) -> list[str]:
 def _sorted(names: list[str]) -> list[str]:
     names.sort(key=None if all(map(str.isascii, names)) else nfc)
     return names
-
-
-def _quick_glob(system: FileSystem, path: Path, parts: tuple[str, ...]) -> Iterator[Path]:
-    """Matches as the `glob` module does, which lists a folder only for a wildcard."""
-    if not parts:
-        if system.kind(path) is not PathKind.MISSING:
-            yield path
-    elif not glob.has_magic(parts[0]):
-        yield from _quick_glob(system, path / parts[0], parts[1:])
-    elif system.is_folder(path):
-        if parts[0] == "**":
-            yield from _quick_glob(system, path, parts[1:])
-        with contextlib.suppress(OSError), system.entries(path) as entries:
-            names = [each.name for each in entries if len(parts) == 1 or each.is_dir() or ARCHIVE.search(parts[0])]
-            for name in fnmatch.filter(names, parts[0]):
-                if name[0] != ".":
-                    yield from _quick_glob(system, path / name, parts if parts[0] == "**" else parts[1:])
