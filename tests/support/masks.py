@@ -1,5 +1,8 @@
 """Makes masks, and reads them as a trainer would."""
 
+import struct
+import zlib
+
 import numpy as np
 from PIL import Image
 
@@ -17,6 +20,13 @@ def png(pixels, palette=None, **options):
     if palette:
         image.putpalette(palette)
     return encoded(image, "PNG", **options)
+
+
+def deep_color_png():
+    """Pillow cannot write one."""
+    rows = b"".join(b"\0" + row.tobytes() for row in stripes((0, 0, 0), (3, 3, 3), dtype="uint16").astype(">u2"))
+    chunks = (b"IHDR" + struct.pack(">IIBBBBB", 24, 16, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
 
 
 def plane(data, dtype="uint8"):
