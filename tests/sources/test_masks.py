@@ -187,6 +187,7 @@ def test_a_mask_follows_its_image(repo, orientation, frame, orient):
         "name,r,g,b\r\nback,0,0,0\r\nwet road, 128, 0, 0\r\n",
         "Our classes\n\nid;name;red;green;blue\n0;back;0;0;0\n1;wet road;128;0;0\n;;;;\n",
         "0 0 0\tback\n128 0 0\t\twet road\n",
+        "r,g,b,name\n0 0 0\tback\n128 0 0\twet road\n",
         'back,"(0, 0, 0)"\nwet road,"(128, 0, 0)"\n',
         "class,hex\nback,#000000\nwet road,#800000\n",
         "b,g,r,note,name\n0,0,0,,back\n0,0,1.28E+02,wide,wet road\n",
@@ -194,6 +195,9 @@ def test_a_mask_follows_its_image(repo, orientation, frame, orient):
         "0 0 0 0 back\n1 128 0 0 wet road\n",
         "Pixel Value, Class\n0, back\n1, wet road\n",
         "back\nwet road\n",
+        "__ignore__\nback\nwet road\n",
+        'note,class,color\nflat,back,#000000\n,wet road,"(128, 0, 0)"\n',
+        "sep=;\n0.0;back;0.0;0.0;0.0\n1.0;wet road;128.0;0.0;0.0\n",
     ],
 )
 def test_files_of_classes(repo, text):
@@ -209,12 +213,37 @@ def test_files_of_classes(repo, text):
         ('name,color (BGR)\nback,"0,0,0"\nroad,"0,0,128"\n', "order"),
         ("name,r,g,b\nsky,0,N/A,9\nback,0,0,0\nroad,128,0,0\n", "line 2"),
         ("name,color\nsky,#00\nback,#000000\nroad,#800000\n", "line 2"),
+        ("back:0,n/a,0::\nroad:128,0,0::\n", "line 1"),
+        ("0 0 0\tback\tflat\n128 0 0\troad\twet\n", "a name and a colour"),
     ],
 )
 def test_a_flaw_in_a_table_of_colors_is_named(repo, text, fact):
     lay_out(repo, png(stripes(BLACK, RED)), settings='classes = "classes.csv"\n')
     repo.write("classes.csv", text)
     assert mentions(repo.fails("build"), "classes.csv", fact)
+
+
+@pytest.mark.parametrize(
+    ("masks", "ids"),
+    [
+        ([stripes(0), stripes(1, 2, 255)], [(0,), (1, 2, 255)]),
+        ([stripes(0), stripes(128, 0)], [(2,), (1, 2)]),
+        ([stripes(BLACK), stripes(RED, BLACK)], [(2,), (0, 2)]),
+    ],
+)
+def test_a_table_with_ids_and_colors_names_either(repo, masks, ids):
+    """The first mask is all 0, which is the id of one class and the colour of another."""
+    lay_out(repo, *map(png, masks), settings='classes = "classes.csv"\n')
+    repo.write("classes.csv", "id,name,r,g,b\n0,road,128,0,0\n1,sky,128,128,128\n2,void,0,0,0\n")
+    repo.build()
+    assert repo.labels() == {"road": 0, "sky": 1, "void": 2}
+    assert [mask_of(repo.by_key()[f"{n}.jpg"]).tolist() for n in (0, 1)] == [stripes(*each).tolist() for each in ids]
+
+
+def test_a_color_with_the_ignored_id_is_no_class(repo):
+    lay_out(repo, png(stripes(RED, BLACK)), settings='classes = "classes.csv"\n')
+    repo.write("classes.csv", "id,name,r,g,b\n1,road,128,0,0\n255,void,0,0,0\n")
+    assert mentions(repo.fails("build", status=2), "classes.csv", "void", "drop")
 
 
 def test_an_edit_of_the_classes_file_is_noticed(repo, settled):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from PIL import Image
-from support import encoded, picture
+from support import encoded, mentions, picture
 from support.masks import deep_color_png, mask_of, png, stripes
 
 BLACK, RED, BLUE = (0, 0, 0), (128, 0, 0), (0, 0, 200)
@@ -44,6 +44,33 @@ LAYOUTS = {
         },
         {"train"},
     ),
+    "other masks beside": (
+        {"all/{n}.jpg": None, "all/{n}_1stHO.png": IDS, "all/{n}_parts_1.png": png(stripes(5, 6))},
+        {"train"},
+    ),
+    "copied masks": ({"images/{n}.jpg": None, "trimaps/{n}.png": IDS, "annotations/trimaps/{n}.png": IDS}, {"train"}),
+    "two ways in one split": (
+        {"train/image/{n}.png": None, "train/label/{n}.png": IDS}
+        | {"train/aug/image_a{n}.png": None, "train/aug/mask_a{n}.png": IDS},
+        ["train", "train"],
+    ),
+    "ids with colours": (
+        {"img/{n}.jpg": None, "gt/{n}.png": png(stripes(0, 1)), "labels.csv": "id,name,r,g,b\n0,a,9,0,0\n1,b,0,0,0\n"},
+        {"train"},
+    ),
+    "lists with labels": (
+        {
+            "images/cat_{n}.jpg": None,
+            "annotations/trimaps/cat_{n}.png": IDS,
+            "annotations/trainval.txt": "cat_0 1 1 1\ncat_1 1 1 1\n",
+            "annotations/test.txt": "cat_2 1 1 1\n",
+        },
+        {"train", "test"},
+    ),
+    "lists of stems": (
+        {"imgs/0{n}_img.jpg": None, "gts/0{n}_gt.png": IDS, "splits/train.txt": "00\n01\n", "splits/val.txt": "02\n"},
+        {"train", "val"},
+    ),
     "CamVid": (
         {
             "train/{n}.png": None,
@@ -80,25 +107,78 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_init_pairs_images_with_masks(repo, name):
-    files, splits = LAYOUTS[name]
+def init(repo, files):
+    """Writes each file three times, with a photo where it has no content. Returns what `init` says."""
     for path, content in files.items():
         for n in range(3):
             repo.write(f"in/{path.format(n=n)}", content or picture((path, n), "PNG" if "png" in path else "JPEG"))
-    repo.ok("init", repo.dataset / "in", "--name", "d")
+    return repo.ok("init", repo.dataset / "in", "--name", "d")
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_init_pairs_images_with_masks(repo, name):
+    files, splits = LAYOUTS[name]
+    init(repo, files)
     repo.build()
     images = sum(content is None and "more" not in path for path, content in files.items())
-    assert set(repo.index()["splits"]) == splits and len(repo.records()) == 3 * images
+    assert set(repo.index()["splits"]) == set(splits) and len(repo.records()) == 3 * images
     assert (repo.dataset / "dataset.toml").read_text().count("[[source]]") == len(splits)
     assert all(np.array_equal(mask_of(record), stripes(0, 1)) for record in repo.records())
 
 
+@pytest.mark.parametrize("folder", ["train/label", "masks"])
+def test_a_test_set_that_is_numbered_alike_does_not_get_the_masks_of_train(repo, folder):
+    init(repo, {"train/image/{n}.png": None, f"{folder}/{{n}}.png": IDS, "test/{n}.png": None})
+    repo.build()
+    assert [mask_of(record).tolist() for record in repo.records("test")] == [stripes(255).tolist()] * 3
+
+
+def test_init_names_the_masks_that_it_did_not_take(repo):
+    said = init(repo, {"images/{n}.jpg": None, "mask/{n}.png": png(stripes(1)), "1st_manual/{n}_manual1.png": IDS})
+    assert mentions(said, "also have masks", "mask/{stem}.png")
+    repo.build()
+    assert np.array_equal(mask_of(repo.records()[0]), stripes(0, 1))
+
+
+def test_init_warns_of_images_without_a_mask(repo):
+    said = init(repo, {"images/{n}.jpg": None, "masks/{n}.png": IDS, "images/new.jpg": None})
+    assert mentions(said, "1 bad example", "new.jpg", "masks/new.png")
+
+
+def test_each_split_gets_its_own_file_of_classes(repo):
+    files = {f"{split}/{{n}}.jpg": None for split in ("train", "test")}
+    files |= {"train/{n}_mask.png": IDS, "train/_classes.csv": "Pixel Value, Class\n0, back\n1, road\n"}
+    files |= {"test/{n}_mask.png": IDS, "test/_classes.csv": "Pixel Value, Class\n0, back\n1, sky\n"}
+    init(repo, files)
+    repo.build()
+    for split, name in (("train", "road"), ("test", "sky")):
+        assert np.array_equal(mask_of(repo.records(split)[0]), stripes(0, repo.labels()[name]))
+
+
+@pytest.mark.parametrize(
+    ("mask", "text", "fact"),
+    [
+        (stripes(0, 1), "Idx,Name\n1,wall\n", 'drop = ["0"]'),
+        (stripes(0, 1), "name,r,g,b\nback,0,0,0\nroad,128,0,0\n", "headed id"),
+        (stripes(RED, BLUE), "name,r,g,b\nroad,128,0,0\n", "#0000c8"),
+        (stripes(RED, BLUE), "name,r,g,b\nroad,128,0,0\nsky,0,n/a,200\n", "line 3"),
+    ],
+)
+def test_init_says_why_it_left_a_file_of_classes(repo, mask, text, fact):
+    said = init(repo, {"images/{n}.jpg": None, "masks/{n}.png": png(mask), "classes.csv": text})
+    assert mentions(said, "classes.csv", fact)
+
+
+@pytest.mark.parametrize("mask", [stripes(1, 255), stripes(RED, BLUE)])
+def test_a_table_may_give_colors_the_ignored_id(repo, mask):
+    table = "id,name,r,g,b\n1,road,128,0,0\n255,void,0,0,0\n255,border,0,0,200\n"
+    init(repo, {"images/{n}.jpg": None, "masks/{n}.png": png(mask), "classes.csv": table})
+    repo.build()
+    assert repo.labels() == {"road": 1} and np.array_equal(mask_of(repo.records()[0]), stripes(1, 255))
+
+
 def test_init_pairs_masks_that_must_be_saved_another_way(repo):
-    for n in range(2):
-        repo.write(f"in/images/{n}.jpg", picture(n))
-        repo.write(f"in/masks/{n}.png", deep_color_png())
-    repo.ok("init", repo.dataset / "in", "--name", "d")
+    init(repo, {"images/{n}.jpg": None, "masks/{n}.png": deep_color_png()})
     assert "16 bits" in repo.fails("build")
 
 

@@ -6,7 +6,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.images.check import LFS_POINTER, LFS_PROBLEM
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.tree import FileTree
-from tfbuild.sources.registry import FORMATS
+from tfbuild.sources.registry import FORMATS, Kind
 from tfbuild.text import shown
 
 
@@ -35,9 +35,14 @@ def detect_as(tree: FileTree, format: str) -> Proposal:
         proposal.format = format
         return proposal
     if detect and tree.path == tree.root:
+        remedy = "Give the annotation file itself as the path, or another --format"
+        if FORMATS[format].kind is Kind.MASKS:
+            remedy = (
+                "A mask is known by its image's name with a word such as mask, label or gt in its path. "
+                "For other names, write dataset.toml as docs/formats/masks.md shows"
+            )
         raise TfbuildError(
-            f"{shown(tree.path)} has nothing in the {format} format. It has {tree.describe()}. "
-            "Give the annotation file itself as the path, or another --format."
+            f"{shown(tree.path)} has nothing in the {format} format. It has {tree.describe()}. {remedy}."
         )
     return Proposal(format, [ProposedSource(tree.path, tree.split_of(tree.path))])
 

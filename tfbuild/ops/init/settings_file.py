@@ -24,6 +24,7 @@ _COMMENTS = {
     "invalid": "cut boxes to the image, and drop those with no area",
     "labelled": "no answers: every label is -1",
     "file": "fixes the ids",
+    "drop": "their id is 255, which marks pixels to ignore",
     "names": "a readable text for each class",
 }
 _HEADER = '# Paths are relative to this file.\n# on_error = "skip"  # leave bad inputs out, and list them\n'
@@ -44,7 +45,8 @@ def settings_toml(proposal: Proposal, folder: Path, suggest_splits: bool = False
     for source, name in zip(proposal.sources, _source_names(proposal.sources), strict=True):
         common = {"format": source.format or proposal.format, "name": name, "path": source.path, "split": source.split}
         sources.append(_table(common | source.settings, folder))
-    tables = {"source": sources, "labels": _table(proposal.labels, folder), "boxes": _table(proposal.boxes, folder)}
+    labels = {**proposal.labels, "drop": proposal.dropped or None}
+    tables = {"source": sources, "labels": _table(labels, folder), "boxes": _table(proposal.boxes, folder)}
     body = tomlkit.dumps({key: table for key, table in tables.items() if table})
     hints = [_SPLITS_HINT, _SHARDS_HINT] if suggest_splits else [_SHARDS_HINT]
     layout = f'layout = "{proposal.layout}"\n' if proposal.layout else ""

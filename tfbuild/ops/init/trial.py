@@ -1,4 +1,4 @@
-"""Tries out a proposal: reads its sources as a build would, but opens no image and writes no file."""
+"""Tries out a proposal: reads its sources as a build would, but checks no image and writes no file."""
 
 import math
 import os
@@ -14,6 +14,7 @@ from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.fs.file_system import FileSystem
 from tfbuild.model.examples import Boxes, Example, Rejected
+from tfbuild.model.problems import Problem
 from tfbuild.ops.init.settings_file import settings_toml
 from tfbuild.scan.part_reader import read_inputs
 from tfbuild.sources import parse_sources
@@ -82,6 +83,8 @@ def _read(proposal: Proposal, folder: Path, system: FileSystem, trial: Trial) ->
     for at, source in enumerate(sources):
         for part in list(source.parts(dataset.context(source))):
             for example in read_inputs(source, part, context := dataset.context(source)):
+                if isinstance(example, Example) and _lacks_mask(example, part.root, system):
+                    example = Rejected(example, Problem("its mask is missing. Add it, or exclude the image"))
                 if isinstance(example, Rejected):
                     where = f"{shown(folder / example.example.where)}: " if example.example.where else ""
                     trial.problems.append(f"{where}{example.key}: {example.problem.sentence()}")
@@ -104,5 +107,10 @@ def _read(proposal: Proposal, folder: Path, system: FileSystem, trial: Trial) ->
                     raise TfbuildError(
                         f"{one} and {other} both describe {example.key}. Give the one that you want as the path."
                     )
-            if dataset.layout.has_mask:  # no mask is opened, so its classes are known only if they are listed
+            if dataset.layout.has_mask:  # the masks are not all read, so the classes are known only if they are listed
                 trial.classes.update(context.declared.classes)
+
+
+def _lacks_mask(example: Example, root: Path, system: FileSystem) -> bool:
+    path = example.mask.path if example.mask else ""
+    return bool(path) and not system.is_file(Path(os.path.normpath(root / path)))

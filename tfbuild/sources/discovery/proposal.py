@@ -43,7 +43,8 @@ class Proposal(Struct):
     companions: set[str] = set()  # the paths of images that are used, but not as examples, such as masks
     layout: str | None = None  # the top-level setting, if the format's default does not fit
     class_ids: dict[str, int] = {}  # ids that the data gives, which `init` writes to a label file
-    labels: dict[str, Path] = {}  # the `[labels]` table
+    labels: dict[str, Path] = {}  # the files in the `[labels]` table
+    dropped: list[str] = []  # its `drop`
     boxes: dict[str, str] = {}  # the `[boxes]` table
 
     @property

@@ -46,10 +46,16 @@ def read_lists(tree: FileTree, paths: Iterable[Path], images: Sequence[str], *, 
     return lists
 
 
-def plain_text_lists(tree: FileTree, folder: Path, images: Sequence[str]) -> list[SplitList]:
-    """Returns the `.txt` lists in or below `folder` that have only an image on each line, if one is for train."""
+def plain_text_lists(
+    tree: FileTree, folder: Path, images: Sequence[str], *, allow_labels: bool = False
+) -> list[SplitList]:
+    """Returns the `.txt` lists in or below `folder` that have only an image on each line, if one is for train.
+
+    With `allow_labels`, anything may follow the image.
+    """
     paths = (path for path in possible_lists(tree) if path.is_relative_to(folder) and extension(path.name) == "txt")
-    lists = first_fold([each for each in read_lists(tree, paths, images, moved=True) if not any(each.labels.values())])
+    lists = read_lists(tree, paths, images, moved=True)
+    lists = first_fold([each for each in lists if allow_labels or not any(each.labels.values())])
     return lists if any(each.split == "train" for each in lists) else []
 
 

@@ -14,12 +14,14 @@ _HEADINGS = {
     "red": ("r", "red"),
     "green": ("g", "green"),
     "blue": ("b", "blue"),
+    "color": ("rgb", "hex", "color", "colour", "colorrgb", "rgbvalues", "hexcolor", "colorhex"),
 }
+_LEVELS = ("red", "green", "blue")
 _GAP = r"[\s,;:|]+"
 _LEVEL = r"([0-9]{1,3})(?:\.0+)?"
 _COLOR = rf"[(\[]?(?:{_LEVEL}{_GAP}{_LEVEL}{_GAP}{_LEVEL}|#([0-9a-fA-F]{{6}}))[)\]]?"
-_NAME = r"(?P<name>[^\s,;:|][^,;:|\t]*?)"
-_ID = rf"(?P<id>[0-9]{{1,5}}){_GAP}"
+_NAME = r"(?P<name>[^\s,;:|][^,;:|\x00-\x1f]*?)"
+_ID = rf"(?P<id>[0-9]{{1,5}})(?:\.0+)?{_GAP}"
 _FORMS = [
     re.compile(rf"{_ID}{_NAME}{_GAP}{_COLOR}"),
     re.compile(rf"{_NAME}{_GAP}{_COLOR}(?::.*)?"),  # CVAT's labelmap.txt has more fields after a colon
@@ -29,11 +31,13 @@ _FORMS = [
 _HEADER = re.compile(r"(?i)\b(?:r|red)\W+(?:g|green)\W+(?:b|blue)\b|(?<![a-z])(?:colou?r|rgb|hex)(?![a-z])")
 _BLUE_FIRST = re.compile(r"(?i)(?<![a-z])(?:bgr|(?:b|blue)[\W_]+(?:g|green))(?![a-z])")
 
+Color = str | tuple[int, int, int]  # "#rrggbb", or red, green and blue
+
 
 class ColorRow(NamedTuple):
     line: int
     name: str
-    color: str | tuple[int, int, int]  # "#rrggbb", or red, green and blue
+    color: Color
     id: int | None
 
 
@@ -42,13 +46,21 @@ def color_rows(text: str) -> list[ColorRow]:
     return _by_headings(text) or _by_form(text)
 
 
+def has_color(text: str) -> bool:
+    return bool(re.search(rf"(?<![\w.]){_COLOR}(?![\w.])", text))
+
+
 def _by_headings(text: str) -> list[ColorRow]:
     try:
         table = parse_table(text, {heading for each in _HEADINGS.values() for heading in each})
         headings = [folded(cell) for cell in table.header.cells] if table.header else []
         columns = {role: headings.index(h) for role, usual in _HEADINGS.items() for h in usual[::-1] if h in headings}
-        if table.delimiter == " " or not columns.keys() >= {"name", "red", "green", "blue"}:
-            return []  # a name may have spaces of its own
+        colored = sum(bool(re.fullmatch(_COLOR, row.cell(columns.get("color")))) for row in table.sample)
+        has_colors = columns.keys() >= {*_LEVELS} or 2 * colored > len(table.sample)
+        # A name may have spaces of its own, and a header may have commas above lines that have none.
+        is_divided = table.delimiter != " " and any(len(row.cells) > 1 for row in table.sample)
+        if not (is_divided and has_colors and "name" in columns):
+            return []
         return [_headed_row(row, columns) for row in table.rows() if not row.cell(0).startswith("# ")]
     except TableError:
         return []
@@ -66,21 +78,26 @@ def _headed_row(row: Row, columns: dict[str, int]) -> ColorRow:
 
     if not re.fullmatch(r"[^\x00-\x1f]+", name := row.cell(columns["name"])):
         raise ValueError(f"line {row.line}: its name is blank, or has a line break or a control character. Correct it")
-    color = number("red"), number("green"), number("blue")
+    if columns.keys() >= {*_LEVELS}:
+        color: Color = number("red"), number("green"), number("blue")
+    elif match := re.fullmatch(_COLOR, cell := row.cell(columns["color"])):
+        color = _color(*match.groups())
+    else:
+        raise ValueError(f'line {row.line}: "{cell:.60}" is not a colour. Write one such as #804080')
     return ColorRow(row.line, name, color, number("id") if "id" in columns else None)
 
 
 def _by_form(text: str) -> list[ColorRow]:
-    """Returns nothing unless most lines have a name and a colour."""
+    """Returns nothing unless half of the lines have a name and a colour."""
     numbered = enumerate(text.replace("\ufeff", "").rstrip("\x1a").splitlines(), 1)
     lines = [(at, line.replace('"', "").strip().strip(",;").strip()) for at, line in numbered]
-    lines = [(at, line) for at, line in lines if line and not re.match(r"#(?![0-9a-fA-F]{6}\b)", line)]
+    lines = [(at, line) for at, line in lines if line and not re.match(r"#(?![0-9a-fA-F]{6}\b)|sep=.?$", line)]
     form = max(_FORMS, key=lambda form: sum(bool(form.fullmatch(line)) for _, line in lines))
     first = next((position for position, (_, line) in enumerate(lines) if form.fullmatch(line)), len(lines))
     above = [line for _, line in lines[:first]]
     headers = (position for position, line in enumerate(above) if _HEADER.search(line) or _BLUE_FIRST.search(line))
     lines = lines[max(headers, default=-1) + 1 :]
-    if 2 * sum(bool(form.fullmatch(line)) for _, line in lines) <= len(lines):
+    if 2 * sum(bool(form.fullmatch(line)) for _, line in lines) < max(1, len(lines)):
         return []
     if any(map(_BLUE_FIRST.search, above)):
         raise ValueError("its colours are not in the order red, green, blue. Reorder them")
@@ -90,7 +107,11 @@ def _by_form(text: str) -> list[ColorRow]:
 def _formed_row(at: int, line: str, form: re.Pattern[str]) -> ColorRow:
     if not (match := form.fullmatch(line)):
         raise ValueError(f'line {at}: "{line:.60}" is not a name and a colour, as the others are. Correct it')
-    red, green, blue, digits = (match[n] for n in range(1, form.groups + 1) if n not in form.groupindex.values())
-    color = f"#{digits}" if digits else (int(red), int(green), int(blue))
+    color = _color(*(match[n] for n in range(1, form.groups + 1) if n not in form.groupindex.values()))
     id = match.groupdict().get("id")
     return ColorRow(at, match["name"].strip(), color, None if id is None else int(id))
+
+
+def _color(red: str, green: str, blue: str, digits: str) -> Color:
+    """Takes the groups of `_COLOR`."""
+    return f"#{digits}" if digits else (int(red), int(green), int(blue))

@@ -3,42 +3,71 @@
 import re
 from pathlib import Path
 
-from tfbuild.model.masks import MaskInfo
 from tfbuild.model.names import extension
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.split_lists import plain_text_lists
 from tfbuild.sources.discovery.tree import IMAGE_FOLDERS, FileTree
-from tfbuild.sources.masks.meaning import meaning_of
-from tfbuild.sources.masks.naming import STEM
-from tfbuild.sources.masks.pairing import Pairing, joined, pairings_in
-from tfbuild.sources.masks.samples import examined, spread
+from tfbuild.sources.masks.meaning import add_meaning
+from tfbuild.sources.masks.naming import STEM, names_in_lists
+from tfbuild.sources.masks.pairing import Paired, Pairing, Pairs, joined, pairings_in
+from tfbuild.sources.masks.samples import spread
+from tfbuild.text import shown, some
 
 
 def detect(tree: FileTree) -> Proposal:
     proposal = Proposal("masks", [])
-    found = pairings_in(tree) if tree.path == tree.root and tree.image_count > 1 else {}
-    if not found and tree.path == tree.root and tree.root.name.lower() in IMAGE_FOLDERS:
-        found = {each: masks for each, masks in pairings_in(tree.parent_tree).items() if each.images == tree.root}
-    for pairing, masks in joined(found, tree).items():
-        settings = {
-            "masks": pairing.pattern,
-            "image_names": None if pairing.image_names == STEM else pairing.image_names,
-        }
-        split = tree.split_of(pairing.images) or tree.split_of(pairing.masks)
-        has_split_folders = any(tree.split_of(mask.parent) for mask in masks) and not split
-        lists = [] if split or has_split_folders else _split_lists(tree, pairing)
-        sources = [ProposedSource(pairing.images, name, settings | {"list": path}) for name, path in lists]
-        proposal.sources += sources or [ProposedSource(pairing.images, split, settings)]
-    if found:
-        masks = [mask for each in found.values() for mask in each]
-        sample = [info for path in spread(masks) if isinstance(info := examined(tree.system, path), MaskInfo)]
-        meaning = meaning_of(tree, sample, proposal)
-        for source in proposal.sources:
-            source.settings |= meaning
-        _add_unlabelled_test_set(tree, proposal)
-        proposal.claims = lambda path: path == meaning.get("classes") or _accompanies(tree, path, masks)
-        proposal.companions = {str(mask) for mask in masks}
+    found, rivals = _pairings(tree)
+    if not found:
+        return proposal
+    for pairing, pairs in joined(found, tree).items():
+        proposal.sources += _sources(tree, pairing, pairs)
+    if rivals:
+        proposal.warnings.append(
+            f"the images also have masks in {some([shown(each.pattern) for each in rivals])}. "
+            f"init took {shown(next(each.pattern for each in found if each.images == rivals[0].images))}: "
+            "if you want the others, change each source's masks"
+        )
+    masks = [mask for pairs in found.values() for mask in pairs.values()]
+    add_meaning(tree, proposal, masks)
+    class_files = [source.settings.get("classes") for source in proposal.sources]
+    _add_unlabelled_test_set(tree, proposal)
+    proposal.claims = lambda path: path in class_files or _accompanies(tree, path, masks)
+    proposal.companions = {str(mask) for mask in masks}
     return proposal
+
+
+def _pairings(tree: FileTree) -> Paired:
+    """If the user gave the folder of the images, the masks may be beside it."""
+    if tree.path != tree.root:
+        return Paired({}, [])
+    paired = pairings_in(tree)
+    if paired.chosen or tree.root.name.lower() not in IMAGE_FOLDERS:
+        return paired
+    found, rivals = pairings_in(tree.parent_tree)
+    own = {each: pairs for each, pairs in found.items() if each.images == tree.root}
+    return Paired(own, [each for each in rivals if each.images == tree.root])
+
+
+def _sources(tree: FileTree, pairing: Pairing, pairs: Pairs) -> list[ProposedSource]:
+    settings = {
+        "masks": pairing.pattern,
+        "image_names": None if pairing.image_names == STEM else pairing.image_names,
+        "exclude": _other_masks(tree, pairing, pairs),
+    }
+    split = tree.split_of(pairing.images) or tree.split_of(pairing.masks)
+    has_splits = split or any(map(tree.split_of, {mask.parent for mask in pairs.values()}))
+    lists = [] if has_splits else _split_lists(tree, pairing)
+    sources = [ProposedSource(pairing.images, name, settings | {"list": path}) for name, path in lists]
+    return sources or [ProposedSource(pairing.images, split, settings)]
+
+
+def _other_masks(tree: FileTree, pairing: Pairing, pairs: Pairs) -> str | None:
+    """Returns a glob for masks of other kinds that lie among the photos, such as ADE20K's NAME_parts_1.png."""
+    ending = pairing.pattern.suffix
+    if pairing.images != pairing.masks or any(image.suffix == ending for image in pairs):
+        return None
+    has_others = sum(path.endswith(ending) for path in tree.images_below(pairing.images)) > len(pairs)
+    return f"*{ending}" if has_others else None
 
 
 def _accompanies(tree: FileTree, path: Path, masks: list[Path]) -> bool:
@@ -52,7 +81,8 @@ def _accompanies(tree: FileTree, path: Path, masks: list[Path]) -> bool:
 def _split_lists(tree: FileTree, pairing: Pairing) -> list[tuple[str, Path]]:
     """VOC has lists for several tasks, of which only those for segmentation name images that have masks."""
     folders = [folder for folder in tree.other_files if folder.name.lower() == "segmentation"]
-    lists = plain_text_lists(tree, folders[0] if folders else tree.root, tree.images_below(pairing.images))
+    images = [*names_in_lists(tree.images_below(pairing.images), pairing.image_names)]
+    lists = plain_text_lists(tree, folders[0] if folders else tree.root, images, allow_labels=True)
     if not lists and folders and len(names := tree.other_files[folders[0]]) == 1:  # CVAT's default.txt
         return [(tree.split_of(folders[0] / names[0]) or "train", folders[0] / names[0])]
     return [(each.split, each.path) for each in lists]

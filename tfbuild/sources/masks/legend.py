@@ -1,7 +1,7 @@
 """Reads a source's `classes`: the name of each value or colour in its masks."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from tfbuild.config.settings import LabelSettings
 from tfbuild.errors import TfbuildError
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.labels.reading import read_vocabulary
-from tfbuild.model.masks import IGNORED, color_value
-from tfbuild.sources.masks.color_table import color_rows
+from tfbuild.model.masks import IGNORED, Legend, MaskInfo, color_value
+from tfbuild.sources.masks.color_table import ColorRow, color_rows, has_color
 from tfbuild.text import shown
 
 Written = int | str | tuple[int, int, int]  # a pixel value, or a colour as "#rrggbb" or as red, green and blue
@@ -46,29 +46,73 @@ def classes_of_table(table: Mapping[str, Written]) -> list[MaskClass]:
     return _unique(classes)
 
 
-def classes_in_file(path: Path, files: SourceFiles) -> list[MaskClass]:
-    """Reads a table of colours, or else a label file, whose ids are then the pixel values."""
+def classes_in_file(path: Path, files: SourceFiles, sample: Iterable[MaskInfo] = ()) -> list[MaskClass]:
+    """Reads a table of colours, or else a label file, whose ids are then the pixel values.
+
+    `sample` is read only if a table has both ids and colours, to see which of them the masks hold.
+    """
     try:
-        if classes := classes_with_colors(files.read_text(path)):
-            return classes
-        settings = LabelSettings(file=f"./{path.name}")
-        return classes_of_table(read_vocabulary(settings, path.parent, 0, system=files.system).ids or {})
+        if not (rows := color_rows(files.read_text(path))):
+            return classes_of_table(_ids_in_label_file(path, files))
+        by_color = _colored(rows)
+        by_id = [each._replace(value=row.id) for each, row in zip(by_color, rows, strict=True) if row.id is not None]
+        return _unique(by_id if by_id and _hold_ids(sample, by_id=by_id, by_color=by_color) else by_color)
     except ValueError as error:
         raise TfbuildError(f"{shown(path)}: {error}.") from None
 
 
-def classes_with_colors(text: str) -> list[MaskClass]:
-    """Returns nothing unless the text is a table of colours. Raises ValueError."""
+def legend_of(classes: Iterable[MaskClass], binary: bool | None = None) -> Legend:
+    return Legend({each.value: each.name for each in classes}, binary)
+
+
+def ignored_colors(classes: Iterable[MaskClass]) -> list[str]:
+    """Returns the names of the colours to which a table gives the id 255."""
+    return [*dict.fromkeys(each.name for each in classes if each.id == IGNORED != each.value)]
+
+
+def unnamed_values(classes: list[MaskClass], info: MaskInfo) -> list[int]:
+    """Returns the values or colours in a mask that are neither ignored nor among the classes."""
+    legend = legend_of(classes)
+    values = (color_of(info, value) if legend.has_colors else value for value in info.pixels if value != IGNORED)
+    return [value for value in values if value not in legend.names]
+
+
+def color_of(info: MaskInfo, value: int) -> int:
+    return color_value(value, value, value) if info.kind == "grey" and value < 256 else info.palette.get(value, value)
+
+
+def _hold_ids(sample: Iterable[MaskInfo], *, by_id: list[MaskClass], by_color: list[MaskClass]) -> bool:
+    """A grey may be an id or a colour, so the first mask that fits one of them better decides."""
+    for info in sample:
+        if info.kind != "grey":
+            return False
+        if gain := len(unnamed_values(by_color, info)) - len(unnamed_values(by_id, info)):
+            return gain > 0
+    return False
+
+
+def _ids_in_label_file(path: Path, files: SourceFiles) -> dict[str, int]:
+    vocabulary = read_vocabulary(LabelSettings(file=f"./{path.name}"), path.parent, 0, system=files.system)
+    ids = vocabulary.ids or {}
+    for name in filter(has_color, ids):
+        raise ValueError(f'"{name:.60}" has a colour. Give every line just a name and a colour, or head the columns')
+    if vocabulary.counts_lines and ids.get("__ignore__") == 0:  # LabelMe counts its labels.txt from -1
+        return {name: id - 1 for name, id in ids.items() if id}
+    return ids
+
+
+def _colored(rows: list[ColorRow]) -> list[MaskClass]:
+    """Raises ValueError."""
     ids: dict[str, int] = {}
     classes, free = [], _free_ids()
-    for line, name, color, given in color_rows(text):
+    for line, name, color, given in rows:
         try:
             if name not in ids:
                 ids[name] = next(free) if given is None else written_value(name, given)
             classes.append(MaskClass(written_value(name, color), name, ids[name]))
         except ValueError as error:
             raise ValueError(f"line {line}: {error}") from None
-    return _unique(classes)
+    return classes
 
 
 def _free_ids() -> Iterator[int]:
@@ -78,6 +122,6 @@ def _free_ids() -> Iterator[int]:
 def _unique(classes: list[MaskClass]) -> list[MaskClass]:
     names: dict[int, str] = {}
     for each in classes:
-        if (first := names.setdefault(each.value, each.name)) != each.name:
+        if each.value != IGNORED and (first := names.setdefault(each.value, each.name)) != each.name:
             raise ValueError(f'"{first}" and "{each.name}" look the same in a mask. Remove one')
     return classes

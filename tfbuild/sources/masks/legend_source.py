@@ -1,15 +1,22 @@
 """The settings that say what the values in a source's masks mean."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.labels.vocabulary import Vocabulary
-from tfbuild.model.masks import IGNORED, Legend
+from tfbuild.model.masks import IGNORED, Legend, MaskInfo
 from tfbuild.sources.base import Source, refuse_url
 from tfbuild.sources.context import SourceContext
-from tfbuild.sources.masks.legend import MaskClass, Written, classes_in_file, classes_of_table
-from tfbuild.text import shown
+from tfbuild.sources.masks.legend import (
+    MaskClass,
+    Written,
+    classes_in_file,
+    classes_of_table,
+    ignored_colors,
+    legend_of,
+)
+from tfbuild.text import shown, some
 
 _BINARY = (MaskClass(0, "background", 0), MaskClass(1, "foreground", 1))
 _NO_CLASS = re.compile(r"(?i)ignor|void|unlabel|unknown|undefined|border|boundar|no.?data|^255$")
@@ -28,13 +35,13 @@ class LegendSource(Source, frozen=True):
         else:
             refuse_url("classes", self.classes or "")
 
-    def declare_legend(self, context: SourceContext) -> Legend:
+    def declare_legend(self, context: SourceContext, sample: Iterable[MaskInfo] = ()) -> Legend:
         """Declares the classes. The result belongs in the key of every block."""
         classes: Sequence[MaskClass] = _BINARY if self.binary else ()
         if isinstance(self.classes, str):
             if not context.files.is_file(path := context.files.locate(self.classes)):
                 raise TfbuildError(f"{shown(path)} does not exist. Correct the source's classes.")
-            classes = classes_in_file(path, context.files)
+            classes = classes_in_file(path, context.files, sample)
         elif self.classes:
             classes = classes_of_table(self.classes)
         if self.binary:
@@ -45,8 +52,13 @@ class LegendSource(Source, frozen=True):
             classes = ()  # the label file names the values
         elif classes and not self.binary:
             classes = [*classes, *_dropped_values(classes, context.vocabulary)]
+        if kept := [name for name in ignored_colors(classes) if name not in context.vocabulary.drop]:
+            raise ConfigError(
+                f"{self.classes} gives the id 255, which marks pixels to ignore, to {some(kept, 20)}. "
+                "List each in [labels] drop, or give it another id."
+            )
         for each in classes:
-            if each.value != IGNORED:
+            if each.id != IGNORED:
                 context.declare(each.name, each.id)
             elif not (_NO_CLASS.search(each.name) or each.name in context.vocabulary.drop):
                 context.warn(
@@ -55,7 +67,7 @@ class LegendSource(Source, frozen=True):
                 )
         if not classes:
             _declare_values(context)
-        context.declared.legends[self.title] = legend = Legend({each.value: each.name for each in classes}, self.binary)
+        context.declared.legends[self.title] = legend = legend_of(classes, self.binary)
         return legend
 
 

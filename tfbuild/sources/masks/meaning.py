@@ -1,48 +1,97 @@
 """Guesses from a sample of masks what their values mean, and which file names them."""
 
-import contextlib
+import os
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from tfbuild.errors import TfbuildError
-from tfbuild.model.masks import IGNORED, Legend, MaskInfo, Palettes, color_value, grey_level
+from tfbuild.model.masks import IGNORED, MaskInfo, Palettes, describe_value, grey_level
 from tfbuild.sources.discovery.proposal import Proposal
 from tfbuild.sources.discovery.tree import FileTree
-from tfbuild.sources.masks.legend import MaskClass, classes_in_file
+from tfbuild.sources.masks.legend import MaskClass, classes_in_file, color_of, ignored_colors, legend_of, unnamed_values
+from tfbuild.sources.masks.samples import examined, spread
 from tfbuild.text import shown, some
 
-_CLASS_FILE = re.compile(r"(?i).*(?:label|class|colou?r|categor|object).*")
+_CLASS_FILE = re.compile(r"(?i).*(?:label|class|colou?r|categor|object).*|codes\.txt")
 
 
-def meaning_of(tree: FileTree, sample: list[MaskInfo], proposal: Proposal) -> dict[str, Any]:
-    """Returns the settings that say what the values of these masks are."""
+def add_meaning(tree: FileTree, proposal: Proposal, masks: list[Path]) -> None:
+    """Gives the sources the settings that say what the values of these masks are."""
+    sample = [info for path in spread(masks) if isinstance(info := examined(tree.system, path), MaskInfo)]
     palettes = Palettes()
     for info in sample:
         palettes.add(info)
     if palettes.are_reordered:
         sample = [_by_color(info) for info in sample]
     if _are_black_and_white(sample):
-        return {"binary": True}
+        for source in proposal.sources:
+            source.settings["binary"] = True
+        return
+    files, flaws = _class_files(tree, sample)
+    if files:
+        for source in proposal.sources:
+            source.settings["classes"] = _nearest(files, source.settings["masks"])
+        proposal.dropped = ignored_colors(
+            each for source in proposal.sources for each in files[source.settings["classes"]]
+        )
+        return
+    proposal.warnings += flaws[:1]
+    if any(info.kind == "color" for info in sample):
+        _name_by_color(proposal, sample)
+    else:
+        _warn_of_bare_values(proposal, sample)
+
+
+def _class_files(tree: FileTree, sample: list[MaskInfo]) -> tuple[dict[Path, list[MaskClass]], list[str]]:
+    """Returns the files that name every value in the sample, and a warning for each other one, the readable first."""
+    fitting, lacking, unreadable = {}, [], []
     for path in tree.files("csv", "txt", "tsv", "names"):
-        if _CLASS_FILE.fullmatch(path.name) and tree.size(path) < 2**20:
-            with contextlib.suppress(TfbuildError):
-                if _covers(classes_in_file(path, tree.source_files), sample):
-                    return {"classes": path}
-    if palettes.are_reordered or any(info.kind == "color" for info in sample):
-        colors = sorted(
-            {color for info in sample for value in info.pixels if (color := _color(info, value)) != IGNORED}
-        )
-        names = [f"#{color & 0xFFFFFF:06x}" for color in colors]
-        proposal.warnings.append(
-            f"the masks have colours, and no file here names them. Each colour in {len(sample)} of the masks is now a "
-            f"class ({some(names)}): name them in the source's classes, and add any that is missing"
-        )
-        return {"classes": {name[1:]: name for name in names}}
+        if not _CLASS_FILE.fullmatch(path.name) or tree.size(path) >= 2**20:
+            continue
+        try:
+            classes = classes_in_file(path, tree.source_files, sample)
+        except TfbuildError as error:
+            unreadable.append(f"took no classes from {str(error).removesuffix('.')}")
+            continue
+        if values := sorted({value for info in sample for value in unnamed_values(classes, info)}):
+            lacking.append(f"took no classes from {shown(path)}: {_gap(classes, values, sample)}")
+        else:
+            fitting[path] = classes
+    return fitting, [*lacking, *unreadable]
+
+
+def _gap(classes: list[MaskClass], values: list[int], sample: list[MaskInfo]) -> str:
+    remedy = "set the source's classes to that file"
+    if values == [0]:
+        return f'it lacks the value 0. To ignore those pixels, {remedy}, and [labels] drop = ["0"]'
+    if legend_of(classes).has_colors and all(info.kind == "grey" for info in sample):
+        return f"it has colours, but the masks are grey. Give it a column of their values, headed id, and {remedy}"
+    return f"it lacks {some([*map(describe_value, values)])}. Complete it, and {remedy}"
+
+
+def _nearest(files: Iterable[Path], masks: Path) -> Path:
+    """Each split may have a file of its own."""
+    return max(files, key=lambda path: len(os.path.commonpath([path, masks])))
+
+
+def _name_by_color(proposal: Proposal, sample: list[MaskInfo]) -> None:
+    colors = {color_of(info, value) for info in sample for value in info.pixels} - {IGNORED}
+    names = [f"#{color & 0xFFFFFF:06x}" for color in sorted(colors)]
     proposal.warnings.append(
-        f"no file in {shown(tree.root)} names the values in the masks, so each class is called by its value. "
+        f"the masks have colours, and no file here names them all. Each colour in {len(sample)} of the masks is now a "
+        f"class ({some(names)}): name them in the source's classes, and add any that is missing"
+    )
+    for source in proposal.sources:
+        source.settings["classes"] = {name[1:]: name for name in names}
+
+
+def _warn_of_bare_values(proposal: Proposal, sample: list[MaskInfo]) -> None:
+    proposal.warnings.append(
+        "no file here names all the values in the masks, so each class is called by its value. "
         "To name them, give the source classes = { background = 0, ... }"
     )
     if any(info.pixels.get(IGNORED, 0) > sum(info.pixels.values()) / 4 for info in sample):
@@ -50,11 +99,6 @@ def meaning_of(tree: FileTree, sample: list[MaskInfo], proposal: Proposal) -> di
             "much of some masks has the value 255, which marks pixels to ignore. "
             'If it is a class, give the source classes with colours, such as "#ffffff" for 255'
         )
-    return {}
-
-
-def _color(info: MaskInfo, value: int) -> int:
-    return color_value(value, value, value) if info.kind == "grey" and value < 256 else info.palette.get(value, value)
 
 
 def _by_color(info: MaskInfo) -> MaskInfo:
@@ -77,12 +121,3 @@ def _are_black_and_white(sample: list[MaskInfo]) -> bool:
     dark, light = (sum(levels[level] for level in side) for side in (range(16), range(240, 256)))
     has_soft_edges = len(levels) > 16 or all(info.is_lossy for info in sample)
     return has_soft_edges and levels.keys() <= {*range(256)} and light > 0 and dark + light >= 0.95 * levels.total()
-
-
-def _covers(classes: list[MaskClass], sample: list[MaskInfo]) -> bool:
-    legend = Legend({each.value: each.name for each in classes})
-
-    def is_named(info: MaskInfo, value: int) -> bool:
-        return (_color(info, value) if legend.has_colors else value) in legend.names
-
-    return all(value == IGNORED or is_named(info, value) for info in sample for value in info.pixels)

@@ -35,6 +35,17 @@ class MaskNaming:
         return bool(self._mask.fullmatch(path))
 
 
+def names_in_lists(images: list[str], image_names: str) -> dict[str, str]:
+    """Returns the image that each name in a split list means. A list may give only the {stem} of a name."""
+    pattern, names = _regex(image_names), {}
+    for image in images:
+        folders, slash, name = image.rpartition("/")
+        stem, dot, ending = name.rpartition(".")
+        if match := pattern.fullmatch(stem):
+            names[f"{folders}{slash}{match[1]}{dot}{ending}"] = image
+    return names | {image: image for image in images}
+
+
 def _regex(pattern: str) -> re.Pattern[str]:
     before, _, after = pattern.partition(STEM)
     return re.compile(f"{re.escape(before)}(.+){re.escape(after)}", re.DOTALL)

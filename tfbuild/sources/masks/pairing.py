@@ -3,26 +3,31 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.model.masks import MaskInfo
 from tfbuild.model.problems import Reason
-from tfbuild.sources.discovery.tree import FileTree
+from tfbuild.sources.common.split_lists import agrees
+from tfbuild.sources.discovery.tree import IMAGE_FOLDERS, FileTree
 from tfbuild.sources.masks.naming import STEM
 from tfbuild.sources.masks.samples import examined, spread
 
 _MASK_WORD = (
     r"masks?|seg(?:mentations?|maps?|ments?)?(?:class(?:png|aug)?)?|labels?(?:ids)?|labell?ed|lab|ann(?:ot(?:ations?)?)?"
-    r"|gt(?:fine|coarse)?|ground[-_ ]?truths?|trimaps?|manual\d?|targets?|semantic|L"
+    r"|gt(?:fine|coarse)?|ground[-_ ]?truths?|trimaps?|manual\d?|\d(?:st|nd)HO|targets?|semantic|L"
 )
 _MASK_NAME = re.compile(rf"(?i)(?:^|[-_. /])(?:train|val|test|default)?(?:{_MASK_WORD})(?:$|[-_. /])")
 _NOT_CLASS_IDS = re.compile(r"(?i)object|instance|panoptic|visuali[sz]|overlay|depth|disparity")
 _DRAWN_OVER = re.compile(r"(?i)visuali[sz]|overla[yi]|blend|preview|[-_/]vi[sz](?![a-z])")
 _COLORED = re.compile(r"(?i)colou?r|rgb")
+_DRAWN_BY_HAND = re.compile(r"(?i)manual|ground[-_ ]?truth")  # beside these, DRIVE's "mask" is the field of view
 _MOST_PLACES = 12
+
+Pairs = dict[Path, Path]  # the mask of each image
 
 
 class Pairing(NamedTuple):
@@ -37,35 +42,77 @@ class Pairing(NamedTuple):
     def pattern(self) -> Path:
         return self.masks / self.mask_names
 
+    @property
+    def above(self) -> "Pairing":
+        return self._replace(images=self.images.parent, masks=self.masks.parent)
 
-def pairings_in(tree: FileTree) -> dict[Pairing, list[Path]]:
-    """Returns the best pairing of each folder of images that has masks, with the paths of those."""
+
+class Paired(NamedTuple):
+    chosen: dict[Pairing, Pairs]  # at most one for each folder of images
+    rivals: list[Pairing]  # other masks of the same images, which seem just as usable
+
+
+def pairings_in(tree: FileTree) -> Paired:
     pairs = _pairs(tree)
     candidates: dict[Path, list[Pairing]] = defaultdict(list)
     for pairing in filter(_names_a_mask, pairs):
         candidates[pairing.images].append(pairing)
 
-    def rank(pairing: Pairing) -> tuple[object, ...]:
-        text, images, masks = str(pairing.pattern.relative_to(tree.root.parent)), pairing.images, pairing.masks
+    def text_of(pairing: Pairing) -> str:
+        return str(pairing.pattern.relative_to(tree.root.parent))
+
+    def fit(pairing: Pairing) -> tuple[bool, ...]:
+        text, images, masks = text_of(pairing), pairing.images, pairing.masks
         is_parallel = tree.split_of(images) == tree.split_of(masks), images.name == masks.name
-        is_plain = not _NOT_CLASS_IDS.search(text), not _COLORED.search(text)
-        nearness = len(os.path.commonpath([images, masks]))
-        return is_parallel, is_plain, len(pairs[pairing]), nearness, -len(pairing.image_names), -len(text), text
+        return *is_parallel, not _NOT_CLASS_IDS.search(text), not _COLORED.search(text)
 
-    best = [max(pairings, key=rank) for pairings in candidates.values()]
-    users = Counter(mask for pairing in best for mask in {*pairs[pairing].values()})
+    def rank(pairing: Pairing) -> tuple[object, ...]:
+        text, nearness = text_of(pairing), len(os.path.commonpath([pairing.images, pairing.masks]))
+        is_by_hand, brevity = bool(_DRAWN_BY_HAND.search(text)), (-len(pairing.image_names), -len(text))
+        return fit(pairing), len(pairs[pairing]), is_by_hand, nearness, brevity
 
-    def is_right(pairing: Pairing) -> bool:
-        images, masks = [*pairs[pairing]], [*pairs[pairing].values()]
-        is_shared = any(users[mask] > 1 for mask in masks)
-        # Masks of another kind, and photos with the masks drawn over them, pair up with these just as the photos do.
-        is_drawn_over = _DRAWN_OVER.search(f"{pairing.images.relative_to(tree.root.parent)}/{pairing.image_names}")
-        return _look_like_masks(tree, masks) and not (is_shared and (is_drawn_over or _look_like_masks(tree, images)))
+    best = [max(sorted(pairings), key=rank) for pairings in candidates.values()]
+    chosen = _without_repeats(
+        tree, {each: pairs[each] for each in best if _look_like_masks(tree, pairs[each].values())}
+    )
+    seen = {mask for each in chosen.values() for mask in each.values()}
+    rivals: list[Pairing] = []
+    for winner in chosen:
+        for other in sorted(candidates[winner.images], key=rank, reverse=True):
+            masks = pairs[other].values()
+            is_alike = fit(other) == fit(winner) and 2 * len(masks) > len(pairs[winner])
+            if len(rivals) < 3 and is_alike and seen.isdisjoint(masks) and _look_like_masks(tree, masks):
+                rivals.append(other)
+                seen.update(masks)
+    return Paired(chosen, rivals)
 
-    return {pairing: [*pairs[pairing].values()] for pairing in best if is_right(pairing)}
+
+def _without_repeats(tree: FileTree, found: dict[Pairing, Pairs]) -> dict[Pairing, Pairs]:
+    """Gives masks to only one folder of images.
+
+    Masks of another kind, photos with the masks drawn over them, and a test set that is numbered like the training set
+    all pair up with the masks just as their photos do.
+    """
+    files = {pairing: {*pairs, *pairs.values()} for pairing, pairs in found.items()}
+    users = Counter(path for paths in files.values() for path in paths)
+
+    def claim(pairing: Pairing) -> tuple[object, ...]:
+        images, is_contested = pairing.images, any(users[path] > 1 for path in files[pairing])
+        is_drawn_over = _DRAWN_OVER.search(f"{images.relative_to(tree.root.parent)}/{pairing.image_names}")
+        are_photos = is_contested and not is_drawn_over and not _look_like_masks(tree, found[pairing])
+        is_in_split = agrees(tree.split_of(pairing.masks) or "train", tree.split_of(images) or "train")
+        return are_photos, is_in_split, images.name.lower() in IMAGE_FOLDERS, len(found[pairing])
+
+    kept: dict[Pairing, Pairs] = {}
+    taken: set[Path] = set()
+    for pairing in sorted(sorted(found), key=claim, reverse=True):
+        if 2 * len(files[pairing] & taken) <= len(found[pairing]):
+            kept[pairing] = found[pairing]
+            taken |= files[pairing]
+    return kept
 
 
-def _pairs(tree: FileTree) -> dict[Pairing, dict[Path, Path]]:
+def _pairs(tree: FileTree) -> dict[Pairing, Pairs]:
     """Returns every way in which names match, with the mask that it gives to each image."""
     by_core: dict[str, dict[str, list[tuple[Path, str]]]] = defaultdict(lambda: defaultdict(list))
     for folder, names in tree.images.items():
@@ -74,7 +121,7 @@ def _pairs(tree: FileTree) -> dict[Pairing, dict[Path, Path]]:
             if _MASK_NAME.search(f"{folder.relative_to(tree.root.parent)}/{stem}"):
                 for core, pattern in _cores(name):
                     by_core[core][folder.name].append((folder, pattern + dot + suffix))
-    pairs: dict[Pairing, dict[Path, Path]] = defaultdict(dict)
+    pairs: dict[Pairing, Pairs] = defaultdict(dict)
     for folder, names in tree.images.items() if by_core else ():
         for name in names:
             for core, pattern in _cores(name):
@@ -94,7 +141,7 @@ def _cores(name: str) -> Iterator[tuple[str, str]]:
         yield stem[prefix.end() :], prefix[0] + STEM
     core = stem
     for _ in range(2):
-        if not (suffix := re.search(r"(?<=.)[-_.][A-Za-z][A-Za-z0-9]*$", core)):
+        if not (suffix := re.search(r"(?<=.)[-_.][0-9]?[A-Za-z][A-Za-z0-9]*$", core)):
             break
         core = core[: suffix.start()]
         yield core, STEM + stem[len(core) :]
@@ -109,7 +156,7 @@ def _names_a_mask(pairing: Pairing) -> bool:
     return is_mask_marked and not is_image_marked
 
 
-def _look_like_masks(tree: FileTree, paths: list[Path]) -> bool:
+def _look_like_masks(tree: FileTree, paths: Iterable[Path]) -> bool:
     """A class may be called "mask" and hold photos of faces, so a few values must cover nearly all of the pixels."""
 
     def is_flat(found: MaskInfo | Reason) -> bool:
@@ -118,18 +165,32 @@ def _look_like_masks(tree: FileTree, paths: list[Path]) -> bool:
         counts = Counter(found.pixels)
         return sum(count for _, count in counts.most_common(32)) >= 0.97 * counts.total()
 
-    sample = spread(paths, 4)
+    sample = spread([*paths], 4)
     return 2 * sum(is_flat(examined(tree.system, path)) for path in sample) > len(sample)
 
 
-def joined(found: dict[Pairing, list[Path]], tree: FileTree) -> dict[Pairing, list[Path]]:
+def joined(found: dict[Pairing, Pairs], tree: FileTree) -> dict[Pairing, Pairs]:
     """Joins the pairings of folders that lie alike below the images and the masks, as Cityscapes' cities do."""
-    joined: dict[Pairing, list[Path]] = defaultdict(list)
-    for pairing, masks in sorted(found.items()):
-        images, folder = pairing.images, pairing.masks
-        while (
-            images.name == folder.name and images != tree.root and tree.split_of(images) == tree.split_of(images.parent)
-        ):
-            images, folder = images.parent, folder.parent
-        joined[pairing._replace(images=images, masks=folder)] += masks
+    below: dict[Path, list[Pairing]] = defaultdict(list)
+    for pairing in found:
+        for folder in (pairing.images, *pairing.images.parents):
+            below[folder].append(pairing)
+
+    @cache
+    def serves_all_below(top: Pairing) -> bool:
+        return all(
+            each == top._replace(images=each.images, masks=top.masks / each.images.relative_to(top.images))
+            for each in below[top.images]
+        )
+
+    def can_rise(pairing: Pairing) -> bool:
+        images = pairing.images
+        is_in_split = images != tree.root and tree.split_of(images) == tree.split_of(images.parent)
+        return images.name == pairing.masks.name and is_in_split and serves_all_below(pairing.above)
+
+    joined: dict[Pairing, Pairs] = defaultdict(dict)
+    for pairing, pairs in sorted(found.items()):
+        while can_rise(pairing):
+            pairing = pairing.above
+        joined[pairing] |= pairs
     return joined

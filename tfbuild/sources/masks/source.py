@@ -10,7 +10,7 @@ from typing import ClassVar
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.fs.paths import IN_BUCKET
 from tfbuild.model.examples import Example, Input, Rejected
-from tfbuild.model.masks import MaskFile
+from tfbuild.model.masks import MaskFile, MaskInfo
 from tfbuild.model.names import SPLIT_FOLDERS
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
@@ -20,8 +20,11 @@ from tfbuild.sources.common.image_sets import list_paths, unused_lists, warn_of_
 from tfbuild.sources.common.split_lists import ImageLookup, parse_list
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.masks.legend_source import LegendSource
-from tfbuild.sources.masks.naming import STEM, MaskNaming, check_pattern
+from tfbuild.sources.masks.naming import STEM, MaskNaming, check_pattern, names_in_lists
+from tfbuild.sources.masks.samples import examined, spread
 from tfbuild.text import counted, nfc, shown, some
+
+_SAMPLE_SIZE = 100
 
 
 class Masks(LegendSource, frozen=True):
@@ -57,11 +60,11 @@ class Masks(LegendSource, frozen=True):
                 f'the source "{self.title}" has masks, which the {context.layout.name} layout cannot hold. '
                 'Set layout = "segmentation".'
             )
-        legend = self.declare_legend(context) if self.labelled else None
         pairs = _Pairs(self, part.root, context)
+        legend = self.declare_legend(context, pairs.sample()) if self.labelled else None
         images = pairs.images
         if self.list is not None:
-            images = yield from _listed(images, list_paths(context, self.list), context)
+            images = yield from _listed(images, self.image_names, list_paths(context, self.list), context)
         elif self.labelled:
             pairs.warn_of_unpaired_masks()
         lists = unused_lists(context, (part.root, part.root.parent))
@@ -108,6 +111,15 @@ class _Pairs:
         self._users = Counter(self._masks.values())
         self.has_splits = all("/" in path and path.partition("/")[0].lower() in SPLIT_FOLDERS for path in self.images)
 
+    def sample(self) -> Iterator[MaskInfo]:
+        """Opens some of the masks, one by one."""
+        files = self._context.files
+        for path in (self._naming.folder / mask for mask in spread([*self._users], _SAMPLE_SIZE)):
+            if files.is_file(path):
+                files.watch(path)
+                if isinstance(info := examined(files.system, path), MaskInfo):
+                    yield info
+
     def shares_mask(self, image: str) -> bool:
         return self._labelled and self._users[self._masks[image]] > 1
 
@@ -136,13 +148,16 @@ class _Pairs:
                 context.warn(f"left out {counted(len(left), 'mask')} with no image: {some(left)}")
 
 
-def _listed(images: list[str], lists: list[Path], context: SourceContext) -> Generator[Rejected, None, list[str]]:
+def _listed(
+    images: list[str], image_names: str, lists: list[Path], context: SourceContext
+) -> Generator[Rejected, None, list[str]]:
     """Yields a bad input for each line that fits no one image, and returns the images of the others."""
-    find, chosen = ImageLookup(images).find_anywhere, set()
+    names = names_in_lists(images, image_names)
+    find, chosen = ImageLookup(names).find_anywhere, set()
     for path in lists:
         for entry in parse_list(context.files.read_text(path), find):
             if len(fits := find(entry.name)) == 1:
-                chosen.add(fits[0])
+                chosen.add(names[fits[0]])
                 continue
             problem = Problem("no image has this name. Restore it, or remove the line", Reason.MISSING_FILE)
             if fits:
