@@ -133,6 +133,14 @@ def test_a_test_set_that_is_numbered_alike_does_not_get_the_masks_of_train(repo,
     assert [mask_of(record).tolist() for record in repo.records("test")] == [stripes(255).tolist()] * 3
 
 
+def test_masks_go_to_the_folder_of_the_same_name(repo):
+    """MVTec AD numbers each folder from 0, and has masks only for its defects."""
+    init(repo, {"train/good/{n}.png": None, "test/crack/{n}.png": None, "ground_truth/crack/{n}_mask.png": IDS})
+    repo.build()
+    assert repo.index()["splits"].keys() == {"test"}
+    assert np.array_equal(mask_of(repo.records("test")[0]), stripes(0, 1))
+
+
 def test_init_names_the_masks_that_it_did_not_take(repo):
     said = init(repo, {"images/{n}.jpg": None, "mask/{n}.png": png(stripes(1)), "1st_manual/{n}_manual1.png": IDS})
     assert mentions(said, "also have masks", "mask/{stem}.png")

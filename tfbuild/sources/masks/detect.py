@@ -8,7 +8,7 @@ from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.split_lists import plain_text_lists
 from tfbuild.sources.discovery.tree import IMAGE_FOLDERS, FileTree
 from tfbuild.sources.masks.meaning import add_meaning
-from tfbuild.sources.masks.naming import STEM, names_in_lists
+from tfbuild.sources.masks.naming import STEM, MaskNaming, names_in_lists
 from tfbuild.sources.masks.pairing import Paired, Pairing, Pairs, joined, pairings_in
 from tfbuild.sources.masks.samples import spread
 from tfbuild.text import shown, some
@@ -66,7 +66,8 @@ def _other_masks(tree: FileTree, pairing: Pairing, pairs: Pairs) -> str | None:
     ending = pairing.pattern.suffix
     if pairing.images != pairing.masks or any(image.suffix == ending for image in pairs):
         return None
-    has_others = sum(path.endswith(ending) for path in tree.images_below(pairing.images)) > len(pairs)
+    is_mask = MaskNaming(pairing.pattern, pairing.image_names).is_mask
+    has_others = any(path.endswith(ending) and not is_mask(path) for path in tree.images_below(pairing.images))
     return f"*{ending}" if has_others else None
 
 

@@ -24,7 +24,7 @@ _MASK_NAME = re.compile(rf"(?i)(?:^|[-_. /])(?:train|val|test|default)?(?:{_MASK
 _NOT_CLASS_IDS = re.compile(r"(?i)object|instance|panoptic|visuali[sz]|overlay|depth|disparity")
 _DRAWN_OVER = re.compile(r"(?i)visuali[sz]|overla[yi]|blend|preview|[-_/]vi[sz](?![a-z])")
 _COLORED = re.compile(r"(?i)colou?r|rgb")
-_DRAWN_BY_HAND = re.compile(r"(?i)manual|ground[-_ ]?truth")  # beside these, DRIVE's "mask" is the field of view
+_DRAWN_BY_HAND = re.compile(r"(?i)manual|ground[-_ ]?truth")  # DRIVE's "mask" is only its field of view
 _MOST_PLACES = 12
 
 Pairs = dict[Path, Path]  # the mask of each image
@@ -53,6 +53,7 @@ class Paired(NamedTuple):
 
 
 def pairings_in(tree: FileTree) -> Paired:
+    """Returns the best pairing of each folder of images that has masks."""
     pairs = _pairs(tree)
     candidates: dict[Path, list[Pairing]] = defaultdict(list)
     for pairing in filter(_names_a_mask, pairs):
@@ -71,10 +72,9 @@ def pairings_in(tree: FileTree) -> Paired:
         is_by_hand, brevity = bool(_DRAWN_BY_HAND.search(text)), (-len(pairing.image_names), -len(text))
         return fit(pairing), len(pairs[pairing]), is_by_hand, nearness, brevity
 
-    best = [max(sorted(pairings), key=rank) for pairings in candidates.values()]
-    chosen = _without_repeats(
-        tree, {each: pairs[each] for each in best if _look_like_masks(tree, pairs[each].values())}
-    )
+    best = (max(sorted(pairings), key=rank) for pairings in candidates.values())
+    found = {each: pairs[each] for each in best if _look_like_masks(tree, pairs[each].values())}
+    chosen = _without_repeats(tree, found)
     seen = {mask for each in chosen.values() for mask in each.values()}
     rivals: list[Pairing] = []
     for winner in chosen:
@@ -101,7 +101,8 @@ def _without_repeats(tree: FileTree, found: dict[Pairing, Pairs]) -> dict[Pairin
         is_drawn_over = _DRAWN_OVER.search(f"{images.relative_to(tree.root.parent)}/{pairing.image_names}")
         are_photos = is_contested and not is_drawn_over and not _look_like_masks(tree, found[pairing])
         is_in_split = agrees(tree.split_of(pairing.masks) or "train", tree.split_of(images) or "train")
-        return are_photos, is_in_split, images.name.lower() in IMAGE_FOLDERS, len(found[pairing])
+        is_parallel = images.name == pairing.masks.name, is_in_split
+        return are_photos, is_parallel, images.name.lower() in IMAGE_FOLDERS, len(found[pairing])
 
     kept: dict[Pairing, Pairs] = {}
     taken: set[Path] = set()
