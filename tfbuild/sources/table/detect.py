@@ -17,8 +17,9 @@ from tfbuild.sources.common.split_lists import Entry, split_named
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
 from tfbuild.sources.discovery.tree import TABLE_EXTENSIONS, FileTree
-from tfbuild.sources.table.columns import Columns, known_headings
+from tfbuild.sources.table.columns import known_headings
 from tfbuild.sources.table.guess import Guess, Guesser
+from tfbuild.sources.table.roles import find_columns
 from tfbuild.text import counted, shown
 
 _RETINANET_COLUMNS = {"image": 1, "xmin": 2, "ymin": 3, "xmax": 4, "ymax": 5, "label": 6}
@@ -99,7 +100,7 @@ def _is_spreadsheet(path: Path) -> bool:
 
 
 def _image_column(table: Table, roles: dict[str, Any]) -> int:
-    return Columns(table, roles, (), labelled=False).roles["image"]
+    return find_columns(table, roles, labelled=False).roles["image"]
 
 
 def _split_folder(name: str) -> str:

@@ -20,6 +20,7 @@ from tfbuild.sources.table.label_cells import (
     split_labels,
     texts_in,
 )
+from tfbuild.sources.table.roles import find_columns
 
 _SMALL_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,2})(?:\.0+)?")
 _QUANTITY = re.compile(r"(?:bone)?age|count|price|weight|angle|score|distance|speed|temperature")
@@ -73,7 +74,7 @@ class Guesser:
         return guess
 
     def _columns(self, layout: str, separator: str | None = None, roles: Given | None = None) -> Columns:
-        return Columns(self._table, {**self._given, **(roles or {})}, (), True, layout=layout, separator=separator)
+        return find_columns(self._table, {**self._given, **(roles or {})}, layout=layout, separator=separator)
 
     def _values(self, column: int) -> list[str]:
         return [cell for row in self._rows if (cell := row.cell(column))]
@@ -98,7 +99,7 @@ class Guesser:
         try:
             return self._columns(layout)
         except TableError:
-            plain = Columns(self._table, self._given, (), labelled=False)
+            plain = find_columns(self._table, self._given, labelled=False)
             names = [plain.name_of(at) for at in plain.unused() if fits(plain, at)]
             if not names or plain.has_box_headings or not self._table.header:
                 raise

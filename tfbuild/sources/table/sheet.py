@@ -1,20 +1,16 @@
-"""Turns the rows of one table into examples."""
+"""Hands over the rows of one table in blocks, so that an edit has few of them read again."""
 
 import contextlib
-import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from tfbuild.errors import ConfigError, TfbuildError
-from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
-from tfbuild.model.names import SPLIT_FOLDERS
-from tfbuild.model.problems import BadExample, Problem, Reason
-from tfbuild.parsing.json_tables import JsonTable
-from tfbuild.parsing.numerals import decimal_marks, flag, numeral
+from tfbuild.errors import TfbuildError
+from tfbuild.model.examples import Example, Input, Rejected
+from tfbuild.model.problems import Problem
+from tfbuild.parsing.numerals import decimal_marks
 from tfbuild.parsing.runs import runs, text_bytes
-from tfbuild.parsing.tables import Piece, Row, Table, TableError, folded, numbered_name
+from tfbuild.parsing.tables import Piece, Row, TableError
 from tfbuild.records.layouts import Feature
 from tfbuild.sources.base import annotated
 from tfbuild.sources.blocks import Block, key_of
@@ -22,84 +18,37 @@ from tfbuild.sources.common.finder import normalised
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.table.columns import Columns
-from tfbuild.sources.table.label_cells import check_lists, items_of, marked_classes, split_labels, texts_in
-from tfbuild.text import counted, nfc, shown, suggestion
-
-_SOLE_CLASS = "object"
-# The topics of remarks on the cells of a bbox column.
-_AWAY_FROM_ORIGIN = "away from the origin"
-_UNLIKE_CORNERS = "unlike corners"
-_NO_CAPTION = "rows with no caption"
-
-
-class Spelling(NamedTuple):
-    """What the settings say about the cells."""
-
-    separator: str | None
-    in_pixels: bool
+from tfbuild.sources.table.label_cells import check_lists, split_labels
+from tfbuild.sources.table.rows import RowReader, Spelling
+from tfbuild.text import counted, nfc, shown
 
 
 class Sheet:
     """One table file, with the roles of its columns."""
 
     def __init__(
-        self,
-        path: Path,
-        table: Table,
-        columns: Columns,
-        *,
-        features: list[Feature],
-        spelling: Spelling,
-        context: SourceContext,
+        self, path: Path, columns: Columns, *, features: list[Feature], spelling: Spelling, context: SourceContext
     ) -> None:
-        self.path, self.table, self.columns = path, table, columns
-        self._context, self._where, self._roles = context, context.where(path), columns.roles
-        self._spelling, self._layout = spelling, context.layout.name
-        has_classes = self._layout not in ("regression", "caption")
-        self._class_columns = {columns.headings[at]: at for at in columns.answers if has_classes}
-        for name in self._class_columns:
-            columns.named(name)  # refuses two columns of one class
-        self._has_lists = bool(spelling.separator or context.layout.has_labels) and "label" in self._roles
-        may_list = self._has_lists or (isinstance(table, JsonTable) and not columns.box)
-        self._separator = spelling.separator if may_list else ""
-        self._confidence = columns.named("confidence") if self._has_lists and columns.is_from_open_images else None
-        if not spelling.in_pixels:
-            columns.take_groups_for_crowds()
-        self._lacks_unit = bool(columns.box) and spelling.in_pixels and columns.are_fractions(table.sample)
-        self._pieces = list(table.pieces())
-        self._width = len(columns.headings)
-        self._of_image: list[tuple[Feature, int]] = []
-        self._of_box: list[tuple[Feature, int]] = []
-        for feature in features:
-            if (column := columns.named(feature.field)) is not None:
-                per_box = columns.box and feature.key.startswith("image/object/")
-                (self._of_box if per_box else self._of_image).append((feature, column))
-            elif feature.default is None:
-                hint = suggestion(feature.field, filter(None, columns.headings))
-                raise ConfigError(f'[features] "{feature.key}": {shown(path)} has no column "{feature.field}". {hint}')
-        numeric = [column for feature, column in (*self._of_image, *self._of_box) if feature.type != "bytes"]
-        numeric += [self._roles[role] for role in columns.box if role != "bbox"]
-        numeric += columns.answers if self._layout == "regression" else []
-        self._marks = table.number_marks(partial(self._decimal_marks, numeric)) if numeric else (".", "")
-        if columns.box and "label" not in self._roles:
-            context.warn(
-                f'{shown(path)} has no column of classes, so every box is an "{_SOLE_CLASS}". '
-                'If it has one, set columns = { label = "..." }'
-            )
+        self.path, self.table, self.columns = path, columns.table, columns
+        self._context, self._where, self._layout = context, context.where(path), context.layout.name
+        self._pieces = list(self.table.pieces())
+        self._reader = RowReader(
+            path, columns, features=features, spelling=spelling, context=context, decimal_marks=self._decimal_marks
+        )
 
     def cell(self, row: Row, role: str) -> str:
-        return row.cell(self._roles.get(role))
+        return self._reader.cell(row, role)
 
     def labels(self) -> set[str]:
         """Returns the classes in the label's column, as they are written."""
-        return {cell for piece in self._pieces for cell in self._labels_in(piece, self._separator)}
+        return {cell for piece in self._pieces for cell in self._labels_in(piece, self._reader.separator)}
 
     def _labels_in(self, piece: Piece, separator: str | None) -> list[str]:
         def work_out() -> list[str]:
             cells = {self.cell(row, "label") for row in self.table.rows(piece)}
             return sorted({name for cell in cells for name in split_labels(cell, separator)})
 
-        key = f"{piece.key} label {self._roles.get('label')} {separator}"
+        key = f"{piece.key} label {self.columns.roles.get('label')} {separator}"
         return self._context.blocks.summary(key, work_out, list[str])
 
     def _decimal_marks(self, columns: list[int]) -> set[str]:
@@ -112,35 +61,34 @@ class Sheet:
     def blocks(self, images: NamedImages, names: dict[str, str]) -> Iterator[Block]:
         """Yields the file's examples. `names` gives the class for a cell that is an id."""
         columns = self.columns
-        roles = self._roles, columns.answers, columns.box
-        layout = key_of(self._where, columns.headings, roles, self._marks, self._lacks_unit, bool(names))
+        layout = key_of(self._reader.key, bool(names))
         self._check_classes()
-        if columns.box or self._has_lists or (self._layout == "caption" and columns.answers):
+        if columns.box or self._reader.has_lists or (self._layout == "caption" and columns.answers):
             yield from self._blocks_by_image(images, names, key_of(layout, images.block_key, self.table.delimiter))
-            self._report()
+            self._reader.report()
             return
         for piece in self._pieces:
-            classes = list(map(names.get, self._labels_in(piece, self._separator))) if names else ()
+            classes = list(map(names.get, self._labels_in(piece, self._reader.separator))) if names else ()
             read = partial(self._examples, images, names, self._single_rows(piece))
             yield Block(key_of(layout, images.block_key, piece.key, classes), read, piece.line)
 
     def _check_classes(self) -> None:
         """Declares the classes that have a column, and looks out for classes that would be missed."""
-        for name in sorted(self._class_columns):
+        for name in sorted(self._reader.class_columns):
             self._context.declare(name)
-        if self._has_lists and self.columns.has_box_headings:
+        if self._reader.has_lists and self.columns.has_box_headings:
             self._context.warn(
                 f"{shown(self.path)} has boxes, of which the {self._layout} layout holds only the classes"
             )
-        elif (self._class_columns or self._has_lists) and (unlisted := self.columns.passed_over()):
+        elif (self._reader.class_columns or self._reader.has_lists) and (unlisted := self.columns.passed_over()):
             self._context.warn(
                 f"{shown(self.path)} has {counted(len(unlisted), 'column')} that the records do not hold "
                 f"({self.columns.listed(unlisted)}). To choose the columns of 0 and 1 that are classes, list them in "
                 "columns = { label = [...] }"
             )
-        if self._has_lists and self._separator != "":
+        if self._reader.has_lists and self._reader.separator != "":
             cells = {cell for piece in self._pieces for cell in self._labels_in(piece, "")}
-            check_lists(cells, self._separator, self.columns.heading("label"))
+            check_lists(cells, self._reader.separator, self.columns.heading("label"))
 
     def _single_rows(self, piece: Piece) -> Iterator[list[Row]]:
         for row in self.table.rows(piece):
@@ -151,174 +99,28 @@ class Sheet:
         for run in runs(self._by_image(), lambda rows: text_bytes(self.cell(rows[0], "image"))):
             first = run[0][0].line
             content = [(row.line - first, row.cells) for rows in run for row in rows]
-            classes = [names.get(name) for rows in run for row in rows for name in self._listed(row)] if names else ()
+            classes = (
+                [names.get(name) for rows in run for row in rows for name in self._reader.listed(row)] if names else ()
+            )
             yield Block(key_of(key, content, classes), partial(self._examples, images, names, run), first)
 
-    def _report(self) -> None:
-        blocks = self._context.blocks
-        if cases := blocks.take_remarks(_NO_CAPTION):
-            self._context.warn(f"{shown(self.path)} has {counted(cases.count, 'row')} with no caption: {cases.some()}")
-        away_from_origin, unlike_corners = blocks.take_remarks(_AWAY_FROM_ORIGIN), blocks.take_remarks(_UNLIKE_CORNERS)
-        if away_from_origin and not unlike_corners:
-            self._context.warn(
-                f'every box in the column "{self.columns.heading("bbox")}" of {shown(self.path)} looks like corners '
-                "(xmin, ymin, xmax, ymax), but is read as x, y, width, height. If they are corners, give each a column"
-            )
+    def _by_image(self) -> Iterator[list[Row]]:
+        groups: dict[str, list[Row]] = {}
+        for row in self.table.rows():
+            groups.setdefault(nfc(normalised(self._reader.image(row))), []).append(row)
+        return (groups.pop(name) for name in list(groups))
 
     def _examples(self, images: NamedImages, names: dict[str, str], groups: Iterable[list[Row]]) -> Iterator[Input]:
         with naming_file(self.path):
             for rows in groups:
                 lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
                 where = f"{self._where}, {lines}"
-                if written := self._image(rows[0]):
+                if written := self._reader.image(rows[0]):
                     found = images.example(written, where)
                 else:
                     content = " ".join(filter(None, rows[0].cells))[:200]
                     found = Rejected(Example(content, where=where), Problem("names no image. Add one"))
-                yield annotated(found, partial(self._annotate, rows, names))
-
-    def _image(self, row: Row) -> str:
-        name = self.cell(row, "image")
-        return numbered_name(name)[0] if self._layout == "caption" else name
-
-    def _listed(self, row: Row) -> list[str]:
-        return split_labels(self.cell(row, "label"), self._separator)
-
-    def _annotate(self, rows: list[Row], names: dict[str, str], example: Example) -> None:
-        for row in rows:
-            try:
-                self._add(row, example, names, first=row is rows[0])
-            except BadExample:
-                example.where = f"{self._where}, line {row.line}"
-                raise
-        if self._layout == "caption" and self.columns.answers:
-            example.fields = {**(example.fields or {}), "caption": self._captions(rows)}
-        if example.boxes:  # the order of the rows is no part of a record
-            example.boxes.items.sort(key=lambda b: (b.xmin, b.ymin, b.xmax, b.ymax, b.label, str(b.fields)))
-
-    def _captions(self, rows: list[Row]) -> list[str]:
-        rows = sorted(rows, key=lambda row: numbered_name(self.cell(row, "image"))[1])
-        of_rows = [[text for at in self.columns.answers for text in texts_in(row.cell(at))] for row in rows]
-        for row, texts in zip(rows, of_rows, strict=True):
-            if not texts and any(of_rows):
-                self._context.blocks.remark(_NO_CAPTION, self._image(row))
-        return [text for texts in of_rows for text in texts]
-
-    def _by_image(self) -> Iterator[list[Row]]:
-        groups: dict[str, list[Row]] = {}
-        for row in self.table.rows():
-            groups.setdefault(nfc(normalised(self._image(row))), []).append(row)
-        return (groups.pop(name) for name in list(groups))
-
-    def _add(self, row: Row, example: Example, names: dict[str, str], first: bool) -> None:
-        if len(row.cells) > self._width:
-            raise BadExample(
-                f"its row has {len(row.cells)} cells, but the table has {self._width} columns. "
-                f'Put quotes around a cell that has a "{self.table.delimiter}" in it'
-            )
-        labels = [self._class_of(label, names) for label in self._listed(row)]
-        label, split = labels[0] if labels else "", _split_name(self.cell(row, "split"))
-        fields: dict[str, Any] = {feature.field: [] for feature, _ in self._of_box}
-        fields |= {f.field: value for f, at in self._of_image if (value := self._value(f, row.cell(at))) is not None}
-        if first:
-            example.split, example.fields = split or None, fields or None
-        elif example.split != (split or None):
-            raise BadExample(f'its rows are in different splits ("{example.split or ""}", "{split}"). Give all one')
-        elif example.fields != (fields or None):
-            raise BadExample(
-                "its rows differ in a column that [features] reads once an image. "
-                'For a value with each box, start the key with "image/object/"'
-            )
-        if self.columns.box:
-            example.boxes = example.boxes or Boxes([], pixels=self._spelling.in_pixels)
-            example.boxes.size = example.boxes.size or self._size(row)
-            if box := self._box(row, label):
-                example.boxes.items.append(box)
-        elif self._class_columns:
-            example.labels = marked_classes({name: row.cell(at) for name, at in self._class_columns.items()})
-        elif self._has_lists:
-            is_absent = row.cell(self._confidence) in ("0", "0.0")  # Open Images also lists what an image lacks
-            example.labels = sorted({*(example.labels or ()), *(() if is_absent else labels)})
-        elif self._layout == "regression" and self.columns.answers:
-            cells = ((self.columns.headings[at] or "target", row.cell(at)) for at in self.columns.answers)
-            texts = ((name, text) for name, cell in cells for text in items_of(cell) or [cell])
-            example.fields = fields | {"target": [float(numeral(name, text, *self._marks)) for name, text in texts]}
-        elif len(labels) > 1:
-            example.labels = labels
-        else:
-            example.label = label or None
-
-    def _class_of(self, label: str, names: dict[str, str]) -> str:
-        if "\n" in label or "\r" in label:
-            raise BadExample("its class runs over several lines. Correct the cell, or its quotes")
-        if names and label not in names and not self._context.vocabulary.mentions(label):
-            raise BadExample(
-                f'its label is "{label}", where the other rows have ids. '
-                "Correct it, or set ids = false on the source if the numbers are names too",
-                Reason.UNKNOWN_CLASS,
-            )
-        return names.get(label, label)
-
-    def _value(self, feature: Feature, cell: str) -> str | None:
-        if not cell and (feature.type != "bytes" or feature.default is not None):
-            return None
-        return cell if feature.type == "bytes" else numeral(feature.field, _as_digit(cell), *self._marks)
-
-    def _size(self, row: Row) -> tuple[int, int] | None:
-        try:
-            width, height = (int(float(numeral("", self.cell(row, r), *self._marks))) for r in ("width", "height"))
-        except (BadExample, OverflowError):  # it only tells which way up the boxes are
-            return None
-        return width, height
-
-    def _box(self, row: Row, label: str) -> Box | None:
-        form, cells = self.columns.box, self.columns.box_cells(row)
-        if not any(cells):
-            if not label or label in self._context.vocabulary.drop:
-                return None
-            raise BadExample(f'has the class "{label}" but no box. Add the box, or list the class in [labels] drop')
-        if not label and "label" in self._roles:
-            raise BadExample("has a box with no class. Give it one", Reason.NO_CLASS)
-        if form == ("bbox",):
-            if len(cells) != 4:
-                raise BadExample(f'its box is "{self.cell(row, "bbox"):.60}". Write four numbers: x, y, width, height')
-            left, top, right, bottom = (float(numeral("its box", cell)) for cell in cells)
-            if left > 0 or top > 0:  # at the origin, both readings are the same
-                self._context.blocks.remark(_AWAY_FROM_ORIGIN)
-            if right <= left or bottom <= top:
-                self._context.blocks.remark(_UNLIKE_CORNERS)
-        else:
-            named = zip(map(self.columns.heading, form), cells, strict=True)
-            left, top, right, bottom = (float(numeral(name, cell, *self._marks)) for name, cell in named)
-        if "xmax" not in form:
-            right, bottom = left + right, top + bottom
-        if self._lacks_unit and max(right, bottom) <= 1:
-            setting = 'set box_unit = "fraction" on its source'
-            raise BadExample("has a box of 0..1 values, where pixels belong. Correct it", Reason.INVALID_BOX, setting)
-        return Box(label or _SOLE_CLASS, left, top, right, bottom, self._box_fields(row) or None)
-
-    def _box_fields(self, row: Row) -> dict[str, Any]:
-        flags = (role for role in ("difficult", "is_crowd") if role in self._roles)
-        fields: dict[str, Any] = {f"object/{role}": flag(role, self.cell(row, role)) for role in flags}
-        if not self._spelling.in_pixels and self.cell(row, "is_crowd") == "-1":  # Open Images' "unknown"
-            fields["object/is_crowd"] = 0
-        for feature, column in self._of_box:
-            value = self._value(feature, row.cell(column))
-            if value is None and feature.default is None:
-                raise BadExample(f'has a box with no "{feature.field}". Add it, or give "{feature.key}" a default')
-            fields[feature.field] = feature.default if value is None else value
-        return fields
-
-
-@lru_cache
-def _split_name(cell: str) -> str:
-    """Returns the split that a cell names. `Train` and `train.` are both train."""
-    usual = folded(unicodedata.normalize("NFKC", cell))
-    return usual if usual in SPLIT_FOLDERS else nfc(cell)
-
-
-def _as_digit(cell: str) -> str:
-    return {"true": "1", "false": "0"}.get(cell.lower(), cell)
+                yield annotated(found, partial(self._reader.annotate, rows, names))
 
 
 @contextlib.contextmanager

@@ -19,9 +19,11 @@ from tfbuild.sources.blocks import Block
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
-from tfbuild.sources.table.columns import LIST_ROLES, ROLES, Columns, known_headings
+from tfbuild.sources.table.columns import LIST_ROLES, ROLES, known_headings
 from tfbuild.sources.table.label_ids import given_ids
-from tfbuild.sources.table.sheet import Sheet, Spelling, naming_file
+from tfbuild.sources.table.roles import find_columns
+from tfbuild.sources.table.rows import Spelling
+from tfbuild.sources.table.sheet import Sheet, naming_file
 from tfbuild.text import decode_text, shown, suggestion
 
 _HEAD_BYTES = 1 << 18
@@ -56,7 +58,7 @@ class TableSource(AnnotationFiles, frozen=True):
                 table: Table = parse_json_table(JsonFile(path, _decode_head(head).encode()), by_object=True)
             else:
                 table = parse_table(_decode_head(head), known_headings(self.columns))
-            return "detection" if Columns(table, self.columns, (), labelled=True).box else self.layout
+            return "detection" if find_columns(table, self.columns).box else self.layout
         except (OSError, UnicodeError, TfbuildError):  # `read` says why, if it comes to that
             return index.spec.layout if (index := IndexFiles(files.folder / "records").index) else self.layout
 
@@ -92,7 +94,9 @@ class TableSource(AnnotationFiles, frozen=True):
             if not table.sample and not table.header:
                 raise TableError("is empty. Restore it, or export it again")
             reserved = (feature.field for feature in features)
-            columns = Columns(table, self.columns, reserved, self.labelled, layout=layout, separator=self.separator)
+            columns = find_columns(
+                table, self.columns, reserved=reserved, labelled=self.labelled, layout=layout, separator=self.separator
+            )
             if columns.box and self.separator:
                 raise TableError("has boxes, and a box has one class. Remove the source's separator")
             if columns.box:
@@ -102,7 +106,7 @@ class TableSource(AnnotationFiles, frozen=True):
                     f"has no boxes (it has: {columns.listed()}). Name them in columns, or change the layout"
                 )
             spelling = Spelling(self.separator, in_pixels=self.box_unit == "pixel")
-            return Sheet(path, table, columns, features=features, spelling=spelling, context=context)
+            return Sheet(path, columns, features=features, spelling=spelling, context=context)
 
     def _parse(self, path: Path, context: SourceContext) -> Table:
         layout = context.layout
