@@ -168,6 +168,8 @@ def _reading(text: str, delimiter: str, headings: Collection[str], is_prose: boo
 
 def _is_header(row: Row, head: list[Row], headings: Collection[str]) -> bool:
     """Whether a row is a header. With one known name, it may be a title ("Labels") or a row of the class "photo"."""
+    if len(row.cells) > 2 and row.cells == ["", *map(str, range(len(row.cells) - 1))]:  # pandas' own headings
+        return True
     if (known := _known(row, headings)) != 1:
         return known > 1
     below = [other for other in head if other.line > row.line]

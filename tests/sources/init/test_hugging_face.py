@@ -25,6 +25,7 @@ def metadata(new, entries, path="train/metadata.jsonl"):
         ([{"labels": [0, 1, 1]}, {"labels": [1.0, 0.0, 0.0]}], "class/label", [[1, 2], [0]]),
         ([{"text": "weapon"}, {"text": "weapon"}], "caption", [[b"weapon"], [b"weapon"]]),
         ([{"caption": ['"A"', "B"]}, {"caption": "C"}], "caption", [[b'"A"', b"B"], [b"C"]]),
+        ([{"filename": "old.jpg", "text": "A"}], "caption", [[b"A"]]),
         ([{"score": 1.125}, {"score": 2}], "target", [[1.125], [2]]),
         ([{"target": [0.5, 1]}, {"target": [1.5, 0]}], "target", [[0.5, 1], [1.5, 0]]),
         (
@@ -104,6 +105,7 @@ def test_flickr8k(new):
     new.put("text/CrowdFlowerAnnotations.txt", rows("", "{n}.jpg\t0.jpg#0\t0.3\t1\t2", range(3)))
     new.put("text/Flickr_8k.trainImages.txt", "0.jpg\n1.jpg\n")
     new.put("text/Flickr_8k.testImages.txt", "2.jpg\n")
-    assert mentions(new.init(), "did not use", "testImages")
+    assert "did not use" not in new.init()
     new.build()
+    assert new.counts() == {"train": 2, "test": 1}
     assert new.by_key()["2.jpg"]["caption"] == [b"A cat sits on mat 2 ."]

@@ -64,6 +64,15 @@ def test_only_a_column_of_classes_is_advised(new, header, row, advice):
         ("image;label", "{n}.jpg;{n},25", "regression", {"columns": {"target": "label"}}),
         ("image,age,male", "{n}.jpg,2{n},True", "regression", {"columns": {"target": "age"}}),
         ("image,x,y", "{n}.jpg,0.{n}5,{n}", "regression", {"columns": {"target": ["x", "y"]}}),
+        ("image,nose_x,nose_y", "{n}.jpg,1{n},2{n}", "regression", {"columns": {"target": ["nose_x", "nose_y"]}}),
+        (",0,1", "{n}.jpg,1{n}.0,2{n}.0", "regression", {"columns": {"target": ["0", "1"]}}),
+        ("image,x1,y1,x2,y2,x3,y3", "{n}.jpg,2,2,8,9,{n},5", "regression", None),
+        (
+            "center,left,angle",
+            "{n}.jpg,l{n}.jpg,0.{n}5",
+            "regression",
+            {"columns": {"image": "center", "target": "angle"}},
+        ),
         ("file,top,name", "{n}.jpg,{id},1", "multilabel", {"columns": {"label": ["top", "name"]}}),
         ("filename, 0, 1", "{n}.jpg, 0, 1", None, {"columns": {"label": ["0", "1"]}}),
         ("image,tags,by", "{n}.jpg,pet|{pet},me", "multilabel", {"separator": "|"}),
@@ -135,6 +144,95 @@ def test_open_images(new):
     new.init(path="zoo/validation-annotations-human-imagelabels.csv")
     new.build()
     assert new.by_key()["0a0.jpg"]["class/text"] == [b"Cat"]
+
+
+def test_a_part_of_open_images(new):
+    header = "ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax"
+    new.put("csv/test-annotations-bbox.csv", rows(header, "0a{n},xclick,/m/0{pet},1,0.25,0.5,0,1", range(9)))
+    for path in ("Cat/0a0.jpg", "Cat/0a2.jpg", "Dog/0a2.jpg", "Dog/0a5.jpg"):
+        new.put(f"test/{path}", picture(path[4:]))
+    new.init()
+    new.build()
+    texts = {key: record["object/class/text"] for key, record in new.by_key("test").items()}
+    assert texts == {"Cat/0a0.jpg": [b"/m/0cat"], "Cat/0a2.jpg": [b"/m/0cat"], "Dog/0a5.jpg": [b"/m/0dog"]}
+    new.put("test/Dog/0a7.jpg", picture(7))
+    new.build()
+    assert new.counts() == {"test": 4}
+    new.put("test/Owl/0a7.jpg", picture(8))
+    assert mentions(new.fails("build"), "0a7", "several images")
+
+
+def test_split_lists_divide_a_table(new):
+    new.photos("{n}.jpg", range(5))
+    new.put("labels.csv", rows("image,label", "{n},{pet}", range(5)))
+    new.put("train.txt", "0\n1\n2\n")
+    new.put("dev.txt", "3\n")
+    new.init()
+    assert mentions(new.ok("build"), "1 image", "no list names")
+    assert new.counts() == {"train": 3, "val": 1}
+    new.put("train.txt", "0.jpg\n1.jpg\n9.jpg\n")
+    new.put("dev.txt", "2\n3\n4\n")
+    assert mentions(new.ok("build"), "train.txt", "no row", "9.jpg")
+    assert sorted(new.by_key("val")) == ["2.jpg", "3.jpg", "4.jpg"]
+    new.put("labels.csv", "image,label\na/0.jpg,cat\nb/0.jpg,dog\n")
+    assert mentions(new.fails("build"), "train.txt", "a/0.jpg", "b/0.jpg")
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "test_header", "has_labels"),
+    [
+        ("image,sex,label", "{n}.jpg,F,{pet}", "image,sex", False),
+        ("image,age,male", "{n}.jpg,2{n},True", "image,sex", False),
+        ("image,label", "{n}.jpg,{pet}", "image,sex", True),
+    ],
+)
+def test_another_column_of_a_test_set_is_not_its_label(new, header, row, test_header, has_labels):
+    new.photos("train/{n}.jpg", range(4))
+    new.photos("test/{n}.jpg", range(2))
+    new.put("train.csv", rows(header, row, range(4)))
+    new.put("test.csv", rows(test_header, "{n}.jpg,F", range(2)))
+    new.init()
+    assert [source.get("labelled", True) for source in new.settings()["source"]] == [True, has_labels]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "cause"),
+    [
+        ("image,label,x,y,w,h", "{n}.jpg,{pet},0.{n}5,0.7,0.1,0.5", "centres"),
+        ("image,label,x1,y1,x2,y2,x3,y3,x4,y4", "{n}.jpg,{pet},2,1,9,2,8,9,1,8", "more points"),
+    ],
+)
+def test_columns_that_only_look_like_a_box(new, header, row, cause):
+    new.photos("{n}.jpg", range(4))
+    new.put("a.csv", rows(header, row, range(4)))
+    assert mentions(new.fails("init", "zoo"), "a.csv", cause, "xmin")
+
+
+def test_measurements_that_start_at_zero_are_no_classes(new):
+    new.photos("{n}.jpg", range(103))
+    new.put(
+        "a.csv", rows("image,angle,brake", "{n}.jpg,0,0", range(100)) + rows("", "{n}.jpg,0.{n},0", range(100, 103))
+    )
+    new.init()
+    assert new.settings()["layout"] == "regression"
+
+
+def test_a_row_that_lacks_a_delimiter_does_not_hide_captions(new):
+    new.photos("{n}.jpg", range(4))
+    table = rows("image_name| comment_number| comment", "{n}.jpg| 0| A {pet} sits on mat {n} .", range(4))
+    new.put("results.csv", table + "3.jpg| 1   A dog runs .\n")
+    new.init()
+    assert mentions(new.ok("build"), "no caption", "3.jpg")
+
+
+def test_a_folder_without_captions_is_left_out(new):
+    new.photos("img/10_cat/{n}.jpg", range(2))
+    new.photos("reg/1_pet/{n}.jpg", [0])
+    for n in range(2):
+        new.put(f"img/10_cat/{n}.txt", f"a cat, mat {n}")
+    assert mentions(new.init(), "will not be used", "reg/1_pet/0.jpg")
+    new.build()
+    assert new.counts() == {"train": 2}
 
 
 def test_ids_under_unusual_headings(new):

@@ -21,9 +21,22 @@ def detect(tree: FileTree) -> Proposal:
         return Proposal("captions", [])
     # img2dataset writes each caption as it is, with any line breaks, into folders such as 00001.
     separator = "" if all(re.fullmatch(r"\d{5}", folder.name) for folder in folders) else None
-    sources = [ProposedSource(root, tree.split_of(root), {"separator": separator}) for root in _roots(tree, folders)]
+    sources = [
+        ProposedSource(
+            root, tree.split_of(root), {"separator": separator, "exclude": _uncaptioned(tree, root, folders)}
+        )
+        for root in _roots(tree, folders)
+    ]
     are_names = not any(" " in text for text in texts) and len({*texts}) < len(texts)
     return Proposal("captions", sources, doubtful=are_names, claims={*files}.__contains__)
+
+
+def _uncaptioned(tree: FileTree, root: Path, captioned: list[Path]) -> list[str] | None:
+    """Returns a pattern for each folder that has images and no captions, such as kohya's regularisation images."""
+    in_use = {each for folder in captioned for each in (folder, *folder.parents)}
+    unused = (folder for folder in tree.images if folder.is_relative_to(root) and folder not in in_use)
+    tops = {next(each for each in (folder, *folder.parents) if each.parent in in_use) for folder in unused}
+    return [f"{top.relative_to(root).as_posix()}/*" for top in sorted(tops)] or None
 
 
 def _roots(tree: FileTree, folders: list[Path]) -> list[Path]:

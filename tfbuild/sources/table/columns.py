@@ -95,7 +95,12 @@ class Columns:
     def has_box_headings(self) -> bool:
         roles = {role for role, groups in GROUPS.items() for group in groups if {*group} & {*self.folded}}
         is_sized = roles >= {"x", "y", "width", "height"} or bool(CENTRES.intersection(self.folded))
-        return is_sized or any(roles.issuperset(form) for form in BOX_FORMS[:-1])
+        return (is_sized or any(roles.issuperset(form) for form in BOX_FORMS[:-1])) and not self.has_many_points
+
+    @property
+    def has_many_points(self) -> bool:
+        """Whether x1, y1, x2 and y2 are the first of more points, and so no box."""
+        return {"x3", "y3"} <= {*self.folded} and not {"xmin", "left"} & {*self.folded}
 
     @property
     def is_from_open_images(self) -> bool:

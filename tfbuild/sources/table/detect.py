@@ -16,8 +16,10 @@ from tfbuild.sources.common.finder import normalised, stem_of
 from tfbuild.sources.common.split_lists import Entry, split_named
 from tfbuild.sources.discovery.image_root import propose_source
 from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.sources.discovery.split_lists import SplitList, first_fold, possible_lists, read_lists
 from tfbuild.sources.discovery.tree import TABLE_EXTENSIONS, FileTree
-from tfbuild.sources.table.columns import known_headings
+from tfbuild.sources.table.column_values import why_not_classes
+from tfbuild.sources.table.columns import Columns, Name, known_headings
 from tfbuild.sources.table.guess import Guess, Guesser
 from tfbuild.sources.table.roles import find_columns
 from tfbuild.text import counted, shown
@@ -34,8 +36,11 @@ def detect(tree: FileTree) -> Proposal:
     for file in files:
         file.choose_settings(files)
     files = [file for file in files if file.is_wanted]
-    proposal = Proposal("table", [file.source for file in files])
     usable = [file for file in files if file.source.has_images and not file.source.objection]
+    _unlabel_test_set(usable)
+    lists = _split_lists(tree, usable)
+    files = [file for file in files if all(file.source.path != each.path for each in lists)]
+    proposal = Proposal("table", [file.source for file in files])
     layouts = {file.guess.layout for file in usable if file.guess}
     if layout := next((each for each in _LAYOUTS if each in layouts), None):
         files = [file for file in files if _fits(file, layout, usable)]
@@ -45,12 +50,32 @@ def detect(tree: FileTree) -> Proposal:
     if any(file.guess and file.guess.has_named_classes for file in files):
         for file in files:  # or one class would be an id in one split and a name in another
             file.source.settings.pop("ids", None)
-    proposal.sources = [source for file in files for source in file.by_split_folder()]
+    proposal.sources = [source for file in files for source in file.by_split_list(lists) or file.by_split_folder()]
     proposal.doubtful = any(file.is_doubtful for file in files)
     proposal.warnings += islice(filter(None, (file.unused_columns() for file in files)), 1)
     if tree.path == tree.root and not any(source.is_labelled for source in proposal.sources):
         proposal.sources = []  # these are only lists of files
     return proposal
+
+
+def _unlabel_test_set(usable: list["_TableFile"]) -> None:
+    """A test set with no answers may have other columns, such as a patient's sex, which are not its labels."""
+    trained = [file.guess for file in usable if file.guess and file.source.split == "train"]
+    tests = [file for file in usable if file.source.split == "test"]
+    if trained and tests and all(file.guess and file.guess.lacks_answers_of(trained) for file in tests):
+        for file in tests:
+            file.unlabel()
+
+
+def _split_lists(tree: FileTree, usable: list["_TableFile"]) -> list[SplitList]:
+    """Returns the text files that divide the images of the one table, if nothing else gives its splits."""
+    tables = [file for file in usable if file.guess and not _COMPANION.search(file.source.path.name)]
+    if len(tables) != 1 or tables[0].has_splits:
+        return []
+    paths = (path for path in possible_lists(tree.root_tree) if extension(path.name) == "txt")
+    found = read_lists(tree.root_tree, paths, list(dict.fromkeys(map(normalised, tables[0].names))))
+    lists = first_fold([each for each in found if not any(each.labels.values())])
+    return lists if any(each.split == "train" for each in lists) else []
 
 
 def _fits(file: "_TableFile", layout: str, usable: list["_TableFile"]) -> bool:
@@ -73,6 +98,8 @@ def _open(tree: FileTree, path: Path) -> "_TableFile | None":
         if _is_spreadsheet(path) and (heading := _unusual_image_heading(tree, table)):
             roles = {"image": heading}
             table = parse_table(tree.head(path), known_headings(roles))
+        elif first := _first_of_several_images(table):
+            roles = {"image": first}
         headings = table.header.cells if table.header else []
         if "objects" in headings:
             table = with_a_row_for_each_object(
@@ -92,7 +119,22 @@ def _open_json_lines(tree: FileTree, path: Path) -> "_TableFile | None":
     if not re.match(r'\s*\{(?!.*"images"\s*:\s*\[).*file_name"\s*:', tree.head(path)):
         return None
     table = parse_json_table(JsonFile(path, tree.source_files.read_bytes(path)), by_object=True)
-    return _TableFile(tree, path, table=table, roles={})
+    try:
+        return _TableFile(tree, path, table=table, roles={})
+    except TableError:  # another key, such as `filename`, names images too
+        return _TableFile(tree, path, table=table, roles={"image": "file_name"})
+
+
+def _first_of_several_images(table: Table) -> Name | None:
+    """Returns the first column of images if several cameras took each row of measurements, as in a log of driving."""
+    with contextlib.suppress(TableError):
+        _image_column(table, {})
+        return None
+    columns = Columns(table, {}, ())
+    images = [at for at in columns.free() if columns.holds_images(at)]
+    has_measurements = any(why_not_classes(columns.values(at), None) == "fractions" for at in columns.numeric())
+    is_log = images and has_measurements and len({*columns.values(images[0])}) == len(table.sample)
+    return columns.name_of(images[0]) if is_log else None
 
 
 def _is_spreadsheet(path: Path) -> bool:
@@ -138,14 +180,16 @@ class _TableFile:
     def __init__(self, tree: FileTree, path: Path, *, table: Table, roles: dict[str, Any]) -> None:
         self._tree, self._path, self._table, self._roles = tree, path, table, roles
         self._image = _image_column(table, roles)
-        self._rows = table.sample
+        self._rows, self._is_partly_here = table.sample, False
         with contextlib.suppress(TableError, UnicodeError):  # a sorted table's first rows may all be in one folder
-            self._rows = list(self._whole_table().rows())
+            self._read_rows()
         self.has_json_cells = isinstance(table, JsonTable) and extension(path.name) not in JSON_LINES
         self.guess: Guess | None = None
         self.is_doubtful = False
-        self._names = [numbered_name(cell)[0] for row in self._rows if (cell := row.cell(self._image))]
-        self.source = propose_source(tree, path, self._names, settings={"columns": roles or None})
+        self.names = [numbered_name(cell)[0] for row in self._rows if (cell := row.cell(self._image))]
+        self.source = propose_source(tree, path, self.names, settings={"columns": roles or None})
+        if self._is_partly_here:
+            self.source.settings["list"] = self.source.settings["images"] or path.parent
         self.source.is_free_text = not _is_spreadsheet(path)
 
     @property
@@ -153,7 +197,25 @@ class _TableFile:
         """False if the file is a bare list of names, or its names are not those of images."""
         source = self.source
         is_bare_list = not source.is_labelled and source.split != "test" and self._path != self._tree.path
-        return (source.has_images or _have_extensions(self._names)) and not is_bare_list
+        return (source.has_images or _have_extensions(self.names)) and not is_bare_list
+
+    @property
+    def has_splits(self) -> bool:
+        return bool(self.source.split or (self.guess and "split" in self.guess.columns.roles))
+
+    def _read_rows(self) -> None:
+        """Open Images' tables are for the whole dataset, of which people download a part. Only that part is read."""
+        rows, tree = self._whole_table().rows(), self._tree
+        if not Columns(self._table, {}, ()).is_from_open_images or names_an_image(self._rows[0].cell(self._image)):
+            self._rows = list(rows)
+            return
+        stems, here = tree.root_tree.images_by_stem or tree.parent_tree.images_by_stem, []
+        for row in rows:
+            if row.cell(self._image).casefold() in stems:
+                here.append(row)
+            else:
+                self._is_partly_here = True
+        self._rows, self._is_partly_here = here or self._rows, bool(here) and self._is_partly_here
 
     def _whole_table(self) -> Table:
         if isinstance(self._table, JsonTable):
@@ -162,15 +224,20 @@ class _TableFile:
 
     def shares_images_with(self, other: "_TableFile") -> bool:
         folder, other_folder = (each.source.settings["images"] or each._path.parent for each in (self, other))
-        return folder == other_folder and {*self._names} <= {*other._names}
+        return folder == other_folder and {*self.names} <= {*other.names}
+
+    def by_split_list(self, lists: list[SplitList]) -> list[ProposedSource]:
+        if not self.guess:
+            return []
+        source = self.source
+        return [replace(source, split=each.split, settings=source.settings | {"list": each.path}) for each in lists]
 
     def by_split_folder(self) -> list[ProposedSource]:
         """Returns a source for each split, if one metadata file names images in folders such as train/ and test/."""
         source = self.source
-        has_splits = source.split or (self.guess and "split" in self.guess.columns.roles)
-        if self._path.stem != "metadata" or has_splits or source.settings["images"]:
+        if self._path.stem != "metadata" or self.has_splits or source.settings["images"]:
             return [source]
-        folders = {_split_folder(normalised(name)) for name in self._names}
+        folders = {_split_folder(normalised(name)) for name in self.names}
         if "" in folders:
             return [source]
         return [
@@ -202,14 +269,24 @@ class _TableFile:
             else:
                 self.is_doubtful = True
         if not labelled:
-            source.settings["labelled"] = False
+            self.unlabel()
+
+    def unlabel(self) -> None:
+        kept = {key: value for key, value in self.source.settings.items() if key in ("images", "list")}
+        self.source.settings = kept | {"columns": self._roles or None, "labelled": False}
+        self.guess, self.is_doubtful = None, False
 
     def _follow(self, guess: Guess, source: ProposedSource) -> None:
         columns, self.is_doubtful = guess.columns, guess.is_doubtful
         source.settings |= {"columns": self._roles | guess.roles or None, **guess.settings}
         if "split" in columns.roles:
             source.split = None
-        if guess.objection:
+        if guess.box_objection:
+            source.objection = (
+                f"{shown(self._path)} seems to hold {guess.box_objection}. Give it the columns xmin, ymin, xmax and "
+                "ymax, or read it with a Python source"
+            )
+        elif guess.objection:
             column = f'"{columns.heading("label")}"' if self._table.header else columns.roles["label"] + 1
             source.objection = (
                 f"column {column} of {shown(self._path)} holds {guess.objection}, not classes. To keep its values in "

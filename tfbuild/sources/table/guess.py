@@ -24,7 +24,10 @@ from tfbuild.sources.table.roles import find_columns
 
 _SMALL_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,2})(?:\.0+)?")
 _QUANTITY = re.compile(r"(?:bone)?age|count|price|weight|angle|score|distance|speed|temperature")
+_COORDINATE = re.compile(r"(?i)(?:.*[\W_\d])?[xy][\W_]?\d*|\d+")  # as nose_x, y12, or a column's mere number
 _FEW = 15  # so many classes may well have one image each
+_DECIMAL = re.compile(r"-?[0-9]*\.?[0-9]+")
+_SLACK = 0.01  # for rounding, of an image's side
 _RATER = re.compile(r"annotator|rater|worker")
 
 
@@ -34,8 +37,22 @@ class Guess(Struct):
     settings: dict[str, Any] = {}  # of the source, besides `columns`
     roles: dict[str, Any] = {}  # what `columns` must add
     objection: str = ""  # what the column of labels holds in place of classes
+    box_objection: str = ""  # what the columns of a box seem to hold in place of one
     is_doubtful: bool = False
     has_named_classes: bool = False  # some of its labels cannot be class ids
+
+    def lacks_answers_of(self, others: list["Guess"]) -> bool:
+        """Whether the table has no column of the answers in these tables, and what it has is of another kind."""
+        own, theirs = self._answers(), {heading for each in others for heading in each._answers()}
+        if not (self.columns.table.header and any(theirs)) or theirs & {*self.columns.folded}:
+            return False
+        has_other_role = all(own <= {*each.columns.folded} for each in others)
+        return has_other_role or (self.is_doubtful and all(self.layout != each.layout for each in others))
+
+    def _answers(self) -> set[str]:
+        columns = self.columns
+        roles = (columns.roles[role] for role in ("label", *columns.box) if role in columns.roles)
+        return {columns.folded[at] for at in (*columns.answers, *roles)}
 
 
 class Guesser:
@@ -60,17 +77,24 @@ class Guesser:
             raise
         guess = self._classes(columns)
         if columns.box:
-            guess.layout = "detection"
-            if columns.are_fractions(self._table.sample):
-                guess.settings["box_unit"] = "fraction"
-                columns.take_groups_for_crowds()
-            return guess
+            return (columns.has_many_points and self._numbers()) or self._boxes(guess)
         if "label" not in columns.roles:  # one-hot
-            return guess
+            return (self._has_fractions(columns) and self._numbers()) or guess
         if guess.objection or guess.is_doubtful:
             return self._captions() or self._numbers() or guess
         if guess.layout == "classification" and folded(columns.heading("label")) == "target":
             return self._numbers() or guess
+        return guess
+
+    def _boxes(self, guess: Guess) -> Guess:
+        columns, guess.layout = guess.columns, "detection"
+        if columns.are_fractions(self._table.sample):
+            guess.settings["box_unit"] = "fraction"
+            columns.take_groups_for_crowds()
+            if columns.box[0] in ("x", "bbox") and _are_centred(list(map(columns.box_cells, self._rows))):
+                guess.box_objection = "the centres and sizes of boxes, as YOLO has them"
+        if columns.has_many_points:
+            guess.box_objection = "more points than the two corners of a box"
         return guess
 
     def _columns(self, layout: str, separator: str | None = None, roles: Given | None = None) -> Columns:
@@ -89,10 +113,16 @@ class Guesser:
         with contextlib.suppress(TableError):
             columns = self._columns("multilabel")
             is_one_hot = all(sum(is_yes(row.cell(at)) for at in columns.answers) == 1 for row in self._rows)
+            if self._has_fractions(columns):
+                return None
             if len(columns.answers) > (0 if self._is_from_roboflow else max(1, len(columns.unused()))):
                 roles = {"label": [columns.name_of(at) for at in columns.answers]}
                 return Guess("classification" if is_one_hot else "multilabel", columns, roles=roles)
         return None
+
+    def _has_fractions(self, columns: Columns) -> bool:
+        """Whether columns that are 0 or 1 in the first rows hold measurements further down."""
+        return any(why_not_classes([*{*self._values(at)}], None) == "fractions" for at in columns.answers)
 
     def _answers(self, layout: str, role: str, fits: Callable[[Columns, int], bool]) -> Columns:
         """Returns the columns that a build would find, or else all that fit. Raises TableError."""
@@ -106,7 +136,8 @@ class Guesser:
             return self._columns(layout, roles={role: names})
 
     def _may_have_classes(self, columns: Columns) -> bool:
-        return any(columns.may_hold_words(at) and len({*self._values(at)}) > 1 for at in columns.unused())
+        others = (at for at in columns.unused() if at not in columns.numeric())
+        return any(columns.may_hold_words(at) and len({*self._values(at)}) > 1 for at in others)
 
     def _captions(self) -> Guess | None:
         with contextlib.suppress(TableError):
@@ -128,7 +159,10 @@ class Guesser:
             columns = self._answers("regression", "target", lambda plain, at: at in plain.numeric())
             headings = [folded(columns.headings[at]) for at in columns.answers]
             is_clear = headings[0].startswith("target") or not self._may_have_classes(columns)
-            if is_clear and any(map(_is_quantity, headings, map(self._values, columns.answers))):
+            are_points = len(headings) > 1 and all(
+                _COORDINATE.fullmatch(columns.headings[at]) for at in columns.answers
+            )
+            if is_clear and (are_points or any(map(_is_quantity, headings, map(self._values, columns.answers)))):
                 return self._listing("regression", columns, "target")
         return None
 
@@ -174,6 +208,14 @@ class Guesser:
         is_common = 10 * sum(len(each - {""}) > 1 for each in classes.values()) > len(classes)
         has_raters = any(_RATER.search(folded(heading)) for heading in columns.headings)
         return (is_common and not has_raters) or columns.is_from_open_images
+
+
+def _are_centred(boxes: list[list[str]]) -> bool:
+    """Whether these boxes in 0..1 all fit their images if x and y are centres, but many do not if they are corners."""
+    numbers = [[float(cell) for cell in box] for box in boxes if len(box) == 4 and all(map(_DECIMAL.fullmatch, box))]
+    outside = sum(max(x + width, y + height) > 1 + _SLACK for x, y, width, height in numbers)
+    fit = (max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2) < 0.5 + _SLACK for x, y, width, height in numbers)
+    return 10 * outside > len(numbers) and all(fit)
 
 
 def _allows_lists(objection: str, heading: str, is_unusual: bool) -> bool:

@@ -153,8 +153,8 @@ class _RoleFinder:
         fitting = [at for at in candidates if role != "label" or columns.may_hold_classes(at)]
         if role == "label" and candidates and not fitting:
             raise TableError(
-                f"{problem}, but none looks like classes. If one holds them, name it in columns; "
-                "otherwise add one, or set labelled = false"
+                f"{problem}, but none looks like classes. If one holds them, name it in columns. For numbers to "
+                'predict, set layout = "regression". Otherwise add one, or set labelled = false'
             )
         example: Name | list[Name] = columns.name_of(fitting[0]) if fitting else "..."
         several = columns.yes_or_no() if role == "label" else fitting

@@ -32,12 +32,28 @@ class Sheet:
         self.path, self.table, self.columns = path, columns.table, columns
         self._context, self._where, self._layout = context, context.where(path), context.layout.name
         self._pieces = list(self.table.pieces())
+        self._listed: dict[str, str] | None = None
         self._reader = RowReader(
             path, columns, features=features, spelling=spelling, context=context, decimal_marks=self._decimal_marks
         )
 
     def cell(self, row: Row, role: str) -> str:
         return self._reader.cell(row, role)
+
+    def image_names(self) -> set[str]:
+        with naming_file(self.path):
+            return {nfc(normalised(name)) for name in set(map(self._reader.image, self.table.rows())) if name}
+
+    def keep_only(self, listed: dict[str, str]) -> None:
+        """Leaves out the rows of other images than these of `image_names`, which are looked up by their values."""
+        self._listed = listed
+
+    def _rows(self, piece: Piece | None = None) -> Iterator[Row]:
+        rows, listed = self.table.rows(piece), self._listed
+        return rows if listed is None else (row for row in rows if self._image_name(row) in listed)
+
+    def _image_name(self, row: Row) -> str:
+        return nfc(normalised(self._reader.image(row)))
 
     def labels(self) -> set[str]:
         """Returns the classes in the label's column, as they are written."""
@@ -61,7 +77,7 @@ class Sheet:
     def blocks(self, images: NamedImages, names: dict[str, str]) -> Iterator[Block]:
         """Yields the file's examples. `names` gives the class for a cell that is an id."""
         columns = self.columns
-        layout = key_of(self._reader.key, bool(names))
+        layout = key_of(self._reader.key, bool(names), self._listed)
         self._check_classes()
         if columns.box or self._reader.has_lists or (self._layout == "caption" and columns.answers):
             yield from self._blocks_by_image(images, names, key_of(layout, images.block_key, self.table.delimiter))
@@ -91,7 +107,7 @@ class Sheet:
             check_lists(cells, self._reader.separator, self.columns.heading("label"))
 
     def _single_rows(self, piece: Piece) -> Iterator[list[Row]]:
-        for row in self.table.rows(piece):
+        for row in self._rows(piece):
             yield [row]
 
     def _blocks_by_image(self, images: NamedImages, names: dict[str, str], key: str) -> Iterator[Block]:
@@ -106,8 +122,8 @@ class Sheet:
 
     def _by_image(self) -> Iterator[list[Row]]:
         groups: dict[str, list[Row]] = {}
-        for row in self.table.rows():
-            groups.setdefault(nfc(normalised(self._reader.image(row))), []).append(row)
+        for row in self._rows():
+            groups.setdefault(self._image_name(row), []).append(row)
         return (groups.pop(name) for name in list(groups))
 
     def _examples(self, images: NamedImages, names: dict[str, str], groups: Iterable[list[Row]]) -> Iterator[Input]:
@@ -116,7 +132,7 @@ class Sheet:
                 lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
                 where = f"{self._where}, {lines}"
                 if written := self._reader.image(rows[0]):
-                    found = images.example(written, where)
+                    found = images.example(self._listed[self._image_name(rows[0])] if self._listed else written, where)
                 else:
                     content = " ".join(filter(None, rows[0].cells))[:200]
                     found = Rejected(Example(content, where=where), Problem("names no image. Add one"))

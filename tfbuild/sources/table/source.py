@@ -14,13 +14,14 @@ from tfbuild.model.names import extension
 from tfbuild.parsing.json_files import JsonFile
 from tfbuild.parsing.json_tables import JSON_LINES, parse_json_table, with_a_row_for_each_object
 from tfbuild.parsing.tables import Table, TableError, parse_table
-from tfbuild.sources.base import Part
+from tfbuild.sources.base import Part, refuse_url
 from tfbuild.sources.blocks import Block
 from tfbuild.sources.common.annotation_files import AnnotationFiles
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.table.columns import LIST_ROLES, ROLES, known_headings
 from tfbuild.sources.table.label_ids import given_ids
+from tfbuild.sources.table.lists import ListedNames
 from tfbuild.sources.table.roles import find_columns
 from tfbuild.sources.table.rows import Spelling
 from tfbuild.sources.table.sheet import Sheet, naming_file
@@ -35,9 +36,11 @@ class TableSource(AnnotationFiles, frozen=True):
     separator: str | None = None  # between the classes in one cell; "" says that a cell is one class
     box_unit: Literal["pixel", "fraction"] = "pixel"
     ids: bool | None = None  # whether the labels are ids or names; by default the first build decides
+    list: str | None = None  # a split list or a folder; the rows of other images are left out
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        refuse_url("list", self.list or "")
         for role in sorted(self.columns.keys() - ROLES):
             raise ValueError(f'columns has no role "{role}". {suggestion(role, ROLES)}')
         for role, names in self.columns.items():
@@ -65,6 +68,11 @@ class TableSource(AnnotationFiles, frozen=True):
     def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
         images = NamedImages(self, part, context)
         sheets = [self._open(path, context) for path in self.annotation_paths(context)]
+        if self.list:
+            names = {name for sheet in sheets for name in sheet.image_names()}
+            listed = ListedNames(self.path, names, context).named_in(self.list)
+            for sheet in sheets:
+                sheet.keep_only(listed)
         ids = given_ids(sheets, self.ids, context, others=lambda: self._other_tables(context))
         for sheet in sheets:
             images.start_file(sheet.path)
