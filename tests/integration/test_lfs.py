@@ -82,10 +82,15 @@ def test_a_pointer_is_unknown_until_its_index_comes(boxes, settled):
     assert clone.status()["problems"] == [] and len(clone.status()["stale_shards"]) == 1
 
 
-def test_masks(repo):
+@pytest.mark.parametrize(("palette", "classes"), [(bytes(range(256)) * 3, ""), (None, 'classes = "classes.txt"')])
+def test_masks(repo, palette, classes):
+    """Only the pixels show that the table is to be read by its ids, and a pointer has none."""
     repo.write("images/a.jpg", picture(1))
-    repo.write("masks/a.png", png(stripes(0, 4), bytes(range(256)) * 3))
-    repo.configure('[[source]]\nformat = "masks"\npath = "images"\nmasks = "masks/{stem}.png"\nlfs = true\n')
+    repo.write("masks/a.png", png(stripes(0, 4), palette))
+    repo.write("classes.txt", "id,name,r,g,b\n0,road,128,0,0\n4,sky,0,0,0\n")
+    repo.configure(
+        f'[[source]]\nformat = "masks"\npath = "images"\nmasks = "masks/{{stem}}.png"\nlfs = true\n{classes}'
+    )
     repo.build()
     commit_to_lfs(repo)
     clone_of_pointers(repo).ok("verify", "--no-shards")

@@ -11,10 +11,12 @@ from tfbuild.errors import TfbuildError
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.labels.reading import read_vocabulary
 from tfbuild.model.masks import IGNORED, Legend, MaskInfo, color_value
+from tfbuild.sources.indexed import Indexed
 from tfbuild.sources.masks.color_table import ColorRow, color_rows, has_color
 from tfbuild.text import shown
 
 Written = int | str | tuple[int, int, int]  # a pixel value, or a colour as "#rrggbb" or as red, green and blue
+_HOLD_IDS = "masks hold ids"  # the topic of a decision
 
 
 class MaskClass(NamedTuple):
@@ -46,7 +48,7 @@ def classes_of_table(table: Mapping[str, Written]) -> list[MaskClass]:
     return _unique(classes)
 
 
-def classes_in_file(path: Path, files: SourceFiles, sample: Iterable[MaskInfo] = ()) -> list[MaskClass]:
+def classes_in_file(path: Path, files: SourceFiles, sample: Iterable[MaskInfo], indexed: Indexed) -> list[MaskClass]:
     """Reads a table of colours, or else a label file, whose ids are then the pixel values.
 
     `sample` is read only if a table has both ids and colours, to see which of them the masks hold.
@@ -56,7 +58,7 @@ def classes_in_file(path: Path, files: SourceFiles, sample: Iterable[MaskInfo] =
             return classes_of_table(_ids_in_label_file(path, files))
         by_color = _colored(rows)
         by_id = [each._replace(value=row.id) for each, row in zip(by_color, rows, strict=True) if row.id is not None]
-        return _unique(by_id if by_id and _hold_ids(sample, by_id=by_id, by_color=by_color) else by_color)
+        return _unique(by_id if by_id and _hold_ids(sample, indexed, by_id=by_id, by_color=by_color) else by_color)
     except ValueError as error:
         raise TfbuildError(f"{shown(path)}: {error}.") from None
 
@@ -81,14 +83,22 @@ def color_of(info: MaskInfo, value: int) -> int:
     return color_value(value, value, value) if info.kind == "grey" and value < 256 else info.palette.get(value, value)
 
 
-def _hold_ids(sample: Iterable[MaskInfo], *, by_id: list[MaskClass], by_color: list[MaskClass]) -> bool:
-    """A grey may be an id or a colour, so the first mask that fits one of them better decides."""
+def _hold_ids(
+    sample: Iterable[MaskInfo], indexed: Indexed, *, by_id: list[MaskClass], by_color: list[MaskClass]
+) -> bool:
+    """A grey may be an id or a colour, so the first mask that fits one of them better decides.
+
+    If none does, as when they are Git LFS pointers, the stored answer stands.
+    """
     for info in sample:
-        if info.kind != "grey":
-            return False
-        if gain := len(unnamed_values(by_color, info)) - len(unnamed_values(by_id, info)):
-            return gain > 0
-    return False
+        gain = len(unnamed_values(by_color, info)) - len(unnamed_values(by_id, info)) if info.kind == "grey" else -1
+        if gain:
+            answer = gain > 0
+            break
+    else:
+        answer = bool(indexed.stored_answer(_HOLD_IDS, ""))
+    indexed.record(_HOLD_IDS, "", "yes" if answer else "no")
+    return answer
 
 
 def _ids_in_label_file(path: Path, files: SourceFiles) -> dict[str, int]:

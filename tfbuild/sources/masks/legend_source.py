@@ -41,7 +41,7 @@ class LegendSource(Source, frozen=True):
         if isinstance(self.classes, str):
             if not context.files.is_file(path := context.files.locate(self.classes)):
                 raise TfbuildError(f"{shown(path)} does not exist. Correct the source's classes.")
-            classes = classes_in_file(path, context.files, sample)
+            classes = classes_in_file(path, context.files, sample, context.indexed)
         elif self.classes:
             classes = classes_of_table(self.classes)
         if self.binary:

@@ -12,6 +12,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.model.masks import IGNORED, MaskInfo, Palettes, describe_value, grey_level
 from tfbuild.sources.discovery.proposal import Proposal
 from tfbuild.sources.discovery.tree import FileTree
+from tfbuild.sources.indexed import Indexed
 from tfbuild.sources.masks.legend import MaskClass, classes_in_file, color_of, ignored_colors, legend_of, unnamed_values
 from tfbuild.sources.masks.samples import examined, spread
 from tfbuild.text import shown, some
@@ -53,7 +54,7 @@ def _class_files(tree: FileTree, sample: list[MaskInfo]) -> tuple[dict[Path, lis
         if not _CLASS_FILE.fullmatch(path.name) or tree.size(path) >= 2**20:
             continue
         try:
-            classes = classes_in_file(path, tree.source_files, sample)
+            classes = classes_in_file(path, tree.source_files, sample, Indexed())
         except TfbuildError as error:
             unreadable.append(f"took no classes from {str(error).removesuffix('.')}")
             continue
