@@ -16,6 +16,8 @@ from tfbuild.scan.agreement import Traits
 from tfbuild.scan.check import Checked
 from tfbuild.text import printable
 
+MISSING_MASK = "is missing. Add it, or exclude the image"
+_MOST_TINT = 8  # how far the channels of a grey may differ, since tools that make a palette round each on its own
 _SOFT_EDGE = range(16, 240)  # the grey levels of a binary mask that are neither black nor white
 _MOST_OF_ONE_GREY = 0.01  # the share of the pixels that such a level may have; more is a third class
 
@@ -40,7 +42,9 @@ class MaskClasses:
         """Adds to `traits`. Raises BadExample."""
         try:
             if problem := checked.problem:
-                raise BadExample(problem.text, problem.reason)
+                raise BadExample(
+                    MISSING_MASK if problem.reason == Reason.MISSING_FILE else problem.text, problem.reason
+                )
             assert checked.mask is not None
             info, legend = checked.mask, self._declared.legends.get(source, Legend())
             upright = self._is_upright(info, transform, warn)
@@ -117,8 +121,7 @@ def _legend_values(info: MaskInfo, legend: Legend, warn: Warn) -> dict[int, int]
 
 def _binary_values(info: MaskInfo, warn: Warn) -> dict[int, int]:
     """Returns 0 or 1 for each value in a mask that is black and white, or holds 0 and 1."""
-    greys = {value: grey_level(color) for value, color in info.palette.items()}
-    levels = {value: value if None in greys.values() else greys.get(value, value) or 0 for value in info.pixels}
+    levels = _levels(info)
     highest = max(levels.values())
     if highest <= 1 or set(levels.values()) <= {0, 2**16 - 1}:
         return {value: min(level, 1) for value, level in levels.items()}
@@ -131,3 +134,15 @@ def _binary_values(info: MaskInfo, warn: Warn) -> dict[int, int]:
     if soft and len(levels) > 2:
         warn(Problem("a binary mask with grey edges, which are rounded to black or white"))
     return {value: int(level >= 128) for value, level in levels.items()}
+
+
+def _levels(info: MaskInfo) -> dict[int, int]:
+    """Returns how light each value of a binary mask is. Other colours than greys are for show, so positions count."""
+    colors = {value: color.to_bytes(4)[1:] for value, color in info.palette.items()}
+    tint = max((max(color) - min(color) for color in colors.values()), default=0)
+    black = {value for value, color in colors.items() if tint and max(color) <= _MOST_TINT}
+    if colors and tint <= _MOST_TINT:
+        return {value: 0 if value in black else max(color) for value, color in colors.items()}
+    if len(colors) == 2 and len(black) == 1:  # a tool that makes files smaller may have put black second
+        return {value: int(value not in black) for value in colors}
+    return {value: value for value in info.pixels}

@@ -16,6 +16,7 @@ from tfbuild.fs.file_system import FileSystem
 from tfbuild.model.examples import Boxes, Example, Rejected
 from tfbuild.model.problems import Problem
 from tfbuild.ops.init.settings_file import settings_toml
+from tfbuild.scan.mask_classes import MISSING_MASK
 from tfbuild.scan.part_reader import read_inputs
 from tfbuild.sources import parse_sources
 from tfbuild.sources.discovery.proposal import Proposal
@@ -84,7 +85,7 @@ def _read(proposal: Proposal, folder: Path, system: FileSystem, trial: Trial) ->
         for part in list(source.parts(dataset.context(source))):
             for example in read_inputs(source, part, context := dataset.context(source)):
                 if isinstance(example, Example) and _lacks_mask(example, part.root, system):
-                    example = Rejected(example, Problem("its mask is missing. Add it, or exclude the image"))
+                    example = Rejected(example, Problem(f"its mask {MISSING_MASK}"))
                 if isinstance(example, Rejected):
                     where = f"{shown(folder / example.example.where)}: " if example.example.where else ""
                     trial.problems.append(f"{where}{example.key}: {example.problem.sentence()}")
