@@ -13,10 +13,10 @@ from tfbuild.model.masks import IGNORED, Legend, MaskFile, MaskInfo, color_value
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.records.content import MaskContent
 from tfbuild.scan.agreement import Traits
+from tfbuild.scan.answers import MISSING_MASK
 from tfbuild.scan.check import Checked
 from tfbuild.text import printable
 
-MISSING_MASK = "is missing. Add it, or exclude the image"
 _MOST_TINT = 8  # how far the channels of a grey may differ, since tools that make a palette round each on its own
 _SOFT_EDGE = range(16, 240)  # the grey levels of a binary mask that are neither black nor white
 _MOST_OF_ONE_GREY = 0.01  # the share of the pixels that such a level may have; more is a third class

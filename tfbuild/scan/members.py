@@ -19,11 +19,12 @@ from tfbuild.images.check import ImageInfo, target_of
 from tfbuild.model.examples import CopiedRecord, Declared, Example, Input, Rejected
 from tfbuild.model.index import NO_LABEL, ExampleId, FeatureSpec, Member, Skipped
 from tfbuild.model.plan import Delta, Found, Full
-from tfbuild.model.problems import BadExample, BadInput, Problem, Reason
+from tfbuild.model.problems import BadExample, BadInput, Problem
 from tfbuild.parsing.values import typed_values
 from tfbuild.records.content import Content, ImageContent, Outlines, Values, pack_content
 from tfbuild.records.layouts import Feature, images_of
 from tfbuild.scan.agreement import Traits
+from tfbuild.scan.answers import RequiredAnswers
 from tfbuild.scan.cache import Rows
 from tfbuild.scan.check import Checked
 from tfbuild.scan.copies import Copies
@@ -65,6 +66,7 @@ class MemberBuilder:
         )
         self._has_labels, self._has_mask = self._layout.has_labels, self._layout.has_mask
         self._has_box_masks, self._has_target = self._layout.has_box_masks, self._layout.has_target
+        self._answers = RequiredAnswers(self._layout)
         self._copies = Copies(dataset, declared.texts)
         self._masks = MaskClasses(dataset.vocabulary, dataset.config.boxes, declared)
         self._numbered, self._has_boxes = self._layout.derives("@source_id"), self._layout.has_boxes
@@ -165,14 +167,12 @@ class MemberBuilder:
     ) -> tuple[Member, ImageContent]:
         """Raises BadExample."""
         assert checked is not None
-        if problem := checked.problem:
+        if problem := checked.problem or (labelled and self._answers.problem_of(example)):
             raise BadExample(problem.text, problem.reason, problem.setting)
         assert checked.image is not None
         if checked.warning:
             self._warned[Problem(checked.warning)].append(example.key)
         label = sys.intern(example.label) if self._label and example.label is not None else None
-        if labelled and label is None and self._label and self._label.default is None:
-            raise BadExample("has no class. Give it one", Reason.NO_CLASS, "set labelled = false on its source")
         number = example.number if self._numbered else None
         content = ImageContent(example.path, checked.image, encoded=example.encoded)
         if labelled and self._is_plain and not (example.fields or example.boxes):
@@ -205,8 +205,7 @@ class MemberBuilder:
         return digest_of(hash, annotation.outlines) if annotation.outlines else hash
 
     def _classed_mask(self, source: str, example: Example, image: ImageInfo, mask: Checked | None) -> ClassedMask:
-        if example.mask is None or mask is None:
-            raise BadExample("has no mask. Give it one", Reason.NO_CLASS, "set labelled = false on its source")
+        assert example.mask is not None and mask is not None
         transform = target_of(image, self._images).transform
         return self._masks.classed(
             source, example.mask, mask, transform, warn=self._warner(example), traits=self.traits
@@ -232,17 +231,12 @@ class MemberBuilder:
                 size = transform.upright_size if placed.is_upright else transform.stored_size
                 outlines = Outlines(placed.outlines, size, transform.orientation_from(placed.is_upright))
         if self._has_labels and labelled:
-            if example.labels is None:
-                raise BadExample("has no classes. Give it some", Reason.NO_CLASS, "set labelled = false on its source")
-            names = [*example.labels]
+            names = [*(example.labels or ())]
         values = {}
         for feature in self._from_fields:
             value = fields.get(feature.field)
             if feature.is_answer and not labelled:
                 continue
-            if feature.is_answer and value in (None, "", [], ()):
-                text = f"has no {feature.field}. Give it one"
-                raise BadExample(text, Reason.NO_CLASS, "set labelled = false on its source")
             if value is None:
                 if feature in self._required:
                     raise BadExample(

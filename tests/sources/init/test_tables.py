@@ -252,3 +252,10 @@ def test_years_and_codes_stay_names(new, cell):
     new.put("a.csv", rows("file,model", "{n}.jpg," + cell, range(2)))
     new.init()
     assert "ids" not in new.settings()["source"][0]
+
+
+def test_a_row_without_a_class_is_foretold(new):
+    new.photos("images/{n}.jpg", range(5))
+    new.put("labels.csv", rows("file,label", "{n}.jpg,{pet}", range(4)) + "4.jpg,\n")
+    assert mentions(new.init(), "1 bad example", "4.jpg", "no class")
+    assert mentions(new.fails("build"), "4.jpg", "no class")

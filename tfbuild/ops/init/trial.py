@@ -16,7 +16,7 @@ from tfbuild.fs.file_system import FileSystem
 from tfbuild.model.examples import Boxes, Example, Rejected
 from tfbuild.model.problems import Problem
 from tfbuild.ops.init.settings_file import settings_toml
-from tfbuild.scan.mask_classes import MISSING_MASK
+from tfbuild.scan.answers import MISSING_MASK, RequiredAnswers
 from tfbuild.scan.part_reader import read_inputs
 from tfbuild.sources import parse_sources
 from tfbuild.sources.discovery.proposal import Proposal
@@ -80,12 +80,14 @@ def _read(proposal: Proposal, folder: Path, system: FileSystem, trial: Trial) ->
         return
     dataset = Dataset(folder.name, folder, config, sources, DatasetPaths(folder / "records", folder / "records"))
     dataset.file_system = system  # which has already listed the archive or the bucket
+    answers = RequiredAnswers(dataset.layout)
     owners: dict[str, int] = {}  # for each image, the position of the first source that has it
     for at, source in enumerate(sources):
         for part in list(source.parts(dataset.context(source))):
             for example in read_inputs(source, part, context := dataset.context(source)):
-                if isinstance(example, Example) and _lacks_mask(example, part.root, system):
-                    example = Rejected(example, Problem(f"its mask {MISSING_MASK}"))
+                if isinstance(example, Example) and source.labelled:
+                    problem = answers.problem_of(example) or _missing_mask(example, part.root, system)
+                    example = Rejected(example, problem) if problem else example
                 if isinstance(example, Rejected):
                     where = f"{shown(folder / example.example.where)}: " if example.example.where else ""
                     trial.problems.append(f"{where}{example.key}: {example.problem.sentence()}")
@@ -112,6 +114,7 @@ def _read(proposal: Proposal, folder: Path, system: FileSystem, trial: Trial) ->
                 trial.classes.update(context.declared.classes)
 
 
-def _lacks_mask(example: Example, root: Path, system: FileSystem) -> bool:
+def _missing_mask(example: Example, root: Path, system: FileSystem) -> Problem | None:
     path = example.mask.path if example.mask else ""
-    return bool(path) and not system.is_file(Path(os.path.normpath(root / path)))
+    is_missing = path and not system.is_file(Path(os.path.normpath(root / path)))
+    return Problem(f"its mask {MISSING_MASK}") if is_missing else None
