@@ -99,3 +99,9 @@ def test_comments_and_texts_are_not_images(new):
 def test_what_cannot_be_read_is_refused(new, text, facts):
     lay(new, {"annotations.xml": text})
     assert mentions(new.fails("init", "zoo"), "annotations.xml", *facts)
+
+
+def test_it_is_offered_if_the_preferred_format_would_not_build(new):
+    table = "file,class,xmin,ymin,xmax,ymax\na.jpg,cat,left,2,3,4\n"
+    lay(new, {"annotations.xml": cvat(cvat_image(cvat_box())), "boxes.csv": table})
+    assert mentions(new.fails("init", "zoo"), "--format cvat", "annotations.xml")

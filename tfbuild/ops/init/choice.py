@@ -33,8 +33,8 @@ def choose(tree: FileTree, folder: Path, *, format: str | None, images: Path | N
     trial = try_out(chosen, folder, tree.system)
     if not format:
         others = [each for each in candidates if each is not chosen]
-        _refuse_if_unsure(tree, chosen, trial=trial, fallbacks=_certain_fallbacks(others))
-        usable = (each for each in others if each.has_images and not each.traits.is_fallback)
+        _refuse_if_unsure(tree, chosen, trial=trial, others=others)
+        usable = _specific(others)
         chosen.warnings += [f"also saw {each.describe()}; --format {each.format} takes that" for each in usable]
         lacking = (source for each in others if not each.has_images for source in each.sources)
         chosen.warnings += [source.describe_missing_images() for source in lacking if source.missing_images]
@@ -44,6 +44,10 @@ def choose(tree: FileTree, folder: Path, *, format: str | None, images: Path | N
 
 def _certain_fallbacks(candidates: list[Proposal]) -> list[Proposal]:
     return [each for each in candidates if each.traits.is_fallback and not each.doubtful]
+
+
+def _specific(candidates: list[Proposal]) -> list[Proposal]:
+    return [each for each in candidates if each.has_images and not each.traits.is_fallback]
 
 
 def _alternatives_to(layout: UnsupportedLayout, candidates: list[Proposal]) -> list[Proposal]:
@@ -59,7 +63,7 @@ def _best(tree: FileTree, candidates: list[Proposal]) -> Proposal:
     """Prefers a specific format of images to a fallback such as class folders, and both to finished records."""
     usable = [each for each in candidates if each.has_images]
     records = [each for each in usable if each.traits.kind is Kind.RECORDS]
-    specific = [each for each in usable if each not in records and not each.traits.is_fallback]
+    specific = [each for each in _specific(usable) if each not in records]
     if any(not each.traits.gives_way and not each.doubtful for each in specific):
         specific = [each for each in specific if not each.traits.gives_way]
     fallbacks = _certain_fallbacks(usable)
@@ -72,14 +76,17 @@ def _best(tree: FileTree, candidates: list[Proposal]) -> Proposal:
     raise _nothing_usable(tree, candidates)
 
 
-def _refuse_if_unsure(tree: FileTree, chosen: Proposal, *, trial: Trial, fallbacks: list[Proposal]) -> None:
+def _refuse_if_unsure(tree: FileTree, chosen: Proposal, *, trial: Trial, others: list[Proposal]) -> None:
     """Refuses a proposal that failed its trial or has an objection, or that labels far fewer images than a fallback."""
+    fallbacks = _certain_fallbacks(others)
     objection = next((f"{source.objection}." for source in chosen.sources if source.objection), "")
     if problem := objection or (trial.failure and f"it would not build: {trial.failure}"):
         raise TfbuildError(
             f"found {chosen.describe()}, but {problem}\n"
             f"  --format {chosen.format} writes the settings all the same, for you to correct."
-            + "".join(f"\n  --format {each.format} takes {each.describe()}." for each in fallbacks)
+            + "".join(
+                f"\n  --format {each.format} takes {each.describe()}." for each in (*_specific(others), *fallbacks)
+            )
         )
     if fallbacks and not (trial.boxes or chosen.companions) and 0 < 2 * len(trial.images) < tree.image_count:
         why = f" The {chosen.format} has only {len(trial.images):,} of {counted(tree.image_count, 'image')}."
