@@ -70,7 +70,10 @@ FORMATS = {
     "captions": Format(
         ".captions.source", "images with captions", ".captions.detect", kind=Kind.CAPTIONS, gives_way=True
     ),
-    "table": Format(".table.source", "a table", ".table.detect", extensions=("csv", "tsv"), needs_class_ids=True),
+    "table": Format(
+        ".table.source", "a table", ".table.detect",
+        extensions=("csv", "tsv"), needs_class_ids=True, takes_split_lists=True,
+    ),
     "manifest": Format(".manifest.source", "a JSON manifest", ".manifest.detect", extensions=("json", "jsonl")),
     "pickle": Format(".pickle.source", "a pickle", ".pickle.detect", extensions=("pkl", "pickle")),
     "folders": Format(
