@@ -4,6 +4,7 @@ Pixels, boxes, keypoints and masks all follow it, so they cannot disagree.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from msgspec import Struct
 
@@ -57,6 +58,15 @@ class Transform(Struct, frozen=True, gc=False):
 
     def point_map(self, is_upright: bool) -> PointMap:
         return _TO_UPRIGHT[self.orientation_from(is_upright)]
+
+
+def stated_size(width: Any, height: Any) -> Size | None:
+    """Returns an image's size as an annotation gives it, or None if that is no size. Many tools write 0 or nothing."""
+    try:
+        size = int(float(width)), int(float(height))
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return size if min(size) > 0 else None
 
 
 def drawn_upright(

@@ -3,28 +3,45 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest
-from tfbuild.images.boxes import KEYPOINT_FIELDS, Edges, rotation_field
-from tfbuild.images.outlines import outline_bounds
+from tfbuild.images.boxes import KEYPOINT_FIELDS, rotation_field
+from tfbuild.images.geometry import stated_size
 from tfbuild.labels.vocabulary import is_background
 from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
-from tfbuild.model.masks import Outline, Polygons, RunLengths
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.json_files import JsonFile
-from tfbuild.parsing.numerals import is_numeral, numeral
 from tfbuild.parsing.runs import runs_within
 from tfbuild.sources.base import Part, annotated
 from tfbuild.sources.blocks import Block, key_of
+from tfbuild.sources.coco.entries import (
+    Annotation,
+    Category,
+    Document,
+    Id,
+    Image,
+    bounds_of,
+    decode_annotation,
+    decode_caption,
+    decode_classified,
+    decode_image,
+    decode_reference,
+    decoded,
+    has_captions,
+    id_of,
+    outline_of,
+    rank_of,
+    rotation_of,
+)
 from tfbuild.sources.common.annotation_files import OutlinedObjects
 from tfbuild.sources.common.class_ids import id_shift, is_placeholder, tidy_names
 from tfbuild.sources.common.named_images import NamedImages
@@ -34,70 +51,6 @@ from tfbuild.text import counted, shown, some
 _SPLIT_IN_NAME = re.compile(r"(?:train|val|test|unlabeled|default)[^_]*$")  # of instances_train2017.json
 _NO_CAPTION = "annotations with no caption"
 _BYTES_PER_BLOCK = 1 << 19  # of annotations, on average; decoded, they take several times as much
-Written = int | float | str  # an id, as a file has it
-Id = int | str
-T = TypeVar("T")
-
-
-class _Category(Struct):
-    id: Written
-    name: Written
-    supercategory: Any = None
-    keypoints: list[Raw] | None = None
-
-
-class _Document(Struct):
-    """The long lists stay views of the file, and each entry is decoded when its turn comes."""
-
-    images: list[Raw]
-    annotations: list[Raw] | None = None
-    categories: list[_Category] | None = None
-
-
-class _Image(Struct, gc=False):
-    id: Written
-    file_name: str | int | None = None
-    coco_url: str | None = None  # LVIS has no file names
-    width: Any = None
-    height: Any = None
-
-
-class _ImageReference(Struct, gc=False):
-    image_id: Written
-    keypoints: list[Raw] | None = None
-
-
-class _Classified(Struct, gc=False):
-    category_id: Any = None
-
-
-class _Annotation(Struct, gc=False):
-    category_id: Written
-    id: Written | None = None
-    bbox: list[float] | None = None
-    area: float | None = None
-    iscrowd: bool | float | None = None
-    keypoints: list[float] | None = None
-    segmentation: Raw = Raw()
-    attributes: Any = None
-
-
-class _Caption(Struct, gc=False):
-    id: Written | None = None
-    caption: str | None = None
-
-
-class _Rle(Struct, gc=False):
-    size: tuple[int, int]  # height and width
-    counts: str | list[int]
-
-
-_decode_image = msgspec.json.Decoder(_Image).decode
-_decode_reference = msgspec.json.Decoder(_ImageReference).decode
-_decode_classified = msgspec.json.Decoder(_Classified).decode
-_decode_annotation = msgspec.json.Decoder(_Annotation, strict=False).decode
-_decode_caption = msgspec.json.Decoder(_Caption).decode
-_decode_segmentation = msgspec.json.Decoder(list[list[float] | float] | _Rle | None, strict=False).decode
 
 
 class Coco(OutlinedObjects, frozen=True):
@@ -124,7 +77,7 @@ class _File:
     def __init__(self, path: Path, context: SourceContext, labelled: bool, masks: bool) -> None:
         self._path, self._context, self._masks = path, context, masks
         try:
-            document = JsonFile(path, context.files.read_bytes(path)).decode(_Document)
+            document = JsonFile(path, context.files.read_bytes(path)).decode(Document)
         except msgspec.ValidationError as error:
             raise TfbuildError(
                 f"{shown(path)} is not a COCO file ({error}). It needs images, annotations and categories."
@@ -133,29 +86,29 @@ class _File:
             raise TfbuildError(f"{shown(path)} has no annotations. For a test set, set labelled = false on its source.")
         self._images = document.images
         self._takes_captions = labelled and context.layout.name == "caption"
-        self._keypoints = {_id(each.id): len(each.keypoints or ()) for each in document.categories or ()}
+        self._keypoints = {id_of(each.id): len(each.keypoints or ()) for each in document.categories or ()}
         self._most_keypoints = max(self._keypoints.values(), default=0)
         self._by_image: dict[Id, list[Raw]] = defaultdict(list)
         undeclared = not self._most_keypoints
         for position, raw in enumerate((document.annotations or ()) if labelled else ()):
             try:
-                reference = _decode_reference(raw)
+                reference = decode_reference(raw)
             except msgspec.ValidationError as error:
                 raise self._unreadable("annotations", position, error) from None
-            self._by_image[_id(reference.image_id)].append(raw)
+            self._by_image[id_of(reference.image_id)].append(raw)
             if undeclared and reference.keypoints:
                 self._most_keypoints = max(self._most_keypoints, len(reference.keypoints) // 3)
-        if labelled and not self._takes_captions and not document.categories and _has_captions(document):
+        if labelled and not self._takes_captions and not document.categories and has_captions(document):
             raise TfbuildError(f'{shown(path)} has captions, and no categories. Set layout = "caption".')
         self._names = {} if context.layout.name == "caption" else self._declare(document.categories or [])
 
     def _unreadable(self, section: str, position: int, error: object) -> TfbuildError:
         return TfbuildError(f"{shown(self._path)}, {section}[{position}]: {error}. Correct or remove the entry.")
 
-    def _declare(self, categories: list[_Category]) -> dict[Id, str]:
+    def _declare(self, categories: list[Category]) -> dict[Id, str]:
         names: dict[Id, str] = {}
         for category in categories:
-            id, name = _id(category.id), str(category.name)
+            id, name = id_of(category.id), str(category.name)
             if names.setdefault(id, name).strip() != name.strip():
                 raise TfbuildError(
                     f'{shown(self._path)} gives the id {id} to both "{names[id]}" and "{name}". Renumber one of them.'
@@ -170,9 +123,9 @@ class _File:
             self._context.declare(name)
         return names | placeholder
 
-    def _placeholder(self, categories: list[_Category]) -> list[Id]:
+    def _placeholder(self, categories: list[Category]) -> list[Id]:
         """Returns the id of the first category if that is a placeholder, and nothing otherwise."""
-        numbered = {id: each for each in categories if isinstance(id := _id(each.id), int)}
+        numbered = {id: each for each in categories if isinstance(id := id_of(each.id), int)}
         if len(numbered) < 2:
             return []
         first = numbered.pop(id := min(numbered))
@@ -181,15 +134,15 @@ class _File:
 
         def has_boxes() -> bool:
             raws = (raw for each in self._by_image.values() for raw in each)
-            return any(_id(_decode_classified(raw).category_id) == id for raw in raws)
+            return any(id_of(decode_classified(raw).category_id) == id for raw in raws)
 
         name = str(first.name)
         return [id] if (is_root or is_background(name)) and is_placeholder(name, has_boxes, self._context) else []
 
-    def _entries(self) -> Iterator[_Image]:
+    def _entries(self) -> Iterator[Image]:
         for position, raw in enumerate(self._images):
             try:
-                yield _decode_image(raw)
+                yield decode_image(raw)
             except msgspec.ValidationError as error:
                 raise self._unreadable("images", position, error) from None
 
@@ -197,7 +150,7 @@ class _File:
         first_names: dict[Id, object] = {}
         ids, shared = [], set()
         for image in self._entries():
-            ids.append(id := _id(image.id))
+            ids.append(id := id_of(image.id))
             if first_names.setdefault(id, image.file_name) != image.file_name:
                 shared.add(id)
         if orphans := Counter({id: len(each) for id, each in self._by_image.items() if id not in first_names}):
@@ -222,16 +175,16 @@ class _File:
     def _examples(self, images: NamedImages, entries: list[Raw], shared: set[Id]) -> Iterator[Input]:
         """`shared` are the ids that several images have."""
         where = self._context.where(self._path)
-        for image in map(_decode_image, entries):
-            id = _id(image.id)
+        for image in map(decode_image, entries):
+            id = id_of(image.id)
             name = (image.coco_url or "").rpartition("/")[2] if image.file_name is None else str(image.file_name)
             if not name:
                 yield Rejected(Example(f"image {id}", where=where), Problem("has no file_name. Add it"))
                 continue
             yield annotated(images.example(name, f"{where}, image {id}"), partial(self._annotate, image, id in shared))
 
-    def _annotate(self, image: _Image, shares_its_id: bool, example: Example) -> None:
-        id = _id(image.id)
+    def _annotate(self, image: Image, shares_its_id: bool, example: Example) -> None:
+        id = id_of(image.id)
         example.number = id if isinstance(id, int) and id >= 0 else None
         example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._most_keypoints else None
         if shares_its_id and id in self._by_image:
@@ -239,43 +192,44 @@ class _File:
         if self._takes_captions:
             example.fields = {"caption": self._captions(self._by_image.get(id, []), example.key)}
         else:
-            example.boxes = Boxes(self._boxes(self._by_image.get(id, [])), pixels=True, size=_size(image))
+            size = stated_size(image.width, image.height)
+            example.boxes = Boxes(self._boxes(self._by_image.get(id, [])), pixels=True, size=size)
 
     def _captions(self, raws: list[Raw], key: str) -> list[str]:
         """Returns the captions in the order of their ids."""
         captions = []
-        for annotation in _decoded(_decode_caption, raws):
+        for annotation in decoded(decode_caption, raws):
             if annotation.caption and annotation.caption.strip():
-                captions.append((_rank(annotation.id), annotation.caption))
+                captions.append((rank_of(annotation.id), annotation.caption))
             else:
                 self._context.blocks.remark(_NO_CAPTION, key)
         return [caption for _, caption in sorted(captions)]
 
     def _boxes(self, raws: list[Raw]) -> list[Box]:
         """Returns the boxes in the order of their ids, since the order of the file is no part of a record."""
-        boxes = [(_rank(annotation.id), self._box(annotation)) for annotation in _decoded(_decode_annotation, raws)]
+        boxes = [(rank_of(annotation.id), self._box(annotation)) for annotation in decoded(decode_annotation, raws)]
         tied = len({rank for rank, _ in boxes}) < len(boxes)
         boxes.sort(key=lambda pair: (pair[0], repr(pair[1])) if tied else pair[0])
         return [box for _, box in boxes]
 
-    def _box(self, annotation: _Annotation) -> Box:
+    def _box(self, annotation: Annotation) -> Box:
         named = "an annotation" if annotation.id is None else f"annotation {annotation.id}"
-        category = _id(annotation.category_id)
+        category = id_of(annotation.category_id)
         if category not in self._names:
             raise BadExample(
                 f"{named} has the category_id {category}, which is not among the categories. Add it there",
                 Reason.UNKNOWN_CLASS,
             )
-        outline = _outline(annotation.segmentation, named) if self._masks or not annotation.bbox else None
+        outline = outline_of(annotation.segmentation, named) if self._masks or not annotation.bbox else None
         if not annotation.bbox:
-            edges = _bounds(outline, named)
+            edges = bounds_of(outline, named)
         elif len(annotation.bbox) == 4:
             x, y, width, height = annotation.bbox
             edges = x, y, x + width, y + height
         else:
             raise BadExample(f"{named} has a bbox of {len(annotation.bbox)} numbers. Write x, y, width, height")
         fields: dict[str, Any] = {"object/is_crowd": 1} if annotation.iscrowd else {}
-        fields |= rotation_field(_rotation(annotation))
+        fields |= rotation_field(rotation_of(annotation))
         if self._most_keypoints:
             points = annotation.keypoints or []
             wanted = self._keypoints[category] or min(len(points) // 3, self._most_keypoints)
@@ -287,70 +241,6 @@ class _File:
             fields |= {field: points[at::3] for at, field in enumerate(KEYPOINT_FIELDS)}
         area = annotation.area if annotation.area and 0 < annotation.area < math.inf else None
         return Box(self._names[category], *edges, fields or None, area, outline if self._masks else None)
-
-
-def _decoded(decode: Callable[[Raw], T], raws: list[Raw]) -> list[T]:
-    try:
-        return list(map(decode, raws))
-    except msgspec.ValidationError as error:
-        raise BadExample(f"has an annotation that cannot be read ({error}). Correct it") from None
-
-
-def _id(written: Written) -> Id:
-    """Returns an id in one spelling: 7, 7.0 and "7" are the same."""
-    if type(written) is int and abs(written) < 10**18:
-        return written
-    match = re.fullmatch(r"\s*(-?[0-9]{1,18})(?:\.0*)?\s*", str(written))
-    return int(match[1]) if match else str(written)
-
-
-def _has_captions(document: _Document) -> bool:
-    return any(b'"caption"' in bytes(raw) for raw in (document.annotations or [])[:1])
-
-
-def _rank(written: Written | None) -> tuple[int, str]:
-    id = "" if written is None else _id(written)
-    return (id, "") if isinstance(id, int) else (0, id)
-
-
-def _size(image: _Image) -> tuple[int, int] | None:
-    try:
-        return int(float(image.width)), int(float(image.height))
-    except (TypeError, ValueError, OverflowError):  # it only tells which way up the boxes are
-        return None
-
-
-def _rotation(annotation: _Annotation) -> float:
-    """CVAT writes a rectangle as it is before its rotation, but the bbox of an outline as it is after."""
-    if not isinstance(annotation.attributes, dict) or not (degrees := annotation.attributes.get("rotation")):
-        return 0
-    has_outline = re.search(rb"[0-9]", bytes(annotation.segmentation))
-    return float(numeral("rotation", str(degrees))) if is_numeral(str(degrees)) and not has_outline else 0
-
-
-def _outline(segmentation: Raw, named: str) -> Outline | None:
-    try:
-        found = _decode_segmentation(segmentation) if len(segmentation) else None
-    except msgspec.DecodeError as error:
-        raise BadExample(f"{named} has a segmentation that cannot be read ({error}). Correct it") from None
-    if isinstance(found, _Rle):
-        return RunLengths(found.size[1], found.size[0], found.counts)
-    # Some converters write one polygon without the list around it.
-    polygons = [
-        [each for each in found or () if isinstance(each, float)],
-        *(e for e in found or () if isinstance(e, list)),
-    ]
-    return Polygons.of([each for each in polygons if each]) if any(polygons) else None
-
-
-def _bounds(outline: Outline | None, named: str) -> Edges:
-    try:
-        edges = outline_bounds(outline) if outline else None
-    except BadExample as error:
-        raise BadExample(f"{named} {error}") from None
-    if edges is None:
-        raise BadExample(f"{named} has neither a bbox nor a polygon. Use a file of instances or keypoints")
-    return edges
 
 
 SOURCE = Coco

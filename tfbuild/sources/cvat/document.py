@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 
 from tfbuild.errors import TfbuildError
 from tfbuild.images.check import check_pixel_count
+from tfbuild.images.geometry import stated_size
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.numerals import numeral
 from tfbuild.parsing.xml_files import DividedXml
@@ -59,7 +60,7 @@ def split_of(subset: str) -> str | None:
 
 def drawing_of(image: Element) -> Drawing:
     """Raises BadExample."""
-    drawing = Drawing(size=shapes.size_of(image.get("width"), image.get("height")))
+    drawing = Drawing(size=stated_size(image.get("width"), image.get("height")))
     for element in image:
         if element.tag == "tag":
             drawing.tags.append(shapes.class_name(element.get("label"), "tag"))

@@ -52,14 +52,6 @@ def class_name(written: object, kind: str) -> str:
     return name
 
 
-def size_of(width: Any, height: Any) -> Size | None:
-    try:
-        size = int(float(width)), int(float(height))
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return size if min(size) > 0 else None
-
-
 def polygon(label: str, corners: Sequence[Point]) -> Shape:
     """Raises BadExample."""
     xs, ys = [x for x, _ in corners], [y for _, y in corners]

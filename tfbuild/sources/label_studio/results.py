@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Struct
 
-from tfbuild.images.geometry import Size
+from tfbuild.images.geometry import Size, stated_size
 from tfbuild.model.problems import BadExample
 from tfbuild.sources.drawings import shapes
 from tfbuild.sources.drawings.shapes import Drawing, Point, Shape
@@ -67,7 +67,7 @@ def drawing_of(task: Task, annotation: Annotation, controls: tuple[str, ...], *,
             by_id[str(result.id)].append(result)
         elif result.from_name not in controls or not _chosen(result.value):
             drawing.unstored.append("other annotation")
-    sizes = (shapes.size_of(region[0].original_width, region[0].original_height) for region in regions.values())
+    sizes = (stated_size(region[0].original_width, region[0].original_height) for region in regions.values())
     drawing.size = next(filter(None, sizes), None)
     for region in regions.values():
         if isinstance(found := _shapes(region, drawing.size, has_labels), str):
