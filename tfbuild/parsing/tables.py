@@ -1,9 +1,11 @@
 """Finds the table in a text: its delimiter, its header below any title, and its rows. Pure functions of the text."""
 
+import contextlib
 import csv
 import re
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain, islice, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,6 +15,7 @@ from tfbuild.hashing import digest
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.parsing.numerals import is_numeral
 from tfbuild.parsing.runs import runs, text_bytes
+from tfbuild.text import shown
 
 SAMPLE_ROWS = 100
 
@@ -29,6 +32,15 @@ _END = "\0"  # follows the last line; a quote that is never closed takes it into
 
 class TableError(TfbuildError):
     """A table cannot be read. The message continues a sentence that starts with the file's name."""
+
+
+@contextlib.contextmanager
+def naming_file(path: Path) -> Iterator[None]:
+    """Puts the file's name in front of a TableError."""
+    try:
+        yield
+    except TableError as error:
+        raise TfbuildError(f"{shown(path)} {error}.") from None
 
 
 class Row(NamedTuple):

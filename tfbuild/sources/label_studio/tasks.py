@@ -1,7 +1,6 @@
 """Reads the tasks of an export. JSON, JSON-MIN and CSV all become the same `Task`."""
 
 import ast
-import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.names import extension
 from tfbuild.parsing.json_files import JsonFile, JsonRun
-from tfbuild.parsing.tables import Piece, Table, TableError, folded, parse_table
+from tfbuild.parsing.tables import Piece, Table, TableError, folded, naming_file, parse_table
 from tfbuild.text import shown
 
 # The columns that JSON-MIN and CSV have besides a task's data and its results, as `folded` spells them.
@@ -69,20 +68,12 @@ def task_runs(path: Path, files: SourceFiles) -> Iterator[TaskRun]:
         for run in JsonFile(path, files.read_bytes(path)).runs():
             yield TaskRun(run.hash, run.first, partial(_json_tasks, path, run))
         return
-    with _naming(path):
+    with naming_file(path):
         table = parse_table(files.read_text(path), _BOOKKEEPING)
         if table.header is None:
             raise TableError("has no header. Export it again")
     for piece in table.pieces():
         yield TaskRun(piece.key, piece.line, partial(_csv_tasks, path, table, piece))
-
-
-@contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except TableError as error:
-        raise TfbuildError(f"{shown(path)} {error}.") from None
 
 
 def _json_tasks(path: Path, run: JsonRun) -> Iterator[tuple[str, Task]]:
@@ -100,7 +91,7 @@ def _json_tasks(path: Path, run: JsonRun) -> Iterator[tuple[str, Task]]:
 
 def _csv_tasks(path: Path, table: Table, piece: Piece) -> Iterator[tuple[str, Task]]:
     headings = table.header.cells if table.header else []
-    with _naming(path):
+    with naming_file(path):
         for row in table.rows(piece):
             try:
                 if len(row.cells) > len(headings):

@@ -1,30 +1,16 @@
-"""Detects tables that name images, and works out the settings that a build would not guess."""
+"""Detects tables that name images, and chooses those that belong in one dataset."""
 
-import contextlib
 import re
 from itertools import islice
-from pathlib import Path
-from typing import Any
-
-from msgspec.structs import replace
 
 from tfbuild.model.names import extension
-from tfbuild.parsing.json_files import JsonFile
-from tfbuild.parsing.json_tables import JSON_LINES, JsonTable, parse_json_table, with_a_row_for_each_object
-from tfbuild.parsing.tables import Table, TableError, names_an_image, numbered_name, parse_table
-from tfbuild.sources.common.finder import normalised, stem_of
-from tfbuild.sources.common.split_lists import Entry, split_named
-from tfbuild.sources.discovery.image_root import propose_source
-from tfbuild.sources.discovery.proposal import Proposal, ProposedSource
+from tfbuild.parsing.json_tables import JSON_LINES
+from tfbuild.sources.common.finder import normalised
+from tfbuild.sources.discovery.proposal import Proposal
 from tfbuild.sources.discovery.split_lists import SplitList, first_fold, possible_lists, read_lists
 from tfbuild.sources.discovery.tree import TABLE_EXTENSIONS, FileTree
-from tfbuild.sources.table.column_values import why_not_classes
-from tfbuild.sources.table.columns import Columns, Name, known_headings
-from tfbuild.sources.table.guess import Guess, Guesser
-from tfbuild.sources.table.roles import find_columns
-from tfbuild.text import counted, shown
+from tfbuild.sources.table.table_file import TableFile, open_table
 
-_RETINANET_COLUMNS = {"image": 1, "xmin": 2, "ymin": 3, "xmax": 4, "ymax": 5, "label": 6}
 # Open Images' lists of authors, and Flickr8k's ratings and its captions in stems.
 _COMPANION = re.compile(r"-images(?:-boxable)?(?:-with-\w+)*\.csv|(?:Expert|CrowdFlower)Annotations|\.lemma\.token")
 _LAYOUTS = ("detection", "multilabel", "classification", "caption", "regression")  # if tables differ, the first wins
@@ -32,7 +18,7 @@ _LAYOUTS = ("detection", "multilabel", "classification", "caption", "regression"
 
 def detect(tree: FileTree) -> Proposal:
     paths = (path for path in tree.files(*TABLE_EXTENSIONS, *JSON_LINES) if "submission" not in path.name.lower())
-    files = [file for path in paths if (file := _open(tree, path))]
+    files = [file for path in paths if (file := open_table(tree, path))]
     for file in files:
         file.choose_settings(files)
     files = [file for file in files if file.is_wanted]
@@ -58,7 +44,7 @@ def detect(tree: FileTree) -> Proposal:
     return proposal
 
 
-def _unlabel_test_set(usable: list["_TableFile"]) -> None:
+def _unlabel_test_set(usable: list[TableFile]) -> None:
     """A test set with no answers may have other columns, such as a patient's sex, which are not its labels."""
     trained = [file.guess for file in usable if file.guess and file.source.split == "train"]
     tests = [file for file in usable if file.source.split == "test"]
@@ -67,7 +53,7 @@ def _unlabel_test_set(usable: list["_TableFile"]) -> None:
             file.unlabel()
 
 
-def _split_lists(tree: FileTree, usable: list["_TableFile"]) -> list[SplitList]:
+def _split_lists(tree: FileTree, usable: list[TableFile]) -> list[SplitList]:
     """Returns the text files that divide the images of the one table, if nothing else gives its splits."""
     tables = [file for file in usable if file.guess and not _COMPANION.search(file.source.path.name)]
     if len(tables) != 1 or tables[0].has_splits:
@@ -78,7 +64,7 @@ def _split_lists(tree: FileTree, usable: list["_TableFile"]) -> list[SplitList]:
     return lists if any(each.split == "train" for each in lists) else []
 
 
-def _fits(file: "_TableFile", layout: str, usable: list["_TableFile"]) -> bool:
+def _fits(file: TableFile, layout: str, usable: list[TableFile]) -> bool:
     """Whether a table belongs in a dataset of this layout. One that cannot be read stays, so that `init` says why."""
     if _COMPANION.search(file.source.path.name):
         return all(_COMPANION.search(each.source.path.name) for each in usable)
@@ -86,218 +72,3 @@ def _fits(file: "_TableFile", layout: str, usable: list["_TableFile"]) -> bool:
         return not any(each.guess and not each.source.split and file.shares_images_with(each) for each in usable)
     layouts = (layout, "classification") if layout == "multilabel" else (layout,)
     return file.guess is None or file.guess.layout in layouts
-
-
-def _open(tree: FileTree, path: Path) -> "_TableFile | None":
-    """Returns None unless the file is a table with a column that names images."""
-    with contextlib.suppress(TableError):
-        roles: dict[str, Any] = {}
-        if extension(path.name) in JSON_LINES:
-            return _open_json_lines(tree, path)
-        table = parse_table(tree.head(path), known_headings(roles))
-        if _is_spreadsheet(path) and (heading := _unusual_image_heading(tree, table)):
-            roles = {"image": heading}
-            table = parse_table(tree.head(path), known_headings(roles))
-        elif first := _first_of_several_images(table):
-            roles = {"image": first}
-        headings = table.header.cells if table.header else []
-        if "objects" in headings:
-            table = with_a_row_for_each_object(
-                parse_table(tree.source_files.read_text(path), known_headings(roles)), path
-            )
-        if {"LabelName", "ClassName"} <= {*headings}:  # tools that download a part of Open Images add the second
-            roles["label"] = "ClassName"
-        image = _image_column(table, roles)
-        names = [name for row in table.sample if (name := row.cell(image))]
-        if names and (_have_extensions(names) or (_is_spreadsheet(path) and table.header)):
-            return _TableFile(tree, path, table=table, roles=roles)
-    return None
-
-
-def _open_json_lines(tree: FileTree, path: Path) -> "_TableFile | None":
-    """Hugging Face requires the key `file_name`, or one that ends so. Other such files may be manifests."""
-    if not re.match(r'\s*\{(?!.*"images"\s*:\s*\[).*file_name"\s*:', tree.head(path)):
-        return None
-    table = parse_json_table(JsonFile(path, tree.source_files.read_bytes(path)), by_object=True)
-    try:
-        return _TableFile(tree, path, table=table, roles={})
-    except TableError:  # another key, such as `filename`, names images too
-        return _TableFile(tree, path, table=table, roles={"image": "file_name"})
-
-
-def _first_of_several_images(table: Table) -> Name | None:
-    """Returns the first column of images if several cameras took each row of measurements, as in a log of driving."""
-    with contextlib.suppress(TableError):
-        _image_column(table, {})
-        return None
-    columns = Columns(table, {}, ())
-    images = [at for at in columns.free() if columns.holds_images(at)]
-    has_measurements = any(why_not_classes(columns.values(at), None) == "fractions" for at in columns.numeric())
-    is_log = images and has_measurements and len({*columns.values(images[0])}) == len(table.sample)
-    return columns.name_of(images[0]) if is_log else None
-
-
-def _is_spreadsheet(path: Path) -> bool:
-    return extension(path.name) in ("csv", "tsv", *JSON_LINES)
-
-
-def _image_column(table: Table, roles: dict[str, Any]) -> int:
-    return find_columns(table, roles, labelled=False).roles["image"]
-
-
-def _split_folder(name: str) -> str:
-    """Returns the start of a path, up to its first folder that is named like a split, or else ""."""
-    folders = name.split("/")[:-1]
-    return "/".join(folders[: next((at for at, folder in enumerate(folders, 1) if split_named(folder)), 0)])
-
-
-def _have_extensions(names: list[str]) -> bool:
-    return 2 * sum(map(names_an_image, names)) > len(names)
-
-
-def _unusual_image_heading(tree: FileTree, table: Table) -> str | None:
-    """Returns the heading of a column that names images without extensions, if a build would not find that column."""
-    with contextlib.suppress(TableError):
-        image = _image_column(table, {})
-        if table.header or _have_extensions([row.cell(image) for row in table.sample]):
-            return None
-    if not table.sample:
-        return None
-    header, *rows = (table.header, *table.sample) if table.header else table.sample
-    stems = tree.images_by_stem or tree.root_tree.images_by_stem
-    for at, heading in enumerate(header.cells):
-        if any(Entry(row.line, row.cell(at), row.cell(at + 1)).is_measurement for row in rows):
-            continue
-        cells = {row.cell(at) for row in rows}
-        if 2 * sum(stem_of(cell) in stems for cell in cells) > len(cells) and re.fullmatch(r"[^\W\d]\D*", heading):
-            return None if stem_of(heading) in stems else heading
-    return None
-
-
-class _TableFile:
-    """A file with a column of images. `table` holds its first rows, and `roles` is the `columns` setting it needs."""
-
-    def __init__(self, tree: FileTree, path: Path, *, table: Table, roles: dict[str, Any]) -> None:
-        self._tree, self._path, self._table, self._roles = tree, path, table, roles
-        self._image = _image_column(table, roles)
-        self._rows, self._is_partly_here = table.sample, False
-        with contextlib.suppress(TableError, UnicodeError):  # a sorted table's first rows may all be in one folder
-            self._read_rows()
-        self.has_json_cells = isinstance(table, JsonTable) and extension(path.name) not in JSON_LINES
-        self.guess: Guess | None = None
-        self.is_doubtful = False
-        self.names = [numbered_name(cell)[0] for row in self._rows if (cell := row.cell(self._image))]
-        self.source = propose_source(tree, path, self.names, settings={"columns": roles or None})
-        if self._is_partly_here:
-            self.source.settings["list"] = self.source.settings["images"] or path.parent
-        self.source.is_free_text = not _is_spreadsheet(path)
-
-    @property
-    def is_wanted(self) -> bool:
-        """False if the file is a bare list of names, or its names are not those of images."""
-        source = self.source
-        is_bare_list = not source.is_labelled and source.split != "test" and self._path != self._tree.path
-        return (source.has_images or _have_extensions(self.names)) and not is_bare_list
-
-    @property
-    def has_splits(self) -> bool:
-        return bool(self.source.split or (self.guess and "split" in self.guess.columns.roles))
-
-    def _read_rows(self) -> None:
-        """Open Images' tables are for the whole dataset, of which people download a part. Only that part is read."""
-        rows, tree = self._whole_table().rows(), self._tree
-        if not Columns(self._table, {}, ()).is_from_open_images or names_an_image(self._rows[0].cell(self._image)):
-            self._rows = list(rows)
-            return
-        stems, here = tree.root_tree.images_by_stem or tree.parent_tree.images_by_stem, []
-        for row in rows:
-            if row.cell(self._image).casefold() in stems:
-                here.append(row)
-            else:
-                self._is_partly_here = True
-        self._rows, self._is_partly_here = here or self._rows, bool(here) and self._is_partly_here
-
-    def _whole_table(self) -> Table:
-        if isinstance(self._table, JsonTable):
-            return self._table
-        return parse_table(self._tree.source_files.read_text(self._path), known_headings(self._roles))
-
-    def shares_images_with(self, other: "_TableFile") -> bool:
-        folder, other_folder = (each.source.settings["images"] or each._path.parent for each in (self, other))
-        return folder == other_folder and {*self.names} <= {*other.names}
-
-    def by_split_list(self, lists: list[SplitList]) -> list[ProposedSource]:
-        if not self.guess:
-            return []
-        source = self.source
-        return [replace(source, split=each.split, settings=source.settings | {"list": each.path}) for each in lists]
-
-    def by_split_folder(self) -> list[ProposedSource]:
-        """Returns a source for each split, if one metadata file names images in folders such as train/ and test/."""
-        source = self.source
-        if self._path.stem != "metadata" or self.has_splits or source.settings["images"]:
-            return [source]
-        folders = {_split_folder(normalised(name)) for name in self.names}
-        if "" in folders:
-            return [source]
-        return [
-            replace(
-                source, split=split_named(each.rpartition("/")[2]), settings=source.settings | {"include": f"{each}/*"}
-            )
-            for each in sorted(folders)
-        ]
-
-    def _is_like(self, other: "_TableFile") -> bool:
-        one, another = self._table.header, other._table.header
-        return other is self or bool(one and another and one.cells == another.cells)
-
-    def choose_settings(self, files: list["_TableFile"]) -> None:
-        """Guesses from this file and from those among `files` that have the same header."""
-        table, source = self._table, self.source
-        labelled = any(cell for row in table.sample for at, cell in enumerate(row.cells) if at != self._image)
-        try:
-            if labelled:
-                rows = [each._rows for each in files if self._is_like(each)]
-                is_from_roboflow = self._path.name == "_classes.csv"
-                self.guess = Guesser(table, rows, self._roles, is_from_roboflow=is_from_roboflow).guess()
-                self._follow(self.guess, source)
-        except TableError:
-            if self._path.name == "_annotations.csv" and not table.header and table.width == len(_RETINANET_COLUMNS):
-                source.settings["columns"] = _RETINANET_COLUMNS
-            elif source.split == "test":
-                labelled = False
-            else:
-                self.is_doubtful = True
-        if not labelled:
-            self.unlabel()
-
-    def unlabel(self) -> None:
-        kept = {key: value for key, value in self.source.settings.items() if key in ("images", "list")}
-        self.source.settings = kept | {"columns": self._roles or None, "labelled": False}
-        self.guess, self.is_doubtful = None, False
-
-    def _follow(self, guess: Guess, source: ProposedSource) -> None:
-        columns, self.is_doubtful = guess.columns, guess.is_doubtful
-        source.settings |= {"columns": self._roles | guess.roles or None, **guess.settings}
-        if "split" in columns.roles:
-            source.split = None
-        if guess.box_objection:
-            source.objection = (
-                f"{shown(self._path)} seems to hold {guess.box_objection}. Give it the columns xmin, ymin, xmax and "
-                "ymax, or read it with a Python source"
-            )
-        elif guess.objection:
-            column = f'"{columns.heading("label")}"' if self._table.header else columns.roles["label"] + 1
-            source.objection = (
-                f"column {column} of {shown(self._path)} holds {guess.objection}, not classes. To keep its values in "
-                "the records, set labelled = false on the source and name the column in [features]"
-            )
-
-    def unused_columns(self) -> str:
-        """Returns a warning of the columns that the records will not hold, or ""."""
-        if not (self.guess and self._table.header and (unused := self.guess.columns.unused())):
-            return ""
-        return (
-            f"the records will not hold {counted(len(unused), 'column')} of {shown(self._path)} "
-            f"({self.guess.columns.listed(unused)}); [features] can add them"
-        )

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from tfbuild.parsing.tables import folded
+from tfbuild.parsing.tables import folded, naming_file
 from tfbuild.sources.common.class_ids import SHIFTED, are_ids, id_shift
 from tfbuild.sources.common.finder import normalised, stem_of
 from tfbuild.sources.context import SourceContext
-from tfbuild.sources.table.sheet import Sheet, naming_file
+from tfbuild.sources.table.sheet import Sheet
 
 _ID = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0+)?")  # a column with a gap comes out of pandas as 3.0
 

@@ -1,16 +1,14 @@
 """Hands over the rows of one table in blocks, so that an edit has few of them read again."""
 
-import contextlib
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from tfbuild.errors import TfbuildError
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.problems import Problem
 from tfbuild.parsing.numerals import decimal_marks
 from tfbuild.parsing.runs import runs, text_bytes
-from tfbuild.parsing.tables import Piece, Row, TableError
+from tfbuild.parsing.tables import Piece, Row, naming_file
 from tfbuild.records.layouts import Feature
 from tfbuild.sources.base import annotated
 from tfbuild.sources.blocks import Block, key_of
@@ -137,12 +135,3 @@ class Sheet:
                     content = " ".join(filter(None, rows[0].cells))[:200]
                     found = Rejected(Example(content, where=where), Problem("names no image. Add one"))
                 yield annotated(found, partial(self._reader.annotate, rows, names))
-
-
-@contextlib.contextmanager
-def naming_file(path: Path) -> Iterator[None]:
-    """Puts the file's name in front of a TableError."""
-    try:
-        yield
-    except TableError as error:
-        raise TfbuildError(f"{shown(path)} {error}.") from None

@@ -13,7 +13,7 @@ from tfbuild.index.files import IndexFiles
 from tfbuild.model.names import extension
 from tfbuild.parsing.json_files import JsonFile
 from tfbuild.parsing.json_tables import JSON_LINES, parse_json_table, with_a_row_for_each_object
-from tfbuild.parsing.tables import Table, TableError, parse_table
+from tfbuild.parsing.tables import Table, TableError, naming_file, parse_table
 from tfbuild.sources.base import Part, refuse_url
 from tfbuild.sources.blocks import Block
 from tfbuild.sources.common.annotation_files import AnnotationFiles
@@ -24,7 +24,7 @@ from tfbuild.sources.table.label_ids import given_ids
 from tfbuild.sources.table.lists import ListedNames
 from tfbuild.sources.table.roles import find_columns
 from tfbuild.sources.table.rows import Spelling
-from tfbuild.sources.table.sheet import Sheet, naming_file
+from tfbuild.sources.table.sheet import Sheet
 from tfbuild.text import decode_text, shown, suggestion
 
 _HEAD_BYTES = 1 << 18
