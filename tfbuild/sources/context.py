@@ -4,14 +4,16 @@ import re
 from pathlib import Path
 
 from tfbuild.config.settings import Config
+from tfbuild.errors import TfbuildError
 from tfbuild.fs.paths import as_written
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.examples import Declared
-from tfbuild.model.names import extension
+from tfbuild.model.names import SPLIT_FOLDERS, extension
 from tfbuild.records.layouts import Layout
 from tfbuild.sources.blocks import BlockLog
 from tfbuild.sources.indexed import Indexed
+from tfbuild.text import shown
 
 _HELD_OUT = re.compile(
     r"(?:(?<![A-Za-z])(?i:val|valid|validation|test)|Val|Valid|Validation|Test)(?:ing|sets?)?(?![a-z])"
@@ -38,6 +40,21 @@ class SourceContext:
         named = [path] if extension(path.name) == "xml" else matches
         self.held_out = next((each for each in named if _HELD_OUT.search(each.name)), self.held_out)
         return matches
+
+    def folder_of_images(self, path: str, advice: str) -> Path:
+        """Like `paths`, for a format whose `path` is one folder. `advice` is a further sentence for the error."""
+        folder = self.files.locate(path)
+        if self.paths(path) != [folder] or not self.files.system.is_folder(folder):
+            raise TfbuildError(
+                f"{shown(folder)} is not a folder. Set the source's path to the folder of the images. {advice}"
+            )
+        self.notice_split_folder(folder)
+        return folder
+
+    def notice_split_folder(self, path: Path) -> None:
+        """Sets `held_out` for a path such as valid/images or valid/annotations.json, as tools export them."""
+        if path.parent.name.lower() in SPLIT_FOLDERS - {"train"} and not self.folder.is_relative_to(path.parent):
+            self.held_out = self.held_out or path.parent
 
     def where(self, path: Path) -> str:
         """Returns a file's name for `Example.where`, to which a format may add a line number."""

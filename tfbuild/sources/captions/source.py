@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from tfbuild.errors import ConfigError, TfbuildError
+from tfbuild.errors import ConfigError
 from tfbuild.model.examples import Example, Input
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.parsing.runs import runs, text_bytes
@@ -13,7 +13,7 @@ from tfbuild.sources.base import Part, Source, annotated
 from tfbuild.sources.blocks import Block, key_of
 from tfbuild.sources.captions.text_files import holds_coordinates, text_files_of
 from tfbuild.sources.context import SourceContext
-from tfbuild.text import counted, decode_text, shown, some
+from tfbuild.text import counted, decode_text, some
 
 
 class Captions(Source, frozen=True):
@@ -22,13 +22,8 @@ class Captions(Source, frozen=True):
     layout: ClassVar[str] = "caption"
 
     def parts(self, context: SourceContext) -> Iterable[Part]:
-        first, *others = context.paths(self.path)
-        if others or first != context.files.locate(self.path) or not context.files.system.is_folder(first):
-            raise TfbuildError(
-                f"{shown(context.files.locate(self.path))} is not a folder. Set the source's path to the folder of "
-                'the images. For one file with the captions of many images, set format = "table".'
-            )
-        return [Part("", first)]
+        advice = 'For one file with the captions of many images, set format = "table".'
+        return [Part("", context.folder_of_images(self.path, advice))]
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
         if self.labelled and context.layout.name != self.layout:

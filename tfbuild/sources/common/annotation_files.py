@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.fs.file_system import FileSystem
-from tfbuild.model.names import IMAGE_EXTENSIONS, SPLIT_FOLDERS, extension
+from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.sources.base import Part, Source, refuse_url
 from tfbuild.sources.context import SourceContext
 from tfbuild.text import shown
@@ -62,9 +62,8 @@ class AnnotationFiles(Source, frozen=True):
     def annotation_paths(self, context: SourceContext) -> list[Path]:
         """Returns the files and folders that the source's `path` names."""
         paths = context.paths(self.path)
-        for folder in (path.parent for path in paths):  # tools export to valid/annotations.json
-            if folder.name.lower() in SPLIT_FOLDERS - {"train"} and not context.folder.is_relative_to(folder):
-                context.held_out = context.held_out or folder
+        for path in paths:
+            context.notice_split_folder(path)
         return paths
 
     def annotation_files(self, context: SourceContext) -> list[Path]:

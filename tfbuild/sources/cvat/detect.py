@@ -22,11 +22,8 @@ def detect(tree: FileTree) -> Proposal:
 
 
 def _source(tree: FileTree, path: Path, survey: Survey) -> ProposedSource:
-    names, subsets, folders = (
-        [],
-        set(),
-        {folder.name for top in tree.root_tree.images for folder in (top, *top.parents)},
-    )
+    names, subsets = [], set()
+    folders = {folder.name for top in tree.root_tree.images for folder in (top, *top.parents)}
     with contextlib.suppress(TfbuildError):
         document = Document(path, tree.source_files.read_bytes(path))
         for image in map(document.parse, document.images):

@@ -44,15 +44,8 @@ class Masks(LegendSource, frozen=True):
         check_pattern("image_names", self.image_names)
 
     def parts(self, context: SourceContext) -> Iterable[Part]:
-        first, *others = context.paths(self.path)
-        if others or first != context.files.locate(self.path) or not context.files.system.is_folder(first):
-            raise TfbuildError(
-                f"{shown(context.files.locate(self.path))} is not a folder. "
-                "Set the source's path to the folder of the images; include chooses among them."
-            )
-        if first.parent.name.lower() in SPLIT_FOLDERS - {"train"} and not context.folder.is_relative_to(first.parent):
-            context.held_out = context.held_out or first.parent  # as in valid/images
-        return [Part("", first)]
+        advice = "To choose among them, set include."
+        return [Part("", context.folder_of_images(self.path, advice))]
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input | Block]:
         if self.labelled and not context.layout.has_mask:
