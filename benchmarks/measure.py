@@ -39,6 +39,8 @@ class Job(NamedTuple):
         """The memory is that of the largest process, or with `all_processes` the peak of their sum."""
         self.before()
         os.sync()
+        with contextlib.suppress(OSError):  # a child would inherit this process's peak memory as its own
+            Path("/proc/self/clear_refs").write_text("5")
         with tempfile.TemporaryFile("w+") as log:
             started = time.perf_counter()
             process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
