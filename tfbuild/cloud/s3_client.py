@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 from datetime import datetime
-from functools import partial
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any
 
@@ -13,6 +13,7 @@ from aiobotocore.httpsession import AIOHTTPSession  # type: ignore[import-untype
 from botocore import exceptions, parsers, utils  # type: ignore[import-untyped]
 
 from tfbuild.cloud import network
+from tfbuild.cloud.s3_downloads import Downloader
 from tfbuild.cloud.services import Listed, Page
 
 CREDENTIALS = "AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
@@ -97,7 +98,7 @@ def file_system() -> Any:
     fs.retries = 1  # s3fs counts the first try
     retries = network.Retries(_is_transient, _TIMEOUTS, int(os.environ.get("AWS_MAX_ATTEMPTS") or 0))
     # Every request goes through `_call_s3`, but that alone does not cover a download that breaks off.
-    fs.download_if_match = retries.around(partial(_download_if_match, fs._call_s3))
+    fs.download_if_match = retries.around(Downloader(fs).download)
     fs._call_s3, fs._cat_file = retries.around(fs._call_s3), retries.around(fs._cat_file)
     return fs
 
@@ -127,23 +128,13 @@ async def download(fs: Any, bucket: str, key: str, *, version: str) -> bytes:
 
 
 async def _parse_times_quickly(fs: Any) -> None:
-    """botocore's own parser, which takes any format, is most of the cost of a long listing."""
+    """botocore's own parser, which takes any format, is most of the cost of a listing and a tenth of a download's."""
 
     def parse(value: Any) -> Any:
-        if isinstance(value, str) and value.endswith("Z"):
+        if isinstance(value, str) and value.endswith(("Z", " GMT")):
             with contextlib.suppress(ValueError):
-                return datetime.fromisoformat(value)
+                return datetime.fromisoformat(value) if value.endswith("Z") else parsedate_to_datetime(value)
         return utils.parse_timestamp(value)
 
     await fs.set_session()
     fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse)
-
-
-async def _download_if_match(call: Any, bucket: str, key: str, etag: str) -> bytes:
-    """s3fs's own download takes no condition."""
-    body = (await call("get_object", Bucket=bucket, Key=key, **({"IfMatch": etag} if etag else {})))["Body"]
-    try:
-        data: bytes = await body.read()
-    finally:
-        body.close()
-    return data
