@@ -46,6 +46,14 @@ def test_several_labels(table, text, settings):
     assert repo.labels() == {"box": 0, "top": 1}
 
 
+def test_a_blank_column_of_labels_gets_a_warning(table):
+    assert "no image has a class" in table("multilabel", "image,labels\na.jpg,\nb.jpg,\n").ok("build")
+    assert "warning" not in table("multilabel", "image,labels\na.jpg,\nb.jpg,\nc.jpg,\n", "labelled = false").ok(
+        "build"
+    )
+    assert "warning" not in table("multilabel", "image,labels\na.jpg,top\nb.jpg,\nc.jpg,\n").ok("build")
+
+
 def test_listed_ids(table):
     repo = table("multilabel", "image,label\na.jpg,16 0\nb.jpg,7\n", 'separator = " "')
     assert column(repo, "class/label") == [[0, 16], [7]]

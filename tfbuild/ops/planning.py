@@ -118,6 +118,8 @@ class BuildPlanner:
                 f"a build does not look for near-duplicates in copied records, such as those of {some(copying)}. "
                 "`tfbuild audit` does"
             )
+        if dataset.layout.has_labels and not plan.index.labels and any(each.labelled for each in dataset.sources):
+            plan.warnings.append("no image has a class. Check where the labels are read from, or set labelled = false")
         return plan
 
     def _near_duplicates(self, among: Collection[str]) -> list[list[str]]:
