@@ -201,6 +201,9 @@ def test_a_mask_follows_its_image(repo, orientation, frame, orient):
         "__ignore__\nback\nwet road\n",
         'note,class,color\nflat,back,#000000\n,wet road,"(128, 0, 0)"\n',
         "sep=;\n0.0;back;0.0;0.0;0.0\n1.0;wet road;128.0;0.0;0.0\n",
+        "0.0e+00,back,0.0e+00,0.0e+00,0.0e+00\n1.0e+00,wet road,1.28e+02,0.0e+00,0.0e+00\n",
+        "#name,r,g,b\nback,0,0,0\n# sky,0,0,200\nwet road,128.000,0,0\n",
+        "#000000 back\n#800000 wet road\n",
     ],
 )
 def test_files_of_classes(repo, text):
@@ -218,6 +221,8 @@ def test_files_of_classes(repo, text):
         ("name,color\nsky,#00\nback,#000000\nroad,#800000\n", "line 2"),
         ("back:0,n/a,0::\nroad:128,0,0::\n", "line 1"),
         ("0 0 0\tback\tflat\n128 0 0\troad\twet\n", "a name and a colour"),
+        ("#DIV/0!,0,0,200\nback,0,0,0\nroad,128,0,0\n", "a comment or a class"),
+        ("back,0,0,0\nroad,0.5,0,0\n", "line 2: red is 0.5"),
     ],
 )
 def test_a_flaw_in_a_table_of_colors_is_named(repo, text, fact):
