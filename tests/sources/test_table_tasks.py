@@ -5,6 +5,8 @@ import shutil
 import pytest
 from support import mentions, picture
 
+from tfbuild.parsing.tables import SAMPLE_ROWS
+
 
 @pytest.fixture
 def table(repo):
@@ -72,6 +74,13 @@ def test_an_unlisted_class_is_named(table):
     repo = table("multilabel", "image,cat,dog,owl\na.jpg,1.0e+00,0.0e+00,x\n")
     assert column(repo, "class/text") == [["cat"]]
     assert mentions(repo.said, "t.csv", "1 column", "owl")
+
+
+def test_an_unlisted_class_that_starts_with_blanks_is_named(table):
+    text = "image,cat,dog,owl\n" + "a.jpg,1,0,\n" * SAMPLE_ROWS
+    settings = 'columns = { label = ["cat", "dog"] }\non_duplicate = "last"'
+    assert "owl" not in table("multilabel", text, settings).ok("build")
+    assert mentions(table("multilabel", text + "b.jpg,0,1,1\n", settings).ok("build"), "t.csv", "0 and 1", "owl")
 
 
 @pytest.mark.parametrize("cells", ["1,0,2", "1,0,-1", "1,,0", ",,", "1,0,x"])

@@ -6,6 +6,15 @@ import pytest
 from support import mentions, picture
 from support.downloads import rows
 
+from tfbuild.parsing.tables import SAMPLE_ROWS
+
+
+def test_a_column_that_starts_with_blanks_is_named(new):
+    new.photos("{n}.jpg", range(SAMPLE_ROWS + 1))
+    blanks = "".join(f"{n}.jpg,{n % 2},1,,\n" for n in range(SAMPLE_ROWS))
+    new.put("labels.csv", f"image,cat,dog,owl,notes\n{blanks}{SAMPLE_ROWS}.jpg,0,0,1,\n")
+    assert mentions(new.init(), "will not hold 1 column", "owl")
+
 
 def test_a_competition_with_namesakes_and_no_test_labels(new):
     new.photos("train_images/{n}.jpg", range(4))

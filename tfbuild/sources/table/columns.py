@@ -1,7 +1,7 @@
 """The columns of a table: their usual headings, their roles, and what those without a role hold."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tfbuild.parsing.numerals import is_numeral
 from tfbuild.parsing.tables import Row, Table, TableError, folded, names_an_image
@@ -77,10 +77,15 @@ class Columns:
         spare = (at for at in self.spare() if not re.search(r"(?i:\bid|_id)$|[a-z]I[dD]$", self.headings[at]))
         return [at for at in spare if 2 * sum(map(is_numeral, self.values(at))) > len(self.values(at))]
 
-    def passed_over(self) -> list[int]:
-        """Returns the columns that may be classes, but are not read as such."""
-        is_listed = "label" in self.given or "label" in self.roles
-        return self.yes_or_no() if is_listed else self.spare()
+    def passed_over(self, has_yes: Callable[[int], bool]) -> list[int]:
+        """Returns the columns that may be classes, but are not read as such.
+
+        `has_yes` searches a whole column, since that of a class which was added later starts with blanks.
+        """
+        if "label" not in self.given and "label" not in self.roles:
+            return self.spare()
+        late = (at for at in self.spare() if not self.values(at) and has_yes(at))
+        return sorted({*self.yes_or_no(), *late})
 
     def unused(self) -> list[int]:
         """Returns the columns that have values, but no role."""

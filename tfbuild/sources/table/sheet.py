@@ -16,7 +16,7 @@ from tfbuild.sources.common.finder import normalised
 from tfbuild.sources.common.named_images import NamedImages
 from tfbuild.sources.context import SourceContext
 from tfbuild.sources.table.columns import Columns
-from tfbuild.sources.table.label_cells import check_lists, split_labels
+from tfbuild.sources.table.label_cells import check_lists, is_yes, split_labels
 from tfbuild.sources.table.rows import RowReader, Spelling
 from tfbuild.text import counted, nfc, shown
 
@@ -65,6 +65,13 @@ class Sheet:
         key = f"{piece.key} label {self.columns.roles.get('label')} {separator}"
         return self._context.blocks.summary(key, work_out, list[str])
 
+    def _has_yes(self, column: int) -> bool:
+        def work_out(piece: Piece) -> bool:
+            return any(is_yes(row.cell(column)) for row in self.table.rows(piece))
+
+        summary = self._context.blocks.summary
+        return any(summary(f"{piece.key} yes {column}", partial(work_out, piece), bool) for piece in self._pieces)
+
     def _decimal_marks(self, columns: list[int]) -> set[str]:
         def marks_in(piece: Piece) -> set[str]:
             cells = (row.cell(column) for row in self.table.rows(piece) for column in columns)
@@ -90,11 +97,12 @@ class Sheet:
         """Declares the classes that have a column, and looks out for classes that would be missed."""
         for name in sorted(self._reader.class_columns):
             self._context.declare(name)
+        has_several = self._reader.class_columns or self._reader.has_lists
         if self._reader.has_lists and self.columns.has_box_headings:
             self._context.warn(
                 f"{shown(self.path)} has boxes, of which the {self._layout} layout holds only the classes"
             )
-        elif (self._reader.class_columns or self._reader.has_lists) and (unlisted := self.columns.passed_over()):
+        elif has_several and (unlisted := self.columns.passed_over(self._has_yes)):
             self._context.warn(
                 f"{shown(self.path)} has {counted(len(unlisted), 'column')} that the records do not hold "
                 f"({self.columns.listed(unlisted)}). To choose the columns of 0 and 1 that are classes, list them in "
