@@ -27,9 +27,10 @@ def test_output_holds_the_shards_and_a_copy_of_the_index(built, tmp_path):
 
 
 def test_output_on_another_file_system(built):
-    if not os.path.isdir("/dev/shm") or os.stat("/dev/shm").st_dev == built.root.stat().st_dev:
+    folders = filter(os.path.isdir, ("/dev/shm", tempfile.gettempdir()))
+    if not (others := [each for each in folders if os.stat(each).st_dev != built.root.stat().st_dev]):
         pytest.skip("there is no second file system")
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as far:
+    with tempfile.TemporaryDirectory(dir=others[0]) as far:
         built.configure(f'output = "{far}"\n' + (built.dataset / "dataset.toml").read_text())
         for classes in (["ant"], ["bee"]):
             built.fill(classes, range(10))
