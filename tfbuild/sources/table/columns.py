@@ -77,19 +77,19 @@ class Columns:
         spare = (at for at in self.spare() if not re.search(r"(?i:\bid|_id)$|[a-z]I[dD]$", self.headings[at]))
         return [at for at in spare if 2 * sum(map(is_numeral, self.values(at))) > len(self.values(at))]
 
-    def passed_over(self, has_yes: Callable[[int], bool]) -> list[int]:
+    def passed_over(self, with_a_yes: Callable[[list[int]], set[int]]) -> list[int]:
         """Returns the columns that may be classes, but are not read as such.
 
-        `has_yes` searches a whole column, since that of a class which was added later starts with blanks.
+        `with_a_yes` searches whole columns, since that of a class which was added later starts with blanks.
         """
         if "label" not in self.given and "label" not in self.roles:
             return self.spare()
-        late = (at for at in self.spare() if not self.values(at) and has_yes(at))
-        return sorted({*self.yes_or_no(), *late})
+        blank = [at for at in self.spare() if not self.values(at)]
+        return sorted({*self.yes_or_no(), *(with_a_yes(blank) if blank else ())})
 
-    def unused(self) -> list[int]:
-        """Returns the columns that have values, but no role."""
-        return [at for at in self.spare() if self.values(at)]
+    def unused(self, rows: list[Row] | None = None) -> list[int]:
+        """Returns the columns that have no role, but have values in these rows, or else in the first ones."""
+        return [at for at in self.spare() if any(row.cell(at) for row in rows or self.table.sample)]
 
     def may_hold_words(self, column: int) -> bool:
         """Whether a column may hold the names of classes."""

@@ -65,12 +65,12 @@ class Sheet:
         key = f"{piece.key} label {self.columns.roles.get('label')} {separator}"
         return self._context.blocks.summary(key, work_out, list[str])
 
-    def _has_yes(self, column: int) -> bool:
-        def work_out(piece: Piece) -> bool:
-            return any(is_yes(row.cell(column)) for row in self.table.rows(piece))
+    def _with_a_yes(self, columns: list[int]) -> set[int]:
+        def found_in(piece: Piece) -> set[int]:
+            found = (column for row in self.table.rows(piece) for column in columns if is_yes(row.cell(column)))
+            return self._context.blocks.summary(f"{piece.key} yes {columns}", partial(set, found), set[int])
 
-        summary = self._context.blocks.summary
-        return any(summary(f"{piece.key} yes {column}", partial(work_out, piece), bool) for piece in self._pieces)
+        return {column for piece in self._pieces for column in found_in(piece)}
 
     def _decimal_marks(self, columns: list[int]) -> set[str]:
         def marks_in(piece: Piece) -> set[str]:
@@ -102,7 +102,7 @@ class Sheet:
             self._context.warn(
                 f"{shown(self.path)} has boxes, of which the {self._layout} layout holds only the classes"
             )
-        elif has_several and (unlisted := self.columns.passed_over(self._has_yes)):
+        elif has_several and (unlisted := self.columns.passed_over(self._with_a_yes)):
             self._context.warn(
                 f"{shown(self.path)} has {counted(len(unlisted), 'column')} that the records do not hold "
                 f"({self.columns.listed(unlisted)}). To choose the columns of 0 and 1 that are classes, list them in "

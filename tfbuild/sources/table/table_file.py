@@ -233,9 +233,7 @@ class TableFile:
 
     def unused_columns(self) -> str:
         """Returns a warning of the columns that the records will not hold, or ""."""
-        spare = self.guess.columns.spare() if self.guess and self._table.header else []
-        unused = [at for at in spare if any(row.cell(at) for row in self._rows)]
-        if not (self.guess and unused):
+        if not (self.guess and self._table.header and (unused := self.guess.columns.unused(self._rows))):
             return ""
         return (
             f"the records will not hold {counted(len(unused), 'column')} of {shown(self._path)} "
