@@ -1,7 +1,7 @@
 """A dataset: its settings, its sources, and where its files are."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -27,12 +27,15 @@ from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.settings import FILE_NAME, Config, DatasetPaths, ImageSettings
 from tfbuild.model.settings_file import read_config
 from tfbuild.publish.output import Output
+from tfbuild.steps.base import Step
 from tfbuild.text import nfc, shown
 
 _PATHS = ("path", "images", "masks", "list", "classes", "file", "names")  # the settings that name inputs
 
 
 class Dataset:
+    steps: Sequence[Step] = ()  # that each example goes through, in order
+
     def __init__(
         self,
         name: str,

@@ -164,7 +164,9 @@ class Build:
         if not scan.is_first or self._output.files.index or disk.names_in(dataset.paths.staging):
             return
         # A plan that is made before the photos are seen knows only their names and sizes.
-        needs_more = scan.summary.extras != NO_EXTRAS or dataset.config.sample or self._switches.regroup
+        needs_more = (
+            scan.summary.extras != NO_EXTRAS or dataset.steps or dataset.config.sample or self._switches.regroup
+        )
         if needs_more or not (self._executor.runs_calls and is_local(dataset.file_system)):
             return
         from tfbuild.write.first_pass import FirstPass, provisional_inputs

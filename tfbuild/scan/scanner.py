@@ -55,14 +55,15 @@ class Scan:
         summary: Summary,
         runs: list[ScannedRun],
         declared: Declared,
+        executor: Executor,
     ) -> None:
         self.dataset, self.index, self.store, self.runs, self.declared = dataset, index, store, runs, declared
-        self.summary = summary
+        self.summary, self._executor = summary, executor
         self.is_first = False  # whether the store knew nothing
 
     @cached_property
     def images(self) -> ImageSettings:
-        return images_of(self.dataset.spec, self.dataset.config.images.check)
+        return _images(self.dataset)
 
     @property
     def is_published(self) -> bool:
@@ -83,7 +84,14 @@ class Scan:
 
     @cached_property
     def inputs(self) -> "Inputs":
-        return self.rows.inputs()
+        """What the plan is made from: the examples, or what the steps make of them."""
+        inputs, steps = self.rows.inputs(), self.dataset.steps
+        if not steps:
+            return inputs
+        from tfbuild.scan.steps import apply_steps
+
+        folder = self.dataset.paths.state if self.store.writable else None
+        return apply_steps(steps, inputs, self.runs, self.store, self._executor, folder)
 
     def near_duplicates(self, among: Collection[str]) -> list[list[str]]:
         """Returns the hashes of each group of near-duplicates that holds one of these. The checks need signatures."""
@@ -128,7 +136,8 @@ class Scan:
 
     def _state(self, index_hash: str) -> str:
         declared = to_builtins(self.declared, str_keys=True, order="sorted")
-        return digest_of(index_hash, self._context, declared, [each.run.rows for each in self.runs])
+        steps = [step.manifest() for step in self.dataset.steps]
+        return digest_of(index_hash, self._context, declared, steps, [each.run.rows for each in self.runs])
 
 
 def read_sources(
@@ -153,7 +162,7 @@ def read_sources(
     for each in runs:
         each.start, start = start, start + each.run.count
     declared = declarations(dataset, [Declared(warnings=warnings), *(part.declared for part in new.parts.values())])
-    scan = Scan(dataset, index, store, new, runs, declared)
+    scan = Scan(dataset, index, store, new, runs, declared, executor)
     scan.is_first = not old.parts
     return scan
 
@@ -235,9 +244,13 @@ def _checking(dataset: Dataset, extras: Extras) -> Manifest:
         "tfbuild's checks": str(check.REVISION),
         # They are known by their files' stamps, since importing them takes longer than a build with no work.
         "the image decoders": digest_of(list(map(_stamp_of_module, _DECODERS))),
-        "[images]": digest_of(images_of(dataset.spec, dataset.config.images.check)),
+        "[images]": digest_of(_images(dataset)),
         "what the checks have to note": digest_of(extras),
     }
+
+
+def _images(dataset: Dataset) -> ImageSettings:
+    return images_of(dataset.spec, dataset.config.images.check)
 
 
 def _stamp_of_module(name: str) -> bytes:
