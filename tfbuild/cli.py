@@ -113,8 +113,8 @@ def _flag(*names: str, **settings: Any) -> _Flag:
     return lambda parser: parser.add_argument(*names, **settings)
 
 
-def _switch(name: str, help: str = "") -> _Flag:
-    return _flag(f"--{name}", action="store_true", help=help or HELP[name])
+def _switch(name: str, help: str) -> _Flag:
+    return _flag(f"--{name}", action="store_true", help=help)
 
 
 def _threads(name: str = "--threads", default: int | None = None) -> _Flag:
@@ -229,7 +229,7 @@ def _init(options: Namespace, console: Console) -> None:
     _NAMES,
     _threads(),
     _flag("--scheduler", metavar="ADDRESS", help=HELP["scheduler"]),
-    *map(_switch, ("fresh", "regroup", "change-frozen")),
+    *(_switch(name, HELP[name]) for name in ("fresh", "regroup", "change-frozen")),
     _JSON,
 )
 def _build(options: Namespace, console: Console) -> None:
@@ -260,7 +260,7 @@ def _status(options: Namespace, console: Console) -> None:
     "hash every source and shard again, and compare with the index",
     "tfbuild verify --no-shards",
     _NAMES,
-    *map(_switch, ("no-shards", "no-sources", "decode", "remote")),
+    *(_switch(name, HELP[name]) for name in ("no-shards", "no-sources", "decode", "remote")),
     _JSON,
 )
 def _verify(options: Namespace, console: Console) -> int:
@@ -419,7 +419,7 @@ def _resolve(options: Namespace, console: Console) -> None:
     _NAMES,
     _threads(),
     _flag("--tag", metavar="TAG", help=HELP["tag"]),
-    _switch("force"),
+    _switch("force", HELP["force"]),
     _JSON,
 )
 def _push(options: Namespace, console: Console) -> None:

@@ -65,7 +65,7 @@ class Dataset:
 
         anywhere = [("", source.encoding) for source in self.sources if source.reaches_anywhere]
         encodings = [(root, encoding) for root, encoding in roots + anywhere if encoding]
-        return Mounts([root for root, _ in roots], self.paths.source_copies, encodings)
+        return Mounts([root for root, _ in roots], self.paths.source_copies, self.paths.store, encodings)
 
     @classmethod
     def load(cls, folder: Path) -> "Dataset":

@@ -154,7 +154,7 @@ class Store:
         return self._saved
 
 
-def unpack(value: bytes | None, kind: type[T]) -> T | None:
+def unpack(value: bytes | memoryview | None, kind: type[T]) -> T | None:
     """Returns None also for a value of another shape, as an older tfbuild may have left."""
     try:
         return None if value is None else _decoder(kind).decode(value)  # type: ignore[arg-type]

@@ -207,3 +207,13 @@ def test_an_interrupted_scan_keeps_its_checks(repo, settled, opened):
     opened.clear()
     assert len(repo.status()["added"]) == 8
     assert not [path for path in opened if path.endswith(".jpg")]
+
+
+def test_a_build_clears_away_the_caches_of_earlier_releases(built):
+    state = built.out / ".tfbuild"
+    files = {path for path in state.rglob("*") if path.is_file()}
+    for name in ("cache/summary", "audit/signatures", "remote", "sources/files/0123"):
+        (state / name).parent.mkdir(parents=True, exist_ok=True)
+        (state / name).write_bytes(b"old")
+    assert built.build() == []
+    assert {path for path in state.rglob("*") if path.is_file()} == files

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import payloads, records
 
-from tfbuild.index.files import IndexFiles
+from tfbuild.index.files import open_index
 from tfbuild.index.format1 import encode_index
 
 
@@ -36,7 +36,7 @@ def test_a_name_from_an_index_leads_nowhere(built, name):
     from msgspec.structs import replace
 
     victim = built.write("../victim", "precious")
-    index = IndexFiles(built.out).index
+    index = open_index(built.out).index
     index.splits["test"].shards[0] = replace(index.splits["test"].shards[0], name=name)
     (built.out / "index.json").write_bytes(encode_index(index))
     for command in ("build", "clean", "reshard"):

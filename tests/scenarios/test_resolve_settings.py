@@ -5,7 +5,7 @@ import shutil
 import pytest
 from support.branches import add, branches, diverge, resolve_and_build, run, save, splits
 
-from tfbuild.index.files import IndexFiles
+from tfbuild.index.files import open_index
 
 FREEZE = ("test = 0.2\n", 'test = 0.2\nfrozen = ["test"]\n')
 
@@ -73,7 +73,7 @@ def test_a_renamed_or_dropped_class_does_not_come_back(committed, command, setti
     run(committed, f"{command} theirs")
     committed.ok("resolve")
     assert committed.labels() == labels
-    renames = [(each.subject, each.value) for each in IndexFiles(committed.out).decisions() if each.topic == "rename"]
+    renames = [(each.subject, each.value) for each in open_index(committed.out).decisions() if each.topic == "rename"]
     assert renames == ([("dog", "hound")] if "hound" in labels else [])
     resolve_and_build(committed)
     assert committed.labels() == labels

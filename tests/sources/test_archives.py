@@ -63,6 +63,20 @@ def test_an_edit_that_keeps_size_and_time_rewrites_one_shard_after_one_pass(repo
     assert sum(path.endswith(name) for path in opened) == 1
 
 
+@pytest.mark.parametrize("store", [b"", b"damaged" * 1000])
+def test_the_listing_is_kept_in_the_store_and_its_loss_only_costs_a_pass(repo, settled, opened, store):
+    repo.write("all.tar", packed(IMAGES, "all.tar"))
+    repo.configure(folders_in("all.tar"))
+    repo.build()
+    assert not (repo.out / ".tfbuild/sources").exists()
+    (repo.out / ".tfbuild/store.sqlite").write_bytes(store)
+    assert repo.status()["up_to_date"] and (repo.out / ".tfbuild/store.sqlite").read_bytes() == store
+    assert repo.build() == []
+    opened.clear()
+    assert repo.build() == []
+    assert not any(path.endswith("all.tar") for path in opened)
+
+
 def test_a_glob_leads_into_archives_and_a_stray_one_is_no_class(repo):
     for number in range(2):
         repo.write(f"part{number}.zip", packed({f"cat/{number}.jpg": picture(number)}, "zip"))

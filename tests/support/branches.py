@@ -1,10 +1,10 @@
 """Builds a dataset on two git branches, and resolves their merge."""
 
-from tfbuild.index.files import IndexFiles
+from tfbuild.index.files import open_index
 
 
 def splits(repo):
-    return {member.key: slot[0] for slot, member in IndexFiles(repo.out).all_members()}
+    return {member.key: slot[0] for slot, member in open_index(repo.out).all_members()}
 
 
 def save(repo):

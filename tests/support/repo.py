@@ -16,7 +16,7 @@ from tfbuild.cli import main
 from tfbuild.commands.planning import scan_and_plan
 from tfbuild.dataset import Dataset
 from tfbuild.executors import create_executor
-from tfbuild.index.files import IndexFiles
+from tfbuild.index.files import open_index
 from tfbuild.listener import Listener
 from tfbuild.store import Store
 
@@ -109,7 +109,7 @@ class Repo:
         """The reason code of each input that a build could not use now, by its key. This uses no cache."""
         with contextlib.closing(Store(None)) as store:
             _, plan = scan_and_plan(
-                Dataset.load(self.dataset), IndexFiles(self.out), store, create_executor(), Listener()
+                Dataset.load(self.dataset), open_index(self.out), store, create_executor(), Listener()
             )
         return {each.key: each.code for each in plan.bad}
 

@@ -10,7 +10,7 @@ import pytest
 from tfbuild.commands.build import changed_index_files
 from tfbuild.dataset import Dataset
 from tfbuild.hashing import digest, digest_of, rank
-from tfbuild.index.files import IndexFiles
+from tfbuild.index.files import open_index
 from tfbuild.model.batches import batched
 from tfbuild.model.examples import Declared
 from tfbuild.model.index import Member
@@ -41,7 +41,7 @@ class Planner:
         (repo.out / "index").mkdir(parents=True, exist_ok=True)
 
     def plan(self, found, *, sources=("a",), regroup=False):
-        table, files, ids, rows = FoundTable(30_000, None), IndexFiles(self._folder), array("Q"), array("Q")
+        table, files, ids, rows = FoundTable(30_000, None), open_index(self._folder), array("Q"), array("Q")
         for batch in batched(enumerate(found)):
             table.add(batch)
             ids.extend(id_hash(*each.member.id) for _, each in batch)
@@ -53,7 +53,7 @@ class Planner:
         return plan_build(BuildRequest(dataset=self._dataset, regroup=regroup), files, indexed, inputs)
 
     def files(self, plan):
-        return {name: b"".join(pieces) for name, pieces in changed_index_files(plan, IndexFiles(self._folder))}
+        return {name: b"".join(pieces) for name, pieces in changed_index_files(plan, open_index(self._folder))}
 
     def store(self, plan):
         for name, data in self.files(plan).items():
@@ -111,7 +111,7 @@ def test_a_delta_finds_what_bears_on_an_addition_in_any_list(repo, added, twin, 
     full, delta = planner.plan(old + new, regroup=True), planner.plan(old + new)
     assert planner.files(delta) == planner.files(full)
     planner.store(delta)
-    placed = {member.key: (slot.split, member.source_id) for slot, member in IndexFiles(repo.out).all_members()}
+    placed = {member.key: (slot.split, member.source_id) for slot, member in open_index(repo.out).all_members()}
     assert placed[added.member.key] == (placed[twin][0], source_id)
     assert not [warning for warning in delta.warnings if added.member.key in warning]
 

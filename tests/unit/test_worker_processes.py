@@ -23,7 +23,7 @@ from tfbuild.executors import create_executor
 from tfbuild.executors.base import Stopped
 from tfbuild.executors.threads import IMAGES_FOR_A_WORKER, cores
 from tfbuild.fs.file_system import LOCAL_DISK, LocalDisk
-from tfbuild.fs.lock import Lock
+from tfbuild.fs.lock import take_lock
 from tfbuild.listener import Listener
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.model.settings import ImageSettings
@@ -190,7 +190,7 @@ def test_close_ends_the_workers_and_wakes_whoever_waits(executor, workers, tmp_p
 
 
 def test_workers_hold_no_file_of_the_build(executor, tmp_path):
-    lock = Lock(tmp_path, print)
+    lock = take_lock(tmp_path, print)
     try:
         files = [link.readlink() for pid in started_workers(executor) for link in Path(f"/proc/{pid}/fd").iterdir()]
     finally:

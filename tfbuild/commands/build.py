@@ -29,6 +29,7 @@ from tfbuild.executors.base import Executor
 from tfbuild.fs import disk
 from tfbuild.fs.file_system import is_local, locate
 from tfbuild.hashing import digest, digest_file
+from tfbuild.index import upgrade
 from tfbuild.index.files import DECISIONS, INDEX, REMOVED, SKIPPED, IndexFiles, NoIndex, list_name
 from tfbuild.index.format1 import encode_index, encode_list, encode_list_in_pieces
 from tfbuild.index.git import rule_that_ignores
@@ -119,10 +120,11 @@ class Build:
                 self.initial_index_hash = digest_file(path)
             output.lock(self._listener)
             output.open(ignore_damage=self._switches.fresh)
-            dataset.file_system.keep_copies()
+            dataset.file_system.keep_copies(self._store)
             self._old: IndexFiles = NoIndex(output.paths.records) if self._switches.fresh else output.files
             self._check_workers()
             self.plan = self._make_plan()
+            upgrade.remove_earlier_caches(output.paths)
             for warning in self.plan.warnings:
                 self._listener.warn(f"{dataset.name}: {warning}")
             index = self.plan.index

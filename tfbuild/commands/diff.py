@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.errors import ConfigError
-from tfbuild.index.files import IndexFiles, NoIndex
-from tfbuild.index.history import History, IndexAt, Revision, commit_of, former_self
+from tfbuild.index.files import IndexFiles, NoIndex, open_index
+from tfbuild.index.history import History, IndexAt, Revision, commit_of, find_revision, former_self
 from tfbuild.plan.comparison import Comparison, compare
 from tfbuild.repo import dataset_folders, find_repo, select
 from tfbuild.text import nfc, printable, suggestion
@@ -31,7 +31,7 @@ def diff(revision: str, words: Sequence[str]) -> Diff:
     folders = dataset_folders(repo)
     by_path = {folder.resolve(): name for name, folder in folders.items()}
     names = [nfc(word) if nfc(word) in folders else by_path.get(Path(word).resolve(), nfc(word)) for word in words]
-    old = Revision(repo, revision)
+    old = find_revision(repo, revision)
     # A dataset comes before a branch of the same name.
     if names and names[0] not in folders and names[0] not in _indexes_at(old):
         if not commit_of(repo, words[0]):
@@ -39,7 +39,7 @@ def diff(revision: str, words: Sequence[str]) -> Diff:
                 f'there is no dataset "{printable(names[0])}", and git knows no such commit. '
                 f"{suggestion(names[0], folders)}"
             )
-        return Diff(words[0], _comparisons(_between(old, Revision(repo, words[0]), names[1:])))
+        return Diff(words[0], _comparisons(_between(old, find_revision(repo, words[0]), names[1:])))
     return Diff(None, _comparisons(_since(old, repo, names)))
 
 
@@ -54,7 +54,7 @@ def _comparisons(versions: dict[str, _Versions]) -> Iterator[tuple[str, Comparis
 
 def _indexes_at(revision: Revision, without: Container[str] = ()) -> dict[str, IndexAt]:
     names = (path.partition("/")[2] for path in revision.listing("datasets/"))
-    found = {nfc(name): IndexAt(revision, f"datasets/{name}/records") for name in names if nfc(name) not in without}
+    found = {nfc(name): revision.index_at(f"datasets/{name}/records") for name in names if nfc(name) not in without}
     return {name: files for name, files in found.items() if files.index}
 
 
@@ -85,7 +85,7 @@ def _since(revision: Revision, repo: Path, names: list[str]) -> dict[str, _Versi
         return versions
     for folder in select(others).folders:
         # Git is run inside the folder, which may be a link to another place.
-        found = _Versions(IndexAt(Revision(folder, revision.name), "records"), IndexFiles(folder / "records"))
+        found = _Versions(find_revision(folder, revision.name).index_at("records"), open_index(folder / "records"))
         if found.old.index:
             found.new.require()
         elif deleted and found.new.index and (former := _former_name(folder, revision)) in deleted:

@@ -54,6 +54,12 @@ def drop_in(
     return Dataset(name, folder, config, sources or parse_sources(config.source), paths, reshard_all)
 
 
+def _limit_shards(shards: int, message: str) -> None:
+    """The settings would refuse the count too, but in words about a `dataset.toml`."""
+    if shards > MAX_SHARDS:
+        raise ConfigError(message.format(shards=shards, most=MAX_SHARDS))
+
+
 def build_drop_in(dataset: Dataset, listener: Listener, threads: int | None = None) -> BuildResult:
     with closing(create_executor(threads)) as executor:
         return Build(dataset, executor, listener).run()
@@ -124,8 +130,7 @@ def checked_prefix(prefix: str) -> str:
 def build_shards(
     source: Source, output: str, listener: Listener, *, shards: int, threads: int | None, shuffle: bool
 ) -> BuildResult:
-    if shards > MAX_SHARDS:
-        raise ConfigError(f"{shards:,} shards are too many. Choose at most {MAX_SHARDS:,}.")
+    _limit_shards(shards, "{shards:,} shards are too many. Choose at most {most:,}.")
     settings = {
         "source": {"format": source.format, "path": source.path, "split": source.split},
         "layout": "annotated",
@@ -192,8 +197,7 @@ def merged_dataset(inputs: str, output_file: str, *, shards: int, shuffle: bool,
     if name in ("", ".", ".."):
         example = os.path.join(output_file, "all")
         raise ConfigError(f'--output_file "{output_file}" is a folder. Add how the shards\' names start: {example}')
-    if shards > MAX_SHARDS:
-        raise ConfigError(f"--num_shards is {shards:,}. Give at most {MAX_SHARDS:,}.")
+    _limit_shards(shards, "--num_shards is {shards:,}. Give at most {most:,}.")
     try:
         source = _Inputs(
             format="records",

@@ -24,7 +24,7 @@ from tfbuild.remote.garbage import Collected, collect_garbage
 from tfbuild.remote.ownership import note_seen, refuse_other_owner
 from tfbuild.remote.storage import Storage, in_parallel
 from tfbuild.remote.upload import Pushed, upload_version
-from tfbuild.remote.versions import RemoteVersions, VersionFiles
+from tfbuild.remote.versions import RemoteVersions, read_versions
 from tfbuild.repo import Selection, with_upstream
 from tfbuild.text import counted, human_size, printable, shown, some
 
@@ -119,7 +119,7 @@ def pull(selection: Selection, listener: Listener) -> list[Pulled]:
 
 
 def _pull_dataset(dataset: Dataset, listener: Listener) -> Pulled:
-    versions = RemoteVersions(connect(dataset))
+    versions = read_versions(connect(dataset))
     with _opened(dataset.output(), listener) as output:
         if output.files.index is None:
             raise TfbuildError(
@@ -133,8 +133,8 @@ def _pull_dataset(dataset: Dataset, listener: Listener) -> Pulled:
 
 def pull_version(storage: Storage, listener: Listener, *, at: str | None, folder: Path) -> Pulled:
     """Makes `folder` an output folder with one of a remote's versions. It needs no dataset."""
-    versions = RemoteVersions(storage)
-    files = VersionFiles(versions, versions.find(at))
+    versions = read_versions(storage)
+    files = versions.files_of(versions.find(at))
     name = files.require().name
     _refuse_other_uses(folder)
     if not folder.exists():
@@ -224,7 +224,7 @@ def list_versions(words: Sequence[str]) -> dict[str, Listing]:
     """Takes the names of datasets, or URLs. Returns each remote's versions under the name of its dataset."""
     listings = {}
     for name, storage in remotes_by_name(words).items():
-        remote = RemoteVersions(storage)
+        remote = read_versions(storage)
         found = [
             ListedVersion(e.fingerprint, e.records, remote.tags_of(e), time=e.time, bytes=e.bytes) for e in remote.all
         ]
@@ -237,7 +237,7 @@ def gc(words: Sequence[str], listener: Listener, *, keep: int, dry_run: bool, fo
     remotes, results = remotes_by_name(words), {}
     for dataset in named_datasets(words):
         index_hash = digest_file(path) if (path := dataset.paths.records / INDEX).is_file() else ""
-        refuse_other_owner(dataset, RemoteVersions(remotes[dataset.name]), index_hash=index_hash)
+        refuse_other_owner(dataset, read_versions(remotes[dataset.name]), index_hash=index_hash)
     for name, storage in remotes.items():
         result, unfinished = collect_garbage(storage, keep=keep, dry_run=dry_run, force=force)
         results[name] = result

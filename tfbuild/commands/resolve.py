@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.fs import disk
-from tfbuild.fs.lock import Lock
+from tfbuild.fs.lock import take_lock
 from tfbuild.hashing import digest
-from tfbuild.index.files import DECISIONS, INDEX, REMOVED, SKIPPED, IndexFiles, list_hashes, list_name
+from tfbuild.index.files import DECISIONS, INDEX, REMOVED, SKIPPED, IndexFiles, list_hashes, list_name, open_index
 from tfbuild.index.format1 import encode_index, encode_list
 from tfbuild.index.git import git
-from tfbuild.index.history import History, IndexAt, Revision
+from tfbuild.index.history import History, find_revision
 from tfbuild.index.merges import Side, SideFinder, Sides, seals_in, settings_from
 from tfbuild.labels.writing import label_files
 from tfbuild.listener import Listener
@@ -22,7 +22,7 @@ from tfbuild.model.index import FORMAT, Decision, Index, Member, Removed
 from tfbuild.model.settings import FILE_NAME, DatasetPaths
 from tfbuild.plan.join import Branch, join
 from tfbuild.publish import journal
-from tfbuild.publish.ownership import Ledger
+from tfbuild.publish.ownership import read_ledger
 from tfbuild.repo import Selection
 from tfbuild.text import shown
 
@@ -45,7 +45,7 @@ def _resolve_index(folder: Path, listener: Listener) -> list[str] | None:
         return None
     paths, history = DatasetPaths(records, records), History(records)
     with explained(records), contextlib.ExitStack() as cleanup:
-        cleanup.callback(Lock(paths.state, listener.say).release)
+        cleanup.callback(take_lock(paths.state, listener.say).release)
         merged = (records / INDEX).read_bytes() if (records / INDEX).is_file() else b""
         finder = SideFinder(history, merged)
         is_valid = not finder.is_unmerged and _is_intact(records)
@@ -54,7 +54,7 @@ def _resolve_index(folder: Path, listener: Listener) -> list[str] | None:
             if is_valid or journal.pending(paths):
                 return None
             if _is_newer(merged):
-                IndexFiles(records)  # raises the error that says to upgrade
+                open_index(records)  # raises the error that says to upgrade
             raise _unresolvable(history, "git does not have two versions that it was merged from")
         kept = _side_to_keep(sides, seals_in(merged))
         try:
@@ -75,7 +75,7 @@ def _is_newer(merged: bytes) -> bool:
 
 def _is_intact(records: Path) -> bool:
     try:
-        files = IndexFiles(records)
+        files = open_index(records)
         files.refuse_if_lost()
         _check_lists(files)
     except TfbuildError:
@@ -165,7 +165,7 @@ def _publish(paths: DatasetPaths, index: Index, files: dict[str, bytes], sides: 
         disk.remove(paths.records / name)
     for name, data in wanted.items():
         disk.replace_file(paths.records / name, data, paths.state)
-    journal.install(paths, Ledger(paths), committed)
+    journal.install(paths, read_ledger(paths), committed)
 
 
 def _old_folder_warnings(history: History, sides: Sides) -> list[str]:
@@ -191,7 +191,7 @@ def _unresolvable(history: History, cause: str) -> TfbuildError:
 def _last_intact_commit(history: History) -> str:
     for commit in history.ask("rev-list", "--abbrev-commit", "--first-parent", f"-{_MOST_COMMITS}", "HEAD").split():
         with contextlib.suppress(TfbuildError):
-            files = IndexAt(Revision(history.top, commit), history.folder)
+            files = find_revision(history.top, commit).index_at(history.folder)
             files.require()
             _check_lists(files)
             return commit

@@ -16,7 +16,7 @@ from tfbuild.listener import Listener
 from tfbuild.model.index import Index
 from tfbuild.model.plan import Plan
 from tfbuild.publish.output import Output
-from tfbuild.publish.ownership import Ledger
+from tfbuild.publish.ownership import read_ledger
 from tfbuild.readers.tensorflow_io import import_tensorflow
 from tfbuild.repo import Selection, with_upstream
 from tfbuild.store import Store
@@ -140,7 +140,7 @@ def _shard_differences(output: Output, remedies: list[str], *, executor: Executo
     folder, shards = output.paths.output, [shard for _, shard in index.shards()]
     hashes = executor.map(Call(partial(output.ledger.hash_of, folder / shard.name)) for shard in shards)
     differences = []
-    trusting = Ledger(output.paths)
+    trusting = read_ledger(output.paths)
     with closing(listener.progress(f"{index.name}: hashing", len(shards), "shards")) as progress:
         for shard, hash in zip(shards, hashes, strict=True):
             progress.advance(1)

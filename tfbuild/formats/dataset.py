@@ -14,7 +14,7 @@ from tfbuild.formats.context import SourceContext
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource
 from tfbuild.fs.file_system import locate
 from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, Built, IndexFiles, find_built, output_of
+from tfbuild.index.files import INDEX, Built, IndexFiles, find_built, open_index, output_of, require_index
 from tfbuild.model.examples import CopiedRecord, Input, ShardRecord
 from tfbuild.model.index import Index, RecordSpec
 from tfbuild.model.settings import FILE_NAME
@@ -48,7 +48,7 @@ class OtherDataset(Source, frozen=True):
         return find_built(path)
 
     def _indexes(self, folder: Path) -> list[Index]:
-        return [IndexFiles(each).require() for each in self._built(folder).indexes]
+        return [open_index(each).require() for each in self._built(folder).indexes]
 
     def finished_spec(self, folder: Path) -> RecordSpec:
         first, *others = self._indexes(folder)
@@ -114,7 +114,7 @@ class OtherDataset(Source, frozen=True):
 
     def _declare(self, folder: Path, context: SourceContext) -> IndexFiles:
         dependency = context.files.watch(folder / INDEX)  # it holds the hashes of its lists
-        files = IndexFiles.required(folder)
+        files = require_index(folder)
         dependency.value = digest(files.data or b"")
         index, declared = files.require(), context.declared
         for label in index.labels:

@@ -1,4 +1,4 @@
-"""A zip, a tar or a compressed tar as a store. Its listing is cached, so an unchanged archive is not opened."""
+"""A zip, a tar or a compressed tar as a mount. Its listing is in the store, so an unchanged archive is not opened."""
 
 import bz2
 import contextlib
@@ -19,18 +19,20 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
 import xxhash
 
 from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.fs.dependencies import settled_stamp
 from tfbuild.fs.file_system import LOCAL_DISK
-from tfbuild.fs.stamps import file_stamp, stamp_of
-from tfbuild.fs.stored import Children, LocalCopies, Store, StoredFile, add_to_tree
+from tfbuild.fs.stamps import DISTRUSTED, file_stamp, stamp_of
+from tfbuild.fs.stored import Children, Mount, StoredFile, add_to_tree
+from tfbuild.hashing import digest
 from tfbuild.model.names import IMAGE_EXTENSIONS, LFS_POINTER, LFS_PROBLEM, extension
+from tfbuild.store import Store, pack, unpack
 from tfbuild.text import decode_text, is_plainly_utf8, printable, shown, some
 from tfbuild.version import VERSION
 
+_TOPIC = "archives"
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -54,36 +56,57 @@ _ENCRYPTED = "is encrypted in its archive. Pack it without a password"
 _Member = tuple[str, StoredFile | None]  # None is a folder
 
 
-class Archive(Store):
-    def __init__(self, path: str, cache: LocalCopies, scratch: Callable[[], Path | None], encodings: list[str]) -> None:
-        """`scratch` gives the folder in which a compressed tar is unpacked, or None for the system's.
+def open_archive(path: str, store: Store, scratch: Callable[[], Path | None], encodings: list[str]) -> "Archive":
+    """`scratch` gives the folder in which a compressed tar is unpacked, or None for the system's.
 
-        `encodings` are the different ones that the settings give for the archive.
-        """
-        self._path, self._cache, self._scratch, self._encodings = path, cache, scratch, encodings
-        self._stamp, self._lock = file_stamp(path), threading.Lock()
+    `encodings` are the different ones that the settings give for the archive.
+    """
+    archive = Archive(path, file_stamp(path), store, scratch, encodings)
+    settled = settled_stamp(LOCAL_DISK, os.fsencode(path))
+    stamp = settled + pack((VERSION, encodings))
+    if (folders := unpack(_recall(store, path, stamp), dict[str, Children])) is None:
+        folders = archive.read_listing()
+        if store.writable and settled != DISTRUSTED:
+            with contextlib.suppress(UnicodeError):  # a member's name is not valid Unicode
+                _remember(store, path, stamp, pack(folders))
+    archive.folders = folders
+    return archive
+
+
+def _recall(store: Store, name: str, stamp: bytes) -> memoryview | None:
+    """The stamp is in the value and not in the key, so that the store holds only one version of each name."""
+    value = store.get(_TOPIC, digest(os.fsencode(name)))
+    return memoryview(value)[len(stamp) :] if value and value.startswith(stamp) else None
+
+
+def _remember(store: Store, name: str, stamp: bytes, data: bytes) -> None:
+    store.put(_TOPIC, digest(os.fsencode(name)), stamp + data)
+
+
+class Archive(Mount):
+    def __init__(
+        self, path: str, stamp: bytes, store: Store, scratch: Callable[[], Path | None], encodings: list[str]
+    ) -> None:
+        self._path, self._stamp, self._store, self._scratch, self._encodings = path, stamp, store, scratch, encodings
+        self.folders: dict[str, Children] = {}
         self._content: zipfile.ZipFile | IO[bytes] | None = None
-        self._open_files = contextlib.ExitStack()
-        settled, name = settled_stamp(LOCAL_DISK, os.fsencode(path)), f"{path} {VERSION} {encodings}"
-        try:
-            self._folders = msgspec.msgpack.decode(cache.get(name, settled) or b"", type=dict[str, Children])
-        except msgspec.DecodeError:
-            self._folders = self._list()
-            with contextlib.suppress(UnicodeError):
-                cache.put(name, settled, msgspec.msgpack.encode(self._folders))
+        self._open_files, self._lock = contextlib.ExitStack(), threading.Lock()
 
     def children(self, folder: str) -> Mapping[str, StoredFile | None] | None:
-        return self._folders.get(folder)
+        return self.folders.get(folder)
 
     def read_image(self, name: str) -> bytes:
         return self._read(name, -1)
 
     def read(self, name: str, size: int) -> bytes:
-        """The starts of files are cached, since every build looks at a few."""
+        """The starts of files are kept in the store, since every build looks at a few."""
         if size < 0 or (file := self.file(name)) is None:
             return self._read(name, size)
-        if (data := self._cache.get(key := f"{self._path}/{name} {size}", file.stamp)) is None:
-            self._cache.put(key, file.stamp, data := self._read(name, size))
+        if (known := _recall(self._store, key := f"{self._path}/{name} {size}", file.stamp)) is not None:
+            return bytes(known)
+        data = self._read(name, size)
+        if self._store.writable:
+            _remember(self._store, key, file.stamp, data)
         return data
 
     def close(self) -> None:
@@ -156,7 +179,7 @@ class Archive(Store):
                 f"{place} is damaged, or is no zip or tar ({printable(str(error))}). Download or pack it again."
             ) from None
 
-    def _list(self) -> dict[str, Children]:
+    def read_listing(self) -> dict[str, Children]:
         folders: dict[str, Children] = {"": {}}
         content, outside, links = self._opened(), [], []
         with self._explained():

@@ -1,4 +1,4 @@
-"""A bucket as a store. Changes show in its listing, and downloads are kept until they are no longer needed."""
+"""A bucket as a mount. Changes show in its listing, and downloads are kept until they are no longer needed."""
 
 import contextlib
 import errno
@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from tfbuild.cloud.objects import DOWNLOADS_AT_ONCE, Objects
 from tfbuild.errors import AccessDenied, TfbuildError
-from tfbuild.fs.stored import Children, LocalCopies, Store, StoredFile, add_to_tree
+from tfbuild.fs.stored import Children, LocalCopies, Mount, StoredFile, add_to_tree
 from tfbuild.model.names import extension
 from tfbuild.text import printable
 
@@ -21,7 +21,7 @@ _SMALL_FILE = 1 << 20
 _MANY_FOLDERS = 16
 
 
-class Bucket(Store):
+class Bucket(Mount):
     """The folders in `roots` are listed whole, in few requests. Any other is listed by itself, when it is asked for."""
 
     def __init__(

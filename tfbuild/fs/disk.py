@@ -51,6 +51,13 @@ def rename(source: Path, target: Path) -> None:
     os.replace(source, target)
 
 
+def read_if_there(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 def remove(path: Path) -> None:
     """Removes a file or an empty folder, if it exists."""
     with contextlib.suppress(FileNotFoundError):

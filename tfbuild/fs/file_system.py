@@ -19,6 +19,7 @@ from tfbuild.fs.stamps import file_stamp
 from tfbuild.hashing import digest_stream
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.problems import BadExample, Reason
+from tfbuild.store import Store
 from tfbuild.text import shown
 
 ARCHIVE = re.compile(r"\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))(?=/|$)", re.IGNORECASE)
@@ -127,8 +128,8 @@ class FileSystem(ABC):
 
     # These matter only where files have to be downloaded.
 
-    def keep_copies(self) -> None:  # noqa: B027
-        """Allows it to write caches and downloads. Only a build calls this, under its lock."""
+    def keep_copies(self, store: Store | None) -> None:  # noqa: B027
+        """Allows it to keep downloads, and to put what it finds out into `store`. A build calls this under its lock."""
 
     def prefetch(self, paths: Iterable[str]) -> None:  # noqa: B027
         """Says that `read_regular` will soon be called for these."""

@@ -34,8 +34,9 @@ from tfbuild.fs.file_system import (
     PathKind,
 )
 from tfbuild.fs.stamps import DISTRUSTED, MISSING
-from tfbuild.fs.stored import LocalCopies, Store, StoredFile
+from tfbuild.fs.stored import LocalCopies, Mount, StoredFile
 from tfbuild.model.problems import BadExample, Reason
+from tfbuild.store import Store
 from tfbuild.text import find_encoding, shown
 
 _MAY_BE_STORED = re.compile(f"{ARCHIVE.pattern}|{IN_BUCKET.pattern}", re.IGNORECASE)
@@ -53,8 +54,8 @@ class _Entry(NamedTuple):
 
 
 class _Place(NamedTuple):
-    store: Store | None  # None is the local disk
-    name: str  # in the store, or else the whole path
+    mount: Mount | None  # None is the local disk
+    name: str  # in the mount, or else the whole path
 
 
 class Mounts(FileSystem):
@@ -62,42 +63,44 @@ class Mounts(FileSystem):
         self,
         roots: Sequence[str] = (),
         state: Path | None = None,
+        store_file: Path | None = None,
         encodings: Sequence[tuple[str, str]] = (),
         *,
         is_worker: bool = False,
     ) -> None:
-        """`roots` are the paths that the settings name. `state` is a folder for caches and downloads.
+        """`roots` are the paths that the settings name. `state` is a folder for what is downloaded or unpacked.
 
         `encodings` pairs a root with the `encoding` that is set beside it. A blank root stands for any archive.
         """
         self._roots, self._state, self._is_worker, self._id = tuple(roots), state, is_worker, os.urandom(8)
         self._encodings = tuple(encodings)
-        self._cache, self._downloads = (LocalCopies(state and state / name) for name in ("files", "downloads"))
+        self._store_file, self._store = store_file, Store(store_file)  # only read, until a build hands over its own
+        self._cache, self._downloads = (LocalCopies(state and state / name) for name in ("annotations", "downloads"))
         self._archives = [pattern for root in roots for pattern in _archives_in(root)]
         self._bases = [re.sub(r"/[^/]*[*?\[{].*", "", root) for root in roots]  # the folders before any wildcard
-        self._stores: dict[str, Store | None] = {}
+        self._mounts: dict[str, Mount | None] = {}
         self._local_files: dict[str, Path] = {}
         self._temporary = contextlib.ExitStack()
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _on_worker, (self._roots, self._state, self._encodings, self._id)
+        return _on_worker, (self._roots, self._state, self._store_file, self._encodings, self._id)
 
-    # Finding the store
+    # Finding the mount
 
     def _place(self, any_path: AnyPath) -> _Place:
         if not _MAY_BE_STORED.search(path := os.fsdecode(any_path)) or "\0" in path:
             return _Place(None, path)
         path = os.path.normpath(path)
         if bucket := IN_BUCKET.match(path):
-            store, start = self._store(bucket[0]), bucket.end() + 1
+            mount, start = self._mount(bucket[0]), bucket.end() + 1
             for end in self._ends_of_archives(path, start) if not self._is_worker else ():
-                if store and not store.children(path[start:end]) and store.file(path[start:end]):
+                if mount and not mount.children(path[start:end]) and mount.file(path[start:end]):
                     raise TfbuildError(f"{shown(path[:end])} is an archive in a bucket. Download it first.")
-            return _Place(store, path[start:])
+            return _Place(mount, path[start:])
         for end in self._ends_of_archives(path):
-            if store := self._store(path[:end]):
-                return _Place(store, path[end + 1 :])
+            if mount := self._mount(path[:end]):
+                return _Place(mount, path[end + 1 :])
         return _Place(None, path)
 
     def _ends_of_archives(self, path: str, start: int = 0) -> list[int]:
@@ -105,14 +108,14 @@ class Mounts(FileSystem):
         ends = (archive.end() for archive in ARCHIVE.finditer(path, start))
         return [end for end in ends if end < len(path) or any(fnmatchcase(f"{path}/", each) for each in self._archives)]
 
-    def _store(self, path: str) -> Store | None:
-        if path not in self._stores:
+    def _mount(self, path: str) -> Mount | None:
+        if path not in self._mounts:
             with self._lock:
-                if path not in self._stores:
-                    self._stores[path] = self._open(path)
-        return self._stores[path]
+                if path not in self._mounts:
+                    self._mounts[path] = self._open(path)
+        return self._mounts[path]
 
-    def _open(self, path: str) -> Store | None:
+    def _open(self, path: str) -> Mount | None:
         if IN_BUCKET.match(path):
             from tfbuild.fs.buckets import Bucket
 
@@ -120,14 +123,14 @@ class Mounts(FileSystem):
             return Bucket(shown(path), roots, cache=self._cache, downloads=self._downloads, lists=not self._is_worker)
         if not LOCAL_DISK.is_file(path):
             return None
-        from tfbuild.fs.archives import Archive
+        from tfbuild.fs.archives import open_archive
 
         encodings = {
             find_encoding(encoding).codec_info.name
             for root, encoding in self._encodings
             if not root or any(fnmatchcase(f"{path}/", each) for each in _archives_in(root))
         }
-        return Archive(path, self._cache, self._scratch, sorted(encodings))
+        return open_archive(path, self._store, self._scratch, sorted(encodings))
 
     def _scratch(self) -> Path | None:
         if not (self._state and self._cache.is_writable):
@@ -136,10 +139,10 @@ class Mounts(FileSystem):
         return self._state
 
     def _file(self, place: _Place, path: AnyPath) -> StoredFile:
-        assert place.store is not None
-        if file := place.store.file(place.name):
+        assert place.mount is not None
+        if file := place.mount.file(place.name):
             return file
-        if place.store.is_folder(place.name):
+        if place.mount.is_folder(place.name):
             raise NotAFile(errno.EISDIR, os.strerror(errno.EISDIR), path)
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
 
@@ -149,11 +152,11 @@ class Mounts(FileSystem):
     # Looking
 
     def entries(self, folder: AnyPath) -> AbstractContextManager[Iterable[FolderEntry]]:
-        store, name = self._place(folder)
-        if store is None:
+        mount, name = self._place(folder)
+        if mount is None:
             return LOCAL_DISK.entries(name)
         try:
-            children = store.children(name)
+            children = mount.children(name)
         except AccessDenied:
             if self._is_named(folder):
                 raise
@@ -163,11 +166,11 @@ class Mounts(FileSystem):
         return contextlib.nullcontext([_Entry(name, file is None) for name, file in children.items()])
 
     def kind(self, path: AnyPath) -> PathKind:
-        store, name = self._place(path)
-        if store is None:
+        mount, name = self._place(path)
+        if mount is None:
             return LOCAL_DISK.kind(name)
         try:
-            return PathKind.FOLDER if store.is_folder(name) else PathKind.FILE if store.file(name) else PathKind.MISSING
+            return PathKind.FOLDER if mount.is_folder(name) else PathKind.FILE if mount.file(name) else PathKind.MISSING
         except AccessDenied:
             if self._is_named(path):
                 raise
@@ -175,12 +178,12 @@ class Mounts(FileSystem):
 
     def is_file(self, path: AnyPath) -> bool:
         """Unlike `kind`, it never takes denied access for a missing file, since it decides whether an image exists."""
-        store, name = self._place(path)
-        return LOCAL_DISK.is_file(name) if store is None else store.file(name) is not None
+        mount, name = self._place(path)
+        return LOCAL_DISK.is_file(name) if mount is None else mount.file(name) is not None
 
     def real_path(self, path: AnyPath) -> Path:
-        store, name = self._place(path)
-        return LOCAL_DISK.real_path(name) if store is None else Path(os.path.normpath(os.fsdecode(path)))
+        mount, name = self._place(path)
+        return LOCAL_DISK.real_path(name) if mount is None else Path(os.path.normpath(os.fsdecode(path)))
 
     def stamps(self, root: bytes, paths: bytes) -> bytes:
         if not _MAY_BE_STORED.search(os.fsdecode(root + b"/" + paths.replace(b"\0", b"/"))):
@@ -188,31 +191,31 @@ class Mounts(FileSystem):
         return b"".join([self._stamp(os.path.join(root, path)) if path else MISSING for path in paths.split(b"\0")])
 
     def _stamp(self, path: bytes) -> bytes:
-        store, name = self._place(path)
-        if store is None:
+        mount, name = self._place(path)
+        if mount is None:
             return LOCAL_DISK.stamp(os.fsencode(name))
-        if store.is_folder(name):
+        if mount.is_folder(name):
             return DISTRUSTED  # so its names are compared
-        return file.stamp if (file := store.file(name)) else MISSING
+        return file.stamp if (file := mount.file(name)) else MISSING
 
     # Reading
 
     def open(self, path: AnyPath) -> BinaryIO:
-        store, name = self._place(path)
-        return LOCAL_DISK.open(name) if store is None else io.BytesIO(self.read(path))
+        mount, name = self._place(path)
+        return LOCAL_DISK.open(name) if mount is None else io.BytesIO(self.read(path))
 
     def read(self, path: AnyPath, size: int = -1) -> bytes:
-        if (place := self._place(path)).store is None:
+        if (place := self._place(path)).mount is None:
             return LOCAL_DISK.read(place.name, size)
         self._file(place, path)
-        return place.store.read(place.name, size)
+        return place.mount.read(place.name, size)
 
     def digest(self, path: AnyPath) -> str:
-        store, name = self._place(path)
-        return LOCAL_DISK.digest(name) if store is None else super().digest(path)
+        mount, name = self._place(path)
+        return LOCAL_DISK.digest(name) if mount is None else super().digest(path)
 
     def read_regular(self, path: str, expected_size: int, limit: int) -> bytes:
-        if (place := self._place(path)).store is None:
+        if (place := self._place(path)).mount is None:
             return LOCAL_DISK.read_regular(place.name, expected_size, limit)
         if not (self._is_worker and IN_BUCKET.match(path)):  # the coordinator has listed the bucket
             if (file := self._file(place, path)).refusal:
@@ -220,37 +223,39 @@ class Mounts(FileSystem):
             expected_size = file.size
         if expected_size >= limit:
             raise FileTooLarge
-        return place.store.read_image(place.name)
+        return place.mount.read_image(place.name)
 
     def local_file(self, path: Path) -> Path:
-        if (place := self._place(path)).store is None:
+        if (place := self._place(path)).mount is None:
             return path
         with self._lock, explained((scratch := self._scratch()) or tempfile.gettempdir()):
             if str(path) not in self._local_files:
                 folder = self._temporary.enter_context(tempfile.TemporaryDirectory(dir=scratch, prefix="copy-"))
-                disk.write_file(copy := Path(folder, path.name), place.store.read_image(place.name), durable=False)
-                place.store.release([place.name])
+                disk.write_file(copy := Path(folder, path.name), place.mount.read_image(place.name), durable=False)
+                place.mount.release([place.name])
                 self._local_files[str(path)] = copy
         return self._local_files[str(path)]
 
     # A build's downloads
 
-    def _by_store(self, paths: Iterable[str]) -> dict[Store, list[str]]:
+    def _by_mount(self, paths: Iterable[str]) -> dict[Mount, list[str]]:
         names = defaultdict(list)
-        for store, name in map(self._place, paths):
-            if store is not None:
-                names[store].append(name)
+        for mount, name in map(self._place, paths):
+            if mount is not None:
+                names[mount].append(name)
         return names
 
     def prefetch(self, paths: Iterable[str]) -> None:
-        for store, names in self._by_store(paths).items():
-            store.prefetch(names)
+        for mount, names in self._by_mount(paths).items():
+            mount.prefetch(names)
 
     def release(self, paths: Iterable[str]) -> None:
-        for store, names in self._by_store(paths).items():
-            store.release(names)
+        for mount, names in self._by_mount(paths).items():
+            mount.release(names)
 
-    def keep_copies(self) -> None:
+    def keep_copies(self, store: Store | None) -> None:
+        self._store.close()
+        self._store = store or self._store
         self._cache.is_writable = self._downloads.is_writable = True
         for name in disk.names_in(self._state) if self._state else ():
             if self._state and name.startswith("copy-"):  # a killed build's
@@ -261,10 +266,11 @@ class Mounts(FileSystem):
 
     def close(self) -> None:
         self._cache.is_writable = self._downloads.is_writable = False
-        for store in filter(None, self._stores.values()):
-            store.close()
+        for mount in filter(None, self._mounts.values()):
+            mount.close()
         self._temporary.close()
-        self._stores, self._local_files = {}, {}
+        self._store.close()
+        self._mounts, self._local_files, self._store = {}, {}, Store(self._store_file)
 
 
 def _archives_in(root: str) -> list[str]:
@@ -274,5 +280,11 @@ def _archives_in(root: str) -> list[str]:
 
 
 @lru_cache(maxsize=1)  # all the jobs of a build share the open archives and connections
-def _on_worker(roots: tuple[str, ...], state: Path | None, encodings: tuple[tuple[str, str], ...], id: bytes) -> Mounts:
-    return Mounts(roots, state, encodings, is_worker=True)
+def _on_worker(
+    roots: tuple[str, ...],
+    state: Path | None,
+    store_file: Path | None,
+    encodings: tuple[tuple[str, str], ...],
+    id: bytes,
+) -> Mounts:
+    return Mounts(roots, state, store_file, encodings, is_worker=True)

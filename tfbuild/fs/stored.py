@@ -18,7 +18,7 @@ from tfbuild.hashing import digest
 class StoredFile(Struct, array_like=True, gc=False):
     size: int
     token: int  # 64 bits that change with its content
-    place: int | str  # where the store finds it
+    place: int | str  # where the mount finds it
     version: str = ""  # of an object in a bucket
     refusal: str = ""  # why it is never read, and the remedy
 
@@ -30,8 +30,8 @@ class StoredFile(Struct, array_like=True, gc=False):
 Children = dict[str, StoredFile | None]  # by name; None is a folder
 
 
-class Store(ABC):
-    """Names have no slash at either end, and the top folder's is blank."""
+class Mount(ABC):
+    """An archive or a bucket. Names have no slash at either end, and the top folder's is blank."""
 
     @abstractmethod
     def children(self, folder: str) -> Mapping[str, StoredFile | None] | None:

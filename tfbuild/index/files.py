@@ -3,6 +3,7 @@
 The files are `index.json` and the lists in `index/`: one of members for each shard, and three for the whole dataset.
 """
 
+import codecs
 import io
 import re
 import sys
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tfbuild.errors import TfbuildError
-from tfbuild.fs.disk import names_in
+from tfbuild.fs.disk import names_in, read_if_there
 from tfbuild.fs.file_system import locate
 from tfbuild.hashing import digest
 from tfbuild.index.format1 import Row, decode_index, decode_list, encode_list
@@ -62,7 +63,7 @@ class _AnyFormat(msgspec.Struct):
 
 def parse_index(data: bytes, path: Path) -> Index:
     """Parses the bytes of an `index.json`. An error names `path` and gives the remedy."""
-    data = data.removeprefix(b"\xef\xbb\xbf")
+    data = data.removeprefix(codecs.BOM_UTF8)  # `decode_text` would also take U+FEFF out of names, and break the seal
     try:
         if (format := msgspec.json.decode(data, type=_AnyFormat).format) > FORMAT:
             raise TfbuildError(
@@ -98,11 +99,7 @@ class MemberList:
 
     def __init__(self, data: bytes, damaged: Callable[[str], Exception]) -> None:
         """`damaged` makes the error for a row that cannot be parsed, from the cause."""
-        self._damaged = damaged
-        try:  # another release may have other columns
-            self._data = data if data.startswith(_HEADER) else encode_list(decode_list(data, Member), Member)
-        except (ValueError, RecursionError) as error:
-            raise damaged(str(error)) from None
+        self._data, self._damaged = data, damaged
 
     @cached_property
     def _offsets(self) -> "array[int]":
@@ -130,19 +127,14 @@ class MemberList:
 class IndexFiles:
     """An index and its lists, as a folder holds them. Without an `index.json`, `index` is None."""
 
-    def __init__(self, folder: Path, overlay: Path | None = None) -> None:
-        """Files in `overlay`, the journal of an unfinished publication, take the place of those in `folder`."""
-        self.folder, self._overlay = folder, overlay
+    def __init__(self, folder: Path, data: bytes | None, index: Index | None, overlay: Path | None = None) -> None:
+        """`data` is the bytes of `index.json`."""
+        self.folder, self.data, self.index, self._overlay = folder, data, index, overlay
         self._parsed: dict[str, list[Any]] = {}
-        self.data = self.read(INDEX)
-        self.index = None if self.data is None else parse_index(self.data, folder / INDEX)
-        self._hashes = list_hashes(self.index) if self.index else {}
 
-    @classmethod
-    def required(cls, folder: Path) -> "IndexFiles":
-        files = cls(folder)
-        files.require()
-        return files
+    @cached_property
+    def _hashes(self) -> dict[str, str]:
+        return list_hashes(self.index) if self.index else {}
 
     @property
     def is_pending(self) -> bool:
@@ -160,13 +152,10 @@ class IndexFiles:
             raise _damaged(self.folder / INDEX, self.folder, b"", "it is missing, though its lists are there")
 
     def path(self, name: str) -> Path:
-        return self._overlay / name if self._overlay and (self._overlay / name).exists() else self.folder / name
+        return _path_of(name, self.folder, self._overlay)
 
     def read(self, name: str) -> bytes | None:
-        try:
-            return self.path(name).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        return read_if_there(self.path(name))
 
     def raw_list(self, name: str) -> bytes:
         """Returns a list's bytes, checked against the hash in `index.json`."""
@@ -202,7 +191,9 @@ class IndexFiles:
 
     def member_table(self, slot: Slot) -> MemberList:
         name = list_name(slot)
-        return MemberList(self.raw_list(name), partial(_damaged, self.folder / name, self.folder, b""))
+        if not (data := self.raw_list(name)).startswith(_HEADER):  # another release may have other columns
+            data = encode_list(self._rows(name, Member), Member)
+        return MemberList(data, partial(_damaged, self.folder / name, self.folder, b""))
 
     def _member_tables(self) -> Iterator[tuple[Slot, MemberList]]:
         for slot, _ in self.index.shards() if self.index else ():
@@ -231,6 +222,22 @@ class IndexFiles:
         return self._cached_rows(DECISIONS, Decision)
 
 
+def open_index(folder: Path, overlay: Path | None = None) -> IndexFiles:
+    """Files in `overlay`, the journal of an unfinished publication, take the place of those in `folder`."""
+    data = read_if_there(_path_of(INDEX, folder, overlay))
+    return IndexFiles(folder, data, None if data is None else parse_index(data, folder / INDEX), overlay)
+
+
+def require_index(folder: Path) -> IndexFiles:
+    files = open_index(folder)
+    files.require()
+    return files
+
+
+def _path_of(name: str, folder: Path, overlay: Path | None) -> Path:
+    return overlay / name if overlay and (overlay / name).exists() else folder / name
+
+
 def _indexed(slot: Slot, table: MemberList, positions: Sequence[int]) -> Iterator[IndexedMember]:
     for batch in slices(positions):
         yield from map(IndexedMember, table.members(batch), repeat(slot), batch)
@@ -238,6 +245,9 @@ def _indexed(slot: Slot, table: MemberList, positions: Sequence[int]) -> Iterato
 
 class NoIndex(IndexFiles):
     """Acts as a folder without an index, which is what `--fresh` plans against."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, None, None)
 
     def read(self, name: str) -> bytes | None:
         return None
@@ -253,7 +263,7 @@ class Built(NamedTuple):
 def find_built(folder: Path) -> Built:
     """Finds the shards and indexes, given a dataset's folder, its output folder or a drop-in command's."""
     if (folder / FILE_NAME).is_file():
-        IndexFiles.required(folder / "records")
+        require_index(folder / "records")
         return Built(output_of(folder), [folder / "records"])
     if not (indexes := _index_folders(folder)):
         cause = f"has no {INDEX} or {FILE_NAME}" if folder.exists() else "does not exist"
@@ -261,7 +271,7 @@ def find_built(folder: Path) -> Built:
     if folder.name.startswith(DROP_IN_PREFIX):
         return Built(folder.parent, indexes)
     if indexes == [folder] and folder.name == "records" and (folder.parent / FILE_NAME).is_file():
-        shards = IndexFiles(folder).require().shards()
+        shards = open_index(folder).require().shards()
         if not any((folder / shard.name).exists() for _, shard in shards):
             return Built(output_of(folder.parent), indexes)
     return Built(folder, indexes)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.errors import ConfigError, TfbuildError
-from tfbuild.index.files import INDEX, IndexFiles
+from tfbuild.index.files import INDEX, IndexFiles, parse_index
 from tfbuild.index.git import git, git_text, read_blobs
+from tfbuild.model.index import Index
 from tfbuild.model.settings import FILE_NAME
 from tfbuild.text import nfc, shown
 
@@ -30,9 +31,15 @@ class History:
 
     def __init__(self, records: Path) -> None:
         self.records = records
-        self.top = Path(git_text(records, "rev-parse", "--show-toplevel") or records)
-        self.folder = git_text(records, "rev-parse", "--show-prefix").removesuffix("/")
         self._folders: dict[str, str] = {}
+
+    @cached_property
+    def top(self) -> Path:
+        return Path(git_text(self.records, "rev-parse", "--show-toplevel") or self.records)
+
+    @cached_property
+    def folder(self) -> str:
+        return git_text(self.records, "rev-parse", "--show-prefix").removesuffix("/")
 
     def ask(self, *arguments: str) -> str:
         """Runs a git command at the top of the work tree."""
@@ -116,23 +123,34 @@ def commit_of(folder: Path, name: str) -> str:
     return found.decode() if found.isalnum() else ""
 
 
-class Revision:
+def find_revision(folder: Path, name: str) -> "Revision":
+    if git(folder, "rev-parse", "--git-dir") is None:
+        raise ConfigError(
+            f"{shown(folder)} is not in a git repository, or git is not installed. "
+            "diff compares with a commit: commit the index first."
+        )
+    if not (commit := commit_of(folder, name)):
+        raise ConfigError(
+            f'git knows no commit "{name}". Give one branch, tag or commit, such as HEAD or origin/main; '
+            "a shallow clone may have to `git fetch` it first."
+        )
+    return Revision(folder, name, commit)
+
+
+class Revision(NamedTuple):
     """A commit that the user named."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        """Paths are relative to `folder`, which is anywhere in a work tree."""
-        self.folder, self.name = folder, name
-        if git(folder, "rev-parse", "--git-dir") is None:
-            raise ConfigError(
-                f"{shown(folder)} is not in a git repository, or git is not installed. "
-                "diff compares with a commit: commit the index first."
-            )
-        self.commit = commit_of(folder, name)
-        if not self.commit:
-            raise ConfigError(
-                f'git knows no commit "{name}". Give one branch, tag or commit, such as HEAD or origin/main; '
-                "a shallow clone may have to `git fetch` it first."
-            )
+    folder: Path  # anywhere in a work tree. Paths are relative to it
+    name: str
+    commit: str
+
+    def index_at(self, records: str) -> "IndexAt":
+        """`records` is the path of the index's folder."""
+        listing = self.listing(f"{records}/{INDEX}", f"{records}/index/")
+        ids = {nfc(path).removeprefix(nfc(f"{records}/")): id for path, id in listing.items()}
+        folder = Path(f"{self.name}:{os.path.relpath(self.folder / records)}")
+        data = self.content(ids[INDEX]) if INDEX in ids else None
+        return IndexAt(folder, data, None if data is None else parse_index(data, folder / INDEX), self, ids)
 
     def listing(self, *paths: str) -> dict[str, str]:
         """Returns git's id for each entry that the paths name, by its path."""
@@ -153,12 +171,12 @@ class Revision:
 class IndexAt(IndexFiles):
     """An index and its lists, as a commit holds them."""
 
-    def __init__(self, revision: Revision, records: str) -> None:
-        """`records` is the path of the index's folder, below the revision's."""
-        self._revision = revision
-        ids = revision.listing(f"{records}/{INDEX}", f"{records}/index/")
-        self._ids = {nfc(path).removeprefix(nfc(f"{records}/")): id for path, id in ids.items()}
-        super().__init__(Path(f"{revision.name}:{os.path.relpath(revision.folder / records)}"))
+    def __init__(
+        self, folder: Path, data: bytes | None, index: Index | None, revision: Revision, ids: dict[str, str]
+    ) -> None:
+        """`ids` has git's id for each file, by its name."""
+        super().__init__(folder, data, index)
+        self._revision, self._ids = revision, ids
 
     def read(self, name: str) -> bytes | None:
         return self._revision.content(self._ids[nfc(name)]) if nfc(name) in self._ids else None

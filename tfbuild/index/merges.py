@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, IndexFiles
+from tfbuild.index.files import INDEX, IndexFiles, parse_index
 from tfbuild.index.git import read_blobs
 from tfbuild.index.history import EVERY_COMMIT, History
-from tfbuild.model.index import FROZEN
+from tfbuild.model.index import FROZEN, Index
 from tfbuild.model.settings import FILE_NAME, Config
 from tfbuild.model.settings_file import parse_config
 from tfbuild.text import decode_text
@@ -43,9 +43,11 @@ class Merges:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._head = history.commit("HEAD")
-        self._blob = history.ask("hash-object", "--no-filters", "--", f"{history.folder}/{INDEX}")
         self._changes: dict[str, dict[str, str]] = {}
+
+    @cached_property
+    def _head(self) -> str:
+        return self._history.commit("HEAD")
 
     def between(self, ours: str, theirs: str, inferred: bool = False) -> Merge:
         return Merge(ours, theirs, self._history.ask("merge-base", ours, theirs), inferred)
@@ -70,12 +72,13 @@ class Merges:
     def finished(self, seals: set[str]) -> Iterator[Merge]:
         """Yields the merges since the index last changed, newest first. `seals` are those now in `index.json`."""
         history = self._history
+        blob = history.ask("hash-object", "--no-filters", "--", f"{history.folder}/{INDEX}")
         origins = [
             version.commit
             for seal in seals
             for version in history.versions(INDEX, f"-S{seal}", *EVERY_COMMIT, "--not", "HEAD")
         ]
-        if self._blob != history.index_in(self._head):
+        if blob != history.index_in(self._head):
             yield from (self.between(self._head, origin, inferred=True) for origin in origins)
             return
         unchanged = {self._head}
@@ -83,7 +86,7 @@ class Merges:
             commit, *parents = line.split()
             if commit not in unchanged:
                 continue
-            same = {parent for parent in parents if history.index_in(parent) == self._blob}
+            same = {parent for parent in parents if history.index_in(parent) == blob}
             unchanged |= same
             if len(parents) > 1:
                 yield self.between(parents[0], parents[1])
@@ -154,15 +157,11 @@ def settings_from(data: bytes | None) -> Config | None:
 class Side(IndexFiles):
     """One version of a merged index. Its lists are found by their hashes, on disk or anywhere in git."""
 
-    def __init__(self, history: History, data: bytes, commit: str = "") -> None:
-        self._history, self._data, self.commit = history, data, commit
-        self.git_folder = history.folder_in(commit) if commit else history.folder
-        super().__init__(history.records)
-        self.seal = seals_in(data)[0]
+    def __init__(self, history: History, data: bytes, index: Index, *, seal: str, commit: str, git_folder: str) -> None:
+        super().__init__(history.records, data, index)
+        self._history, self.seal, self.commit, self.git_folder = history, seal, commit, git_folder
 
     def read(self, name: str) -> bytes | None:
-        if name == INDEX:
-            return self._data
         return next((data for data in self._versions(name) if data and digest(data) == self._hashes[name]), None)
 
     def _versions(self, name: str) -> Iterator[bytes | None]:
@@ -198,7 +197,10 @@ class SideFinder:
     def __init__(self, history: History, merged: bytes) -> None:
         """`merged` is the `index.json` in the work tree."""
         self._history, self._merges, self._seals = history, Merges(history), seals_in(merged)
-        self._unmerged = self._stages("--unmerged")
+
+    @cached_property
+    def _unmerged(self) -> dict[str, str]:
+        return self._stages("--unmerged")
 
     @property
     def is_unmerged(self) -> bool:
@@ -286,6 +288,11 @@ class SideFinder:
         return self._side(self._history.blob(blob), commit) if blob else None
 
     def _side(self, data: bytes | None, commit: str = "") -> Side | None:
+        history = self._history
+        if not (data and (seals := seals_in(data))):
+            return None
         with contextlib.suppress(TfbuildError):
-            return Side(self._history, data, commit) if data and seals_in(data) else None
+            git_folder = history.folder_in(commit) if commit else history.folder
+            index = parse_index(data, history.records / INDEX)
+            return Side(history, data, index, seal=seals[0], commit=commit, git_folder=git_folder)
         return None

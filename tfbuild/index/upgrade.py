@@ -10,6 +10,7 @@ change. Until then, its label files keep the bytes that they were committed with
 
 from msgspec.structs import replace
 
+from tfbuild.fs import disk
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.index import Index, Skipped
 from tfbuild.model.plan import Plan
@@ -42,6 +43,11 @@ def guards_csv_names(index: Index) -> bool:
 def has_earlier_cache(paths: DatasetPaths) -> bool:
     """Whether an earlier release built here. It kept its caches in a folder, where the store is one file."""
     return (paths.state / "cache").exists()
+
+
+def remove_earlier_caches(paths: DatasetPaths) -> None:
+    for name in ("cache", "audit", "remote", "sources/files"):
+        disk.remove_tree(paths.state / name)
 
 
 def defer_upgrades(plan: Plan, old: Index, lists: IndexFiles) -> None:

@@ -257,5 +257,5 @@ class DatasetPaths(Struct, frozen=True):
 
     @property
     def source_copies(self) -> Path:
-        """The folder for what was read from archives and buckets."""
+        """The folder for the files that were downloaded from buckets or unpacked from archives."""
         return self.state / "sources"

@@ -60,20 +60,15 @@ def _holds_records(path: Path) -> bool:
 class ShardInventory:
     """Our shard files, published or staged, and the names of the foreign files that a trainer would read with them."""
 
-    def __init__(
-        self,
-        paths: DatasetPaths,
-        ledger: Ledger,
-        ownership: Ownership,
-        *,
-        pattern: re.Pattern[str],
-        prefix: re.Pattern[str] | None,
-    ) -> None:
-        """A trainer would read any file whose name matches `pattern`, and a record file that starts with `prefix`."""
+    def __init__(self, paths: DatasetPaths, ledger: Ledger, ownership: Ownership) -> None:
         self._paths, self._ledger, self._ownership = paths, ledger, ownership
         self.published: dict[str, ShardFile] = {}
         self.staged: list[ShardFile] = []
         self.foreign: list[str] = []
+
+    def add_files_on_disk(self, pattern: re.Pattern[str], prefix: re.Pattern[str] | None) -> None:
+        """A trainer would read any file whose name matches `pattern`, and a record file that starts with `prefix`."""
+        paths, ledger, ownership = self._paths, self._ledger, self._ownership
         for name in disk.names_in(paths.output):
             path = paths.output / name
             if hash := ownership.shard_hash(path):

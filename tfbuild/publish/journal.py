@@ -10,7 +10,7 @@ from pathlib import Path
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import disk
 from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, IndexFiles, list_hashes
+from tfbuild.index.files import INDEX, IndexFiles, list_hashes, open_index
 from tfbuild.model.settings import DatasetPaths
 from tfbuild.publish.ownership import Ledger, remove_obsolete_lists
 
@@ -34,7 +34,7 @@ def commit(paths: DatasetPaths, files: Iterable[tuple[str, Iterable[bytes]]]) ->
     disk.sync_folder(draft)
     disk.rename(draft, journal := _journal(paths))
     disk.sync_folder(paths.state)
-    return IndexFiles(paths.records, overlay=journal)
+    return open_index(paths.records, overlay=journal)
 
 
 def pending(paths: DatasetPaths) -> IndexFiles | None:
@@ -45,7 +45,7 @@ def pending(paths: DatasetPaths) -> IndexFiles | None:
     if not (journal / INDEX).exists():
         return None
     try:
-        files = IndexFiles(paths.records, overlay=journal)
+        files = open_index(paths.records, overlay=journal)
         for name in list_hashes(files.require()):
             files.raw_list(name)
     except TfbuildError:

@@ -11,16 +11,23 @@ from msgspec import Struct
 from tfbuild.containers import container_of
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import disk
-from tfbuild.fs.lock import Lock
+from tfbuild.fs.lock import Lock, take_lock
 from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, IndexFiles, NoIndex, list_hashes
+from tfbuild.index.files import INDEX, IndexFiles, NoIndex, list_hashes, open_index
 from tfbuild.labels.writing import LABEL_FILES, label_files
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index, Shard
 from tfbuild.model.settings import DatasetPaths
 from tfbuild.publish import journal
 from tfbuild.publish.inventory import ShardInventory, shard_pattern, shard_prefix
-from tfbuild.publish.ownership import Ledger, Ownership, derived_paths_in_output, remove_obsolete_lists
+from tfbuild.publish.ownership import (
+    Ledger,
+    Ownership,
+    derived_paths_in_output,
+    find_ownership,
+    read_ledger,
+    remove_obsolete_lists,
+)
 from tfbuild.publish.pins import remove_unused_pins
 from tfbuild.text import shown
 
@@ -168,7 +175,7 @@ class Output:
         if paths.is_drop_in and (paths.output / INDEX).exists():
             raise TfbuildError(f"{shown(paths.output)} belongs to a dataset. Choose another output folder.")
         for state in sorted({paths.state, paths.output_state}):
-            self._locks.append(Lock(state, listener.say))
+            self._locks.append(take_lock(state, listener.say))
             if not (state / ".gitignore").exists():  # a first build may fail before the folder's own is written
                 disk.write_file(state / ".gitignore", b"*\n", durable=False)
 
@@ -178,14 +185,14 @@ class Output:
 
     def open(self, ignore_damage: bool = False) -> None:
         """Reads the index. An interrupted publication is finished or, without the lock, read as if it were."""
-        self.ledger, self._known_ownership = Ledger(self.paths, self._trust_stamps), None
+        self.ledger, self._known_ownership = read_ledger(self.paths, self._trust_stamps), None
         if pending := journal.pending(self.paths):
             self.files, self.interrupted = pending, not self._locks
             if self._locks:
                 self._finish(self.inventory(), self.derived(), journalled=True)
             return
         try:
-            self.files = IndexFiles(self.paths.records)
+            self.files = open_index(self.paths.records)
             self.files.refuse_if_lost()
             for name, hash in list_hashes(self.files.index).items() if self.files.index else ():
                 if self.ledger.hash_of(self.paths.records / name) != hash:
@@ -197,7 +204,7 @@ class Output:
 
     def _ownership(self) -> Ownership:
         if self._known_ownership is None:
-            self._known_ownership = Ownership(self.paths, self.ledger, self.files, self._name)
+            self._known_ownership = find_ownership(self.paths, self.ledger, self.files, self._name)
         return self._known_ownership
 
     def inventory(self, splits: Iterable[str] = ()) -> ShardInventory:
@@ -206,7 +213,9 @@ class Output:
         splits = ownership.splits.union(splits)
         pattern = shard_pattern(self._template, self._name, splits, any_split=not is_shared)
         prefix = shard_prefix(self._template, self._name, splits) if splits and not is_shared else None
-        return ShardInventory(self.paths, self.ledger, ownership, pattern=pattern, prefix=prefix)
+        inventory = ShardInventory(self.paths, self.ledger, ownership)
+        inventory.add_files_on_disk(pattern, prefix)
+        return inventory
 
     def refuse_foreign_files(self, index: Index, inventory: ShardInventory) -> None:
         """Raises if publishing `index` would overwrite someone else's file, or leave one among the shards."""

@@ -9,14 +9,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from tfbuild.errors import TfbuildError
-from tfbuild.fs import disk, state_files
+from tfbuild.fs import disk
 from tfbuild.fs.stamps import MISSING, file_stamp, if_settled
 from tfbuild.hashing import digest, digest_file
-from tfbuild.index.files import INDEX, LIST_NAME, IndexFiles, NoIndex, list_hashes
+from tfbuild.index.files import INDEX, LIST_NAME, IndexFiles, NoIndex, list_hashes, open_index
 from tfbuild.labels.writing import LABEL_FILES, label_files
 from tfbuild.model.index import Index
 from tfbuild.model.settings import DatasetPaths
-from tfbuild.publish.pins import relinks_of
+from tfbuild.publish import state_files
+from tfbuild.publish.pins import Relinks, relinks_of
 from tfbuild.text import shown
 
 # The ledger: a local record of the files that this machine published, and a cache of file hashes.
@@ -31,11 +32,15 @@ class _Stored(Struct):
     offsets: dict[str, str] = {}  # by a shard's hash: that of its offsets file
 
 
+def read_ledger(paths: DatasetPaths, trust_stamps: bool = True) -> "Ledger":
+    """Without `trust_stamps`, the hashes of earlier runs are ignored and every file is read again."""
+    saved = state_files.load(path := paths.state / "ledger", _Stored) or _Stored()
+    return Ledger(path, saved, relinks_of(paths.output), trust_stamps)
+
+
 class Ledger:
-    def __init__(self, paths: DatasetPaths, trust_stamps: bool = True) -> None:
-        """Without `trust_stamps`, the hashes of earlier runs are ignored and every file is read again."""
-        self._path, self._relinks = paths.state / "ledger", relinks_of(paths.output)
-        self._saved = state_files.load(self._path, _Stored) or _Stored()
+    def __init__(self, path: Path, saved: _Stored, relinks: Relinks, trust_stamps: bool) -> None:
+        self._path, self._saved, self._relinks = path, saved, relinks
         self._known = self._saved.hashes if trust_stamps else {}
         self._hashes: dict[bytes, tuple[bytes, str]] = {}  # to be saved
         self._hashed_now: dict[bytes, tuple[bytes, str]] = {}  # also those whose stamps are too recent to save
@@ -102,19 +107,47 @@ class Ledger:
 # - The `index.json` in a separate output folder is ours unless it belongs to another dataset.
 
 
+def find_ownership(paths: DatasetPaths, ledger: Ledger, files: IndexFiles, dataset: str) -> "Ownership":
+    """Raises if the output folder belongs to another dataset."""
+    in_records = [files.index] if files.index else []
+    # Until a publication is finished, some files are still those of the index that it replaces.
+    if (files.is_pending or files.index is None) and (on_disk := _readable_index(paths.records)):
+        in_records.append(on_disk)
+    in_output = _index_copy(paths, ledger, files, dataset) if paths.mirrored else in_records
+    # With a damaged index and no ledger, `--fresh` takes the label files for edited ones, so that it can go on.
+    has_no_evidence = isinstance(files, NoIndex) and not in_records and not ledger.published
+    return Ownership(paths, ledger, in_records, in_output, has_no_evidence)
+
+
+def _index_copy(paths: DatasetPaths, ledger: Ledger, files: IndexFiles, dataset: str) -> list[Index]:
+    """Returns the index in a separate output folder, if there is a readable one."""
+    path = paths.output / INDEX
+    if not path.exists():
+        return []
+    copy = _readable_index(paths.output)
+    if copy and copy.name == dataset:
+        return [copy]
+    has_our_bytes = ledger.hash_of(path) in (*ledger.published, digest(files.data or b""))
+    # Our index under another name means that the dataset was renamed or, if the other one still exists, copied.
+    if not has_our_bytes or (copy and (paths.records.parent.parent / copy.name / "records").is_dir()):
+        owner = f'the dataset "{copy.name}"' if copy else "someone else"
+        raise TfbuildError(f"{shown(path)} belongs to {owner}. Give each dataset an output folder of its own.")
+    return [copy] if copy else []
+
+
 class Ownership:
     """Answers for the files as they were before a publication. Make a new one after it."""
 
-    def __init__(self, paths: DatasetPaths, ledger: Ledger, files: IndexFiles, dataset: str) -> None:
-        """Raises if the output folder belongs to another dataset."""
-        self._paths, self._ledger = paths, ledger
-        self._in_records = [files.index] if files.index else []
-        # Until a publication is finished, some files are still those of the index that it replaces.
-        if (files.is_pending or files.index is None) and (on_disk := _readable_index(paths.records)):
-            self._in_records.append(on_disk)
-        # With a damaged index and no ledger, `--fresh` takes the label files for edited ones, so that it can go on.
-        self._has_no_evidence = isinstance(files, NoIndex) and not self._in_records and not ledger.published
-        self._in_output = self._index_copy(files, dataset) if paths.mirrored else self._in_records
+    def __init__(
+        self,
+        paths: DatasetPaths,
+        ledger: Ledger,
+        in_records: list[Index],
+        in_output: list[Index],
+        has_no_evidence: bool,
+    ) -> None:
+        self._paths, self._ledger, self._has_no_evidence = paths, ledger, has_no_evidence
+        self._in_records, self._in_output = in_records, in_output
         self._indexes = self._in_records + self._in_output if paths.mirrored else self._in_records
         self.splits = {split for index in self._indexes for split in index.splits}
         self.listed_shards = {shard.name for index in self._in_output for _, shard in index.shards()}
@@ -123,21 +156,6 @@ class Ownership:
         self._names = {shard.name for shard in shards} | ledger.names
         self._sizes = {shard.bytes for shard in shards} | ledger.sizes
         self._published_here = self.listed_shards & ledger.names if ledger.folder in (None, paths.output_id) else set()
-
-    def _index_copy(self, files: IndexFiles, dataset: str) -> list[Index]:
-        """Returns the index in a separate output folder, if there is a readable one."""
-        path = self._paths.output / INDEX
-        if not path.exists():
-            return []
-        copy = _readable_index(self._paths.output)
-        if copy and copy.name == dataset:
-            return [copy]
-        has_our_bytes = self._ledger.hash_of(path) in (*self._ledger.published, digest(files.data or b""))
-        # Our index under another name means that the dataset was renamed or, if the other one still exists, copied.
-        if not has_our_bytes or (copy and (self._paths.records.parent.parent / copy.name / "records").is_dir()):
-            owner = f'the dataset "{copy.name}"' if copy else "someone else"
-            raise TfbuildError(f"{shown(path)} belongs to {owner}. Give each dataset an output folder of its own.")
-        return [copy] if copy else []
 
     def shard_hash(self, path: Path) -> str | None:
         """Returns the hash of a shard that is ours, or None for any other file."""
@@ -206,6 +224,6 @@ def _is_list(path: Path) -> bool:
 
 def _readable_index(folder: Path) -> Index | None:
     try:
-        return IndexFiles(folder).index
+        return open_index(folder).index
     except TfbuildError:
         return None

@@ -17,9 +17,10 @@ from itertools import islice
 from pathlib import Path
 
 from tfbuild.errors import TfbuildError
-from tfbuild.fs import disk, state_files
+from tfbuild.fs import disk
 from tfbuild.fs.lock import exclusively
 from tfbuild.fs.stamps import STAMP, file_stamp, stamp_of, without_ctime
+from tfbuild.publish import state_files
 
 _MOST_NOTES = 200_000
 
@@ -82,40 +83,49 @@ def relinks_of(output: Path) -> Relinks:
 
 
 class Pin:
-    """Holds a pin until this object is gone. It raises OSError where a pin cannot be made."""
+    """Holds a pin until this object is gone."""
 
-    def __init__(self, output: Path, index_hash: str, files: Mapping[str, tuple[Path, bytes]]) -> None:
-        """`files` has, by hash, each file to add and the stamp that it must still have. The index is among them."""
-        self.folder = output / PINS / index_hash
-        _remove_all_at_exit(output)
-        with _changing(output) as relinks:
-            if files:
-                disk.make_folder(self.folder)
-            descriptor = os.open(self.folder / _LOCK, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_SH)
-                for hash, (path, stamp) in files.items():
-                    self._add(hash, path, stamp, relinks)
-                _remove_unused(output, relinks, current_too=False)
-            except BaseException:
-                os.close(descriptor)
-                _remove_unused(output, relinks, current_too=True)
-                raise
-        self.release = weakref.finalize(self, _release, descriptor, output)
-        _held.add(self)
+    def __init__(self, folder: Path, descriptor: int) -> None:
+        self.folder = folder
+        self.release = weakref.finalize(self, _release, descriptor, folder.parent.parent)
 
-    def _add(self, hash: str, path: Path, stamp: bytes, relinks: Relinks) -> None:
-        if without_ctime(file_stamp(self.folder / hash)) == without_ctime(stamp):
-            return
-        disk.remove(unchecked := self.folder / "unchecked")
+
+def pin_version(output: Path, index_hash: str, files: Mapping[str, tuple[Path, bytes]]) -> Pin:
+    """Raises OSError where a pin cannot be made.
+
+    `files` has, by hash, each file to add and the stamp that it must still have. The index is among them.
+    """
+    folder = output / PINS / index_hash
+    _remove_all_at_exit(output)
+    with _changing(output) as relinks:
+        if files:
+            disk.make_folder(folder)
+        descriptor = os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
-            with relinks.noting(path):
-                os.link(os.path.realpath(path), unchecked)
-                if without_ctime(file_stamp(unchecked)) != without_ctime(stamp):
-                    raise Replaced
-                disk.rename(unchecked, self.folder / hash)
-        except FileNotFoundError:
-            raise Replaced from None
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            for hash, (path, stamp) in files.items():
+                _link(path, stamp, folder / hash, relinks)
+            _remove_unused(output, relinks, current_too=False)
+        except BaseException:
+            os.close(descriptor)
+            _remove_unused(output, relinks, current_too=True)
+            raise
+    _held.add(pin := Pin(folder, descriptor))
+    return pin
+
+
+def _link(path: Path, stamp: bytes, link: Path, relinks: Relinks) -> None:
+    if without_ctime(file_stamp(link)) == without_ctime(stamp):
+        return
+    disk.remove(unchecked := link.with_name("unchecked"))
+    try:
+        with relinks.noting(path):
+            os.link(os.path.realpath(path), unchecked)
+            if without_ctime(file_stamp(unchecked)) != without_ctime(stamp):
+                raise Replaced
+            disk.rename(unchecked, link)
+    except FileNotFoundError:
+        raise Replaced from None
 
 
 def remove_unused_pins(output: Path, *, current_too: bool, wait: bool = True) -> None:

@@ -16,15 +16,15 @@ from tfbuild.fs import disk
 from tfbuild.fs.file_system import locate
 from tfbuild.fs.stamps import MISSING, STAMP, file_stamp, without_ctime
 from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, IndexFiles, find_built, list_hashes, list_name
+from tfbuild.index.files import INDEX, IndexFiles, find_built, list_hashes, list_name, parse_index, require_index
 from tfbuild.model.index import Index, Shard, Slot
 from tfbuild.model.settings import DatasetPaths
-from tfbuild.publish.ownership import Ledger
-from tfbuild.publish.pins import PINS, Pin, Replaced
+from tfbuild.publish.ownership import read_ledger
+from tfbuild.publish.pins import PINS, Pin, Replaced, pin_version
 from tfbuild.readers.snapshot import REMEDY, Choose, OpenShard, Snapshot, unknown_split
 from tfbuild.remote.connection import FolderKind, connect, connect_url, kind_of
 from tfbuild.remote.storage import CATALOG, CLAIMS, Entry, Folder, Storage
-from tfbuild.remote.versions import RemoteVersions, VersionFiles, offsets_key
+from tfbuild.remote.versions import VersionFiles, offsets_key, read_versions
 from tfbuild.text import counted, shown, some
 
 SECONDS_FOR_A_PUBLICATION = 10
@@ -34,17 +34,15 @@ SECONDS_FOR_A_PUBLICATION = 10
 
 
 class _PinnedFiles(IndexFiles):
-    def __init__(self, folder: Path) -> None:
-        self._hashes = {}
-        super().__init__(folder)
+    """A pin names each file by its hash, and is itself named by that of the index."""
 
     def path(self, name: str) -> Path:
         return self.folder / self._hashes.get(name, self.folder.name)
 
 
 class PinnedSnapshot(Snapshot):
-    def __init__(self, pin: Pin, where: Path) -> None:
-        super().__init__(_PinnedFiles(pin.folder))
+    def __init__(self, pin: Pin, data: bytes | None, index: Index, where: Path) -> None:
+        super().__init__(_PinnedFiles(pin.folder, data, index))
         self.pin, self.where = pin, str(where)
 
     def path(self, shard: Shard) -> Path:
@@ -121,7 +119,9 @@ def open_local(folder: Path, splits: list[str], choose: Choose, *, with_lists: b
 def reopen_pin(where: Path, pin_folder: Path) -> Snapshot | None:
     """Joins the readers of a pin, if it is still there."""
     with contextlib.suppress(OSError, TfbuildError):
-        return PinnedSnapshot(Pin(pin_folder.parent.parent, pin_folder.name, {}), where)
+        pin = pin_version(pin_folder.parent.parent, pin_folder.name, {})
+        data = (pin_folder / pin_folder.name).read_bytes()
+        return PinnedSnapshot(pin, data, parse_index(data, pin_folder / INDEX), where)
     return None
 
 
@@ -131,7 +131,7 @@ def _snapshot(
     index, output = files.require(), paths.output
     slots = choose(index)
     # Links cannot cross file systems, and a separate output folder has a copy of the index.
-    home = output if paths.mirrored and _bytes_of(output / INDEX) == files.data else files.folder
+    home = output if paths.mirrored and disk.read_if_there(output / INDEX) == files.data else files.folder
     hashes, shards = list_hashes(index), [index.shard(slot) for slot in slots]
     wanted = {hashes[name]: home / name for name in map(list_name, slots) if with_lists}
     wanted |= {shard.xxh3: output / shard.name for shard in shards}
@@ -140,34 +140,28 @@ def _snapshot(
     _check_files(paths, index, shards, stamps)
     if lists := [shown(path) for path in wanted.values() if stamps[path] == MISSING]:
         raise TfbuildError(f"{some(lists)} is missing, and has the keys of the examples. Copy the folder index/ too.")
-    if _bytes_of(home / INDEX) != files.data or (not insist and _is_being_replaced(paths, files)):
+    if disk.read_if_there(home / INDEX) != files.data or (not insist and _is_being_replaced(paths, files)):
         raise Replaced
     index_hash = digest(files.data or b"")
     try:
         links = {hash: (path, stamps[path]) for hash, path in ({index_hash: home / INDEX} | wanted).items()}
-        return PinnedSnapshot(Pin(output, index_hash, links), where)
+        return PinnedSnapshot(pin_version(output, index_hash, links), files.data, index, where)
     except (OSError, TfbuildError) as error:
         cause = error if isinstance(error, OSError) else error.__cause__
         why = f"{PINS}: {cause.strerror if isinstance(cause, OSError) else error}"
         return _WatchedSnapshot(files, output, stamps, where=where, why=why)
 
 
-def _bytes_of(path: Path) -> bytes | None:
-    with contextlib.suppress(FileNotFoundError):
-        return path.read_bytes()
-    return None
-
-
 def _is_being_replaced(paths: DatasetPaths, files: IndexFiles) -> bool:
     with contextlib.suppress(PermissionError):
         if any(name.startswith("journal-") for name in disk.names_in(paths.state)):
             return True
-    return _bytes_of(files.folder / INDEX) != files.data
+    return disk.read_if_there(files.folder / INDEX) != files.data
 
 
 def _index_with_splits(output: Path, folders: list[Path], splits: list[str]) -> IndexFiles:
     """Returns the one index that has the splits. Several commands can share an output folder."""
-    indexes, chosen = [IndexFiles.required(folder) for folder in folders], set()
+    indexes, chosen = [require_index(folder) for folder in folders], set()
     for split in splits:
         if not (matches := [files for files in indexes if split in files.require().splits]):
             raise unknown_split(shown(output), split, (name for files in indexes for name in files.require().splits))
@@ -184,7 +178,7 @@ def _index_with_splits(output: Path, folders: list[Path], splits: list[str]) -> 
 
 def _check_files(paths: DatasetPaths, index: Index, shards: list[Shard], stamps: dict[Path, bytes]) -> None:
     """Raises an error if a shard is missing or differs from the index, so that training does not fail halfway."""
-    output, ledger, remedy = paths.output, Ledger(paths), REMEDY
+    output, ledger, remedy = paths.output, read_ledger(paths), REMEDY
     if pushing := any(output.glob(CLAIMS)):
         remedy = "A push was under way there. Let it finish or push again, then copy it again if this is a copy."
     if missing := [shard.name for shard in shards if stamps[output / shard.name] == MISSING]:
@@ -304,9 +298,9 @@ def open_snapshot(
 
 
 def _version_in(storage: Storage, splits: list[str], *, at: str | None, index_hash: str | None) -> VersionFiles:
-    versions = RemoteVersions(storage)
+    versions = read_versions(storage)
     version = next((each for each in versions.all if each.index == index_hash), None) or versions.find(at)
-    files = VersionFiles(versions, version)
+    files = versions.files_of(version)
     for split in splits:
         if split not in files.require().splits:
             raise unknown_split(storage.url, split, files.require().splits)

@@ -11,7 +11,7 @@ from tfbuild.index import upgrade
 from tfbuild.index.files import INDEX
 from tfbuild.model.settings import FILE_NAME, STATE, DatasetPaths, RemoteSettings
 from tfbuild.remote.storage import CATALOG, Folder, Storage
-from tfbuild.remote.versions import RemoteVersions
+from tfbuild.remote.versions import read_versions
 from tfbuild.repo import Selection, dataset_folders, find_repo, select
 from tfbuild.text import nfc, shown
 
@@ -105,7 +105,7 @@ def remotes_by_name(words: Sequence[str]) -> dict[str, Storage]:
     """Works like `named_remotes`, but a URL must hold a dataset, and goes by its name unless that is taken."""
     remotes = named_remotes(words)
     for url in filter(is_url, dict.fromkeys(words)):
-        versions = RemoteVersions(remotes[url])
+        versions = read_versions(remotes[url])
         if (name := versions.index(versions.find(None).index).name) not in remotes:
             remotes = {name if key == url else key: storage for key, storage in remotes.items()}
     return remotes

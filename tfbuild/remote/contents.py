@@ -5,28 +5,34 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 import msgspec
 import xxhash
 
 from tfbuild.errors import TfbuildError
-from tfbuild.fs import state_files
 from tfbuild.hashing import digest
+from tfbuild.model.settings import DatasetPaths
 from tfbuild.remote.storage import CLAIMS, OBJECTS, SCRATCH, UNFINISHED, Entry, Storage, in_parallel
+from tfbuild.store import Store, pack
 from tfbuild.text import printable, some
 
 _FOLDERS = ("", "index/", "offsets/", f"{SCRATCH}/", OBJECTS)
+_HASHES = ("remote", "hashes")  # their topic and key in the store
 _LARGEST_JSON = 1 << 30
 
 
+def list_contents(storage: Storage, paths: DatasetPaths | None = None) -> "Contents":
+    """Lists the remote. It takes the hashes that earlier pushes found from the store of the dataset at `paths`."""
+    with contextlib.closing(Store(paths.store if paths else None)) as store:
+        remote = Contents(storage, dict(store.load(*_HASHES, list[tuple[Entry, str]]) or ()))
+    remote.refresh()
+    return remote
+
+
 class Contents:
-    def __init__(self, storage: Storage, state: Path | None) -> None:
-        """Lists the remote. Hashes that earlier runs found are cached in the folder `state`."""
-        self.storage, self._cache_file = storage, state and state / "remote"
-        cached = state_files.load(self._cache_file, list[tuple[Entry, str]]) if self._cache_file else None
-        self._hashes: dict[Entry, str] = dict(cached or ())
-        self.refresh()
+    def __init__(self, storage: Storage, hashes: dict[Entry, str]) -> None:
+        self.storage, self._hashes = storage, hashes
+        self.entries: dict[str, Entry] = {}
 
     def refresh(self) -> None:
         listings = in_parallel(self.storage.entries, _FOLDERS)
@@ -84,14 +90,29 @@ class Contents:
         self.expect({origin: hash})
         self.storage.copy(self.entries[origin], name, hash, progress)
 
-    def save(self) -> None:
-        if self._cache_file:
-            state_files.save(self._cache_file, [(entry, hash) for entry, hash in self._hashes.items() if entry.version])
+    def save_hashes(self, paths: DatasetPaths) -> None:
+        """The caller holds the dataset's lock."""
+        with contextlib.closing(Store(paths.store, writable=True)) as store:
+            store.put(*_HASHES, pack([(entry, hash) for entry, hash in self._hashes.items() if entry.version]))
 
 
 def claims_of_objects(keys: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Returns the claims that keep `gc` away from these objects, in whatever generation."""
     return ((OBJECTS + key, "") for key in keys)
+
+
+def read_claims(remote: Contents) -> "Claims":
+    """Returns those of the pushes that have not finished, for a new one to take over."""
+    files, claimed = _claims_files(remote), defaultdict[str, set[str]](set)
+    for file in files:
+        with contextlib.suppress(ValueError, RecursionError):  # damaged claims prove nothing
+            for name, hashes in msgspec.json.decode(remote.read(file) or b"{}", type=dict[str, set[str]]).items():
+                claimed[name] |= hashes
+    return Claims(remote, files, claimed)
+
+
+def _claims_files(remote: Contents) -> list[str]:
+    return [name for name in remote.entries if fnmatchcase(name, CLAIMS)]
 
 
 class Claims:
@@ -103,22 +124,13 @@ class Claims:
     there.
     """
 
-    def __init__(self, remote: Contents) -> None:
-        self.remote, self._storage = remote, remote.storage
+    def __init__(self, remote: Contents, earlier: list[str], hashes: defaultdict[str, set[str]]) -> None:
+        self.remote, self._storage, self._earlier, self.hashes = remote, remote.storage, earlier, hashes
         self._name = CLAIMS.replace("*", f"-{os.urandom(8).hex()}")
-        self._earlier = self._other_files()
-        self.hashes: dict[str, set[str]] = defaultdict(set)
-        for file in self._earlier:
-            with contextlib.suppress(ValueError, RecursionError):  # damaged claims prove nothing
-                for name, hashes in msgspec.json.decode(remote.read(file) or b"{}", type=dict[str, set[str]]).items():
-                    self.hashes[name] |= hashes
 
     def object_keys(self) -> set[str]:
         """Returns the keys of the objects that unfinished pushes need."""
         return {name.removeprefix(OBJECTS) for name in self.hashes if name.startswith(OBJECTS)}
-
-    def _other_files(self) -> list[str]:
-        return [name for name in self.remote.entries if fnmatchcase(name, CLAIMS) and name != self._name]
 
     @contextlib.contextmanager
     def held(self, names_and_hashes: Iterable[tuple[str, str]], *, repairs_mirror: bool = True) -> Iterator[None]:
@@ -151,7 +163,7 @@ class Claims:
 
     def refuse_other_pushes(self) -> None:
         """Fails if the latest listing shows that another push has begun."""
-        if self._other_files() or self._name not in self.remote.entries:
+        if _claims_files(self.remote) != [self._name]:
             raise self.overlap()
 
     def is_held(self) -> bool:

@@ -17,10 +17,10 @@ from tfbuild.model.settings import DatasetPaths
 from tfbuild.publish.inventory import ShardFile, staged_path
 from tfbuild.publish.output import Output
 from tfbuild.remote.connection import connect
-from tfbuild.remote.contents import Contents
+from tfbuild.remote.contents import Contents, list_contents
 from tfbuild.remote.mirror import glob_warning, like_shards, names_of, offsets_names, read_by_glob
 from tfbuild.remote.storage import VERSIONS, Entry, file_progress, in_parallel, kilobytes
-from tfbuild.remote.versions import RemoteVersions, hashes_in
+from tfbuild.remote.versions import RemoteVersions, hashes_in, read_versions
 from tfbuild.text import counted, some
 
 
@@ -29,7 +29,7 @@ def download_shards(
 ) -> list[ShardFile]:
     """Stages some shards of the index in `files`, or fails unless all arrive intact."""
     name, index_hash = files.require().name, digest(files.data or b"")
-    remote, url = Contents(versions.storage, paths.state), versions.storage.url
+    remote, url = list_contents(versions.storage, paths), versions.storage.url
     is_there = any(version.index == index_hash for version in versions.all)
     if is_there:
         remedy = "The remote is damaged, or a push is unfinished. `tfbuild verify --remote` says how to repair it."
@@ -95,8 +95,8 @@ class Findings(NamedTuple):
 def compare_remote(dataset: Dataset, output: Output, listener: Listener) -> Findings:
     """Lists every difference from the index of the opened `output`. It needs no image and no local shard."""
     index = output.files.require()
-    versions, index_hash = RemoteVersions(connect(dataset)), digest(output.files.data or b"")
-    remote, catalog = Contents(versions.storage, dataset.paths.state), versions.catalog
+    versions, index_hash = read_versions(connect(dataset)), digest(output.files.data or b"")
+    remote, catalog = list_contents(versions.storage, dataset.paths), versions.catalog
     by_name = {shard.name: shard for _, shard in index.shards()}
     expected = {name: digest(data) for name, data in label_files(index).items()} | list_hashes(index)
     expected |= {name: shard.xxh3 for name, shard in by_name.items()} | {INDEX: index_hash}

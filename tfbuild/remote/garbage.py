@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from tfbuild.containers.offsets import OFFSETS_HEADER
 from tfbuild.errors import TfbuildError
-from tfbuild.remote.contents import Claims, Contents
+from tfbuild.remote.contents import Contents, list_contents, read_claims
 from tfbuild.remote.storage import OBJECTS, Entry, Storage, in_parallel
-from tfbuild.remote.versions import RemoteVersions, Version, is_offsets, key_of, keys_in
+from tfbuild.remote.versions import RemoteVersions, Version, is_offsets, key_of, keys_in, read_versions
 
 _TRIES = 5
 
@@ -36,20 +36,20 @@ def collect_garbage(storage: Storage, *, keep: int, dry_run: bool, force: bool =
     With `force`, claimed objects go too. A push that is still running then meets a new generation, and starts over.
     """
     for _ in range(_TRIES):
-        versions = RemoteVersions(storage)
-        catalog, remote = versions.catalog, Contents(storage, None)
+        versions = read_versions(storage)
+        catalog, remote = versions.catalog, list_contents(storage)
         newest = versions.all[:keep]
         kept = [each for each in catalog.versions if each in newest or versions.tags_of(each)]
         dropped = [each for each in catalog.versions if each not in kept]
         try:
             keys = _keys(versions, kept)
-            claimed = set() if force else Claims(remote).object_keys() - keys
+            claimed = set() if force else read_claims(remote).object_keys() - keys
             keys |= claimed
             garbage = _garbage(remote, set(map(catalog.name_of, keys)), versions=versions, dropped=dropped)
         except TfbuildError:
             # A push that ends, or another gc, may have removed what was about to be read.
-            is_all_there = remote.entries.keys() <= Contents(storage, None).entries.keys()
-            if is_all_there and RemoteVersions(storage).catalog == catalog:
+            is_all_there = remote.entries.keys() <= list_contents(storage).entries.keys()
+            if is_all_there and read_versions(storage).catalog == catalog:
                 raise
             continue
         if dry_run or not (dropped or garbage) or versions.replace_catalog(catalog.with_only(kept, keys)):

@@ -108,23 +108,23 @@ class Mirror:
     ) -> None:
         """`old` is the plain index that is there. `wanted` has the files by name, and is empty to remove the mirror."""
         self._dataset, self._remote, self._storage, self._force = dataset, remote, remote.storage, force
-        self._index, self._old, self._wanted, self._claims = index, old, wanted, claims
+        self._index, self.old, self.wanted, self._claims = index, old, wanted, claims
 
     def plan(self) -> _MirrorPlan:
         """Goes by the latest listing. Fails if an object that is not ours is in the way."""
         ours = self._our_objects()
         return _MirrorPlan(
             ours=ours,
-            to_write=[name for name, file in self._wanted.items() if ours.get(name) != file.hash],
-            obsolete=sorted(name for name in ours if name not in self._wanted and not _is_internal(name)),
+            to_write=[name for name, file in self.wanted.items() if ours.get(name) != file.hash],
+            obsolete=sorted(name for name in ours if name not in self.wanted and not _is_internal(name)),
         )
 
     def write(self, names: list[str], catalog: Catalog, new_progress: Callable[[int], Progress]) -> None:
         """Copies files from the version's objects. Label files are not among those, and are uploaded."""
-        with closing(new_progress(sum(kilobytes(self._wanted[name].size) for name in names))) as progress:
+        with closing(new_progress(sum(kilobytes(self.wanted[name].size) for name in names))) as progress:
 
             def write(name: str) -> None:
-                file = self._wanted[name]
+                file = self.wanted[name]
                 origin, advance = catalog.name_of(file.hash), file_progress(progress, file.size)
                 if origin in self._remote.entries:
                     self._remote.copy(origin, name, file.hash, advance)
@@ -139,8 +139,8 @@ class Mirror:
         in_parallel(self._storage.remove, [name for name in names if name != INDEX])
 
     def _our_objects(self) -> dict[str, str]:
-        remote, wanted, claims = self._remote, self._wanted, self._claims
-        listed = names_of(self._old) if self._old else set()
+        remote, wanted, claims = self._remote, self.wanted, self._claims
+        listed = names_of(self.old) if self.old else set()
         # An unknown object may be huge, so it is hashed only if it has the name and size of a local file.
         alike = (name for name, entry in remote.entries.items() if name in wanted and entry.size == wanted[name].size)
         hashes = remote.hashes({*listed, *claims, *alike})
@@ -149,8 +149,8 @@ class Mirror:
             for name, hash in hashes.items()
             if hash in claims.get(name, ()) or (name in wanted and (name in listed or hash == wanted[name].hash))
         }
-        if self._old:
-            ours |= self._as_listed(self._old, {name: hashes[name] for name in listed & hashes.keys() - ours.keys()})
+        if self.old:
+            ours |= self._as_listed(self.old, {name: hashes[name] for name in listed & hashes.keys() - ours.keys()})
         if not wanted:  # without a mirror, nothing is in the way
             return ours
         unknown = {name for name in remote.entries if name not in ours and not _is_internal(name)}
@@ -182,11 +182,11 @@ class Mirror:
         }
 
     def warn_of_others(self, listener: Listener, removed: list[str]) -> None:
-        url, names = self._storage.url, self._remote.entries.keys() - self._wanted.keys() - {*removed}
-        if self._wanted and (globbed := read_by_glob(self._index, names)):
+        url, names = self._storage.url, self._remote.entries.keys() - self.wanted.keys() - {*removed}
+        if self.wanted and (globbed := read_by_glob(self._index, names)):
             listener.warn(glob_warning(url, globbed))
             names -= globbed
-        if self._old and (changed := names & names_of(self._old)):
+        if self.old and (changed := names & names_of(self.old)):
             listener.warn(
                 f"{url}: {some(sorted(changed))} changed since the last push, so this one did not remove them. "
                 "The dataset no longer has such files. Delete them unless they are yours."

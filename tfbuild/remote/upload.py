@@ -1,7 +1,7 @@
 """Pushes a built dataset: uploads its objects, adds its version to the catalog, and then updates the mirror."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 
@@ -13,15 +13,15 @@ from tfbuild.containers.offsets import encode_offsets, encoded_size
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest
-from tfbuild.index.files import INDEX, IndexFiles
+from tfbuild.index.files import INDEX
 from tfbuild.listener import Listener, Progress
 from tfbuild.model.index import Index, Shard
 from tfbuild.publish.output import Output
-from tfbuild.remote.contents import Claims, Contents, claims_of_objects
+from tfbuild.remote.contents import Claims, Contents, claims_of_objects, list_contents, read_claims
 from tfbuild.remote.mirror import LocalFile, Mirror, differs_from_index, like_shards, names_of
 from tfbuild.remote.ownership import has_seen, is_behind, note_seen, refuse_other_owner
 from tfbuild.remote.storage import SCRATCH, Storage, file_progress, in_parallel, kilobytes
-from tfbuild.remote.versions import Catalog, RemoteVersions, Version, hashes_in, keys_in, offsets_key
+from tfbuild.remote.versions import Catalog, RemoteVersions, Version, hashes_in, keys_in, offsets_key, read_versions
 
 _TRIES = 5
 
@@ -56,9 +56,15 @@ def upload_version(
     `built_from` is the hash of the index before the build. The remote's newest version may be replaced if it is that.
     """
     started, files = time.monotonic(), _local_files(output)
-    versions = RemoteVersions(storage)
-    claims = Claims(Contents(storage, dataset.paths.state))
-    upload = _Upload(dataset, output.files, files, versions, claims, listener=listener, force=force, tag=tag)
+    versions = read_versions(storage)
+    claims = read_claims(list_contents(storage, dataset.paths))
+    index, old = output.files.require(), versions.index(versions.plain_hash) if versions.plain_hash else None
+    wanted = files if dataset.config.remote.mirror else {}
+    mirror = Mirror(dataset, claims.remote, index=index, old=old, wanted=wanted, claims=claims.hashes, force=force)
+    index_hash = digest(output.files.data or b"")
+    upload = _Upload(
+        dataset, index, index_hash, files, versions, claims, mirror, listener=listener, force=force, tag=tag
+    )
     return replace(upload.run(built_from), seconds=round(time.monotonic() - started, 3))
 
 
@@ -77,11 +83,10 @@ class _Objects:
     """A remote's objects, as one catalog names them. Each is uploaded only if its bytes are nowhere there yet."""
 
     def __init__(
-        self, remote: Contents, catalog: Catalog, *, local: Mapping[str, LocalFile], plain: Iterable[str]
+        self, remote: Contents, catalog: Catalog, *, local: Mapping[str, LocalFile], holders: Mapping[str, str]
     ) -> None:
-        """`local` has this machine's files by hash. `plain` names our other objects there, which can be copied."""
-        self._remote, self._catalog, self._local = remote, catalog, local
-        self._holders = {hash: name for name, hash in remote.hashes(plain).items()}
+        """By hash, `local` has this machine's files, and `holders` the names of our other objects there."""
+        self._remote, self._catalog, self._local, self._holders = remote, catalog, local, holders
 
     def missing(self, hashes: set[str]) -> set[str]:
         """Returns those whose object is absent or has other bytes."""
@@ -132,29 +137,21 @@ class _Upload:
     def __init__(
         self,
         dataset: Dataset,
-        lists: IndexFiles,
+        index: Index,
+        index_hash: str,
         files: dict[str, LocalFile],
         versions: RemoteVersions,
         claims: Claims,
+        mirror: Mirror,
         *,
         listener: Listener,
         force: bool,
         tag: str | None,
     ) -> None:
         self._dataset, self._listener, self._force, self._tag = dataset, listener, force, tag
-        self._index, self._hash, self._files = lists.require(), digest(lists.data or b""), files
+        self._index, self._hash, self._files = index, index_hash, files
         self._versions, self._claims, self._remote, self._storage = versions, claims, claims.remote, versions.storage
-        self._old = versions.index(versions.plain_hash) if versions.plain_hash else None
-        self._mirrored = files if dataset.config.remote.mirror else {}
-        self._mirror = Mirror(
-            dataset,
-            self._remote,
-            index=self._index,
-            old=self._old,
-            wanted=self._mirrored,
-            claims=claims.hashes,
-            force=force,
-        )
+        self._mirror, self._old, self._mirrored = mirror, mirror.old, mirror.wanted
         self._uploaded: set[str] = set()  # hashes
 
     def run(self, built_from: str) -> Pushed:
@@ -173,7 +170,7 @@ class _Upload:
                 catalog = self._store(partial(self._add_objects, ours))
                 written, removed = self._update_mirror(catalog)
         note_seen(paths, [self._hash])
-        self._remote.save()
+        self._remote.save_hashes(paths)
         mirror.warn_of_others(self._listener, removed)
         return self._result(changed, written=written, removed=removed)
 
@@ -238,7 +235,8 @@ class _Upload:
 
     def _objects(self, ours: dict[str, str]) -> _Objects:
         local = {file.hash: file for file in self._files.values()}
-        return _Objects(self._remote, self._versions.catalog, local=local, plain=ours)
+        holders = {hash: name for name, hash in self._remote.hashes(ours).items()}
+        return _Objects(self._remote, self._versions.catalog, local=local, holders=holders)
 
     def _is_stored(self, ours: dict[str, str]) -> bool:
         objects, catalog = self._objects(ours), self._versions.catalog
@@ -264,7 +262,7 @@ class _Upload:
             except TfbuildError as error:
                 failure = error
             try:
-                self._versions = RemoteVersions(self._storage) if not failure or self._claims.is_held() else before
+                self._versions = read_versions(self._storage) if not failure or self._claims.is_held() else before
             except TfbuildError as error:
                 raise failure or error from None
             if failure and self._versions.catalog.generation == before.catalog.generation:

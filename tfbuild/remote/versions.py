@@ -113,34 +113,44 @@ def keys_in(index: Index, index_hash: str) -> set[str]:
     return hashes_in(index, index_hash) | {offsets_key(shard) for _, shard in index.shards()}
 
 
+def read_versions(storage: Storage) -> "RemoteVersions":
+    # The plain index is read first, since a push writes it after the catalog that accounts for it.
+    plain, stored = storage.get(INDEX), storage.get(CATALOG)
+    try:
+        catalog = _decode_catalog(stored.data) if stored else Catalog()
+    except (ValueError, RecursionError):
+        raise _unreadable(storage, CATALOG) from None
+    versions = RemoteVersions(storage, catalog, stored.version if stored else None, plain.data if plain else None)
+    if plain and (hash := versions.plain_hash) not in catalog.mirrored and not catalog.lists(hash):
+        versions.unlisted = Version.of(versions.index(hash), hash, plain.modified)
+    return versions
+
+
+def _unreadable(storage: Storage, name: str) -> TfbuildError:
+    return TfbuildError(
+        f"{storage.url}/{name} is damaged, comes from a newer tfbuild, or is not tfbuild's at all. "
+        "Upgrade tfbuild, restore that file or move it away, or choose another [remote] url."
+    )
+
+
 class RemoteVersions:
-    """A remote as it was when this was made. `all` has its versions, the newest first.
+    """A remote as it was when it was read.
 
     The first release of tfbuild kept no catalog, and stored one version under plain names. That version is the newest,
     and is called *unlisted* until the next push adds it to the catalog.
     """
 
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
-        # The plain index is read first, since a push writes it after the catalog that accounts for it.
-        plain, stored = storage.get(INDEX), storage.get(CATALOG)
-        self._catalog_version = stored.version if stored else None
-        try:
-            self.catalog = catalog = _decode_catalog(stored.data) if stored else Catalog()
-        except (ValueError, RecursionError):
-            raise self._unreadable(CATALOG) from None
-        self.plain_hash = digest(plain.data) if plain else ""
-        self._index_data = {self.plain_hash: plain.data} if plain else {}
+    def __init__(self, storage: Storage, catalog: Catalog, catalog_version: str | None, plain: bytes | None) -> None:
+        """`plain` is the `index.json` that the remote has under that name."""
+        self.storage, self.catalog, self._catalog_version = storage, catalog, catalog_version
+        self.plain_hash = "" if plain is None else digest(plain)
+        self._index_data = {} if plain is None else {self.plain_hash: plain}
         self.unlisted: Version | None = None
-        if plain and self.plain_hash not in catalog.mirrored and not catalog.lists(self.plain_hash):
-            self.unlisted = Version.of(self.index(self.plain_hash), self.plain_hash, plain.modified)
-        self.all = [self.unlisted, *catalog.versions] if self.unlisted else catalog.versions
 
-    def _unreadable(self, name: str) -> TfbuildError:
-        return TfbuildError(
-            f"{self.storage.url}/{name} is damaged, comes from a newer tfbuild, or is not tfbuild's at all. "
-            "Upgrade tfbuild, restore that file or move it away, or choose another [remote] url."
-        )
+    @property
+    def all(self) -> list[Version]:
+        """The versions, the newest first."""
+        return [self.unlisted, *self.catalog.versions] if self.unlisted else self.catalog.versions
 
     @property
     def newest_hash(self) -> str:
@@ -184,9 +194,11 @@ class RemoteVersions:
         try:
             return parse_index(data, Path(INDEX))
         except TfbuildError:
-            raise self._unreadable(
-                INDEX if index_hash == self.plain_hash else self.catalog.name_of(index_hash)
-            ) from None
+            name = INDEX if index_hash == self.plain_hash else self.catalog.name_of(index_hash)
+            raise _unreadable(self.storage, name) from None
+
+    def files_of(self, version: Version) -> "VersionFiles":
+        return VersionFiles(self, version, self.index_data(version.index), self.index(version.index))
 
     def read(self, name: str, hash: str) -> bytes:
         stored = self.storage.get(name)
@@ -210,15 +222,12 @@ class RemoteVersions:
 class VersionFiles(IndexFiles):
     """One version's index and lists, which are downloaded as they are asked for."""
 
-    def __init__(self, versions: RemoteVersions, version: Version) -> None:
+    def __init__(self, versions: RemoteVersions, version: Version, data: bytes, index: Index) -> None:
+        super().__init__(Path(versions.storage.url), data, index)
         self.versions, self.version, self.is_listed = versions, version, version != versions.unlisted
-        self._list_hashes = list_hashes(versions.index(version.index))
-        super().__init__(Path(versions.storage.url))
 
     def read(self, name: str) -> bytes:
-        if name == INDEX:
-            return self.versions.index_data(self.version.index)
-        hash = self._list_hashes[name]
+        hash = self._hashes[name]
         return self.following_a_push(lambda: self.versions.read(self._name(name, hash), hash))
 
     def following_a_push(self, read: Callable[[], Result]) -> Result:
@@ -230,7 +239,7 @@ class VersionFiles(IndexFiles):
         try:
             return read()
         except TfbuildError:
-            if was_listed or not (versions := RemoteVersions(self.versions.storage)).catalog.lists(self.version.index):
+            if was_listed or not (versions := read_versions(self.versions.storage)).catalog.lists(self.version.index):
                 raise
         self.versions, self.is_listed = versions, True  # in this order, for the sake of other threads
         return read()

@@ -167,3 +167,14 @@ def test_the_index_stays_when_a_shard_changes_during_the_push(pushed, far, monke
     before_each_change(monkeypatch, lambda method, name: name.startswith("train-") and victim.write_bytes(b"theirs"))
     assert f"{victim.name} changed during the push" in pushed.fails("push")
     assert (far / "index.json").read_bytes() == index
+
+
+def test_the_hashes_of_a_folders_files_are_kept_in_the_store(pushed, far, settled, opened):
+    def reads_shards():
+        opened.clear()
+        assert not result_of(pushed, "push")["changed"]
+        return any(path.startswith(str(far / "train-")) for path in opened)
+
+    (pushed.out / ".tfbuild/store.sqlite").write_bytes(b"damaged")
+    assert reads_shards()
+    assert not reads_shards()

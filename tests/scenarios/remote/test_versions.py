@@ -22,7 +22,7 @@ from support.remotes import (
 )
 
 from tfbuild.errors import TfbuildError
-from tfbuild.remote.contents import Claims
+from tfbuild.remote.contents import read_claims
 from tfbuild.remote.garbage import collect_garbage
 from tfbuild.remote.storage import OBJECTS, SCRATCH, Folder
 from tfbuild.text import human_size
@@ -377,10 +377,10 @@ def test_gc_reports_what_an_abandoned_push_left_and_frees_it_on_request(small, f
 def test_a_push_that_ends_just_after_gc_has_listed_its_claims_does_not_fail_it(small, far, monkeypatch):
     def end_the_push_first(remote):
         shutil.rmtree(far / SCRATCH, ignore_errors=True)
-        return Claims(remote)
+        return read_claims(remote)
 
     assert push_that_stops(small, lambda number, name: name == "index.json")
-    monkeypatch.setattr("tfbuild.remote.garbage.Claims", end_the_push_first)
+    monkeypatch.setattr("tfbuild.remote.garbage.read_claims", end_the_push_first)
     assert len(result_of(small, "gc", "--keep", 1)["removed"]) == 3
 
 

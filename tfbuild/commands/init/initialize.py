@@ -107,9 +107,9 @@ def _file_system(paths: list[Path], encoding: str | None) -> Iterator[FileSystem
 
             copies = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfbuild-")))
             system = stack.enter_context(
-                closing(Mounts(list(map(str, paths)), copies, [("", encoding)] if encoding else []))
+                closing(Mounts(list(map(str, paths)), copies, encodings=[("", encoding)] if encoding else []))
             )
-            system.keep_copies()  # or each detector would download the annotations again
+            system.keep_copies(None)  # or each detector would download the annotations again
         for path in paths:
             if not (system.is_folder(path) or system.is_file(path)):
                 remedy = "Check the URL" if in_bucket(path) else "Check the path, and that its disk is mounted"

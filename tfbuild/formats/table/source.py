@@ -32,7 +32,7 @@ from tfbuild.formats.table.lists import (
 )
 from tfbuild.formats.table.rows import SOLE_CLASS, RowReader, Spelling
 from tfbuild.fs.source_files import SourceFiles
-from tfbuild.index.files import IndexFiles
+from tfbuild.index.files import open_index
 from tfbuild.kinds.layouts import Feature
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.index import NO_LABEL
@@ -101,7 +101,7 @@ class TableSource(AnnotationFiles, frozen=True):
                 table = parse_table(head, known_headings(self.columns))
             return "detection" if find_columns(table, self.columns).box else self.layout
         except (OSError, UnicodeError, TfbuildError):  # `read` says why, if it comes to that
-            return index.spec.layout if (index := IndexFiles(files.folder / "records").index) else self.layout
+            return index.spec.layout if (index := open_index(files.folder / "records").index) else self.layout
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
         images = NamedImages(self, part, context)

@@ -1,4 +1,8 @@
-"""Saves and loads local state, such as caches. Each file starts with its hash, and a damaged one counts as absent."""
+"""Saves and loads the ledger and the readers' notes. A file starts with its hash, and a damaged one counts as absent.
+
+Neither can be in the store. The ledger cannot be worked out again. A reader may be another user, who cannot write the
+store, and may know only an output folder, which has none.
+"""
 
 from pathlib import Path
 from typing import TypeVar
