@@ -70,11 +70,11 @@ def test_only_the_lists_that_differ_are_opened(committed, monkeypatch):
     opened, read = [], IndexAt.read
     monkeypatch.setattr(IndexAt, "read", lambda self, name: opened.append(name) or read(self, name))
     assert committed.ok("diff", "HEAD") == "d: no change since HEAD\n"
-    assert opened == ["index.json"]
+    assert opened == []
     committed.write("images/test/cat/1.jpg", picture("retouched"))
     [shard] = committed.build()
     assert "1 changed" in committed.ok("diff", "HEAD")
-    assert opened[1:] == ["index.json", f"index/{shard[:10]}.jsonl"]
+    assert opened == [f"index/{shard[:10]}.jsonl"]
 
 
 def test_new_shards_and_a_renamed_source_hold_the_same_examples(committed):
