@@ -1,7 +1,9 @@
 """Scans a dataset and plans its build. `build`, `status` and `verify` all start here, so they cannot disagree."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 
 _MOST_POINTERS = 5
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Switches(NamedTuple):
@@ -54,10 +57,21 @@ def scan_and_plan(
             return scan, Plan(index.index, [PlannedShard(slot, slot, None) for slot, _ in index.index.shards()])
         return scan, make_plan(scan, scan.inputs, switches)
 
-    with dataset.naming_settings_file():
+    with dataset.naming_settings_file(), _collecting_seldom():
         scan, plan = despite_damage(store, attempt)
     plan.warnings[:0] = scan.declared.warnings
     return scan, plan
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A scan makes many objects and hardly any cycles, and looking for those took a tenth of a small rebuild."""
+    first, *older = gc.get_threshold()
+    gc.set_threshold(first and max(first, _OBJECTS_BETWEEN_COLLECTIONS), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *older)
 
 
 def make_plan(scan: Scan, inputs: "Inputs", switches: Switches = NO_SWITCHES) -> Plan:
