@@ -200,7 +200,8 @@ class Dataset:
             return SourceContext(files, config=self.config, layout=self.layout, vocabulary=self.vocabulary)
 
         def read_keys() -> set[str]:
-            return {nfc(each.key) for part in source.parts(new()) for each in inputs_of(source.read(part, new()))}
+            readings = ((part, new()) for part in source.parts(new()))
+            return {nfc(each.key) for part, own in readings for each in inputs_of(source.read(part, own), own.files)}
 
         context = new()
         context.indexed = Indexed(self.index_files, source.title, [each.title for each in self.sources], read_keys)

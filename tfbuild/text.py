@@ -19,6 +19,8 @@ def decode_text(data: bytes, encoding: str | None = None) -> str:
     """
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):  # the web has no UTF-32
         text = data.decode("utf-32")
+    elif not encoding and data.isascii():  # most small files, which this spares the look-ups
+        text = data.decode()
     else:
         text, _ = webencodings.decode(data, find_encoding(encoding or "utf-8"), "strict")
     if "\0" in text:  # as in UTF-16 without a mark, which would pass for UTF-8
@@ -51,6 +53,11 @@ def is_plainly_utf8(data: bytes, encoding: str) -> bool:
 
 def nfc(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def escaped(name: str) -> str:
+    """Escapes the bytes of a file's name that are not UTF-8, so that it can be stored."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def printable(text: str) -> str:

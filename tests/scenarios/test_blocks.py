@@ -3,16 +3,27 @@
 import json
 import re
 import shutil
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 from support import SKIP, Repo, mentions, picture
 from support.boxes import source
 from support.history_sources import DATASETS, Item
+from support.probes import started_workers
 
+from tfbuild.dataset import Dataset
+from tfbuild.executors import create_executor
+from tfbuild.executors.threads import cores
+from tfbuild.formats.blocks import key_of
 from tfbuild.fs.file_system import LocalDisk
-from tfbuild.parsing.json_files import JsonFile
+from tfbuild.model.names import LFS_POINTER
+from tfbuild.parsing.json_files import json_file
 from tfbuild.plan import planner
+from tfbuild.scan.parts import PartReader, find_parts
 from tfbuild.scan.reading import InputRules
+from tfbuild.scan.runs import require
+from tfbuild.store import Store
 
 COUNT = 120
 NAMES = [f"{number:03d}" for number in range(COUNT)]
@@ -114,6 +125,50 @@ def test_after_git_swaps_the_index_only_the_difference_is_planned(repo, monkeypa
     repo.git("checkout", "--force", "main")
     repo.build()
     assert repo.digests() == new
+
+
+@pytest.mark.skipif(cores() < 2, reason="needs two cores")
+@pytest.mark.parametrize("kind", ["voc", "yolo"])
+def test_worker_processes_parse_the_files_as_the_build_itself_would(repo, monkeypatch, kind):
+    [format] = DATASETS[kind]
+    files = format.files({name: Item(picture(name), at % 2) for at, name in enumerate(NAMES)})
+    [damaged] = (name for name in files if name.endswith(("060.xml", "060.txt")))
+    write(repo, files | {damaged: "nonsense"})
+    repo.configure(f"{SKIP}{format.table()}[labels]\n{format.labels}\n")
+    read_here, read = [], LocalDisk.read
+    monkeypatch.setattr(LocalDisk, "read", lambda self, path, *rest: read_here.append(path) or read(self, path, *rest))
+
+    def inputs_and_files(executor):
+        dataset = Dataset.load(repo.dataset)
+        [found] = find_parts(dataset)[0].values()
+        read_here.clear()
+        with closing(Store(None)) as store:
+            runs = [each.run for each in PartReader(found, dataset.context(found.source), store, "").read(executor)]
+            return [(run.inputs, run.block, sorted(require(store, run.paths, bytes).split(b"\0"))) for run in runs]
+
+    alone = inputs_and_files(None)
+    assert len(read_here) >= COUNT
+    with closing(create_executor(2)) as executor:
+        started_workers(executor)
+        assert inputs_and_files(executor) == alone
+    assert len(read_here) < COUNT / 4
+
+
+def test_a_file_that_stops_the_build_does_not_overtake_an_earlier_error(repo):
+    add_images(repo, [f"test/{name}" for name in NAMES])
+    write(repo, {f"test/{name}.xml": XML.format(f"{name}.jpg") for name in NAMES})
+    repo.write("test/001.xml", LFS_POINTER)
+    repo.configure(source("voc", "test"))
+    assert "held-out" in repo.tfbuild("build").text
+    repo.configure(source("voc", "test") + "resplit = true\n")
+    assert mentions(repo.fails("build"), "001.xml", "lfs")
+
+
+def test_the_hash_of_a_run_takes_any_name_and_number_but_no_function():
+    values = ["a", "\udce9", "\udce8", 2**70, 2**70 + 1, ["a", "b"], ["ab"], Path("b")]
+    assert len({key_of(each) for each in values}) == len(values)
+    with pytest.raises(TypeError):
+        key_of(lambda: None)
 
 
 LISTS = {
@@ -250,5 +305,5 @@ def test_the_loss_of_an_image_that_makes_no_record_is_noticed(repo, read, label,
 def test_a_repeated_line_does_not_shift_the_lines_after_it(tmp_path, monkeypatch):
     monkeypatch.setattr("tfbuild.parsing.json_files.runs", lambda items, key: [items[:30], items[30:]])
     lines = [json.dumps({"a": min(number, 28)}) for number in range(30)] + ['{"b": 1}']
-    found = JsonFile(tmp_path / "list.jsonl", "\n".join(lines).encode()).runs()
+    found = json_file(tmp_path / "list.jsonl", "\n".join(lines).encode()).runs()
     assert [place for run in found for place, _ in run.with_places()] == [f"line {at}" for at in range(1, 32)]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tfbuild.errors import TfbuildError
 from tfbuild.formats.finder import stem_of, stems_of
-from tfbuild.parsing.json_files import JsonFile
+from tfbuild.parsing.json_files import json_file
 from tfbuild.parsing.runs import runs, runs_within, text_bytes
 from tfbuild.parsing.tables import TableError, parse_table
 
@@ -44,9 +44,9 @@ def test_large_items_make_short_runs_of_which_an_insertion_changes_one():
 def test_the_depth_of_json_is_the_same_in_steps(monkeypatch, step):
     monkeypatch.setattr("tfbuild.parsing.json_files._STEP", step)
     texts = ['\\"' + "[" * 70, "\\\\", '"[']
-    assert JsonFile(Path("f"), json.dumps(texts).encode()).decode(list[str]) == texts
+    assert json_file(Path("f"), json.dumps(texts).encode()).decode(list[str]) == texts
     with pytest.raises(TfbuildError, match="nested"):
-        JsonFile(Path("f"), json.dumps(texts).encode()[:-1] + b"," + b"[" * 70 + b"]" * 71)
+        json_file(Path("f"), json.dumps(texts).encode()[:-1] + b"," + b"[" * 70 + b"]" * 71)
 
 
 def rows_or_error(rows):
@@ -71,7 +71,7 @@ def test_each_value_of_json_lines_has_the_line_that_it_ends_in(tiny_runs, layout
     for number, (gap, indent) in enumerate(layout):
         text += gap + json.dumps({"id": number}, indent=indent)
         places.append(f"line {len(text.splitlines())}")
-    assert [place for run in JsonFile(Path("f"), text.encode()).runs() for place, _ in run.with_places()] == places
+    assert [place for run in json_file(Path("f"), text.encode()).runs() for place, _ in run.with_places()] == places
 
 
 @REPEATABLY

@@ -7,18 +7,18 @@ A format whose files name their images starts from `annotation_files.py` and `na
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import ClassVar
 
 from msgspec import Struct
 
 from tfbuild.errors import ConfigError
-from tfbuild.formats.blocks import Block
+from tfbuild.formats.blocks import Reading
 from tfbuild.formats.context import SourceContext
 from tfbuild.fs.file_system import BUCKET_SCHEMES, leads_into_store
 from tfbuild.fs.source_files import SourceFiles
-from tfbuild.model.examples import Example, Input, Rejected
+from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.index import RecordSpec
 from tfbuild.model.names import split_problem
 from tfbuild.model.problems import BadExample
@@ -102,11 +102,11 @@ class Source(Settings, frozen=True, kw_only=True):
         """Divides the source into parts; by default there is one. This runs on every build, so it must read little."""
         return [Part("", context.folder)]
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Input | Block]:
+    def read(self, part: Part, context: SourceContext) -> Reading:
         """Yields the part's inputs. It is called again only after a change to what it read through `context.files`.
 
         Yield `Rejected` for one bad example, and raise TfbuildError for a file that cannot be read at all.
-        Yield the inputs in `Block`s to have only the changed ones read again.
+        Yield `Block`s in place of the inputs to have only the changed ones read again.
         """
         raise NotImplementedError
 

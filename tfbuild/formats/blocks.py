@@ -1,10 +1,11 @@
-"""Lets a format hand over its inputs in blocks, so that the scan reads only the blocks that have changed."""
+"""The seam between a format and the scan: a format splits its source into blocks, and only changed ones are parsed."""
 
 import contextlib
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,34 +14,62 @@ from tfbuild.fs.dependencies import Dependency
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Input
-from tfbuild.parsing.runs import text_bytes
 from tfbuild.text import printable, some
 
 T = TypeVar("T")
+Read = Callable[[str], bytes]  # takes an absolute path. The block then depends on that file
+
 _MOST_NAMED = 3
+_pack = msgspec.msgpack.Encoder(enc_hook=os.fsencode).encode
+
+
+def _as_it_is(run: Any, *_: object) -> Any:
+    return run
 
 
 class Block(Struct):
-    """A run of inputs. The scan calls `read` at once, or else takes the inputs that the same key gave last time.
+    """A run of a source, and the two steps that turn it into inputs. Either step may be left out.
 
-    The key must cover all that decides the inputs, except the settings, the files that `read` itself reads, and the
-    answers to `BlockLog.question`. `read` must leave nothing behind but its remarks: no warning, class or decision.
-    A block that has to do more calls `BlockLog.read_every_time`.
+    `parse(run, settings, read)` is a pure function at the top of a module, so another process may call it. `link`
+    takes its result and does what needs the index or the image folders, as `NamedImages.link` does.
+
+    The scan skips both while the run, the settings, `dataset.toml`, the files that were read and the answers to
+    `BlockLog.question` stay the same. So `link` must leave nothing behind but its remarks: no warning, class or
+    decision. If it has to do more, or to look at more, it calls `BlockLog.read_every_time`.
     """
 
-    key: str
-    read: Callable[[], Iterable[Input]]
+    run: Any  # plain data, or something with a `hash` of its content, such as a `JsonRun`
+    settings: Any = None  # plain data
+    parse: Callable[[Any, Any, Read], Iterable[Any]] = _as_it_is
+    link: Callable[[Any], Iterable[Input]] = _as_it_is
     line: int = 0  # where it starts in its file. Then each `where` ends in a line's number, which moves with the block
+
+    def inputs(self, files: SourceFiles) -> Iterable[Input]:
+        return self.link(self.parse(self.run, self.settings, files.read_bytes))
+
+
+# What `Source.read` yields. The blocks of a list are parsed on all cores, and linked in their order.
+Reading = Iterator[Input | Block | list[Block]]
+
+
+class HashedRun(Struct):
+    """A run whose items are not plain data, or hold line numbers that may move."""
+
+    hash: str
+    items: list[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.items)
 
 
 def key_of(*values: object) -> str:
-    """Returns a hash of texts, numbers, paths and collections of them. Unlike `digest_of`, it takes any file name."""
-    return digest(ascii(values).encode())
+    """Returns a hash of plain data and paths. Unlike `digest_of`, it takes any file name and any number."""
+    try:
+        return digest(_pack(values))
+    except (UnicodeError, OverflowError):
+        import pickle
 
-
-def key_of_texts(texts: Iterable[str]) -> str:
-    """Works like `key_of` for many file names, in less time."""
-    return digest(text_bytes("\0".join(texts)))
+        return digest(pickle.dumps(values))
 
 
 def moved_by(where: str, lines: int) -> str:
@@ -48,13 +77,11 @@ def moved_by(where: str, lines: int) -> str:
     return re.sub(r"[0-9]+$", lambda number: str(int(number[0]) + lines), where) if lines else where
 
 
-def inputs_of(items: Iterable[Input | Block]) -> Iterator[Input]:
+def inputs_of(reading: Reading, files: SourceFiles) -> Iterator[Input]:
     """Reads every block."""
-    for item in items:
-        if isinstance(item, Block):
-            yield from item.read()
-        else:
-            yield item
+    for item in reading:
+        for each in item if isinstance(item, list) else [item]:
+            yield from each.inputs(files) if isinstance(each, Block) else [each]
 
 
 class Cases(Struct, array_like=True):
@@ -84,6 +111,7 @@ class BlockLog:
         self._questions: dict[str, Callable[[], bool]] = {}
         self._record = BlockRecord()
         self._part_dependencies = files.dependencies
+        self.image_folders = ""  # a hash of where `NamedImages` now looks, which is part of each key
         self.earlier_summaries: dict[str, bytes] = {}
         self.summaries: dict[str, bytes] = {}
 
@@ -132,7 +160,7 @@ class BlockLog:
         return value
 
     def read_every_time(self) -> None:
-        """Says that the block at hand depends on more than its key covers, or has other effects."""
+        """Says that the block at hand depends on more than its run and settings, or has other effects."""
         self._record.reusable = False
 
     # For the scan

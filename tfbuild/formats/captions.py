@@ -1,5 +1,6 @@
 """A folder of images, each with its captions in a `.txt` or `.caption` file of the same name."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -8,15 +9,16 @@ from pathlib import Path
 from typing import ClassVar
 
 from tfbuild.formats.base import Part, Source, annotated
-from tfbuild.formats.blocks import Block, key_of
-from tfbuild.formats.context import SourceContext
+from tfbuild.formats.blocks import Block, Read, Reading
+from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource
 from tfbuild.formats.split_lists import split_named
 from tfbuild.model.examples import Example, Input
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.samples import spread
-from tfbuild.text import counted, nfc, some
+from tfbuild.parsing.text_files import text_of
+from tfbuild.text import counted, escaped, nfc, some
 
 _ENDINGS = (".txt", ".caption")  # of an image that has both, the first is read
 _NUMBER = r"-?[\d.]+(?:[eE][-+]?\d+)?"
@@ -39,7 +41,7 @@ class Captions(Source, frozen=True):
         advice = 'For one file with the captions of many images, set format = "table".'
         return [Part("", context.folder_of_images(self.path, advice))]
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
+    def read(self, part: Part, context: SourceContext) -> Reading:
         self.require_layout(context, "captions", self.layout, fits=context.layout.name == self.layout)
         unused: list[str] = []
         is_wanted = self.wanted()
@@ -49,36 +51,43 @@ class Captions(Source, frozen=True):
             users = Counter(name for image, name in texts.items() if is_wanted(prefix + image))
             used = {*texts.values()}
             unused += [prefix + name for name in names if used and name.endswith(_ENDINGS) and name not in used]
-            for run in runs(images, text_bytes):
-                pairs = [(prefix + name, texts.get(name), users[texts.get(name, "")] > 1) for name in run]
-                yield Block(key_of(pairs), partial(self._examples, part.root / prefix, pairs, context))
+            pairs = ((prefix + name, texts.get(name), users[texts.get(name, "")] > 1) for name in images)
+            settings = self, part.root / prefix, context.folder
+            yield [Block(run, settings, _parse) for run in runs(pairs, lambda pair: text_bytes(pair[0]))]
         if unused:
             context.warn(f"left out {counted(len(unused), 'text file')} that no image uses: {some(unused)}")
 
-    def _examples(self, folder: Path, pairs: list[_Pair], context: SourceContext) -> Iterator[Input]:
-        def annotate(name: str | None, is_shared: bool, example: Example) -> None:
-            if name is None:
-                raise BadExample("has no .txt file of the same name. Write its caption into one", Reason.NO_CLASS)
-            example.where = context.where(folder / name)
-            if is_shared:
-                own = f"{example.key.rpartition('/')[2]}.txt"
-                text = f"shares {name} with another image of that name. Give each its own file, such as {own}"
-                raise BadExample(text, Reason.AMBIGUOUS_NAME, "add one of the images to the source's exclude")
-            example.fields = {"caption": self._captions(context.files.read_text(folder / name))}
-
-        for image, name, is_shared in pairs:
-            example = Example(image, image)
-            yield annotated(example, partial(annotate, name, is_shared)) if self.labelled else example
-
-    def _captions(self, text: str) -> list[str]:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if holds_coordinates(text):
-            raise BadExample("its text file holds coordinates. Write a caption there", setting='set format = "yolo"')
-        parts = text.split(self.separator) if self.separator else [text]
-        return [caption for part in parts if (caption := part.strip())]
-
 
 SOURCE = Captions
+
+
+def _parse(pairs: list[_Pair], settings: tuple[Captions, Path, Path], read: Read) -> Iterator[Input]:
+    """The settings have the folder of the files, and the dataset's."""
+    source, folder, dataset = settings
+    start, where = os.path.join(folder, ""), where_below(folder, dataset)
+
+    def annotate(name: str | None, is_shared: bool, example: Example) -> None:
+        if name is None:
+            raise BadExample("has no .txt file of the same name. Write its caption into one", Reason.NO_CLASS)
+        example.where = where + escaped(name)
+        if is_shared:
+            own = f"{example.key.rpartition('/')[2]}.txt"
+            text = f"shares {name} with another image of that name. Give each its own file, such as {own}"
+            raise BadExample(text, Reason.AMBIGUOUS_NAME, "add one of the images to the source's exclude")
+        example.fields = {
+            "caption": _captions(text_of(read(start + name), start + name, source.encoding), source.separator)
+        }
+
+    for image, name, is_shared in pairs:
+        example = Example(image, image)
+        yield annotated(example, partial(annotate, name, is_shared)) if source.labelled else example
+
+
+def _captions(text: str, separator: str) -> list[str]:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if holds_coordinates(text):
+        raise BadExample("its text file holds coordinates. Write a caption there", setting='set format = "yolo"')
+    return [caption for part in (text.split(separator) if separator else [text]) if (caption := part.strip())]
 
 
 # The text file of each image, and whether it holds captions or coordinates

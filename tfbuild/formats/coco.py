@@ -6,7 +6,7 @@ import contextlib
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -18,12 +18,11 @@ from msgspec import Raw, Struct
 from tfbuild.errors import TfbuildError
 from tfbuild.formats.annotation_files import OutlinedObjects
 from tfbuild.formats.base import Part, annotated
-from tfbuild.formats.blocks import Block, key_of
+from tfbuild.formats.blocks import Block, Read, Reading
 from tfbuild.formats.class_ids import id_shift, is_placeholder, tidy_names
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.discovery import FileTree, Proposal, json_bytes, propose_source, sample_strings
-from tfbuild.formats.named_images import NamedImages
-from tfbuild.hashing import digest
+from tfbuild.formats.named_images import Named, NamedImages
 from tfbuild.kinds.boxes import KEYPOINT_FIELDS, Edges, is_far_outside, may_be_corners, rotation_field
 from tfbuild.kinds.geometry import Size, stated_size
 from tfbuild.kinds.outlines import outline_bounds
@@ -55,7 +54,7 @@ class Coco(OutlinedObjects, frozen=True):
         named = [above + split[0] for above in ("images/", "", "../", "../images/")] if split else []
         return *named, "images", "data", "../images"
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
+    def read(self, part: Part, context: SourceContext) -> Reading:
         if context.layout.name != "caption":
             self.require_boxes(context)
         images = NamedImages(self, part, context)
@@ -174,7 +173,7 @@ class _File:
                 "and height. Set corners = true on its source if they are, or corners = false if they are not."
             )
 
-    def blocks(self, images: NamedImages) -> Iterator[Block]:
+    def blocks(self, images: NamedImages) -> Reading:
         if self._corners is None and not self._takes_captions:
             self._refuse_corners()
         first_names: dict[_Id, object] = {}
@@ -189,53 +188,71 @@ class _File:
                 f"among its images: {some([str(id) for id in orphans])}"
             )
         del first_names
-        of_file = key_of(self._path, images.block_key, self._names, self._keypoints, self._most_keypoints)
-        for run in runs_within(_BYTES_PER_BLOCK, zip(self._images, ids, strict=True), itemgetter(0), self._bytes_of):
-            content = b"\0".join([raw for image, id in run for raw in (image, *self._by_image.get(id, ()))])
-            key = key_of(of_file, digest(content), [id for _, id in run if id in shared])
-            yield Block(key, partial(self._examples, images, [image for image, _ in run], shared))
+        where, names, keypoints = self._context.where(self._path), self._names, self._keypoints
+        settings = _Annotator(
+            where, names, keypoints, self._most_keypoints, self._masks, self._corners, self._takes_captions
+        )
+        entries = ((raw, self._by_image.get(id, ()), id in shared) for raw, id in zip(self._images, ids, strict=True))
+        for run in runs_within(_BYTES_PER_BLOCK, entries, itemgetter(0), lambda entry: sum(map(len, entry[1]))):
+            yield Block(run, settings, _parse, partial(self._link, images))
         if cases := self._context.blocks.take_remarks(_NO_CAPTION):
             self._context.warn(
                 f"left out {counted(cases.count, 'annotation')} of {shown(self._path)} with no caption: {cases.some()}"
             )
 
-    def _bytes_of(self, image: tuple[Raw, _Id]) -> int:
-        return sum(map(len, self._by_image.get(image[1], ())))
+    def _link(self, images: NamedImages, parsed: Iterable[Named | Input]) -> Iterator[Input]:
+        """Leaves out the blank captions. Their remarks need the image's key."""
+        for each in images.link(parsed):
+            example = each.example if isinstance(each, Rejected) else each
+            if self._takes_captions and isinstance(example, Example) and "caption" in (fields := example.fields or {}):
+                for _ in range(fields["caption"].count("")):
+                    self._context.blocks.remark(_NO_CAPTION, example.key)
+                fields["caption"] = list(filter(None, fields["caption"]))
+            yield each
 
-    def _examples(self, images: NamedImages, entries: list[Raw], shared: set[_Id]) -> Iterator[Input]:
-        """`shared` are the ids that several images have."""
-        where = self._context.where(self._path)
-        for image in map(_decode_image, entries):
-            id = _id_of(image.id)
-            name = (image.coco_url or "").rpartition("/")[2] if image.file_name is None else str(image.file_name)
-            if not name:
-                yield Rejected(Example(f"image {id}", where=where), Problem("has no file_name. Add it"))
-                continue
-            yield annotated(images.example(name, f"{where}, image {id}"), partial(self._annotate, image, id in shared))
 
-    def _annotate(self, image: _Image, shares_its_id: bool, example: Example) -> None:
+def _parse(run: list[tuple[Raw, Sequence[Raw], bool]], annotator: _Annotator, _: Read) -> Iterator[Named | Input]:
+    """Takes each image with its annotations, and whether another image has its id."""
+    for raw, raws, shares_its_id in run:
+        id = _id_of((image := _decode_image(raw)).id)
+        name = (image.coco_url or "").rpartition("/")[2] if image.file_name is None else str(image.file_name)
+        if name:
+            example = Example("", where=f"{annotator.where}, image {id}")
+            yield Named(name, annotated(example, partial(annotator.annotate, image, raws, shares_its_id)))
+        else:
+            yield Rejected(Example(f"image {id}", where=annotator.where), Problem("has no file_name. Add it"))
+
+
+def _captions(raws: Sequence[Raw]) -> list[str]:
+    """Returns the captions in the order of their ids, with "" for a blank one."""
+    found = sorted((_rank_of(each.id), each.caption or "") for each in _decoded(_decode_caption, raws))
+    return [caption if caption.strip() else "" for _, caption in found]
+
+
+class _Annotator(Struct, frozen=True):
+    """The settings under which the images of one file are parsed."""
+
+    where: str
+    names: dict[_Id, str]
+    keypoints: dict[_Id, int]
+    most_keypoints: int
+    masks: bool
+    corners: bool | None
+    takes_captions: bool
+
+    def annotate(self, image: _Image, raws: Sequence[Raw], shares_its_id: bool, example: Example) -> None:
         id = _id_of(image.id)
         example.number = id if isinstance(id, int) and id >= 0 else None
-        example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._most_keypoints else None
-        if shares_its_id and id in self._by_image:
+        example.fields = {field: [] for field in KEYPOINT_FIELDS} if self.most_keypoints else None
+        if shares_its_id and raws:
             raise BadExample("shares its id with another image, so its boxes are unknown. Renumber them")
-        if self._takes_captions:
-            example.fields = {"caption": self._captions(self._by_image.get(id, []), example.key)}
+        if self.takes_captions:
+            example.fields = {"caption": _captions(raws)}
         else:
-            boxes, size = self._boxes(self._by_image.get(id, [])), stated_size(image.width, image.height)
-            example.boxes = Boxes(boxes, pixels=True, size=size, by_size=self._corners is None)
+            boxes, size = self._boxes(raws), stated_size(image.width, image.height)
+            example.boxes = Boxes(boxes, pixels=True, size=size, by_size=self.corners is None)
 
-    def _captions(self, raws: list[Raw], key: str) -> list[str]:
-        """Returns the captions in the order of their ids."""
-        captions = []
-        for annotation in _decoded(_decode_caption, raws):
-            if annotation.caption and annotation.caption.strip():
-                captions.append((_rank_of(annotation.id), annotation.caption))
-            else:
-                self._context.blocks.remark(_NO_CAPTION, key)
-        return [caption for _, caption in sorted(captions)]
-
-    def _boxes(self, raws: list[Raw]) -> list[Box]:
+    def _boxes(self, raws: Sequence[Raw]) -> list[Box]:
         """Returns the boxes in the order of their ids, since the order of the file is no part of a record."""
         boxes = [(_rank_of(annotation.id), self._box(annotation)) for annotation in _decoded(_decode_annotation, raws)]
         tied = len({rank for rank, _ in boxes}) < len(boxes)
@@ -245,32 +262,32 @@ class _File:
     def _box(self, annotation: _Annotation) -> Box:
         named = "an annotation" if annotation.id is None else f"annotation {annotation.id}"
         category = _id_of(annotation.category_id)
-        if category not in self._names:
+        if category not in self.names:
             raise BadExample(
                 f"{named} has the category_id {category}, which is not among the categories. Add it there",
                 Reason.UNKNOWN_CLASS,
             )
-        outline = _outline_of(annotation.segmentation, named) if self._masks or not annotation.bbox else None
+        outline = _outline_of(annotation.segmentation, named) if self.masks or not annotation.bbox else None
         if not annotation.bbox:
             edges = _bounds_of(outline, named)
         elif len(annotation.bbox) == 4:
             x, y, width, height = annotation.bbox
-            edges = (x, y, width, height) if self._corners else (x, y, x + width, y + height)
+            edges = (x, y, width, height) if self.corners else (x, y, x + width, y + height)
         else:
             raise BadExample(f"{named} has a bbox of {len(annotation.bbox)} numbers. Write x, y, width, height")
         fields: dict[str, Any] = {"object/is_crowd": 1} if annotation.iscrowd else {}
         fields |= rotation_field(_rotation_of(annotation))
-        if self._most_keypoints:
+        if self.most_keypoints:
             points = annotation.keypoints or []
-            wanted = self._keypoints[category] or min(len(points) // 3, self._most_keypoints)
+            wanted = self.keypoints[category] or min(len(points) // 3, self.most_keypoints)
             if points and len(points) != 3 * wanted:
                 raise BadExample(
                     f"{named} has {len(points)} keypoint values. Give x, y, v for each of {wanted} keypoints"
                 )
-            points += [0.0] * (3 * self._most_keypoints - len(points))  # readers expect as many with each box
+            points += [0.0] * (3 * self.most_keypoints - len(points))  # readers expect as many with each box
             fields |= {field: points[at::3] for at, field in enumerate(KEYPOINT_FIELDS)}
         area = annotation.area if annotation.area and 0 < annotation.area < math.inf else None
-        return Box(self._names[category], *edges, fields or None, area, outline if self._masks else None)
+        return Box(self.names[category], *edges, fields or None, area, outline if self.masks else None)
 
 
 # The entries of a file: its categories, images, annotations and captions
@@ -337,7 +354,7 @@ _decode_caption = msgspec.json.Decoder(_Caption).decode
 _decode_segmentation = msgspec.json.Decoder(list[list[float] | float] | _Rle | None, strict=False).decode
 
 
-def _decoded(decode: Callable[[Raw], T], raws: list[Raw]) -> list[T]:
+def _decoded(decode: Callable[[Raw], T], raws: Sequence[Raw]) -> list[T]:
     try:
         return list(map(decode, raws))
     except msgspec.ValidationError as error:

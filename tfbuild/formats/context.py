@@ -19,7 +19,7 @@ from tfbuild.model.examples import Declared
 from tfbuild.model.index import ASKED_IDS, Decision, Label, Member
 from tfbuild.model.names import extension
 from tfbuild.model.settings import Config, SplitSettings
-from tfbuild.text import shown
+from tfbuild.text import escaped, shown
 
 _HELD_OUT_WORD = re.compile(
     r"(?:(?<![A-Za-z])(?i:val|valid|validation|test|dev|eval|holdout)|Val|Valid|Validation|Test)(?:ing|sets?)?(?![a-z])"
@@ -82,11 +82,7 @@ class SourceContext:
 
     def where(self, path: Path) -> str:
         """Returns a file's name for `Example.where`, to which a format may add a line number."""
-        return as_written(path, self.folder).encode(errors="backslashreplace").decode()
-
-    def where_below(self, folder: Path) -> str:
-        """Returns how `where` starts for the files in a folder."""
-        return f"{self.where(folder)}/".removeprefix("./")
+        return escaped(as_written(path, self.folder))
 
     def sources_in(self, *formats: str) -> list[dict[str, Any]]:
         """Returns the settings of the dataset's sources that have one of these formats."""
@@ -107,6 +103,11 @@ class SourceContext:
     def warn(self, text: str) -> None:
         """Adds a warning, which is cached with the part's examples. `text` has no final full stop."""
         self.declared.warnings.append(text)
+
+
+def where_below(folder: Path, dataset: Path) -> str:
+    """Returns how `Example.where` starts for the files in a folder."""
+    return f"{escaped(as_written(folder, dataset))}/".removeprefix("./")
 
 
 class Indexed:
@@ -168,7 +169,7 @@ class Indexed:
 
     def record(self, topic: str, subject: str, value: str) -> None:
         """Stores a decision. It stays in the index for as long as each reading of the source records it."""
-        subject, value = (text.encode(errors="backslashreplace").decode() for text in (subject, value))
+        subject, value = escaped(subject), escaped(value)
         self.decisions[topic, subject] = Decision(self._source, topic, subject, value)
 
     def stored_answer(self, topic: str, subject: str) -> bool | None:

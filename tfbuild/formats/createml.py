@@ -3,28 +3,28 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from tfbuild.errors import TfbuildError
 from tfbuild.formats import drawings
-from tfbuild.formats.annotation_files import AnnotationFiles, AnnotationFolder
+from tfbuild.formats.annotation_files import AnnotationFiles
 from tfbuild.formats.base import Part
-from tfbuild.formats.blocks import Block, key_of
-from tfbuild.formats.context import SourceContext
+from tfbuild.formats.blocks import Block, Read, Reading
+from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, propose_source
-from tfbuild.formats.drawings import Annotator, Drawing, Survey, folders_by_split, json_folders
+from tfbuild.formats.drawings import Annotator, Drawing, Drawn, Survey, folders_by_split, json_folders
 from tfbuild.formats.finder import stem_of
 from tfbuild.formats.named_images import NamedImages
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.problems import BadExample
-from tfbuild.parsing.json_files import JsonRun
+from tfbuild.parsing.json_files import JsonRun, json_file
 from tfbuild.parsing.runs import runs, text_bytes
+from tfbuild.text import escaped
 
 _SIGNS = (
     re.compile(r"\A\s*\[\s*\{"),
@@ -37,42 +37,62 @@ class CreateMl(AnnotationFiles, frozen=True):
     layout: ClassVar[str] = "detection"
     image_folders: ClassVar[tuple[str, ...]] = ("images", "../images")
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
+    def read(self, part: Part, context: SourceContext) -> Reading:
         images, annotator = NamedImages(self, part, context), Annotator(self, context)
 
-        def runs_of(path: Path) -> list[JsonRun]:
-            return context.files.read_json(path).runs()
-
-        def examples(path: Path, prefix: str, run: JsonRun) -> Iterator[Input]:
-            file = context.where(path)
-            for place, raw in run.with_places():
-                try:
-                    name, entry = _parse_entry(raw)
-                except BadExample as error:
-                    context.blocks.read_every_time()  # the key holds its position
-                    yield Rejected(Example(f"{prefix}{path.name}, {place}", where=f"{file}, {place}"), error.problem)
+        def link(parsed: Iterable[_Parsed]) -> Iterator[Input]:
+            for each in parsed:
+                if isinstance(each, Rejected):
+                    context.blocks.read_every_time()  # its key holds its position
+                    yield each
                 else:
-                    yield annotator.annotated(images.example(prefix + name, f"{file}, {place}"), entry.drawing)
+                    name, where, drawing = each
+                    yield annotator.annotated(images.example(name, where), drawing)
 
-        def examples_of_files(folder: AnnotationFolder, names: list[str]) -> Iterator[Input]:
-            for path in (folder.top / folder.prefix / name for name in names):
-                for run in runs_of(path):
-                    yield from examples(path, folder.prefix, run)
-
-        for folder in json_folders(context.paths(self.path), context.files):
-            images.start_file(folder.top)
-            of_folder = key_of(folder.top, folder.prefix, images.block_key)
-            if len(folder.names) > 1:
-                for names in runs(folder.names, text_bytes):
-                    yield Block(key_of(of_folder, names), partial(examples_of_files, folder, names))
+        for top, prefix, names in json_folders(context.paths(self.path), context.files):
+            images.start_file(top)
+            folder = _Folder(
+                top / prefix, prefix, where_below(top / prefix, context.folder), self.labelled, self.encoding
+            )
+            if len(names) > 1:
+                yield [Block(run, folder, _parse_files, link) for run in runs(names, text_bytes)]
                 continue
-            for run in runs_of(path := folder.top / folder.prefix / folder.names[0]):
-                yield Block(key_of(of_folder, path, run.hash), partial(examples, path, folder.prefix, run), run.first)
+            for run in context.files.read_json(folder.path / names[0]).runs():
+                yield Block(run, (folder, names[0]), _parse_run, link, run.first)
         images.report()
         annotator.report()
 
 
 SOURCE = CreateMl
+
+
+_Parsed = tuple[str, str, Drawn] | Rejected  # the name of an entry's image, where the entry is, and its marks
+
+
+class _Folder(NamedTuple):
+    path: Path
+    prefix: str  # of the names of its images
+    where: str
+    labelled: bool
+    encoding: str | None
+
+
+def _parse_files(names: list[str], folder: _Folder, read: Read) -> Iterator[_Parsed]:
+    for name in names:
+        for run in json_file(path := folder.path / name, read(str(path)), folder.encoding).runs():
+            yield from _parse_run(run, (folder, name), read)
+
+
+def _parse_run(run: JsonRun, settings: tuple[_Folder, str], _: Read) -> Iterator[_Parsed]:
+    folder, file = settings
+    for place, raw in run.with_places():
+        where = f"{folder.where}{escaped(file)}, {place}"
+        try:
+            name, entry = _parse_entry(raw)
+        except BadExample as error:
+            yield Rejected(Example(f"{folder.prefix}{file}, {place}", where=where), error.problem)
+        else:
+            yield folder.prefix + name, where, drawings.drawn(entry.drawing, folder.labelled)
 
 
 # One entry of a file

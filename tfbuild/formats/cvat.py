@@ -3,19 +3,19 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from xml.etree.ElementTree import Element
 
 from tfbuild.errors import TfbuildError
 from tfbuild.formats import drawings
 from tfbuild.formats.base import Part
-from tfbuild.formats.blocks import Block, key_of, key_of_texts
+from tfbuild.formats.blocks import Block, Read, Reading
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, propose_source
-from tfbuild.formats.drawings import Annotator, Drawing, DrawnObjects, Shape, Survey
+from tfbuild.formats.drawings import Annotator, Drawing, Drawn, DrawnObjects, Shape, Survey
 from tfbuild.formats.named_images import NamedImages
 from tfbuild.formats.split_lists import split_named
 from tfbuild.fs.source_files import SourceFiles
@@ -26,7 +26,7 @@ from tfbuild.model.names import split_problem
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.values import numeral
-from tfbuild.parsing.xml_files import DividedXml
+from tfbuild.parsing.xml_files import DividedXml, divide_xml, error_in_whole, parse_piece
 from tfbuild.text import shown, some
 
 _STORED = ("box", "polygon", "ellipse", "mask")
@@ -36,28 +36,31 @@ _TYPES_WITH_BOXES = ("any", "rectangle", "polygon", "ellipse", "mask")
 
 _START = re.compile(r"<annotations[\s>].*?<(?:meta>|image\s[^>]*name\s*=)", re.DOTALL)
 
+T = TypeVar("T")
+_Image = tuple[dict[str, str], Drawn]  # the attributes of an <image>, and its marks
+
 
 class Cvat(DrawnObjects, frozen=True):
     subsets: dict[str, str] = {}  # the split of each
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
+    def read(self, part: Part, context: SourceContext) -> Reading:
         images, annotator = NamedImages(self, part, context), Annotator(self, context)
 
-        def examples(document: _Document, run: list[str], file: str, subfolders: list[str]) -> Iterator[Input]:
-            for image in map(document.parse, run):
+        def link(document: _Document, file: str, subfolders: list[str], parsed: Iterable[_Image]) -> Iterator[Input]:
+            for image, drawing in document.explained(parsed):
                 where = f"{file}, image {image.get('id', '')}".removesuffix(", image ")
                 if not (name := image.get("name")):
                     yield Rejected(Example(f"image {image.get('id')}", where=file), Problem("has no name. Add it"))
                     continue
                 subset = image.get("subset", document.subset)
-                is_below = "subset" in image.attrib and subset in subfolders and not name.startswith(f"{subset}/")
+                is_below = "subset" in image and subset in subfolders and not name.startswith(f"{subset}/")
                 found = images.example(f"{subset}/{name}" if is_below else name, where)
                 if isinstance(found, Example) and self.split is None:
                     split = self.subsets.get(subset, _split_of(subset))
                     found.split = split or None
                     if split is None and not self.resplit:
                         found = Rejected(found, _unknown_subset(subset))
-                yield annotator.annotated(found, partial(_drawing_of, image))
+                yield annotator.annotated(found, drawing)
 
         for path in self.annotation_files(context):
             document = _read_document(path, context.files)
@@ -65,10 +68,9 @@ class Cvat(DrawnObjects, frozen=True):
                 context.declare(name)
             images.start_file(path)
             subfolders = context.files.listing(self.image_folder(path, context)).folders
-            of_file = key_of(path, images.block_key, document.subset, subfolders)
-            for run in runs(document.xml.pieces, text_bytes):
-                read = partial(examples, document, run, context.where(path), subfolders)
-                yield Block(key_of_texts([of_file, *run]), read)
+            settings = self.labelled, path, document.subset, subfolders
+            of_file = partial(link, document, context.where(path), subfolders)
+            yield [Block(run, settings, _parse, of_file) for run in runs(document.xml.pieces, text_bytes)]
         images.report()
         annotator.report()
 
@@ -97,18 +99,24 @@ class _Document(NamedTuple):
         fitting = (each for each in labels if (each.findtext("type") or "any").strip() in types)
         return [name for each in fitting if (name := each.findtext("name", "").strip()) and each.find("parent") is None]
 
-    def parse(self, image: str) -> Element:
-        """Takes one of the pieces. Raises TfbuildError."""
+    def explained(self, parsed: Iterable[T]) -> Iterator[T]:
+        """Takes what comes of parsing pieces. Raises TfbuildError, with the line in the file, if one is malformed."""
         try:
-            return self.xml.parse(image)
+            yield from parsed
         except BadExample as error:
-            raise TfbuildError(f"{shown(self.path)}: {error}.") from None
+            raise TfbuildError(f"{shown(self.path)}: {error_in_whole(self.xml.text) or error}.") from None
+
+
+def _parse(pieces: list[str], settings: tuple[bool, Path, str, list[str]], _: Read) -> Iterator[_Image]:
+    """Of the settings, only the first is needed here: whether the source has labels. Raises BadExample."""
+    for image in map(parse_piece, pieces):
+        yield image.attrib, drawings.drawn(partial(_drawing_of, image), settings[0])
 
 
 def _read_document(path: Path, files: SourceFiles) -> _Document:
     """Raises TfbuildError."""
     try:
-        xml = DividedXml(files.read_bytes(path), "image", files.encoding)
+        xml = divide_xml(files.read_bytes(path), "image", files.encoding)
     except BadExample as error:
         raise TfbuildError(f"{shown(path)}: {error}.") from None
     if (root := xml.rest).tag != "annotations":
@@ -204,7 +212,7 @@ def _source(tree: FileTree, path: Path, survey: Survey) -> ProposedSource:
     folders = {folder.name for top in tree.root_tree.images for folder in (top, *top.parents)}
     with contextlib.suppress(TfbuildError):
         document = _read_document(path, tree.source_files)
-        for image in map(document.parse, document.xml.pieces):
+        for image in document.explained(map(parse_piece, document.xml.pieces)):
             survey.add(partial(_drawing_of, image))
             name, subset = image.get("name", ""), image.get("subset", "")
             names.append(f"{subset}/{name}" if subset and subset in folders else name)

@@ -4,6 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Sized
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -22,7 +23,7 @@ from tfbuild.kinds.outlines import in_pixels, run_lengths
 from tfbuild.model.examples import Box, Boxes, Example, Rejected
 from tfbuild.model.masks import Outline, Polygons, RunLengths
 from tfbuild.model.names import extension
-from tfbuild.model.problems import BadExample, Reason
+from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.samples import spread
 from tfbuild.text import counted, shown
 
@@ -244,6 +245,17 @@ class DrawnObjects(OutlinedObjects, frozen=True):
     image_folders: ClassVar[tuple[str, ...]] = ("images", "../images")
 
 
+Drawn = Drawing | Problem | None  # what a parse says of one image. A source without labels has None
+
+
+def drawn(read: Callable[[], Drawing], labelled: bool) -> Drawn:
+    """`read` may raise BadExample."""
+    try:
+        return read() if labelled else None
+    except BadExample as error:
+        return error.problem
+
+
 class Annotator:
     """Call `annotated` for each example, and `report` last."""
 
@@ -252,11 +264,12 @@ class Annotator:
         self._has_boxes, self._remark = context.layout.has_boxes, context.blocks.remark
         self._fills = source.fill_rectangles if isinstance(source, DrawnObjects) else None
 
-    def annotated(self, found: Example | Rejected, read: Callable[[], Drawing]) -> Example | Rejected:
-        """`read` may raise BadExample. It is not called for a source without labels."""
-        return annotated(found, lambda example: self._fill(example, read())) if self._source.labelled else found
+    def annotated(self, found: Example | Rejected, drawing: Drawn) -> Example | Rejected:
+        if isinstance(drawing, Problem):
+            return found if isinstance(found, Rejected) else Rejected(found, drawing)
+        return annotated(found, partial(self._fill, drawing)) if drawing else found
 
-    def _fill(self, example: Example, drawing: Drawing) -> None:
+    def _fill(self, drawing: Drawing, example: Example) -> None:
         left_out: dict[str, Sized] = {"shape": drawing.shapes, "tag": drawing.tags}
         if self._has_boxes:
             self._remark(_WITH_CLASS if left_out.pop("shape") else _WITHOUT_CLASS)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.formats.base import Part, Source, refuse_url
-from tfbuild.formats.blocks import Block, key_of, key_of_texts
+from tfbuild.formats.blocks import Block, Read
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.discovery import (
     IMAGE_FOLDERS,
@@ -145,7 +145,12 @@ SOURCE = Folders
 def _blocks(part: Part, context: SourceContext) -> Iterator[Block]:
     has_splits = _has_splits(part, context)
     for paths in runs(_images(part, context), text_bytes):
-        yield Block(key_of(has_splits, key_of_texts(paths)), partial(_examples, part, paths, has_splits))
+        yield Block(paths, (part, has_splits), _parse)
+
+
+def _parse(paths: list[str], settings: tuple[Part, bool], _: Read) -> Iterator[Example]:
+    part, has_splits = settings
+    return _examples(part, paths, has_splits)
 
 
 def _has_splits(part: Part, context: SourceContext) -> bool:

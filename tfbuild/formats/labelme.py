@@ -21,8 +21,8 @@ from tfbuild.errors import TfbuildError
 from tfbuild.formats import drawings
 from tfbuild.formats.annotation_files import AnnotationFolder
 from tfbuild.formats.base import Part, annotated
-from tfbuild.formats.blocks import Block, key_of, key_of_texts
-from tfbuild.formats.context import SourceContext
+from tfbuild.formats.blocks import Block
+from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, propose_source
 from tfbuild.formats.drawings import (
     Annotator,
@@ -40,9 +40,9 @@ from tfbuild.kinds.geometry import stated_size
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.problems import BadExample, Reason
-from tfbuild.parsing.json_files import JsonFile
+from tfbuild.parsing.json_files import json_file
 from tfbuild.parsing.runs import runs, text_bytes
-from tfbuild.text import counted
+from tfbuild.text import counted, escaped
 
 # The topics of remarks, with their warnings.
 _RENAMED = "imagePath differs from the image in {}; the image with the file's own name is used: {}"
@@ -98,7 +98,7 @@ class _Reader:
         files, self._folder = self._context.files, folder
         self._images.start_file(folder.top)
         self._place = os.path.join(self._image_folder(folder.top), "")
-        self._where = self._context.where_below(folder.top / folder.prefix)
+        self._where = where_below(folder.top / folder.prefix, self._context.folder)
         images, stems = files.images_in(Path(self._place + folder.prefix)), folder.stems
         by_stem = defaultdict(list)
         for stem, image in zip(stems_of(images), images, strict=True):
@@ -106,16 +106,14 @@ class _Reader:
         pairs = [(name, by_stem.get(stem, [])) for name, stem in zip(folder.names, stems, strict=True)]
         unpaired = by_stem.keys() - set(stems)
         self._unpaired += sorted(self._place + folder.prefix + image for stem in unpaired for image in by_stem[stem])
-        of_folder = key_of(folder.top, folder.prefix, self._images.block_key)
         for run in runs(pairs, lambda pair: text_bytes(pair[0])):
-            key = key_of_texts(chain([of_folder], *([name, *images] for name, images in run)))
-            yield Block(key, partial(self._examples, run))
+            yield Block(run, (folder.top, folder.prefix), link=self._examples)
 
     def _examples(self, pairs: list[tuple[str, list[str]]]) -> Iterator[Input]:
         """Takes the names of JSON files, each with the images that have its stem."""
         top, prefix, _ = self._folder
         for name, namesakes in pairs:
-            where = self._where + name.encode(errors="backslashreplace").decode()
+            where = self._where + escaped(name)
             data = self._context.files.read_bytes(top / prefix / name)
             try:
                 document = _parse_document(name, data, self._context.files.encoding)
@@ -126,7 +124,8 @@ class _Reader:
                 yield Rejected(Example(example_at(own, self._root, where).key, where=where), error.problem)
                 continue
             if document.is_labelme:
-                yield self._annotator.annotated(self._image(document, name, namesakes, where), document.drawing)
+                found = self._image(document, name, namesakes, where)
+                yield self._annotator.annotated(found, drawings.drawn(document.drawing, self._source.labelled))
             else:
                 self._context.blocks.remark(_FOREIGN, prefix + name)
 
@@ -247,7 +246,7 @@ class _Document(Struct, rename="camel"):
 def _parse_document(name: str, data: bytes, encoding: str | None) -> _Document:
     """Valid JSON of another kind gives a document with no shapes. Raises BadExample."""
     try:
-        file = JsonFile(Path(name), data, encoding)
+        file = json_file(Path(name), data, encoding)
         found: _Document | list[Raw] = file.decode(_Document | list[Raw])  # type: ignore[arg-type]
         return found if isinstance(found, _Document) else _Document()
     except msgspec.ValidationError as error:

@@ -16,7 +16,7 @@ from msgspec import Struct
 from tfbuild.errors import TfbuildError
 from tfbuild.formats.annotation_files import AnnotationFiles
 from tfbuild.formats.base import Part
-from tfbuild.formats.blocks import Block, key_of
+from tfbuild.formats.blocks import Block
 from tfbuild.formats.class_ids import as_id
 from tfbuild.formats.context import Indexed, SourceContext
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, json_bytes, propose_source, sample_strings
@@ -65,8 +65,9 @@ class Manifest(AnnotationFiles, frozen=True):
         while runs:  # each is freed once it is used
             file, run = runs.popleft()
             images.start_file(file.path)
-            key = key_of(file.path, run.hash, images.block_key, entries.names_in(survey(file, run)))
-            yield Block(key, partial(examples, file, run), run.first)
+            yield Block(
+                run, (file.path, entries.names_in(survey(file, run))), link=partial(examples, file), line=run.first
+            )
         images.report()
 
     def find(self, images: NamedImages, name: str, key: str) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from tfbuild.formats.context import SourceContext
 from tfbuild.formats.finder import ImageFinder, example_at, normalised, stem_of, without_leading_out
 from tfbuild.fs.file_system import as_written, in_bucket
 from tfbuild.fs.source_files import SourceFiles
-from tfbuild.model.examples import Example, Rejected
+from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.text import counted, nfc, printable, shown, some
@@ -24,6 +24,13 @@ from tfbuild.text import counted, nfc, printable, shown, some
 _MAX_HASHED = 10
 _FOLDER = "images"  # the topic of a decision, whose value is that setting of the source
 _MATCH = "image"  # the topic of a decision, whose value is "NAME -> PATH"
+
+
+class Named(NamedTuple):
+    """What a parse gives for an image that it knows only by name. The example still lacks its key and its path."""
+
+    name: str
+    example: Example | Rejected
 
 
 class NamedImages:
@@ -50,11 +57,7 @@ class NamedImages:
         self._url = f"{as_written(folder, folder)}/" if in_bucket(folder) else ""
         self._other_places = [place for place in places if place != folder]
         self._folders[folder], self._only_extensions_vary = None, self._questions(folder)
-
-    @property
-    def block_key(self) -> str:
-        """What decides, besides the names, which images the blocks of this file have."""
-        return key_of(self._folder, self._other_places)
+        self._context.blocks.image_folders = key_of(self._folder, self._other_places)
 
     def _question_for(self, folder: Path) -> Callable[[], bool]:
         """If this is answered with yes, a name that lacks only its extension can mean no other image."""
@@ -85,6 +88,18 @@ class NamedImages:
             return Rejected(Example(name.if_exact.key, where=where), error.problem)
         is_exact = nfc(example.key) == nfc(self._if_exact(name.written, where).key)
         return example if is_exact else self._matched_loosely(name.written, example)
+
+    def link(self, parsed: Iterable[Named | Input]) -> Iterator[Input]:
+        """The `link` of a block whose parse names its images. A missing image counts before any other problem."""
+        for each in parsed:
+            if not isinstance(each, Named):
+                yield each
+                continue
+            example = each.example.example if isinstance(each.example, Rejected) else each.example
+            found = self.example(each.name, example.where)
+            image = found.example if isinstance(found, Rejected) else found
+            example.key, example.path = image.key, image.path
+            yield Rejected(example, found.problem) if isinstance(found, Rejected) else each.example
 
     def _matched_loosely(self, written: str, example: Example) -> Example:
         self._context.blocks.remark(f"loose in {self._folder}", f"{written} as {example.key}")

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, partial
-from itertools import chain, repeat, starmap
+from itertools import chain, repeat
 from pathlib import Path
 from typing import ClassVar
 from xml.etree.ElementTree import Element
@@ -15,8 +15,8 @@ from xml.etree.ElementTree import Element
 from tfbuild.errors import TfbuildError
 from tfbuild.formats.annotation_files import AnnotationFiles, AnnotationFolder, annotation_folders
 from tfbuild.formats.base import Part, annotated
-from tfbuild.formats.blocks import Block, key_of_texts
-from tfbuild.formats.context import SourceContext
+from tfbuild.formats.blocks import Block, Read, Reading
+from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, plain_text_lists, propose_source
 from tfbuild.formats.finder import example_at, stem_of, stems_of
 from tfbuild.formats.named_images import NamedImages
@@ -33,7 +33,7 @@ from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.values import flag, is_numeral, numeral
 from tfbuild.parsing.xml_files import parse_xml
-from tfbuild.text import counted, nfc, shown, some
+from tfbuild.text import counted, escaped, nfc, shown, some
 
 _RENAMED = "renamed image"  # the topic of a remark
 
@@ -42,6 +42,7 @@ _SPLITS = ("train", "trainval", "val", "valid", "validation", "dev", "eval", "ho
 # The `_path_of` an XML file's folder, the file's name, the folder of the images with its stem, and their names with a
 # slash between them. For a line of a split list that no XML file fits: blank, the name, where it is, and blank.
 _Pair = tuple[str, str, str, str]
+_Parsed = tuple[str, Boxes | None, Problem | None]  # an XML file's <filename>, its boxes, and what is wrong with it
 
 
 class Voc(AnnotationFiles, frozen=True):
@@ -60,15 +61,15 @@ class Voc(AnnotationFiles, frozen=True):
         is_one_folder = path.parent == base and extension(path.name) == "xml"
         return [Part("", self.image_folder(base, context))] if is_one_folder else super().parts(context)
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
+    def read(self, part: Part, context: SourceContext) -> Reading:
         self.require_boxes(context)
         paths = context.paths(self.path)
         pairing = _Pairing(self, annotation_folders(paths, ".xml", context.files), context)
         annotations = _Annotations(self, part, context, pairing=pairing)
         if self.list is not None:
-            yield from annotations.blocks(pairing.listed(list_paths(context, self.list)))
+            yield annotations.blocks(pairing.listed(list_paths(context, self.list)))
         elif pairing.folders:
-            yield from annotations.blocks(pairing.pairs())
+            yield annotations.blocks(pairing.pairs())
         else:
             raise TfbuildError(
                 f"{shown(context.files.glob_base(self.path))} has no XML files. Correct the source's path."
@@ -91,24 +92,19 @@ class _Annotations:
         self._source, self._context, self._pairing = source, context, pairing
         self._root = os.path.join(part.root, "")
         self._images = NamedImages(source, part, context)
-        self._where = cache(lambda folder: context.where_below(Path(folder)))
+        self._where = cache(lambda folder: where_below(Path(folder), context.folder))
         self._chosen: set[str] = set()  # the paths of the images that were chosen by more than their stem
 
-    def blocks(self, pairs: Iterable[_Pair]) -> Iterator[Block]:
-        for run in runs(pairs, lambda pair: text_bytes(pair[1])):
-            yield Block(key_of_texts(chain.from_iterable(run)), partial(starmap, self._example, run))
+    def blocks(self, pairs: Iterable[_Pair]) -> list[Block]:
+        settings = self._source.labelled, self._source.encoding
+        found = runs(pairs, lambda pair: text_bytes(pair[1]))
+        return [Block(run, settings, _parse_files, partial(map, self._example, run)) for run in found]
 
-    def _example(self, folder: str, name: str, place: str, images: str) -> Example | Rejected:
+    def _example(self, pair: _Pair, parsed: _Parsed) -> Example | Rejected:
+        (folder, name, place, images), (written, boxes, problem) = pair, parsed
         if not folder:
             return self._unannotated(name, where=place)
-        written, boxes, problem = "", None, None
-        try:
-            root = _parse(self._context.files.read_bytes(Path(folder + name)), self._context.files.encoding)
-            written = _text(root, "filename")
-            boxes = _boxes(root) if self._source.labelled else None
-        except BadExample as error:
-            problem = error.problem
-        found = self._image((folder, name, place, images), written)
+        found = self._image(pair, written)
         example = found.example if isinstance(found, Rejected) else found
         example.boxes = boxes
         if not images or "/" in images:
@@ -129,7 +125,7 @@ class _Annotations:
         """Finds an XML file's image. Its own stem comes first: files get renamed, and `<filename>` stays behind."""
         folder, name, place, images = pair
         stem, base = name[:-4], written.replace("\\", "/").rpartition("/")[2]
-        where = self._where(folder) + name.encode(errors="backslashreplace").decode()
+        where = self._where(folder) + escaped(name)
         if images:
             fits = images.split("/")
             fits = [each for each in fits if nfc(each).startswith(nfc(stem))] or fits
@@ -267,6 +263,21 @@ def _xml_stem(name: str) -> str:
 # What one XML file says: the name of its image, and its boxes
 
 
+def _parse_files(pairs: list[_Pair], settings: tuple[bool, str | None], read: Read) -> Iterator[_Parsed]:
+    labelled, encoding = settings
+    plain = cache(lambda folder: os.path.join(Path(folder), ""))
+    for folder, name, _, _ in pairs:
+        written, boxes, problem = "", None, None
+        try:
+            if folder:
+                root = _parse(read(plain(folder) + name), encoding)
+                written = _text(root, "filename")
+                boxes = _boxes(root) if labelled else None
+        except BadExample as error:
+            problem = error.problem
+        yield written, boxes, problem
+
+
 def _parse(data: bytes, encoding: str | None) -> Element:
     """Raises BadExample."""
     if (root := parse_xml(data, encoding)).tag != "annotation":
@@ -293,8 +304,11 @@ def _objects(root: Element) -> list[Element]:
 
 
 def _size(root: Element) -> tuple[int, int] | None:
+    # A path such as size/width takes several times as long to find, and is needed only if there are several.
+    sizes = root.findall("size")
+    parent, start = (sizes[0], "") if len(sizes) == 1 else (root, "size/")
     try:
-        width, height = (int(float(numeral(side, _text(root, f"size/{side}")))) for side in ("width", "height"))
+        width, height = map(int, _numbers(parent, f"{start}width", f"{start}height"))
     except (BadExample, OverflowError):  # many tools write none
         return None
     return width, height
@@ -326,7 +340,7 @@ def _shape(element: Element) -> tuple[Edges, float]:
     listed = (each for parent in element.findall("attributes") for each in parent.findall("attribute"))
     attributes = {_text(each, "name"): _text(each, "value") for each in listed}
     rotation = attributes.get("rotation", "")  # CVAT's. Any other text is a user's own attribute
-    return (left, top, right, bottom), float(numeral("rotation", rotation)) if is_numeral(rotation) else 0
+    return (left, top, right, bottom), float(numeral("rotation", rotation)) if rotation and is_numeral(rotation) else 0
 
 
 def _numbers(element: Element, *tags: str) -> list[float]:

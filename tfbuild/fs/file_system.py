@@ -164,6 +164,10 @@ class LocalDisk(FileSystem):
     def open(self, path: AnyPath) -> BinaryIO:
         return open(path, "rb")
 
+    def read(self, path: AnyPath, size: int = -1) -> bytes:
+        with open(path, "rb", buffering=0 if size < 0 else -1) as file:  # a whole file needs no buffer
+            return file.read(size)
+
     def read_regular(self, path: str, expected_size: int, limit: int) -> bytes:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a named pipe must not hang the build
         try:

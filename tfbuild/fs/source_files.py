@@ -25,7 +25,7 @@ from tfbuild.fs.file_system import ARCHIVE, LOCAL_DISK, FileSystem, PathKind, lo
 from tfbuild.fs.stamps import DISTRUSTED, STAMP
 from tfbuild.hashing import digest
 from tfbuild.model.names import IMAGE_EXTENSIONS, LFS_POINTER, LFS_PROBLEM, extension
-from tfbuild.parsing.json_files import JsonFile
+from tfbuild.parsing.json_files import JsonFile, json_file
 from tfbuild.parsing.text_files import text_of
 from tfbuild.text import human_size, nfc, shown
 
@@ -74,7 +74,7 @@ class SourceFiles:
         self.encoding = encoding
         self.dependencies: list[Dependency] = []
         self.listings: Listings = {}
-        self.last_read: Path | None = None
+        self.last_read: Path | str | None = None
         self._last_listed: tuple[Dependency, _Entries] | None = None  # formats often ask twice in a row
         self._ignores_case: dict[str, bool] = {}
         self._spellings = cache(self._list_spellings)
@@ -283,16 +283,14 @@ class SourceFiles:
 
     # Reading
 
-    def read_bytes(self, path: Path) -> bytes:
+    def read_bytes(self, path: Path | str) -> bytes:
         """Reads a file of annotations. Images are read later, by the scan."""
         dependency, self.last_read = self.watch(path), path
-        if extension(path.name) in _SMALL_FORMATS:
-            size = STAMP.unpack(self.system.stamp(dependency.path))[0]
-            if size > _MAX_SMALL_BYTES:
-                raise TfbuildError(
-                    f"{shown(path)} has {human_size(size)}, far more than a file of its kind holds. "
-                    "Restore or remove it."
-                )
+        stamp = self.system.stamp(dependency.path) if dependency.stamp == DISTRUSTED else dependency.stamp
+        if (size := STAMP.unpack(stamp)[0]) > _MAX_SMALL_BYTES and extension(Path(path).name) in _SMALL_FORMATS:
+            raise TfbuildError(
+                f"{shown(path)} has {human_size(size)}, far more than a file of its kind holds. Restore or remove it."
+            )
         data = self.system.read(path)
         if data.startswith(LFS_POINTER):
             raise TfbuildError(f"{shown(path)} {LFS_PROBLEM}.")
@@ -307,11 +305,11 @@ class SourceFiles:
         return text_of(data, path, self.encoding)
 
     def read_json(self, path: Path) -> JsonFile:
-        return JsonFile(path, self.read_bytes(path), self.encoding)
+        return json_file(path, self.read_bytes(path), self.encoding)
 
     # Declaring other dependencies
 
-    def watch(self, path: Path) -> Dependency:
+    def watch(self, path: Path | str) -> Dependency:
         """Depends on a file that is about to be read in another way. Set `value` to its hash to ignore a mere touch."""
         name = os.fsencode(path)
         self.dependencies.append(dependency := Dependency("content", name, "", settled_stamp(self.system, name)))

@@ -53,19 +53,11 @@ class JsonRun(NamedTuple):
             yield f"line {number}", item
 
 
-class JsonFile:
+class JsonFile(NamedTuple):
     """A JSON file in memory. Decode a large list as `list[msgspec.Raw]` and then item by item: a Raw is only a view."""
 
-    def __init__(self, path: Path, data: bytes, encoding: str | None = None) -> None:
-        """`path` is for messages."""
-        self.path = path
-        self.data = utf8_of(data, path, encoding)
-        if not re.search(rb"\S", self.data):
-            raise TfbuildError(f"{shown(path)} is empty. Restore it, or export it again.")
-        if _is_too_deep(self.data):
-            raise TfbuildError(f"{shown(path)} is nested more than {MAX_DEPTH} deep. Flatten it.")
-        if b"NaN" in self.data or b"Infinity" in self.data:
-            self.data = _with_words_as_text(self.data)
+    path: Path  # for messages
+    data: bytes
 
     def decode(self, kind: type[T], start: int = 0, end: int | None = None) -> T:
         """Decodes the file, or a range of it. Raises msgspec.ValidationError for valid JSON of another shape.
@@ -111,6 +103,16 @@ class JsonFile:
             raise TfbuildError(f"{place}: the JSON is cut short. Copy or export the file again.")
         near = self.data[max(line_start, at - 20) : min(at + 20, end)].partition(b"\n")[0].decode(errors="replace")
         raise TfbuildError(f"{place}: this is not valid JSON ({malformed[1]}, near `{near.strip()}`). Correct it.")
+
+
+def json_file(path: Path, data: bytes, encoding: str | None = None) -> JsonFile:
+    """Prepares a file's bytes for decoding. Raises TfbuildError."""
+    data = utf8_of(data, path, encoding)
+    if not re.search(rb"\S", data):
+        raise TfbuildError(f"{shown(path)} is empty. Restore it, or export it again.")
+    if _is_too_deep(data):
+        raise TfbuildError(f"{shown(path)} is nested more than {MAX_DEPTH} deep. Flatten it.")
+    return JsonFile(path, _with_words_as_text(data) if b"NaN" in data or b"Infinity" in data else data)
 
 
 def plain(raw: msgspec.Raw) -> Any:

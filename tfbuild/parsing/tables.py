@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from tfbuild.errors import TfbuildError
 from tfbuild.hashing import digest
 from tfbuild.model.names import IMAGE_ENDING, IMAGE_EXTENSIONS, extension
-from tfbuild.parsing.json_files import JsonFile, JsonRun, plain
+from tfbuild.parsing.json_files import JsonFile, JsonRun, json_file, plain
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.values import as_list, is_numeral
 from tfbuild.text import shown
@@ -67,7 +67,7 @@ class Row(NamedTuple):
 class Piece(NamedTuple):
     """Some consecutive rows of a table, as text."""
 
-    key: str  # a hash of all that decides its rows' cells
+    hash: str  # of all that decides its rows' cells
     line: int
     text: str
 
@@ -342,7 +342,7 @@ class JsonTable(Table, frozen=True, kw_only=True):
 
     def rows(self, piece: Piece | None = None) -> Iterator[Row]:
         keys = self.header.cells if self.header else []
-        for run in [self.runs[piece.key, piece.line]] if piece else self.runs.values():
+        for run in [self.runs[piece.hash, piece.line]] if piece else self.runs.values():
             for line, entry in _entries(run, self.by_object):
                 yield Row(line, [_cell(entry.get(key)) for key in keys])
 
@@ -381,7 +381,7 @@ def with_a_row_for_each_object(table: Table, path: Path) -> Table:
         entry: _Entry = dict(zip_longest(keys, row.cells, fillvalue=""))
         entry[_OBJECTS] = literal(entry[_OBJECTS]) if entry[_OBJECTS] else None
         lines += [""] * (row.line - 1 - len(lines)) + [json.dumps(entry, default=str)]  # each keeps its line
-    return parse_json_table(JsonFile(path, "\n".join(lines).encode()), by_object=True)
+    return parse_json_table(json_file(path, "\n".join(lines).encode()), by_object=True)
 
 
 def literal(cell: str) -> Any:

@@ -13,13 +13,13 @@ _STEP = 1 << 20
 class NotText(BadExample):
     """It rejects the example that the file belongs to, and stops the build if the file is a whole source's."""
 
-    def __init__(self, path: Path | None, text: str, reason: Reason) -> None:
-        super().__init__(f"{printable(path.name) if path else 'its file'} {text}", reason)
+    def __init__(self, path: Path | str | None, text: str, reason: Reason) -> None:
+        super().__init__(f"{printable(Path(path).name) if path else 'its file'} {text}", reason)
         if path:
             self.args = (f"{shown(path)} {text}.",)
 
 
-def text_of(data: bytes, path: Path | None, encoding: str | None, table: str = "[[source]]") -> str:
+def text_of(data: bytes, path: Path | str | None, encoding: str | None, table: str = "[[source]]") -> str:
     """Raises NotText. `table` is where the setting `encoding` belongs. Without `path`, the caller names the file."""
     try:
         text = decode_text(data, encoding)

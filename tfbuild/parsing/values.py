@@ -79,6 +79,8 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 
 def numeral(name: str, text: str, decimal: str = ".", thousands: str = "") -> str:
     """Returns a number as Python spells it. The two marks say what 1,234 and 1.234 mean. Raises BadExample."""
+    if text.isdigit() and text.isascii():
+        return text
     if _EITHER_WAY.fullmatch(text):
         if text[-4] == decimal:
             return text.replace(",", ".")

@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+from functools import lru_cache
+from typing import NamedTuple
 from xml.etree.ElementTree import XML, Element, ParseError, TreeBuilder, tostring
 
 from defusedxml import DefusedXmlException
@@ -29,43 +31,57 @@ class _Builder(TreeBuilder):
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise BadExample(f"its XML is nested more than {MAX_DEPTH} deep. Flatten it")
-        return super().start(tag.rpartition("}")[2].lower(), attributes)
+        return super().start(_plain_tag(tag), attributes)
 
     def end(self, tag: str, /) -> Element:
         self.depth -= 1
-        return super().end(tag.rpartition("}")[2].lower())
+        return super().end(_plain_tag(tag))
+
+
+@lru_cache(1024)
+def _plain_tag(tag: str) -> str:
+    return tag.rpartition("}")[2].lower()
 
 
 def parse_xml(data: bytes, encoding: str | None = None) -> Element:
     """Returns the root element. `encoding` is the source's setting. Raises BadExample."""
-    return _parse(_text(data, encoding))
+    return parse_piece(_text(data, encoding))
 
 
-class DividedXml:
+class DividedXml(NamedTuple):
     """A large document whose elements of one tag are kept as text, so that only those that changed need parsing."""
 
-    def __init__(self, data: bytes, tag: str, encoding: str | None = None) -> None:
-        """The tag's elements are children of the root. Raises BadExample."""
-        self._text, self.pieces = _text(data, encoding), list[str]()
+    text: str
+    pieces: list[str]
+    rest: Element
 
-        def take(match: re.Match[str]) -> str:
-            if match[1]:
-                self.pieces.append(match[1])
-            return "" if match[1] else match[0]
 
-        start = rf"""<{tag}(?=[\s/>])(?:[^>"']++|"[^"]*+"|'[^']*+')*+>"""
-        element = rf"{start}(?:(?<=/>)|(?:[^<]++|{_NOT_MARKUP}|<(?!/?{tag}[\s/>]))*+</{tag}\s*>)"
-        self.rest = self.parse(re.sub(rf"{_NOT_MARKUP}|({element})", take, self._text, flags=re.DOTALL))
-        # The pattern misses a tag in capitals, or with a namespace.
-        self.pieces += [tostring(each, "unicode") for each in self.rest.iterfind(tag)]
+def divide_xml(data: bytes, tag: str, encoding: str | None = None) -> DividedXml:
+    """The tag's elements are children of the root. Raises BadExample."""
+    text, pieces = _text(data, encoding), list[str]()
 
-    def parse(self, piece: str) -> Element:
-        """Raises BadExample."""
-        try:
-            return _parse(piece)
-        except BadExample:
-            _parse(self._text)  # its error gives the line in the file
-            raise
+    def take(match: re.Match[str]) -> str:
+        if match[1]:
+            pieces.append(match[1])
+        return "" if match[1] else match[0]
+
+    start = rf"""<{tag}(?=[\s/>])(?:[^>"']++|"[^"]*+"|'[^']*+')*+>"""
+    element = rf"{start}(?:(?<=/>)|(?:[^<]++|{_NOT_MARKUP}|<(?!/?{tag}[\s/>]))*+</{tag}\s*>)"
+    try:
+        rest = parse_piece(re.sub(rf"{_NOT_MARKUP}|({element})", take, text, flags=re.DOTALL))
+    except BadExample as error:
+        raise error_in_whole(text) or error from None
+    # The pattern misses a tag in capitals, or with a namespace.
+    return DividedXml(text, pieces + [tostring(each, "unicode") for each in rest.iterfind(tag)], rest)
+
+
+def error_in_whole(text: str) -> BadExample | None:
+    """Call it when a piece is malformed. Its error gives the line in the file."""
+    try:
+        parse_piece(text)
+    except BadExample as error:
+        return error
+    return None
 
 
 def _text(data: bytes, encoding: str | None) -> str:
@@ -79,7 +95,8 @@ def _text(data: bytes, encoding: str | None) -> str:
     return text
 
 
-def _parse(text: str) -> Element:
+def parse_piece(text: str) -> Element:
+    """Raises BadExample."""
     try:
         if (plain := _parse_plain(text)) is not None:
             return plain
@@ -101,9 +118,11 @@ def _parse_plain(text: str) -> Element | None:
         level = [root := XML(text)]
     except ParseError:
         return None
+    for element in (elements := list(root.iter())):
+        element.tag = _plain_tag(element.tag)
+    if len(elements) <= MAX_DEPTH:
+        return root
     for _ in range(MAX_DEPTH):
-        for element in level:
-            element.tag = element.tag.rpartition("}")[2].lower()
         if not (level := [child for element in level for child in element]):
             return root
     return None

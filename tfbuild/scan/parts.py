@@ -4,21 +4,23 @@ import contextlib
 import os
 import time
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError
+from tfbuild.executors.base import Advance, Executor, Job
 from tfbuild.formats.base import Part, Source
-from tfbuild.formats.blocks import Block, key_of, moved_by
+from tfbuild.formats.blocks import Block, Read, key_of, moved_by
 from tfbuild.formats.context import SourceContext
 from tfbuild.fs.dependencies import Listings, is_unchanged
-from tfbuild.fs.file_system import FileSystem
+from tfbuild.fs.file_system import FileSystem, is_local
+from tfbuild.fs.source_files import SourceFiles
 from tfbuild.fs.stamps import STAMP
 from tfbuild.hashing import digest, digest_of
 from tfbuild.kinds.files import files_of
@@ -45,6 +47,11 @@ from tfbuild.scan.runs import (
 )
 from tfbuild.store import Store, pack
 from tfbuild.text import counted, shown
+
+_IMAGES_PER_ITEM = 3  # parsing an item of a run takes about as long as checking this many tiny images
+
+_Stamped = tuple[bytes, bytes]  # a file's path and its stamp
+_Parsed = tuple[list[Any], list[_Stamped]]  # what a parse gave, and the files that it read
 
 
 class FoundPart(NamedTuple):
@@ -73,7 +80,7 @@ def changed(old: Manifest, new: Manifest) -> str:
 
 
 def read_parts(
-    dataset: Dataset, old: Summary, new: Summary, store: Store, *, threads: int, listener: Listener
+    dataset: Dataset, old: Summary, new: Summary, store: Store, executor: Executor, listener: Listener
 ) -> tuple[list[ScannedRun], list[str]]:
     """Fills in the parts of `new`. Returns their runs, in the sources' order, and the warnings of `find_parts`."""
     system, listings, scanned = dataset.file_system, Listings(), list[ScannedRun]()
@@ -93,7 +100,7 @@ def read_parts(
         return ""
 
     earlier = [] if other_settings else [(part.root, run) for part in old.parts.values() for run in part.runs]
-    with stamping(earlier, store, system, threads) as stamper:
+    with stamping(earlier, store, system, executor.threads) as stamper:
         parts, warnings = find_parts(dataset)
         # All that needs no stamps comes first, since the helpers are busy with those.
         reasons = {name: why_stale(found, old.parts.get(name)) for name, found in parts.items()}
@@ -112,7 +119,7 @@ def read_parts(
             reader = PartReader(found, context, store, digest_of(new.checking))
             if stored and not other_settings and stored.root == os.fsencode(found.part.root):
                 reader.start_from(stored, stamper)
-            fresh = reader.read()
+            fresh = reader.read(executor)
             new.parts[name] = reader.stored_part()
             if stored and not changed(old.checking, new.checking):
                 carry_over(stored.runs, [each.run for each in fresh], store)
@@ -140,6 +147,26 @@ def read_inputs(source: Source, part: Part, context: SourceContext) -> Iterator[
             yield from require(store, each.run.inputs, list[Input])
 
 
+class ParseJob(Job[_Parsed | None]):
+    """Parses one block on the local disk."""
+
+    parse: Callable[[Any, Any, Read], Iterable[Any]]
+    items: list[Any]
+    settings: Any
+
+    def run(self, executor: Executor, advance: Advance) -> _Parsed | None:
+        """Returns None after an error, which must not overtake those of the inputs before it."""
+        files = SourceFiles(Path("/"))
+        try:
+            parsed = list(self.parse(self.items, self.settings, files.read_bytes))
+        except (TfbuildError, OSError, MemoryError):
+            return None
+        return parsed, [(each.path, each.stamp) for each in files.dependencies]
+
+    def portable_images(self) -> int:
+        return len(self.items) * _IMAGES_PER_ITEM
+
+
 class PartReader:
     """Reads a part into runs. A block that has not changed keeps its run, and is not read."""
 
@@ -155,13 +182,15 @@ class PartReader:
         self._earlier, self._stamper = {run.block: run for run in stored.runs}, stamper
         self._context.blocks.earlier_summaries = self._store.load(TOPIC, stored.summaries, dict[str, bytes]) or {}
 
-    def read(self) -> list[ScannedRun]:
+    def read(self, executor: Executor | None = None) -> list[ScannedRun]:
         source, part, _ = self._found
         try:
-            for are_blocks, items in groupby(source.read(part, self._context), lambda item: isinstance(item, Block)):
+            for are_blocks, items in groupby(
+                source.read(part, self._context), lambda item: isinstance(item, (Block, list))
+            ):
                 if are_blocks:
-                    for block in cast(Iterable[Block], items):
-                        self._add_block(block)
+                    for each in cast(Iterable[Block | list[Block]], items):
+                        self._add_blocks(each if isinstance(each, list) else [each], executor)
                 else:
                     inputs = self._rules.apply(cast(Iterable[Input], items))
                     for run in runs(inputs, lambda each: text_bytes(each.key)):
@@ -186,43 +215,59 @@ class PartReader:
             summaries=add(self._store, pack(context.blocks.summaries))[0] if context.blocks.summaries else "",
         )
 
-    def _add_block(self, block: Block) -> None:
-        key, classes = key_of(block.key, bool(self._rules.held_out)), self._rules.classes
-        if self._reuse(key, block.line):
-            return
+    def _add_blocks(self, blocks: list[Block], executor: Executor | None) -> None:
+        shared = self._context.blocks.image_folders, bool(self._rules.held_out)
+        keys = [key_of(getattr(block.run, "hash", block.run), block.settings, shared) for block in blocks]
+        kept = list(map(self._unchanged, keys))
+        stale = [block for block, found in zip(blocks, kept, strict=True) if not found]
+        with contextlib.closing(self._parse(stale, executor)) as results:
+            for block, key, found in zip(blocks, keys, kept, strict=True):
+                if found:
+                    self._keep(*found, block.line)
+                else:
+                    self._add_block(block, key, next(results, None))
+
+    def _parse(self, blocks: list[Block], executor: Executor | None) -> Generator[_Parsed | None, None, None]:
+        """Yields nothing for a lone block, under Dask, or where files may be in an archive or a bucket."""
+        if len(blocks) > 1 and executor and executor.runs_calls and is_local(self._context.files.system):
+            yield from executor.map(ParseJob(each.parse, each.run, each.settings, light=True) for each in blocks)
+
+    def _add_block(self, block: Block, key: str, parsed: _Parsed | None) -> None:
+        """Without `parsed`, the block is parsed here."""
+        classes = self._rules.classes
         classes.met.clear()
         with self._context.blocks.recording() as (record, read):
-            inputs = storable(list(self._rules.apply(block.read())))
+            linked = block.link(parsed[0]) if parsed else block.inputs(self._context.files)
+            inputs = storable(list(self._rules.apply(linked)))
         names = sorted(classes.met)
         notes = Notes(b"", names, classes.hash_of_outcomes(names), record)
         if not (record.reusable and _can_pack(notes)):
             key, notes = "", Notes(b"")
-        run = self._add(inputs, notes, [(each.path, each.stamp) for each in read])
+        run = self._add(inputs, notes, (parsed[1] if parsed else []) + [(each.path, each.stamp) for each in read])
         run.block, run.line = key, block.line
 
-    def _reuse(self, key: str, line: int) -> bool:
-        run, blocks = self._earlier.pop(key, None), self._context.blocks
-        if not run or not (
-            current := _current(self._found, run, self._stamper, self._store, self._context.files.system)
-        ):
-            return False
+    def _unchanged(self, key: str) -> tuple[ScannedRun, Notes] | None:
+        """Returns what a block gave last time, if that still holds."""
+        run, context = self._earlier.pop(key, None), self._context
+        if not run or not (current := _current(self._found, run, self._stamper, self._store, context.files.system)):
+            return None
         notes = require(self._store, run.notes, Notes)
-        if not blocks.has_same_answers(notes.record):
-            return False
-        if self._rules.classes.hash_of_outcomes(notes.classes) != notes.resolved:
-            return False
-        blocks.replay(notes.record)
-        run.moved = line - run.line
-        self._runs.append(current)
-        self._key_hashes.append(notes.key_hashes)
-        return True
+        if not context.blocks.has_same_answers(notes.record):
+            return None
+        return (current, notes) if self._rules.classes.hash_of_outcomes(notes.classes) == notes.resolved else None
 
-    def _add(self, inputs: list[Input], notes: Notes, annotations: Sequence[tuple[bytes, bytes]] = ()) -> Run:
+    def _keep(self, scanned: ScannedRun, notes: Notes, line: int) -> None:
+        self._context.blocks.replay(notes.record)
+        scanned.run.moved = line - scanned.run.line
+        self._runs.append(scanned)
+        self._key_hashes.append(notes.key_hashes)
+
+    def _add(self, inputs: list[Input], notes: Notes, annotations: Sequence[_Stamped] = ()) -> Run:
         self._runs.append(scanned := self._new_run(inputs, notes, annotations))
         self._key_hashes.append(notes.key_hashes)
         return scanned.run
 
-    def _new_run(self, inputs: list[Input], notes: Notes, annotations: Sequence[tuple[bytes, bytes]]) -> ScannedRun:
+    def _new_run(self, inputs: list[Input], notes: Notes, annotations: Sequence[_Stamped]) -> ScannedRun:
         """`annotations` are the files that only this run is read from, with their stamps."""
         root, files = os.fsencode(self._found.part.root), files_of(inputs).items
         paths, now = joined_paths(files), time.time_ns()

@@ -157,7 +157,7 @@ def read_sources(
     new = Summary(_reading(dataset), _checking(dataset, extras), extras, digest(index.data or b""), {}, old.published)
     if old.parts and (reason := changed(old.checking, new.checking)):
         listener.explain(f"checking every file, since {reason} changed")
-    runs, warnings = read_parts(dataset, old, new, store, threads=executor.threads, listener=listener)
+    runs, warnings = read_parts(dataset, old, new, store, executor, listener)
     start = 0
     for each in runs:
         each.start, start = start, start + each.run.count

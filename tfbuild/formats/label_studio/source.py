@@ -14,7 +14,7 @@ from tfbuild.errors import ConfigError
 from tfbuild.formats.base import Part
 from tfbuild.formats.blocks import Block, BlockLog, key_of
 from tfbuild.formats.context import SourceContext
-from tfbuild.formats.drawings import Annotator, Drawing, DrawnObjects
+from tfbuild.formats.drawings import Annotator, Drawing, DrawnObjects, drawn
 from tfbuild.formats.finder import normalised
 from tfbuild.formats.label_studio.tasks import (
     Annotation,
@@ -129,19 +129,19 @@ class _Export:
             self._setup.merge(self._context.blocks.summary(run.hash, partial(_setup_in, run), Setup))
         if self._source.labelled:
             self._controls = self._find_controls()
-        of_file = key_of(self._path, self._images.block_key, sorted(self._setup.regions), self._controls)
+        of_file = key_of(self._path, self._images.settings, sorted(self._setup.regions), self._controls)
         found = [self._newest(run) for run in runs]
         newest = dict(sorted(row for rows in found for row in rows.items()))
         for run, rows in zip(runs, found, strict=True):
             wanted = {task: newest[task] for task in rows}
-            yield Block(key_of(of_file, run.hash, wanted), partial(self._examples, run, wanted), run.first)
+            yield Block(run, (of_file, wanted), link=partial(self._examples, wanted), line=run.first)
 
     def _newest(self, run: TaskRun) -> dict[str, Recency]:
         if not self._source.last_duplicate_wins:
             return {}
         return self._context.blocks.summary(f"newest in {run.hash}", partial(_newest_in, run), dict[str, Recency])
 
-    def _examples(self, run: TaskRun, newest: dict[str, Recency]) -> Iterator[Input]:
+    def _examples(self, newest: dict[str, Recency], run: TaskRun) -> Iterator[Input]:
         file, blocks = self._context.where(self._path), self._context.blocks
         for place, task in run.read():
             where = f"{file}, {place}"
@@ -154,7 +154,8 @@ class _Export:
             if self._source.labelled and not task.finished():
                 blocks.remark(_UNFINISHED, path_in(url).rpartition("/")[2])
             elif not (newest and any(each.recency < newest.get(_identity(task), ()) for each in task.finished())):
-                yield self._annotator.annotated(self._images.example(url, where), partial(self._drawing, task))
+                found = self._images.example(url, where)
+                yield self._annotator.annotated(found, drawn(partial(self._drawing, task), self._source.labelled))
 
     def _drawing(self, task: Task) -> Drawing:
         """Raises BadExample."""
@@ -265,7 +266,7 @@ class _TaskImages:
         self._images, self._names, self._blocks = images, names, blocks
         self._at_top = set(names.get("", ()))
         self._has_prefixes = any(any(map(_UPLOAD_PREFIX.match, each)) for each in names.values())
-        self.block_key = key_of(images.block_key, self._has_prefixes, list(names))
+        self.settings = self._has_prefixes, list(names)  # for the blocks
 
     def example(self, url: str, where: str) -> Example | Rejected:
         if not (uploaded := uploaded_names(path := path_in(url))):

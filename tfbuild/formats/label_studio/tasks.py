@@ -105,7 +105,7 @@ def task_runs(path: Path, files: SourceFiles) -> Iterator[TaskRun]:
         if table.header is None:
             raise TableError("has no header. Export it again")
     for piece in table.pieces():
-        yield TaskRun(piece.key, piece.line, partial(_csv_tasks, path, table, piece))
+        yield TaskRun(piece.hash, piece.line, partial(_csv_tasks, path, table, piece))
 
 
 def _json_tasks(path: Path, run: JsonRun) -> Iterator[tuple[str, Task]]:

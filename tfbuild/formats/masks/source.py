@@ -10,8 +10,8 @@ from typing import ClassVar
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.formats.base import Part, refuse_url
-from tfbuild.formats.blocks import Block, key_of, key_of_texts
-from tfbuild.formats.context import SourceContext
+from tfbuild.formats.blocks import Block
+from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import read_head
 from tfbuild.formats.masks.legend import LegendSource, examined
 from tfbuild.formats.split_lists import (
@@ -110,8 +110,7 @@ class Masks(LegendSource, frozen=True):
         if self.labelled:
             pairs.warn_of_unpaired_masks()
         for run in runs(images, text_bytes):
-            key = key_of(legend, pairs.has_splits, key_of_texts(run), pairs.particulars(run))
-            yield Block(key, partial(map, pairs.example, run))
+            yield Block(run, (legend, pairs.has_splits, pairs.particulars(run)), link=partial(map, pairs.example))
 
     def _lists_of_others(self, context: SourceContext) -> Iterator[Path]:
         """Yields the lists of each source that has the same images and masks, or no masks."""
@@ -153,7 +152,7 @@ class _Pairs:
         is_near = files.system.real_path(root / self._to_masks) == files.system.real_path(naming.folder)
         if not is_near or IN_BUCKET.match(str(naming.folder)):
             self._to_masks = f"{naming.folder}/"  # behind a link, .. leads elsewhere
-        self._where = context.where_below(naming.folder)
+        self._where = where_below(naming.folder, context.folder)
         self._masks, misfits = _masks_of_images(root, naming, context, has_masks=source.masks is not None)
         self._found, self._unpaired = self._mask_files() if source.labelled else ({}, [])
         if seconds := {f"{naming.folder}/{each}" for paths in self._found.values() for each in paths[1:]}:

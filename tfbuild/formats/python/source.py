@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.formats.base import Part, annotated, refuse_url
-from tfbuild.formats.blocks import Block, key_of
+from tfbuild.formats.blocks import Block, HashedRun, key_of
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.masks.legend import LegendSource
 from tfbuild.formats.python.script import Execution, execute
@@ -85,8 +85,8 @@ class PythonSource(LegendSource, frozen=True, dict=True):
         )
         for run in execution.runs():
             dicts.declare_ids(given for _, given in run)
-            key = key_of(legend, [digest(data) for data, _ in run])
-            yield Block(key, partial(map, dicts.example, [given for _, given in run]))
+            examples = HashedRun(key_of([digest(data) for data, _ in run]), [given for _, given in run])
+            yield Block(examples, legend, link=partial(map, dicts.example))
         dicts.check_lists()
         context.files.dependencies += execution.files.dependencies
         if unread := context.blocks.take_topics(f"{_UNREAD} "):

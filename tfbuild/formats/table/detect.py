@@ -33,7 +33,7 @@ from tfbuild.formats.table.guess import Guess, Guesser
 from tfbuild.formats.table.label_cells import is_minus_one
 from tfbuild.formats.table.lists import is_named_like_partitions, likely_names, split_column_in
 from tfbuild.model.names import extension
-from tfbuild.parsing.json_files import JsonFile
+from tfbuild.parsing.json_files import json_file
 from tfbuild.parsing.samples import mostly
 from tfbuild.parsing.tables import (
     JSON_LINES,
@@ -172,7 +172,7 @@ def _open_json_lines(tree: FileTree, path: Path) -> _TableFile | None:
                 return _read_file(tree, path, table, roles)
     if re.match(r"\s*\{.*\}\s*\n\s*\{", head):  # of any other, only pairs of images are worth a message
         with contextlib.suppress(TfbuildError):
-            table = parse_json_table(JsonFile(path, head.encode()), by_object=False)
+            table = parse_json_table(json_file(path, head.encode()), by_object=False)
             file = _read_file(tree, path, table, _first_of_several_images(table))
             return file if file.other_images else None
     return None

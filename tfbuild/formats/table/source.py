@@ -13,7 +13,7 @@ from typing import Literal
 from tfbuild.errors import TfbuildError
 from tfbuild.formats.annotation_files import AnnotationFiles
 from tfbuild.formats.base import Part, annotated, refuse_url
-from tfbuild.formats.blocks import Block, key_of
+from tfbuild.formats.blocks import Block, HashedRun, key_of
 from tfbuild.formats.class_ids import SHIFTED, are_ids, id_shift
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.finder import normalised, stem_of
@@ -40,7 +40,7 @@ from tfbuild.model.names import extension
 from tfbuild.model.problems import Problem
 from tfbuild.model.settings import Positive
 from tfbuild.model.settings_file import parse_table as parse_settings
-from tfbuild.parsing.json_files import JsonFile
+from tfbuild.parsing.json_files import json_file
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.tables import (
     JSON_LINES,
@@ -96,7 +96,7 @@ class TableSource(AnnotationFiles, frozen=True):
             path = files.first_match(self.path)
             head = whole_lines(files.system.read(path, _HEAD_BYTES), _HEAD_BYTES, self.encoding)
             if extension(path.name) in JSON_LINES:
-                table: Table = parse_json_table(JsonFile(path, head.encode()), by_object=True)
+                table: Table = parse_json_table(json_file(path, head.encode()), by_object=True)
             else:
                 table = parse_table(head, known_headings(self.columns))
             return "detection" if find_columns(table, self.columns).box else self.layout
@@ -172,7 +172,7 @@ class TableSource(AnnotationFiles, frozen=True):
         """The source of `context` may be another, with another encoding."""
         layout, read = context.layout, context.files.read_bytes
         if extension(path.name) in JSON_LINES:
-            file = JsonFile(path, read(path), self.encoding)
+            file = json_file(path, read(path), self.encoding)
             remembered = partial(context.blocks.summary, kind=list[str])
             return parse_json_table(file, by_object=layout.has_boxes, remembered=remembered)
         headings = known_headings(self.columns, layout.name)
@@ -232,20 +232,20 @@ class _Sheet:
             cells = {self.cell(row, "label") for row in self.table.rows(piece)}
             return sorted({name for cell in cells for name in split_labels(cell, separator)})
 
-        key = f"{piece.key} label {self.columns.roles.get('label')} {separator}"
+        key = f"{piece.hash} label {self.columns.roles.get('label')} {separator}"
         return self._context.blocks.summary(key, work_out, list[str])
 
     def _with_a_yes(self, columns: list[int]) -> set[int]:
         def found_in(piece: Piece) -> set[int]:
             found = (column for row in self.table.rows(piece) for column in columns if is_yes(row.cell(column)))
-            return self._context.blocks.summary(f"{piece.key} yes {columns}", partial(set, found), set[int])
+            return self._context.blocks.summary(f"{piece.hash} yes {columns}", partial(set, found), set[int])
 
         return {column for piece in self._pieces for column in found_in(piece)}
 
     def _few_values(self, columns: list[int]) -> dict[int, set[str]]:
         def found_in(piece: Piece) -> dict[int, set[str]]:
             work_out = partial(values_by_column, self.table.rows(piece), columns)
-            return self._context.blocks.summary(f"{piece.key} values {columns}", work_out, dict[int, set[str]])
+            return self._context.blocks.summary(f"{piece.hash} values {columns}", work_out, dict[int, set[str]])
 
         found = list(map(found_in, self._pieces))
         return {column: {value for each in found for value in each[column]} for column in columns}
@@ -263,14 +263,16 @@ class _Sheet:
     def _decimal_marks(self, columns: list[int]) -> set[str]:
         def marks_in(piece: Piece) -> set[str]:
             cells = (row.cell(column) for row in self.table.rows(piece) for column in columns)
-            return self._context.blocks.summary(f"{piece.key} marks {columns}", partial(decimal_marks, cells), set[str])
+            return self._context.blocks.summary(
+                f"{piece.hash} marks {columns}", partial(decimal_marks, cells), set[str]
+            )
 
         return {mark for piece in self._pieces for mark in marks_in(piece)}
 
     def blocks(self, images: NamedImages, names: dict[str, str]) -> Iterator[Block]:
         """Yields the file's examples. `names` gives the class for a cell that is an id."""
         columns = self.columns
-        layout = key_of(self._reader.key, bool(names), self._listed)
+        layout = key_of(self._reader.key, bool(names), self._listed, self.table.delimiter)
         self._check_classes()
         if self._reader.look_like_corners(self.table.rows()):
             raise TableError(
@@ -278,13 +280,12 @@ class _Sheet:
                 "height belong. Set corners = true on its source if they are corners, or else corners = false"
             )
         if columns.box or self._reader.has_lists or (self._layout == "caption" and columns.answers):
-            yield from self._blocks_by_image(images, names, key_of(layout, images.block_key, self.table.delimiter))
+            yield from self._blocks_by_image(images, names, layout)
             self._reader.report()
             return
         for piece in self._pieces:
             classes = list(map(names.get, self._labels_in(piece, self._reader.separator))) if names else ()
-            read = partial(self._examples, images, names, self._single_rows(piece))
-            yield Block(key_of(layout, images.block_key, piece.key, classes), read, piece.line)
+            yield Block(piece, (layout, classes), link=partial(self._single_rows, images, names), line=piece.line)
 
     def _check_classes(self) -> None:
         """Declares the classes that have a column. Raises TableError if classes would be missed or made up."""
@@ -349,11 +350,10 @@ class _Sheet:
                 f"{columns.setting(label=columns.name_of(column))} if they are classes"
             )
 
-    def _single_rows(self, piece: Piece) -> Iterator[list[Row]]:
-        for row in self._rows(piece):
-            yield [row]
+    def _single_rows(self, images: NamedImages, names: dict[str, str], piece: Piece) -> Iterator[Input]:
+        return self._examples(images, names, ([row] for row in self._rows(piece)))
 
-    def _blocks_by_image(self, images: NamedImages, names: dict[str, str], key: str) -> Iterator[Block]:
+    def _blocks_by_image(self, images: NamedImages, names: dict[str, str], layout: str) -> Iterator[Block]:
         """An image's rows may be anywhere in the file, so all the rows are parsed."""
         for run in runs(self._by_image(), lambda rows: text_bytes(self.cell(rows[0], "image"))):
             first = run[0][0].line
@@ -361,7 +361,8 @@ class _Sheet:
             classes = (
                 [names.get(name) for rows in run for row in rows for name in self._reader.listed(row)] if names else ()
             )
-            yield Block(key_of(key, content, classes), partial(self._examples, images, names, run), first)
+            link = partial(self._examples, images, names)
+            yield Block(HashedRun(key_of(content), run), (layout, classes), link=link, line=first)
 
     def _by_image(self) -> Iterator[list[Row]]:
         groups: dict[str, list[Row]] = {}

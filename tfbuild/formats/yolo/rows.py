@@ -6,9 +6,12 @@ box, or a box before a polygon. No row says which of these it holds, so its leng
 
 import contextlib
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from tfbuild.kinds.boxes import KEYPOINT_FIELDS, bounds, rotation_field
 from tfbuild.model.examples import Box
@@ -25,67 +28,74 @@ REPEATED = "rows that repeat an earlier one, which are left out"
 _IGNORED = f"a last value that is taken for a confidence or a track id, and is not stored; {_SET_EXTRA}"
 _BOX_FIRST = "rows that are read as a box followed by its polygon"
 REMARKS = (REPEATED, _IGNORED, _BOX_FIRST)
+_is_plain = re.compile(r"[-+0-9.eE \t]*").fullmatch
 _MARGIN = 0.01  # as much as Ultralytics lets a point lie outside the image
 
 
 def parse_numbers(line: str) -> Row:
     """Returns a line's numbers, of which a blank line or a comment has none. Raises BadExample."""
+    if _is_plain(line):
+        try:
+            return tuple(map(float, line.split()))
+        except ValueError:
+            pass  # `numeral` says why
     words = line.partition("#")[0].split()
     words = words[0].split(",") if len(words) == 1 else [word.rstrip(",") for word in words]
     return tuple(float(numeral("a value", word)) for word in words)
 
 
-class RowReader:
-    """Turns one dataset's rows into boxes. `texts` gives all its label files, for rows that can be read in two ways."""
+class Undecided(Exception):
+    """A row can be read in two ways, and only all the label files together show which is meant."""
 
-    def __init__(
-        self,
-        names: Mapping[int, str],
-        *,
-        pose: Pose | None,
-        extra: Extra | None,
-        masks: bool,
-        texts: Callable[[], Iterable[str]],
-        question: Callable[[str, Callable[[], bool]], Callable[[], bool]],
-    ) -> None:
-        """`question` works as `BlockLog.question` does. With `masks`, a polygon is kept as its box's outline."""
-        self._masks = masks
-        self._names, self._pose, self._extra, self._texts = names, pose, extra, texts
-        self._are_tracked = question("boxes are tracked", self._boxes_are_tracked)
-        self._is_one_an_id = question("1 is a track id", self._one_is_an_id)
 
-    def box(self, row: Row, remarks: set[str]) -> Box:
+def _undecided() -> bool:
+    raise Undecided
+
+
+class Answers(NamedTuple):
+    """What `boxes_are_tracked` and `one_is_an_id` say. A parse does not know it."""
+
+    are_tracked: Callable[[], bool] = _undecided
+    is_one_an_id: Callable[[], bool] = _undecided
+
+
+class RowReader(Struct, frozen=True):
+    """Turns one dataset's rows into boxes."""
+
+    names: dict[int, str]
+    pose: Pose | None
+    extra: Extra | None
+    masks: bool  # whether a polygon is kept as its box's outline
+
+    def box(self, row: Row, remarks: set[str], answers: Answers) -> Box:
         """Returns a row's box, and adds any warning about the row to `remarks`. Raises BadExample."""
         index, values = row[0], row[1:]
-        if not index.is_integer() or int(index) not in self._names:
+        if not index.is_integer() or int(index) not in self.names:
             raise BadExample(
-                f"has the class {index:g}, which is not among the {len(self._names)} names, counted from 0. Add it",
+                f"has the class {index:g}, which is not among the {len(self.names)} names, counted from 0. Add it",
                 Reason.UNKNOWN_CLASS,
             )
-        name = self._names[int(index)]
-        if len(values) == 5 and not self._pose and self._extra in ("degrees", "radians"):
-            degrees = values[4] if self._extra == "degrees" else math.degrees(values[4])
+        name = self.names[int(index)]
+        if len(values) == 5 and not self.pose and self.extra in ("degrees", "radians"):
+            degrees = values[4] if self.extra == "degrees" else math.degrees(values[4])
             return Box(name, *_corners(values), rotation_field(degrees) or None)
-        shape = values[: self._shape_length(values)]
-        if len(shape) < len(values) and self._extra != "ignore":
+        shape = values[: self._shape_length(values, answers)]
+        if len(shape) < len(values) and self.extra != "ignore":
             remarks.add(_IGNORED)
-        if self._pose:
-            return Box(name, *_corners(shape), _keypoints(shape[4:], step=self._pose[1]))
+        if self.pose:
+            return Box(name, *_corners(shape), _keypoints(shape[4:], step=self.pose[1]))
         if len(shape) == 4:
             return Box(name, *_corners(shape))
         if _starts_with_its_box(shape):
             remarks.add(_BOX_FIRST)
-            return Box(name, *_corners(shape), outline=Polygons.of([shape[4:]]) if self._masks else None)
-        return Box(name, *bounds(shape[::2], shape[1::2]), outline=Polygons.of([shape]) if self._masks else None)
+            return Box(name, *_corners(shape), outline=Polygons.of([shape[4:]]) if self.masks else None)
+        return Box(name, *bounds(shape[::2], shape[1::2]), outline=Polygons.of([shape]) if self.masks else None)
 
-    def has_class(self, index: int) -> bool:
-        return any(row[:1] == (index,) for rows in self._files() for row in rows)
-
-    def _shape_length(self, values: Row) -> int:
+    def _shape_length(self, values: Row, answers: Answers) -> int:
         """Returns how many values come before the confidence and the track id."""
         count = len(values)
-        if self._pose:
-            if count - (length := 4 + math.prod(self._pose)) not in (0, 1, 2):
+        if self.pose:
+            if count - (length := 4 + math.prod(self.pose)) not in (0, 1, 2):
                 raise BadExample(f"has a row of {count + 1} values, where kpt_shape asks for {length + 1}. Correct it")
             return length
         if count < 4 or _looks_like_a_pose(values):
@@ -95,40 +105,50 @@ class RowReader:
             )
         last = values[-1]
         if count % 2:
-            is_id = _is_id(last) and (count > 5 or last <= 1 or self._extra == "ignore" or self._are_tracked())
-            if not (0 <= last <= 1 or is_id or self._extra == "ignore"):
+            is_id = _is_id(last) and (count > 5 or last <= 1 or self.extra == "ignore" or answers.are_tracked())
+            if not (0 <= last <= 1 or is_id or self.extra == "ignore"):
                 # Skipping this row would not do: in the others, a small angle would pass for a confidence.
                 text = f"has {last:g} after its shape, which is no confidence. Remove it, or {_SET_EXTRA}"
                 raise BadExample(text, Reason.NEEDS_SETTING if count == 5 else Reason.BAD_ANNOTATION)
             return count - 1
-        if count > 4 and last >= 1 and _is_id(last) and 0 <= values[-2] <= 1 and (last > 1 or self._is_one_an_id()):
+        if count > 4 and last >= 1 and _is_id(last) and 0 <= values[-2] <= 1 and (last > 1 or answers.is_one_an_id()):
             return count - 2
         return count
 
-    def _files(self) -> Iterator[list[Row]]:
-        for text in self._texts():
-            with contextlib.suppress(BadExample):  # its own example reports that
-                yield list(dict.fromkeys(map(parse_numbers, text.splitlines())))
 
-    def _boxes_are_tracked(self) -> bool:
-        """Whether the values after boxes are ids and not angles: whole, counted from 1, and unique in each file."""
-        seen: set[float] = set()
-        for rows in self._files():
-            ids = Counter(row[5] for row in rows if len(row) == 6)
-            if not all(_is_id(id) and times == 1 for id, times in ids.items()):
-                return False
-            seen.update(ids)
-        return 1 in seen
+# Questions about the texts of all the label files
 
-    def _one_is_an_id(self) -> bool:
-        """Whether a last value of 1 is a track id, and not a polygon's corner on the image's lower edge."""
-        has_other_ids, has_polygons = False, False
-        for row in (row for rows in self._files() for row in rows if len(row) >= 7 and len(row) % 2):
-            if row[-1] < 1 or not _is_id(row[-1]):
-                return False
-            has_other_ids |= row[-1] > 1
-            has_polygons |= len(row) > 7
-        return has_other_ids or not has_polygons
+
+def _files(texts: Iterable[str]) -> Iterator[list[Row]]:
+    for text in texts:
+        with contextlib.suppress(BadExample):  # its own example reports that
+            yield list(dict.fromkeys(map(parse_numbers, text.splitlines())))
+
+
+def has_class(index: int, texts: Iterable[str]) -> bool:
+    return any(row[:1] == (index,) for rows in _files(texts) for row in rows)
+
+
+def boxes_are_tracked(texts: Iterable[str]) -> bool:
+    """Whether the values after boxes are ids and not angles: whole, counted from 1, and unique in each file."""
+    seen: set[float] = set()
+    for rows in _files(texts):
+        ids = Counter(row[5] for row in rows if len(row) == 6)
+        if not all(_is_id(id) and times == 1 for id, times in ids.items()):
+            return False
+        seen.update(ids)
+    return 1 in seen
+
+
+def one_is_an_id(texts: Iterable[str]) -> bool:
+    """Whether a last value of 1 is a track id, and not a polygon's corner on the image's lower edge."""
+    has_other_ids, has_polygons = False, False
+    for row in (row for rows in _files(texts) for row in rows if len(row) >= 7 and len(row) % 2):
+        if row[-1] < 1 or not _is_id(row[-1]):
+            return False
+        has_other_ids |= row[-1] > 1
+        has_polygons |= len(row) > 7
+    return has_other_ids or not has_polygons
 
 
 def _is_id(value: float) -> bool:

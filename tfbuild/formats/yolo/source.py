@@ -4,19 +4,19 @@ import contextlib
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache, partial
 from itertools import chain, compress, filterfalse, groupby
 from operator import itemgetter, not_
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.formats.annotation_files import AnnotationFiles, OutlinedObjects
-from tfbuild.formats.base import Part, annotated
-from tfbuild.formats.blocks import Block, key_of, key_of_texts
+from tfbuild.formats.base import Part
+from tfbuild.formats.blocks import Block, Read, Reading
 from tfbuild.formats.class_ids import id_shift, is_placeholder
-from tfbuild.formats.context import SourceContext
+from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.unused_lists import goes_into_train, refuse_held_out, unused_lists, warn_of_unused
 from tfbuild.formats.yolo.description import (
     Description,
@@ -27,17 +27,31 @@ from tfbuild.formats.yolo.description import (
     find_data_file,
     held_out_lists,
 )
-from tfbuild.formats.yolo.rows import REMARKS, REPEATED, Extra, RowReader, parse_numbers
+from tfbuild.formats.yolo.rows import (
+    REMARKS,
+    REPEATED,
+    Answers,
+    Extra,
+    RowReader,
+    Undecided,
+    boxes_are_tracked,
+    has_class,
+    one_is_an_id,
+    parse_numbers,
+)
 from tfbuild.kinds.boxes import KEYPOINT_FIELDS
 from tfbuild.labels.vocabulary import is_background
 from tfbuild.model.examples import Boxes, Example, Input, Rejected
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
-from tfbuild.text import counted, nfc, shown, some
+from tfbuild.parsing.text_files import text_of
+from tfbuild.text import counted, escaped, nfc, shown, some
 
 _NOT_A_LABEL_FILE = re.compile(r"classes|readme.*|licen[cs]e|notes|train|val|valid|test")
+_NO_ANSWERS = Answers()
 
 _Labelled = tuple[str, str, str, str]  # an `Image`, and the path of its label file or blank
+_Parsed = tuple[Example | Rejected, list[str]]  # with the remarks on its label file
 
 
 class Yolo(OutlinedObjects, frozen=True):
@@ -50,7 +64,7 @@ class Yolo(OutlinedObjects, frozen=True):
             return ()
         return ("../images",) if path.name.lower() == "labels" else ("images",)
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
+    def read(self, part: Part, context: SourceContext) -> Reading:
         self.require_boxes(context)
         for path in context.paths(self.path):
             description = describe(self, path, context, split_list=self.list)
@@ -71,7 +85,7 @@ class _Dataset:
         self._used: set[str] = set()  # label files
         self._unlabelled: list[str] = []
 
-    def read(self) -> Iterator[Block]:
+    def read(self) -> Reading:
         description, splits = self._description, self._description.splits
         labels = {split: self._labels_of(images) for split, images in splits.items()}
         shared = self._shared(labels)
@@ -81,26 +95,24 @@ class _Dataset:
                 with contextlib.suppress(BadExample):  # its own example reports that
                     yield self._files.read_text(Path(label))
 
-        def question(name: str, work_out: Callable[[], bool]) -> Callable[[], bool]:
-            return self._context.blocks.question(f"{description.file}: {name}", work_out)
+        def question(work_out: Callable[[Iterable[str]], bool]) -> Callable[[], bool]:
+            return self._context.blocks.question(f"{description.file}: {work_out.__name__}", lambda: work_out(texts()))
 
-        names, pose = description.names, description.pose
-        extra, masks = self._source.extra, self._source.masks
-        rows = RowReader(names, pose=pose, extra=extra, masks=masks, texts=texts, question=question)
-        self._declare(description.file, rows)
+        source, answers = self._source, Answers(question(boxes_are_tracked), question(one_is_an_id))
+        rows = RowReader(description.names, description.pose, source.extra, source.masks)
+        self._declare(description.file, lambda: has_class(0, texts()))
         for split, images in splits.items():
-            of_split = key_of(split, names, pose, shared)
-            for run in runs(self._with_labels(split, images, labels[split]), lambda each: text_bytes(each[0])):
-                key = key_of(of_split, key_of_texts(chain.from_iterable(run)))
-                yield Block(key, partial(self._examples, split, run, rows, shared))
+            settings = _Settings(rows, split, shared, self._root, self._context.folder, source.encoding)
+            found = runs(self._with_labels(split, images, labels[split]), lambda each: text_bytes(each[0]))
+            yield [Block(run, settings, _parse, partial(self._link, run, settings, answers)) for run in found]
         self._report_labels()
         self._report_lists(splits)
 
-    def _declare(self, path: Path, rows: RowReader) -> None:
+    def _declare(self, path: Path, uses_first: Callable[[], bool]) -> None:
         """Declares the classes. Class 0 gets the first id, unless it is a placeholder for the background."""
         names, first_id = dict(self._description.names), self._context.config.labels.first_id
         leads = len(names) > 1 and is_background(names.get(0, ""))
-        if skipped := leads and is_placeholder(names[0], lambda: rows.has_class(0), self._context):
+        if skipped := leads and is_placeholder(names[0], uses_first, self._context):
             del names[0]
         ids = {index + (first_id or 1) - 1: name for index, name in sorted(names.items())}
         shift = id_shift(ids, path, self._context, guess=int(not skipped))
@@ -146,37 +158,15 @@ class _Dataset:
         key, folder, name = image
         return self._wanted(key, (folder + name).removeprefix(self._root))
 
-    def _examples(
-        self, split: str | None, images: list[_Labelled], rows: RowReader, shared: dict[str, list[str]]
+    def _link(
+        self, run: list[_Labelled], settings: "_Settings", answers: Answers, parsed: Iterable[_Parsed | None]
     ) -> Iterator[Input]:
-        for key, folder, name, label in images:
-            example = Example(key, (folder + name).removeprefix(self._root), split=split, boxes=Boxes([]))
-            example.fields = {field: [] for field in KEYPOINT_FIELDS} if self._description.pose else None
-            if label in shared:
-                example.where = self._context.where(Path(label))
-                text = f"its label file fits several images ({some(shared[label])}). Rename or exclude all but one"
-                yield Rejected(example, Problem(text, Reason.AMBIGUOUS_NAME))
-            else:
-                yield annotated(example, partial(self._read_labels, Path(label), rows)) if label else example
-
-    def _read_labels(self, path: Path, rows: RowReader, example: Example) -> None:
-        example.where, boxes, line = self._context.where(path), {}, 1
-        remarks: set[str] = set()
-        lines = self._files.read_text(path).splitlines()
-        try:
-            for text in lines:
-                if (row := parse_numbers(text)) in boxes:
-                    remarks.add(REPEATED)
-                elif row:
-                    boxes[row] = rows.box(row, remarks)
-                line += 1
-        except BadExample:
-            example.where = f"{example.where}, line {line}"
-            raise
-        finally:
-            example.boxes = Boxes(list(boxes.values()), upright=True)  # as Ultralytics and OpenCV load it
-            for remark in sorted(remarks):
-                self._context.blocks.remark(remark, shown(path))
+        """Reads the files that the parse left undecided, and counts the remarks."""
+        for image, each in zip(run, parsed, strict=True):
+            example, remarks = each or _parse_one(image, settings, self._files.read_bytes, answers)
+            for remark in remarks:
+                self._context.blocks.remark(remark, shown(image[3]))
+            yield example
 
     def _report_lists(self, splits: Splits) -> None:
         """Tells of lists that go unused, unless the split that each is named after has been read in another way."""
@@ -239,6 +229,58 @@ def _refuse_strays(unlabelled: list[str], unused: list[str]) -> None:
                 f"{key} has no label file, and {shown(stray)} has no image. If they belong together, move or rename "
                 'one. Otherwise set unlabelled = "keep" (the image has no objects) or "skip" on the source.'
             )
+
+
+# The example of each image
+
+
+class _Settings(NamedTuple):
+    rows: RowReader
+    split: str | None
+    shared: dict[str, list[str]]  # see `_Dataset._shared`
+    root: str  # the part's
+    folder: Path  # the dataset's
+    encoding: str | None
+
+
+def _parse(run: list[_Labelled], settings: _Settings, read: Read) -> Iterator[_Parsed | None]:
+    """Yields None for a file whose rows depend on the other files."""
+    for image in run:
+        try:
+            yield _parse_one(image, settings, read, _NO_ANSWERS)
+        except Undecided:
+            yield None
+
+
+def _parse_one(image: _Labelled, settings: _Settings, read: Read, answers: Answers) -> _Parsed:
+    key, folder, name, label = image
+    example = Example(key, (folder + name).removeprefix(settings.root), split=settings.split, boxes=Boxes([]))
+    example.fields = {field: [] for field in KEYPOINT_FIELDS} if settings.rows.pose else None
+    if not label:
+        return example, []
+    place, _, file = label.rpartition("/")
+    example.where = _where_below(place, settings.folder) + escaped(file)
+    if fits := settings.shared.get(label):
+        text = f"its label file fits several images ({some(fits)}). Rename or exclude all but one"
+        return Rejected(example, Problem(text, Reason.AMBIGUOUS_NAME)), []
+    boxes, remarks, line, problem = {}, set[str](), 0, None
+    try:
+        for text in text_of(read(label), label, settings.encoding).splitlines():
+            line += 1
+            if (row := parse_numbers(text)) in boxes:
+                remarks.add(REPEATED)
+            elif row:
+                boxes[row] = settings.rows.box(row, remarks, answers)
+    except BadExample as error:
+        example.where += f", line {line}" if line else ""
+        problem = error.problem
+    example.boxes = Boxes(list(boxes.values()), upright=True)  # as Ultralytics and OpenCV load it
+    return Rejected(example, problem) if problem else example, sorted(remarks)
+
+
+@lru_cache(64)
+def _where_below(folder: str, dataset: Path) -> str:
+    return where_below(Path(folder or "/"), dataset)
 
 
 # The label file of each image
