@@ -193,6 +193,7 @@ class _File:
             where, names, keypoints, self._most_keypoints, self._masks, self._corners, self._takes_captions
         )
         entries = ((raw, self._by_image.get(id, ()), id in shared) for raw, id in zip(self._images, ids, strict=True))
+        # They are yielded singly, since sending one to another process takes as long as parsing it.
         for run in runs_within(_BYTES_PER_BLOCK, entries, itemgetter(0), lambda entry: sum(map(len, entry[1]))):
             yield Block(run, settings, _parse, partial(self._link, images))
         if cases := self._context.blocks.take_remarks(_NO_CAPTION):

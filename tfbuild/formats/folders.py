@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -302,7 +302,7 @@ def _wrong_label(entry: Entry, example: Example) -> Problem:
 def detect(tree: FileTree) -> Proposal:
     if not tree.images or tree.path != tree.root:
         return Proposal("folders", [])
-    folders = _ImageFolders(tree)
+    folders = _image_folders(tree)
     top = folders.unwrap(tree.root)
     children = folders.children(top)
     splits = {child: split for child in children if (split := split_named(child.name))}
@@ -331,18 +331,22 @@ def detect(tree: FileTree) -> Proposal:
     return proposal
 
 
-class _ImageFolders:
+def _image_folders(tree: FileTree) -> "_ImageFolders":
+    below: defaultdict[Path, set[Path]] = defaultdict(set)
+    for folder in tree.images:
+        while folder != tree.root and folder not in below[folder.parent]:
+            below[folder.parent].add(folder)
+            folder = folder.parent
+    return _ImageFolders(below)
+
+
+class _ImageFolders(NamedTuple):
     """The hierarchy of the folders that have images in or below them."""
 
-    def __init__(self, tree: FileTree) -> None:
-        self._children: defaultdict[Path, set[Path]] = defaultdict(set)
-        for folder in tree.images:
-            while folder != tree.root and folder not in self._children[folder.parent]:
-                self._children[folder.parent].add(folder)
-                folder = folder.parent
+    below: defaultdict[Path, set[Path]]
 
     def children(self, folder: Path) -> list[Path]:
-        return sorted(self._children[folder])
+        return sorted(self.below[folder])
 
     def unwrap(self, folder: Path) -> Path:
         """Descends through the folders that an archive or a project puts around the data."""

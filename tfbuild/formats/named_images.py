@@ -42,12 +42,17 @@ class NamedImages:
 
     def __init__(self, source: AnnotationFiles, part: Part, context: SourceContext) -> None:
         self._root, self._context = os.path.join(part.root, ""), context
-        self.matches = _StoredMatches(self._root, source.images or "", context)
+        self._setting = source.images or ""
         self._finders: Callable[[Path], ImageFinder] = cache(partial(ImageFinder, context.files))
         self._places = cache(lambda path: (source.image_folder(path, context), source.image_places(path, context)))
         self._watch = cache(lambda folder: context.files.watch_folder(Path(folder)))
         self._questions = cache(self._question_for)
         self._folders: dict[Path, None] = {}  # the image folders so far
+
+    @cached_property
+    def matches(self) -> "_StoredMatches":
+        same_folder = self._context.indexed.recorded(_FOLDER).get("", self._setting) == self._setting
+        return _StoredMatches(self._root, self._context, same_folder=same_folder)
 
     def start_file(self, path: Path) -> None:
         """Says which annotation file, or folder of them, the next names come from."""
@@ -106,7 +111,8 @@ class NamedImages:
         return example
 
     def report(self) -> None:
-        """Warns of the names that matched only loosely."""
+        """Warns of the names that matched only loosely, and stores the folder that the matches are for."""
+        self._context.indexed.record(_FOLDER, "", self._setting)
         for folder in self._folders:
             if cases := self._context.blocks.take_remarks(f"loose in {os.path.join(folder, '')}"):
                 self._context.warn(
@@ -154,12 +160,9 @@ class _StoredMatches:
     The choice is stored in the index as a decision, unless the name merely lacks its extension.
     """
 
-    def __init__(self, root: str, images_setting: str, context: SourceContext) -> None:
-        """`root` is the part's, and ends in a slash."""
-        self._root, self._files, self._indexed = root, context.files, context.indexed
-        # Earlier matches say nothing once the source's `images` names another folder.
-        self._same_folder = self._indexed.recorded(_FOLDER).get("", images_setting) == images_setting
-        self._indexed.record(_FOLDER, "", images_setting)
+    def __init__(self, root: str, context: SourceContext, *, same_folder: bool) -> None:
+        """`root` is the part's, and ends in a slash. Earlier matches say nothing unless it is the `same_folder`."""
+        self._root, self._files, self._indexed, self._same_folder = root, context.files, context.indexed, same_folder
 
     def has_any(self) -> bool:
         return bool(self._indexed.recorded(_MATCH))

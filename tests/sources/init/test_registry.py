@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import sys
+from textwrap import dedent, indent
 
 import pytest
 from support import PROJECT
@@ -10,7 +12,14 @@ from support.downloads import coco_json, roboflow_coco
 
 from tfbuild.formats.registry import FORMATS, Format
 
-EXAMPLE = re.search(r"```python\n(.*?)```", (PROJECT / "CONTRIBUTING.md").read_text(), re.DOTALL)[1]
+SNIPPETS = re.findall(r"```python\n(.*?)```", (PROJECT / "CONTRIBUTING.md").read_text(), re.DOTALL)
+EXAMPLE = SNIPPETS[0]
+BLOCK_IMPORTS = """
+from tfbuild.formats.blocks import Block, Read
+from tfbuild.formats.named_images import Named
+from tfbuild.model.examples import Example
+from tfbuild.parsing.runs import runs, text_bytes
+"""
 OVERLAPPING_PARTS = """
 class Divided(Pairs, frozen=True):
     def parts(self, context):
@@ -30,6 +39,20 @@ def toy(new, tmp_path, monkeypatch):
     new.put("val.pairs", "cat/0.jpg=old\ndog/1.jpg=young\n")
     yield new
     sys.modules.pop("pairs", None)
+
+
+def test_the_same_format_in_blocks_gives_the_same_records(toy, tmp_path):
+    toy.init()
+    toy.build()
+    before = toy.digests()
+    loop, parse = (dedent(each) for each in SNIPPETS if "Block(" in each or "def parse" in each)
+    start, end = EXAMPLE.index("            for number"), EXAMPLE.index("        images.report()")
+    (tmp_path / "pairs.py").write_text(BLOCK_IMPORTS + EXAMPLE[:start] + indent(loop, 12 * " ") + EXAMPLE[end:] + parse)
+    del sys.modules["pairs"]
+    shutil.rmtree(toy.out)
+    toy.build()
+    assert sys.modules["pairs"].parse
+    assert toy.digests() == before
 
 
 def test_a_format_in_one_module_is_detected_and_built(toy):

@@ -265,8 +265,15 @@ class _TaskImages:
         """`names` are the folder's `_images_below`."""
         self._images, self._names, self._blocks = images, names, blocks
         self._at_top = set(names.get("", ()))
-        self._has_prefixes = any(any(map(_UPLOAD_PREFIX.match, each)) for each in names.values())
-        self.settings = self._has_prefixes, list(names)  # for the blocks
+
+    @cached_property
+    def _has_prefixes(self) -> bool:
+        return any(any(map(_UPLOAD_PREFIX.match, each)) for each in self._names.values())
+
+    @property
+    def settings(self) -> object:
+        """What the blocks depend on."""
+        return self._has_prefixes, list(self._names)
 
     def example(self, url: str, where: str) -> Example | Rejected:
         if not (uploaded := uploaded_names(path := path_in(url))):

@@ -7,6 +7,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from tfbuild.errors import ConfigError
 from tfbuild.formats.blocks import key_of
 from tfbuild.formats.context import SourceContext
@@ -41,62 +43,77 @@ class Spelling(NamedTuple):
         return self.split_names.get(cell, split_in_cell(cell)) if self.split_names else split_in_cell(cell)
 
 
-class RowReader:
-    def __init__(
-        self,
-        path: Path,
-        columns: Columns,
-        *,
-        features: list[Feature],
-        spelling: Spelling,
-        context: SourceContext,
-        decimal_marks: Callable[[list[int]], set[str]],
-    ) -> None:
-        """`decimal_marks` returns those that some columns show in the whole table."""
-        self._path, self._columns, table = path, columns, columns.table
-        self._context, self._where, self._roles = context, context.where(path), columns.roles
-        self._spelling, self._layout = spelling, context.layout.name
-        has_classes = self._layout not in ("regression", "caption")
-        self.class_columns = {columns.headings[at]: at for at in columns.answers if has_classes}
-        for name in self.class_columns:
-            columns.named(name)  # refuses two columns of one class
-        self.has_lists = bool(spelling.separator or context.layout.has_labels) and "label" in self._roles
-        may_list = self.has_lists or (isinstance(table, JsonTable) and not columns.box)
-        self.separator = spelling.separator if may_list else ""
-        self._confidence = columns.named("confidence") if self.has_lists and columns.is_from_open_images else None
-        if not spelling.in_pixels:
-            columns.take_groups_for_crowds()
-        self._lacks_unit = bool(columns.box) and spelling.in_pixels and columns.are_fractions(table.sample)
-        self._by_size = "xmax" not in columns.box and spelling.corners is None
-        self._width = len(columns.headings)
-        self._of_image: list[tuple[Feature, int]] = []
-        self._of_box: list[tuple[Feature, int]] = []
-        for feature in features:
-            if (column := columns.named(feature.field)) is not None:
-                per_box = columns.box and feature.key.startswith("image/object/")
-                (self._of_box if per_box else self._of_image).append((feature, column))
-            elif feature.default is None:
-                hint = suggestion(feature.field, filter(None, columns.headings))
-                raise ConfigError(f'[features] "{feature.key}": {shown(path)} has no column "{feature.field}". {hint}')
-        numeric = [column for feature, column in (*self._of_image, *self._of_box) if feature.type != "bytes"]
-        numeric += [self._roles[role] for role in columns.box if role != "bbox"]
-        numeric += columns.answers if self._layout == "regression" else []
-        self._marks = table.number_marks(partial(decimal_marks, numeric)) if numeric else (".", "")
+def row_reader(
+    path: Path,
+    columns: Columns,
+    *,
+    features: list[Feature],
+    spelling: Spelling,
+    context: SourceContext,
+    decimal_marks: Callable[[list[int]], set[str]],
+) -> "RowReader":
+    """Works out how a table's cells are read. `decimal_marks` returns those that some columns show in all of it."""
+    table, layout = columns.table, context.layout.name
+    reader = RowReader(path, columns, spelling, context, context.where(path), layout)
+    if layout not in ("regression", "caption"):
+        reader.class_columns = {columns.headings[at]: at for at in columns.answers}
+    for name in reader.class_columns:
+        columns.named(name)  # refuses two columns of one class
+    reader.has_lists = bool(spelling.separator or context.layout.has_labels) and "label" in columns.roles
+    if reader.has_lists or (isinstance(table, JsonTable) and not columns.box):
+        reader.separator = spelling.separator
+    if reader.has_lists and columns.is_from_open_images:
+        reader.confidence = columns.named("confidence")
+    if not spelling.in_pixels:
+        columns.take_groups_for_crowds()
+    reader.lacks_unit = bool(columns.box) and spelling.in_pixels and columns.are_fractions(table.sample)
+    reader.by_size = "xmax" not in columns.box and spelling.corners is None
+    for feature in features:
+        if (column := columns.named(feature.field)) is not None:
+            per_box = columns.box and feature.key.startswith("image/object/")
+            (reader.of_box if per_box else reader.of_image).append((feature, column))
+        elif feature.default is None:
+            hint = suggestion(feature.field, filter(None, columns.headings))
+            raise ConfigError(f'[features] "{feature.key}": {shown(path)} has no column "{feature.field}". {hint}')
+    numeric = [column for feature, column in (*reader.of_image, *reader.of_box) if feature.type != "bytes"]
+    numeric += [columns.roles[role] for role in columns.box if role != "bbox"]
+    numeric += columns.answers if layout == "regression" else []
+    if numeric:
+        reader.marks = table.number_marks(partial(decimal_marks, numeric))
+    return reader
+
+
+class RowReader(Struct):
+    path: Path
+    columns: Columns
+    spelling: Spelling
+    context: SourceContext
+    where: str
+    layout: str
+    class_columns: dict[str, int] = {}
+    has_lists: bool = False  # of classes, in the label's column
+    separator: str | None = ""
+    confidence: int | None = None  # its column
+    lacks_unit: bool = False
+    by_size: bool = False
+    of_image: list[tuple[Feature, int]] = []  # each with its column
+    of_box: list[tuple[Feature, int]] = []
+    marks: tuple[str, str] = (".", "")  # of decimals and of thousands
 
     @property
     def key(self) -> str:
         """What decides the examples, besides the rows and the settings."""
-        columns = self._columns
+        columns = self.columns
         return key_of(
-            self._where, columns.headings, self._roles, columns.answers, columns.box, self._marks, self._lacks_unit
+            self.where, columns.headings, self.columns.roles, columns.answers, columns.box, self.marks, self.lacks_unit
         )
 
     def cell(self, row: Row, role: str) -> str:
-        return row.cell(self._roles.get(role))
+        return row.cell(self.columns.roles.get(role))
 
     def image(self, row: Row) -> str:
         name = self.cell(row, "image")
-        return numbered_name(name)[0] if self._layout == "caption" else name
+        return numbered_name(name)[0] if self.layout == "caption" else name
 
     def listed(self, row: Row) -> list[str]:
         return split_labels(self.cell(row, "label"), self.separator)
@@ -107,7 +124,7 @@ class RowReader:
             try:
                 self._add(row, example, names, first=row is rows[0])
             except BadExample:
-                example.where = f"{self._where}, line {row.line}"
+                example.where = f"{self.where}, line {row.line}"
                 raise
         if listed_split:
             if example.split not in (None, listed_split):
@@ -115,23 +132,23 @@ class RowReader:
                     f'is in "{example.split}" by its row, but in "{listed_split}" by the list. Correct one'
                 )
             example.split = listed_split
-        if self._layout == "caption" and self._columns.answers:
+        if self.layout == "caption" and self.columns.answers:
             example.fields = {**(example.fields or {}), "caption": self._captions(rows)}
         if example.boxes:  # the order of the rows is no part of a record
             example.boxes.items.sort(key=lambda b: (b.xmin, b.ymin, b.xmax, b.ymax, b.label, str(b.fields)))
 
     def report(self) -> None:
         """Gives the warning that is counted over all the rows."""
-        if cases := self._context.blocks.take_remarks(_NO_CAPTION):
-            self._context.warn(f"{shown(self._path)} has {counted(cases.count, 'row')} with no caption: {cases.some()}")
+        if cases := self.context.blocks.take_remarks(_NO_CAPTION):
+            self.context.warn(f"{shown(self.path)} has {counted(cases.count, 'row')} with no caption: {cases.some()}")
 
     def look_like_corners(self, rows: Iterable[Row]) -> bool:
         """Whether the cells of a bbox column seem to be x1, y1, x2, y2. An ordinary table refutes it in a few rows."""
         lefts, rights, count, outside = set(), set(), 0, 0
-        for row in rows if self._columns.box == ("bbox",) and self._spelling.corners is None else ():
+        for row in rows if self.columns.box == ("bbox",) and self.spelling.corners is None else ():
             with contextlib.suppress(BadExample, ValueError):  # its own example reports that
-                x, y, right, bottom = (float(numeral("", cell)) for cell in self._columns.box_cells(row))
-                size = (self._size(row) or (math.inf, math.inf)) if self._spelling.in_pixels else (1, 1)
+                x, y, right, bottom = (float(numeral("", cell)) for cell in self.columns.box_cells(row))
+                size = (self._size(row) or (math.inf, math.inf)) if self.spelling.in_pixels else (1, 1)
                 if right and bottom and (x, y) != (right, bottom) and not may_be_corners(x, y, right, bottom, size):
                     return False
                 count, outside = count + 1, outside + is_far_outside(x + right, y + bottom, size)
@@ -141,24 +158,24 @@ class RowReader:
 
     def _captions(self, rows: list[Row]) -> list[str]:
         rows = sorted(rows, key=lambda row: numbered_name(self.cell(row, "image"))[1])
-        of_rows = [[text for at in self._columns.answers for text in texts_in(row.cell(at))] for row in rows]
+        of_rows = [[text for at in self.columns.answers for text in texts_in(row.cell(at))] for row in rows]
         for row, texts in zip(rows, of_rows, strict=True):
             if not texts and any(of_rows):
-                self._context.blocks.remark(_NO_CAPTION, self.image(row))
+                self.context.blocks.remark(_NO_CAPTION, self.image(row))
         return [text for texts in of_rows for text in texts]
 
     def _add(self, row: Row, example: Example, names: dict[str, str], first: bool) -> None:
-        if len(row.cells) > self._width:
-            mark = self._columns.table.delimiter
+        if len(row.cells) > len(self.columns.headings):
+            mark = self.columns.table.delimiter
             such_as = ", such as a number with a decimal comma" if mark == "," and row.cells[-1].isdigit() else ""
             raise BadExample(
-                f"its row has {len(row.cells)} cells, but the table has {self._width} columns. "
+                f"its row has {len(row.cells)} cells, but the table has {len(self.columns.headings)} columns. "
                 f'Put quotes around a cell that has a "{mark}" in it{such_as}'
             )
         labels = [self._class_of(label, names) for label in self.listed(row)]
-        label, split = labels[0] if labels else "", self._spelling.split(self.cell(row, "split"))
-        fields: dict[str, Any] = {feature.field: [] for feature, _ in self._of_box}
-        fields |= {f.field: value for f, at in self._of_image if (value := self._value(f, row.cell(at))) is not None}
+        label, split = labels[0] if labels else "", self.spelling.split(self.cell(row, "split"))
+        fields: dict[str, Any] = {feature.field: [] for feature, _ in self.of_box}
+        fields |= {f.field: value for f, at in self.of_image if (value := self._value(f, row.cell(at))) is not None}
         if first:
             example.split, example.fields = split or None, fields or None
         elif example.split != (split or None):
@@ -168,8 +185,8 @@ class RowReader:
                 "its rows differ in a column that [features] reads once an image. "
                 'For a value with each box, start the key with "image/object/"'
             )
-        if self._columns.box:
-            example.boxes = example.boxes or Boxes([], pixels=self._spelling.in_pixels, by_size=self._by_size)
+        if self.columns.box:
+            example.boxes = example.boxes or Boxes([], pixels=self.spelling.in_pixels, by_size=self.by_size)
             if (size := self._size(row)) and example.boxes.size not in (None, size):
                 raise BadExample("its rows give different sizes for the image. Correct them")
             example.boxes.size = example.boxes.size or size
@@ -178,12 +195,12 @@ class RowReader:
         elif self.class_columns:
             example.labels = marked_classes({name: row.cell(at) for name, at in self.class_columns.items()})
         elif self.has_lists:
-            is_absent = row.cell(self._confidence) in ("0", "0.0")  # Open Images also lists what an image lacks
+            is_absent = row.cell(self.confidence) in ("0", "0.0")  # Open Images also lists what an image lacks
             example.labels = sorted({*(example.labels or ()), *(() if is_absent else labels)})
-        elif self._layout == "regression" and self._columns.answers:
-            cells = ((self._columns.headings[at] or "target", row.cell(at)) for at in self._columns.answers)
+        elif self.layout == "regression" and self.columns.answers:
+            cells = ((self.columns.headings[at] or "target", row.cell(at)) for at in self.columns.answers)
             texts = ((name, text) for name, cell in cells for text in items_of(cell) or [cell])
-            example.fields = fields | {"target": [float(numeral(name, text, *self._marks)) for name, text in texts]}
+            example.fields = fields | {"target": [float(numeral(name, text, *self.marks)) for name, text in texts]}
         elif len(labels) > 1:
             example.labels = labels
         else:
@@ -194,8 +211,8 @@ class RowReader:
             raise BadExample("its class runs over several lines. Correct the cell, or its quotes")
         if label in names:
             return names[label]
-        is_gap = label[0] in "-\u2212" and is_minus_one(label) and self._spelling.ids is not False
-        if not (names or is_gap) or self._context.vocabulary.mentions(label):
+        is_gap = label[0] in "-\u2212" and is_minus_one(label) and self.spelling.ids is not False
+        if not (names or is_gap) or self.context.vocabulary.mentions(label):
             return label
         if is_gap:
             raise BadExample(
@@ -212,39 +229,39 @@ class RowReader:
     def _value(self, feature: Feature, cell: str) -> str | None:
         if not cell and (feature.type != "bytes" or feature.default is not None):
             return None
-        return cell if feature.type == "bytes" else numeral(feature.field, _as_digit(cell), *self._marks)
+        return cell if feature.type == "bytes" else numeral(feature.field, _as_digit(cell), *self.marks)
 
     def _size(self, row: Row) -> tuple[int, int] | None:
-        return _size_in((self.cell(row, "width"), self.cell(row, "height")), self._marks)
+        return _size_in((self.cell(row, "width"), self.cell(row, "height")), self.marks)
 
     def _box(self, row: Row, label: str) -> Box | None:
-        form, cells = self._columns.box, self._columns.box_cells(row)
+        form, cells = self.columns.box, self.columns.box_cells(row)
         if not any(cells):
-            if not label or label in self._context.vocabulary.drop:
+            if not label or label in self.context.vocabulary.drop:
                 return None
             raise BadExample(f'has the class "{label}" but no box. Add the box, or list the class in [labels] drop')
-        if not label and "label" in self._roles:
+        if not label and "label" in self.columns.roles:
             raise BadExample("has a box with no class. Give it one", Reason.NO_CLASS)
         if form == ("bbox",):
             if len(cells) != 4:
                 raise BadExample(f'its box is "{self.cell(row, "bbox"):.60}". Write four numbers: x, y, width, height')
             left, top, right, bottom = (float(numeral("its box", cell)) for cell in cells)
         else:
-            named = zip(map(self._columns.heading, form), cells, strict=True)
-            left, top, right, bottom = (float(numeral(name, cell, *self._marks)) for name, cell in named)
-        if "xmax" not in form and not self._spelling.corners:
+            named = zip(map(self.columns.heading, form), cells, strict=True)
+            left, top, right, bottom = (float(numeral(name, cell, *self.marks)) for name, cell in named)
+        if "xmax" not in form and not self.spelling.corners:
             right, bottom = left + right, top + bottom
-        if self._lacks_unit and max(right, bottom) <= 1:
+        if self.lacks_unit and max(right, bottom) <= 1:
             setting = 'set box_unit = "fraction" on its source'
             raise BadExample("has a box of 0..1 values, where pixels belong. Correct it", Reason.INVALID_BOX, setting)
         return Box(label or SOLE_CLASS, left, top, right, bottom, self._box_fields(row) or None)
 
     def _box_fields(self, row: Row) -> dict[str, Any]:
-        flags = (role for role in ("difficult", "is_crowd") if role in self._roles)
+        flags = (role for role in ("difficult", "is_crowd") if role in self.columns.roles)
         fields: dict[str, Any] = {f"object/{role}": flag(role, self.cell(row, role)) for role in flags}
-        if not self._spelling.in_pixels and self.cell(row, "is_crowd") == "-1":  # Open Images' "unknown"
+        if not self.spelling.in_pixels and self.cell(row, "is_crowd") == "-1":  # Open Images' "unknown"
             fields["object/is_crowd"] = 0
-        for feature, column in self._of_box:
+        for feature, column in self.of_box:
             value = self._value(feature, row.cell(column))
             if value is None and feature.default is None:
                 raise BadExample(f'has a box with no "{feature.field}". Add it, or give "{feature.key}" a default')

@@ -8,18 +8,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple, TypeVar
 
 from tfbuild.errors import TfbuildError
 from tfbuild.formats.annotation_files import AnnotationFiles
 from tfbuild.formats.base import Part, annotated, refuse_url
-from tfbuild.formats.blocks import Block, HashedRun, key_of
+from tfbuild.formats.blocks import Block, BlockLog, HashedRun, key_of
 from tfbuild.formats.class_ids import SHIFTED, are_ids, id_shift
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.finder import normalised, stem_of
 from tfbuild.formats.headings import ROLES, known_headings
 from tfbuild.formats.named_images import NamedImages
-from tfbuild.formats.table.columns import ALL_DIFFERENT, LIST_ROLES, ROW_NUMBERS, Columns, find_columns, why_not_classes
+from tfbuild.formats.table.columns import ALL_DIFFERENT, LIST_ROLES, ROW_NUMBERS, find_columns, why_not_classes
 from tfbuild.formats.table.label_cells import check_lists, is_yes, split_labels
 from tfbuild.formats.table.lists import (
     Listed,
@@ -30,10 +30,9 @@ from tfbuild.formats.table.lists import (
     split_column,
     values_by_column,
 )
-from tfbuild.formats.table.rows import SOLE_CLASS, RowReader, Spelling
+from tfbuild.formats.table.rows import SOLE_CLASS, RowReader, Spelling, row_reader
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import open_index
-from tfbuild.kinds.layouts import Feature
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.index import NO_LABEL
 from tfbuild.model.names import extension
@@ -62,6 +61,7 @@ from tfbuild.text import counted, nfc, shown, suggestion
 _HEAD_BYTES = 1 << 18
 _WORKBOOKS = ("xlsx", "xlsm", "xls", "ods", "numbers", "parquet")
 
+T = TypeVar("T")
 _ID = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0+)?")  # a column with a gap comes out of pandas as 3.0
 
 
@@ -166,7 +166,11 @@ class TableSource(AnnotationFiles, frozen=True):
                 )
             if layout == "regression" and self.labelled and not table.header:
                 refuse_decimal_commas(table)
-            return _Sheet(path, columns, features=features, spelling=self._spelling, context=context)
+            pieces = _Pieces(columns.table, list(columns.table.pieces()), context.blocks)
+            reader = row_reader(
+                path, columns, features=features, spelling=self._spelling, context=context, decimal_marks=pieces.marks
+            )
+            return _Sheet(reader, pieces)
 
     def _parse(self, path: Path, context: SourceContext) -> Table:
         """The source of `context` may be another, with another encoding."""
@@ -190,20 +194,49 @@ def _image_names(sheets: Sequence[_Sheet]) -> set[str]:
 # A table's rows are handed over in blocks, so that an edit has few of them read again.
 
 
+class _Pieces(NamedTuple):
+    """Answers questions about a whole table, for which it parses only the pieces that have changed."""
+
+    table: Table
+    all: list[Piece]
+    log: BlockLog
+
+    def _summary(self, piece: Piece, topic: str, work_out: Callable[[Iterator[Row]], T], kind: type[T]) -> T:
+        return self.log.summary(f"{piece.hash} {topic}", lambda: work_out(self.table.rows(piece)), kind)
+
+    def labels_in(self, piece: Piece, column: int | None, separator: str | None) -> list[str]:
+        def work_out(rows: Iterator[Row]) -> list[str]:
+            cells = {row.cell(column) for row in rows}
+            return sorted({name for cell in cells for name in split_labels(cell, separator)})
+
+        return self._summary(piece, f"label {column} {separator}", work_out, list[str])
+
+    def with_a_yes(self, columns: list[int]) -> set[int]:
+        def work_out(rows: Iterator[Row]) -> set[int]:
+            return {column for row in rows for column in columns if is_yes(row.cell(column))}
+
+        return {column for piece in self.all for column in self._summary(piece, f"yes {columns}", work_out, set[int])}
+
+    def few_values(self, columns: list[int]) -> dict[int, set[str]]:
+        topic, kind = f"values {columns}", dict[int, set[str]]
+        found = [self._summary(piece, topic, lambda rows: values_by_column(rows, columns), kind) for piece in self.all]
+        return {column: {value for each in found for value in each[column]} for column in columns}
+
+    def marks(self, columns: list[int]) -> set[str]:
+        def work_out(rows: Iterator[Row]) -> set[str]:
+            return decimal_marks(row.cell(column) for row in rows for column in columns)
+
+        return {mark for piece in self.all for mark in self._summary(piece, f"marks {columns}", work_out, set[str])}
+
+
 class _Sheet:
     """One table file, with the roles of its columns."""
 
-    def __init__(
-        self, path: Path, columns: Columns, *, features: list[Feature], spelling: Spelling, context: SourceContext
-    ) -> None:
-        self.path, self.table, self.columns = path, columns.table, columns
-        self._context, self._where, self._layout = context, context.where(path), context.layout.name
-        self._pieces = list(self.table.pieces())
-        self._are_classes = spelling.ids is not None or context.vocabulary.ids is not None  # as the settings show
+    def __init__(self, reader: RowReader, pieces: _Pieces) -> None:
+        self.path, self.table, self.columns = reader.path, pieces.table, reader.columns
+        self._context, self._where, self._layout = reader.context, reader.where, reader.layout
+        self._reader, self._pieces = reader, pieces
         self._listed: dict[str, Listed] | None = None
-        self._reader = RowReader(
-            path, columns, features=features, spelling=spelling, context=context, decimal_marks=self._decimal_marks
-        )
 
     def cell(self, row: Row, role: str) -> str:
         return self._reader.cell(row, role)
@@ -225,49 +258,20 @@ class _Sheet:
 
     def labels(self) -> set[str]:
         """Returns the classes in the label's column, as they are written."""
-        return {cell for piece in self._pieces for cell in self._labels_in(piece, self._reader.separator)}
+        return {cell for piece in self._pieces.all for cell in self._labels_in(piece, self._reader.separator)}
 
     def _labels_in(self, piece: Piece, separator: str | None) -> list[str]:
-        def work_out() -> list[str]:
-            cells = {self.cell(row, "label") for row in self.table.rows(piece)}
-            return sorted({name for cell in cells for name in split_labels(cell, separator)})
-
-        key = f"{piece.hash} label {self.columns.roles.get('label')} {separator}"
-        return self._context.blocks.summary(key, work_out, list[str])
-
-    def _with_a_yes(self, columns: list[int]) -> set[int]:
-        def found_in(piece: Piece) -> set[int]:
-            found = (column for row in self.table.rows(piece) for column in columns if is_yes(row.cell(column)))
-            return self._context.blocks.summary(f"{piece.hash} yes {columns}", partial(set, found), set[int])
-
-        return {column for piece in self._pieces for column in found_in(piece)}
-
-    def _few_values(self, columns: list[int]) -> dict[int, set[str]]:
-        def found_in(piece: Piece) -> dict[int, set[str]]:
-            work_out = partial(values_by_column, self.table.rows(piece), columns)
-            return self._context.blocks.summary(f"{piece.hash} values {columns}", work_out, dict[int, set[str]])
-
-        found = list(map(found_in, self._pieces))
-        return {column: {value for each in found for value in each[column]} for column in columns}
+        return self._pieces.labels_in(piece, self.columns.roles.get("label"), separator)
 
     def refuse_unread_splits(self) -> None:
         """Raises TableError if a column that is not read holds some images out."""
         columns = self.columns
-        if (column := split_column(columns, self._few_values)) is not None:
+        if (column := split_column(columns, self._pieces.few_values)) is not None:
             names = likely_names(columns.headings[column], (row.cell(column) for row in self.table.rows()))
             raise TableError(
                 f"seems to hold images out in {columns.described(column)}, which is not read. Set "
                 f"{columns.setting(split=columns.name_of(column))}{names_setting(names)}, or else resplit = true"
             )
-
-    def _decimal_marks(self, columns: list[int]) -> set[str]:
-        def marks_in(piece: Piece) -> set[str]:
-            cells = (row.cell(column) for row in self.table.rows(piece) for column in columns)
-            return self._context.blocks.summary(
-                f"{piece.hash} marks {columns}", partial(decimal_marks, cells), set[str]
-            )
-
-        return {mark for piece in self._pieces for mark in marks_in(piece)}
 
     def blocks(self, images: NamedImages, names: dict[str, str]) -> Iterator[Block]:
         """Yields the file's examples. `names` gives the class for a cell that is an id."""
@@ -283,7 +287,7 @@ class _Sheet:
             yield from self._blocks_by_image(images, names, layout)
             self._reader.report()
             return
-        for piece in self._pieces:
+        for piece in self._pieces.all:
             classes = list(map(names.get, self._labels_in(piece, self._reader.separator))) if names else ()
             yield Block(piece, (layout, classes), link=partial(self._single_rows, images, names), line=piece.line)
 
@@ -299,7 +303,7 @@ class _Sheet:
         elif reader.class_columns or reader.has_lists:
             self._check_unread_columns()
         if reader.has_lists and reader.separator != "":
-            cells = {cell for piece in self._pieces for cell in self._labels_in(piece, "")}
+            cells = {cell for piece in self._pieces.all for cell in self._labels_in(piece, "")}
             check_lists(cells, reader.separator, columns.heading("label"))
         if columns.box and "label" not in (*columns.roles, *columns.given):
             self._check_sole_class()
@@ -308,7 +312,7 @@ class _Sheet:
 
     def _check_unread_columns(self) -> None:
         columns = self.columns
-        marked = columns.passed_over(self._with_a_yes)
+        marked = columns.passed_over(self._pieces.with_a_yes)
         are_found = "label" not in (*columns.roles, *columns.given)  # by what they hold
         if are_found and marked:
             raise TableError(
@@ -341,7 +345,8 @@ class _Sheet:
             names = [name for row in rows for name in self._reader.listed(row)]
             return why_not_classes(names, columns.headings[column])
 
-        if self._are_classes or objection(self.table.sample) in harmless:
+        are_classes = self._reader.spelling.ids is not None or self._context.vocabulary.ids is not None  # by setting
+        if are_classes or objection(self.table.sample) in harmless:
             return
         if (held := objection(self.table.rows())) not in harmless:
             other_way = 'layout = "caption"' if held == "captions" else "labelled = false"
