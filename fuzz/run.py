@@ -21,7 +21,7 @@ with atheris.instrument_imports(include=["tfbuild"]):
     from tfbuild.errors import TfbuildError
     from tfbuild.formats import headings
     from tfbuild.index import files, format1
-    from tfbuild.kinds import conversion, image_kind, images
+    from tfbuild.kinds import conversion, image_check, images
     from tfbuild.labels import pbtxt
     from tfbuild.model.index import Member
     from tfbuild.model.settings import ImageSettings
@@ -47,9 +47,9 @@ def fuzz_image(data: bytes) -> None:
     """Whatever passes the check must decode in TensorFlow, at the size that its record would give."""
     settings = ImageSettings(format="keep", orient=True)
     with contextlib.suppress(TfbuildError):
-        picture, _ = image_kind.examine(data, settings, trusted=True)
+        picture, _ = image_check.examine(data, settings, trusted=True)
         if picture.width * picture.height < 1_000_000:
-            image_kind.examine(data, settings)
+            image_check.examine(data, settings)
             target = images.target_of(picture, settings)
             stored = conversion.convert(data, picture, target, settings) if target.converted else data
             decoded = import_tensorflow().io.decode_image(stored, channels=3, expand_animations=False)

@@ -19,7 +19,7 @@ from tfbuild.fs.source_files import SourceFiles
 from tfbuild.hashing import digest_of
 from tfbuild.index.files import IndexFiles
 from tfbuild.kinds.base import Rules
-from tfbuild.kinds.layouts import INSTANCES, Layout, layout_of, record_spec_of
+from tfbuild.kinds.layouts import Layout, check_copies, layout_of, record_spec_of, spec_of_copies, with_box_masks
 from tfbuild.labels.vocabulary import Vocabulary, read_vocabulary
 from tfbuild.model.examples import Declared
 from tfbuild.model.index import FORMAT, MINOR, BuildSettings, Index, RecordSpec
@@ -103,19 +103,13 @@ class Dataset:
         finished = {source.title: source.finished_spec(self.folder) for source in self.sources}
         first = next(iter(finished.values()))
         if first and all(finished.values()):
-            spec = _spec_of_copies(first, config)
+            spec = spec_of_copies(first, config)
         else:
             layout = config.layout or (first.layout if first else self._default_layout())
             spec = record_spec_of(self._with_box_masks(layout, finished), config)
-        asked = None if (config.layout, spec.layout) == ("detection", INSTANCES) else config.layout
         for name, theirs in finished.items():
-            if theirs and "records" in (theirs.layout, spec.layout) and not (all(finished.values()) and theirs == spec):
-                raise ConfigError("a records source does not mix with other kinds. Give it a dataset of its own.")
-            if theirs and _shape(theirs) != _shape(spec, asked):
-                raise ConfigError(
-                    f'the source "{name}" has the layout {_shape(theirs)}, but this dataset has '
-                    f"{_shape(spec, asked)}. Records are copied, so give both the same layout and [features]."
-                )
+            if theirs:
+                check_copies(name, theirs, spec, config.layout, only_copies=all(finished.values()))
         return spec
 
     def _default_layout(self) -> str:
@@ -127,18 +121,14 @@ class Dataset:
         """Returns the layout with a mask for each box, if the sources ask for that."""
         if not (asking := next((source for source in self.sources if source.has_box_masks), None)):
             return layout
-        if layout not in ("detection", INSTANCES):
-            raise ConfigError(
-                f'the source "{asking.title}" has masks = true, which the {layout} layout cannot hold. '
-                'Set layout = "detection".'
-            )
+        layout = with_box_masks(layout, asking.title)
         for source in self.sources:
             if source.labelled and not source.has_box_masks and not finished[source.title]:
                 raise ConfigError(
                     f'the source "{asking.title}" has masks = true, and "{source.title}" has not. '
                     "Trainers need a mask for every box, so set it on both or on neither."
                 )
-        return INSTANCES
+        return layout
 
     @cached_property
     def copying_sources(self) -> list[str]:
@@ -173,10 +163,7 @@ class Dataset:
             indexed=indexed,
             system=self.file_system,
         )
-        if layout.has_mask and not all(
-            0 <= id < 2**16 for id in (vocabulary.first_id, *(vocabulary.ids or {}).values())
-        ):
-            raise ConfigError("[labels] gives a class id outside 0 to 65535, which a mask cannot hold. Renumber it.")
+        layout.check_ids([vocabulary.first_id, *(vocabulary.ids or {}).values()])
         return vocabulary
 
     def rules(self, declared: Declared) -> Rules:
@@ -251,23 +238,6 @@ def _output_folder(folder: Path, written: str, sources: list[Source]) -> Path:
     if has_images or any(real == os.path.realpath(locate(folder, source.path)) for source in sources):
         raise ConfigError(f'output = "{written}" is a source, or holds images. Give the shards a folder of their own.')
     return output
-
-
-def _spec_of_copies(theirs: RecordSpec, config: Config) -> RecordSpec:
-    images = config.images
-    if config.features:
-        raise ConfigError("[features] cannot change records that are copied. Remove it.")
-    if images != ImageSettings() and theirs.layout == "records":
-        raise ConfigError("[images] cannot change records of no known layout. Remove it.")
-    if images.orient is not None or images.check != ImageSettings().check:
-        raise ConfigError("[images] orient and check cannot apply to records that are copied. Set them upstream.")
-    own = {key: value for key in ("format", "max_side", "quality") if (value := getattr(images, key))}
-    return replace(theirs, images=theirs.images | own)
-
-
-def _shape(spec: RecordSpec, layout: str | None = None) -> str:
-    own = ", ".join(f"{key}: {feature['type']}" for key, feature in spec.own_features.items())
-    return f"{layout or spec.layout} (revision {spec.revision}{own and ', with '}{own})"
 
 
 @contextmanager

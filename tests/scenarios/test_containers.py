@@ -13,11 +13,9 @@ from tfbuild import containers
 from tfbuild.containers.base import Container, Reader
 from tfbuild.errors import TfbuildError
 
-HEADING = b'"examples"\n'
-
 
 class JsonLines(Container):
-    """A heading, and then one line for each record. Its marks are line numbers, and it cannot copy."""
+    """A heading with the schema, and then one line for each record. Its marks are line numbers, and it cannot copy."""
 
     name = "jsonl"
 
@@ -27,8 +25,9 @@ class JsonLines(Container):
     def record(self, member, features):
         return [b"[", b",".join(filter(None, features)), b"]\n"]
 
-    def file(self, batches):
-        yield [HEADING]
+    def file(self, batches, schema):
+        names = {each.name: each.kind or each.type for each in schema.columns.values()}
+        yield [json.dumps([names, [label.name for label in schema.labels]]).encode() + b"\n"]
         yield from batches
 
     def open(self, file):
@@ -41,7 +40,7 @@ class JsonLines(Container):
 
 class Lines(Reader):
     def lines(self):
-        return self.file.read(len(HEADING), self.file.size).splitlines()
+        return self.file.read(0, self.file.size).splitlines()[1:]
 
     def marks(self):
         return array("q", range(len(self.lines()) + 1))
@@ -80,7 +79,10 @@ def test_build_rebuild_and_read(repo, compression):
     texts = [
         path.read_bytes() if compression == "none" else gzip.decompress(path.read_bytes()) for path in repo.shards()
     ]
-    assert all(text.startswith(HEADING) for text in texts)
+    [heading] = {text.splitlines()[0] for text in texts}
+    columns, classes = json.loads(heading)
+    assert columns.items() >= {"image": "image", "label": "int64", "image/filename": "bytes"}.items()
+    assert classes == ["cat", "dog"]
     assert sum(len([*map(json.loads, text.splitlines()[1:])]) for text in texts) == 12
     assert in_shards(repo) == in_sources(repo)
     assert not (repo.out / "dataset_info.json").exists()
@@ -122,3 +124,23 @@ def test_a_damaged_shard_is_named_and_built_again(repo):
         in_shards(repo)
     repo.build()
     assert repo.digests() == good
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_tensorflow_reads_it(repo, compression):
+    make(repo, compression)
+    expected = {each["key"]: (each["label"], each["image"].shape) for each in tfbuild.open_dataset(repo.dataset)}
+    loaded = tfbuild.load(repo.dataset, features=["image/filename"]).as_numpy_iterator()
+    assert {each["image/filename"].decode(): (each["label"], each["image"].shape) for each in loaded} == expected
+    repo.ok("verify", "--decode")
+
+
+def test_verify_names_the_record_that_tensorflow_cannot_decode(repo):
+    make(repo)
+    whole = picture("damaged", "PNG")
+    repo.write("images/cat/damaged.png", whole[:-40] + bytes(20) + whole[-20:])
+    repo.reconfigure("[shards]", '[images]\ncheck = "header"\n[shards]')
+    repo.build()
+    message = repo.fails("verify", "--decode")
+    assert message.count("cannot decode") == 1
+    mentions(message, "cat/damaged.png")

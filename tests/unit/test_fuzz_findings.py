@@ -3,7 +3,7 @@
 import pytest
 from support import decode, picture, tensorflow
 
-from tfbuild.kinds.image_kind import examine
+from tfbuild.kinds.image_check import examine
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.model.settings import ImageSettings
 

@@ -8,7 +8,7 @@ from PIL import Image
 from support.pictures import EDITS, frame, photo, saved, scene
 
 from tfbuild.hashing import digest
-from tfbuild.kinds.image_kind import examine
+from tfbuild.kinds.image_check import examine
 from tfbuild.model.problems import BadExample
 from tfbuild.model.settings import ImageSettings
 from tfbuild.similarity import VERSION

@@ -1,6 +1,5 @@
 """The groups of identical and near-identical images in a dataset, and what is wrong with each."""
 
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, permutations
@@ -10,9 +9,9 @@ from msgspec import Struct
 
 from tfbuild.audit.allowed import AllowList, Entry
 from tfbuild.audit.images import DatasetImages, Picture, Stored, pictures_of
-from tfbuild.kinds.encoder import Values
+from tfbuild.kinds.answers import Answers, answers_of, is_indexed
 from tfbuild.kinds.layouts import LAYOUTS
-from tfbuild.model.index import NO_LABEL, IndexedMember
+from tfbuild.model.index import IndexedMember
 from tfbuild.plan.held_out import held_out_splits
 from tfbuild.similarity.search import Edges, Likeness, fitting_turns, in_picture, likeness, similar_groups, turned_box
 from tfbuild.similarity.signature import signature_of
@@ -23,18 +22,11 @@ _LEAST_OVERLAP = {Likeness.COPY: 0.7, Likeness.EDITED: 0.5, Likeness.FRAME: 0.0}
 _MOST_PARTNERS = 32  # that an example is compared with, so that a huge group stays quick
 _MARGIN = 0.01  # added around each box, since a small one would not overlap after a slight shift
 
-# Where a record has the classes that the index does not know. Texts come first, since ids can differ from file to file.
-_LABELS = ("image/class/text", "image/class/label", "image/label", "class/label", "label")
-
 
 # Decides whether the examples of a group disagree about what their picture shows.
 #
 # Plain copies must agree in everything. Other near-duplicates may be two moments of one scene, between which objects
 # move, come and go, so they disagree only if they differ in most of their classes or boxes.
-
-
-_EDGES = [f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax")]
-_BOX_LABELS = [f"image/object/{part}/{kind}" for kind in ("text", "label") for part in ("class", "bbox")]
 
 
 class _Answer(NamedTuple):
@@ -50,46 +42,31 @@ def _conflicts(
     images: DatasetImages, groups: Sequence[list[IndexedMember]], pictures: Mapping[str, Picture]
 ) -> list[str]:
     """Returns "labels", "targets", "boxes" or nothing for each group."""
-    name = images.index.spec.layout
-    needs_records = name in ("records", "regression") or LAYOUTS[name].has_boxes
+    layout = LAYOUTS[images.index.spec.layout]
     # An image without boxes or classes shows none, unless it is part of a whole split that was left unlabelled.
     annotated = {(each.member.source, each.split) for each in images.examples if each.member.boxes}
     distinct = [list({(e.member.hash, e.member.annotation, e.member.classes): e for e in g}.values()) for g in groups]
     compared = chain.from_iterable(group for group in distinct if len(group) > 1)
-    read = images.read(compared, with_annotation=True) if needs_records else (Stored(e, b"", {}) for e in compared)
+    read = (Stored(e, b"", {}) for e in compared) if is_indexed(layout) else images.read(compared, with_annotation=True)
     answers = {}
     for stored in read:
         member, split = stored.example.member, stored.example.split
-        answers[member.id] = _answer(stored, pictures[member.hash].signature, name, (member.source, split) in annotated)
+        found = answers_of(layout, member, stored.values, is_annotated=(member.source, split) in annotated)
+        answers[member.id] = _answer(stored, pictures[member.hash].signature, found)
     return [
         next(_disagreements([answers[each.member.id] for each in group]), "") if len(group) > 1 else ""
         for group in distinct
     ]
 
 
-def _answer(stored: Stored, signature: bytes, layout: str, is_annotated: bool) -> _Answer:
-    member, values = stored.example.member, stored.values
-    labels: Sequence[Any] = () if member.label is None else (member.label,)
-    if layout == "records":
-        labels = [each for each in _first(values, _LABELS) if each not in (NO_LABEL, b"")]
-    elif not LAYOUTS[layout].has_boxes and is_annotated:
-        return _Answer(signature, frozenset(member.boxes))
-    targets = array("f", values.get("image/target", ()) if layout == "regression" else ())  # as a record rounds them
-    answer = _Answer(signature, frozenset(labels) or None, tuple(targets) or None)
-    edges = list(zip(*(values.get(key, ()) for key in _EDGES), strict=False))
-    if not (edges or is_annotated) or not all(isinstance(value, int | float) for value in chain(*edges)):
-        return answer
+def _answer(stored: Stored, signature: bytes, found: Answers) -> _Answer:
+    if (edges := found.edges) is None:
+        return _Answer(signature, found.labels, found.targets)
     if move := stored.to_image:
         edges = [(*move(left, top), *move(right, bottom)) for left, top, right, bottom in edges]
     signature = signature_of(stored.image)  # a shard may hold the image with other bars, or turned
-    placed = [in_picture(box, signature) for box in edges]
-    names: Sequence[Any] = member.boxes or _first(values, _BOX_LABELS)
-    names = names if len(names) == len(edges) else [None] * len(edges)
-    return answer._replace(boxes=list(zip(names, placed, strict=True)), signature=signature)
-
-
-def _first(values: Values, keys: Sequence[str]) -> list[Any]:
-    return next(filter(None, map(values.get, keys)), [])
+    boxes = [(name, in_picture(box, signature)) for name, box in zip(found.box_classes, edges, strict=True)]
+    return _Answer(signature, found.labels, found.targets, boxes)
 
 
 def _disagreements(answers: list[_Answer]) -> Iterator[str]:

@@ -23,9 +23,10 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.base import Call, Executor
 from tfbuild.fs.file_system import join_path, read_file
 from tfbuild.hashing import digest, digest_file
-from tfbuild.kinds.encoder import ImageContent, Values, unpack_content
+from tfbuild.kinds.base import Values
+from tfbuild.kinds.encoder import ExampleContent, unpack_content
+from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.geometry import PointMap
-from tfbuild.kinds.images import target_of
 from tfbuild.kinds.layouts import images_of
 from tfbuild.listener import Listener
 from tfbuild.model.examples import RawRecord, ShardRecord
@@ -93,7 +94,7 @@ class DatasetImages:
 
     def has_source_image(self, example: IndexedMember) -> bool:
         found = self._found(example, with_annotation=False)
-        return found is not None and isinstance(unpack_content(found.read_content()), ImageContent)
+        return found is not None and isinstance(unpack_content(found.read_content()), ExampleContent)
 
     def read(self, examples: Iterable[IndexedMember], *, with_annotation: bool = False) -> Iterator[Stored]:
         """Yields the examples in any order. Their values are the index's only `with_annotation`. Raises NoImages."""
@@ -139,7 +140,9 @@ class DatasetImages:
 
     def _from_file(self, example: IndexedMember, with_annotation: bool) -> Stored | None:
         found = self._found(example, with_annotation)
-        if found is None or not isinstance(content := unpack_content(found.read_content()), ImageContent):
+        if found is None or not (main := self.dataset.layout.main):
+            return None
+        if not isinstance(content := unpack_content(found.read_content()), ExampleContent):
             return None
         try:
             path = join_path(found.root, content.path)
@@ -148,8 +151,8 @@ class DatasetImages:
             return None
         if digest(data) != example.member.hash:
             return None
-        transform = target_of(content.image, self._settings).transform
-        to_image = replace(transform, turns=False).point_map(is_upright=True) if transform.turns else None
+        frame = KINDS[main.kind].frame(content.facts, self._settings)
+        to_image = replace(frame, turns=False).point_map(is_upright=True) if frame and frame.turns else None
         return Stored(example, data, content.values or {}, to_image)
 
     def _from_shards(self, examples: list[IndexedMember], with_annotation: bool) -> Iterator[Stored]:
@@ -240,7 +243,7 @@ def _keys(images: DatasetImages, hash: str) -> tuple[str, str]:
 
 
 def _make_pictures(images: DatasetImages, examples: list[IndexedMember], store: Store) -> dict[str, Picture]:
-    are_foreign, made = images.index.spec.layout == "records", {}
+    are_foreign, made = not images.index.features, {}
     jobs = (Call(partial(_pictures, batch)) for batch in _batches(images.read(examples)))
     title = f"{images.dataset.name}: comparing"
     with contextlib.closing(images.listener.progress(title, len(examples), "images")) as progress:

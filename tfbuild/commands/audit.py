@@ -139,5 +139,5 @@ def _leak_advice(images: DatasetImages, leaks: list[Group]) -> Iterator[str]:
         kept = split_to_keep(group.splits, images.index, settings.frozen)
         keys += [images.key(each) for each in group.examples if each.split != kept]
     if keys:
-        how = "take these out of its record files" if images.index.spec.layout == "records" else "`exclude` these"
+        how = "`exclude` these" if images.index.features else "take these out of its record files"
         yield f"For the leaks that a build cannot end, {how}: {some(keys, _MOST_GROUPS)}"

@@ -33,6 +33,7 @@ from tfbuild.index import upgrade
 from tfbuild.index.files import DECISIONS, INDEX, REMOVED, SKIPPED, IndexFiles, NoIndex, list_name
 from tfbuild.index.format1 import encode_index, encode_list, encode_list_in_pieces
 from tfbuild.index.git import rule_that_ignores
+from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.listener import Listener, Progress
 from tfbuild.model.index import Decision, Index, Member, Removed, Shard, Skipped, Slot
 from tfbuild.model.plan import Found, Plan
@@ -346,7 +347,7 @@ def _hashed(pieces: Iterable[bytes], hasher: xxhash.xxh3_128) -> Iterator[bytes]
 
 
 def describe_build(result: BuildResult) -> str:
-    noun = "record" if result.layout == "records" else "image"
+    noun = LAYOUTS[result.layout].noun
     counts = result.changes
     changes = [f"+{counted(counts['added'], noun)}"] if "added" in counts else []
     changes += [f"{counts[kind]:,} {kind}" for kind in ("changed", "relabelled", "moved", "removed") if kind in counts]

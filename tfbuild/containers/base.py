@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from tfbuild.containers.compression import Compression, decompressed_blocks
 from tfbuild.errors import TfbuildError
-from tfbuild.model.index import FeatureType, Member
+from tfbuild.model.index import FeatureType, Label, Member
 from tfbuild.text import shown
 
 Features = dict[str, tuple[FeatureType | None, list[Any]]]  # the type and the values, by key
@@ -35,6 +35,20 @@ class DamagedRecord(TfbuildError):
 
     def __str__(self) -> str:
         return f"{shown(self.path)}: record {self.position}, at offset {self.offset}, {self.cause}"
+
+
+class Column(NamedTuple):
+    type: FeatureType
+    many: bool  # whether it holds a list. A record may lack such a feature
+    name: str  # what readers call it
+    kind: str  # of the file that it holds, such as "image"; blank for other values
+
+
+class Schema(NamedTuple):
+    """What the records of a dataset hold."""
+
+    columns: dict[str, Column]  # by feature key, in the records' order
+    labels: list[Label]
 
 
 class FileBytes(NamedTuple):
@@ -91,6 +105,8 @@ class Container(ABC):
     can_copy = False  # if not, a record that moves to another shard is decoded and encoded again
     has_offsets = False  # whether a file is nothing but its records, and their marks are byte offsets
     tfds_format = ""  # what TensorFlow Datasets calls it, if that reads it
+    holds_examples = False  # whether a payload is a `tf.train.Example`
+    tensorflow_reads = False  # whether `tf.data.TFRecordDataset` reads its files
 
     # Writing. The same features must always give the same bytes.
 
@@ -110,7 +126,7 @@ class Container(ABC):
         """Works like `record`, with one large value in place of the blank feature `at`. Raises BadExample."""
         return self.record(member, [*features[:at], self.feature(key, "bytes", [data]), *features[at + 1 :]])
 
-    def file(self, batches: Iterable[Pieces]) -> Iterable[Pieces]:
+    def file(self, batches: Iterable[Pieces], schema: Schema) -> Iterable[Pieces]:
         """Turns batches of whole records into the bytes of a file. It may add a header, or regroup them in columns."""
         return batches
 

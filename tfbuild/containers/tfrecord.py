@@ -48,7 +48,7 @@ __all__ = [
 
 class _TFRecord(Container):
     name = tfds_format = "tfrecord"
-    can_copy = has_offsets = True
+    can_copy = has_offsets = holds_examples = tensorflow_reads = True
 
     feature = staticmethod(proto.encode_feature)
     text_feature = staticmethod(proto.encode_text)

@@ -15,6 +15,7 @@ from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource
 from tfbuild.fs.file_system import locate
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX, Built, IndexFiles, find_built, open_index, output_of, require_index
+from tfbuild.kinds.layouts import has_wide_ids
 from tfbuild.model.examples import CopiedRecord, Input, ShardRecord
 from tfbuild.model.index import Index, RecordSpec
 from tfbuild.model.settings import FILE_NAME
@@ -89,7 +90,8 @@ class OtherDataset(Source, frozen=True):
             index = files.require()
             prefix = f"{index.name}:" if len(indexes) > 1 else ""
             last, place, container = None, 0, container_of(index).name
-            ids, depth = {label.name: label.id for label in index.labels}, " 16 bits" if index.has_deep_masks else ""
+            ids = {label.name: label.id for label in index.labels}
+            depth = " 16 bits" if has_wide_ids(index.spec, index.labels) else ""
             for slot, member in files.all_members():
                 last, place = slot, place + 1 if slot == last else 0
                 shard, annotation = index.shard(slot), f"{index.spec_hash}{member.annotation}{depth}"

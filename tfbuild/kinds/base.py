@@ -1,24 +1,28 @@
 """What the rest of tfbuild knows of a kind of file, and what a kind is given to do its work.
 
-An example has files by role. Its image is the main one, and the others, such as a mask, are *attachments*.
+An example has files by *role*, which its layout lists. A kind turns a file into *parts*, such as its bytes and its
+height, and the layout says which feature holds which part. The methods' defaults accept any file, and store it as
+it is.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
+from tfbuild.containers.base import Features
 from tfbuild.kinds.geometry import Size, Transform
 from tfbuild.kinds.images import Preview
-from tfbuild.kinds.layouts import Layout
-from tfbuild.model.examples import Input
+from tfbuild.kinds.layouts import Layout, Role
+from tfbuild.model.examples import Example, Input
 from tfbuild.model.index import FeatureSpec, RecordSpec
 from tfbuild.model.masks import Legend, MaskSurvey
 from tfbuild.model.problems import Problem
 from tfbuild.model.settings import Config, ImageSettings
 
 File = str | bytes  # a path, or the content of a file that is on no disk
+Parts = dict[str, Any]  # by the name that a feature is `derived` from
+Values = dict[str, list[Any]]  # by feature key, already of the feature's type
 
 
 class Checked(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -55,42 +59,75 @@ class Findings(Struct, omit_defaults=True):
     warnings: list[tuple[Problem, list[str]]] = []  # each with a key for each time that it applies
     features: dict[str, FeatureSpec] = {}  # the optional ones that occur, and those that turn out to be lists
     classes: dict[str, int | None] = {}  # those that only files name, with the ids that they ask for
-    converts: bool = False  # whether an image has to be encoded anew
+    converts: bool = False  # whether a file has to be encoded anew
     masks: MaskSurvey = field(default_factory=MaskSurvey)  # of those whose values are read as ids
     target_counts: dict[int, str] = {}  # each number of targets, with the key of an example that has it
 
 
 class Context(NamedTuple):
-    """The example that an attachment belongs to."""
+    """The example that a file belongs to."""
 
     rules: Rules
     source: str
-    transform: Transform  # what happens to its image
+    labelled: bool
+    example: Example
+    frame: Transform | None  # of its main file
     warn: Callable[[Problem], None]
     findings: Findings  # to add to
 
 
 class Description(NamedTuple):
-    """What an attachment adds to its member."""
+    """What a file adds to its member."""
 
-    annotation: object  # what decides its feature, besides the ids of classes. It is hashed into the index
+    annotation: Sequence[object] = ()  # what decides its parts, besides its bytes and class ids. It is hashed
     classes: tuple[str, ...] = ()
     details: Any = None  # plain data for `encode`
+    fields: Mapping[str, Any] = {}  # from the main file: values for the features, as if the source had given them
 
 
-class Kind(ABC):
-    role: str
+class Writing(NamedTuple):
+    """What a dataset asks of the files of one role."""
 
-    @abstractmethod
-    def files(self, inputs: list[Input]) -> dict[int, File]:
-        """Returns the files of this kind, by the position of their input."""
+    layout: Layout
+    keys: dict[str, str]  # of the features, by part
+    images: ImageSettings
+    ids: Mapping[str, int]  # of the classes
+    has_wide_ids: bool
 
-    @abstractmethod
+
+class Patch(Struct, array_like=True, gc=False):
+    """What changes in another dataset's record, besides its ids."""
+
+    values: Values
+    mask_classes: dict[int, str | None] | None = None  # by each id in its mask; None is ignored
+    converts: bool = False  # whether `[images]` applies to it
+
+
+class Drawing(Struct):
+    """What the report shows of a record's files."""
+
+    pictures: list[bytes] = []  # image files. Boxes and masks lie over the first
+    mask: bytes | None = None
+    texts: list[str] = []  # each is escaped, unless it is `Markup`
+
+
+class Kind:
+    name: str
+    parts: tuple[str, ...] = ("@content",)  # those that readers get: the file's content, and then what explains it
+
+    # Scanning. `facts` are what `check` gave, as MessagePack.
+
+    def files(self, role: Role, inputs: list[Input]) -> dict[int, File]:
+        """Returns the files of a role that is not the main one, by the position of their input."""
+        fields = {at: each.fields for at, each in enumerate(inputs) if isinstance(each, Example) and each.fields}
+        return {at: file for at, own in fields.items() if isinstance(file := own.get(role.field), File) and file}
+
     def check(self, data: bytes, settings: ImageSettings, trusted: bool) -> tuple[object, str]:
         """Returns the facts about a good file, and a warning or nothing. Raises BadExample.
 
         `trusted` bytes have passed before. The result is kept until they, the settings or `check.REVISION` change.
         """
+        return None, ""
 
     def check_with_preview(
         self, data: bytes, settings: ImageSettings, trusted: bool
@@ -98,26 +135,50 @@ class Kind(ABC):
         """Adds the picture by which near-duplicates are found, if the kind has one."""
         return *self.check(data, settings, trusted), None
 
+    def admit(self, facts: bytes, rules: Rules) -> bool:
+        """Raises BadExample if the settings rule such files out. Returns whether they are encoded anew."""
+        return False
 
-class Attachment(Kind):
-    """A kind of file that goes with an image, and fills one feature of its record."""
+    def frame(self, facts: bytes, settings: ImageSettings) -> Transform | None:
+        """Returns how the file's pixels are turned and scaled, which boxes and masks follow."""
+        return None
 
-    origin: str  # a layout has this kind if one of its features is `derived` from this
+    def describe(self, role: Role, path: str, facts: bytes, context: Context) -> Description:
+        """Judges a good file within its example. `path` is blank if it is on no disk. Raises BadExample.
 
-    @abstractmethod
-    def describe(self, path: str, checked: Checked, context: Context) -> Description:
-        """Judges a checked file beside its image. `path` is blank if it is on no disk. Raises BadExample."""
+        It is not called for an example that is nothing but its main file and a label.
+        """
+        return Description()
 
     def check_agreement(self, rules: Rules, runs: list[tuple[str, Findings]]) -> None:
         """Raises ConfigError if the files contradict each other. Each run comes with the name of its source."""
 
-    @abstractmethod
-    def encode(self, data: bytes | None, details: Any, size: Size, ids: Mapping[str, int], is_deep: bool) -> bytes:
-        """Returns what the record stores. `data` is None for an example that has no such file.
+    # Writing. These raise BadExample.
 
-        `size` is that of the record's image, and `is_deep` says that the `ids` of the classes need 16 bits.
-        """
+    def summary(self, facts: bytes, writing: Writing) -> Parts:
+        """Returns the parts that follow from the facts alone. Many records share them."""
+        return {}
 
-    @abstractmethod
-    def decode(self, stored: bytes) -> Any:
-        """Returns what `open_dataset` gives under the kind's role. Raises BadExample."""
+    def encode(self, data: bytes, facts: bytes, details: Any, frame: Transform | None, writing: Writing) -> Parts:
+        """Returns the other parts. `data` and `facts` are blank for an answer that the example lacks."""
+        return {self.parts[0]: data}
+
+    def patch(self, features: Features, patch: Patch, size: Size | None, writing: Writing) -> Size | None:
+        """Changes its features in a copied record. It takes and returns the main file's `size`, if that is new."""
+        return size
+
+    # Reading. `values` has one for each of `parts`.
+
+    def decode(self, values: list[Any]) -> Any:
+        """Returns what `open_dataset` gives. The content may be a memoryview. Raises BadExample."""
+        return bytes(values[0])
+
+    def decode_tensor(self, tf: Any, values: list[Any], has_wide_ids: bool) -> Any:
+        """Returns what `load` gives. `tf` is the TensorFlow module."""
+        return values[0]
+
+    def check_tensor(self, tf: Any, decoded: Any, parts: Parts, main: Any) -> None:
+        """Asserts, for `verify --decode`, that the decoded file fits its other parts and the decoded main file."""
+
+    def draw(self, values: list[Any], drawing: Drawing) -> None:
+        """Adds the file to what the report shows."""

@@ -3,6 +3,9 @@
 To add a layout, add an entry to `_TABLE`.
 """
 
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
@@ -10,7 +13,7 @@ from msgspec import Struct
 
 from tfbuild.errors import ConfigError
 from tfbuild.model.examples import Example
-from tfbuild.model.index import FeatureType, RecordSpec
+from tfbuild.model.index import FeatureType, Label, RecordSpec
 from tfbuild.model.masks import IGNORED
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.model.settings import Config, ImageSettings
@@ -40,6 +43,16 @@ _DERIVED: dict[str, FeatureType] = {
 MISSING_MASK = "is missing. Add it, or exclude the image"
 
 
+class Role(Struct, frozen=True):
+    """One of the files that each example of a dataset has."""
+
+    name: str  # what readers and messages call it
+    kind: str  # a key of `files.KINDS`
+    is_main: bool = False  # it is the example's own file, whose size and hash the index lists
+    field: str = ""  # for another: the source's field that has its path, or its bytes
+    is_answer: bool = False  # an example without labels has none
+
+
 class Feature(Struct, frozen=True):
     """One key of a record. Its value is the source's `field`, else what is `derived`, else the `default`."""
 
@@ -51,9 +64,10 @@ class Feature(Struct, frozen=True):
     many: bool = False  # holds a list of any length, and not exactly one value
     optional: bool = False  # written only where the source has the field
     is_answer: bool = False  # what a model is to learn, so a labelled example needs at least one value
+    role: Role | None = None  # if `derived` names a part that the kind of this file gives
 
 
-class Layout(Struct, frozen=True):
+class Layout(Struct, frozen=True, dict=True):
     """The features of a record, in order, and the defaults for class ids and images that go with them."""
 
     name: str
@@ -64,14 +78,33 @@ class Layout(Struct, frozen=True):
     orient: bool = True
     jpeg_name: str = "jpeg"  # how `image/format` spells it
 
+    @cached_property
+    def roles(self) -> list[Role]:
+        """The main one comes first, if there is one."""
+        roles = dict.fromkeys(feature.role for feature in self.features if feature.role)
+        return sorted(roles, key=lambda role: not role.is_main)
+
+    @property
+    def main(self) -> Role | None:
+        return next((role for role in self.roles if role.is_main), None)
+
+    @property
+    def fields(self) -> set[str]:
+        """The fields that it takes from a source, as values or as files."""
+        return {each.field for each in self.features if each.field} | {each.field for each in self.roles if each.field}
+
+    def keys_of(self, role: Role) -> dict[str, str]:
+        """Returns the key of each part of a file that the records hold."""
+        return {feature.derived: feature.key for feature in self.features if feature.role == role}
+
     def derives(self, origin: str) -> bool:
         return any(feature.derived == origin for feature in self.features)
 
-    @property
+    @cached_property
     def has_boxes(self) -> bool:
         return self.derives("@box_ids")
 
-    @property
+    @cached_property
     def has_box_masks(self) -> bool:
         return self.derives("@box_masks")
 
@@ -85,7 +118,7 @@ class Layout(Struct, frozen=True):
         """Whether an image has numbers to predict."""
         return self.name == "regression"
 
-    @property
+    @cached_property
     def has_labels(self) -> bool:
         """Whether an image has a list of classes."""
         return self.derives("@label_ids")
@@ -108,10 +141,66 @@ class Layout(Struct, frozen=True):
     def key_of(self, origin: str) -> str | None:
         return next((feature.key for feature in self.features if feature.derived == origin), None)
 
+    # The classes that sources give.
+
+    def check_ids(self, ids: Iterable[int]) -> None:
+        if self.has_mask and not all(0 <= id < 2**16 for id in ids):
+            raise ConfigError("[labels] gives a class id outside 0 to 65535, which a mask cannot hold. Renumber it.")
+
+    def lacks_classes(self, labels: list[Label]) -> bool:
+        """Whether a dataset with these classes has none to learn, though none of its examples is bad for that."""
+        return self.has_labels and not labels
+
+    def fit_labels(self, example: Example, renamed: Callable[[str], str | None]) -> bool:
+        """Gives the example one label or a list of them, as the records have it. Returns False if it has too many."""
+        if self.has_labels:
+            if example.labels is None and example.label is not None:
+                example.labels, example.label = [example.label], None
+        elif example.labels:
+            kept = [name for name in example.labels if renamed(name)] or example.labels[:1]
+            example.label, example.labels = kept[0], None
+            return len(set(map(renamed, kept))) == 1
+        return True
+
+    def copied_classes(self, names: list[str | None]) -> tuple[str, ...] | None:
+        """Leaves out a copied record's dropped classes, which are None. Returns None if the record cannot lose them."""
+        if None in names and self.has_boxes:
+            return None
+        return tuple(sorted({*filter(None, names)}) if self.has_labels else filter(None, names))
+
+    # For messages and the report.
+
+    @property
+    def noun(self) -> str:
+        """What an example is called."""
+        return self.main.name if self.main else "record"
+
+    @property
+    def title_of_no_class(self) -> str:
+        return "(no boxes)" if self.has_boxes and not self.derives("@label_id") else "(no class)"
+
+    @property
+    def is_measured_by_split(self) -> bool:
+        return self.has_mask or self.has_target
+
+    def box_count(self, listed: Counter[str]) -> int:
+        """Takes the classes that members list under `boxes`, which may be labels or those of a mask."""
+        return listed.total() if self.has_boxes else 0
+
+    def backgrounds(self, classes: Iterable[str]) -> list[str]:
+        """Returns the classes that fill the space between the objects in a mask."""
+        return [name for name in classes if self.has_mask and name.strip("_").lower() == "background"]
+
+
+_PHOTO = Role("image", "image", is_main=True)
+_ROLES = dict.fromkeys(("@encoded", "@format", "@height", "@width", "@sha256", "@box_masks"), _PHOTO)
+_ROLES["@mask"] = Role("mask", "mask", is_answer=True)
+
 
 def _one(key: str, kind: FeatureType, *origins: str, default: Any = None) -> Feature:
     field = next((origin for origin in origins if origin not in _DERIVED), "")
-    return Feature(f"image/{key}", kind, field, next((o for o in origins if o in _DERIVED), ""), default)
+    derived = next((origin for origin in origins if origin in _DERIVED), "")
+    return Feature(f"image/{key}", kind, field, derived, default, role=_ROLES.get(derived))
 
 
 def _many(key: str, kind: FeatureType, derived: str = "", field: str = "", optional: bool = False) -> Feature:
@@ -119,7 +208,7 @@ def _many(key: str, kind: FeatureType, derived: str = "", field: str = "", optio
 
 
 def _derived_list(key: str, kind: FeatureType, origin: str) -> Feature:
-    return Feature(f"image/{key}", kind, derived=origin, default=(), many=True)
+    return Feature(f"image/{key}", kind, derived=origin, default=(), many=True, role=_ROLES.get(origin))
 
 
 def _answers(key: str, kind: FeatureType) -> Feature:
@@ -243,6 +332,11 @@ def is_relabelling(layout: str, lost: list[str], gained: list[str]) -> bool:
     return bool(lost or gained) if layout == "multilabel" else bool(lost and gained)
 
 
+def has_wide_ids(spec: RecordSpec, labels: list[Label]) -> bool:
+    """Whether class ids take 16 bits in the files that hold them. All masks have that once one class needs it."""
+    return spec.layout == "segmentation" and any(label.id > 255 for label in labels)
+
+
 def record_spec_of(layout: str, config: Config) -> RecordSpec:
     """Returns the settings that decide a record's bytes, with the layout's defaults filled in."""
     base, images = LAYOUTS[layout], config.images
@@ -257,6 +351,44 @@ def record_spec_of(layout: str, config: Config) -> RecordSpec:
         },
         own_features=msgspec.to_builtins(dict(sorted(config.features.items()))),
     )
+
+
+def spec_of_copies(theirs: RecordSpec, config: Config) -> RecordSpec:
+    images = config.images
+    if config.features:
+        raise ConfigError("[features] cannot change records that are copied. Remove it.")
+    if images != ImageSettings() and theirs.layout == "records":
+        raise ConfigError("[images] cannot change records of no known layout. Remove it.")
+    if images.orient is not None or images.check != ImageSettings().check:
+        raise ConfigError("[images] orient and check cannot apply to records that are copied. Set them upstream.")
+    own = {key: value for key in ("format", "max_side", "quality") if (value := getattr(images, key))}
+    return msgspec.structs.replace(theirs, images=theirs.images | own)
+
+
+def _shape(spec: RecordSpec, layout: str | None = None) -> str:
+    own = ", ".join(f"{key}: {feature['type']}" for key, feature in spec.own_features.items())
+    return f"{layout or spec.layout} (revision {spec.revision}{own and ', with '}{own})"
+
+
+def check_copies(source: str, theirs: RecordSpec, spec: RecordSpec, asked: str | None, *, only_copies: bool) -> None:
+    """Raises ConfigError if a source's finished records do not fit the spec. `asked` is the layout in the settings."""
+    asked = None if (asked, spec.layout) == ("detection", INSTANCES) else asked
+    if "records" in (theirs.layout, spec.layout) and not (only_copies and theirs == spec):
+        raise ConfigError("a records source does not mix with other kinds. Give it a dataset of its own.")
+    if _shape(theirs) != _shape(spec, asked):
+        raise ConfigError(
+            f'the source "{source}" has the layout {_shape(theirs)}, but this dataset has '
+            f"{_shape(spec, asked)}. Records are copied, so give both the same layout and [features]."
+        )
+
+
+def with_box_masks(layout: str, source: str) -> str:
+    """Returns the layout that adds a mask to each box, which this source asks for."""
+    if layout not in ("detection", INSTANCES):
+        raise ConfigError(
+            f'the source "{source}" has masks = true, which the {layout} layout cannot hold. Set layout = "detection".'
+        )
+    return INSTANCES
 
 
 def images_of(spec: RecordSpec, check: Literal["decode", "header"] = "decode") -> ImageSettings:

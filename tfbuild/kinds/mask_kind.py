@@ -6,15 +6,16 @@ The pixels are left to `masks.py`, which is imported only when one is read.
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import msgpack
 
+from tfbuild.containers.base import Features
 from tfbuild.errors import ConfigError
-from tfbuild.kinds.base import Attachment, Checked, Context, Description, File, Findings, Rules
+from tfbuild.kinds.base import Context, Description, Drawing, File, Findings, Kind, Parts, Patch, Rules, Writing
 from tfbuild.kinds.geometry import Size, Transform, frame_is_upright
-from tfbuild.kinds.layouts import MISSING_MASK
+from tfbuild.kinds.layouts import Role
 from tfbuild.model.examples import Example, Input
 from tfbuild.model.masks import (
     IGNORED,
@@ -36,10 +37,10 @@ _MOST_OF_ONE_GREY = 0.01  # the share of the pixels that such a level may have; 
 _unpack_facts = msgpack.Decoder(MaskInfo).decode
 
 
-class _Mask(Attachment):
-    role, origin = "mask", "@mask"
+class _Mask(Kind):
+    name, parts = "mask", ("@mask",)
 
-    def files(self, inputs: list[Input]) -> dict[int, File]:
+    def files(self, role: Role, inputs: list[Input]) -> dict[int, File]:
         masks = {at: each.mask for at, each in enumerate(inputs) if isinstance(each, Example) and each.mask}
         return {at: mask.path if mask.encoded is None else mask.encoded for at, mask in masks.items()}
 
@@ -48,30 +49,21 @@ class _Mask(Attachment):
 
         return examine_mask(data), ""
 
-    def describe(self, path: str, checked: Checked, context: Context) -> Description:
+    def describe(self, role: Role, path: str, facts: bytes, context: Context) -> Description:
         """The details are the class of each value in the file, and the turn that leads into the record's image."""
-        rules, file_name = context.rules, os.path.basename(path)
-        try:
-            if problem := checked.problem:
-                raise BadExample(
-                    MISSING_MASK if problem.reason == Reason.MISSING_FILE else problem.text, problem.reason
-                )
-            info, legend = _unpack_facts(checked.facts), rules.legends.get(context.source, Legend())
-            upright = _is_upright(info, context.transform, rules)
-            keys = _binary_values(info, context.warn) if legend.binary else _legend_values(info, legend)
-            if info.opacity and (legend.binary or legend.has_colors):
-                _check_opacity(info, keys)
-            names = {value: _class_of(key, legend, context) for value, key in keys.items()}
-        except BadExample as error:
-            problem = error.problem
-            name = "its mask" if problem.reason == Reason.LFS_POINTER else f"its mask {file_name}".rstrip()
-            raise BadExample(f"{name} {problem.text}", problem.reason, problem.setting) from None
+        assert context.frame, "a mask goes with an image"
+        info, legend = _unpack_facts(facts), context.rules.legends.get(context.source, Legend())
+        upright = _is_upright(info, context.frame, context.rules)
+        keys = _binary_values(info, context.warn) if legend.binary else _legend_values(info, legend)
+        if info.opacity and (legend.binary or legend.has_colors):
+            _check_opacity(info, keys)
+        names = {value: _class_of(key, legend, context) for value, key in keys.items()}
         if not (legend.binary or legend.has_colors):
-            context.findings.masks.add(printable(file_name) or "a mask", info)
+            context.findings.masks.add(printable(os.path.basename(path)) or "a mask", info)
         classes = tuple(dict.fromkeys(filter(None, names.values())))  # in the order of their first values
         places = [(value, name and classes.index(name)) for value, name in names.items()]
-        orientation = context.transform.orientation_from(upright)
-        return Description([checked.hash, places, orientation], classes, (names, orientation))
+        orientation = context.frame.orientation_from(upright)
+        return Description([places, orientation], classes, (names, orientation))
 
     def check_agreement(self, rules: Rules, runs: list[tuple[str, Findings]]) -> None:
         surveys: dict[str, MaskSurvey] = defaultdict(MaskSurvey)
@@ -87,26 +79,45 @@ class _Mask(Attachment):
             if legend.binary is None:
                 _check_greys(source, legend, survey)
 
-    def encode(
-        self, data: bytes | None, details: Any, size: Size | None, ids: Mapping[str, int], is_deep: bool
-    ) -> bytes:
-        """Without a `size`, the mask keeps its own."""
-        from tfbuild.kinds.masks import ignored_mask, store_mask
+    def encode(self, data: bytes, facts: bytes, details: Any, frame: Transform | None, writing: Writing) -> Parts:
+        from tfbuild.kinds.masks import ignored_mask
 
-        if data is None:
-            assert size
-            return ignored_mask(size, is_deep=is_deep)
+        assert frame
+        if not data:
+            return {"@mask": ignored_mask(frame.size, is_deep=writing.has_wide_ids)}
         classes, orientation = details
-        stored = {value: IGNORED if name is None else ids[name] for value, name in classes.items()}
-        return store_mask(data, stored, is_deep=is_deep, size=size, orientation=orientation)
+        return {"@mask": _stored(data, classes, orientation, frame.size, writing)}
 
-    def decode(self, stored: bytes) -> Any:
+    def patch(self, features: Features, patch: Patch, size: Size | None, writing: Writing) -> Size | None:
+        if patch.mask_classes:
+            (mask,) = features[key := writing.keys["@mask"]][1]
+            features[key] = "bytes", [_stored(mask, patch.mask_classes, 1, size, writing)]
+        return size
+
+    def decode(self, values: list[Any]) -> Any:
         from tfbuild.kinds.masks import decode_plane
 
-        return decode_plane(stored)[..., None]
+        return decode_plane(values[0])[..., None]
+
+    def decode_tensor(self, tf: Any, values: list[Any], has_wide_ids: bool) -> Any:
+        return tf.io.decode_png(values[0], channels=1, dtype=tf.uint16 if has_wide_ids else tf.uint8)
+
+    def check_tensor(self, tf: Any, decoded: Any, parts: Parts, main: Any) -> None:
+        tf.debugging.assert_equal(tf.shape(decoded)[:2], tf.shape(main)[:2])
+
+    def draw(self, values: list[Any], drawing: Drawing) -> None:
+        drawing.mask = values[0]
 
 
-MASK = _Mask()
+MASK: Kind = _Mask()
+
+
+def _stored(data: bytes, classes: dict[int, str | None], turn: int, size: Size | None, writing: Writing) -> bytes:
+    """Without a `size`, the mask keeps its own."""
+    from tfbuild.kinds.masks import store_mask
+
+    ids = {value: IGNORED if name is None else writing.ids[name] for value, name in classes.items()}
+    return store_mask(data, ids, is_deep=writing.has_wide_ids, size=size, orientation=turn)
 
 
 def _is_upright(info: MaskInfo, transform: Transform, rules: Rules) -> bool:

@@ -10,7 +10,7 @@ import numpy
 from tfbuild.kinds import png
 from tfbuild.kinds.conversion import opened, turned
 from tfbuild.kinds.geometry import Size
-from tfbuild.kinds.image_kind import examine
+from tfbuild.kinds.image_check import examine
 from tfbuild.kinds.images import ImageInfo
 from tfbuild.kinds.pillow import Image
 from tfbuild.model.masks import IGNORED, UNCLEAR_TRANSPARENCY, MaskInfo, color_value, grey_level

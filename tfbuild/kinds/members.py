@@ -4,21 +4,20 @@ A member's `annotation` is a hash of just what its record will hold, so an edit 
 """
 
 import contextlib
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from tfbuild.errors import ConfigError
-from tfbuild.hashing import digest_of
-from tfbuild.kinds.base import Attachment, Checked, Context, Description, File, Findings, Rules
-from tfbuild.kinds.boxes import place_boxes
-from tfbuild.kinds.encoder import Attached, ImageContent, Outlines, Patch, RecordContent, Values
-from tfbuild.kinds.files import attachments_of
-from tfbuild.kinds.images import ImageInfo, check_excess, target_of
-from tfbuild.kinds.layouts import Feature, RequiredAnswers, images_of
+from tfbuild.hashing import digest, digest_of
+from tfbuild.kinds.base import Checked, Context, Description, File, Findings, Patch, Rules, Values
+from tfbuild.kinds.encoder import Attached, ExampleContent, RecordContent
+from tfbuild.kinds.files import KINDS
+from tfbuild.kinds.layouts import MISSING_MASK, Feature, RequiredAnswers, Role, images_of
 from tfbuild.model.examples import CopiedRecord, Example, Input, RawRecord
 from tfbuild.model.index import NO_LABEL, FeatureSpec, Member
 from tfbuild.model.masks import IGNORED
@@ -26,19 +25,8 @@ from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.values import typed_values
 from tfbuild.text import counted, printable
 
-_TURNED_TARGET = (
-    "has an EXIF orientation, and turning a photo does not change its targets. If they hold for the upright photo, "
-    "set [images] orient = true; if they were measured on the stored pixels, set it to false"
-)
-
-
 Attachments = Mapping[str, tuple[File, Checked]]  # an example's files besides the main one, by role
-
-
-class _Annotation(NamedTuple):
-    classes: tuple[str, ...]  # as in `Member.boxes`
-    values: Values
-    outlines: Outlines | None = None
+_NO_FILE = Checked(0, "")
 
 
 class MemberBuilder:
@@ -47,26 +35,24 @@ class MemberBuilder:
     def __init__(self, rules: Rules) -> None:
         self._rules, self._layout, self._texts = rules, rules.layout, rules.texts
         self._images, self._findings = images_of(rules.spec), Findings()
+        self._main, self._others = self._layout.main, [role for role in self._layout.roles if not role.is_main]
         self._from_fields = [feature for feature in self._layout.features if feature.field]
         self._required = [each for each in self._from_fields if not each.derived and each.default is None]
         self._label = next((each for each in self._layout.features if each.derived == "@label_id"), None)
         self._writes_names = any(
             map(self._layout.derives, ("@label_name", "@label_text", "@box_texts", "@label_texts"))
         )
-        self._has_labels, self._attachments = self._layout.has_labels, list(attachments_of(self._layout).values())
-        self._has_box_masks, self._has_target = self._layout.has_box_masks, self._layout.has_target
-        self._answers = RequiredAnswers(self._layout)
-        self._numbered, self._has_boxes = self._layout.derives("@source_id"), self._layout.has_boxes
-        # Whether a label may be all that an example has.
-        self._is_plain = bool(self._label) and not (self._required or self._numbered or self._attachments)
+        self._answers, self._has_target = RequiredAnswers(self._layout), self._layout.has_target
+        self._numbered = self._layout.derives("@source_id")
+        # Whether a main file and a label may be all that an example has.
+        self._is_plain = bool(self._label and self._main) and not (self._required or self._numbered or self._others)
         self._plain_annotations: dict[str | None, str] = {}  # by label, for examples that have nothing else
-        self._infos: dict[bytes, ImageInfo] = {}  # of the good examples' images, by their facts
+        self._converted: dict[bytes, bool] = {}  # what `admit` said of the main files, by their facts
         self._warned: dict[Problem, list[str]] = defaultdict(list)
         self._key = ""  # of the example at hand
 
     def findings(self) -> Findings:
-        converts = any(target_of(each, self._images).converted for each in self._infos.values())
-        return msgspec.structs.replace(self._findings, warnings=list(self._warned.items()), converts=converts)
+        return msgspec.structs.replace(self._findings, warnings=list(self._warned.items()))
 
     def target(self, item: Input) -> float | None:
         """Returns the number by which splits are stratified, or None if the layout has no such numbers."""
@@ -78,85 +64,94 @@ class MemberBuilder:
         return 0
 
     def provisional(self, source: str, example: Example, *, size: int, hash: str) -> Member:
-        """Returns the member that an example will be if its image and boxes are good. Its hashes are made up."""
-        boxes = example.boxes.items if example.boxes and self._has_boxes else ()
+        """Returns the member that an example will be if its file and boxes are good. Its hashes are made up."""
+        boxes = example.boxes.items if example.boxes and self._layout.has_boxes else ()
         names, label = tuple(filter(None, (box.label for box in boxes))), example.label if self._label else None
-        names = tuple(example.labels or ()) if self._has_labels else names
+        names = tuple(example.labels or ()) if self._layout.has_labels else names
         number = example.number if self._numbered else None
         return Member(source, example.key, size, hash, hash, label, names, number, example.split is not None)
 
     def member(
         self, source: str, labelled: bool, example: Example, checked: Checked | None, others: Attachments | None = None
-    ) -> tuple[Member, ImageContent]:
-        """`checked` is the example's main file. Raises BadExample."""
-        assert checked is not None
-        self._key = example.key
+    ) -> tuple[Member, ExampleContent]:
+        """`checked` is the example's main file, if the layout has one. Raises BadExample."""
+        self._key, main, checked = example.key, self._main, checked or _NO_FILE
         if problem := checked.problem or (labelled and self._answers.problem_of(example)):
             raise BadExample(problem.text, problem.reason, problem.setting)
-        image = self._infos.get(checked.facts) or msgspec.msgpack.decode(checked.facts, type=ImageInfo)
-        if image.excess:
-            check_excess(image, self._rules.config.images)
+        if main and checked.facts not in self._converted:
+            self._converted[checked.facts] = KINDS[main.kind].admit(checked.facts, self._rules)
         if checked.warning:
             self._warn(Problem(checked.warning))
         label = sys.intern(example.label) if self._label and example.label is not None else None
-        number = example.number if self._numbered else None
-        content = ImageContent(example.path, image, encoded=example.encoded)
+        number, given = example.number if self._numbered else None, example.split is not None
+        member = Member(source, example.key, checked.size, checked.hash, "", label, (), number, given)
+        content = ExampleContent(example.path, checked.facts, None, example.encoded) if main else ExampleContent()
         if labelled and self._is_plain and not (example.fields or example.boxes):
-            boxes: tuple[str, ...] = ()
-            annotation = self._plain_annotations.get(label) or self._hash(label, _Annotation((), {}), None)
-            self._plain_annotations[label] = annotation
+            member.annotation = self._plain_annotations.get(label) or self._hash(member, {})
+            self._plain_annotations[label] = member.annotation
         else:
-            found = self._annotation(example, image, labelled)
-            boxes, content.values, content.outlines = found.classes, found.values or None, found.outlines
-            annotation = self._hash(label, found, number)
-            if self._has_target and labelled:
-                if image.orientation > 1 and self._rules.config.images.orient is None:
-                    raise BadExample(_TURNED_TARGET, Reason.NEEDS_SETTING)
-                self._findings.target_counts.setdefault(len(found.values.get("image/target", ())), example.key)
-            for kind in self._attachments:
-                if others and kind.role in others:
-                    attached, told = self._attach(kind, source, image, *others[kind.role])
-                    content.attached = (content.attached or {}) | {kind.role: attached}
-                    boxes, annotation = boxes + told.classes, digest_of(annotation, told.annotation)
-        self._infos[checked.facts] = image
-        given = example.split is not None
-        return Member(source, example.key, checked.size, checked.hash, annotation, label, boxes, number, given), content
+            frame = KINDS[main.kind].frame(checked.facts, self._images) if main else None
+            context = Context(self._rules, source, labelled, example, frame, self._warn, self._findings)
+            self._annotate(member, content, context)
+            if self._others:
+                self._attach(member, content, context, others or {})
+        if not main:
+            _name_by_content(member, content, others or {})
+        elif self._converted[checked.facts]:
+            self._findings.converts = True
+        return member, content
 
-    def _attach(
-        self, kind: Attachment, source: str, image: ImageInfo, file: File, checked: Checked
-    ) -> tuple[Attached, Description]:
-        path, encoded = (file, None) if isinstance(file, str) else ("", file)
-        context = Context(self._rules, source, target_of(image, self._images).transform, self._warn, self._findings)
-        told = kind.describe(path, checked, context)
-        return Attached(path, encoded, checked.hash, told.details), told
+    def _annotate(self, member: Member, content: ExampleContent, context: Context) -> None:
+        """Adds the example's fields and classes, and what its main file says of them."""
+        main, example, labelled = self._main, context.example, context.labelled
+        told = KINDS[main.kind].describe(main, example.path, content.facts, context) if main else Description()
+        fields = dict(example.fields or {})
+        if not labelled and self._label and self._label.field:
+            fields[self._label.field] = NO_LABEL
+        values = self._values({**fields, **told.fields}, labelled)
+        names = (example.labels or ()) if self._layout.has_labels and labelled else told.classes
+        member.boxes, content.values, content.details = tuple(map(sys.intern, names)), values or None, told.details
+        hash = self._hash(member, values)
+        member.annotation = digest_of(hash, *told.annotation) if told.annotation else hash
+        if self._has_target and labelled:
+            self._findings.target_counts.setdefault(len(values.get("image/target", ())), example.key)
 
-    def _hash(self, label: str | None, annotation: _Annotation, number: int | None) -> str:
+    def _attach(self, member: Member, content: ExampleContent, context: Context, files: Attachments) -> None:
+        """Adds the files besides the main one."""
+        content.attached, converts = {}, False
+        for role in self._others:
+            if role.name not in files:
+                if role.is_answer:
+                    continue
+                raise BadExample(f'has no "{role.field or role.name}". Add it')
+            kind, (file, checked) = KINDS[role.kind], files[role.name]
+            path, encoded = (file, None) if isinstance(file, str) else ("", file)
+            if problem := checked.problem:
+                text = MISSING_MASK if problem.reason == Reason.MISSING_FILE else problem.text
+                raise _of_its(role, path, Problem(text, problem.reason))
+            try:
+                converts |= kind.admit(checked.facts, self._rules)
+                told = kind.describe(role, path, checked.facts, context)
+            except BadExample as error:
+                raise _of_its(role, path, error.problem) from None
+            if checked.warning:
+                self._warn(Problem(checked.warning))
+            content.attached[role.name] = Attached(path, encoded, checked.hash, checked.facts, told.details)
+            member.boxes += told.classes
+            member.annotation = digest_of(member.annotation, [checked.hash, *told.annotation])
+        self._findings.converts |= converts
+
+    def _hash(self, member: Member, values: Values) -> str:
         """Class ids are not in it, since they are planned later. Nor is a name that a field of the source overrides."""
-        names = (label, *annotation.classes) if self._writes_names else ()
-        if self._layout.key_of("@label_text") in annotation.values and not self._layout.derives("@label_name"):
+        names = (member.label, *member.boxes) if self._writes_names else ()
+        if self._layout.key_of("@label_text") in values and not self._layout.derives("@label_name"):
             names = names[1:]
-        hash = digest_of([(name, self._texts.get(name or "")) for name in names], annotation.values, number)
-        return digest_of(hash, annotation.outlines) if annotation.outlines else hash
+        return digest_of([(name, self._texts.get(name or "")) for name in names], values, member.source_id)
 
     def _warn(self, what: Problem) -> None:
         self._warned[what].append(self._key)
 
-    def _annotation(self, example: Example, image: ImageInfo, labelled: bool) -> _Annotation:
-        fields = dict(example.fields or {})
-        names: list[str | None] = []
-        if not labelled and self._label and self._label.field:
-            fields[self._label.field] = NO_LABEL
-        outlines = None
-        if example.boxes and self._has_boxes:
-            transform, settings = target_of(image, self._images).transform, self._rules.config.boxes
-            placed = place_boxes(example.boxes, transform, settings, self._warn, with_outlines=self._has_box_masks)
-            names = placed.labels
-            fields |= placed.columns
-            if placed.outlines:
-                size = transform.upright_size if placed.is_upright else transform.stored_size
-                outlines = Outlines(placed.outlines, size, transform.orientation_from(placed.is_upright))
-        if self._has_labels and labelled:
-            names = [*(example.labels or ())]
+    def _values(self, fields: dict[str, Any], labelled: bool) -> Values:
         values = {}
         for feature in self._from_fields:
             value = fields.get(feature.field)
@@ -176,11 +171,24 @@ class MemberBuilder:
             # Spelling out a default is no change.
             if feature.optional or feature.derived or typed != _default(feature):
                 values[feature.key] = typed
-        return _Annotation(tuple(sys.intern(name) for name in names if name is not None), values, outlines)
+        return values
 
 
 def _default(feature: Feature) -> list[Any] | None:
     return None if feature.default is None else typed_values(feature.key, feature.type, feature.default)
+
+
+def _of_its(role: Role, path: str, problem: Problem) -> BadExample:
+    name = role.name if problem.reason == Reason.LFS_POINTER else f"{role.name} {os.path.basename(path)}".rstrip()
+    return BadExample(f"its {name} {problem.text}", problem.reason, problem.setting)
+
+
+def _name_by_content(member: Member, content: ExampleContent, files: Attachments) -> None:
+    """Without a main file, the values and the other files give the size and the hash, so equal ones share a split."""
+    checks = [checked for _, checked in files.values()]
+    held = msgspec.msgpack.encode([content.values, [each.hash for each in checks]])
+    member.size = len(held) + sum(each.size for each in checks)
+    member.hash = digest(held if content.values or checks else member.key.encode())
 
 
 class CopyBuilder:
@@ -237,8 +245,8 @@ def check_agreement(rules: Rules, runs: list[tuple[str, Findings]]) -> None:
 
     Each run comes with the name of its source.
     """
-    for kind in attachments_of(rules.layout).values():
-        kind.check_agreement(rules, runs)
+    for kind in dict.fromkeys(role.kind for role in rules.layout.roles):
+        KINDS[kind].check_agreement(rules, runs)
     keys = {count: key for _, findings in reversed(runs) for count, key in findings.target_counts.items()}
     if len(keys) > 1:
         cases = ", and ".join(f"{printable(keys[n])} has {counted(n, 'target')}" for n in (min(keys), max(keys)))

@@ -12,7 +12,7 @@ from tfbuild.kinds.mask_kind import MASK
 from tfbuild.model.masks import MaskInfo
 from tfbuild.model.problems import Problem, Reason
 
-TOPICS = {kind.role: f"{kind.role} sha256" for kind in (IMAGE, MASK)}  # of the decisions. Other kinds are not noted
+TOPIC_END = " sha256"  # the topic of a note is the name of its kind, and then this
 
 
 class _Note(Struct, array_like=True, omit_defaults=True):
@@ -29,22 +29,25 @@ class _Note(Struct, array_like=True, omit_defaults=True):
     excess: str = ""  # of the image
     opacity: dict[int, int] = {}  # of the mask
     has_soft_edges: bool = False
+    facts: bytes = b""  # of any other kind
 
 
-def note_of(role: str, checked: Checked) -> str:
+def note_of(kind: str, checked: Checked) -> str:
     note = _Note(checked.size, checked.hash)
     if problem := checked.problem:
         note.problem = problem.reason, problem.text, problem.setting
-    if checked.facts and role == IMAGE.role:
+    if checked.facts and kind == IMAGE.name:
         image = msgpack.decode(checked.facts, type=ImageInfo)
         note.image = image.kind, image.width, image.height, image.orientation, image.channels, image.lossy
         note.excess = image.excess
-    if checked.facts and role == MASK.role:
+    elif checked.facts and kind == MASK.name:
         mask = msgpack.decode(checked.facts, type=MaskInfo)
         note.mask = mask.size, mask.kind, mask.pixels, mask.palette, mask.is_lossy, mask.has_orientation
         note.opacity, note.has_soft_edges = mask.opacity, mask.has_soft_edges
+    else:
+        note.facts = checked.facts
     # The rare fields are left out, so that the notes of ordinary files stay as they were first stored.
-    is_rare = note.excess or note.opacity or note.has_soft_edges
+    is_rare = note.excess or note.opacity or note.has_soft_edges or note.facts
     return msgspec.json.encode(note if is_rare else msgspec.structs.astuple(note)[:5]).decode()
 
 
@@ -54,7 +57,7 @@ def check_from(stored: str) -> Checked | None:
         note = msgspec.json.decode(stored, type=_Note)
     except msgspec.DecodeError:
         return None
-    checked = Checked(note.size, note.hash)
+    checked = Checked(note.size, note.hash, note.facts)
     if note.image:
         checked.facts = msgpack.encode(ImageInfo(*note.image, note.excess))
     if note.mask:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tfbuild.containers import container_of
 from tfbuild.index import upgrade
-from tfbuild.kinds.layouts import Layout, layout_of
+from tfbuild.kinds.layouts import Layout, has_wide_ids, layout_of
 from tfbuild.model.index import FeatureSpec, Index, Label
 from tfbuild.model.names import OWN_NAMES, one_line
 
@@ -86,7 +86,9 @@ def _tfds_files(index: Index, layout: Layout) -> dict[str, str]:
         info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": image_key}, {"featureKey": answer_key}]}}
     special = {
         image_key: _image(channels=3),
-        layout.key_of("@mask"): _image(channels=1, dtype="uint16" if index.has_deep_masks else "uint8"),
+        layout.key_of("@mask"): _image(
+            channels=1, dtype="uint16" if has_wide_ids(index.spec, index.labels) else "uint8"
+        ),
         layout.key_of("@box_masks"): _image(channels=1),
     }
     files, names = {}, _class_names(index)

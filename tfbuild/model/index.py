@@ -12,6 +12,7 @@ from msgspec import Struct
 FORMAT = 1
 MINOR = 2  # goes up when an index gains something; `index/upgrade.py` lists the steps
 NO_LABEL = -1
+NO_CLASS = ""  # where classes are counted: an example without any, or the ignored pixels of a mask
 # The topics of the decisions that more than one module reads. Like all topics, they are stored and never change.
 ASKED_IDS = "asks for id"  # the ids that a source gives a class
 FROZEN = "frozen"  # a split that is frozen
@@ -198,11 +199,6 @@ class Index(Struct, frozen=True):
     @property
     def records(self) -> int:
         return sum(split.records for split in self.splits.values())
-
-    @property
-    def has_deep_masks(self) -> bool:
-        """Whether the masks of whole images have 16 bits. All of them do once one class needs that."""
-        return self.spec.layout == "segmentation" and any(label.id > 255 for label in self.labels)
 
     def describe(self, source: str, key: str) -> str:
         """Names an example for the user."""

@@ -162,7 +162,7 @@ class _Planning:
                 f"a build does not look for near-duplicates in copied records, such as those of {some(copying)}. "
                 "`tfbuild audit` does"
             )
-        if self._dataset.layout.has_labels and not plan.index.labels and any(e.labelled for e in self._dataset.sources):
+        if self._dataset.layout.lacks_classes(plan.index.labels) and any(e.labelled for e in self._dataset.sources):
             plan.warnings.append("no image has a class. Check where the labels are read from, or set labelled = false")
 
     def _sample(self) -> list[Removed]:

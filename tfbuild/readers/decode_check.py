@@ -1,51 +1,35 @@
 """Checks that TensorFlow can read, parse and decode every record, for `verify --decode`."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from tfbuild.containers import as_example, container_of
+from tfbuild.containers.base import DamagedRecord
 from tfbuild.index.files import IndexFiles
-from tfbuild.kinds.layouts import layout_of
+from tfbuild.kinds.elements import element_of
 from tfbuild.listener import Listener
-from tfbuild.readers.tensorflow_io import (
-    compression_type,
-    decode_box_masks,
-    decode_mask,
-    feature_spec,
-    import_tensorflow,
-    unconverted,
-)
+from tfbuild.model.index import Index
+from tfbuild.readers.tensorflow_io import compression_type, import_tensorflow, parse, unconverted
 from tfbuild.text import printable, shown
 
 
 def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str]:
-    """Returns a message for each record that TensorFlow cannot decode, or whose image or mask has another size."""
+    """Returns a message for each record that TensorFlow cannot decode, or whose files do not fit the rest of it."""
     tf, index = import_tensorflow(), files.require()
-    spec, layout = feature_spec(index), layout_of(index.spec)
-    image_key, size_keys = layout.key_of("@encoded"), (layout.key_of("@height"), layout.key_of("@width"))
+    element = element_of(index)
 
     @unconverted
     def decode(position: Any, payload: Any) -> Any:
-        if image_key is None:
-            return position
-        example = tf.io.parse_single_example(payload, spec)
-        shape = tf.shape(tf.io.decode_image(example[image_key], channels=3, expand_animations=False))
-        for axis, key in enumerate(size_keys):
-            if key and index.features[key].type == "int64":
-                tf.debugging.assert_equal(tf.cast(shape[axis], tf.int64), example[key])
-        if key := layout.key_of("@mask"):
-            tf.debugging.assert_equal(tf.shape(decode_mask(example[key], is_deep=index.has_deep_masks))[:2], shape[:2])
-        if key := layout.key_of("@box_masks"):
-            boxes = tf.size(example[layout.key_of("@box_ids")].values)
-            masks = decode_box_masks(example[key].values, shape)
-            tf.debugging.assert_equal(tf.shape(masks), tf.stack([boxes, shape[0], shape[1]]))
+        if element:
+            element.check_tensors(tf, parse(payload, index, index.features))
         return position
 
     differences = []
-    compression = compression_type(index)
     with closing(listener.progress(f"{index.name}: decoding", index.records, "records")) as progress:
         for slot, shard in index.shards():
-            records = tf.data.TFRecordDataset(str(folder / shard.name), compression).take(shard.records).enumerate()
+            records = _examples(index, str(folder / shard.name), shard.records).enumerate()
             decoded = records.map(decode, num_parallel_calls=tf.data.AUTOTUNE).ignore_errors().batch(256)
             failed = set(range(shard.records))
             for positions in decoded.as_numpy_iterator():
@@ -57,3 +41,17 @@ def undecodable(files: IndexFiles, folder: Path, listener: Listener) -> list[str
                 for at in sorted(failed)
             ]
     return differences
+
+
+def _examples(index: Index, path: str, count: int) -> Any:
+    """Returns a dataset of a shard's records, each as a `tf.train.Example`."""
+    tf, container = import_tensorflow(), container_of(index)
+    if container.tensorflow_reads:
+        return tf.data.TFRecordDataset(path, compression_type(index)).take(count)
+
+    def examples() -> Iterator[bytes]:
+        with suppress(DamagedRecord):  # the records from there on are reported
+            for _, payload in container.read_at(path, index.settings.compression, set(range(count))):
+                yield as_example(container, payload)
+
+    return tf.data.Dataset.from_generator(examples, output_signature=tf.TensorSpec([], tf.string))

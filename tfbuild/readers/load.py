@@ -6,20 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfbuild.containers import as_example
 from tfbuild.hashing import digest_of, rank
+from tfbuild.kinds.elements import element_of
 from tfbuild.model.index import Index
 from tfbuild.publish.pins import Pin
-from tfbuild.readers.elements import Element, element_of
 from tfbuild.readers.opening import PinnedSnapshot, open_snapshot
 from tfbuild.readers.snapshot import Records, ShardRange, Snapshot, all_ranges, check_share, share_of, split_names
-from tfbuild.readers.tensorflow_io import (
-    compression_type,
-    decode_box_masks,
-    decode_mask,
-    feature_spec,
-    import_tensorflow,
-    unconverted,
-)
+from tfbuild.readers.tensorflow_io import compression_type, import_tensorflow, parse, unconverted
 
 _FILES_AT_ONCE = 16  # fixed, so that the order is the same on every machine
 
@@ -67,11 +61,11 @@ def load(
     if shuffle_files and ranges:
         is_shared = seed is None and workers == 1 and not tf.inside_function()
         numbers = numbers.shuffle(len(ranges), _shared_seed(snapshot, splits) if is_shared else seed)
-    is_local = all(snapshot.path(index.shard(each.slot)) for each in ranges)
+    is_native = snapshot.container.tensorflow_reads and all(snapshot.path(index.shard(each.slot)) for each in ranges)
     # With few shards, tf.distribute is to divide the records, since a worker that gets no shard fails.
     by_record = workers == 1 and len(ranges) < _FILES_AT_ONCE
     records = numbers.interleave(
-        unconverted((_from_files if is_local else _from_bucket)(snapshot, ranges)),
+        unconverted((_from_files if is_native else _through_python)(snapshot, ranges)),
         # The order of an unshuffled dataset may matter, so its shards are read one after another.
         cycle_length=_FILES_AT_ONCE if shuffle_files or index.settings.shuffle else 1,
         num_parallel_calls=tf.data.AUTOTUNE,
@@ -85,7 +79,7 @@ def load(
     def finish(payload: Any) -> Any:
         if by_record:
             _divide_here()
-        return _decode(payload, index, element) if element else payload
+        return element.tensors(tf, parse(payload, index, element.needed)) if element else payload
 
     if element is None and not by_record:
         return records
@@ -142,13 +136,14 @@ def _from_files(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any],
     return payloads
 
 
-def _from_bucket(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any], Any]:
-    """Works like `_from_files`. Stock TensorFlow reads no s3:// path, so Python fetches the records."""
+def _through_python(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any], Any]:
+    """Works like `_from_files`. Stock TensorFlow reads no s3:// path and no other container than its own."""
     tf, records = import_tensorflow(), Records(snapshot)
 
     def batches(number: Any) -> Iterator[Any]:
         each = ranges[int(number)]
-        return (tf.constant(list(map(bytes, batch))) for batch in records.batches(each.slot, each.start, each.end))
+        for batch in records.batches(each.slot, each.start, each.end):
+            yield tf.constant([as_example(snapshot.container, payload) for payload in batch])
 
     def payloads(number: Any) -> Any:
         _divide_here()
@@ -156,24 +151,3 @@ def _from_bucket(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any]
         return tf.data.Dataset.from_generator(batches, args=[number], output_signature=signature).unbatch()
 
     return payloads
-
-
-def _decode(payload: Any, index: Index, element: Element) -> dict[str, Any]:
-    """Turns a payload into an element of the dataset."""
-    tf, keys, edges = import_tensorflow(), element.keys, element.edges
-    spec = {key: feature for key, feature in feature_spec(index).items() if key in (*keys.values(), *edges)}
-    parsed = tf.io.parse_single_example(payload, spec)
-    values = {key: value.values if index.features[key].many else value for key, value in parsed.items()}
-    example = {name: values[key] for name, key in keys.items()}
-    image = tf.io.decode_image(example["image"], channels=3, expand_animations=False)
-    example["image"] = tf.ensure_shape(image, (None, None, 3))
-    if edges:
-        example["boxes"] = tf.stack([values[edge] for edge in edges], axis=1)
-    if element.multi_hot is not None:
-        ids = example["label"][:, None]
-        example["label"] = tf.scatter_nd(ids, tf.ones(tf.shape(ids)[:1]), [element.multi_hot])
-    if element.has_mask:
-        example["mask"] = decode_mask(example["mask"], is_deep=index.has_deep_masks)
-    if element.has_box_masks:
-        example["masks"] = decode_box_masks(example["masks"], tf.shape(image))
-    return example

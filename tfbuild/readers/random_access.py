@@ -12,22 +12,21 @@ from typing import Any, overload
 
 import numpy
 
+import tfbuild.kinds.conversion  # noqa: F401  Imported here, so that a loader's forked workers need not
 from tfbuild.containers.base import Features
 from tfbuild.errors import TfbuildError
 from tfbuild.executors.threads import cores
 from tfbuild.fs.file_system import locate
 from tfbuild.hashing import digest_of
-from tfbuild.kinds.conversion import decode_rgb
+from tfbuild.kinds.elements import Item, element_of
 from tfbuild.model.index import Index, Slot
 from tfbuild.model.problems import BadExample
-from tfbuild.readers.elements import element_of
 from tfbuild.readers.opening import BucketSnapshot, PinnedSnapshot, open_snapshot, reopen_pin
 from tfbuild.readers.snapshot import Records, Snapshot, all_ranges, check_share, share_of, split_names
 from tfbuild.readers.tensorflow_io import unconverted
 from tfbuild.remote.storage import in_parallel
 from tfbuild.text import printable
 
-Item = dict[str, Any]
 _LARGE_BLOCK = 31 << 20
 _SMALLEST_PHOTO = 10_000  # bytes. Smaller images take mostly Python's time, which threads cannot share
 _MOST_THREADS = 8
@@ -137,6 +136,7 @@ class Examples(Sequence[Item]):
         self._index = index = snapshot.index
         self._records, self._options = Records(snapshot, cache), (splits, decode, features, cache)
         self._element, self._decode, self._ranges = element_of(index, features), decode, all_ranges(index, splits)
+        self._needed, self._largest = (self._element.needed, self._element.largest) if self._element else (set(), "")
         self._firsts = list(accumulate((each.end for each in self._ranges), initial=0))
         # Once glibc has freed a block this large, it keeps the memory of decoded images for the next ones.
         numpy.empty(_LARGE_BLOCK, numpy.uint8)
@@ -191,26 +191,13 @@ class Examples(Sequence[Item]):
         key = self._records.key(slot, record)
         if self._element is None:
             return {"record": bytes(payload), "key": key}
-        keys = self._element.keys
-        image, features = self._records.snapshot.container.decode_around(payload, keys["image"])
-        item = {
-            name: bytes(image) if feature == keys["image"] else self._value(features, feature)
-            for name, feature in keys.items()
-            if name != "image"
-        }
+        container, largest = self._records.snapshot.container, self._largest
+        content, features = container.decode_around(payload, largest) if largest else (None, container.decode(payload))
+        values = {each: content if each == largest else self._value(features or {}, each) for each in self._needed}
         try:
-            item["image"] = decode_rgb(image) if self._decode else bytes(image)
-            for kind in self._element.attachments if self._decode else ():
-                item[kind.role] = kind.decode(item[kind.role])
-            if self._decode and self._element.has_box_masks:
-                item["masks"] = _box_masks(item)
+            return {"key": key} | self._element.item(values, decode=self._decode)
         except BadExample as error:
             raise TfbuildError(f'{printable(key)} {error}, and set [images] check = "decode".') from None
-        if edges := self._element.edges:
-            item["boxes"] = numpy.stack([self._value(features, edge) for edge in edges], axis=1)
-        if (length := self._element.multi_hot) is not None:
-            item["label"] = numpy.bincount(item["label"], minlength=length).astype(numpy.float32)
-        return {"key": key} | item
 
     def _value(self, features: Features, key: str) -> Any:
         spec, (_, values) = self._index.features[key], features.get(key, (None, []))
@@ -229,15 +216,6 @@ class Examples(Sequence[Item]):
         snapshot = self._records.snapshot
         pin = snapshot.pin.folder if isinstance(snapshot, PinnedSnapshot) else None
         return _reopen, (snapshot.where, snapshot.index_hash, pin, *self._options)
-
-
-def _box_masks(item: Item) -> Any:
-    from tfbuild.kinds.masks import decode_plane
-
-    masks = numpy.empty((len(item["masks"]), *item["image"].shape[:2]), numpy.uint8)
-    for at, png in enumerate(item["masks"]):
-        masks[at] = decode_plane(png)
-    return masks
 
 
 def _reopen(where: str, index_hash: str, pin: Path | None, splits: list[str], *options: Any) -> Examples:

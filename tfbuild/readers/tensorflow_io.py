@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, ParamSpec, TypeVar
 
 from tfbuild.errors import ConfigError
@@ -48,33 +48,19 @@ def unconverted(function: Callable[Arguments, Result]) -> Callable[Arguments, Re
     return call
 
 
-def feature_spec(index: Index) -> dict[str, Any]:
-    """Returns the features that `tf.io.parse_single_example` needs for this dataset's records."""
+def parse(payload: Any, index: Index, keys: Collection[str]) -> dict[str, Any]:
+    """Returns some features of a `tf.train.Example`, as dense tensors."""
     tf = import_tensorflow()
     types = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}
-    return {
+    wanted = {
         key: tf.io.VarLenFeature(types[spec.type]) if spec.many else tf.io.FixedLenFeature((), types[spec.type])
         for key, spec in index.features.items()
+        if key in keys
     }
+    parsed = tf.io.parse_single_example(payload, wanted)
+    return {key: value.values if index.features[key].many else value for key, value in parsed.items()}
 
 
 def compression_type(index: Index) -> str:
     """Returns the argument of that name that `tf.data.TFRecordDataset` needs for this dataset's shards."""
     return "GZIP" if index.settings.compression == "gzip" else ""
-
-
-def decode_mask(png: Any, *, is_deep: bool) -> Any:
-    """Returns a tensor of height x width x 1."""
-    tf = import_tensorflow()
-    return tf.io.decode_png(png, channels=1, dtype=tf.uint16 if is_deep else tf.uint8)
-
-
-def decode_box_masks(pngs: Any, image_shape: Any) -> Any:
-    """Returns a tensor of boxes x height x width, which has the image's size even without a box."""
-    tf = import_tensorflow()
-
-    def decode_all() -> Any:
-        return tf.map_fn(lambda png: decode_mask(png, is_deep=False)[..., 0], pngs, fn_output_signature=tf.uint8)
-
-    masks = tf.cond(tf.size(pngs) > 0, decode_all, lambda: tf.zeros((0, image_shape[0], image_shape[1]), tf.uint8))
-    return tf.ensure_shape(masks, (None, None, None))

@@ -131,7 +131,7 @@ def run_checks(index: Index, counts: RecordCounts, duplicates: Duplicates, skipp
 
 
 def _duplicate_checks(index: Index, found: Duplicates) -> Iterator[Check]:
-    noun = "payload" if index.spec.layout == "records" and found.uncompared else "image"
+    noun = "payload" if found.uncompared and not index.features else "image"
     if len(index.splits) > 1:
         yield _expect_none(
             found, [group for group in found.groups if len(group.splits) > 1], noun, "in more than one split"

@@ -2,9 +2,10 @@
 
 import colorsys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-NO_CLASS = ""  # stands for an image without classes, and for the ignored pixels of a mask
+from tfbuild.model.index import NO_CLASS
+
 SPLIT_COLOURS = ("#5468d4", "#3fb8c4", "#e8a33d", "#c66fb4", "#7aa84f", "#d9705c", "#8d93a8", "#a58a5a")
 # Dark text can be read on each of these.
 PALETTE = (
@@ -16,10 +17,8 @@ _GOLDEN_RATIO = 0.618034  # successive multiples of it give hues that lie far ap
 
 
 class ClassColours:
-    def __init__(self, images: Mapping[str, int], *, has_masks: bool) -> None:
-        """`images` counts the images of each class, in order of id."""
-        # A dark background lets the objects in a mask stand out.
-        dark = [name for name in images if has_masks and name.strip("_").lower() == "background"]
+    def __init__(self, images: Mapping[str, int], *, dark: Collection[str]) -> None:
+        """`images` counts the images of each class, in order of id. `dark` classes let the others stand out."""
         names = [name for name in images if name not in dark]
         if len(names) > len(PALETTE):  # the colours that are easiest to tell apart go to the commonest classes
             names.sort(key=lambda name: -images[name])

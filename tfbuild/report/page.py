@@ -14,10 +14,11 @@ from markupsafe import Markup
 
 from tfbuild.kinds.geometry import Size
 from tfbuild.kinds.layouts import LAYOUTS
-from tfbuild.model.index import Index, Skipped, Slot
+from tfbuild.kinds.stored import as_text
+from tfbuild.model.index import NO_CLASS, Index, Skipped, Slot
 from tfbuild.report.checks import Duplicates, run_checks
-from tfbuild.report.colours import NO_CLASS, SPLIT_COLOURS, ClassColours, shade
-from tfbuild.report.records import RecordCounts, RecordLocation, as_text, in_turn
+from tfbuild.report.colours import SPLIT_COLOURS, ClassColours, shade
+from tfbuild.report.records import RecordCounts, RecordLocation, in_turn
 from tfbuild.report.sample import Measurements, Sample
 from tfbuild.text import counted, human_size, printable
 from tfbuild.version import VERSION
@@ -142,7 +143,7 @@ class PageData:
         self.name, self.index, self.counts, self.sample = name, index, counts, sample
         self.colour, self.duplicates, self.skipped, self.max_items = colours, duplicates, skipped, max_items
         self.layout = LAYOUTS[index.spec.layout]
-        self.indexed_boxes = counts.boxes.total() if self.layout.has_boxes else 0
+        self.indexed_boxes = self.layout.box_count(counts.boxes)
         self.shards = [shard for _, shard in index.shards()]
         self.splits = dict(sorted(index.splits.items(), key=lambda item: -item[1].records)[: len(SPLIT_COLOURS)])
         self.split_colours = dict(zip(self.splits, SPLIT_COLOURS, strict=False))
@@ -165,7 +166,7 @@ class PageData:
 
     def class_title(self, name: str) -> str:
         if name == NO_CLASS:
-            return "(no boxes)" if self.layout.has_boxes and not self.layout.derives("@label_id") else "(no class)"
+            return self.layout.title_of_no_class
         text = self.labels[name].text if name in self.labels else None
         return f"{name} {text}" if text and text != name else name
 

@@ -16,11 +16,12 @@ from tfbuild.errors import TfbuildError
 from tfbuild.kinds.geometry import Size
 from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.kinds.pillow import Image
+from tfbuild.kinds.stored import Interpreter, StoredRecord
+from tfbuild.kinds.thumbnails import Thumbnail, ThumbnailRenderer
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index, Shard, Slot
 from tfbuild.report.colours import ClassColours
-from tfbuild.report.records import ClassNames, RecordLocation, StoredRecord
-from tfbuild.report.thumbnails import Thumbnail, ThumbnailRenderer
+from tfbuild.report.records import RecordLocation
 
 MAX_THUMBNAILS = 1500  # on the whole page
 _MAX_BYTES_DECODED = 400 * 10**6
@@ -70,7 +71,7 @@ def _length(share: float, whole: int) -> int:
     return round(min(max(share, 0), 1) * whole)
 
 
-def _count_pixels(mask: Image.Image, names: ClassNames) -> dict[str, int]:
+def _count_pixels(mask: Image.Image, names: Interpreter) -> dict[str, int]:
     counts = numpy.array(mask.histogram()) if mask.mode == "L" else numpy.bincount(numpy.asarray(mask).ravel())
     return {names.of_pixel(value): int(counts[value]) for value in numpy.flatnonzero(counts).tolist()}
 
@@ -98,7 +99,7 @@ def take_sample(
     """Draws as many of the `wanted` records as the limits allow, the first ones first."""
     drawn, measured = _choose_thumbnails(index, wanted), _choose_measured(index)
     sample = Sample(Measurements(sum(measured.values())), shards_measured=len(measured))
-    renderer, names = ThumbnailRenderer(sum(map(len, drawn.values())), colours), ClassNames(index)
+    renderer, names = ThumbnailRenderer(sum(map(len, drawn.values())), colours), Interpreter(index)
     container = container_of(index)
     work = {slot: {*drawn.get(slot, ()), *range(measured.get(slot, 0))} for slot in sorted({*drawn, *measured})}
     with closing(listener.progress(f"{index.name}: drawing", sum(map(len, work.values())), "records")) as progress:
@@ -142,8 +143,8 @@ def _choose_measured(index: Index) -> dict[Slot, int]:
     share = min(1, MAX_MEASURED / max(1, index.records), _MAX_BYTES_MEASURED / max(1, size))
     if share == 1:
         return {slot: shard.records for slot, shard in shards}
-    # Pixels and targets are shown for each split, so a small split needs more than its share.
-    is_by_split = LAYOUTS[index.spec.layout].has_mask or LAYOUTS[index.spec.layout].has_target
+    # For figures that are shown for each split, a small split needs more than its share.
+    is_by_split = LAYOUTS[index.spec.layout].is_measured_by_split
     least = share * index.records / len(index.splits) / 2 if is_by_split else 0
     step = math.ceil(len(shards) / max(1, min(_MAX_SHARDS_MEASURED, int(share * index.records))))
     chosen: dict[Slot, int] = {}

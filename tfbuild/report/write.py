@@ -8,6 +8,7 @@ from pathlib import Path
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.fs import disk
+from tfbuild.kinds.layouts import layout_of
 from tfbuild.listener import Listener
 from tfbuild.publish.output import Output
 from tfbuild.report.checks import find_duplicates
@@ -37,9 +38,8 @@ def write_report(dataset: Dataset, output: Path, listener: Listener) -> None:
             )
         with closing(listener.progress(f"{dataset.name}: counting", index.records, "records")) as progress:
             counts = count_records(built.files, progress)
-        colours = ClassColours(
-            {name: counts.total(name) for name in counts.bands}, has_masks=index.spec.layout == "segmentation"
-        )
+        totals = {name: counts.total(name) for name in counts.bands}
+        colours = ClassColours(totals, dark=layout_of(index.spec).backgrounds(totals))
         duplicates = find_duplicates(dataset, built.files, counts.repeated, listener)
         copies = [record for _, records in duplicates.shown() for record in records]
         wanted = in_turn([copies, in_turn(counts.examples.values())])

@@ -13,10 +13,10 @@ from tfbuild.executors.base import Advance, Executor, Job
 from tfbuild.fs.file_system import MAX_BYTES, FileSystem, is_local, join_path, read_file
 from tfbuild.hashing import digest
 from tfbuild.kinds.base import Checked, File
-from tfbuild.kinds.files import KINDS, MAIN
+from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.images import too_large_for_memory
-from tfbuild.model.names import LFS_POINTER
-from tfbuild.model.problems import BadExample
+from tfbuild.model.names import LFS_POINTER, LFS_PROBLEM
+from tfbuild.model.problems import BadExample, Reason
 from tfbuild.model.settings import ImageSettings
 from tfbuild.text import shown
 
@@ -44,7 +44,7 @@ class CheckJob(Job[list[Checked]], kw_only=True):
     sizes: list[int]  # as the scan saw them
     passed: list[str]  # the start of the hash that each had when it last passed, or blank
     settings: ImageSettings
-    role: str = MAIN
+    kind: str = "image"
     extras: Extras = NO_EXTRAS
 
     def run(self, executor: Executor, advance: Advance) -> list[Checked]:
@@ -59,7 +59,7 @@ class CheckJob(Job[list[Checked]], kw_only=True):
 
     def _check(self, at: int) -> Checked:
         file, size, passed = self.files[at], self.sizes[at], self.passed[at]
-        return check_file(self.system, self.root, file, size, self.role, self.settings, passed, self.extras)[0]
+        return check_file(self.system, self.root, file, size, self.kind, self.settings, passed, self.extras)[0]
 
     def portable_images(self) -> int:
         return len(self.files) if is_local(self.system) else 0
@@ -86,7 +86,7 @@ def check_file(
     root: str,
     file: File,
     size: int,
-    role: str,
+    kind: str,
     settings: ImageSettings,
     passed: str = "",
     extras: Extras = NO_EXTRAS,
@@ -99,14 +99,16 @@ def check_file(
         if extras.sha256:
             pointer = _POINTER.match(data)
             checked.sha256 = pointer[1].decode() if pointer else hashlib.sha256(data).hexdigest()
+        if data.startswith(LFS_POINTER):
+            raise BadExample(LFS_PROBLEM, Reason.LFS_POINTER)
         trusted = bool(passed) and checked.hash.startswith(passed)
         if extras.signature:
             from tfbuild.similarity.signature import signature_from
 
-            facts, checked.warning, preview = KINDS[role].check_with_preview(data, settings, trusted)
+            facts, checked.warning, preview = KINDS[kind].check_with_preview(data, settings, trusted)
             checked.signature = signature_from(preview)
         else:
-            facts, checked.warning = KINDS[role].check(data, settings, trusted)
+            facts, checked.warning = KINDS[kind].check(data, settings, trusted)
         checked.facts = _pack(facts)
     except BadExample as error:
         checked.problem = error.problem

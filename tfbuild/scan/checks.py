@@ -14,7 +14,8 @@ from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.stamps import DISTRUSTED, MISSING, STAMP, if_settled
 from tfbuild.hashing import digest
 from tfbuild.kinds.base import Checked
-from tfbuild.kinds.files import MAIN, files_of
+from tfbuild.kinds.files import files_of
+from tfbuild.kinds.layouts import Layout
 from tfbuild.model.examples import Input
 from tfbuild.model.settings import ImageSettings
 from tfbuild.scan.check import CheckJob, Extras
@@ -80,14 +81,14 @@ def lost_a_file(run: Run, root: bytes, stamps: Stamps, store: Store, system: Fil
     return any(now == MISSING or system.is_folder(os.path.join(root, path)) for path, was, now in files if now != was)
 
 
-def carry_over(old: list[Run], new: list[Run], store: Store) -> None:
+def carry_over(old: list[Run], new: list[Run], store: Store, layout: Layout) -> None:
     """Gives the new runs of a part the checks that their files had in the runs that they replace."""
 
     def names(run: Run) -> Iterator[tuple[str, str | int]]:
-        """One file may have two roles, which are checked differently."""
-        files = files_of(store.load(TOPIC, run.inputs, list[Input]) or [])
+        """One file may be of two kinds, which are checked differently."""
+        files = files_of(store.load(TOPIC, run.inputs, list[Input]) or [], layout)
         named = [file if isinstance(file, str) else int(digest(file), 16) for file in files.items]
-        return zip(files.roles, named, strict=True)
+        return zip((role.kind for role in files.roles), named, strict=True)
 
     old_keys, new_keys = ({run.checks for run in runs} for runs in (old, new))
     known: dict[tuple[str, str | int], bytes] = {}
@@ -106,10 +107,10 @@ def carry_over(old: list[Run], new: list[Run], store: Store) -> None:
 class PendingRun:
     """A run whose touched files are being checked."""
 
-    def __init__(self, scanned: ScannedRun, inputs: list[Input], checks: Checks) -> None:
+    def __init__(self, scanned: ScannedRun, inputs: list[Input], checks: Checks, layout: Layout) -> None:
         assert scanned.touched
         self.scanned, self.inputs, self.checks, self._stamps = scanned, inputs, checks, scanned.touched
-        self._files, self._roles, _ = files_of(inputs)
+        self._files, self._roles, _ = files_of(inputs, layout)
         holding = checks.holding(self._stamps)
         self.due = [at for at, file in enumerate(self._files) if file != "" and not holding[at]]
         self.results: list[Checked] = []  # of its jobs so far
@@ -122,7 +123,7 @@ class PendingRun:
             sizes = [
                 len(file) if isinstance(file, bytes) else all_sizes[at] for at, file in zip(due, files, strict=True)
             ]
-            passed = self._passed(due, known) if role == MAIN else [""] * len(due)
+            passed = self._passed(due, known) if role.is_main else [""] * len(due)
             for batch, light in batches(sizes):
                 yield CheckJob(
                     system=system,
@@ -131,8 +132,8 @@ class PendingRun:
                     sizes=sizes[batch],
                     passed=passed[batch],
                     settings=images,
-                    role=role,
-                    extras=extras,
+                    kind=role.kind,
+                    extras=extras if role.is_main else Extras(sha256=extras.sha256),
                     light=light,
                 )
 

@@ -122,7 +122,7 @@ def read_parts(
             fresh = reader.read(executor)
             new.parts[name] = reader.stored_part()
             if stored and not changed(old.checking, new.checking):
-                carry_over(stored.runs, [each.run for each in fresh], store)
+                carry_over(stored.runs, [each.run for each in fresh], store, dataset.layout)
             scanned += fresh
     return scanned, warnings
 
@@ -269,7 +269,7 @@ class PartReader:
 
     def _new_run(self, inputs: list[Input], notes: Notes, annotations: Sequence[_Stamped]) -> ScannedRun:
         """`annotations` are the files that only this run is read from, with their stamps."""
-        root, files = os.fsencode(self._found.part.root), files_of(inputs).items
+        root, files = os.fsencode(self._found.part.root), files_of(inputs, self._context.layout).items
         paths, now = joined_paths(files), time.time_ns()
         stamps = Stamps(self._context.files.system.stamps(root, paths) if files else b"", now)
         notes.key_hashes = array("Q", map(xxh3_64_intdigest, [each.key.encode() for each in inputs])).tobytes()

@@ -159,7 +159,7 @@ def declarations(dataset: Dataset, parts: Iterable[Declared]) -> Declared:
 
 class _ClassResolver:
     def __init__(self, context: SourceContext) -> None:
-        self._context, self._has_labels = context, context.layout.has_labels
+        self._context, self._layout = context, context.layout
         self._outcomes: dict[str, str | Problem | None] = {}  # by the source's name: the dataset's, or None to drop
         self._problem: Problem | None = None  # the first of the input at hand
         self.met: set[str] = set()  # the names that inputs had, since the caller last emptied it
@@ -186,7 +186,7 @@ class _ClassResolver:
     def resolve(self, item: Example | CopiedRecord) -> bool | Problem:
         """Renames the item's classes, and removes its dropped boxes. Returns whether it is kept, or why it is bad."""
         self._problem = None
-        if isinstance(item, Example) and not self._fit_labels(item):
+        if isinstance(item, Example) and not self._layout.fit_labels(item, self._renamed):
             return _SEVERAL_LABELS
         if item.label is not None:
             item.label = self._renamed(item.label)
@@ -194,11 +194,9 @@ class _ClassResolver:
                 return False
         if isinstance(item, CopiedRecord):
             names = [self._renamed(name) for name in item.box_labels]
-            if None in names and self._context.layout.has_boxes:
+            if (kept_names := self._layout.copied_classes(names)) is None:
                 return _DROPPED_BOX
-            item.box_labels = tuple(filter(None, names))
-            if self._has_labels:
-                item.box_labels = tuple(sorted({*item.box_labels}))
+            item.box_labels = kept_names
             if item.mask_classes:
                 item.mask_classes = dict(zip(item.mask_classes, names, strict=True))
             return self._problem or True
@@ -209,17 +207,6 @@ class _ClassResolver:
             kept = [replace(box, label=name) for box, name in boxes if name or not box.label]
             item.boxes = replace(item.boxes, items=kept)
         return self._problem or True
-
-    def _fit_labels(self, example: Example) -> bool:
-        """Gives the example one label or a list of them, as the layout has it. Returns False if it has too many."""
-        if self._has_labels:
-            if example.labels is None and example.label is not None:
-                example.labels, example.label = [example.label], None
-        elif example.labels:
-            kept = [name for name in example.labels if self._renamed(name)] or example.labels[:1]
-            example.label, example.labels = kept[0], None
-            return len(set(map(self._renamed, kept))) == 1
-        return True
 
     def finish(self, labelled: bool) -> None:
         """Replaces the context's declarations with ones in the dataset's class names."""

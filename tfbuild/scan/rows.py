@@ -12,9 +12,10 @@ from tfbuild.formats.base import Source
 from tfbuild.index.files import IndexFiles
 from tfbuild.kinds.base import Checked, File, Findings, Rules
 from tfbuild.kinds.encoder import Content, pack_content
-from tfbuild.kinds.files import MAIN, files_of
+from tfbuild.kinds.files import files_of
+from tfbuild.kinds.image_kind import IMAGE
 from tfbuild.kinds.members import CopyBuilder, MemberBuilder
-from tfbuild.kinds.notes import TOPICS, check_from, note_of
+from tfbuild.kinds.notes import TOPIC_END, check_from, note_of
 from tfbuild.model.examples import CopiedRecord, Example, Input, Rejected
 from tfbuild.model.index import Decision
 from tfbuild.model.plan import Found
@@ -46,31 +47,31 @@ class LfsNotes:
         self._files = files
 
     @cached_property
-    def _stored(self) -> dict[tuple[str | None, str], str]:
+    def _stored(self) -> dict[tuple[str, str], str]:
         rows = self._files.decisions() if self._files and self._files.index else ()
-        return {(row.topic, row.subject): row.value for row in rows if row.topic in TOPICS.values()}
+        return {(row.topic, row.subject): row.value for row in rows if row.topic.endswith(TOPIC_END)}
 
-    def _note(self, role: str, checked: Checked) -> str:
-        return self._stored.get((TOPICS.get(role), checked.sha256), "")
+    def _note(self, kind: str, checked: Checked) -> str:
+        return self._stored.get((kind + TOPIC_END, checked.sha256), "")
 
     def stands_in(self, checked: Checked) -> bool:
-        """Whether this is a pointer to a main file that the index knows."""
-        return _is_pointer(checked) and bool(self._note(MAIN, checked))
+        """Whether this is a pointer to an image that the index knows."""
+        return _is_pointer(checked) and bool(self._note(IMAGE.name, checked))
 
-    def resolved(self, role: str, checked: Checked | None) -> Checked | None:
+    def resolved(self, kind: str, checked: Checked | None) -> Checked | None:
         """Gives a pointer the check of its file, if the index knows that."""
-        if checked and _is_pointer(checked) and (note := self._note(role, checked)):
+        if checked and _is_pointer(checked) and (note := self._note(kind, checked)):
             return check_from(note) or checked
         return checked
 
-    def decisions(self, roles: list[str], checks: list[Checked | None]) -> Iterator[Decision]:
-        for role, checked in zip(roles, checks, strict=True):
-            if checked and checked.sha256 and role in TOPICS:
-                stored = self._note(role, checked)
+    def decisions(self, kinds: list[str], checks: list[Checked | None]) -> Iterator[Decision]:
+        for kind, checked in zip(kinds, checks, strict=True):
+            if checked and checked.sha256:
+                stored = self._note(kind, checked)
                 # A problem keeps its wording, so that a newer tfbuild finds the index up to date.
                 is_as_stored = _is_pointer(checked) or (checked.problem and f'["{checked.problem.reason}",' in stored)
-                if value := stored if is_as_stored else note_of(role, checked):
-                    yield Decision("", TOPICS[role], checked.sha256, value)
+                if value := stored if is_as_stored else note_of(kind, checked):
+                    yield Decision("", kind + TOPIC_END, checked.sha256, value)
 
 
 def _is_pointer(checked: Checked) -> bool:
@@ -80,22 +81,24 @@ def _is_pointer(checked: Checked) -> bool:
 def make_rows(
     source: Source, root: str, inputs: list[Input], checks: list[Checked | None], *, rules: Rules, lfs: LfsNotes
 ) -> tuple[Rows, list[tuple[int, Found]]]:
-    """`checks` are those of `files_of(inputs)`. Returns also the good inputs, with their positions."""
-    name, labelled, files, decisions = sys.intern(source.title), source.labelled, files_of(inputs), []
+    """`checks` are those of `files_of` the inputs. Returns also the good inputs, with their positions."""
+    name, labelled, files, decisions = sys.intern(source.title), source.labelled, files_of(inputs, rules.layout), []
     if source.lfs:
-        decisions = list(lfs.decisions(files.roles, checks))
-        checks = list(map(lfs.resolved, files.roles, checks))
+        kinds = [role.kind for role in files.roles]
+        decisions = list(lfs.decisions(kinds, checks))
+        checks = list(map(lfs.resolved, kinds, checks))
     others: dict[int, dict[str, tuple[File, Checked]]] = defaultdict(dict)
-    for at in range(len(inputs), len(checks)):
+    mains = len(inputs) if rules.layout.main else 0
+    for at in range(mains, len(checks)):
         if checked := checks[at]:
-            others[files.owners[at]][files.roles[at]] = files.items[at], checked
+            others[files.owners[at]][files.roles[at].name] = files.items[at], checked
     builder, copies = MemberBuilder(rules), CopyBuilder(rules)
     found, bad, hashes = [], [], array("Q", [0]) * len(inputs)
     content: Content
     for at, each in enumerate(inputs):
         try:
             if isinstance(each, Example):
-                member, content = builder.member(name, labelled, each, checks[at], others.get(at))
+                member, content = builder.member(name, labelled, each, checks[at] if mains else None, others.get(at))
             elif isinstance(each, CopiedRecord):
                 member, content = copies.member(name, each)
             else:

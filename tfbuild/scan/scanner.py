@@ -178,7 +178,8 @@ def check_files(scan: Scan, executor: Executor, listener: Listener) -> None:
 
     def jobs() -> Iterator[CheckJob]:
         for each in touched:
-            pending.append(PendingRun(each, require(store, each.run.inputs, list[Input]), load_checks(each.run, store)))
+            inputs = require(store, each.run.inputs, list[Input])
+            pending.append(PendingRun(each, inputs, load_checks(each.run, store), scan.dataset.layout))
             yield from pending[-1].jobs(system, scan.images, scan.summary.extras, known_good)
             finish_runs()
 
@@ -245,6 +246,7 @@ def _checking(dataset: Dataset, extras: Extras) -> Manifest:
         # They are known by their files' stamps, since importing them takes longer than a build with no work.
         "the image decoders": digest_of(list(map(_stamp_of_module, _DECODERS))),
         "[images]": digest_of(_images(dataset)),
+        "the files of an example": digest_of(dataset.layout.roles),
         "what the checks have to note": digest_of(extras),
     }
 

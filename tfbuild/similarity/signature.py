@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfbuild.kinds.image_kind import examine_with_preview, preview_of
+from tfbuild.kinds.image_check import examine_with_preview, preview_of
 from tfbuild.kinds.images import ImageInfo, Preview
 from tfbuild.model.settings import ImageSettings
 

@@ -23,7 +23,6 @@ from tfbuild.fs import disk
 from tfbuild.hashing import digest
 from tfbuild.kinds.base import Checked
 from tfbuild.kinds.encoder import Encoding, RecordEncoder
-from tfbuild.kinds.files import MAIN
 from tfbuild.kinds.members import MemberBuilder
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.index import Member
@@ -57,7 +56,7 @@ def provisional_inputs(scan: Scan) -> Inputs | None:
     Returns None unless the inputs are many photos in plain files, besides bad inputs that the build skips.
     """
     dataset, count = scan.dataset, sum(each.run.count for each in scan.runs)
-    if sum(sum(each.touched.sizes()) for each in scan.runs if each.touched) < max(
+    if not dataset.layout.main or sum(sum(each.touched.sizes()) for each in scan.runs if each.touched) < max(
         LEAST_BYTES, LEAST_MEAN_BYTES * count
     ):
         return None
@@ -149,8 +148,8 @@ class FirstPass:
 
         try:
             if not self._stop.is_set():
-                container, compression = self._encoder.container, self._plan.index.settings.compression
-                file = write_staged(records(), self._staging, container, compression=compression, recipe=recipe)
+                compression = self._plan.index.settings.compression
+                file = write_staged(records(), self._staging, self._encoder, compression=compression, recipe=recipe)
                 self._written.append(file)
         except _PlanIsWrong:
             self._stop.set()
@@ -162,11 +161,12 @@ class FirstPass:
         if self._stop.is_set():
             raise _PlanIsWrong
         scan, members, pieces = self._scan, [], []
+        kind = scan.dataset.layout.roles[0].kind  # of the main file
         inputs = [_unpack_content(each.found.read_content()) for each in origins if each.found]
         # A decode pushes Python out of the processor's caches, so each step is done for the whole batch at once.
         results = [
             check_file(
-                scan.dataset.file_system, scan.runs[number].root, example.path, each.member.size, MAIN, scan.images
+                scan.dataset.file_system, scan.runs[number].root, example.path, each.member.size, kind, scan.images
             )
             for each, (number, _, example) in zip(origins, inputs, strict=True)
         ]

@@ -21,7 +21,8 @@ from tfbuild.executors.base import Advance, Executor, Job, batches
 from tfbuild.fs import disk
 from tfbuild.fs.file_system import FileSystem, is_local, join_path, read_file
 from tfbuild.hashing import digest
-from tfbuild.kinds.encoder import Encoding, Patch, RecordEncoder, unpack_encoded
+from tfbuild.kinds.base import Patch
+from tfbuild.kinds.encoder import Encoding, RecordEncoder, unpack_encoded
 from tfbuild.model.index import Member
 from tfbuild.model.names import LFS_POINTER, LFS_PROBLEM
 from tfbuild.model.problems import BadExample
@@ -96,11 +97,11 @@ class ChangedRecord(TfbuildError):
 
 def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     runs, settings = list(batches(job.sizes)), _pack(job.encoding)
-    container, read = CONTAINERS[job.encoding.container], list[str]()
+    encoder, read = _encoder(settings), list[str]()
 
     def jobs() -> Iterator[_BatchJob]:
         for run, light in runs:
-            items = _adjacent_copies_joined(job.items[run], container)
+            items = _adjacent_copies_joined(job.items[run], encoder.container)
             if not is_local(job.system):
                 read.extend(paths := [path for item in items if isinstance(item, Encode) for path in _paths_of(item)])
                 job.system.prefetch(paths)
@@ -114,7 +115,7 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
                 yield pieces
                 advance(run.stop - run.start)
 
-    file = write_staged(records(), Path(job.staging), container, compression=job.compression, recipe=lambda: job.recipe)
+    file = write_staged(records(), Path(job.staging), encoder, compression=job.compression, recipe=lambda: job.recipe)
     job.system.release(read)
     return Written(str(file.path), file.xxh3)
 
@@ -126,7 +127,7 @@ def _paths_of(item: Encode) -> list[str]:
 def write_staged(
     records: Generator[Pieces, None, None],
     staging: Path,
-    container: Container,
+    encoder: RecordEncoder,
     *,
     compression: str,
     recipe: Callable[[], str],
@@ -142,7 +143,7 @@ def write_staged(
         disk.write(descriptor, pieces)
 
     with disk.new_file(unfinished) as descriptor, closing(records):
-        for number, pieces in enumerate(container.file(records)):
+        for number, pieces in enumerate(encoder.file(records)):
             emit([compressor.compress(piece) for piece in pieces] if compressor else pieces)
             if number >= _FEW_BATCHES:
                 disk.start_writeback(descriptor)
@@ -204,9 +205,9 @@ def _encoder(settings: bytes) -> RecordEncoder:
 
 def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> Pieces:
     content, member = unpack_encoded(item.content), item.member
-    path = join_path(item.root, content.path)
+    path, is_on_disk = join_path(item.root, content.path), content.path and content.encoded is None
     try:
-        data = content.encoded or _read_unchanged(system, path, member.hash, size=member.size)
+        data = _read_unchanged(system, path, member.hash, size=member.size) if is_on_disk else content.encoded or b""
         if not content.attached:
             return encoder.encode(member, data, content)
         others = {

@@ -9,7 +9,7 @@ from tfbuild.formats.discovery import Proposal
 from tfbuild.fs.file_system import FileSystem, read_file
 from tfbuild.kinds.boxes import place_boxes
 from tfbuild.kinds.geometry import Size, Transform, has_shape
-from tfbuild.kinds.image_kind import examine
+from tfbuild.kinds.image_check import examine
 from tfbuild.kinds.images import check_excess, target_of
 from tfbuild.model.problems import BadExample, Problem
 from tfbuild.model.settings import BoxSettings, ImageSettings

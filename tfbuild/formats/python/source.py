@@ -148,7 +148,7 @@ class _Dicts:
         self._labelled, self._masks, self._multi_hot, self._needs_splits = labelled, masks, multi_hot, needs_splits
         self._lists: set[tuple[Any, ...]] = set()  # the different values of `labels` that hold only numbers
         layout = context.layout
-        self._fields = {feature.field for feature in layout.features if feature.field}
+        self._fields = layout.fields
         own = (each for each in layout.features if each.key in context.config.features and each.field)
         self._of_boxes = {each.field: each.default for each in own if each.key.startswith("image/object/")}
         has_classes = layout.derives("@label_id") or layout.has_labels

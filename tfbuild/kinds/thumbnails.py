@@ -4,21 +4,24 @@ import io
 import math
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 import numpy
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tfbuild.kinds.geometry import Size
 from tfbuild.kinds.masks import Plane
 from tfbuild.kinds.pillow import Image
-from tfbuild.report.colours import NO_CLASS, ClassColours
-from tfbuild.report.records import MAX_PIXELS, ClassNames, StoredBox, StoredRecord, as_text, open_mask
+from tfbuild.kinds.stored import MAX_PIXELS, Interpreter, StoredBox, StoredRecord, as_text, open_image, open_mask
+from tfbuild.model.index import NO_CLASS
 from tfbuild.text import printable
 
-# In pixels, as style.css has them. A tag keeps its size in a larger frame, and so covers less.
+Colours = Callable[[str], str]  # gives each class its #rrggbb
+
+# In pixels, as the report's style.css has them. A tag keeps its size in a larger frame, and so covers less.
 _SMALLEST_FRAME = (250, 187)
 _TAG_HEIGHT, _LETTER_WIDTH, _PADDING, _WIDEST_TAG = 13, 6.1, 6, 120
 _MOST_HIDDEN = 0.08  # the share of a box that one tag may cover
@@ -102,7 +105,7 @@ class _Regions(NamedTuple):
     names: dict[int, str]  # each region's class; the other numbers are left clear
 
 
-def _class_regions(mask: Image.Image, size: Size, names: ClassNames) -> _Regions:
+def _class_regions(mask: Image.Image, size: Size, names: Interpreter) -> _Regions:
     numbers = _resized(mask, size).astype(numpy.uint16)
     return _Regions(numbers, {value: names.of_pixel(value) for value in numpy.unique(numbers).tolist()})
 
@@ -116,7 +119,7 @@ def _object_regions(masks: Iterable[tuple[str, Image.Image]], size: Size) -> _Re
     return regions
 
 
-def _draw_overlay(regions: _Regions, size: Size, colours: ClassColours) -> bytes:
+def _draw_overlay(regions: _Regions, size: Size, colours: Colours) -> bytes:
     """Fills and outlines each region in its class's colour."""
     numbers = _resized(Image.fromarray(regions.numbers), size)
     table = numpy.zeros((int(regions.numbers.max()) + 1, 4), numpy.uint8)
@@ -142,17 +145,18 @@ def _resized(mask: Image.Image, size: Size) -> Plane:
 
 
 class Thumbnail(Struct):
-    jpeg: bytes
-    overlay: bytes  # a PNG of its masks, if it has any
-    width: int  # of the stored image
-    height: int
     label: str  # its id and text
-    boxes: list[StoredBox]  # the largest first, so that the small ones lie on top
-    box_counts: Counter[str]  # by class, with those that are not drawn
-    mask_classes: list[str]
+    texts: list[str]  # as the kinds of its files drew them
     target: list[float]
     captions: list[str]
     caption_count: int
+    jpegs: list[bytes] = []  # the rest is about the first of these
+    overlay: bytes = b""  # a PNG of its masks, if it has any
+    width: int = 0  # of the stored image
+    height: int = 0
+    boxes: list[StoredBox] = []  # the largest first, so that the small ones lie on top
+    box_counts: Counter[str] = field(default_factory=Counter)  # by class, with those that are not drawn
+    mask_classes: list[str] = []
 
     @property
     def shape(self) -> float:
@@ -165,46 +169,52 @@ class Thumbnail(Struct):
 class ThumbnailRenderer:
     """Makes `count` thumbnails, which share one budget of bytes on the page and one of pixels to decode."""
 
-    def __init__(self, count: int, colours: ClassColours) -> None:
+    def __init__(self, count: int, colours: Colours) -> None:
         self._max_bytes, self._colours = _TOTAL_BYTES // max(1, count), colours
         self._sides = [side for side in _SIDES if side * side * _BYTES_PER_PIXEL <= self._max_bytes] or [_SIDES[-1]]
         self._pixels_left = _TOTAL_PIXELS
 
     def draw(self, record: StoredRecord) -> Thumbnail | None:
-        """Returns a record's thumbnail, or None if it has no image that can be shown."""
-        if (image := record.image()) is None:
-            return None
-        width, height = size = image.size
-        image.draft("RGB", (self._sides[0], self._sides[0]))
-        if image.width * image.height > min(self._pixels_left, MAX_PIXELS):
-            return None
-        self._pixels_left -= image.width * image.height
-        most = min(_MAX_BOXES, _MAX_OBJECT_PIXELS // (width * height)) if record.values("object/mask") else _MAX_BOXES
-        boxes = sorted(islice(record.boxes(), most), key=lambda box: -box.area)
-        mask, largest = record.mask(), _fitted(size, self._sides[0])
-        try:
-            image = (image.point(lambda value: value / 257) if image.mode.startswith("I") else image).convert("RGB")
-            if mask:
-                regions = _class_regions(self._charged(mask), largest, record.names)
-            else:
-                regions = _object_regions(self._masks_of(boxes), largest)
-        except Exception:  # Pillow's decoders raise many kinds
-            return None
-        jpeg, overlay = self._encode(image, regions)
+        """Returns a record's thumbnail, or None if it has nothing that can be shown."""
         label, captions = record.values("class/label", "label") + record.values("class/text"), record.captions()
-        return Thumbnail(
-            jpeg=jpeg,
-            overlay=overlay,
-            width=width,
-            height=height,
+        thumbnail = Thumbnail(
             label=" ".join(filter(None, map(as_text, label))) if len(label) <= 2 else "",
-            boxes=[box._replace(mask=None) for box in boxes],
-            box_counts=Counter(box.name for box in record.boxes()),
-            mask_classes=list(regions.names.values()) if mask else [],
+            texts=record.drawing.texts,
             target=record.target(),
             captions=captions[:_MAX_CAPTIONS],
             caption_count=len(captions),
         )
+        with suppress(Exception):  # Pillow's decoders raise many kinds
+            if image := record.image():
+                self._draw_with_answers(image, record, thumbnail)
+            for other in map(open_image, record.drawing.pictures[1:] if thumbnail.jpegs else ()):
+                if other and (pixels := self._decoded(other)):
+                    thumbnail.jpegs.append(self._encode(pixels, None)[0])
+        return thumbnail if thumbnail.jpegs or thumbnail.texts else None
+
+    def _decoded(self, image: Image.Image) -> Image.Image | None:
+        """Returns None if the budget does not allow it."""
+        image.draft("RGB", (self._sides[0], self._sides[0]))
+        if image.width * image.height > min(self._pixels_left, MAX_PIXELS):
+            return None
+        self._pixels_left -= image.width * image.height
+        return (image.point(lambda value: value / 257) if image.mode.startswith("I") else image).convert("RGB")
+
+    def _draw_with_answers(self, image: Image.Image, record: StoredRecord, thumbnail: Thumbnail) -> None:
+        width, height = size = image.size
+        if (pixels := self._decoded(image)) is None:
+            return
+        most = min(_MAX_BOXES, _MAX_OBJECT_PIXELS // (width * height)) if record.values("object/mask") else _MAX_BOXES
+        boxes, largest = sorted(islice(record.boxes(), most), key=lambda box: -box.area), _fitted(size, self._sides[0])
+        if mask := record.mask():
+            regions = _class_regions(self._charged(mask), largest, record.names)
+            thumbnail.mask_classes = list(regions.names.values())
+        else:
+            regions = _object_regions(self._masks_of(boxes), largest)
+        jpeg, thumbnail.overlay = self._encode(pixels, regions if regions.names else None)
+        thumbnail.jpegs, thumbnail.width, thumbnail.height = [jpeg], width, height
+        thumbnail.boxes = [box._replace(mask=None) for box in boxes]
+        thumbnail.box_counts.update(box.name for box in record.boxes())
 
     def _masks_of(self, boxes: list[StoredBox]) -> Iterator[tuple[str, Image.Image]]:
         return ((box.name, self._charged(mask)) for box in boxes if (mask := open_mask(box.mask)))
@@ -213,13 +223,13 @@ class ThumbnailRenderer:
         self._pixels_left -= mask.width * mask.height // _MASK_PIXELS_FOR_ONE
         return mask
 
-    def _encode(self, image: Image.Image, regions: _Regions) -> tuple[bytes, bytes]:
+    def _encode(self, image: Image.Image, regions: _Regions | None) -> tuple[bytes, bytes]:
         """Returns the JPEG and the overlay, in the largest size at which both fit the budget."""
         image.info = {}
         for side in self._sides:
             image.thumbnail((side, side))
             image.save(jpeg := io.BytesIO(), "JPEG", quality=76, optimize=True)
-            overlay = _draw_overlay(regions, _fitted(image.size, side), self._colours) if regions.names else b""
+            overlay = _draw_overlay(regions, _fitted(image.size, side), self._colours) if regions else b""
             if jpeg.tell() + len(overlay) <= self._max_bytes:
                 break
         return jpeg.getvalue(), overlay
