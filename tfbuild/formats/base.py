@@ -135,9 +135,13 @@ class Source(Settings, frozen=True, kw_only=True):
             )
 
 
+def example_of(found: Example | Rejected) -> Example:
+    return found.example if isinstance(found, Rejected) else found
+
+
 def annotated(found: Example | Rejected, annotate: Callable[[Example], None]) -> Example | Rejected:
     """Lets `annotate` fill in the example, and rejects it if that raises BadExample. An earlier problem is kept."""
-    example = found.example if isinstance(found, Rejected) else found
+    example = example_of(found)
     try:
         annotate(example)
     except BadExample as error:

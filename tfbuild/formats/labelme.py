@@ -136,7 +136,7 @@ class _Reader:
         if namesakes and stem_of(base := posixpath.basename(written)) != stem_of(stem):
             blocks.remark(_RENAMED, f"{name} ({base})")
             written = prefix + (namesakes[0] if len(namesakes) == 1 else stem)
-        is_beside = stem_of(written) == stem_of(prefix + stem)  # only then does the block's key cover the image
+        is_beside = stem_of(written) == stem_of(prefix + stem)  # only then is the image among the block's names
         has_only_copy = document.has_image and not files.has_file(self._place, written)
         if has_only_copy and self._takes_copies():
             if not is_beside:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfbuild.formats.annotation_files import AnnotationFiles
-from tfbuild.formats.base import Part
+from tfbuild.formats.base import Part, example_of
 from tfbuild.formats.blocks import key_of
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.finder import ImageFinder, example_at, normalised, stem_of, without_leading_out
@@ -100,9 +100,9 @@ class NamedImages:
             if not isinstance(each, Named):
                 yield each
                 continue
-            example = each.example.example if isinstance(each.example, Rejected) else each.example
+            example = example_of(each.example)
             found = self.example(each.name, example.where)
-            image = found.example if isinstance(found, Rejected) else found
+            image = example_of(found)
             example.key, example.path = image.key, image.path
             yield Rejected(example, found.problem) if isinstance(found, Rejected) else each.example
 

@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element
 
 from tfbuild.errors import TfbuildError
 from tfbuild.formats.annotation_files import AnnotationFiles, AnnotationFolder, annotation_folders
-from tfbuild.formats.base import Part, annotated
+from tfbuild.formats.base import Part, annotated, example_of
 from tfbuild.formats.blocks import Block, Read, Reading
 from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, plain_text_lists, propose_source
@@ -105,7 +105,7 @@ class _Annotations:
         if not folder:
             return self._unannotated(name, where=place)
         found = self._image(pair, written)
-        example = found.example if isinstance(found, Rejected) else found
+        example = example_of(found)
         example.boxes = boxes
         if not images or "/" in images:
             self._context.blocks.read_every_time()
@@ -119,7 +119,7 @@ class _Annotations:
         if not self._source.labelled:
             return found
         problem = Problem("has no XML file. Restore it, or take the line out of the list", Reason.MISSING_FILE)
-        return Rejected(found.example if isinstance(found, Rejected) else found, problem)
+        return Rejected(example_of(found), problem)
 
     def _image(self, pair: _Pair, written: str) -> Example | Rejected:
         """Finds an XML file's image. Its own stem comes first: files get renamed, and `<filename>` stays behind."""

@@ -46,7 +46,7 @@ from tfbuild.scan.runs import (
     stamping,
 )
 from tfbuild.store import Store, pack
-from tfbuild.text import counted, shown
+from tfbuild.text import counted, escaped, shown
 
 _IMAGES_PER_ITEM = 3  # parsing an item of a run takes about as long as checking this many tiny images
 
@@ -66,7 +66,7 @@ def find_parts(dataset: Dataset) -> tuple[dict[str, FoundPart], list[str]]:
     for source in dataset.sources:
         context, title = dataset.context(source), source.title
         for part in list(source.parts(context)):
-            name = f"{title}\0{part.name}\0{part.split}".encode(errors="backslashreplace").decode()
+            name = escaped(f"{title}\0{part.name}\0{part.split}")
             if name in parts:
                 raise TfbuildError(f'the source "{title}" has "{part.name}" twice. Narrow its path.')
             parts[name] = FoundPart(source, part, context.held_out)
