@@ -203,8 +203,7 @@ class Examples(Sequence[Item]):
         spec, (_, values) = self._index.features[key], features.get(key, (None, []))
         if spec.type == "bytes":
             return _strings_of(values) if spec.many else values[0]
-        array = numpy.array(values, _TYPES[spec.type])
-        return array if spec.many else array[0]
+        return numpy.array(values, _TYPES[spec.type]) if spec.many else _TYPES[spec.type](values[0])
 
     def __repr__(self) -> str:
         """Grain restores a checkpoint only if this is the same. The fingerprint alone ignores the records' order."""
