@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 
@@ -17,6 +18,7 @@ from tfbuild.dataset import Dataset
 from tfbuild.executors import create_executor
 from tfbuild.fs import stamps
 from tfbuild.listener import Listener, Progress
+from tfbuild.scan import code
 
 
 def test_a_new_text_upstream_reaches_the_images_beside_it(repo, settled):
@@ -88,9 +90,12 @@ def test_an_upgrade_that_rewords_a_reason_changes_no_index(built, tmp_path):
 
 def test_an_upgrade_reads_the_sources_again_and_no_image(built, settled, opened, monkeypatch):
     built.build()
-    monkeypatch.setattr("tfbuild.scan.scanner.code_hash", lambda: "of a later release")
+    monkeypatch.setattr("tfbuild.scan.scanner.code_hash", lambda: "of a release with a new planner")
     monkeypatch.setenv("TFBUILD_EXPLAIN", "1")
     opened.clear()
+    assert built.build() == [] and "reading" not in built.said
+    monkeypatch.setattr("tfbuild.scan.scanner.code_hash", lambda: "of a release with a new parser")
+    monkeypatch.setattr("tfbuild.scan.scanner.reading_code_hash", lambda: "of that parser")
     assert built.build() == []
     assert mentions(built.said, "images/cat", "tfbuild's code changed")
     assert not [path for path in opened if path.endswith(".jpg")]
@@ -99,17 +104,17 @@ def test_an_upgrade_reads_the_sources_again_and_no_image(built, settled, opened,
     assert len({path for path in opened if path.endswith(".jpg")}) == 60
 
 
-def test_an_edit_of_the_code_changes_its_hash(tmp_path):
-    def code_hash():
-        program = "from tfbuild.scan.scanner import code_hash; print(code_hash())"
-        return subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "copy", timeout=HANG)
+def test_an_edit_of_the_code_changes_its_hashes(tmp_path, monkeypatch):
+    def after(module, line):
+        with open(copy / module, "a") as file:
+            file.write(line)
+        return code.code_hash.__wrapped__(), code.reading_code_hash.__wrapped__()
 
-    subprocess.run(["cp", "-r", PROJECT / "tfbuild", Repo(tmp_path / "copy").root], check=True)
-    before = code_hash()
-    assert code_hash() == before
-    with open(tmp_path / "copy/tfbuild/text.py", "a") as file:
-        file.write("# edited\n")
-    assert code_hash() != before
+    copy = shutil.copytree(PROJECT / "tfbuild", tmp_path / "tfbuild", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(code, "__file__", str(copy / "scan/code.py"))
+    edits = [("text.py", ""), ("text.py", "# why\n"), ("plan/splits.py", "x = 1\n"), ("formats/voc.py", "x = 1\n")]
+    whole, reading = zip(*(after(*edit) for edit in edits), strict=True)
+    assert len(set(whole)) == 4 and reading[0] == reading[1] == reading[2] != reading[3]
 
 
 @pytest.mark.parametrize("harm", ["delete from entry", "update entry set value = x'91'", "update entry set value = 7"])
@@ -217,3 +222,29 @@ def test_a_build_clears_away_the_caches_of_earlier_releases(built):
         (state / name).write_bytes(b"old")
     assert built.build() == []
     assert {path for path in state.rglob("*") if path.is_file()} == files
+
+
+@pytest.mark.parametrize("old, new", [("cat/1.jpg", "cat/one.jpg"), ("cat/1.jpg", "dog/moved.jpg"), ("owl", "bird")])
+def test_a_file_that_moved_is_not_decoded_again(built, settled, old, new):
+    built.build()
+    (built.images / old).rename(built.images / new)
+    built.write("images/cat/new.jpg", picture("new"))
+    decoded = []
+    threading.setprofile(
+        lambda frame, event, _: (event, frame.f_code.co_name) == ("call", "check_pixels") and decoded.append(1)
+    )
+    sys.setprofile(threading.getprofile())
+    try:
+        built.build()
+    finally:
+        sys.setprofile(None), threading.setprofile(None)
+    assert len(decoded) == 1 and any(key.startswith(new) for key in built.by_key())
+
+
+def test_another_file_of_the_same_size_and_time_is_checked(built, settled):
+    built.build()
+    old = built.images / "cat/1.jpg"
+    status, data = old.stat(), old.read_bytes()
+    old.unlink()
+    os.utime(built.write("images/dog/other.jpg", data[:200].ljust(len(data), b"\0")), ns=(0, status.st_mtime_ns))
+    assert "other.jpg" in built.fails("build")

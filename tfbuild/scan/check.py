@@ -42,7 +42,8 @@ class CheckJob(Job[list[Checked]], kw_only=True):
     root: str
     files: list[File]
     sizes: list[int]  # as the scan saw them
-    passed: list[str]  # the start of the hash that each had when it last passed, or blank
+    # For each: the hash that a stored check is about, or the start of the one that the index lists, or a blank.
+    passed: list[str]
     settings: ImageSettings
     kind: str = "image"
     extras: Extras = NO_EXTRAS
@@ -96,6 +97,8 @@ def check_file(
     try:
         data = file if isinstance(file, bytes) else read_file(system, join_path(root, file), size)
         checked.size, checked.hash = len(data), digest(data)
+        if checked.hash == passed:  # the caller has the rest
+            return checked, data
         if extras.sha256:
             pointer = _POINTER.match(data)
             checked.sha256 = pointer[1].decode() if pointer else hashlib.sha256(data).hexdigest()

@@ -1,6 +1,7 @@
 """Keeps the checks of a run's files up to date. A file is read again only if its stamp has changed.
 
-A check holds for as long as the file's hash is the same, and so is the checker, which the key of the checks covers.
+A check belongs to a file's bytes and to the checker, which the key of the checks covers. So a file that was touched,
+renamed or moved is hashed again, and is not decoded.
 """
 
 import os
@@ -24,6 +25,8 @@ from tfbuild.store import Damaged, Store, pack
 
 # Gives the start of the hash that the index lists for each of these keys of a source, or a blank.
 KnownGood = Callable[[str, list[str]], list[str]]
+# The checks of files that are no longer where they were: by kind, by size, and by mtime or None.
+Orphans = dict[tuple[str, int, int | None], bytes]
 _unpack_known = msgpack.Decoder(tuple[bytes, Checked]).decode
 
 
@@ -43,10 +46,7 @@ class Checks(Struct, array_like=True):
     def enter(self, stamps: Stamps, results: Iterable[tuple[int, Checked]]) -> None:
         settled = _split(if_settled(stamps.joined, stamps.taken_ns))
         for at, checked in results:
-            # A file that passed before was not decoded again, so only its old check has its warning.
-            if not (
-                (last := self.results[at]) and last.facts and (last.hash, last.facts) == (checked.hash, checked.facts)
-            ):
+            if not ((last := self.results[at]) and last.facts and last.hash == checked.hash):
                 self.results[at] = checked
             # A file that could not be read may be readable next time, without any change to it.
             self.stamps[at] = settled[at] if checked.hash or settled[at] == MISSING else DISTRUSTED
@@ -81,8 +81,8 @@ def lost_a_file(run: Run, root: bytes, stamps: Stamps, store: Store, system: Fil
     return any(now == MISSING or system.is_folder(os.path.join(root, path)) for path, was, now in files if now != was)
 
 
-def carry_over(old: list[Run], new: list[Run], store: Store, layout: Layout) -> None:
-    """Gives the new runs of a part the checks that their files had in the runs that they replace."""
+def carry_over(old: list[Run], new: list[Run], store: Store, layout: Layout) -> Orphans:
+    """Gives the new runs of a part the checks that their files had in the runs that they replace. Returns the rest."""
 
     def names(run: Run) -> Iterator[tuple[str, str | int]]:
         """One file may be of two kinds, which are checked differently."""
@@ -91,7 +91,7 @@ def carry_over(old: list[Run], new: list[Run], store: Store, layout: Layout) -> 
         return zip((role.kind for role in files.roles), named, strict=True)
 
     old_keys, new_keys = ({run.checks for run in runs} for runs in (old, new))
-    known: dict[tuple[str, str | int], bytes] = {}
+    known, taken = dict[tuple[str, str | int], bytes](), set[tuple[str, str | int]]()
     for run in (run for run in old if run.checks not in new_keys):
         checks = load_checks(run, store)
         entries = zip(names(run), checks.stamps, checks.results, strict=False)
@@ -101,7 +101,36 @@ def carry_over(old: list[Run], new: list[Run], store: Store, layout: Layout) -> 
         for at, name in enumerate(names(run)):
             if checks.results[at] is None and name in known:
                 checks.stamps[at], checks.results[at] = _unpack_known(known[name])
+                taken.add(name)
         save_checks(run, checks, store)
+    orphans: Orphans = {}
+    for name in known.keys() - taken:
+        stamp, checked = _unpack_known(known[name])
+        if checked.facts:
+            orphans |= dict.fromkeys([(name[0], checked.size, None), (name[0], *_size_and_time(stamp))], known[name])
+    return orphans
+
+
+def adopt(orphans: Orphans, runs: list[ScannedRun], store: Store, layout: Layout) -> None:
+    """Lends each file that has no check that of a vanished one which looks the same. Its hash will tell if it is."""
+    for scanned in (each for each in runs if orphans and each.touched):
+        assert scanned.touched
+        checks, roles = (
+            load_checks(scanned.run, store),
+            files_of(require(store, scanned.run.inputs, list[Input]), layout).roles,
+        )
+        for at, (role, stamp) in enumerate(zip(roles, _split(scanned.touched.joined), strict=True)):
+            size, time = _size_and_time(stamp)
+            known = orphans.get((role.kind, size, time)) or orphans.get((role.kind, size, None))
+            if known and checks.results[at] is None:
+                checks.stamps[at], checks.results[at] = DISTRUSTED, _unpack_known(known)[1]
+        save_checks(scanned.run, checks, store)
+
+
+def _size_and_time(stamp: bytes) -> tuple[int, int]:
+    """What a file keeps when it is renamed or moved."""
+    size, mtime, *_ = STAMP.unpack(stamp)
+    return size, mtime
 
 
 class PendingRun:
@@ -123,7 +152,7 @@ class PendingRun:
             sizes = [
                 len(file) if isinstance(file, bytes) else all_sizes[at] for at, file in zip(due, files, strict=True)
             ]
-            passed = self._passed(due, known) if role.is_main else [""] * len(due)
+            passed = self._passed(due, known if role.is_main else None)
             for batch, light in batches(sizes):
                 yield CheckJob(
                     system=system,
@@ -137,12 +166,12 @@ class PendingRun:
                     light=light,
                 )
 
-    def _passed(self, due: list[int], known: KnownGood) -> list[str]:
-        """Returns the hashes under which these main files need not be decoded again."""
+    def _passed(self, due: list[int], known: KnownGood | None) -> list[str]:
+        """Returns the hashes under which these files need not be decoded again."""
         passed = {at: last.hash for at in due if (last := self.checks.results[at]) and last.facts}
-        if others := [at for at in due if at not in passed]:
+        if known and (others := [at for at in due if at not in passed]):
             passed |= zip(others, known(self.scanned.source.title, [self.inputs[at].key for at in others]), strict=True)
-        return [passed[at] for at in due]
+        return [passed.get(at, "") for at in due]
 
     def finish(self, store: Store) -> None:
         run, checks = self.scanned.run, self.checks

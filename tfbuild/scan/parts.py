@@ -28,7 +28,7 @@ from tfbuild.listener import Listener
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
-from tfbuild.scan.checks import carry_over, lost_a_file
+from tfbuild.scan.checks import Orphans, adopt, carry_over, lost_a_file
 from tfbuild.scan.reading import InputRules, storable
 from tfbuild.scan.runs import (
     TOPIC,
@@ -99,6 +99,7 @@ def read_parts(
                 return f"{shown(os.fsdecode(each.path))} changed" if each.path else "it depends on no file"
         return ""
 
+    orphans: Orphans = {}
     earlier = [] if other_settings else [(part.root, run) for part in old.parts.values() for run in part.runs]
     with stamping(earlier, store, system, executor.threads) as stamper:
         parts, warnings = find_parts(dataset)
@@ -122,8 +123,12 @@ def read_parts(
             fresh = reader.read(executor)
             new.parts[name] = reader.stored_part()
             if stored and not changed(old.checking, new.checking):
-                carry_over(stored.runs, [each.run for each in fresh], store, dataset.layout)
+                orphans |= carry_over(stored.runs, [each.run for each in fresh], store, dataset.layout)
             scanned += fresh
+    if not changed(old.checking, new.checking):
+        for name in old.parts.keys() - parts.keys():
+            orphans |= carry_over(old.parts[name].runs, [], store, dataset.layout)
+        adopt(orphans, scanned, store, dataset.layout)
     return scanned, warnings
 
 

@@ -80,6 +80,7 @@ class Summary(Struct):
     index: str = ""  # the hash of the `index.json` that the parts were read against
     parts: dict[str, StoredPart] = {}
     published: str = ""  # a hash of the last scan that was planned and published, and of the index that it gave
+    code: str = ""  # the hash of the tfbuild that wrote this
 
     def keys(self) -> Iterator[str]:
         for part in self.parts.values():

@@ -8,9 +8,8 @@ import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
-from functools import cache, cached_property
+from functools import cached_property
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import to_builtins
@@ -30,6 +29,7 @@ from tfbuild.model.settings import ImageSettings
 from tfbuild.scan import check
 from tfbuild.scan.check import CheckJob, Extras, fetched_ahead
 from tfbuild.scan.checks import PendingRun, load_checks, results_of
+from tfbuild.scan.code import code_hash, reading_code_hash
 from tfbuild.scan.parts import changed, read_parts
 from tfbuild.scan.reading import declarations
 from tfbuild.scan.runs import TOPIC, Manifest, ScannedRun, Summary, require
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _SUMMARY = "summary"
+_CODE = "tfbuild's code"
 _DECODERS = ("PIL", "simplejpeg", "pillow_heif")
 
 
@@ -74,7 +75,7 @@ class Scan:
     def indexed(self) -> "IndexTable":
         from tfbuild.scan.index_table import IndexTable
 
-        return IndexTable(self.index, self.store, self.dataset.config.splits, code_hash())
+        return IndexTable(self.index, self.store, self.dataset.config.splits, self.summary.reading[_CODE])
 
     @cached_property
     def rows(self) -> "RunRows":
@@ -137,7 +138,9 @@ class Scan:
     def _state(self, index_hash: str) -> str:
         declared = to_builtins(self.declared, str_keys=True, order="sorted")
         steps = [step.manifest() for step in self.dataset.steps]
-        return digest_of(index_hash, self._context, declared, steps, [each.run.rows for each in self.runs])
+        return digest_of(
+            index_hash, self.summary.code, self._context, declared, steps, [each.run.rows for each in self.runs]
+        )
 
 
 def read_sources(
@@ -154,7 +157,15 @@ def read_sources(
     old = store.load(TOPIC, _SUMMARY, Summary) or Summary()
     # Extras are kept once they are there, or each `--regroup` would read every image again.
     extras = Extras(signatures or old.extras.signature, any(each.lfs for each in dataset.sources) or old.extras.sha256)
-    new = Summary(_reading(dataset), _checking(dataset, extras), extras, digest(index.data or b""), {}, old.published)
+    new = Summary(
+        _reading(dataset, old),
+        _checking(dataset, extras),
+        extras,
+        digest(index.data or b""),
+        {},
+        old.published,
+        code_hash(),
+    )
     if old.parts and (reason := changed(old.checking, new.checking)):
         listener.explain(f"checking every file, since {reason} changed")
     runs, warnings = read_parts(dataset, old, new, store, executor, listener)
@@ -229,10 +240,10 @@ def _index_was_checked_as_strictly(scan: Scan) -> bool:
     return (index.settings.check, scan.images.check) != ("header", "decode")
 
 
-def _reading(dataset: Dataset) -> Manifest:
+def _reading(dataset: Dataset, old: Summary) -> Manifest:
     """What decides the inputs and their rows, besides the files."""
     return {
-        "tfbuild's code": code_hash(),
+        _CODE: old.reading[_CODE] if old.code == code_hash() else reading_code_hash(),
         "the dataset's place": digest_of(dataset.name, os.fsencode(dataset.folder), sys.getfilesystemencoding()),
         "the settings": digest_of(dataset.config, dataset.spec),
         "the label files": digest_of(dataset.vocabulary),
@@ -261,16 +272,3 @@ def _stamp_of_module(name: str) -> bytes:
     except ValueError:  # it is imported already, and came from no file
         return b"imported"
     return file_stamp(spec.origin) if spec and spec.origin else b""
-
-
-@cache
-def code_hash() -> str:
-    """Returns a hash of tfbuild's source. Its version would miss an install from git, or an edit."""
-    hashes = []
-    for folder, folders, names in os.walk(Path(__file__).parents[1]):
-        folders[:] = (name for name in folders if name != "__pycache__")
-        # This runs on every build, and plain system calls take a third of the time of `Path.read_bytes`.
-        for descriptor in (os.open(f"{folder}/{name}", os.O_RDONLY) for name in names if name.endswith(".py")):
-            hashes.append(digest(os.read(descriptor, os.fstat(descriptor).st_size)))
-            os.close(descriptor)
-    return digest_of(sorted(hashes))
