@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     console = Console()
     try:
-        options = _parser(next((word for word in arguments if not word.startswith("-")), None)).parse_args(arguments)
+        options = _parser(arguments).parse_args(arguments)
         console = Console(quiet=getattr(options, "quiet", False), json=getattr(options, "json", False))
         with explained():
             status: int = options.run(options, console) or 0
@@ -72,8 +72,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         raise
 
 
-def _parser(verb: str | None) -> ArgumentParser:
-    """Lists every command, but adds the flags of `verb` alone."""
+def _parser(arguments: Sequence[str]) -> ArgumentParser:
+    """Adds the flags of the given verb alone. The other verbs are listed only if a flag such as --help comes first."""
+    verb = next((word for word in arguments if not word.startswith("-")), None)
     if verb is not None and verb not in COMMANDS:
         raise ConfigError(f'"{verb}" is not a tfbuild command. {suggestion(verb, COMMANDS)}')
     parser = ArgumentParser(
@@ -86,7 +87,8 @@ def _parser(verb: str | None) -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tfbuild {VERSION}")
     _QUIET(parser)
     verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, command in COMMANDS.items():
+    for name in [verb] if verb and verb == arguments[0] else COMMANDS:
+        command = COMMANDS[name]
         own = verbs.add_parser(name, help=command.summary, formatter_class=parser.formatter_class, allow_abbrev=False)
         if name == verb:
             own.description = (command.run.__doc__ or "").replace("\n    ", "\n")

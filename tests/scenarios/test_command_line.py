@@ -16,6 +16,10 @@ def test_help_has_an_example(repo, verb):
     assert re.search(rf"example:\n  tfbuild {verb}", repo.ok(verb, "--help"))
 
 
+def test_help_before_a_verb_lists_every_verb(repo):
+    assert repo.ok("--help", "build") == repo.ok("--help")
+
+
 def test_help_loads_next_to_nothing(repo):
     ran = repo.process("tfbuild", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert all(verb in ran.out for verb in COMMANDS)
