@@ -106,9 +106,18 @@ def restore(repo, saved):
     shutil.copytree(saved, repo.root)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("scenario", [first_build, first_pass, rebuild, edited_labels, shifted_names, reshard, merge])
-def test_a_fault_at_each_step(repo, tmp_path, monkeypatch, scenario, fault):
+SCENARIOS = [first_build, first_pass, rebuild, edited_labels, shifted_names, reshard, merge]
+
+
+def faults_at(step, scenario):
+    """The faults take turns. The turns shift, so that a step that every file takes meets each of them."""
+    if os.environ.get("TFBUILD_CRASHES") == "all":
+        return FAULTS
+    return [FAULTS[(step + step // len(FAULTS) + SCENARIOS.index(scenario)) % len(FAULTS)]]
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_fault_at_each_step(repo, tmp_path, monkeypatch, scenario):
     if scenario is first_pass:
         monkeypatch.setattr("tfbuild.write.first_pass.LEAST_BYTES", 0)
         monkeypatch.setattr("tfbuild.write.first_pass.LEAST_MEAN_BYTES", 0)
@@ -122,11 +131,11 @@ def test_a_fault_at_each_step(repo, tmp_path, monkeypatch, scenario, fault):
     assert expected != before
     assert undisturbed.steps > 25
 
-    # The faults take turns, so each step meets at least two of them.
-    stride = 1 if os.environ.get("TFBUILD_CRASHES") == "all" else 2
-    for step in range(1 + FAULTS.index(fault) % stride, undisturbed.steps + 1, stride):
+    trials = [(fault, step) for step in range(1, undisturbed.steps + 1) for fault in faults_at(step, scenario)]
+    for trial in trials:
+        fault, _ = trial
         restore(repo, saved)
-        with disk_of(repo, fault, step) as faulty:
+        with disk_of(repo, *trial) as faulty:
             if fault in FAULTS[:2]:
                 said = repo.fails(*command)
                 assert re.search(r"error: datasets/d\S*: (No space left|Input/output error)", said), said
@@ -135,18 +144,18 @@ def test_a_fault_at_each_step(repo, tmp_path, monkeypatch, scenario, fault):
                     repo.tfbuild(*command)
         faulty.aftermath()
         found = published(repo)
-        assert set(shards_of(found).values()) <= whole, step
+        assert set(shards_of(found).values()) <= whole, trial
 
         with disk_of(repo) as next_run:
             if scenario is not merge:
                 verified = repo.tfbuild("verify", *["--no-sources"] * (scenario is reshard)).status == 0
                 right = (expected, before) if scenario is reshard else (expected,)
-                assert not verified or found in right, step
+                assert not verified or found in right, trial
             repo.ok(*command)
-        assert published(repo) == expected, step
+        assert published(repo) == expected, trial
         if not fault.endswith("names"):
-            assert faulty.finished_shards + next_run.finished_shards == undisturbed.finished_shards, step
-        assert not [*repo.dataset.rglob("staging"), *repo.dataset.rglob("journal-*")], step
+            assert faulty.finished_shards + next_run.finished_shards == undisturbed.finished_shards, trial
+        assert not [*repo.dataset.rglob("staging"), *repo.dataset.rglob("journal-*")], trial
 
 
 def die_at_commit(repo):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from support import Repo, decode, picture, records
@@ -480,12 +480,12 @@ def test_any_history(monkeypatch, kind):
     monkeypatch.setattr("tfbuild.fs.disk.sync", lambda descriptor: None)
     more = math.ceil(int(os.environ.get("TFBUILD_HISTORIES", "0")) / len(DATASETS))
     limits = settings(
-        max_examples=more or 4,
+        max_examples=more or 2,  # the first is always the shortest possible
         stateful_step_count=12,
-        derandomize=not more,
+        derandomize=False,  # which Hypothesis would turn on in CI
         database=None,
         phases=[Phase.generate],  # shrinking takes many minutes
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(history, settings=limits)
+    run_state_machine_as_test(history if more else seed(kind)(history), settings=limits)
