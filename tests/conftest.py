@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -7,6 +8,12 @@ from support.servers import OFFLINE, aim_clients, closed_port
 
 # No client may probe for a cloud host, and no test may depend on this machine's git settings.
 os.environ |= OFFLINE | GIT_ENVIRONMENT
+
+# Without these, each process that a test starts would compile tfbuild again, and start a busy thread for each core.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+sys.dont_write_bytecode = False
+gc.set_threshold(50_000)  # a full collection is slow once TensorFlow is imported
 
 # `pytest -m quick` runs the tests whose ids start with one of QUICK and with none of SLOW.
 QUICK = (

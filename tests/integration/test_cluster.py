@@ -58,8 +58,15 @@ class Dask:
 
 
 @pytest.fixture(scope="module")
-def shared_dask():
+def s3_port(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture(scope="module")
+def shared_dask(s3_port):
     with contextlib.ExitStack() as stack:
+        aim_clients(stack.enter_context(pytest.MonkeyPatch.context()), s3_port)
         yield Dask(stack)
 
 
@@ -233,19 +240,17 @@ def test_a_scheduler_without_workers_is_named(twin, monkeypatch):
         assert "has no workers" in twin.fails("build", "--scheduler", f"127.0.0.1:{port}")
 
 
-def test_workers_read_a_bucket_and_an_archive_themselves(built, twin, tmp_path, monkeypatch):
+def test_workers_read_a_bucket_and_an_archive_themselves(dask, s3_port, built, twin, monkeypatch):
     import boto3
 
     files = {str(path.relative_to(built.dataset)): path.read_bytes() for path in built.images.rglob("*.jpg")}
     shutil.rmtree(twin.images)
     twin.write("all.zip", packed(files, "all.zip"))
-    with contextlib.ExitStack() as stack:
-        aim_clients(monkeypatch, port := stack.enter_context(s3_server(tmp_path)))
-        (client := boto3.Session().client("s3")).create_bucket(Bucket="bucket")
-        for key, data in files.items():
-            client.put_object(Bucket="bucket", Key=key, Body=data)
-        (dask := Dask(stack)).workers()
-        aim_clients(monkeypatch, (relay := stack.enter_context(contextlib.closing(Relay(port)))).port)
+    (client := boto3.Session().client("s3")).create_bucket(Bucket="bucket")
+    for key, data in files.items():
+        client.put_object(Bucket="bucket", Key=key, Body=data)
+    with contextlib.closing(Relay(s3_port)) as relay:
+        aim_clients(monkeypatch, relay.port)  # this process alone
         for place in ("s3://bucket", "all.zip"):
             twin.configure(SETTINGS.replace('"images"', f'"{place}/images"'))
             assert len(twin.build("--scheduler", dask.address)) == 8

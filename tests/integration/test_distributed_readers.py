@@ -1,11 +1,10 @@
 """`tfbuild.load` under tf.distribute, and inside functions that TensorFlow traces."""
 
 import os
-import subprocess
-import sys
+import runpy
 
 import pytest
-from support import FOLDERS, HANG
+from support import FOLDERS, Repo
 from support.distribution import worker_shares
 
 import tfbuild
@@ -33,26 +32,10 @@ def test_each_call_shuffles_anew_without_a_seed(repo):
     assert first != second
 
 
-WORKER = """
-import sys, tensorflow as tf, tfbuild
-from tensorflow.python.distribute.input_ops import auto_shard_dataset
-by_batch = tf.data.Options()
-by_batch.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-data = tfbuild.load("datasets/d", features=["image/filename"], shuffle_files=True).with_options(by_batch)
-for batch in auto_shard_dataset(data.batch(4), 2, int(sys.argv[1])).as_numpy_iterator():
-    print(*(key.decode() for key in batch["image/filename"]))
-"""
-
-
-def test_processes_that_divide_the_batches_have_one_order_without_a_seed(repo):
-    keys, command = build(repo, 20), [sys.executable, "-c", WORKER]
-    shares = [subprocess.check_output([*command, worker], cwd=repo.root, text=True, timeout=HANG) for worker in "01"]
-    assert sorted("".join(shares).split()) == keys
-
-
-TRACED = """
+TRAINING = """
 from tfbuild import load, open_dataset
 import tensorflow as tf
+from tensorflow.python.distribute.input_ops import auto_shard_dataset
 
 @tf.function
 def count():
@@ -62,17 +45,38 @@ def count():
 def length():
     return len(open_dataset("datasets/d"))
 
-twice = tf.data.Dataset.range(2).flat_map(lambda _: load("datasets/d"))
-print(int(count()), int(length()), len(list(twice)))
+def share(folder, worker):
+    by_batch = tf.data.Options()
+    by_batch.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+    data = load(folder, features=["image/filename"], shuffle_files=True).with_options(by_batch)
+    batches = auto_shard_dataset(data.batch(4), 2, worker).as_numpy_iterator()
+    return [key.decode() for batch in batches for key in batch["image/filename"]]
+
+if __name__ == "__main__":
+    twice = tf.data.Dataset.range(2).flat_map(lambda _: load("datasets/d"))
+    print(int(count()), int(length()), len(list(twice)))
+    print(*share("datasets/d", 1))
 """
 
 
-def test_a_traced_function_reads_and_prints_no_secret(built):
-    program = built.write("../../train.py", TRACED)  # AutoGraph needs a file
-    environment = os.environ | {"SOME_SECRET": "hunter2"}
-    done = subprocess.run(
-        [sys.executable, program], cwd=built.root, env=environment, capture_output=True, text=True, timeout=HANG
-    )
-    assert done.stdout == "48 48 96\n"
-    assert "hunter2" not in done.stderr
-    assert "AutoGraph" not in done.stderr
+@pytest.fixture(scope="module")
+def training(tmp_path_factory):
+    """A repo, and what TRAINING printed there. One run serves two tests, since TensorFlow is slow to import."""
+    build(repo := Repo(tmp_path_factory.mktemp("training")), 19)  # an index that this process has not loaded yet
+    (repo.root / "train.py").write_text(TRAINING)  # AutoGraph needs a file
+    ran = repo.process("python", "train.py", env=os.environ | {"SOME_SECRET": "hunter2"})
+    assert ran.status == 0, ran.text
+    return repo, ran
+
+
+def test_processes_that_divide_the_batches_have_one_order_without_a_seed(training):
+    repo, ran = training
+    own = runpy.run_path(str(repo.root / "train.py"))["share"](repo.dataset, 0)
+    assert sorted(own + ran.out.splitlines()[1].split()) == sorted(repo.by_key())
+
+
+def test_a_traced_function_reads_and_prints_no_secret(training):
+    _, ran = training
+    assert ran.out.splitlines()[:-1] == ["40 40 80"]
+    assert "hunter2" not in ran.err
+    assert "AutoGraph" not in ran.err

@@ -13,7 +13,7 @@ def test_list_status_build_verify_clean(built):
     built.fill(["ant"], range(10))
     assert {"build", "status", "verify", "reshard"} <= set(built.doit("list", "--quiet").split())
     assert mentions(built.doit("status"), "would write", "2 of 9 shards")
-    assert built.process("doit", "verify:d", "--no-shards").status == 1
+    assert built.try_doit("verify:d", "--no-shards").status == 1
     lines = built.doit("build", "--threads", 1, "verify").splitlines()
     assert re.fullmatch(r"d: \+10 images; wrote 2 of 9 shards in \d+\.\d s", lines[-2])
     assert lines[-1] == "d: verified; 70 records in 9 shards"
@@ -54,7 +54,7 @@ def test_a_users_own_config_does_not_reshard(built):
 def test_one_broken_dataset_leaves_the_others(built):
     Repo(built.root, "broken").configure(FOLDERS + "recrods = 1\n")
     built.fill(["ant"], [0])
-    ran = built.process("doit", "--continue")
+    ran = built.try_doit("--continue")
     assert ran.status != 0
     assert ran.text.count("error:") == 1
     assert "ant/0.jpg" in built.by_key()
@@ -70,7 +70,8 @@ def test_the_process_runner_is_refused(built, method):
     assert ran.status != 0
     assert "-P thread" in ran.text
     assert built.digests() == digests
-    assert "+10 images" in built.doit("-n", 2, "-P", "thread")
+    ran = built.process("doit", "-n", 2, "-P", "thread")
+    assert ran.status == 0 and "+10 images" in ran.text
 
 
 @pytest.mark.parametrize("command", ["doit build", "doit build:d", "doit reshard", "tfbuild build", "tfbuild reshard"])
@@ -78,7 +79,8 @@ def test_the_process_runner_is_refused(built, method):
 def test_fewer_than_one_thread_is_refused(built, command, threads):
     before = built.identities()
     built.fill(["ant"], [0])
-    ran = built.process(*command.split(), "--threads", threads)
+    program, task = command.split()
+    ran = (built.try_doit if program == "doit" else built.tfbuild)(task, "--threads", threads)
     assert ran.status != 0
     assert f"threads is {threads}" in ran.text
     assert built.identities() == before
@@ -86,7 +88,7 @@ def test_fewer_than_one_thread_is_refused(built, command, threads):
 
 def test_other_ways_of_running_cannot_publish_wrongly(built):
     built.fill(["ant"], range(10))
-    assert built.process("doit", "build:typo").status != 0
+    assert built.try_doit("build:typo").status != 0
     built.doit("--single", "build:d")
     built.ok("verify")
 
@@ -134,7 +136,7 @@ def test_a_build_waits_for_the_tasks_that_it_comes_after(repo):
     with (repo.root / "dodo.py").open("a") as file:
         file.write(f"def task_download():\n    return {{'actions': ['{fetch}']}}\n")
     repo.configure('after = ["downlod"]\n' + FOLDERS)
-    assert mentions(repo.process("doit").text, "after", "datasets/d/dataset.toml", "downlod")
+    assert mentions(repo.try_doit().text, "after", "datasets/d/dataset.toml", "downlod")
     repo.reconfigure("downlod", "download")
     repo.doit("-n", 2)
     assert len(repo.records()) == 4
@@ -143,5 +145,5 @@ def test_a_build_waits_for_the_tasks_that_it_comes_after(repo):
 def test_doit_can_change_a_frozen_split(built):
     built.reconfigure("[shards]", 'frozen = ["test"]\n[shards]')
     (built.images / min(built.by_key("test"))).unlink()
-    assert built.process("doit").status
+    assert built.try_doit().status
     assert "1 removed" in built.doit("build", "--change-frozen")

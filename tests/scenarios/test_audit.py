@@ -321,7 +321,7 @@ def test_two_datasets_with_an_image_on_opposite_sides_get_a_warning(repo):
 
 def test_doit_fails_on_a_leak(repo):
     lay_out(repo)
-    ran = repo.process("doit", "audit:d")
+    ran = repo.try_doit("audit:d")
     assert ran.status and mentions(ran.out, "leak", *LEAK)
 
 

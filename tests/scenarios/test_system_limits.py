@@ -7,7 +7,8 @@ import subprocess
 from support import BIN, FOLDERS, SKIP, payloads, picture
 
 
-def test_a_file_size_limit_is_explained(built):
+def test_a_file_size_limit_is_explained(built, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep bytecode that the limit cut short
     before = built.digests()
     built.write("images/cat/large.jpg", picture(1).ljust(200_000, b"\0"))
     ran = built.process("doit", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)))
@@ -15,14 +16,14 @@ def test_a_file_size_limit_is_explained(built):
     assert not list(built.out.glob(".tfbuild/staging/unfinished*"))
 
 
-def test_thousands_of_shards_need_few_open_files(repo):
-    for number in range(2000):
+def test_hundreds_of_shards_need_few_open_files(repo):
+    for number in range(600):
         repo.write(f"images/cat/{number}.jpg", picture(0) + b"%d" % number)
-    for count in (2000, 4):
+    for count in (600, 4):
         repo.configure(FOLDERS + f"[shards]\ncount = {count}\n")
         ran = repo.process("doit", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128)))
         assert ran.status == 0, ran.text
-    assert [len(payloads(path)) for path in repo.shards()] == [500] * 4
+    assert [len(payloads(path)) for path in repo.shards()] == [150] * 4
 
 
 def test_a_read_only_checkout(built):

@@ -2,7 +2,9 @@
 
 import atexit
 import functools
+import json
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -13,6 +15,18 @@ import pytest
 from support.project import HANG, PROJECT
 
 RELEASE = "baa26c0"
+SERVE = """
+import contextlib, io, json, os, sys, tfbuild.cli
+assert tfbuild.__file__.startswith(os.environ["PYTHONPATH"])
+for request in sys.stdin:
+    folder, environment, arguments = json.loads(request)
+    os.environ.clear()
+    os.environ.update(environment)
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.chdir(folder), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = tfbuild.cli.main(arguments)
+    print(json.dumps([status, out.getvalue(), err.getvalue()]), flush=True)
+"""
 
 
 @functools.cache
@@ -26,8 +40,24 @@ def released_code():
     return folder
 
 
+@functools.cache
+def _released_process():
+    """One process serves all the tests, since starting one takes far longer than a small build."""
+    environment = os.environ | {"PYTHONPATH": released_code()}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    process = subprocess.Popen([sys.executable, "-P", "-c", SERVE], env=environment, **pipes)
+    atexit.register(process.communicate, timeout=HANG)
+    return process
+
+
 def released(repo, *arguments):
     """Runs a `tfbuild` command of the released version, and returns its output."""
-    command = [sys.executable, "-c", "import sys, tfbuild.cli; sys.exit(tfbuild.cli.main())", *arguments]
-    environment = os.environ | {"PYTHONPATH": released_code()}
-    return subprocess.check_output(command, cwd=repo.root, env=environment, text=True, timeout=HANG)
+    process = _released_process()
+    print(json.dumps([str(repo.root), dict(os.environ), arguments]), file=process.stdin, flush=True)
+    if not (answer := select.select([process.stdout], [], [], HANG)[0] and process.stdout.readline()):
+        process.kill()
+        _released_process.cache_clear()
+        pytest.fail("the released version crashed or hung")
+    status, out, err = json.loads(answer)
+    assert status == 0, out + err
+    return out

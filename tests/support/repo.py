@@ -1,13 +1,18 @@
 """A dataset repo to test in."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
+
+import pytest
+from doit.doit_cmd import DoitMain
 
 from support.images import picture
 from support.project import BIN, HANG
@@ -22,6 +27,8 @@ from tfbuild.store import Store
 
 SKIP = 'on_error = "skip"\n'
 FOLDERS = '[[source]]\nformat = "folders"\npath = "images"\n'
+
+_shared_picture = functools.cache(picture)
 
 
 class Ran(NamedTuple):
@@ -38,6 +45,18 @@ def mentions(text, *facts):
     """Whether one line of a command's output holds all these facts. Within a fact, ` ... ` matches any wording."""
     patterns = [".*".join(map(re.escape, fact.split(" ... "))) for fact in facts]
     return any(all(re.search(pattern, line) for pattern in patterns) for line in text.splitlines())
+
+
+def _doit(arguments):
+    """Leaves behind nothing of `dodo.py` and of tfbuild's tasks, which are made for a single run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", list(sys.path))
+        patch.setattr(sys, "excepthook", sys.excepthook)
+        sys.modules.pop("tfbuild.tasks", None)
+        try:
+            return DoitMain(extra_config={"run": {"outfile": sys.stdout}}).run(arguments) or 0
+        finally:
+            sys.modules.pop("dodo", None)
 
 
 class Repo:
@@ -72,14 +91,17 @@ class Repo:
     def fill(self, classes, numbers):
         for name in classes:
             for number in numbers:
-                self.write(f"images/{name}/{number}.jpg", picture(f"{name}/{number}"))
+                self.write(f"images/{name}/{number}.jpg", _shared_picture(f"{name}/{number}"))
 
     def tfbuild(self, *arguments):
         """Runs a command in this process, which is far quicker than starting one."""
+        return self._call(main, arguments)
+
+    def _call(self, program, arguments):
         out, err = io.StringIO(), io.StringIO()
         with contextlib.chdir(self.root), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             try:
-                status = main([str(argument) for argument in arguments])
+                status = program([str(argument) for argument in arguments])
             except SystemExit as stop:
                 status = stop.code
         return Ran(status, out.getvalue(), err.getvalue())
@@ -121,8 +143,14 @@ class Repo:
         assert "Traceback" not in done.stdout + done.stderr, done.stdout + done.stderr
         return Ran(done.returncode, done.stdout, done.stderr)
 
+    def try_doit(self, *arguments):
+        """Runs doit in this process. It may fail, but not with a traceback."""
+        ran = self._call(_doit, arguments)
+        assert "Traceback" not in ran.text, ran.text
+        return ran
+
     def doit(self, *arguments):
-        ran = self.process("doit", *arguments)
+        ran = self.try_doit(*arguments)
         assert ran.status == 0, ran.text
         return ran.text
 

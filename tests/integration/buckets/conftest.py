@@ -8,12 +8,13 @@ from support.servers import Relay, aim_clients, s3_server
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_description_of_s3():
-    """Each new client would parse botocore's description of the API again, which is most of the time of a command."""
+def quick_clients():
+    """Each new client would parse botocore's description of the API and its certificates, which no server here uses."""
     from botocore.loaders import create_loader
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("botocore.session.create_loader", functools.cache(create_loader))
+        patch.setattr("ssl.SSLContext.load_verify_locations", lambda *arguments, **options: None)
         yield
 
 

@@ -84,7 +84,7 @@ def test_a_slow_upload_is_no_stall(connect, relay):
 
 
 def test_every_kind_of_request_outlasts_many_dropped_connections(connect, relay):
-    storage = connect()
+    storage = connect(LONGEST_PAUSE=0.001)
 
     def despite_drops(request):
         relay.budget, relay.faults_left = 0, 15

@@ -63,7 +63,8 @@ def test_a_missing_or_wrong_remote_is_reported_before_the_build(repo, command, u
     repo.configure(FOLDERS)
     if url:
         add_remote(repo, url)
-    ran = repo.process(*command.split())
+    program, *arguments = command.split()
+    ran = (repo.try_doit if program == "doit" else repo.tfbuild)(*arguments)
     assert ran.status != 0
     assert "[remote]" in ran.err
     assert repo.shards() == []

@@ -16,7 +16,7 @@ def test_doit_pushes_pulls_and_verifies_the_datasets_that_have_a_remote(built, f
     other = clone(built, images=False)
     assert "remote verified" in other.doit("pull", "verify", "--remote")
     assert other.digests() == built.digests()
-    assert "names no remote" in other.process("doit", "pull:local").err
+    assert "names no remote" in other.try_doit("pull:local").err
     change_image(built, "again")
     (built.out / ".last-seen").unlink()
     assert "uploaded 1 of 8 shards" in built.doit("pull", "push:d", "--force", "report:d")
