@@ -53,6 +53,6 @@ def test_a_copied_dataset_does_not_take_over_the_output(built, tmp_path):
     built.build()
     shutil.copytree(built.dataset, built.dataset.with_name("e"))
     assert 'belongs to the dataset "d"' in built.fails("build", "e")
-    assert "output folder of its own" in built.try_doit().err
+    assert "output folder of its own" in built.process("doit").err
     shutil.rmtree(built.dataset)
     assert "up to date" in built.ok("build")

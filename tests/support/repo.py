@@ -144,7 +144,7 @@ class Repo:
         return Ran(done.returncode, done.stdout, done.stderr)
 
     def try_doit(self, *arguments):
-        """Runs doit in this process. It may fail, but not with a traceback."""
+        """Runs doit in this process. It may fail, but not with a traceback, and may then keep its dataset locked."""
         ran = self._call(_doit, arguments)
         assert "Traceback" not in ran.text, ran.text
         return ran
