@@ -34,6 +34,7 @@ from tfbuild.model.index import IndexedMember, Member, Slot
 from tfbuild.model.names import SNIFF_BYTES, sniff
 from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadExample
+from tfbuild.scan.object_notes import recall_checks
 from tfbuild.scan.scanner import Scan, check_files, despite_damage, read_sources
 from tfbuild.similarity import VERSION
 from tfbuild.similarity.signature import signature_of
@@ -121,6 +122,7 @@ class DatasetImages:
 
         def scanned() -> Scan:
             scan = read_sources(self.dataset, self.files, store, self.executor, self.listener)
+            recall_checks(scan)
             check_files(scan, self.executor, self.listener)
             scan.inputs.load(scan.inputs.good())
             return scan

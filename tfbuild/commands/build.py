@@ -44,6 +44,7 @@ from tfbuild.plan.shards import imbalance
 from tfbuild.publish.inventory import ShardFile
 from tfbuild.repo import Selection, with_upstream
 from tfbuild.scan.check import NO_EXTRAS
+from tfbuild.scan.object_notes import note_checks
 from tfbuild.scan.scanner import Scan, forget_sources
 from tfbuild.store import Damaged, Store
 from tfbuild.text import counted, printable, shown, some
@@ -247,6 +248,7 @@ class Build:
             dataset.file_system.release_all()
             if self._scan:
                 self._scan.note_published(output.files.data or b"")
+                note_checks(self._scan)
             index = output.files.require()
             skipped = output.files.skipped()
             if skipped and self._scan:

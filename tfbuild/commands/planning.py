@@ -17,6 +17,7 @@ from tfbuild.model.index import Index, IndexedMember, Member
 from tfbuild.model.plan import Found, Plan, PlannedShard
 from tfbuild.model.problems import BadInput, Reason
 from tfbuild.publish.inventory import ShardInventory
+from tfbuild.scan.object_notes import recall_checks
 from tfbuild.scan.scanner import Scan, check_files, despite_damage, read_sources
 from tfbuild.store import Store
 from tfbuild.text import counted, printable, shown
@@ -35,6 +36,7 @@ class Switches(NamedTuple):
     fresh: bool = False
     regroup: bool = False
     change_frozen: bool = False
+    ignore_notes: bool = False  # and download the objects that `index/objects` knows
 
 
 NO_SWITCHES = Switches()
@@ -51,6 +53,8 @@ def scan_and_plan(
 ) -> tuple[Scan, Plan]:
     def attempt() -> tuple[Scan, Plan]:
         scan = read_sources(dataset, index, store, executor, listener, signatures=_joins_similar(dataset, switches))
+        if not switches.ignore_notes:
+            recall_checks(scan)
         before_checks(scan)
         check_files(scan, executor, listener)
         if index.index and scan.is_published and not switches.regroup:

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from tfbuild.commands.planning import blocking, changes_index, scan_and_plan
+from tfbuild.commands.planning import Switches, blocking, changes_index, scan_and_plan
 from tfbuild.commands.status import keys_that_differ, newly_bad
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, explained
@@ -96,7 +96,9 @@ def _verify_local(dataset: Dataset, checks: Checks, *, executor: Executor, liste
             differences.append("a build was interrupted before it had published everything")
         if checks.sources:
             with closing(Store(None)) as store:
-                _, plan = scan_and_plan(dataset, output.files, store, executor, listener)
+                _, plan = scan_and_plan(
+                    dataset, output.files, store, executor, listener, Switches(ignore_notes=checks.shards)
+                )
                 differences += plan.blockers + _source_differences(dataset, plan, index)
         if checks.shards:
             differences += _shard_differences(output, remedies, executor=executor, listener=listener)

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _SUMMARY = "summary"
 _CODE = "tfbuild's code"
-_DECODERS = ("PIL", "simplejpeg", "pillow_heif")
+DECODERS = {"PIL": "pillow", "simplejpeg": "simplejpeg", "pillow_heif": "pillow-heif"}  # each module's package
 
 
 class Scan:
@@ -255,7 +255,7 @@ def _checking(dataset: Dataset, extras: Extras) -> Manifest:
     return {
         "tfbuild's checks": str(check.REVISION),
         # They are known by their files' stamps, since importing them takes longer than a build with no work.
-        "the image decoders": digest_of(list(map(_stamp_of_module, _DECODERS))),
+        "the image decoders": digest_of(list(map(_stamp_of_module, DECODERS))),
         "[images]": digest_of(_images(dataset)),
         "the files of an example": digest_of(dataset.layout.roles),
         "what the checks have to note": digest_of(extras),
