@@ -5,6 +5,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+import bucket_clone
 import bucket_sources
 import corpus
 import first_builds
@@ -25,6 +26,7 @@ ROWS = {
     "masks": masks.coco_with_masks,
     "masks-memory": masks.memory,
     "bucket": bucket_sources.from_minio,
+    "clone": bucket_clone.from_minio,
     "similar": near_duplicates.first_build,
     "search": near_duplicates.search,
     "classes": rebuilds.class_folders,

@@ -35,6 +35,12 @@ class Dask:
             process = self._stack.enter_context(running(command))
             self.processes[process.pid] = process
 
+    @contextlib.contextmanager
+    def all_patched(self, target, replace):
+        first, second = self.workers()
+        with self.patched(first, target, replace), self.patched(second, target, replace):
+            yield
+
     def workers(self):
         self.client.wait_for_workers(2, timeout=HANG)
         return sorted(self.client.nthreads())
@@ -64,9 +70,15 @@ def s3_port(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shared_dask(s3_port):
+def workers_relay(s3_port):
+    with contextlib.closing(Relay(s3_port)) as relay:
+        yield relay
+
+
+@pytest.fixture(scope="module")
+def shared_dask(workers_relay):
     with contextlib.ExitStack() as stack:
-        aim_clients(stack.enter_context(pytest.MonkeyPatch.context()), s3_port)
+        aim_clients(stack.enter_context(pytest.MonkeyPatch.context()), workers_relay.port)
         yield Dask(stack)
 
 
@@ -83,6 +95,12 @@ def twin(built, tmp_path):
     shutil.copytree(built.images, twin.images)
     twin.configure(SETTINGS)
     return twin
+
+
+@pytest.fixture
+def all_settled(dask, settled):
+    with dask.all_patched("tfbuild.fs.stamps:SETTLING_NS", lambda real: 0):
+        yield
 
 
 def assert_alike(twin, built):
@@ -110,6 +128,57 @@ def test_a_cluster_gives_the_bytes_of_a_local_build_and_the_coordinator_reads_no
     assert_alike(twin, built)
 
 
+def test_workers_list_the_class_folders_and_take_the_stamps(dask, built, twin, all_settled, monkeypatch):
+    def looks_of_a_build():
+        """The images that this process stats, and the class folders that it lists."""
+        looked = []
+
+        def spying(real, is_counted):
+            def call(path, **options):
+                looked.extend([path] if not isinstance(path, int) and is_counted(os.fsdecode(path)) else [])
+                return real(path, **options)
+
+            return call
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "stat", spying(os.stat, lambda path: path.endswith(".jpg")))
+            for name in ("scandir", "listdir"):
+                patch.setattr(os, name, spying(getattr(os, name), lambda path: "/images/" in path))
+            twin.ok("build", "--scheduler", dask.address)
+        return looked
+
+    classes = len(list(twin.images.iterdir()))
+    first, idle = looks_of_a_build(), looks_of_a_build()
+    assert len(first) == len(idle) == classes, (first, idle)  # it compares one stamp of each
+    for repo in (built, twin):
+        repo.write("images/cat/7.jpg", picture("changed"))
+        repo.write("images/dog/new.jpg", picture("new"))
+        (repo.images / "owl/3.jpg").unlink()
+    assert twin.build("--scheduler", dask.address) == built.build()
+    assert_alike(twin, built)
+
+
+def test_a_worker_that_sees_another_folder_loses_no_image(dask, built, twin, all_settled):
+    def elsewhere(real):
+        return lambda system, path: real(system, os.path.dirname(path))
+
+    with dask.all_patched("tfbuild.scan.looking:list_folder", elsewhere):
+        twin.build("--scheduler", dask.address)
+    assert_alike(twin, built)
+
+
+def test_a_worker_that_sees_other_files_hides_no_change(dask, built, twin, settled):
+    copy = bytes(shutil.copytree(twin.images, twin.root / "copy"))
+
+    def elsewhere(real):
+        return lambda root, paths: real(os.path.join(copy, os.path.basename(root)), paths)
+
+    with dask.all_patched("tfbuild.fs.stamps:file_stamps", elsewhere):
+        twin.build("--scheduler", dask.address)
+        twin.write("images/cat/7.jpg", picture("changed"))
+        assert len(twin.build("--scheduler", dask.address)) == 1
+
+
 def test_doit_builds_compressed_and_converted_shards_on_a_cluster(dask, built, twin):
     for repo in (built, twin):
         repo.configure(SETTINGS + 'compression = "gzip"\n[images]\nformat = "jpeg"\nmax_side = 12\n')
@@ -119,9 +188,7 @@ def test_doit_builds_compressed_and_converted_shards_on_a_cluster(dask, built, t
     def noting(real):
         return lambda *arguments: (ledger.touch(), real(*arguments))[1]
 
-    first, second = dask.workers()
-    target = "tfbuild.write.shards:write_shard"
-    with dask.patched(first, target, noting), dask.patched(second, target, noting):
+    with dask.all_patched("tfbuild.write.shards:write_shard", noting):
         assert "wrote 8 of 8 shards" in twin.doit("build", "--scheduler", dask.address)
     assert ledger.exists()
     assert_alike(twin, built)
@@ -240,7 +307,9 @@ def test_a_scheduler_without_workers_is_named(twin, monkeypatch):
         assert "has no workers" in twin.fails("build", "--scheduler", f"127.0.0.1:{port}")
 
 
-def test_workers_read_a_bucket_and_an_archive_themselves(dask, s3_port, built, twin, monkeypatch):
+def test_workers_read_an_archive_and_each_object_of_a_bucket_once(
+    dask, s3_port, workers_relay, built, twin, monkeypatch
+):
     import boto3
 
     files = {str(path.relative_to(built.dataset)): path.read_bytes() for path in built.images.rglob("*.jpg")}
@@ -249,12 +318,15 @@ def test_workers_read_a_bucket_and_an_archive_themselves(dask, s3_port, built, t
     (client := boto3.Session().client("s3")).create_bucket(Bucket="bucket")
     for key, data in files.items():
         client.put_object(Bucket="bucket", Key=key, Body=data)
+    workers_relay.sent.clear()
     with contextlib.closing(Relay(s3_port)) as relay:
         aim_clients(monkeypatch, relay.port)  # this process alone
         for place in ("s3://bucket", "all.zip"):
             twin.configure(SETTINGS.replace('"images"', f'"{place}/images"'))
             assert len(twin.build("--scheduler", dask.address)) == 8
             assert twin.digests() == built.digests()
+            assert not list(twin.out.glob(".tfbuild/sources/downloads/*"))
             shutil.rmtree(twin.out)
-    assert b"list-type" in relay.sent
+    assert b"list-type" in relay.sent and b"list-type" not in workers_relay.sent
+    assert workers_relay.sent.count(b".jpg HTTP") == len(files)
     assert b".jpg HTTP" not in relay.sent

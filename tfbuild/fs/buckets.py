@@ -24,11 +24,9 @@ _MANY_FOLDERS = 16
 class Bucket(Mount):
     """The folders in `roots` are listed whole, in few requests. Any other is listed by itself, when it is asked for."""
 
-    def __init__(
-        self, url: str, roots: Collection[str], *, cache: LocalCopies, downloads: LocalCopies, lists: bool
-    ) -> None:
-        """`cache` keeps annotations, and `downloads` images. Without `lists`, images are read without a listing."""
-        self._url, self._roots, self._cache, self._downloads, self._lists = url, roots, cache, downloads, lists
+    def __init__(self, url: str, roots: Collection[str], *, cache: LocalCopies, downloads: LocalCopies) -> None:
+        """`cache` keeps annotations, and `downloads` images."""
+        self._url, self._roots, self._cache, self._downloads = url, roots, cache, downloads
         self._objects = Objects(url)
         self._folders: dict[str, Children] = {}
         self._listed: dict[str, AccessDenied | None] = {}
@@ -127,24 +125,19 @@ class Bucket(Mount):
     def _start(self, names: Iterable[str], copies: LocalCopies) -> None:
         with self._lock, contextlib.suppress(AccessDenied):  # whoever takes the file hears of it
             for name in names:
-                if name not in self._pending and self._lacks(name, copies):
-                    self._pending[name] = self._download(name)
+                file = None if name in self._pending else self.file(name)
+                if file and not copies.has(self._key(name), file.stamp):
+                    self._pending[name] = self._download(file)
 
-    def _lacks(self, name: str, copies: LocalCopies) -> bool:
-        return not self._lists or bool((file := self.file(name)) and not copies.has(self._key(name), file.stamp))
-
-    def _download(self, name: str) -> Future[bytes]:
-        file = self.file(name) if self._lists else None
-        return self._objects.start_download(str(file.place) if file else name, version=file.version if file else "")
+    def _download(self, file: StoredFile) -> Future[bytes]:
+        return self._objects.start_download(str(file.place), version=file.version)
 
     def _take(self, name: str, copies: LocalCopies) -> bytes:
         started = self._pending.pop(name, None)
-        if not self._lists:
-            return (started or self._download(name)).result()
         if (file := self.file(name)) is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self._key(name))
         if started or (data := copies.get(self._key(name), file.stamp)) is None:
-            data = (started or self._download(name)).result()
+            data = (started or self._download(file)).result()
             if len(data) != file.size:
                 raise self._objects.changed(name)
             copies.put(self._key(name), file.stamp, data)

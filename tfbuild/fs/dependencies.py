@@ -38,7 +38,7 @@ class FolderContent(Struct):
         return "".join(digest(os.fsencode("\0".join(each))) for each in (self.names, [*self.folders, "", *self.links]))
 
 
-Listings = dict[bytes, FolderContent]  # the folders that were found changed, so that they are not listed twice
+Listings = dict[bytes, FolderContent]  # folders that were found changed or listed ahead, so that none is listed twice
 
 
 def list_folder(system: FileSystem, path: bytes) -> FolderContent:
@@ -113,9 +113,9 @@ def is_unchanged(system: FileSystem, dependency: Dependency, listings: Listings)
 def _has_same_listing(system: FileSystem, dependency: Dependency, listings: Listings) -> bool:
     # The names are compared even under the same stamp, since network and FUSE file systems keep no times for folders.
     path = dependency.path
-    if settled_stamp(system, path) == dependency.stamp != DISTRUSTED:
+    if path not in listings and settled_stamp(system, path) == dependency.stamp != DISTRUSTED:
         return dependency.value.startswith(digest(b"\0".join(system.names(path))))
-    content = list_folder(system, path)
+    content = listings.pop(path, None) or list_folder(system, path)
     if content.value != dependency.value:
         listings[path] = content
         return False

@@ -131,6 +131,10 @@ class FileSystem(ABC):
     def keep_copies(self, store: Store | None) -> None:  # noqa: B027
         """Allows it to keep downloads, and to put what it finds out into `store`. A build calls this under its lock."""
 
+    def for_worker(self, paths: Iterable[str]) -> "FileSystem":
+        """Returns what to send to another machine that is to read these files."""
+        return self
+
     def prefetch(self, paths: Iterable[str]) -> None:  # noqa: B027
         """Says that `read_regular` will soon be called for these."""
 

@@ -79,12 +79,34 @@ class Mounts(FileSystem):
         self._archives = [pattern for root in roots for pattern in _archives_in(root)]
         self._bases = [re.sub(r"/[^/]*[*?\[{].*", "", root) for root in roots]  # the folders before any wildcard
         self._mounts: dict[str, Mount | None] = {}
+        self._given: dict[str, dict[str, StoredFile]] = defaultdict(dict)  # by bucket: its `Mount.given`
         self._local_files: dict[str, Path] = {}
         self._temporary = contextlib.ExitStack()
         self._lock = threading.RLock()
 
+    # Going to a worker
+
+    def for_worker(self, paths: Iterable[str]) -> FileSystem:
+        """Its objects' entries go along, so that it lists no bucket, and reads the versions that were listed here."""
+        sent = Mounts(self._roots, self._state, self._store_file, self._encodings)
+        sent._id, sent._downloads = self._id, self._downloads
+        for path in map(os.path.normpath, paths):
+            if bucket := IN_BUCKET.match(path):
+                mount, name = self._place(path)
+                if mount and (file := mount.file(name)):
+                    sent._given[bucket[0]][name] = file
+        return sent
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _on_worker, (self._roots, self._state, self._store_file, self._encodings, self._id)
+        arguments = self._roots, self._state, self._store_file, self._encodings, self._id
+        return _on_worker, arguments, (self._given, self._downloads.is_writable)
+
+    def __setstate__(self, state: tuple[dict[str, dict[str, StoredFile]], bool]) -> None:
+        given, keeps_downloads = state
+        for bucket, files in given.items():
+            self._given[bucket] |= files
+        # The worker that checks an object leaves a copy for the one that writes it, if they share the dataset's folder.
+        self._downloads.is_writable = keeps_downloads and bool(self._state and os.access(self._state.parent, os.W_OK))
 
     # Finding the mount
 
@@ -120,7 +142,9 @@ class Mounts(FileSystem):
             from tfbuild.fs.buckets import Bucket
 
             roots = [root[len(path) + 1 :] for root in self._bases if f"{root}/".startswith(f"{path}/")]
-            return Bucket(shown(path), roots, cache=self._cache, downloads=self._downloads, lists=not self._is_worker)
+            bucket = Bucket(shown(path), roots, cache=self._cache, downloads=self._downloads)
+            bucket.given = self._given[path]
+            return bucket
         if not LOCAL_DISK.is_file(path):
             return None
         from tfbuild.fs.archives import open_archive
@@ -217,11 +241,9 @@ class Mounts(FileSystem):
     def read_regular(self, path: str, expected_size: int, limit: int) -> bytes:
         if (place := self._place(path)).mount is None:
             return LOCAL_DISK.read_regular(place.name, expected_size, limit)
-        if not (self._is_worker and IN_BUCKET.match(path)):  # the coordinator has listed the bucket
-            if (file := self._file(place, path)).refusal:
-                raise BadExample(file.refusal, Reason.UNREADABLE_FILE)
-            expected_size = file.size
-        if expected_size >= limit:
+        if (file := self._file(place, path)).refusal:
+            raise BadExample(file.refusal, Reason.UNREADABLE_FILE)
+        if file.size >= limit:
             raise FileTooLarge
         return place.mount.read_image(place.name)
 

@@ -33,6 +33,8 @@ Children = dict[str, StoredFile | None]  # by name; None is a folder
 class Mount(ABC):
     """An archive or a bucket. Names have no slash at either end, and the top folder's is blank."""
 
+    given: Mapping[str, StoredFile] = {}  # on a worker: the files that came with its jobs, and need no listing
+
     @abstractmethod
     def children(self, folder: str) -> Mapping[str, StoredFile | None] | None:
         """Returns None if there is no such folder."""
@@ -47,7 +49,7 @@ class Mount(ABC):
 
     def file(self, name: str) -> StoredFile | None:
         folder, _, base = name.rpartition("/")
-        return (self.children(folder) or {}).get(base)
+        return self.given.get(name) or (self.children(folder) or {}).get(base)
 
     def is_folder(self, name: str) -> bool:
         return self.children(name) is not None

@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, msgpack, structs
 
 from tfbuild.executors.base import Advance, Executor, Job
 from tfbuild.fs.file_system import MAX_BYTES, FileSystem, is_local, join_path, read_file
@@ -68,6 +68,10 @@ class CheckJob(Job[list[Checked]], kw_only=True):
     def confirmed(self, result: list[Checked]) -> list[Checked]:
         """Only this process calls an image bad: a worker may lack a decoder's settings, or have run out of memory."""
         return [self._check(at) if checked.problem else checked for at, checked in enumerate(result)]
+
+    def as_plain_data(self) -> "CheckJob":
+        paths = (join_path(self.root, file) for file in self.files if isinstance(file, str))
+        return structs.replace(self, system=self.system.for_worker(paths))
 
     def sample_paths(self) -> list[str]:
         return [os.path.join(self.root, file) for file in self.files[:1] if isinstance(file, str)]

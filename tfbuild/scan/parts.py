@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import time
 from array import array
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -29,6 +28,7 @@ from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.scan.checks import Orphans, adopt, carry_over, lost_a_file
+from tfbuild.scan.looking import listed_ahead
 from tfbuild.scan.reading import InputRules, storable
 from tfbuild.scan.runs import (
     TOPIC,
@@ -43,6 +43,7 @@ from tfbuild.scan.runs import (
     add,
     joined_paths,
     require,
+    stamp_new_runs,
     stamping,
 )
 from tfbuild.store import Store, pack
@@ -101,12 +102,17 @@ def read_parts(
 
     orphans: Orphans = {}
     earlier = [] if other_settings else [(part.root, run) for part in old.parts.values() for run in part.runs]
-    with stamping(earlier, store, system, executor.threads) as stamper:
+    with stamping(earlier, store, system, executor) as stamper:
         parts, warnings = find_parts(dataset)
         # All that needs no stamps comes first, since the helpers are busy with those.
-        reasons = {name: why_stale(found, old.parts.get(name)) for name, found in parts.items()}
-        for name, found in parts.items():
-            stored, reason = old.parts.get(name), reasons[name]
+        folders = {name: [] if other_settings else _folders_of(old.parts.get(name)) for name in parts}
+        names = listed_ahead(folders, listings, system, executor)
+        reasons = {name: why_stale(parts[name], old.parts.get(name)) for name in names}
+        # A part that gives a label is a class folder, which reading it will list.
+        roots = {name: os.fsencode(each.part.root) for name, each in parts.items() if each.part.label and reasons[name]}
+        folders = {name: [roots[name]] if name in roots and roots[name] not in listings else [] for name in parts}
+        for name in listed_ahead(folders, listings, system, executor):
+            found, stored, reason = parts[name], old.parts.get(name), reasons[name]
             current = (
                 [_current(found, run, stamper, store, system) for run in stored.runs] if stored and not reason else []
             )
@@ -125,11 +131,17 @@ def read_parts(
             if stored and not changed(old.checking, new.checking):
                 orphans |= carry_over(stored.runs, [each.run for each in fresh], store, dataset.layout)
             scanned += fresh
+            listings.pop(roots.get(name, b""), None)
+    stamp_new_runs(scanned, store, system, executor)
     if not changed(old.checking, new.checking):
         for name in old.parts.keys() - parts.keys():
             orphans |= carry_over(old.parts[name].runs, [], store, dataset.layout)
         adopt(orphans, scanned, store, dataset.layout)
     return scanned, warnings
+
+
+def _folders_of(stored: StoredPart | None) -> list[bytes]:
+    return [each.path for each in stored.dependencies if each.aspect == "listing"] if stored else []
 
 
 def _current(found: FoundPart, run: Run, stamper: Stamper, store: Store, system: FileSystem) -> ScannedRun | None:
@@ -275,8 +287,7 @@ class PartReader:
     def _new_run(self, inputs: list[Input], notes: Notes, annotations: Sequence[_Stamped]) -> ScannedRun:
         """`annotations` are the files that only this run is read from, with their stamps."""
         root, files = os.fsencode(self._found.part.root), files_of(inputs, self._context.layout).items
-        paths, now = joined_paths(files), time.time_ns()
-        stamps = Stamps(self._context.files.system.stamps(root, paths) if files else b"", now)
+        paths = joined_paths(files)
         notes.key_hashes = array("Q", map(xxh3_64_intdigest, [each.key.encode() for each in inputs])).tobytes()
         all_paths = b"\0".join([paths] * bool(files) + [path for path, _ in annotations])
         keys = add(self._store, pack(inputs), pack(notes), all_paths)
@@ -291,7 +302,7 @@ class PartReader:
             checks=digest_of(self._checker, root, paths, len(inputs), contents),
             annotation_stamps=digest(b"".join([stamp for _, stamp in annotations])),
         )
-        return ScannedRun(self._found.source, str(self._found.part.root), run, stamps)
+        return ScannedRun(self._found.source, str(self._found.part.root), run, Stamps(b"", 0))  # see `stamp_new_runs`
 
     def _settle_duplicates(self) -> None:
         """The runs that share a key depend on each other, so they are read every time."""

@@ -15,6 +15,7 @@ from typing import IO, NamedTuple, TypeVar
 
 from msgspec import Struct, field
 
+from tfbuild.executors.base import Executor
 from tfbuild.formats.base import Source
 from tfbuild.formats.blocks import BlockRecord
 from tfbuild.fs.dependencies import Dependency
@@ -23,6 +24,7 @@ from tfbuild.fs.stamps import STAMP
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Declared
 from tfbuild.scan.check import NO_EXTRAS, Extras
+from tfbuild.scan.looking import take_stamps, workers_look
 from tfbuild.store import Damaged, Store
 
 T = TypeVar("T")
@@ -137,15 +139,19 @@ class _Request(NamedTuple):
 class Stamper:
     """Takes the stamps of the files of runs, which is nearly all the work of a build with nothing to do.
 
-    Many files go to helper processes, which work while this one lists the folders.
+    Many files go to helper processes, which work while this one lists the folders, or else to a cluster's workers.
     """
 
-    def __init__(self, store: Store, system: FileSystem, requests: dict[tuple[bytes, str], _Request], started: int):
-        self._store, self._system, self._requests, self._started = store, system, requests, started
+    def __init__(self, store: Store, system: FileSystem) -> None:
+        self._store, self._system, self._started = store, system, time.time_ns()
+        self.requests: dict[tuple[bytes, str], _Request] = {}
+        self.taken: dict[tuple[bytes, str], bytes] = {}
 
     def stamps(self, root: bytes, run: Run) -> Stamps:
         """Returns those of all the run's paths. It takes over from a helper that has failed."""
-        if (request := self._requests.get((root, run.paths))) and request.helper.wait() == 0:
+        if joined := self.taken.get((root, run.paths)):
+            return Stamps(joined, self._started)
+        if (request := self.requests.get((root, run.paths))) and request.helper.wait() == 0:
             joined = os.pread(request.answers.fileno(), request.size, request.start)
             if len(joined) == request.size:
                 return Stamps(joined, self._started)
@@ -154,17 +160,33 @@ class Stamper:
 
 
 @contextlib.contextmanager
-def stamping(runs: list[tuple[bytes, Run]], store: Store, system: FileSystem, threads: int) -> Iterator[Stamper]:
+def stamping(runs: list[tuple[bytes, Run]], store: Store, system: FileSystem, executor: Executor) -> Iterator[Stamper]:
     """Starts on these runs, each of which comes with the root of its paths."""
-    command, started = system.stamp_helper_command(), time.time_ns()
-    requests: dict[tuple[bytes, str], _Request] = {}
+    command, stamper = system.stamp_helper_command(), Stamper(store, system)
     runs = sorted((each for each in runs if each[1].files), key=lambda each: each[1].files)
-    count = min(threads, _MAX_HELPERS) if sum(run.files for _, run in runs) >= FILES_FOR_HELPERS else 0
+    count = min(executor.threads, _MAX_HELPERS) if sum(run.files for _, run in runs) >= FILES_FOR_HELPERS else 0
     with contextlib.ExitStack() as cleanup:
-        for first in range(count) if command and count > 1 else ():
-            with contextlib.suppress(OSError):
-                requests |= _start_helper(command or [], runs[first::count], store, cleanup)
-        yield Stamper(store, system, requests, started)
+        if workers_look(system, executor):
+            questions = ((root, require(store, run.paths, bytes)) for root, run in runs)
+            answers = take_stamps(questions, len(runs), system, executor)
+            stamper.taken = dict(zip([(root, run.paths) for root, run in runs], answers, strict=True))
+        elif command and count > 1:
+            for first in range(count):
+                with contextlib.suppress(OSError):
+                    stamper.requests |= _start_helper(command, runs[first::count], store, cleanup)
+        yield stamper
+
+
+def stamp_new_runs(runs: list[ScannedRun], store: Store, system: FileSystem, executor: Executor) -> None:
+    """Takes the stamps of the files of those runs that were just read."""
+    new, now = [each for each in runs if each.touched and each.run.files and not each.touched.joined], time.time_ns()
+
+    def question(scanned: ScannedRun) -> tuple[bytes, bytes]:
+        paths = require(store, scanned.run.paths, bytes).split(b"\0")
+        return os.fsencode(scanned.root), b"\0".join(paths[: scanned.run.files])
+
+    for each, joined in zip(new, take_stamps(map(question, new), len(new), system, executor), strict=True):
+        each.touched = Stamps(joined, now)
 
 
 def _start_helper(

@@ -80,7 +80,9 @@ class ShardJob(Job[Written], kw_only=True):
         return len(self.sizes)
 
     def as_plain_data(self) -> "ShardJob":
-        return replace(self, items=list(self.items[0 : len(self.sizes)]), sizes=list(self.sizes))
+        items = list(self.items[0 : len(self.sizes)])
+        paths = (path for item in items if isinstance(item, Encode) for path in _paths_of(item))
+        return replace(self, system=self.system.for_worker(paths), items=items, sizes=list(self.sizes))
 
     def sample_paths(self) -> list[str]:
         return [self.staging]
