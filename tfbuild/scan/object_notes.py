@@ -26,10 +26,10 @@ from tfbuild.kinds.base import Checked
 from tfbuild.kinds.files import files_of
 from tfbuild.model.examples import Input
 from tfbuild.scan import check
-from tfbuild.scan.checks import load_checks, save_checks
+from tfbuild.scan.checks import load_checks, results_of, save_checks
 from tfbuild.scan.runs import ScannedRun, require
 from tfbuild.scan.scanner import DECODERS, Scan
-from tfbuild.store import Damaged
+from tfbuild.store import Damaged, pack
 
 FOLDER = "index/objects"
 LINES_PER_FILE = 4096  # on average
@@ -86,7 +86,7 @@ class _Notes:
 def recall_checks(scan: Scan) -> None:
     """Gives each object that is due for a check the one that is noted for its version."""
     folder = scan.dataset.paths.records / FOLDER
-    touched = _runs_in_buckets(scan, [each for each in scan.runs if each.touched])
+    touched = [each for each in scan.runs if each.touched and _has_objects(scan, each)]
     if not (touched and (notes := _read(folder, scan)).lines):
         return
     for scanned in touched:
@@ -102,31 +102,38 @@ def recall_checks(scan: Scan) -> None:
 
 
 def note_checks(scan: Scan) -> None:
-    """Brings the notes up to date with a finished scan."""
+    """Brings the notes up to date with a finished scan. The store keeps each run's lines, as they were last written."""
     paths, store = scan.dataset.paths, scan.store
     folder = paths.records / FOLDER
-
-    def state() -> bytes:
-        runs = [(each.run.checks, each.run.stamps, each.run.results) for each in scan.runs]
-        return digest_of(runs, [file_stamp(path) for path in _files_in(folder)]).encode()
-
-    if (is_local(scan.dataset.file_system) and not folder.is_dir()) or store.get(_TOPIC, "state") == state():
+    if is_local(scan.dataset.file_system) and not folder.is_dir():
+        return
+    keys = [digest_of(each.run.checks, each.run.stamps, each.run.results) for each in scan.runs]
+    is_as_written = store.get(_TOPIC, "files") == _stamp_of(folder)
+    if is_as_written and store.get(_TOPIC, "runs") == pack(keys):
         return
     with contextlib.suppress(Damaged):  # the next scan mends the store
         notes, lines = _read(folder, scan), []
-        for scanned in _runs_in_buckets(scan, scan.runs):
-            checks = load_checks(scanned.run, store)
-            for each in _objects(scan, scanned, b"".join(checks.stamps)):
-                if (checked := checks.results[each.at]) and checked.hash:
-                    lines.append(notes.line_for(each, checked))
+        for scanned, key, text in zip(scan.runs, keys, store.get_all(_TOPIC, keys), strict=True):
+            if text is None or not is_as_written:
+                store.put(_TOPIC, key, text := b"\n".join(_lines_of(scan, scanned, notes)))
+            lines += text.splitlines()
         _write(folder, sorted(lines), paths.state)
-        store.put(_TOPIC, "state", state())
+        store.put_all(_TOPIC, [("files", _stamp_of(folder)), ("runs", pack(keys))])
+        store.keep_only(_TOPIC, {"files", "runs", *keys})
 
 
-def _runs_in_buckets(scan: Scan, runs: list[ScannedRun]) -> list[ScannedRun]:
+def _lines_of(scan: Scan, scanned: ScannedRun, notes: _Notes) -> Iterator[bytes]:
+    if _has_objects(scan, scanned):
+        results, stamps = results_of(scanned.run, scan.store), load_checks(scanned.run, scan.store).stamps
+        for each in _objects(scan, scanned, b"".join(stamps)):
+            if (checked := results[each.at]) and checked.hash:
+                yield notes.line_for(each, checked)
+
+
+def _has_objects(scan: Scan, scanned: ScannedRun) -> bool:
     if is_local(scan.dataset.file_system):
-        return []
-    return [e for e in runs if BUCKETS in e.root or BUCKETS.encode() in require(scan.store, e.run.paths, bytes)]
+        return False
+    return BUCKETS in scanned.root or BUCKETS.encode() in require(scan.store, scanned.run.paths, bytes)
 
 
 def _objects(scan: Scan, scanned: ScannedRun, stamps: bytes) -> Iterator[_Object]:
@@ -153,6 +160,10 @@ def _decoder_versions() -> str:
 
 def _files_in(folder: Path) -> list[Path]:
     return [folder / name for name in disk.names_in(folder) if _FILE_NAME.fullmatch(name)]
+
+
+def _stamp_of(folder: Path) -> bytes:
+    return b"".join(map(file_stamp, _files_in(folder)))
 
 
 def _read(folder: Path, scan: Scan) -> _Notes:
