@@ -17,8 +17,9 @@ from tfbuild.model.index import Member
 from tfbuild.model.plan import Found
 from tfbuild.plan.planner import BuildRequest, plan_build
 from tfbuild.plan.shards import describe_shard, record_hasher
+from tfbuild.scan.found_table import FoundTable, pack_rows
 from tfbuild.scan.index_table import IndexTable, id_hash, row_hash
-from tfbuild.scan.inputs import FoundTable, Inputs
+from tfbuild.scan.inputs import Inputs
 from tfbuild.store import Store
 
 SHARES = "[splits]\ntrain = 0.8\ntest = 0.2\n"
@@ -43,7 +44,7 @@ class Planner:
     def plan(self, found, *, sources=("a",), regroup=False):
         table, files, ids, rows = FoundTable(30_000, None), open_index(self._folder), array("Q"), array("Q")
         for batch in batched(enumerate(found)):
-            table.add(batch)
+            table.add(pack_rows(batch))
             ids.extend(id_hash(*each.member.id) for _, each in batch)
             rows.extend(row_hash(each.member, None) for _, each in batch)
         inputs = Inputs(

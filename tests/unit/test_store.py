@@ -10,7 +10,7 @@ import pytest
 from tfbuild.errors import TfbuildError
 from tfbuild.model.index import Member
 from tfbuild.model.plan import Found
-from tfbuild.scan.inputs import FoundTable
+from tfbuild.scan.found_table import FoundTable, pack_rows
 from tfbuild.store import Store
 
 
@@ -53,7 +53,7 @@ def found(number, content=b""):
 def test_rows_come_back_in_any_order_and_leave_no_file(tmp_path):
     table, order = FoundTable(3000, tmp_path), random.Random(0).sample(range(3000), 3000)
     for batch in (range(2000, 3000), range(2000)):
-        table.add([(at, found(at)) for at in batch])
+        table.add(pack_rows([(at, found(at)) for at in batch]))
     assert table.found(order) == table.found(table.gather(order)) == list(map(found, order))
     assert table.members(range(1990, 2010)) == [found(at).member for at in range(1990, 2010)]
     assert not os.listdir(tmp_path)
@@ -61,7 +61,7 @@ def test_rows_come_back_in_any_order_and_leave_no_file(tmp_path):
 
 def test_large_contents_are_read_only_when_they_are_asked_for(tmp_path):
     table = FoundTable(1, tmp_path)
-    table.add([(0, found(0, b"x" * 100_000))])
+    table.add(pack_rows([(0, found(0, b"x" * 100_000))]))
     [row] = table.found(table.gather([0]))
     assert callable(row.content) and row.read_content() == b"x" * 100_000
 
@@ -73,4 +73,4 @@ def test_a_full_disk_names_the_folder(tmp_path, monkeypatch, is_system_folder):
 
     monkeypatch.setattr("tfbuild.fs.disk.write", full)
     with pytest.raises(TfbuildError, match=("TMPDIR" if is_system_folder else tmp_path.name) + ".*No space left"):
-        FoundTable(1, None if is_system_folder else tmp_path).add([(0, found(0))])
+        FoundTable(1, None if is_system_folder else tmp_path).add(pack_rows([(0, found(0))]))

@@ -5,134 +5,39 @@ filled for a run only when one of its inputs is needed.
 """
 
 import os
-import tempfile
 import threading
-import weakref
 from array import array
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from functools import cached_property, partial
-from itertools import accumulate, chain, repeat
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from msgspec import Struct, msgpack
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tfbuild.dataset import Dataset
-from tfbuild.errors import TfbuildError, explained
+from tfbuild.errors import TfbuildError
+from tfbuild.executors.base import Executor
 from tfbuild.formats.blocks import moved_by
-from tfbuild.fs import disk
 from tfbuild.index.files import IndexFiles
-from tfbuild.kinds.base import Checked
+from tfbuild.kinds.files import files_of
 from tfbuild.kinds.members import check_agreement
-from tfbuild.model.batches import slices, take
+from tfbuild.model.batches import batched, slices
 from tfbuild.model.examples import Declared, Input
 from tfbuild.model.index import ExampleId, Member
 from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadInput, Problem
 from tfbuild.scan.checks import results_of
+from tfbuild.scan.found_table import FoundTable
 from tfbuild.scan.index_table import Hashes, Positions, as_column, finder, id_hash
-from tfbuild.scan.rows import BadRow, LfsNotes, Rows, make_rows
+from tfbuild.scan.rows import BadRow, LfsNotes, Rows, RowsJob
 from tfbuild.scan.runs import TOPIC, ScannedRun, require
 from tfbuild.store import Store, pack, unpack
 from tfbuild.text import counted, printable, shown, some
-
-_SMALL_CONTENT = (
-    2048  # larger ones, such as polygons, would swell each batch of rows, and are read when they are written
-)
-
-
-class _MemberOnly(Struct, array_like=True, gc=False):
-    """The start of a row."""
-
-    member: Member
-
-
-_unpack_rows = msgpack.Decoder(list[tuple[Member, str | None, int, bytes | tuple[int, int], float | None]]).decode
-_unpack_members = msgpack.Decoder(list[_MemberOnly]).decode
-
-
-class FoundTable:
-    """Good inputs by position, in a temporary file that has no name. A table of SQLite took four times as long.
-
-    Several threads may use it at once.
-    """
-
-    def __init__(self, count: int, folder: Path | None) -> None:
-        """`count` is the number of positions. Without a `folder`, the system's temporary one is used."""
-        self._starts, self._lengths = array("q", [0]) * count, array("I", [0]) * count
-        self._folder, self._size, self._lock = folder, 0, threading.Lock()
-        self._roots: dict[str, int] = {}  # a row holds its root's number, since a path need not be valid UTF-8
-
-    def add(self, found: Sequence[tuple[int, Found]]) -> None:
-        roots = self._roots
-        rows = [
-            pack((each.member, each.split, roots.setdefault(each.root, len(roots)), self._content(each), each.target))
-            for _, each in found
-        ]
-        start, starts, lengths = self._append(b"".join(rows)), self._starts, self._lengths
-        for (at, _), length in zip(found, map(len, rows), strict=True):
-            starts[at], lengths[at] = start, length
-            start += length
-
-    def members(self, positions: Sequence[int]) -> list[Member]:
-        return [row.member for row in _unpack_members(_as_array(len(positions), self._rows(positions)))]
-
-    def found(self, positions: Sequence[int]) -> list[Found]:
-        roots, rows = list(self._roots), _unpack_rows(_as_array(len(positions), self._rows(positions)))
-        return [
-            Found(member, split, roots[root], content if isinstance(content, bytes) else self._reader(*content), target)
-            for member, split, root, content, target in rows
-        ]
-
-    def gather(self, positions: Sequence[int]) -> range:
-        """Copies these rows to new positions, where a batch of them takes one read. Returns those."""
-        first = len(self._starts)
-        for batch in slices(positions):
-            lengths = take(self._lengths, batch)
-            self._starts.extend(accumulate(lengths[:-1], initial=self._append(self._rows(batch))))
-            self._lengths.extend(lengths)
-        return range(first, len(self._starts))
-
-    def _content(self, found: Found) -> bytes | tuple[int, int]:
-        content = found.read_content()
-        return content if len(content) < _SMALL_CONTENT else (self._append(content), len(content))
-
-    def _reader(self, start: int, length: int) -> Callable[[], bytes]:
-        return partial(self._read, [start], [length])
-
-    def _rows(self, positions: Sequence[int]) -> bytes:
-        starts, lengths = take(self._starts, positions), take(self._lengths, positions)
-        if isinstance(positions, range) and starts and [*accumulate(lengths[:-1], initial=starts[0])] == [*starts]:
-            starts, lengths = starts[:1], [sum(lengths)]
-        return self._read(starts, lengths)
-
-    def _read(self, starts: Sequence[int], lengths: Sequence[int]) -> bytes:
-        with self._lock, self._explained():  # threads that take turns at each short read only hand the GIL around
-            return b"".join(map(os.pread, repeat(self._descriptor), lengths, starts))
-
-    def _append(self, data: bytes) -> int:
-        with self._lock, self._explained():
-            disk.write(self._descriptor, [data])
-            self._size += len(data)
-            return self._size - len(data)
-
-    def _explained(self) -> AbstractContextManager[None]:
-        return explained(self._folder or f"{tempfile.tempdir or ''} (TMPDIR)")
-
-    @cached_property
-    def _descriptor(self) -> int:
-        with tempfile.TemporaryFile(dir=self._folder, buffering=0) as file:
-            weakref.finalize(self, os.close, descriptor := os.dup(file.fileno()))
-        return descriptor
-
-
-def _as_array(count: int, rows: bytes) -> bytes:
-    """Puts the header of a MessagePack array in front of its items."""
-    return b"\xdd" + count.to_bytes(4) + rows
 
 
 class Inputs(Struct, dict=True, kw_only=True):
@@ -190,39 +95,63 @@ class RunRows:
     """Makes the rows of runs. The store keeps their `Rows`, and the inputs themselves are made again when needed."""
 
     def __init__(
-        self, dataset: Dataset, runs: list[ScannedRun], declared: Declared, store: Store, index: IndexFiles
+        self,
+        dataset: Dataset,
+        runs: list[ScannedRun],
+        declared: Declared,
+        store: Store,
+        index: IndexFiles,
+        executor: Executor,
     ) -> None:
-        self._dataset, self._declared, self._store = dataset, declared, store
+        self._dataset, self._declared, self._store, self._executor = dataset, declared, store, executor
         self._runs, self._count = [each for each in runs if each.run.count], sum(each.run.count for each in runs)
         self._table = FoundTable(self._count, dataset.paths.state if store.writable else None)
         self._starts = [each.start for each in self._runs]
         self.lfs, self._lock = LfsNotes(index), threading.Lock()
         self._made: set[int] = set()  # the starts of the runs that the table has
 
-    def make(self, scanned: ScannedRun, inputs: list[Input], checks: list[Checked | None]) -> Rows:
-        rules = self._dataset.rules(self._declared)
-        rows, found = make_rows(scanned.source, scanned.root, inputs, checks, rules=rules, lfs=self.lfs)
-        self._table.add([(scanned.start + at, each) for at, each in found])
-        self._store.put(TOPIC, scanned.run.rows, pack(rows))
-        self._made.update([scanned.start] * bool(inputs))
-        return rows
+    def _make(self, runs: list[ScannedRun]) -> Generator[Rows, None, None]:
+        for scanned, (rows, packed) in zip(runs, self._executor.map(map(self._job, runs)), strict=True):
+            self._table.add(packed, scanned.start)
+            self._store.put(TOPIC, scanned.run.rows, pack(rows))
+            self._made.add(scanned.start)
+            yield rows
 
-    def _make_again(self, scanned: ScannedRun) -> Rows:
-        run, store = scanned.run, self._store
-        return self.make(scanned, require(store, run.inputs, list[Input]), results_of(run, store))
+    def _job(self, scanned: ScannedRun) -> RowsJob:
+        run, source, rules = scanned.run, scanned.source, self._dataset.rules(self._declared)
+        checks, decisions = results_of(run, self._store), []
+        if source.lfs:
+            kinds = [role.kind for role in files_of(require(self._store, run.inputs, list[Input]), rules.layout).roles]
+            decisions, checks = list(self.lfs.decisions(kinds, checks)), list(map(self.lfs.resolved, kinds, checks))
+        return RowsJob(
+            source=source.title,
+            labelled=source.labelled,
+            root=scanned.root,
+            count=run.count,
+            inputs=require(self._store, run.inputs, bytes),
+            checks=pack(checks),
+            decisions=decisions,
+            rules=rules,
+            light=True,
+        )
 
     def _load(self, positions: Sequence[int]) -> None:
         with self._lock:
             if len(self._made) < len(self._runs):
                 numbers = {bisect_right(self._starts, at) - 1 for at in positions if at < self._count}
-                for scanned in (self._runs[number] for number in sorted(numbers)):
-                    if scanned.start not in self._made:
-                        self._make_again(scanned)
+                runs = (self._runs[number] for number in sorted(numbers))
+                deque(self._make([each for each in runs if each.start not in self._made]), maxlen=0)
+
+    def _all_rows(self) -> Iterator[tuple[ScannedRun, Rows]]:
+        """Yields the runs in order. Those that the store lacks are made side by side."""
+        for runs in batched(self._runs):
+            stored = [unpack(each, Rows) for each in self._store.get_all(TOPIC, [each.run.rows for each in runs])]
+            with closing(self._make([each for each, rows in zip(runs, stored, strict=True) if not rows])) as made:
+                yield from ((each, rows or next(made)) for each, rows in zip(runs, stored, strict=True))
 
     def inputs(self) -> Inputs:
         """Adds up the rows of all the runs, whose files must be checked."""
-        dataset, runs, count = self._dataset, self._runs, self._count
-        was = self._declared
+        dataset, count, was = self._dataset, self._count, self._declared
         declared = replace(
             was, classes={**was.classes}, seen={*was.seen}, features={**was.features}, decisions=[*was.decisions]
         )
@@ -236,8 +165,7 @@ class RunRows:
             converts=dataset.layout.makes_pngs or dataset.converts_copies,
         )
         findings, warned = [], defaultdict[Problem, list[str]](list)
-        for each, stored in zip(runs, self._store.get_all(TOPIC, [each.run.rows for each in runs]), strict=True):
-            rows = unpack(stored, Rows) or self._make_again(each)
+        for each, rows in self._all_rows():
             place = slice(each.start, each.start + each.run.count)
             inputs.ids[place], inputs.rows[place] = (
                 np.frombuffer(rows.ids, np.uint64),

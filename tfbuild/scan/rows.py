@@ -8,7 +8,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from tfbuild.formats.base import Source
+from tfbuild.executors.base import Advance, Executor, Job
 from tfbuild.index.files import IndexFiles
 from tfbuild.kinds.base import Checked, File, Findings, Rules
 from tfbuild.kinds.encoder import Content, pack_content
@@ -20,7 +20,9 @@ from tfbuild.model.examples import CopiedRecord, Example, Input, Rejected
 from tfbuild.model.index import Decision
 from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadExample, Problem, Reason
+from tfbuild.scan.found_table import PackedRows, pack_rows
 from tfbuild.scan.index_table import id_hash, row_hash
+from tfbuild.store import Damaged, unpack
 
 
 class BadRow(Struct, array_like=True):
@@ -78,17 +80,33 @@ def _is_pointer(checked: Checked) -> bool:
     return checked.problem is not None and checked.problem.reason == Reason.LFS_POINTER
 
 
-def make_rows(
-    source: Source, root: str, inputs: list[Input], checks: list[Checked | None], *, rules: Rules, lfs: LfsNotes
-) -> tuple[Rows, list[tuple[int, Found]]]:
-    """`checks` are those of `files_of` the inputs. Returns also the good inputs, with their positions."""
-    name, labelled, files, decisions = sys.intern(source.title), source.labelled, files_of(inputs, rules.layout), []
-    if source.lfs:
-        kinds = [role.kind for role in files.roles]
-        decisions = list(lfs.decisions(kinds, checks))
-        checks = list(map(lfs.resolved, kinds, checks))
+class RowsJob(Job[tuple[Rows, PackedRows]], kw_only=True):
+    """Makes the rows of a run. Its data comes and goes packed, since sending it is work for the build's one process."""
+
+    source: str
+    labelled: bool
+    root: str
+    count: int
+    inputs: bytes
+    checks: bytes  # of `files_of` the inputs
+    decisions: list[Decision]  # to pass on
+    rules: Rules
+
+    def run(self, executor: Executor, advance: Advance) -> tuple[Rows, PackedRows]:
+        inputs, checks = unpack(self.inputs, list[Input]), unpack(self.checks, list[Checked | None])
+        if inputs is None or checks is None:
+            raise Damaged
+        return _make_rows(self, inputs, checks)
+
+    def portable_images(self) -> int:
+        """Rules with very many classes would take longer to send than to apply."""
+        return self.count if len(self.rules.texts) < 10 * self.count else 0
+
+
+def _make_rows(job: RowsJob, inputs: list[Input], checks: list[Checked | None]) -> tuple[Rows, PackedRows]:
+    name, labelled, rules = sys.intern(job.source), job.labelled, job.rules
+    files, mains = files_of(inputs, rules.layout), len(inputs) if rules.layout.main else 0
     others: dict[int, dict[str, tuple[File, Checked]]] = defaultdict(dict)
-    mains = len(inputs) if rules.layout.main else 0
     for at in range(mains, len(checks)):
         if checked := checks[at]:
             others[files.owners[at]][files.roles[at].name] = files.items[at], checked
@@ -108,7 +126,7 @@ def make_rows(
             path, where = (item.path, item.where) if isinstance(item, Example) else ("", "")
             bad.append(BadRow(item.key, path, where, error.problem))
         else:
-            found.append((at, Found(member, each.split, root, pack_content(content), builder.target(each))))
+            found.append((at, Found(member, each.split, job.root, pack_content(content), builder.target(each))))
             hashes[at] = row_hash(member, each.split)
     ids = array("Q", [id_hash(name, each.key) for each in inputs])
-    return Rows(ids.tobytes(), hashes.tobytes(), bad, decisions, builder.findings()), found
+    return Rows(ids.tobytes(), hashes.tobytes(), bad, job.decisions, builder.findings()), pack_rows(found)

@@ -81,7 +81,7 @@ class Scan:
     def rows(self) -> "RunRows":
         from tfbuild.scan.inputs import RunRows
 
-        return RunRows(self.dataset, self.runs, self.declared, self.store, self.index)
+        return RunRows(self.dataset, self.runs, self.declared, self.store, self.index, self._executor)
 
     @cached_property
     def inputs(self) -> "Inputs":
@@ -196,12 +196,7 @@ def check_files(scan: Scan, executor: Executor, listener: Listener) -> None:
 
     def finish_runs() -> None:
         while pending and len(pending[0].results) == len(pending[0].due):
-            done = pending.popleft()
-            done.finish(store)
-            before = done.scanned.run.rows
-            scan.name_rows(done.scanned)
-            if done.due and done.scanned.run.rows != before:  # now, while the workers go on with the next runs
-                scan.rows.make(done.scanned, done.inputs, done.checks.results)
+            pending.popleft().finish(store)
 
     is_as_strict = _index_was_checked_as_strictly(scan)
     with closing(listener.progress(f"{scan.dataset.name}: checking", total, "images")) as progress:

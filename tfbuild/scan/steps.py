@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from tfbuild.executors.base import Executor
 from tfbuild.hashing import digest_of
 from tfbuild.model.plan import Found
+from tfbuild.scan.found_table import FoundTable, pack_rows
 from tfbuild.scan.index_table import as_column, id_hash, row_hash
-from tfbuild.scan.inputs import FoundTable, Inputs, as_sequence
+from tfbuild.scan.inputs import Inputs, as_sequence
 from tfbuild.scan.runs import ScannedRun
 from tfbuild.steps.base import Step
 from tfbuild.store import Damaged, Store, pack
@@ -68,7 +69,7 @@ def apply_steps(
                 if parts != columns[number]:  # a result was lost, and came out differently this time
                     store.put(_TOPIC, keys[number], pack(parts))
                     raise Damaged
-                table.add(list(enumerate(examples, starts[number])))
+                table.add(pack_rows(list(enumerate(examples))), starts[number])
                 loaded.add(number)
 
     ids = np.frombuffer(b"".join([each.ids for each in columns]), np.uint64)

@@ -32,7 +32,8 @@ from tfbuild.plan.shards import describe_shard, record_hasher
 from tfbuild.publish.inventory import ShardFile
 from tfbuild.scan.check import check_file
 from tfbuild.scan.checks import load_checks, save_checks
-from tfbuild.scan.inputs import FoundTable, Inputs
+from tfbuild.scan.found_table import FoundTable, pack_rows
+from tfbuild.scan.inputs import Inputs
 from tfbuild.scan.runs import require
 from tfbuild.scan.scanner import Scan
 from tfbuild.store import pack
@@ -78,7 +79,7 @@ def provisional_inputs(scan: Scan) -> Inputs | None:
                 (position, Found(member, each.split, scanned.root, pack((number, at, each)), builder.target(each)))
             )
             rows[position] = position + 1
-        table.add(found)
+        table.add(pack_rows(found))
     return Inputs(
         sources=[each.title for each in dataset.sources], declared=scan.declared, ids=rows, rows=rows, table=table
     )
