@@ -86,12 +86,19 @@ def test_a_clone_downloads_annotations_but_no_image_or_mask(repo, bucket, kind):
     assert clone.build() == bucket.downloads() == []
 
 
-def test_a_clone_without_shards_downloads_each_good_image_once(photos, bucket):
-    clone = clone_of(photos)
-    for shard in clone.shards():
+@pytest.mark.parametrize("pulls", [False, True])
+def test_a_clone_without_shards_pulls_them_or_downloads_each_good_image_once(photos, bucket, tmp_path, pulls):
+    (remote := tmp_path / "remote").mkdir()
+    photos.reconfigure("[shards]", f'[remote]\nurl = "{remote}"\n[shards]')
+    photos.ok("push")
+    photos.commit()
+    for shard in (clone := clone_of(photos)).shards():
         shard.unlink()
+    if pulls:
+        clone.ok("pull")
     clone.build()
-    assert bucket.downloads() == IMAGES and clone.digests() == photos.digests()
+    assert bucket.downloads() == ([] if pulls else IMAGES) and clone.digests() == photos.digests()
+    assert clone.git("status", "--porcelain") == ""
 
 
 def test_a_full_verify_trusts_no_note(photos, bucket):
