@@ -49,7 +49,7 @@ def epoch_of_rivals(bench: Bench) -> None:
 
 
 def epoch_from_minio(bench: Bench) -> None:
-    subprocess.run([bench.bin / "pip", "install", "--quiet", "s3fs"], check=True)
+    subprocess.run([bench.bin / "pip", "install", "--quiet", "botocore", "certifi", "pycurl"], check=True)
     bench.empty_scratch()
     with minio(bench.scratch) as url:
         repo, ours, loose = _built_photos(bench, f'[remote]\nurl = "{url}"\nmirror = false\n')

@@ -2,8 +2,15 @@
 
 import os
 import re
+import urllib.parse
+import urllib.request
 
 from tfbuild.remote.storage import VERSIONS
+
+
+def gcs_put(port, key, content):
+    url = f"http://127.0.0.1:{port}/upload/storage/v1/b/bucket/o?uploadType=media&name={urllib.parse.quote(key)}"
+    urllib.request.urlopen(urllib.request.Request(url, content, {"Content-Type": "application/octet-stream"})).close()
 
 
 class RelayedBucket:

@@ -1,6 +1,8 @@
 """Object storage on loopback: MinIO where it is installed, else moto; and an emulator of Google Cloud Storage."""
 
 import contextlib
+import http.client
+import http.server
 import os
 import shutil
 import socket
@@ -24,7 +26,6 @@ OFFLINE = {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "NO_GCE_CHECK": "true",
-    "GCSFS_NO_TELEMETRY": "true",
     "FSSPEC_GCS_TOKEN": "anon",
     "NO_PROXY": "127.0.0.1",
     "no_proxy": "127.0.0.1",
@@ -32,14 +33,11 @@ OFFLINE = {
 
 
 def aim_clients(monkeypatch, port):
-    import fsspec.config
-
     for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "GCE_", "FSSPEC_"))]:
         monkeypatch.delenv(name)
     endpoints = dict.fromkeys(["AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"], f"http://127.0.0.1:{port}")
     for name, value in (OFFLINE | endpoints).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setitem(fsspec.config.conf, "gcs", {"token": "anon"})  # fsspec read the environment on import
 
 
 def free_port():
@@ -113,6 +111,46 @@ def shorten_waits(monkeypatch, **settings):
 
     for name, value in ({"LONGEST_PAUSE": 0.02} | settings).items():
         monkeypatch.setattr(network, name, value)
+
+
+def refusal(status, code, **headers):
+    return status, headers, f"<Error><Code>{code}</Code></Error>".encode()
+
+
+class Front(http.server.ThreadingHTTPServer):
+    """Makes a server behave like another store. `answer` may give a request its status, headers and body."""
+
+    request_queue_size = 128
+
+    def __init__(self, server_port):
+        super().__init__(("127.0.0.1", 0), _FrontHandler)
+        self.behind, self.answer, self.requests = server_port, lambda request: None, []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def passed_on(self, request):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.behind)) as connection:
+            connection.request(request.command, request.path, request.body or None, dict(request.headers))
+            response = connection.getresponse()
+            return response.status, dict(response.headers), response.read()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class _FrontHandler(http.server.BaseHTTPRequestHandler):
+    def respond(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append(self)
+        status, headers, body = self.server.answer(self) or self.server.passed_on(self)
+        self.send_response_only(status)
+        for name, value in headers.items():
+            if name.lower() not in ("transfer-encoding", "connection"):
+                self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = respond
 
 
 class Relay:

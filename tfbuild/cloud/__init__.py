@@ -1,1 +1,1 @@
-"""The clients of S3 and Google Cloud Storage, which sources and remotes share. They are slow to import."""
+"""The client of S3 and Google Cloud Storage, which sources and remotes share. It is slow to import."""

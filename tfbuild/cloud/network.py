@@ -1,127 +1,202 @@
-"""Time limits, retries and progress for single HTTP requests. s3fs and gcsfs both send theirs through aiohttp."""
+"""Sends HTTP requests through libcurl, with time limits and retries. One thread moves the bytes of all of them."""
 
 import asyncio
 import contextlib
+import io
 import itertools
+import os
+import random
 import socket
-import time
-from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
-from typing import Any, TypeVar
+import ssl
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
 
-import aiohttp
+import certifi
+import pycurl
+from msgspec import Struct
 
-T = TypeVar("T")
-
-SECONDS_TO_CONNECT: float = 5
+REQUESTS_AT_ONCE = 32
+SECONDS_TO_CONNECT = 5
 SECONDS_OF_SILENCE: float = 20  # in which no byte moves
 SECONDS_OF_RETRYING: float = 30
 SECONDS_FOR_FIRST_ANSWER: float = 10  # with all its retries
 LONGEST_PAUSE: float = 2  # seconds between two tries
 FEWEST_TRIES = 3
 
-_PIECE_BYTES = 32 << 10
+_BUSY = (408, 429, 500, 502, 503, 504)
+_UNREACHABLE = (
+    pycurl.E_COULDNT_CONNECT,
+    pycurl.E_COULDNT_RESOLVE_HOST,
+    pycurl.E_COULDNT_RESOLVE_PROXY,
+    pycurl.E_PEER_FAILED_VERIFICATION,
+    pycurl.E_SSL_CACERT_BADFILE,
+)
 _MOST_UNSENT_BYTES = 64 << 10
-
-# Set by the thread that starts an upload. The clients have no argument that reaches a request's body.
-on_bytes_sent: ContextVar[Callable[[int], None]] = ContextVar("on_bytes_sent", default=lambda count: None)
-_progress: ContextVar["_RequestProgress"] = ContextVar("progress")
+_LOOKS = 10  # at a transfer, before its silence counts as a stall
 
 
-class WatchedBody(aiohttp.payload.Payload):  # type: ignore[misc]
-    """A request body that reports its progress, and fails once it stops moving. aiohttp has no write timeout."""
+class Request(Struct):
+    method: str
+    url: str
+    headers: dict[str, str] = {}
+    body: bytes = b""
+    on_sent: Callable[[int], None] | None = None  # is told how far into the body a try has come
+    options: dict[int, Any] = {}  # libcurl's
 
-    _autoclose = True  # there is no file to close
 
-    def __init__(self, data: bytes, start: int = 0) -> None:
-        """Sends `data` from `start` on. The server already has the bytes before that."""
-        super().__init__(data)
-        self._data, self._start, self._progress = memoryview(data)[start:], start, _progress.get(None)
+class Response(Struct):
+    status: int
+    head: list[bytes]  # its lines
+    body: bytes
 
     @property
-    def size(self) -> int:
-        return len(self._data)
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return str(self._data, encoding, errors)
-
-    async def write(self, writer: Any) -> None:
-        transport = writer.transport
-        # The buffers below would take megabytes at once, and a slow link would look silent while it sent them.
-        transport.set_write_buffer_limits(_PIECE_BYTES)
-        with contextlib.suppress(AttributeError, OSError):  # not every system has this option
-            connection = transport.get_extra_info("socket")
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)
-        sent = 0
-        try:
-            while piece := self._data[sent : sent + _PIECE_BYTES]:
-                async with asyncio.timeout(SECONDS_OF_SILENCE):
-                    await writer.write(piece)
-                    await writer.drain()
-                await asyncio.sleep(0)  # or TLS would not notice a lost connection, and log each later write
-                sent += len(piece)
-                if self._progress:
-                    self._progress.reach(self._start + sent)
-            async with asyncio.timeout(SECONDS_OF_SILENCE):
-                await writer.write_eof()
-        except TimeoutError:
-            transport.abort()  # closing it would wait for the unsent bytes
-            raise aiohttp.ServerTimeoutError(f"the upload stalled for {SECONDS_OF_SILENCE:g} s") from None
+    def headers(self) -> dict[str, str]:
+        pairs = (line.decode("latin-1").partition(":") for line in self.head)
+        return {name.lower(): value.strip() for name, _, value in pairs}
 
 
-def is_network_error(error: BaseException) -> bool:
-    return isinstance(error, aiohttp.ClientError | TimeoutError | ConnectionError)
+def is_busy(request: Request, response: Response) -> bool:
+    return response.status in _BUSY
 
 
-class Retries:
-    """Repeats a request after transient errors. The clients' own retries go by count, and end within seconds."""
+def counted_once(progress: Callable[[int], None]) -> Callable[..., None]:
+    """Returns an `on_sent` that reports each byte once, however often it is sent. A body may be a part of a file."""
+    furthest = 0
 
-    def __init__(
-        self, is_transient: Callable[[Exception], bool], timeouts: tuple[type[Exception], ...], fewest_tries: int = 0
-    ) -> None:
-        """`timeouts` are the client's own errors for a request that stalled."""
-        self._is_transient, self._fewest_tries = is_transient, max(FEWEST_TRIES, fewest_tries)
-        self._timeouts: tuple[type[Exception], ...] = (TimeoutError, *timeouts)
+    def reach(sent: int, start: int = 0) -> None:
+        nonlocal furthest
+        if start + sent > furthest:
+            progress(start + sent - furthest)
+            furthest = start + sent
+
+    return reach
+
+
+class Session:
+    """The requests to one endpoint. They give up together, and sooner if the endpoint has never answered."""
+
+    def __init__(self, is_transient: Callable[[Request, Response], bool], tries: int = 0, trusted: str = "") -> None:
+        """`trusted` is a file of certificates, in place of the system's."""
+        self._is_transient, self._fewest_tries = is_transient, max(FEWEST_TRIES, tries)
+        self._certificates = trusted or ssl.get_default_verify_paths().cafile or certifi.where()
         self._has_answered = self._gave_up = False
 
-    def around(self, request: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
-        async def repeated(*arguments: Any, **options: Any) -> T:
-            waited = 0.0
-            _progress.set(_RequestProgress())
+    def start(self, request: Request) -> Future[Response]:
+        """The result is the last try's response, whatever its status, or else a ConnectionError."""
+        engine = _engine()
+        return asyncio.run_coroutine_threadsafe(self._repeat(engine, request), engine.loop)
+
+    async def _repeat(self, engine: "_Engine", request: Request) -> Response:
+        waited = 0.0  # the time that a slow transfer spends moving does not count against it
+        async with engine.turns:  # also during a pause, so that a busy store gets fewer requests
             for tries in itertools.count(1):
-                started = time.monotonic()
+                silence = SECONDS_OF_SILENCE if self._has_answered else SECONDS_FOR_FIRST_ANSWER
                 try:
-                    result = await request(*arguments, **options)
-                    break
-                except Exception as error:
-                    if not self._is_transient(error):
-                        raise
-                    # The time that a slow transfer spent moving does not count against it.
-                    if isinstance(error, self._timeouts):
-                        waited += min(time.monotonic() - started, SECONDS_OF_SILENCE)
+                    response = await engine.transfer(request, self._certificates, silence)
+                except TimeoutError:
+                    if self._gives_up(tries, waited := waited + silence):
+                        raise ConnectionError("no answer in time") from None
+                except pycurl.error as error:
+                    code, text = error.args
+                    waited += SECONDS_TO_CONNECT if code == pycurl.E_OPERATION_TIMEDOUT else 0
+                    if self._gives_up(tries, waited, is_unreachable=code in _UNREACHABLE):
+                        raise ConnectionError(text) from None
+                else:
+                    self._has_answered = True
+                    if not self._is_transient(request, response):
+                        self._gave_up = False
+                        break
                     if self._gives_up(tries, waited):
-                        raise
-                await asyncio.sleep(pause := min(0.25 * tries, LONGEST_PAUSE))
+                        break
+                await asyncio.sleep(pause := min(0.125 * 2 ** min(tries, 9), LONGEST_PAUSE) * random.uniform(0.5, 1))
                 waited += pause
-            self._has_answered = True
-            return result
+        return response
 
-        return repeated
-
-    def _gives_up(self, tries: int, waited: float) -> bool:
-        """Decides for all requests at once. It gives up sooner on an endpoint that has never answered."""
-        if tries >= self._fewest_tries and (waited >= SECONDS_OF_RETRYING or not self._has_answered):
-            self._gave_up = True
+    def _gives_up(self, tries: int, waited: float, *, is_unreachable: bool = False) -> bool:
+        if self._has_answered:
+            self._gave_up |= tries >= self._fewest_tries and waited >= SECONDS_OF_RETRYING
+        else:
+            self._gave_up |= waited >= SECONDS_FOR_FIRST_ANSWER or (is_unreachable and tries >= self._fewest_tries)
         return self._gave_up
 
 
-class _RequestProgress:
-    """Reports each byte of a request's body once, however often it is sent."""
+class _Engine:
+    """A process's connections, and the event loop that serves them."""
 
     def __init__(self) -> None:
-        self._report, self._furthest = on_bytes_sent.get(), 0
+        self.loop, self.turns = asyncio.new_event_loop(), asyncio.Semaphore(REQUESTS_AT_ONCE)
+        self._multi = pycurl.AsyncCurlMulti()
+        self._multi.setopt(pycurl.M_MAXCONNECTS, 2 * REQUESTS_AT_ONCE)
+        self._idle: list[pycurl.Curl] = []
 
-    def reach(self, position: int) -> None:
-        if position > self._furthest:
-            self._report(position - self._furthest)
-            self._furthest = position
+    async def transfer(self, request: Request, certificates: str, silence: float) -> Response:
+        """Makes one try, and raises TimeoutError if it stalls. libcurl's own limit, on a mean speed, notices late."""
+        curl, body = self._idle.pop() if self._idle else pycurl.Curl(), io.BytesIO(request.body)
+        head: list[bytes] = []
+        pieces: list[bytes] = []
+        timer: asyncio.TimerHandle
+        own = {pycurl.CAINFO: certificates, pycurl.HEADERFUNCTION: head.append, pycurl.WRITEFUNCTION: pieces.append}
+        for option, value in (_options(request, body) | own).items():
+            curl.setopt(option, value)
+
+        def look(before: int, looks_left: int) -> None:
+            nonlocal timer
+            moved = body.tell() + len(head) + len(pieces)
+            if looks_left := looks_left - 1 if moved == before else _LOOKS:
+                timer = self.loop.call_later(silence / _LOOKS, look, moved, looks_left)
+            else:
+                limit.reschedule(0)
+
+        timer = self.loop.call_later(silence / _LOOKS, look, 0, _LOOKS)
+        async with asyncio.timeout(None) as limit:
+            try:
+                await self._multi.add_handle(curl)
+            finally:
+                timer.cancel()
+        response = Response(curl.getinfo(pycurl.RESPONSE_CODE), head, b"".join(pieces))
+        pieces.clear()
+        curl.reset()
+        self._idle.append(curl)
+        return response
+
+
+def _options(request: Request, body: io.BytesIO) -> dict[int, Any]:
+    def read(size: int) -> bytes:
+        piece = body.read(size)
+        if request.on_sent:
+            request.on_sent(body.tell())
+        return piece
+
+    options = {
+        pycurl.URL: request.url,
+        pycurl.CUSTOMREQUEST: request.method,
+        pycurl.NOBODY: request.method == "HEAD",
+        pycurl.HTTPHEADER: [f"{name}: {value}" for name, value in request.headers.items()] + ["Expect:"],
+        pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
+        pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,  # HTTP/2 would put all transfers on one connection
+        pycurl.CONNECTTIMEOUT: SECONDS_TO_CONNECT,
+        pycurl.NOSIGNAL: True,
+        pycurl.SOCKOPTFUNCTION: _buffer_little,
+    }
+    if request.method in ("PUT", "POST"):
+        options |= {pycurl.UPLOAD: True, pycurl.INFILESIZE_LARGE: len(request.body), pycurl.READFUNCTION: read}
+    return options | request.options
+
+
+def _buffer_little(descriptor: int, purpose: int) -> int:
+    """The kernel would take megabytes at once, and a slow link would look silent while it sent them."""
+    with contextlib.suppress(AttributeError, OSError), socket.socket(fileno=os.dup(descriptor)) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)
+    return 0
+
+
+# By process. A forked child keeps its parent's engine untouched, since freeing it would end the parent's connections.
+_engines: dict[int, _Engine] = {}
+
+
+def _engine() -> _Engine:
+    if (process := os.getpid()) not in _engines and _engines.setdefault(process, new := _Engine()) is new:
+        threading.Thread(target=new.loop.run_forever, name="tfbuild-network", daemon=True).start()
+    return _engines[process]

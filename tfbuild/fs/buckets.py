@@ -5,20 +5,25 @@ import errno
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from itertools import dropwhile, islice
+from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from tfbuild.cloud.objects import DOWNLOADS_AT_ONCE, Objects
+from tfbuild.cloud.services import open_client
 from tfbuild.errors import AccessDenied, TfbuildError
+from tfbuild.fs.file_system import MAX_BYTES, FileTooLarge
 from tfbuild.fs.stored import Children, LocalCopies, Mount, StoredFile, add_to_tree
 from tfbuild.model.names import extension
 from tfbuild.text import printable
 
 _SMALL_FILE = 1 << 20
 _MANY_FOLDERS = 16
+_MANY_FILES = 32
+_FILES_AHEAD = 128
+_CHANGED = "changed during the build. Run it again."
 
 
 class Bucket(Mount):
@@ -27,12 +32,12 @@ class Bucket(Mount):
     def __init__(self, url: str, roots: Collection[str], *, cache: LocalCopies, downloads: LocalCopies) -> None:
         """`cache` keeps annotations, and `downloads` images."""
         self._url, self._roots, self._cache, self._downloads = url, roots, cache, downloads
-        self._objects = Objects(url)
+        self._client = open_client(url, "source")
         self._folders: dict[str, Children] = {}
         self._listed: dict[str, AccessDenied | None] = {}
         self._is_for_script = not roots  # no setting names it
         self._used: dict[str, set[str]] = defaultdict(set)  # each folder's subfolders that the script has used
-        self._pending: dict[str, Future[bytes]] = {}
+        self._pending: dict[str, Future[Any]] = {}
         self._lock = threading.RLock()
 
     # Listing
@@ -74,7 +79,7 @@ class Bucket(Mount):
         """Keeps nothing unless every page has come, since a part of a listing would look like deleted images."""
         prefix = folder and f"{folder}/"
         found: dict[str, Children] = {}
-        for key, size, version, _ in self._objects.listing(prefix, whole=whole):
+        for key, size, version, _ in self._listing(prefix, whole=whole):
             parts = [part for part in key.removeprefix(prefix).split("/") if part not in ("", ".")]
             if ".." in parts:
                 raise TfbuildError(f"{self._url}/{printable(key)} has .. in its name. Rename it.")
@@ -82,6 +87,10 @@ class Bucket(Mount):
             add_to_tree(found, parts, None if key.endswith("/") else file)
         for name in found if whole else found.keys() & {""}:
             self._folders[(prefix + name).rstrip("/")] = found[name]
+
+    def _listing(self, prefix: str, *, whole: bool) -> Iterator[tuple[str, int, str, object]]:
+        with self._client.explained(self._key(prefix)):
+            yield from self._client.listing(prefix, whole=whole)
 
     def is_folder(self, name: str) -> bool:
         if self._root_of(name) is not None:
@@ -94,7 +103,9 @@ class Bucket(Mount):
     # Reading
 
     def read_image(self, name: str) -> bytes:
-        return self._take(name, self._downloads)
+        if len(data := self._take(name, self._downloads, MAX_BYTES)) >= MAX_BYTES:  # it was listed as compressed
+            raise FileTooLarge
+        return data
 
     def read(self, name: str, size: int) -> bytes:
         if name not in self._pending and (file := self.file(name)) and not self._cache.has(self._key(name), file.stamp):
@@ -106,8 +117,8 @@ class Bucket(Mount):
         """Where each image has a file of annotations, the next ones are read soon, and must not wait in turn."""
         folder, slash, base = name.rpartition("/")
         children = self.children(folder) or {}
-        following = islice(dropwhile(base.__ne__, children), 4 * DOWNLOADS_AT_ONCE)
-        for other in following if len(children) > DOWNLOADS_AT_ONCE else ():
+        following = islice(dropwhile(base.__ne__, children), _FILES_AHEAD)
+        for other in following if len(children) > _MANY_FILES else ():
             file, path = children[other], folder + slash + other
             if file and file.size < _SMALL_FILE and extension(other) == extension(base):
                 yield path
@@ -127,23 +138,20 @@ class Bucket(Mount):
             for name in names:
                 file = None if name in self._pending else self.file(name)
                 if file and not copies.has(self._key(name), file.stamp):
-                    self._pending[name] = self._download(file)
+                    with self._client.explained(self._key(name)):
+                        self._pending[name] = self._client.start_download(str(file.place), file.version)
 
-    def _download(self, file: StoredFile) -> Future[bytes]:
-        return self._objects.start_download(str(file.place), version=file.version)
-
-    def _take(self, name: str, copies: LocalCopies) -> bytes:
-        started = self._pending.pop(name, None)
+    def _take(self, name: str, copies: LocalCopies, limit: int = -1) -> bytes:
+        started, url = self._pending.pop(name, None), self._key(name)
         if (file := self.file(name)) is None:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self._key(name))
-        if started or (data := copies.get(self._key(name), file.stamp)) is None:
-            data = (started or self._download(file)).result()
-            if len(data) != file.size:
-                raise self._objects.changed(name)
-            copies.put(self._key(name), file.stamp, data)
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
+        if started or (data := copies.get(url, file.stamp)) is None:
+            with self._client.explained(url, _CHANGED):
+                data = self._client.download(str(file.place), file.version, file.size, limit, started)
+            copies.put(url, file.stamp, data)
         return data
 
     def close(self) -> None:
         with self._lock:
-            for started in self._pending.values():
+            for started in [*self._pending.values()]:
                 started.cancel()

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from pathlib import Path
 
+from tfbuild.cloud.services import open_client
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
 from tfbuild.fs.file_system import locate
 from tfbuild.index import upgrade
 from tfbuild.index.files import INDEX
 from tfbuild.model.settings import FILE_NAME, STATE, DatasetPaths, RemoteSettings
-from tfbuild.remote.storage import CATALOG, Folder, Storage
+from tfbuild.remote.storage import CATALOG, SCRATCH, Folder, Storage
 from tfbuild.remote.versions import read_versions
 from tfbuild.repo import Selection, dataset_folders, find_repo, select
 from tfbuild.text import nfc, shown
@@ -72,9 +73,12 @@ def connect_url(url: str) -> Storage:
         raise ConfigError(f"the {error}.") from None
     if not is_bucket(url):
         return Folder(locate(Path.cwd(), url.removeprefix("file://")))
-    from tfbuild.remote.buckets import S3, Gcs
+    client = open_client(url, "remote")  # it names any package that is missing
+    from tfbuild.remote.buckets import Bucket
 
-    return S3(url) if url.startswith("s3") else Gcs(url)
+    bucket = Bucket(url, client)
+    bucket.entries(f"{SCRATCH}/")  # so that a dead endpoint or a missing bucket is reported before any work
+    return bucket
 
 
 def is_url(word: str) -> bool:

@@ -4,7 +4,7 @@ import functools
 import pytest
 from support.buckets import RemoteBucket
 from support.remotes import add_remote
-from support.servers import Relay, aim_clients, s3_server
+from support.servers import Front, Relay, aim_clients, s3_server
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,6 +34,13 @@ def bucket(bucket_class, s3_port, monkeypatch):
     with contextlib.closing(Relay(s3_port)) as relay:
         aim_clients(monkeypatch, relay.port)
         yield bucket_class(s3_port, relay)
+
+
+@pytest.fixture
+def front(bucket, monkeypatch):
+    with contextlib.closing(Front(bucket.relay.port)) as front:
+        aim_clients(monkeypatch, front.server_port)
+        yield front
 
 
 @pytest.fixture

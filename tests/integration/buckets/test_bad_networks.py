@@ -7,8 +7,9 @@ import socket
 import pytest
 from support.servers import Relay, aim_clients, gcs_server, s3_server, shorten_waits
 
+from tfbuild.cloud import client
 from tfbuild.errors import TfbuildError
-from tfbuild.remote import buckets
+from tfbuild.remote.connection import connect_url
 
 MB = 1 << 20
 DATA = random.Random(0).randbytes(11 * MB)  # three parts
@@ -37,9 +38,9 @@ def relay(server, monkeypatch):
 def connect(server, relay, monkeypatch, tmp_path):
     def connect(**settings):
         shorten_waits(monkeypatch, **settings)
-        return (buckets.S3 if server[0] == "s3" else buckets.Gcs)(f"{server[0]}://bucket/{tmp_path.name}")
+        return connect_url(f"{server[0]}://bucket/{tmp_path.name}")
 
-    monkeypatch.setattr(buckets, "PART_BYTES", 5 * MB)  # the least that S3 takes
+    monkeypatch.setattr(client, "PART_BYTES", 5 * MB)  # the least that S3 takes
     return connect
 
 
@@ -60,7 +61,7 @@ def test_a_broken_transfer_is_repeated_and_counted_once(connect, relay, shard, f
     relay.fault, relay.budget, relay.faults_left = fault, 6 * MB, 1
     storage.put("shard", shard, "hash", steps.append)
     assert relay.faults_left == 0
-    assert len(DATA) <= sum(steps) < len(DATA) + 2000  # with the requests that begin and end the upload
+    assert sum(steps) == len(DATA)
     assert max(steps) < MB
     relay.budget, relay.faults_left = 3 * MB, 1
     assert download(storage) == DATA
@@ -108,10 +109,10 @@ def test_an_object_shows_that_a_push_wrote_it(connect):
     assert storage.was_pushed(entry)
 
 
-@pytest.mark.parametrize(("kind", "scheme"), [(buckets.S3, "s3"), (buckets.Gcs, "gs")])
-def test_an_endpoint_that_never_answers_is_named(monkeypatch, kind, scheme):
+@pytest.mark.parametrize("scheme", ["s3", "gs"])
+def test_an_endpoint_that_never_answers_is_named(monkeypatch, scheme):
     shorten_waits(monkeypatch, SECONDS_FOR_FIRST_ANSWER=0.5, SECONDS_OF_SILENCE=3600)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         aim_clients(monkeypatch, silent.getsockname()[1])
         with pytest.raises(TfbuildError, match="the connection failed"):
-            kind(f"{scheme}://bucket/d")
+            connect_url(f"{scheme}://bucket/d")

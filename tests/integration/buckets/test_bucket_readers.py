@@ -62,19 +62,18 @@ def test_one_record_costs_one_range_and_workers_reconnect(pushed, bucket, monkey
     [(start, end)] = re.findall(rb"(?i)range: bytes=(\d+)-(\d+)", bucket.relay.sent)
     assert len(image) < int(end) - int(start) < len(image) + 300
     program = f"""
-import gc, multiprocessing, operator, s3fs, tfbuild
-gc.disable()
-tfbuild.open_dataset("{bucket.url}")  # its client is garbage, which a worker must not close
+import gc, multiprocessing, operator, pycurl, tfbuild
+own = pycurl.Curl()  # the user's code has used the same library
+own.setopt(pycurl.URL, "http://127.0.0.1:{bucket.relay.port}")
+own.perform_rb()
 data = tfbuild.open_dataset("{bucket.url}")
 def key(position):
     return data[position]["key"]
-def clients():
-    gc.collect()
-    return sum(type(each) is s3fs.S3FileSystem for each in gc.get_objects())
 first = key(0)
-with multiprocessing.get_context("fork").Pool(2) as pool:
-    assert pool.apply(clients) == 2
-    print(*pool.map(key, range(48)))
+with multiprocessing.get_context("fork").Pool(2, gc.collect) as pool:
+    keys = pool.map_async(key, range(48))
+    assert [key(position) for position in range(48)] == keys.get()
+    print(*keys.get())
 with multiprocessing.get_context("spawn").Pool(1) as pool:
     assert pool.apply(operator.getitem, (data, 0))["key"] == first == key(0)
 """

@@ -27,7 +27,8 @@ import tfbuild
 from tfbuild.commands.remotes import upload
 from tfbuild.dataset import Dataset
 from tfbuild.listener import Listener
-from tfbuild.remote import buckets
+from tfbuild.remote.buckets import Bucket
+from tfbuild.remote.connection import connect_url
 from tfbuild.remote.storage import OBJECTS, SCRATCH, VERSIONS, in_parallel
 
 
@@ -69,8 +70,9 @@ def test_damage_is_found_whether_or_not_it_kept_the_stamp(pushed, bucket):
     assert bucket.files() == published(pushed.out)
 
 
-def test_a_large_shard_goes_up_in_parts(repo, bucket, monkeypatch):
-    monkeypatch.setattr(buckets, "PART_BYTES", 5 << 20)  # the least that S3 takes
+def test_a_large_shard_goes_up_and_is_copied_in_parts(repo, bucket, monkeypatch):
+    monkeypatch.setattr("tfbuild.cloud.client.PART_BYTES", 5 << 20)  # the least that S3 takes
+    monkeypatch.setattr("tfbuild.cloud.s3.LARGEST_PLAIN_COPY", 5 << 20)
     for number in range(4):
         repo.write(f"images/cat/{number}.png", picture(number, "PNG", (1000, 1000), compress_level=0))
     repo.configure(FOLDERS + '[images]\nformat = "keep"\n')
@@ -80,6 +82,7 @@ def test_a_large_shard_goes_up_in_parts(repo, bucket, monkeypatch):
     repo.ok("clean")
     repo.reconfigure("[remote]", '[shards]\nname = "{split}-{index:05d}-of-{count:05d}.tfrecord"\n[remote]')
     assert result_of(repo, "push")["copied"] == ["train-00000-of-00001.tfrecord"]
+    assert bucket.get("train-00000-of-00001.tfrecord")["ETag"].endswith('-3"')
     repo.ok("clean")
     repo.ok("pull")
     assert bucket.files() == published(repo.out)
@@ -126,16 +129,16 @@ def test_a_directory_bucket_is_listed_only_by_folder(pushed, bucket):
 def test_force_repairs_what_a_request_that_arrived_late_left(pushed, bucket, monkeypatch, late):
     """No claim and no index names what the slower push wrote, or what the faster one did."""
     other, third = diverged(pushed)
-    copy, once = buckets.S3.copy, threading.Lock()
+    copy, once = Bucket.copy, threading.Lock()
 
     def copy_late(self, entry, name, *arguments):
         if not (name == "index.json" if late == "index" else "-of-" in name) or not once.acquire(blocking=False):
             return copy(self, entry, name, *arguments)
-        upload(Dataset.load(other.dataset), buckets.S3(bucket.url), Listener(), built_from="", force=True)
-        return copy(buckets.S3(bucket.url), entry, name, *arguments)  # it passed its check before the other push began
+        upload(Dataset.load(other.dataset), connect_url(bucket.url), Listener(), built_from="", force=True)
+        return copy(connect_url(bucket.url), entry, name, *arguments)  # it passed its check before the other push began
 
     with monkeypatch.context() as patch:
-        patch.setattr(buckets.S3, "copy", copy_late)
+        patch.setattr(Bucket, "copy", copy_late)
         assert "another push began" in pushed.fails("push")
     assert_every_version_is_whole(pushed, bucket.url)
     repairing = pushed if late == "index" else other
@@ -182,10 +185,10 @@ def test_every_version_comes_back_until_gc_removes_it(built, bucket):
 
 
 def test_the_server_lets_only_one_of_two_writers_replace_an_object(bucket):
-    storage = buckets.S3(bucket.url)
+    storage = connect_url(bucket.url)
     assert storage.put_if_unchanged("catalog", b"0", None)
     for seen in (None, storage.get("catalog")):
-        late = buckets.S3(bucket.url)
+        late = connect_url(bucket.url)
         late.get = lambda name, seen=seen: seen  # it looked before the other wrote
         assert storage.put_if_unchanged("catalog", b"1" if seen else b"0", storage.get("catalog").version)
         assert not late.put_if_unchanged("catalog", b"late", seen and seen.version)

@@ -1,17 +1,18 @@
 """Sources in a bucket, on servers that run on loopback."""
 
 import os
+import re
 import shutil
+import urllib.parse
 
 import pytest
 from support import FOLDERS, SKIP, mentions, picture
-from support.buckets import SourceBucket
+from support.buckets import SourceBucket, gcs_put
 from support.downloads import COUNTS, Newcomer, roboflow_coco
 from support.history_sources import DATASETS, Item
-from support.servers import aim_clients, gcs_server
+from support.servers import aim_clients, gcs_server, refusal
 
-from tfbuild.cloud import objects, s3_client
-from tfbuild.errors import AccessDenied, TfbuildError
+from tfbuild.errors import TfbuildError
 from tfbuild.write import shards
 
 
@@ -78,50 +79,58 @@ def test_copies_go_as_shards_finish_and_a_second_try_downloads_nothing(photos, b
 
 
 @pytest.mark.parametrize("change", ["replaced", "deleted"])
-def test_an_object_that_changes_after_the_listing_fails_the_build(photos, bucket, monkeypatch, change):
-    download = objects.Objects.start_download
+def test_an_object_that_changes_after_the_listing_fails_the_build(photos, bucket, front, change):
+    def late(request):
+        if request.path.endswith("/3.jpg") and change == "replaced":
+            bucket.put("images/cat/3.jpg", picture(3)[:-1] + b"!")
+        elif request.path.endswith("/3.jpg"):
+            bucket.client.delete_object(Bucket=bucket.name, Key="images/cat/3.jpg")
 
-    def late(self, key, *, version):
-        if key.endswith("/3.jpg") and change == "replaced":
-            bucket.put(key, picture(3)[:-1] + b"!")
-        elif key.endswith("/3.jpg"):
-            bucket.client.delete_object(Bucket=bucket.name, Key=key)
-        return download(self, key, version=version)
-
-    monkeypatch.setattr(objects.Objects, "start_download", late)
+    front.answer = late
     assert mentions(photos.fails("build"), f"{bucket.url}/images/cat/3.jpg", "changed") and not photos.shards()
 
 
-def test_a_failed_page_or_a_wrong_secret_is_no_deletion(photos, bucket, monkeypatch):
+@pytest.mark.parametrize("fault", ["refused page", "no token", "login page", "wrong secret"])
+def test_a_failed_listing_is_no_deletion(photos, bucket, front, monkeypatch, fault):
+    def broken(request):
+        if "continuation-token" in request.path:
+            return refusal(400, "PageIsLost")
+        if fault == "login page":
+            return 200, {}, b"<html><body>Log in</body></html>"
+        token = b"<NextContinuationToken>more</NextContinuationToken>" * (fault == "refused page")
+        page = front.passed_on(request)[2]
+        return 200, {}, re.sub(b"<IsTruncated>false</IsTruncated>", b"<IsTruncated>true</IsTruncated>" + token, page)
+
     photos.build()
-    before, list_page = photos.digests(), s3_client.list_page
-
-    async def second_fails(*arguments, whole, token):
-        if token:
-            raise OSError("the page is lost")
-        page = await list_page(*arguments, whole=whole, token=token)
-        return page._replace(objects=page.objects[:5], token="more")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(s3_client, "list_page", second_fails)
-        assert mentions(photos.fails("build"), bucket.url, "the page is lost")
-    if shutil.which("minio"):  # moto takes any secret
+    before = photos.digests()
+    if fault != "wrong secret":
+        front.answer = broken
+    elif shutil.which("minio"):
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
-        assert mentions(photos.fails("build"), bucket.url, "denied")
-    assert photos.digests() == before
+    else:
+        pytest.skip("moto takes any secret")
+    words = {"refused page": "PageIsLost", "no token": "breaks off", "login page": "no listing"}.get(fault, "denied")
+    assert mentions(photos.fails("build"), bucket.url, words) and photos.digests() == before
 
 
-def test_access_may_be_limited_to_the_source(photos, bucket, monkeypatch):
-    listing = objects.Objects.listing
+def test_access_may_be_limited_to_the_source_but_an_expired_token_is_not_passed_over(photos, front):
+    def outside(answer):
+        return lambda request: "images/" not in urllib.parse.unquote(request.path) and answer
 
-    def limited(self, prefix, *, whole):
-        if not prefix.startswith("images/"):
-            raise AccessDenied("denied")
-        return listing(self, prefix, whole=whole)
-
-    monkeypatch.setattr(objects.Objects, "listing", limited)
+    front.answer = outside(refusal(403, "ExpiredToken"))
+    assert "expired" in photos.fails("build")
+    front.answer = outside(refusal(403, "AccessDenied"))
     photos.build()
     assert len(photos.records()) == 12
+
+
+def test_a_key_may_hold_any_character(repo, bucket):
+    names = ["a b+c.jpg", "é/猫.jpg", "100%25 ~(1)?x=1&y#z.jpg", "it's;=@,$*!<.jpg"]
+    for name in names:
+        bucket.put(f"a=b +é/cat/{name}", picture(name))
+    repo.configure(FOLDERS.replace("images", f"{bucket.url}/a=b +é"))
+    repo.build()
+    assert {key: each["encoded"] for key, each in repo.by_key().items()} == {f"cat/{n}": [picture(n)] for n in names}
 
 
 def test_local_labels_and_a_script_name_objects(repo, bucket):
@@ -168,14 +177,11 @@ def test_a_folder_may_be_named_like_an_archive_but_an_archive_is_refused(repo, b
 def test_google_cloud_storage(repo, monkeypatch):
     with gcs_server() as port:
         aim_clients(monkeypatch, port)
-        import gcsfs.core
-
-        files = gcsfs.core.GCSFileSystem(skip_instance_cache=True)
         for n in range(4):
-            files.pipe(f"bucket/images/cat/{n} é.jpg", picture(n))
+            gcs_put(port, f"images/cat/{n} é.jpg", picture(n))
         repo.configure(FOLDERS.replace("images", "gs://bucket/images") + "[shards]\nrecords = 2\n")
         assert len(repo.build()) == 2 and repo.build() == []
-        files.pipe("bucket/images/cat/1 é.jpg", picture("retaken"))
+        gcs_put(port, "images/cat/1 é.jpg", picture("retaken"))
         assert len(repo.build()) == 1 and repo.by_key()["cat/1 é.jpg"]["encoded"] == [picture("retaken")]
 
 

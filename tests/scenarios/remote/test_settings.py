@@ -41,16 +41,17 @@ def test_a_wrong_url_is_refused_and_not_printed(repo, url, words):
 @pytest.mark.parametrize(
     ("url", "package", "arguments"),
     [
-        ("s3://bucket", "s3fs", ["push"]),
-        ("gs://bucket", "gcsfs", ["pull"]),
+        ("s3://bucket", "pycurl", ["push"]),
+        ("gs://bucket", "pycurl", ["pull"]),
         ("../far", "distributed", ["build", "--scheduler", "127.0.0.1:1"]),
     ],
 )
 def test_a_missing_extra_names_its_install_command(repo, monkeypatch, url, package, arguments):
     repo.configure(FOLDERS)
     add_remote(repo, url)
-    for module in (package, f"{package}.core"):
-        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setitem(sys.modules, package, None)
+    for module in ("network", "client", "s3", "gcs"):
+        monkeypatch.delitem(sys.modules, f"tfbuild.cloud.{module}", raising=False)
     with closed_port() as port:
         aim_clients(monkeypatch, port)  # in case the import works after all
         assert f"pip install {package}" in repo.fails(*arguments, status=2)
