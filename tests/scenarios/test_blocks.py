@@ -15,12 +15,12 @@ from support.probes import started_workers
 from tfbuild.dataset import Dataset
 from tfbuild.executors import create_executor
 from tfbuild.executors.threads import cores
-from tfbuild.formats.blocks import key_of
+from tfbuild.formats.blocks import Block, key_of
 from tfbuild.fs.file_system import LocalDisk
 from tfbuild.model.names import LFS_POINTER
 from tfbuild.parsing.json_files import json_file
 from tfbuild.plan import planner
-from tfbuild.scan.parts import PartReader, find_parts
+from tfbuild.scan.parts import ParseJob, PartReader, find_parts
 from tfbuild.scan.reading import InputRules
 from tfbuild.scan.runs import require
 from tfbuild.store import Store
@@ -127,6 +127,15 @@ def test_after_git_swaps_the_index_only_the_difference_is_planned(repo, monkeypa
     assert repo.digests() == new
 
 
+def runs_of(repo, executor):
+    """Reads the only part, and returns the inputs, the key and the files of each run."""
+    dataset = Dataset.load(repo.dataset)
+    [found] = find_parts(dataset)[0].values()
+    with closing(Store(None)) as store:
+        runs = [each.run for each in PartReader(found, dataset.context(found.source), store, "").read(executor)]
+        return [(run.inputs, run.block, sorted(require(store, run.paths, bytes).split(b"\0"))) for run in runs]
+
+
 @pytest.mark.skipif(cores() < 2, reason="needs two cores")
 @pytest.mark.parametrize("kind", ["voc", "yolo"])
 def test_worker_processes_parse_the_files_as_the_build_itself_would(repo, monkeypatch, kind):
@@ -137,21 +146,29 @@ def test_worker_processes_parse_the_files_as_the_build_itself_would(repo, monkey
     repo.configure(f"{SKIP}{format.table()}[labels]\n{format.labels}\n")
     read_here, read = [], LocalDisk.read
     monkeypatch.setattr(LocalDisk, "read", lambda self, path, *rest: read_here.append(path) or read(self, path, *rest))
-
-    def inputs_and_files(executor):
-        dataset = Dataset.load(repo.dataset)
-        [found] = find_parts(dataset)[0].values()
-        read_here.clear()
-        with closing(Store(None)) as store:
-            runs = [each.run for each in PartReader(found, dataset.context(found.source), store, "").read(executor)]
-            return [(run.inputs, run.block, sorted(require(store, run.paths, bytes).split(b"\0"))) for run in runs]
-
-    alone = inputs_and_files(None)
+    alone = runs_of(repo, None)
     assert len(read_here) >= COUNT
+    read_here.clear()
     with closing(create_executor(2)) as executor:
         started_workers(executor)
-        assert inputs_and_files(executor) == alone
+        assert runs_of(repo, executor) == alone
     assert len(read_here) < COUNT / 4
+
+
+@pytest.mark.skipif(cores() < 2, reason="needs two cores")
+@pytest.mark.parametrize("kind", ["table", "table of boxes", "manifest", "JSON Lines"])
+def test_worker_processes_parse_the_rows_as_the_build_itself_would(repo, monkeypatch, kind):
+    [format] = DATASETS[kind]
+    write(repo, format.files({name: Item(picture(name), at % 2) for at, name in enumerate(NAMES)}))
+    repo.configure(f"{format.table()}[labels]\n{format.labels}\n")
+    alone = runs_of(repo, None)
+    parsed_here, run = [], ParseJob.run
+    monkeypatch.setattr(ParseJob, "run", lambda *arguments: parsed_here.append(1) or run(*arguments))
+    monkeypatch.delattr(Block, "inputs")  # nothing may fall back on it
+    with closing(create_executor(2)) as executor:
+        started_workers(executor)
+        assert runs_of(repo, executor) == alone
+    assert len(parsed_here) < len(alone) / 4
 
 
 def test_a_file_that_stops_the_build_does_not_overtake_an_earlier_error(repo):

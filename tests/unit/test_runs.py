@@ -60,7 +60,7 @@ def rows_or_error(rows):
 @given(st.sampled_from(",;\t "), st.lists(st.sampled_from(['"', '"', "\n", "\r\n", "\r", " ", "D", "D", "a.jpg", "#"])))
 def test_a_table_is_cut_only_between_rows(tiny_runs, delimiter, marks):
     table = parse_table("".join(["fileDlabel\n0.jpgDcat\n", *marks]).replace("D", delimiter), {"file", "label"})
-    in_pieces = rows_or_error(lambda: (row for piece in table.pieces() for row in table.rows(piece)))
+    in_pieces = rows_or_error(lambda: (row for piece in table.pieces() for row in piece.rows()))
     assert in_pieces == rows_or_error(table.rows)
 
 

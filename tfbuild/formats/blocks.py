@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -38,7 +38,7 @@ class Block(Struct):
     decision. If it has to do more, or to look at more, it calls `BlockLog.read_every_time`.
     """
 
-    run: Any  # plain data, or something with a `hash` of its content, such as a `JsonRun`
+    run: Any  # plain data, or something with a length and a `hash` of its content, such as a `JsonRun`
     settings: Any = None  # plain data
     parse: Callable[[Any, Any, Read], Iterable[Any]] = _as_it_is
     link: Callable[[Any], Iterable[Input]] = _as_it_is
@@ -58,8 +58,15 @@ class HashedRun(Struct):
     hash: str
     items: list[Any]
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.items)
+    def __len__(self) -> int:
+        return len(self.items)
+
+
+class Remark(NamedTuple):
+    """What a parse yields in place of calling `BlockLog.remark`."""
+
+    topic: str
+    subject: str = ""
 
 
 def key_of(*values: object) -> str:
@@ -121,6 +128,14 @@ class BlockLog:
         """Counts one case, for a warning that the format gives after its last block."""
         for remarks in (self._remarks, self._record.remarks):
             _add(remarks, topic, 1, [printable(subject)])
+
+    def link(self, parsed: Iterable[T | Remark]) -> Iterator[T]:
+        """Counts the remarks among the results of a parse, and yields the others."""
+        for each in parsed:
+            if isinstance(each, Remark):
+                self.remark(*each)
+            else:
+                yield each
 
     def take_remarks(self, topic: str) -> Cases | None:
         """Returns the cases so far, also those of blocks that were skipped, and starts counting again."""

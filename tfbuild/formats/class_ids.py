@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tfbuild.formats.context import SourceContext
+from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.index import Label
 from tfbuild.text import shown, some
 
@@ -24,6 +25,12 @@ def as_id(label: Any) -> int | None:
     if isinstance(label, str):
         return int(label) if _WHOLE_NUMBER.fullmatch(label) else None
     return int(label) if isinstance(label, int | float) and abs(label) < 2**63 and label % 1 == 0 else None
+
+
+def negative_classes(vocabulary: Vocabulary) -> list[str]:
+    """Returns the labels such as -1 that are known classes. Any other stands for no class."""
+    names = {*vocabulary.rename, *vocabulary.drop, *vocabulary.aliases, *(vocabulary.ids or ())}
+    return sorted(name for name in names if name.startswith(("-", "\u2212")) and vocabulary.mentions(name))
 
 
 def are_ids(numbers: Mapping[str, int], guess: bool, context: SourceContext) -> bool:

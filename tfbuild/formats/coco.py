@@ -22,12 +22,12 @@ from tfbuild.formats.blocks import Block, Read, Reading
 from tfbuild.formats.class_ids import id_shift, is_placeholder, tidy_names
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.discovery import FileTree, Proposal, json_bytes, propose_source, sample_strings
-from tfbuild.formats.named_images import Named, NamedImages
+from tfbuild.formats.named_images import Named, NamedImages, Parsed
 from tfbuild.kinds.boxes import KEYPOINT_FIELDS, Edges, is_far_outside, may_be_corners, rotation_field
 from tfbuild.kinds.geometry import Size, stated_size
 from tfbuild.kinds.outlines import outline_bounds
 from tfbuild.labels.vocabulary import is_background
-from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
+from tfbuild.model.examples import Box, Boxes, Example, Rejected
 from tfbuild.model.masks import Outline, Polygons, RunLengths
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.runs import runs_within
@@ -195,39 +195,24 @@ class _File:
         entries = ((raw, self._by_image.get(id, ()), id in shared) for raw, id in zip(self._images, ids, strict=True))
         # They are yielded singly, since sending one to another process takes as long as parsing it.
         for run in runs_within(_BYTES_PER_BLOCK, entries, itemgetter(0), lambda entry: sum(map(len, entry[1]))):
-            yield Block(run, settings, _parse, partial(self._link, images))
+            yield Block(run, settings, _parse, images.link)
         if cases := self._context.blocks.take_remarks(_NO_CAPTION):
             self._context.warn(
                 f"left out {counted(cases.count, 'annotation')} of {shown(self._path)} with no caption: {cases.some()}"
             )
 
-    def _link(self, images: NamedImages, parsed: Iterable[Named | Input]) -> Iterator[Input]:
-        """Leaves out the blank captions. Their remarks need the image's key."""
-        for each in images.link(parsed):
-            example = each.example if isinstance(each, Rejected) else each
-            if self._takes_captions and isinstance(example, Example) and "caption" in (fields := example.fields or {}):
-                for _ in range(fields["caption"].count("")):
-                    self._context.blocks.remark(_NO_CAPTION, example.key)
-                fields["caption"] = list(filter(None, fields["caption"]))
-            yield each
 
-
-def _parse(run: list[tuple[Raw, Sequence[Raw], bool]], annotator: _Annotator, _: Read) -> Iterator[Named | Input]:
+def _parse(run: list[tuple[Raw, Sequence[Raw], bool]], annotator: _Annotator, _: Read) -> Iterator[Parsed]:
     """Takes each image with its annotations, and whether another image has its id."""
     for raw, raws, shares_its_id in run:
         id = _id_of((image := _decode_image(raw)).id)
         name = (image.coco_url or "").rpartition("/")[2] if image.file_name is None else str(image.file_name)
         if name:
-            example = Example("", where=f"{annotator.where}, image {id}")
-            yield Named(name, annotated(example, partial(annotator.annotate, image, raws, shares_its_id)))
+            example, remarks = Example("", where=f"{annotator.where}, image {id}"), list[str]()
+            found = annotated(example, partial(annotator.annotate, image, raws, shares_its_id, remarks))
+            yield Named(name, found, remarks)
         else:
             yield Rejected(Example(f"image {id}", where=annotator.where), Problem("has no file_name. Add it"))
-
-
-def _captions(raws: Sequence[Raw]) -> list[str]:
-    """Returns the captions in the order of their ids, with "" for a blank one."""
-    found = sorted((_rank_of(each.id), each.caption or "") for each in _decoded(_decode_caption, raws))
-    return [caption if caption.strip() else "" for _, caption in found]
 
 
 class _Annotator(Struct, frozen=True):
@@ -241,14 +226,19 @@ class _Annotator(Struct, frozen=True):
     corners: bool | None
     takes_captions: bool
 
-    def annotate(self, image: _Image, raws: Sequence[Raw], shares_its_id: bool, example: Example) -> None:
+    def annotate(
+        self, image: _Image, raws: Sequence[Raw], shares_its_id: bool, remarks: list[str], example: Example
+    ) -> None:
         id = _id_of(image.id)
         example.number = id if isinstance(id, int) and id >= 0 else None
         example.fields = {field: [] for field in KEYPOINT_FIELDS} if self.most_keypoints else None
         if shares_its_id and raws:
             raise BadExample("shares its id with another image, so its boxes are unknown. Renumber them")
         if self.takes_captions:
-            example.fields = {"caption": _captions(raws)}
+            ranked = sorted((_rank_of(each.id), each.caption or "") for each in _decoded(_decode_caption, raws))
+            captions = [caption for _, caption in ranked if caption.strip()]
+            example.fields = {"caption": captions}
+            remarks += [_NO_CAPTION] * (len(raws) - len(captions))
         else:
             boxes, size = self._boxes(raws), stated_size(image.width, image.height)
             example.boxes = Boxes(boxes, pixels=True, size=size, by_size=self.corners is None)

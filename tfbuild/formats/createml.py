@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -17,10 +17,10 @@ from tfbuild.formats.base import Part
 from tfbuild.formats.blocks import Block, Read, Reading
 from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, propose_source
-from tfbuild.formats.drawings import Annotator, Drawing, Drawn, Survey, folders_by_split, json_folders
+from tfbuild.formats.drawings import Annotator, Drawing, Survey, folders_by_split, json_folders, report_marks
 from tfbuild.formats.finder import stem_of
-from tfbuild.formats.named_images import NamedImages
-from tfbuild.model.examples import Example, Input, Rejected
+from tfbuild.formats.named_images import ByPosition, NamedImages, Parsed
+from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.json_files import JsonRun, json_file
 from tfbuild.parsing.runs import runs, text_bytes
@@ -38,61 +38,46 @@ class CreateMl(AnnotationFiles, frozen=True):
     image_folders: ClassVar[tuple[str, ...]] = ("images", "../images")
 
     def read(self, part: Part, context: SourceContext) -> Reading:
-        images, annotator = NamedImages(self, part, context), Annotator(self, context)
-
-        def link(parsed: Iterable[_Parsed]) -> Iterator[Input]:
-            for each in parsed:
-                if isinstance(each, Rejected):
-                    context.blocks.read_every_time()  # its key holds its position
-                    yield each
-                else:
-                    name, where, drawing = each
-                    yield annotator.annotated(images.example(name, where), drawing)
-
+        images, annotator = NamedImages(self, part, context), Annotator.of(self, context)
         for top, prefix, names in json_folders(context.paths(self.path), context.files):
             images.start_file(top)
-            folder = _Folder(
-                top / prefix, prefix, where_below(top / prefix, context.folder), self.labelled, self.encoding
-            )
+            folder = _Folder(top / prefix, prefix, where_below(top / prefix, context.folder), annotator, self.encoding)
             if len(names) > 1:
-                yield [Block(run, folder, _parse_files, link) for run in runs(names, text_bytes)]
-                continue
-            for run in context.files.read_json(folder.path / names[0]).runs():
-                yield Block(run, (folder, names[0]), _parse_run, link, run.first)
+                yield [Block(run, folder, _parse_files, images.link) for run in runs(names, text_bytes)]
+            else:
+                of_file = context.files.read_json(folder.path / names[0]).runs()
+                yield [Block(run, (folder, names[0]), _parse_run, images.link, run.first) for run in of_file]
         images.report()
-        annotator.report()
+        report_marks(self, context)
 
 
 SOURCE = CreateMl
-
-
-_Parsed = tuple[str, str, Drawn] | Rejected  # the name of an entry's image, where the entry is, and its marks
 
 
 class _Folder(NamedTuple):
     path: Path
     prefix: str  # of the names of its images
     where: str
-    labelled: bool
+    annotator: Annotator
     encoding: str | None
 
 
-def _parse_files(names: list[str], folder: _Folder, read: Read) -> Iterator[_Parsed]:
+def _parse_files(names: list[str], folder: _Folder, read: Read) -> Iterator[Parsed]:
     for name in names:
         for run in json_file(path := folder.path / name, read(str(path)), folder.encoding).runs():
             yield from _parse_run(run, (folder, name), read)
 
 
-def _parse_run(run: JsonRun, settings: tuple[_Folder, str], _: Read) -> Iterator[_Parsed]:
+def _parse_run(run: JsonRun, settings: tuple[_Folder, str], _: Read) -> Iterator[Parsed]:
     folder, file = settings
     for place, raw in run.with_places():
         where = f"{folder.where}{escaped(file)}, {place}"
         try:
             name, entry = _parse_entry(raw)
         except BadExample as error:
-            yield Rejected(Example(f"{folder.prefix}{file}, {place}", where=where), error.problem)
+            yield ByPosition(Rejected(Example(f"{folder.prefix}{file}, {place}", where=where), error.problem))
         else:
-            yield folder.prefix + name, where, drawings.drawn(entry.drawing, folder.labelled)
+            yield folder.annotator.annotated(folder.prefix + name, Example("", where=where), entry.drawing)
 
 
 # One entry of a file

@@ -15,8 +15,8 @@ from tfbuild.formats.base import Part
 from tfbuild.formats.blocks import Block, Read, Reading
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, propose_source
-from tfbuild.formats.drawings import Annotator, Drawing, Drawn, DrawnObjects, Shape, Survey
-from tfbuild.formats.named_images import NamedImages
+from tfbuild.formats.drawings import Annotator, Drawing, DrawnObjects, Shape, Survey, report_marks
+from tfbuild.formats.named_images import NamedImages, Parsed
 from tfbuild.formats.split_lists import split_named
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.kinds.geometry import stated_size
@@ -37,45 +37,56 @@ _TYPES_WITH_BOXES = ("any", "rectangle", "polygon", "ellipse", "mask")
 _START = re.compile(r"<annotations[\s>].*?<(?:meta>|image\s[^>]*name\s*=)", re.DOTALL)
 
 T = TypeVar("T")
-_Image = tuple[dict[str, str], Drawn]  # the attributes of an <image>, and its marks
 
 
 class Cvat(DrawnObjects, frozen=True):
     subsets: dict[str, str] = {}  # the split of each
 
     def read(self, part: Part, context: SourceContext) -> Reading:
-        images, annotator = NamedImages(self, part, context), Annotator(self, context)
-
-        def link(document: _Document, file: str, subfolders: list[str], parsed: Iterable[_Image]) -> Iterator[Input]:
-            for image, drawing in document.explained(parsed):
-                where = f"{file}, image {image.get('id', '')}".removesuffix(", image ")
-                if not (name := image.get("name")):
-                    yield Rejected(Example(f"image {image.get('id')}", where=file), Problem("has no name. Add it"))
-                    continue
-                subset = image.get("subset", document.subset)
-                is_below = "subset" in image and subset in subfolders and not name.startswith(f"{subset}/")
-                found = images.example(f"{subset}/{name}" if is_below else name, where)
-                if isinstance(found, Example) and self.split is None:
-                    split = self.subsets.get(subset, _split_of(subset))
-                    found.split = split or None
-                    if split is None and not self.resplit:
-                        found = Rejected(found, _unknown_subset(subset))
-                yield annotator.annotated(found, drawing)
-
+        images, annotator = NamedImages(self, part, context), Annotator.of(self, context)
         for path in self.annotation_files(context):
             document = _read_document(path, context.files)
             for name in document.classes(of_boxes=context.layout.has_boxes):
                 context.declare(name)
             images.start_file(path)
             subfolders = context.files.listing(self.image_folder(path, context)).folders
-            settings = self.labelled, path, document.subset, subfolders
-            of_file = partial(link, document, context.where(path), subfolders)
-            yield [Block(run, settings, _parse, of_file) for run in runs(document.xml.pieces, text_bytes)]
+            settings = _Settings(self, annotator, context.where(path), document.subset, subfolders)
+            link = partial(_link, document, images)
+            yield [Block(run, settings, _parse, link) for run in runs(document.xml.pieces, text_bytes)]
         images.report()
-        annotator.report()
+        report_marks(self, context)
 
 
 SOURCE = Cvat
+
+
+class _Settings(NamedTuple):
+    source: Cvat
+    annotator: Annotator
+    where: str
+    subset: str  # of the images that name none
+    subfolders: list[str]  # of the image folder
+
+
+def _parse(pieces: list[str], settings: _Settings, _: Read) -> Iterator[Parsed]:
+    """Raises BadExample."""
+    source, annotator, file, usual_subset, subfolders = settings
+    for image in map(parse_piece, pieces):
+        if not (name := image.get("name")):
+            yield Rejected(Example(f"image {image.get('id')}", where=file), Problem("has no name. Add it"))
+            continue
+        subset = image.get("subset", usual_subset)
+        if "subset" in image.attrib and subset in subfolders and not name.startswith(f"{subset}/"):
+            name = f"{subset}/{name}"
+        split = source.subsets.get(subset, _split_of(subset)) if source.split is None else ""
+        where = f"{file}, image {image.get('id', '')}".removesuffix(", image ")
+        example = Example("", split=split or None, where=where)
+        found = Rejected(example, _unknown_subset(subset)) if split is None and not source.resplit else example
+        yield annotator.annotated(name, found, partial(_drawing_of, image))
+
+
+def _link(document: "_Document", images: NamedImages, parsed: Iterable[Parsed]) -> Iterator[Input]:
+    return images.link(document.explained(parsed))
 
 
 def _unknown_subset(subset: str) -> Problem:
@@ -105,12 +116,6 @@ class _Document(NamedTuple):
             yield from parsed
         except BadExample as error:
             raise TfbuildError(f"{shown(self.path)}: {error_in_whole(self.xml.text) or error}.") from None
-
-
-def _parse(pieces: list[str], settings: tuple[bool, Path, str, list[str]], _: Read) -> Iterator[_Image]:
-    """Of the settings, only the first is needed here: whether the source has labels. Raises BadExample."""
-    for image in map(parse_piece, pieces):
-        yield image.attrib, drawings.drawn(partial(_drawing_of, image), settings[0])
 
 
 def _read_document(path: Path, files: SourceFiles) -> _Document:

@@ -15,6 +15,7 @@ from tfbuild.formats.annotation_files import AnnotationFolder, OutlinedObjects, 
 from tfbuild.formats.base import Source, annotated
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource
+from tfbuild.formats.named_images import Named
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.kinds.boxes import Edges, bounds
 from tfbuild.kinds.geometry import Size
@@ -23,7 +24,7 @@ from tfbuild.kinds.outlines import in_pixels, run_lengths
 from tfbuild.model.examples import Box, Boxes, Example, Rejected
 from tfbuild.model.masks import Outline, Polygons, RunLengths
 from tfbuild.model.names import extension
-from tfbuild.model.problems import BadExample, Problem, Reason
+from tfbuild.model.problems import BadExample, Reason
 from tfbuild.parsing.samples import spread
 from tfbuild.text import counted, shown
 
@@ -245,79 +246,76 @@ class DrawnObjects(OutlinedObjects, frozen=True):
     image_folders: ClassVar[tuple[str, ...]] = ("images", "../images")
 
 
-Drawn = Drawing | Problem | None  # what a parse says of one image. A source without labels has None
+class Annotator(Struct, frozen=True):
+    """Gives examples their drawings, as a part of a parse. Call `report_marks` after the last block."""
 
+    labelled: bool
+    has_boxes: bool
+    has_captions: bool
+    has_masks: bool
+    fills: bool | None
 
-def drawn(read: Callable[[], Drawing], labelled: bool) -> Drawn:
-    """`read` may raise BadExample."""
-    try:
-        return read() if labelled else None
-    except BadExample as error:
-        return error.problem
+    @classmethod
+    def of(cls, source: Source, context: SourceContext) -> "Annotator":
+        layout, fills = context.layout, source.fill_rectangles if isinstance(source, DrawnObjects) else None
+        return cls(source.labelled, layout.has_boxes, layout.name == "caption", source.has_box_masks, fills)
 
+    def annotated(self, name: str, found: Example | Rejected, read: Callable[[], Drawing]) -> Named:
+        """`name` is the image's. `read` may raise BadExample."""
+        remarks: list[str] = []
+        return Named(name, annotated(found, partial(self._fill, read, remarks)) if self.labelled else found, remarks)
 
-class Annotator:
-    """Call `annotated` for each example, and `report` last."""
-
-    def __init__(self, source: Source, context: SourceContext) -> None:
-        self._source, self._context = source, context
-        self._has_boxes, self._remark = context.layout.has_boxes, context.blocks.remark
-        self._fills = source.fill_rectangles if isinstance(source, DrawnObjects) else None
-
-    def annotated(self, found: Example | Rejected, drawing: Drawn) -> Example | Rejected:
-        if isinstance(drawing, Problem):
-            return found if isinstance(found, Rejected) else Rejected(found, drawing)
-        return annotated(found, partial(self._fill, drawing)) if drawing else found
-
-    def _fill(self, drawing: Drawing, example: Example) -> None:
+    def _fill(self, read: Callable[[], Drawing], remarks: list[str], example: Example) -> None:
+        drawing = read()
         left_out: dict[str, Sized] = {"shape": drawing.shapes, "tag": drawing.tags}
-        if self._has_boxes:
-            self._remark(_WITH_CLASS if left_out.pop("shape") else _WITHOUT_CLASS)
-            if self._source.has_box_masks:
+        if self.has_boxes:
+            remarks.append(_WITH_CLASS if left_out.pop("shape") else _WITHOUT_CLASS)
+            if self.has_masks:
                 _check_patches(drawing.shapes)
-            boxes = [self._box(parts, drawing, example.key) for parts in _objects(drawing.shapes)]
+            boxes = [self._box(parts, drawing, remarks) for parts in _objects(drawing.shapes)]
             example.boxes = Boxes(boxes, pixels=not drawing.is_relative, size=drawing.size, upright=drawing.is_upright)
-        elif self._context.layout.name == "caption":
+        elif self.has_captions:
             example.fields = {"caption": drawing.captions}
         else:
             example.labels = sorted(set(drawing.tags))
-            self._remark(_WITH_CLASS if left_out.pop("tag") else _WITHOUT_CLASS)
-        for kind in (*drawing.unstored, *(kind for kind, marks in left_out.items() for _ in range(len(marks)))):
-            self._remark(kind, example.key)
+            remarks.append(_WITH_CLASS if left_out.pop("tag") else _WITHOUT_CLASS)
+        remarks += (*drawing.unstored, *(kind for kind, marks in left_out.items() for _ in range(len(marks))))
 
-    def _box(self, parts: list[Shape], drawing: Drawing, key: str) -> Box:
+    def _box(self, parts: list[Shape], drawing: Drawing, remarks: list[str]) -> Box:
         width, height = unit = (drawing.is_relative and drawing.size) or (1, 1)
         left, top, right, bottom = _edges_of(parts, drawing.size)
         box = Box(parts[0].label, left / width, top / height, right / width, bottom / height)
         if len(parts) > 1:
-            self._remark("object", key)
-        if self._source.has_box_masks:
-            if not self._fills and all(part.is_rectangle for part in parts):
+            remarks.append("object")
+        if self.has_masks:
+            if not self.fills and all(part.is_rectangle for part in parts):
                 raise BadExample(
                     f'has only a rectangle for "{box.label}", which is no mask. Draw its outline',
-                    Reason.NEEDS_SETTING if self._fills is None else Reason.INVALID_BOX,
+                    Reason.NEEDS_SETTING if self.fills is None else Reason.INVALID_BOX,
                     "set fill_rectangles on the source: true stores the whole rectangle, and false makes the image bad",
                 )
             box.outline = outline_of(parts, drawing.size, unit)
         return box
 
-    def report(self) -> None:
-        texts = dict.fromkeys(_UNSTORED, "left out {}, which tfbuild does not store ({})") | _OTHER_REMARKS
-        warnings = []
-        for kind, text in texts.items():
-            if cases := self._context.blocks.take_remarks(kind):
-                such_as = ", ".join(dict.fromkeys(cases.first))
-                place = f"in {such_as}" if cases.count == len(cases.first) else f"such as in {such_as}"
-                warnings.append(text.format(counted(cases.count, kind), place))
-        with_class, without = map(self._context.blocks.take_remarks, (_WITH_CLASS, _WITHOUT_CLASS))
-        # Records that all say "nothing here" are wrong if the marks were of another kind, or under another name.
-        if without and not with_class and (self._context.layout.has_labels or (self._has_boxes and warnings)):
-            nothing = f'no image of the source "{self._source.title}" has a {"box" if self._has_boxes else "class"}'
-            if len(self._context.config.source) == 1:
-                raise ConfigError(". ".join([nothing, *(f"It {each}" for each in warnings), "Check its settings."]))
-            warnings.append(nothing)  # it may hold the negative examples
-        for text in warnings:
-            self._context.warn(text)
+
+def report_marks(source: Source, context: SourceContext) -> None:
+    """Warns of the marks that were left out or joined."""
+    texts = dict.fromkeys(_UNSTORED, "left out {}, which tfbuild does not store ({})") | _OTHER_REMARKS
+    warnings = []
+    for kind, text in texts.items():
+        if cases := context.blocks.take_remarks(kind):
+            such_as = ", ".join(dict.fromkeys(cases.first))
+            place = f"in {such_as}" if cases.count == len(cases.first) else f"such as in {such_as}"
+            warnings.append(text.format(counted(cases.count, kind), place))
+    with_class, without = map(context.blocks.take_remarks, (_WITH_CLASS, _WITHOUT_CLASS))
+    # Records that all say "nothing here" are wrong if the marks were of another kind, or under another name.
+    if without and not with_class and (context.layout.has_labels or (context.layout.has_boxes and warnings)):
+        nothing = f'no image of the source "{source.title}" has a {"box" if context.layout.has_boxes else "class"}'
+        if len(context.config.source) == 1:
+            raise ConfigError(". ".join([nothing, *(f"It {each}" for each in warnings), "Check its settings."]))
+        warnings.append(nothing)  # it may hold the negative examples
+    for text in warnings:
+        context.warn(text)
 
 
 # Exports with a JSON file for each image

@@ -7,11 +7,11 @@ import math
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
@@ -20,8 +20,8 @@ from msgspec.structs import replace
 from tfbuild.errors import TfbuildError
 from tfbuild.formats import drawings
 from tfbuild.formats.annotation_files import AnnotationFolder
-from tfbuild.formats.base import Part, annotated
-from tfbuild.formats.blocks import Block
+from tfbuild.formats.base import Part, annotated, example_of
+from tfbuild.formats.blocks import Block, Read, Remark
 from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, propose_source
 from tfbuild.formats.drawings import (
@@ -33,9 +33,10 @@ from tfbuild.formats.drawings import (
     Survey,
     folders_by_split,
     json_folders,
+    report_marks,
 )
 from tfbuild.formats.finder import example_at, normalised, stem_of, stems_of
-from tfbuild.formats.named_images import NamedImages
+from tfbuild.formats.named_images import Named, NamedImages
 from tfbuild.kinds.geometry import stated_size
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
@@ -77,7 +78,7 @@ class _Reader:
 
     def __init__(self, source: LabelMe, part: Part, context: SourceContext, folders: list[AnnotationFolder]) -> None:
         self._source, self._context, self._root = source, context, os.path.join(part.root, "")
-        self._images, self._annotator = NamedImages(source, part, context), Annotator(source, context)
+        self._images, self._annotator = NamedImages(source, part, context), Annotator.of(source, context)
         self._image_folder = cache(lambda top: source.image_folder(top, context))
         self._unpaired: list[str] = []
         self._paired: set[str] = set()
@@ -98,7 +99,6 @@ class _Reader:
         files, self._folder = self._context.files, folder
         self._images.start_file(folder.top)
         self._place = os.path.join(self._image_folder(folder.top), "")
-        self._where = where_below(folder.top / folder.prefix, self._context.folder)
         images, stems = files.images_in(Path(self._place + folder.prefix)), folder.stems
         by_stem = defaultdict(list)
         for stem, image in zip(stems_of(images), images, strict=True):
@@ -106,31 +106,19 @@ class _Reader:
         pairs = [(name, by_stem.get(stem, [])) for name, stem in zip(folder.names, stems, strict=True)]
         unpaired = by_stem.keys() - set(stems)
         self._unpaired += sorted(self._place + folder.prefix + image for stem in unpaired for image in by_stem[stem])
+        where = where_below(folder.top / folder.prefix, self._context.folder)
+        settings = _Settings(folder.top, folder.prefix, where, self._place, self._root, self._annotator, files.encoding)
+        # They are yielded singly, since a file may hold its whole image, which is too much to send between processes.
         for run in runs(pairs, lambda pair: text_bytes(pair[0])):
-            yield Block(run, (folder.top, folder.prefix), link=self._examples)
+            yield Block(run, settings, _parse, self._link)
 
-    def _examples(self, pairs: list[tuple[str, list[str]]]) -> Iterator[Input]:
-        """Takes the names of JSON files, each with the images that have its stem."""
-        top, prefix, _ = self._folder
-        for name, namesakes in pairs:
-            where = self._where + escaped(name)
-            data = self._context.files.read_bytes(top / prefix / name)
-            try:
-                document = _parse_document(name, data, self._context.files.encoding)
-                if namesakes and not document.is_labelme:
-                    raise BadExample("its JSON has no shapes, so it is not LabelMe's. Save it from LabelMe")
-            except BadExample as error:
-                own = self._place + prefix + (namesakes[0] if namesakes else name)
-                yield Rejected(Example(example_at(own, self._root, where).key, where=where), error.problem)
-                continue
-            if document.is_labelme:
-                found = self._image(document, name, namesakes, where)
-                yield self._annotator.annotated(found, drawings.drawn(document.drawing, self._source.labelled))
-            else:
-                self._context.blocks.remark(_FOREIGN, prefix + name)
+    def _link(self, parsed: Iterable["_File | Rejected | Remark"]) -> Iterator[Input]:
+        for each in self._context.blocks.link(parsed):
+            yield self._images.joined(each.named, self._image(*each)) if isinstance(each, _File) else each
 
-    def _image(self, document: "_Document", name: str, namesakes: list[str], where: str) -> Example | Rejected:
+    def _image(self, named: Named, document: "_Document", namesakes: list[str]) -> Example | Rejected:
         """The file's own stem comes first: files get renamed, and `imagePath` stays behind."""
+        name, where = named.name, example_of(named.example).where
         blocks, files, prefix, stem = self._context.blocks, self._context.files, self._folder.prefix, name[:-5]
         written = self._below_image_folder(document.image_path or stem)
         if namesakes and stem_of(base := posixpath.basename(written)) != stem_of(stem):
@@ -171,7 +159,7 @@ class _Reader:
 
     def report(self) -> None:
         self._images.report()
-        self._annotator.report()
+        report_marks(self._source, self._context)
         for text in (_RENAMED, _EMBEDDED, _FOREIGN):
             if cases := self._context.blocks.take_remarks(text):
                 self._context.warn(text.format(counted(cases.count, "JSON file"), cases.some()))
@@ -188,6 +176,41 @@ class _Reader:
 
 
 # What one file says
+
+
+class _Settings(NamedTuple):
+    top: Path  # these two are as in `AnnotationFolder`
+    prefix: str
+    where: str
+    place: str  # the image folder
+    root: str  # the part's
+    annotator: Annotator
+    encoding: str | None
+
+
+class _File(NamedTuple):
+    named: Named  # after the JSON file
+    document: "_Document"
+    namesakes: list[str]
+
+
+def _parse(pairs: list[tuple[str, list[str]]], settings: _Settings, read: Read) -> Iterator[_File | Rejected | Remark]:
+    """Takes the names of JSON files, each with the images that have its stem."""
+    top, prefix, start, place, root, annotator, encoding = settings
+    for name, namesakes in pairs:
+        where, data = start + escaped(name), read(str(top / prefix / name))
+        try:
+            document = _parse_document(name, data, encoding)
+            if namesakes and not document.is_labelme:
+                raise BadExample("its JSON has no shapes, so it is not LabelMe's. Save it from LabelMe")
+        except BadExample as error:
+            own = place + prefix + (namesakes[0] if namesakes else name)
+            yield Rejected(Example(example_at(own, root, where).key, where=where), error.problem)
+            continue
+        if document.is_labelme:
+            yield _File(annotator.annotated(name, Example("", where=where), document.drawing), document, namesakes)
+        else:
+            yield Remark(_FOREIGN, prefix + name)
 
 
 class _Shape(Struct, gc=False):

@@ -5,24 +5,27 @@ from __future__ import annotations
 import base64
 import contextlib
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import starmap
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tfbuild.errors import TfbuildError
 from tfbuild.formats.annotation_files import AnnotationFiles
-from tfbuild.formats.base import Part
-from tfbuild.formats.blocks import Block
+from tfbuild.formats.base import Part, example_of
+from tfbuild.formats.blocks import Block, Read, Reading
 from tfbuild.formats.class_ids import as_id
 from tfbuild.formats.context import Indexed, SourceContext
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, json_bytes, propose_source, sample_strings
 from tfbuild.formats.headings import split_in_cell
-from tfbuild.formats.named_images import NamedImages
+from tfbuild.formats.named_images import Named, NamedImages
 from tfbuild.hashing import digest
+from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
 from tfbuild.model.index import NO_LABEL
 from tfbuild.model.names import split_named_by
@@ -45,29 +48,27 @@ Counts = list[tuple[int, str, int]]  # an id, a text, and how many entries have 
 class Manifest(AnnotationFiles, frozen=True):
     layout: ClassVar[str] = "annotated"
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
+    def read(self, part: Part, context: SourceContext) -> Reading:
         """Each entry is decoded twice, which takes far less memory than keeping them all."""
         files = [context.files.read_json(path) for path in self.annotation_files(context)]
-        runs = deque((file, run) for file in files for run in file.runs())
-        entries = Entries(context, self.labelled, with_splits=not self.resplit)
+        runs = {file.path: _runs(file) for file in files}
+        reader = entry_reader(context, self.labelled, with_splits=not self.resplit)
 
-        def survey(file: JsonFile, run: JsonRun) -> Survey:
-            return context.blocks.summary(run.hash, lambda: entries.survey(_entries(file, run)), Survey)
+        def survey(path: Path, run: JsonRun) -> Survey:
+            return context.blocks.summary(run.hash, lambda: reader.survey(_entries(path, run)), Survey)
 
-        entries.declare_classes(starmap(survey, runs), (entry for each in runs for entry in _entries(*each)))
+        all_runs = [(path, run) for path in runs for run in runs[path]]
+        entries = (entry for each in all_runs for entry in _entries(*each))
+        reader = with_classes(reader, starmap(survey, all_runs), entries, context)
         images = NamedImages(self, part, context)
-
-        def examples(file: JsonFile, run: JsonRun) -> Iterator[Input]:
-            where, find = context.where(file.path), partial(self.find, images)
-            for (place, _), entry in zip(run.with_places(), _entries(file, run), strict=True):
-                yield entries.example(entry, f"{where}, {place}", find)
-
-        while runs:  # each is freed once it is used
-            file, run = runs.popleft()
-            images.start_file(file.path)
-            yield Block(
-                run, (file.path, entries.names_in(survey(file, run))), link=partial(examples, file), line=run.first
-            )
+        link = partial(with_images, find=partial(self.find, images))
+        for path in runs:
+            images.start_file(path)
+            where, vocabulary = context.where(path), context.vocabulary
+            yield [
+                Block(run, (path, where, reader.only_for(survey(path, run), vocabulary)), _parse, link, run.first)
+                for run in runs[path]
+            ]
         images.report()
 
     def find(self, images: NamedImages, name: str, key: str) -> str:
@@ -80,162 +81,225 @@ class Manifest(AnnotationFiles, frozen=True):
 SOURCE = Manifest
 
 
-def _entries(file: JsonFile, run: JsonRun) -> Iterator[Any]:
-    for raw in run.items:
-        try:
-            entry = plain(raw)
-        except ValueError:
-            place = next(place for place, each in run.with_places() if each is raw)
-            raise TfbuildError(f"{shown(file.path)}, {place}: a number has too many digits. Correct it.") from None
-        is_most_of_the_file = 2 * len(raw) > len(file.data)
-        is_no_entry = isinstance(entry, dict) and "id" not in entry and "filename" not in entry
-        if is_no_entry and is_most_of_the_file and bytes(raw) == file.data.strip():
+def _runs(file: JsonFile) -> list[JsonRun]:
+    runs = file.runs()
+    if len(runs) == 1 and len(runs[0]) == 1 and runs[0].text is not None:
+        [entry] = _entries(file.path, runs[0])
+        if isinstance(entry, dict) and "id" not in entry and "filename" not in entry:
             remedy = 'Set format = "coco"' if "annotations" in entry else 'Write [{"filename": ..., "id": ...}, ...]'
             raise TfbuildError(f"{shown(file.path)} holds one object, where a list of entries belongs. {remedy}.")
-        yield entry
+    return runs
+
+
+def _entries(path: Path, run: JsonRun) -> Iterator[Any]:
+    for raw in run.items:
+        try:
+            yield plain(raw)
+        except ValueError:
+            place = next(place for place, each in run.with_places() if each is raw)
+            raise TfbuildError(f"{shown(path)}, {place}: a number has too many digits. Correct it.") from None
+
+
+def _parse(run: JsonRun, settings: tuple[Path, str, EntryReader], _: Read) -> Iterator[Named | Example | Rejected]:
+    path, where, reader = settings
+    for (place, _raw), entry in zip(run.with_places(), _entries(path, run), strict=True):
+        yield reader.example(entry, f"{where}, {place}")
+
+
+def with_images(parsed: Iterable[Named | Example | Rejected], find: Callable[[str, str], str]) -> Iterator[Input]:
+    """The key is the entry's id, so only the path is looked up. `find` is like `Manifest.find`."""
+    for each in parsed:
+        if not isinstance(each, Named):
+            yield each
+            continue
+        example = example_of(each.example)
+        try:
+            example.path = find(each.name, example.key)
+        except BadExample as error:
+            yield _rejected(example, each.name, error)
+        else:
+            yield example
+
+
+def _rejected(example: Example, name: str, error: BadExample) -> Rejected:
+    """`include` and `exclude` are tried on the name, also where the image is missing."""
+    path = printable(name).replace("\\", "/").removeprefix("./")
+    problem = Problem(printable(str(error)), error.problem.reason)
+    return Rejected(Example(example.key, path, where=example.where), problem)
 
 
 # The examples in the entries
 
 
-class Entries:
-    """Turns the entries of one source into examples. Call `declare_classes` before `example`."""
+def entry_reader(context: SourceContext, labelled: bool, *, with_splits: bool = False) -> EntryReader:
+    """Returns a reader that can `survey`. For examples, it needs `with_classes` and then `only_for`."""
+    layout, labels = context.layout, context.config.labels
+    managed = labels.file is not None or labels.rename or labels.renumber or labels.first_id is not None
+    own = {feature.origin for feature in context.config.features.values() if feature.origin}
+    of_labels = () if labelled else ("object/", "class/label", "class/text")
+    fields = [feature.field for feature in layout.features if feature.field]
+    return EntryReader(
+        is_annotated=layout.name == "annotated",
+        as_given=layout.name == "annotated" and not managed,
+        has_class=labelled and layout.derives("@label_id"),
+        has_boxes=labelled and layout.has_boxes,
+        has_label_file=context.vocabulary.ids is not None,
+        label_is_a_field="class/label" in fields,
+        with_splits=with_splits,
+        own=sorted(own),
+        wanted=_tree(field for field in fields if field in own or not field.startswith(of_labels)),
+        dropped=dict.fromkeys(sorted(context.vocabulary.drop)),
+    )
 
-    def __init__(self, context: SourceContext, labelled: bool, *, with_splits: bool = False) -> None:
-        self._context, self._with_splits = context, with_splits
-        layout, labels = context.layout, context.config.labels
-        managed = labels.file is not None or labels.rename or labels.renumber or labels.first_id is not None
-        self._as_given = layout.name == "annotated" and not managed
-        self._has_class, self._has_boxes = labelled and layout.derives("@label_id"), labelled and layout.has_boxes
-        self._label_is_a_field = any(feature.field == "class/label" for feature in layout.features)
-        self._own = {feature.origin for feature in context.config.features.values() if feature.origin}
-        self._wanted = _tree(
-            feature.field
-            for feature in layout.features
-            if feature.field in self._own
-            or (feature.field and (labelled or not feature.field.startswith(("object/", "class/label", "class/text"))))
-        )
-        self._classes, self._box_classes = _ClassNames(), _ClassNames()
+
+def with_classes(
+    reader: EntryReader, surveys: Iterable[Survey], entries: Iterable[Any], context: SourceContext
+) -> EntryReader:
+    """Names and declares the classes. `entries` are all of them, and are needed only for an older index."""
+    classes, box_classes = _ClassNames(), _ClassNames()
+    for survey in surveys:
+        classes.add(survey.classes)
+        box_classes.add(survey.box_classes)
+    for entry in entries if reader.has_class and context.indexed.predates_decisions else ():
+        if member := context.indexed.members.get(_id_of(entry)):
+            with contextlib.suppress(BadExample):
+                classes.note_earlier_name(_label_and_text(_part(entry, "class"))[0], member.label)
+    for topic, names in (("class name", classes), ("box class name", box_classes)):
+        names.choose_names(context.indexed, topic)
+        for id, name in sorted(names.by_id.items()):
+            if reader.as_given and names is box_classes:
+                context.declared.box_classes[name] = id
+            else:
+                context.declare(name, id)
+        if names.namesakes and not reader.as_given and not reader.has_label_file:
+            context.warn(f"labels of the manifest share a text, and stay apart as {some(names.namesakes)}")
+    return replace(reader, classes=classes.by_id, box_classes=box_classes.by_id)
+
+
+class _Known(NamedTuple):
+    """What `[labels]` says about a name."""
+
+    is_mentioned: bool
+    renamed: str
+    text: str
+
+
+class EntryReader(Struct, frozen=True):
+    """Turns entries into examples."""
+
+    is_annotated: bool  # the layout
+    as_given: bool  # the records keep the entries' own ids and texts
+    has_class: bool
+    has_boxes: bool
+    has_label_file: bool
+    label_is_a_field: bool
+    with_splits: bool
+    own: list[str]  # the fields that `[features]` reads
+    wanted: _Tree
+    dropped: dict[str, None]  # unlike a set, it has the same hash in every process
+    classes: dict[int, str] = {}
+    box_classes: dict[int, str] = {}
+    known: dict[str, _Known] = {}
 
     def survey(self, entries: Iterable[Any]) -> Survey:
         classes, box_classes = [], list[tuple[Any, Any]]()
         for entry in entries:
             try:
                 of_class = _part(entry, "class")
-                if self._has_class:
+                if self.has_class:
                     classes.append(_label_and_text(of_class))
-                if self._has_boxes and (bbox := _part(_part(entry, "object"), "bbox")):
+                if self.has_boxes and (bbox := _part(_part(entry, "object"), "bbox")):
                     labels, texts = as_list(bbox.get("label")), as_list(bbox.get("text"))
                     box_classes += zip(labels, texts or [None] * len(labels), strict=False)
             except BadExample:
                 continue
         return Survey(_count_classes(classes), _count_classes(box_classes))
 
-    def names_in(self, survey: Survey) -> list[list[str]]:
-        """Returns the names that the classes of these entries were given, which may depend on other entries."""
-        both = ((self._classes, survey.classes), (self._box_classes, survey.box_classes))
-        return [[names.by_id[id] for id, _, _ in counts] for names, counts in both]
+    def only_for(self, survey: Survey, vocabulary: Vocabulary) -> EntryReader:
+        """Returns a reader that knows just the classes of these entries, so that the others may change."""
+        both = (self.classes, survey.classes), (self.box_classes, survey.box_classes)
+        classes, box_classes = ({id: by_id[id] for id, _, _ in counts if id != NO_LABEL} for by_id, counts in both)
+        texts = (text for _, counts in both for _, text, _ in counts)
+        known = {
+            name: _Known(vocabulary.mentions(name), vocabulary.renamed(name), vocabulary.texts.get(name, ""))
+            for name in dict.fromkeys((*classes.values(), *box_classes.values(), *texts, str(NO_LABEL)))
+        }
+        return replace(self, classes=classes, box_classes=box_classes, known=known)
 
-    def declare_classes(self, surveys: Iterable[Survey], entries: Iterable[Any]) -> None:
-        """Names and declares the classes. `entries` are all of them, and are needed only for an older index."""
-        context = self._context
-        for survey in surveys:
-            self._classes.add(survey.classes)
-            self._box_classes.add(survey.box_classes)
-        for entry in entries if self._has_class and context.indexed.predates_decisions else ():
-            if member := context.indexed.members.get(_id_of(entry)):
-                with contextlib.suppress(BadExample):
-                    self._classes.note_earlier_name(_label_and_text(_part(entry, "class"))[0], member.label)
-        for topic, names in (("class name", self._classes), ("box class name", self._box_classes)):
-            names.choose_names(context.indexed, topic)
-            for id, name in sorted(names.by_id.items()):
-                if self._as_given and names is self._box_classes:
-                    context.declared.box_classes[name] = id
-                else:
-                    context.declare(name, id)
-            if names.namesakes and not self._as_given and context.vocabulary.ids is None:
-                context.warn(f"labels of the manifest share a text, and stay apart as {some(names.namesakes)}")
-
-    def example(self, entry: Any, where: str, find: Callable[[str, str], str]) -> Example | Rejected:
+    def example(self, entry: Any, where: str) -> Named | Example | Rejected:
         example = Example(entry_key(entry), where=where)
+        name = _file_name(entry.get("filename")) if isinstance(entry, dict) else ""
         try:
-            self._fill(example, entry, find)
+            self._fill(example, entry)
+            if example.encoded is None and not name:
+                raise BadExample("has no filename. Give it one, or the image itself as encoded")
         except BadExample as error:
-            # `include` and `exclude` are tried on the name, also where the image is missing.
-            name = _file_name(entry.get("filename")) if isinstance(entry, dict) else ""
-            path = printable(name).replace("\\", "/").removeprefix("./")
-            return Rejected(
-                Example(example.key, path, where=where), Problem(printable(str(error)), error.problem.reason)
-            )
-        return example
+            return _rejected(example, name, error)
+        return Named(name, example) if example.encoded is None else example
 
-    def _fill(self, example: Example, entry: Any, find: Callable[[str, str], str]) -> None:
+    def _fill(self, example: Example, entry: Any) -> None:
         of_class = _part(entry, "class")
         if not _id_of(entry):
             raise BadExample("has no id. Give it a text or a number that no other entry has")
         fields: dict[str, Any] = {}
-        _gather(entry, self._wanted, fields, "")
-        for name in self._own:  # a field may have a dot in its own name
+        _gather(entry, self.wanted, fields, "")
+        for name in self.own:  # a field may have a dot in its own name
             if entry.get(name) is not None:
                 fields[name] = entry[name]
         if (extra := of_class.get("extra", fields.get("extra"))) is not None:
             fields["extra"] = [extra] if isinstance(extra, list) else extra
-        if self._has_class:
+        if self.has_class:
             example.label = self._class(of_class, fields)
-        if self._has_boxes and (of_object := _part(entry, "object")):
+        if self.has_boxes and (of_object := _part(entry, "object")):
             example.boxes = self._boxes(entry, of_object, fields)
-        if self._has_class and _label_and_text(of_class) == [None, None]:
+        if self.has_class and _label_and_text(of_class) == [None, None]:
             self._refuse_misplaced(entry, ("label", "labels"), "class.label")
-        if self._has_boxes and example.boxes is None:
+        if self.has_boxes and example.boxes is None:
             self._refuse_misplaced(entry, ("bbox", "boxes"), "object.bbox")
-        if self._with_splits and (split := split_in_cell(_as_name(entry.get("split", "")).strip())):
+        if self.with_splits and (split := split_in_cell(_as_name(entry.get("split", "")).strip())):
             example.split = split_named_by(split) or split
         # An empty list is the same as none, unless [features] requires the field.
-        example.fields = {name: value for name, value in fields.items() if value != [] or name in self._own}
+        example.fields = {name: value for name, value in fields.items() if value != [] or name in self.own}
         if (encoded := entry.get("encoded")) is not None:
             example.encoded = _image_bytes(encoded)
-        elif not (name := _file_name(entry.get("filename"))):
-            raise BadExample("has no filename. Give it one, or the image itself as encoded")
-        else:
-            example.path = find(name, example.key)
 
     def _refuse_misplaced(self, entry: dict[str, Any], names: tuple[str, ...], place: str) -> None:
         """People put these fields at the top of an entry, whose record would then lack them."""
         for name in names:
-            if name in entry and entry[name] not in (None, "", []) and name not in self._own:
+            if name in entry and entry[name] not in (None, "", []) and name not in self.own:
                 raise BadExample(f'has a field "{name}", which is not read. Move it to {place}')
 
     def _class(self, of_class: dict[str, Any], fields: dict[str, Any]) -> str | None:
         label, text = _label_and_text(of_class)
-        if self._as_given:
-            name = self._classes.name_of(label)
-            if dropped := self._dropped_as(self._classes, label, text):
+        if self.as_given:
+            name = _name_of(self.classes, label)
+            if dropped := self._dropped_as(self.classes, label, text):
                 return dropped
             if name is not None:  # else the record would hold the class's name
-                fields.setdefault("class/text", self._context.vocabulary.texts.get(name, ""))
+                fields.setdefault("class/text", self.known[name].text)
             return name
-        if self._label_is_a_field and isinstance(label, float) and as_id(label) is None:
+        if self.label_is_a_field and isinstance(label, float) and as_id(label) is None:
             return None  # a regression target
         fields.pop("class/label", None)
         fields.pop("class/text", None)
-        return self._name(self._classes, "class.label", label, text)
+        return self._name(self.classes, "class.label", label, text)
 
-    def _name(self, names: _ClassNames, field: str, label: Any, text: Any) -> str | None:
+    def _name(self, names: dict[int, str], field: str, label: Any, text: Any) -> str | None:
         """Returns a class's name where tfbuild assigns the ids. A label file knows the classes by their texts."""
-        id, name, vocabulary = as_id(label), _as_name(text), self._context.vocabulary
+        id, name = as_id(label), _as_name(text)
         if id == NO_LABEL:
-            if known := next(filter(vocabulary.mentions, (name, str(id))), None):
+            if known := next((each for each in (name, str(id)) if self.known[each].is_mentioned), None):
                 return known
             raise BadExample(
                 f'{field} is -1, which stands for no class. Give it one, or list "-1" in [labels] drop', Reason.NO_CLASS
             )
         if id is not None:
-            if name and vocabulary.ids is not None:
+            if name and self.has_label_file:
                 return name
-            usual = names.by_id[id]
-            if not name or names.has_text(id, name):
+            usual = names[id]
+            if not name or usual == name or usual.startswith(f"{name} ({id})"):
                 return usual
-            if vocabulary.renamed(name) != vocabulary.renamed(usual) and name not in vocabulary.drop:
+            if self.known[name].renamed != self.known[usual].renamed and name not in self.dropped:
                 raise BadExample(
                     f'{field} is {id} with the text "{name}", but other entries call {id} "{usual}". Correct one',
                     setting=f'set [labels] rename = {{ "{name}" = "{usual}" }} if the label is right',
@@ -257,34 +321,33 @@ class Entries:
         count, boxes = len(edges[0]), []
         labels, texts = (as_list(bbox.get(name)) or [None] * count for name in ("label", "text"))
         for at, (label, text, shares) in enumerate(zip(labels, texts, self._shares(fields, count), strict=True)):
-            name = None if self._as_given else self._name(self._box_classes, "object.bbox.label", label, text)
-            if not (self._as_given and self._dropped_as(self._box_classes, label, text)):
+            name = None if self.as_given else self._name(self.box_classes, "object.bbox.label", label, text)
+            if not (self.as_given and self._dropped_as(self.box_classes, label, text)):
                 boxes.append(Box(name, edges[0][at], edges[1][at], edges[2][at], edges[3][at], shares or None))
         unnamed = sum(box.label is None for box in boxes)
-        if unnamed and (unnamed < len(boxes) or self._context.layout.name != "annotated"):
+        if unnamed and (unnamed < len(boxes) or not self.is_annotated):
             raise BadExample("has a box with no class. Give it an object.bbox.label or text", Reason.NO_CLASS)
         width, height = as_id(entry.get("width")), as_id(entry.get("height"))
         return Boxes(boxes, size=(width, height) if width and height else None)
 
     def _shares(self, fields: dict[str, Any], count: int) -> list[dict[str, Any]]:
         """Moves each box's share of the lists out of `fields`, so that a box that is dropped takes it along."""
-        for name in _EDGE_FIELDS if self._as_given else (*_EDGE_FIELDS, "object/bbox/label", "object/bbox/text"):
+        for name in _EDGE_FIELDS if self.as_given else (*_EDGE_FIELDS, "object/bbox/label", "object/bbox/text"):
             fields.pop(name, None)
         shares: list[dict[str, Any]] = [{} for _ in range(count)]
         for name in [name for name in fields if name.startswith(("object/", "object.")) and name != "object/count"]:
             values = as_list(fields[name])
             size, rest = divmod(len(values), count)
-            if not rest and (name not in self._own or isinstance(fields[name], list)):
+            if not rest and (name not in self.own or isinstance(fields[name], list)):
                 for at, share in enumerate(shares):
                     share[name] = values[at * size : (at + 1) * size]
                 fields[name] = []
         return shares
 
-    def _dropped_as(self, names: _ClassNames, label: Any, text: Any) -> str | None:
+    def _dropped_as(self, names: dict[int, str], label: Any, text: Any) -> str | None:
         """Returns the name by which `[labels] drop` lists a class, if it does."""
-        drop = self._context.vocabulary.drop
-        known_as = (_as_name(text), names.name_of(label) or _as_name(label)) if drop else ()
-        return next((name for name in known_as if name in drop), None)
+        known_as = (_as_name(text), _name_of(names, label) or _as_name(label)) if self.dropped else ()
+        return next((name for name in known_as if name in self.dropped), None)
 
 
 def entry_key(entry: Any) -> str:
@@ -383,7 +446,8 @@ class _ClassNames:
     def add(self, counts: Counts) -> None:
         total = self._counts
         for id, text, count in counts:
-            total[id, text] = total.get((id, text), 0) + count
+            if id != NO_LABEL:
+                total[id, text] = total.get((id, text), 0) + count
 
     def note_earlier_name(self, label: Any, name: str | None) -> None:
         """Notes a class's name in an older index, which has no decisions and shows the names only in its members."""
@@ -421,14 +485,6 @@ class _ClassNames:
         absent = {id: name for id, name in recorded.items() if name not in taken}
         for id, name in (absent | self.by_id).items():
             indexed.record(topic, str(id), name)
-        counts.clear()
-
-    def name_of(self, label: Any) -> str | None:
-        return None if (id := _class_id(label)) is None else self.by_id[id]
-
-    def has_text(self, id: int, text: str) -> bool:
-        """Whether this is the text after which the class is named."""
-        return self.by_id[id] == text or self.by_id[id].startswith(f"{text} ({id})")
 
 
 def _as_name(text: Any) -> str:
@@ -440,13 +496,13 @@ def _as_name(text: Any) -> str:
     return "" if (id := as_id(text)) is None else str(id)
 
 
-def _class_id(label: Any) -> int | None:
-    return None if (id := as_id(label)) == NO_LABEL else id
+def _name_of(names: dict[int, str], label: Any) -> str | None:
+    return None if (id := as_id(label)) is None or id == NO_LABEL else names[id]
 
 
 def _count_classes(pairs: Iterable[Sequence[Any]]) -> Counts:
     """Counts the pairs of a label and a text whose label is an id."""
-    counts = Counter((id, _as_name(text)) for label, text in pairs if (id := _class_id(label)) is not None)
+    counts = Counter((id, _as_name(text)) for label, text in pairs if (id := as_id(label)) is not None)
     return [(id, text, count) for (id, text), count in counts.items()]
 
 

@@ -4,19 +4,21 @@ import contextlib
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from tfbuild.formats.annotation_files import AnnotationFiles
 from tfbuild.formats.base import Part, example_of
-from tfbuild.formats.blocks import key_of
+from tfbuild.formats.blocks import Remark, key_of
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.finder import ImageFinder, example_at, normalised, stem_of, without_leading_out
 from tfbuild.fs.file_system import as_written, in_bucket
 from tfbuild.fs.source_files import SourceFiles
-from tfbuild.model.examples import Example, Input, Rejected
+from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.text import counted, nfc, printable, shown, some
@@ -26,11 +28,21 @@ _FOLDER = "images"  # the topic of a decision, whose value is that setting of th
 _MATCH = "image"  # the topic of a decision, whose value is "NAME -> PATH"
 
 
-class Named(NamedTuple):
+class Named(Struct, gc=False):
     """What a parse gives for an image that it knows only by name. The example still lacks its key and its path."""
 
     name: str
     example: Example | Rejected
+    remarks: Sequence[str] = ()  # the topics of those whose subject is the example's key
+
+
+class ByPosition(NamedTuple):
+    """An entry that names no image, and so has its position for a key. That key cannot move with its block."""
+
+    rejected: Rejected
+
+
+Parsed = Named | ByPosition | Rejected | Remark  # what `NamedImages.link` takes
 
 
 class NamedImages:
@@ -94,17 +106,29 @@ class NamedImages:
         is_exact = nfc(example.key) == nfc(self._if_exact(name.written, where).key)
         return example if is_exact else self._matched_loosely(name.written, example)
 
-    def link(self, parsed: Iterable[Named | Input]) -> Iterator[Input]:
-        """The `link` of a block whose parse names its images. A missing image counts before any other problem."""
+    def link(
+        self, parsed: Iterable[Parsed], find: Callable[[str, str], Example | Rejected] | None = None
+    ) -> Iterator[Example | Rejected]:
+        """The `link` of a block whose parse names its images. `find` may stand in for `example`."""
+        find, blocks = find or self.example, self._context.blocks
         for each in parsed:
-            if not isinstance(each, Named):
+            if isinstance(each, Named):
+                yield self.joined(each, find(each.name, example_of(each.example).where))
+            elif isinstance(each, Remark):
+                blocks.remark(*each)
+            elif isinstance(each, ByPosition):
+                blocks.read_every_time()
+                yield each.rejected
+            else:
                 yield each
-                continue
-            example = example_of(each.example)
-            found = self.example(each.name, example.where)
-            image = example_of(found)
-            example.key, example.path = image.key, image.path
-            yield Rejected(example, found.problem) if isinstance(found, Rejected) else each.example
+
+    def joined(self, named: Named, found: Example | Rejected) -> Example | Rejected:
+        """Gives an example the image that was found for it. A missing image counts before any other problem."""
+        example, image = example_of(named.example), example_of(found)
+        example.key, example.path, example.encoded = image.key, image.path, image.encoded
+        for topic in named.remarks:
+            self._context.blocks.remark(topic, example.key)
+        return Rejected(example, found.problem) if isinstance(found, Rejected) else named.example
 
     def _matched_loosely(self, written: str, example: Example) -> Example:
         self._context.blocks.remark(f"loose in {self._folder}", f"{written} as {example.key}")

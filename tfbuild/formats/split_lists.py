@@ -6,6 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -93,20 +94,25 @@ class ImageLookup:
     """Finds images by the names in a list: in any letter case, with or without extensions and folders in front."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        self._by_tail: dict[str, list[str]] = defaultdict(list)
-        self._by_whole: dict[str, list[str]] = defaultdict(list)
-        for path in paths:
+        self._paths = paths
+
+    @cached_property
+    def _index(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        """The paths by their whole stems, and by each shorter ending of those."""
+        by_whole, by_tail = defaultdict(list), defaultdict(list)
+        for path in self._paths:
             whole, *tails = _tails(stem_of(path))
-            self._by_whole[whole].append(path)
+            by_whole[whole].append(path)
             for tail in tails:
-                self._by_tail[tail].append(path)
+                by_tail[tail].append(path)
+        return by_whole, by_tail
 
     def find(self, written: str) -> list[str]:
         """Returns the paths that fit best. A name that has an extension never fits an image of another format."""
-        name = list_path(written)
+        name, (by_whole, by_tail) = list_path(written), self._index
         whole, *tails = _tails(stem_of(name))
-        fits = self._by_whole.get(whole) or self._by_tail.get(whole)
-        fits = fits or next(filter(None, map(self._by_whole.get, tails)), [])
+        fits = by_whole.get(whole) or by_tail.get(whole)
+        fits = fits or next(filter(None, map(by_whole.get, tails)), [])
         if extension(name) in IMAGE_EXTENSIONS:
             fits = [path for path in fits if _format(path) == _format(name)]
         if len(fits) > 1:

@@ -33,13 +33,16 @@ _STEP = 1 << 20
 _LINES = msgspec.json.Decoder(msgspec.Raw)
 
 
-class JsonRun(NamedTuple):
+class JsonRun(msgspec.Struct):
     """Some consecutive items of a JSON list, or values of JSON Lines."""
 
     hash: str
     first: int  # the number of its first item, or of the line where its text starts
     items: list[msgspec.Raw]
-    text: memoryview | None = None  # for JSON Lines
+    text: msgspec.Raw | None = None  # for JSON Lines. It is a view that can be pickled
+
+    def __len__(self) -> int:
+        return len(self.items)
 
     def with_places(self) -> Iterator[tuple[str, msgspec.Raw]]:
         """Yields each item with its place, for messages."""
@@ -90,7 +93,7 @@ class JsonFile(NamedTuple):
             if run.count(run[-1]) > 1:  # the search may have stopped at an earlier copy
                 end = reduce(lambda at, item: self.data.find(item, at) + len(item), run, start)
             text = memoryview(self.data)[start:end]
-            found.append(JsonRun(digest(joined) + digest(text), number, run, text))
+            found.append(JsonRun(digest(joined) + digest(text), number, run, msgspec.Raw(text)))
             number, start = number + self.data.count(b"\n", start, end), end
         return found
 

@@ -64,12 +64,33 @@ class Row(NamedTuple):
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-class Piece(NamedTuple):
-    """Some consecutive rows of a table, as text."""
+class Piece(Struct, frozen=True):
+    """Some consecutive rows of a table, which can be read without the rest of it."""
 
     hash: str  # of all that decides its rows' cells
-    line: int
+    first: int  # the number of its first line
+    count: int  # of its rows, roughly
+    header: list[str] | None
+
+    def __len__(self) -> int:
+        return self.count
+
+    def rows(self) -> Iterator[Row]:
+        """Raises TableError."""
+        raise NotImplementedError
+
+
+class _TextPiece(Piece, frozen=True):
     text: str
+    delimiter: str
+    first_of_data: int  # the line
+    is_prose: bool
+
+    def rows(self) -> Iterator[Row]:
+        header, first = self.header, self.first_of_data
+        rows = _rows(self.text, self.delimiter, len(header or ()), strict=True, line=self.first, is_prose=self.is_prose)
+        # Files that were joined with `cat` repeat their header.
+        return (row for row in rows if row.line >= first and row.cells != header)
 
 
 class Table(Struct, frozen=True):
@@ -94,16 +115,16 @@ class Table(Struct, frozen=True):
             text = self.text[start : (start := run[-1].end())]
             # What precedes the first row of data is part of the key, since it is skipped.
             shape = self.delimiter, self.header and self.header.cells, max(0, self._first_line - line)
-            yield Piece(digest(text_bytes(f"{shape}{text}")), line, text)
+            yield self._piece(text, line, len(run), digest(text_bytes(f"{shape}{text}")))
             line += text.count("\n") + text.count("\r") - text.count("\r\n")
 
-    def rows(self, piece: Piece | None = None) -> Iterator[Row]:
-        """Returns every row of data, or those of a piece. Raises TableError."""
-        header, first = self.header and self.header.cells, self._first_line
-        text, line = (piece.text, piece.line) if piece else (self.text, 1)
-        rows = _rows(text, self.delimiter, len(header or ()), strict=True, line=line, is_prose=self.is_prose)
-        # Files that were joined with `cat` repeat their header.
-        return (row for row in rows if row.line >= first and row.cells != header)
+    def rows(self) -> Iterator[Row]:
+        """Returns every row of data. Raises TableError."""
+        return self._piece(self.text).rows()
+
+    def _piece(self, text: str, line: int = 1, count: int = 0, hash: str = "") -> Piece:
+        header = self.header.cells if self.header else None
+        return _TextPiece(hash, line, count, header, text, self.delimiter, self._first_line, self.is_prose)
 
     @property
     def _first_line(self) -> int:
@@ -331,20 +352,23 @@ def _words(line: str, width: int, is_prose: bool) -> list[str]:
 # JSON Lines as a table, whose columns are the keys. Hugging Face's `metadata.jsonl` is such a file.
 
 
-class JsonTable(Table, frozen=True, kw_only=True):
-    """With `by_object`, an entry gives a row for each of its `objects`, with columns such as `objects.bbox`."""
+class _JsonPiece(Piece, frozen=True):
+    run: JsonRun
+    by_object: bool  # an entry gives a row for each of its `objects`, with columns such as `objects.bbox`
 
-    runs: dict[tuple[str, int], JsonRun]  # by the key and the line of their pieces
-    by_object: bool
+    def rows(self) -> Iterator[Row]:
+        for line, entry in _entries(self.run, self.by_object):
+            yield Row(line, [_cell(entry.get(key)) for key in self.header or ()])
+
+
+class JsonTable(Table, frozen=True, kw_only=True):
+    all_pieces: list[Piece]
 
     def pieces(self) -> Iterator[Piece]:
-        return (Piece(key, line, "") for key, line in self.runs)
+        return iter(self.all_pieces)
 
-    def rows(self, piece: Piece | None = None) -> Iterator[Row]:
-        keys = self.header.cells if self.header else []
-        for run in [self.runs[piece.hash, piece.line]] if piece else self.runs.values():
-            for line, entry in _entries(run, self.by_object):
-                yield Row(line, [_cell(entry.get(key)) for key in keys])
+    def rows(self) -> Iterator[Row]:
+        return (row for piece in self.all_pieces for row in piece.rows())
 
     def number_marks(self, shown_in_cells: Callable[[], set[str]]) -> tuple[str, str]:
         return ".", ""
@@ -363,8 +387,11 @@ def parse_json_table(
 
     runs = file.runs()
     keys = list(dict.fromkeys(key for run in runs for key in keys_in(run)))
-    by_piece = {(digest(text_bytes(f"{keys}{by_object}{run.hash}")), run.first): run for run in runs}
-    table = JsonTable("", ",", Row(0, keys), [], runs=by_piece, by_object=by_object)
+    pieces: list[Piece] = [
+        _JsonPiece(digest(text_bytes(f"{keys}{by_object}{run.hash}")), run.first, len(run), keys, run, by_object)
+        for run in runs
+    ]
+    table = JsonTable("", ",", Row(0, keys), [], all_pieces=pieces)
     return replace(table, sample=list(islice(table.rows(), SAMPLE_ROWS)))
 
 

@@ -20,7 +20,7 @@ from tfbuild.formats.label_studio.source import (
     setup_of,
     uploaded_names,
 )
-from tfbuild.formats.label_studio.tasks import Controls, Task, choices_of, drawing_of, task_runs, texts_of
+from tfbuild.formats.label_studio.tasks import Controls, Task, choices_of, drawing_of, task_runs, tasks_in, texts_of
 from tfbuild.model.names import extension
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.tables import names_an_image
@@ -76,7 +76,7 @@ def _fits(head: str) -> bool:
 def _tasks(tree: FileTree, path: Path) -> list[Task] | None:
     """Returns None for a file that cannot be read, of which the trial says more."""
     try:
-        return [task for run in task_runs(path, tree.source_files) for _, task in run.read()]
+        return [task for run in task_runs(path, tree.source_files) for _, task in tasks_in(path, run)]
     except TfbuildError:
         return None
 

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from tfbuild.errors import ConfigError
 from tfbuild.formats.base import Part
-from tfbuild.formats.blocks import Block, BlockLog, key_of
+from tfbuild.formats.blocks import Block, BlockLog, Read, Reading, Remark, key_of
 from tfbuild.formats.context import SourceContext
-from tfbuild.formats.drawings import Annotator, Drawing, DrawnObjects, drawn
+from tfbuild.formats.drawings import Annotator, Drawing, DrawnObjects, report_marks
 from tfbuild.formats.finder import normalised
 from tfbuild.formats.label_studio.tasks import (
     Annotation,
@@ -28,10 +28,12 @@ from tfbuild.formats.label_studio.tasks import (
     labels_of,
     regions_of,
     task_runs,
+    tasks_in,
     texts_of,
 )
-from tfbuild.formats.named_images import NamedImages
+from tfbuild.formats.named_images import ByPosition, NamedImages, Parsed
 from tfbuild.fs.source_files import SourceFiles
+from tfbuild.kinds.layouts import Layout
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.tables import names_an_image
@@ -53,15 +55,14 @@ class LabelStudio(DrawnObjects, frozen=True):
     choices: str | tuple[str, ...] | None = None
     captions: str | tuple[str, ...] | None = None
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
-        images, annotator = NamedImages(self, part, context), Annotator(self, context)
-        listed = cache(partial(_images_below, context.files))
+    def read(self, part: Part, context: SourceContext) -> Reading:
+        images, listed = NamedImages(self, part, context), cache(partial(_images_below, context.files))
         for path in self.annotation_files(context):
             images.start_file(path)
             task_images = _TaskImages(images, listed(self.image_folder(path, context)), context.blocks)
-            yield from _Export(self, path, context, images=task_images, annotator=annotator).blocks()
+            yield _blocks(self, path, context, task_images)
         images.report()
-        annotator.report()
+        report_marks(self, context)
         if cases := context.blocks.take_remarks(_UNFINISHED):
             context.warn(f"left out {counted(cases.count, 'task')} with no submitted annotation: {cases.some()}")
 
@@ -73,8 +74,8 @@ def _names(setting: str | tuple[str, ...] | None) -> tuple[str, ...]:
     return (setting,) if isinstance(setting, str) else setting or ()
 
 
-def _setup_in(run: TaskRun) -> "Setup":
-    return setup_of(task for _, task in run.read())
+def _setup_in(path: Path, run: TaskRun) -> "Setup":
+    return setup_of(task for _, task in tasks_in(path, run))
 
 
 def _identity(task: Task) -> str:
@@ -85,87 +86,87 @@ def _identity(task: Task) -> str:
         return ""
 
 
-def _newest_in(run: TaskRun) -> dict[str, Recency]:
+def _newest_in(path: Path, run: TaskRun) -> dict[str, Recency]:
     """JSON-MIN and CSV have a row for each annotation, with the newest first. This finds each task's newest."""
-    rows = ((_identity(task), each.recency) for _, task in run.read() if task.is_flat for each in task.finished())
-    return dict(sorted(rows))
+    flat = (task for _, task in tasks_in(path, run) if task.is_flat)
+    return dict(sorted((_identity(task), each.recency) for task in flat for each in task.finished()))
 
 
-class _Export:
-    """One exported file."""
-
-    def __init__(
-        self, source: LabelStudio, path: Path, context: SourceContext, *, images: "_TaskImages", annotator: Annotator
-    ) -> None:
-        self._source, self._path, self._context = source, path, context
-        self._images, self._annotator = images, annotator
-        self._setup, self._controls = Setup(), Controls()
-
-    def _find_controls(self) -> Controls:
-        source, setup, layout = self._source, self._setup, self._context.layout
-        controls = Controls(_names(source.choices), has_labels=setup.has_labels)
-        if layout.name == "caption":
-            if source.captions is None and len(setup.captions) > 1:
-                raise ConfigError(
-                    f"{shown(self._path)} has the texts of several controls ({some(sorted(setup.captions))}). "
-                    "Name one or more in the source's captions."
-                )
-            return controls._replace(captions=_names(source.captions) or tuple(setup.captions) or ("caption",))
-        if setup.has_labels or not layout.has_boxes:
-            return controls
-        if source.choices is not None:
-            named = (name for name in controls.tags if name in setup.region_choices or name in setup.texts)
-            return controls._replace(region_classes=tuple(named))
-        if (names := setup.region_classes()) and (len(names) > 1 or not setup.is_choice(names[0])):
+def _find_controls(source: LabelStudio, setup: "Setup", path: Path, layout: Layout) -> Controls:
+    controls = Controls(_names(source.choices), has_labels=setup.has_labels)
+    if layout.name == "caption":
+        if source.captions is None and len(setup.captions) > 1:
             raise ConfigError(
-                f"the regions in {shown(self._path)} have no labels, and their classes may be in {some(names)}. "
-                f'Say so on the source, as in choices = "{names[0]}", or set choices = [] if they are all one class.'
+                f"{shown(path)} has the texts of several controls ({some(sorted(setup.captions))}). "
+                "Name one or more in the source's captions."
             )
-        return controls._replace(region_classes=tuple(names))
+        return controls._replace(captions=_names(source.captions) or tuple(setup.captions) or ("caption",))
+    if setup.has_labels or not layout.has_boxes:
+        return controls
+    if source.choices is not None:
+        named = (name for name in controls.tags if name in setup.region_choices or name in setup.texts)
+        return controls._replace(region_classes=tuple(named))
+    if (names := setup.region_classes()) and (len(names) > 1 or not setup.is_choice(names[0])):
+        raise ConfigError(
+            f"the regions in {shown(path)} have no labels, and their classes may be in {some(names)}. "
+            f'Say so on the source, as in choices = "{names[0]}", or set choices = [] if they are all one class.'
+        )
+    return controls._replace(region_classes=tuple(names))
 
-    def blocks(self) -> Iterator[Block]:
-        runs = list(task_runs(self._path, self._context.files))
-        for run in runs:
-            self._setup.merge(self._context.blocks.summary(run.hash, partial(_setup_in, run), Setup))
-        if self._source.labelled:
-            self._controls = self._find_controls()
-        of_file = key_of(self._path, self._images.settings, sorted(self._setup.regions), self._controls)
-        found = [self._newest(run) for run in runs]
-        newest = dict(sorted(row for rows in found for row in rows.items()))
-        for run, rows in zip(runs, found, strict=True):
-            wanted = {task: newest[task] for task in rows}
-            yield Block(run, (of_file, wanted), link=partial(self._examples, wanted), line=run.first)
 
-    def _newest(self, run: TaskRun) -> dict[str, Recency]:
-        if not self._source.last_duplicate_wins:
-            return {}
-        return self._context.blocks.summary(f"newest in {run.hash}", partial(_newest_in, run), dict[str, Recency])
+def _blocks(source: LabelStudio, path: Path, context: SourceContext, images: "_TaskImages") -> list[Block]:
+    runs, summary, setup = task_runs(path, context.files), context.blocks.summary, Setup()
+    for run in runs:
+        setup.merge(summary(run.hash, partial(_setup_in, path, run), Setup))
+    controls = _find_controls(source, setup, path, context.layout) if source.labelled else Controls()
+    annotator, last_wins = Annotator.of(source, context), source.last_duplicate_wins
+    export = _Export(path, context.where(path), annotator, controls, sorted(setup.regions), last_wins, images.hash)
+    found = [
+        summary(f"newest in {run.hash}", partial(_newest_in, path, run), dict[str, Recency]) if last_wins else {}
+        for run in runs
+    ]
+    newest = dict(sorted(row for rows in found for row in rows.items()))
+    return [
+        Block(run, (export, {task: newest[task] for task in rows}), _parse, images.link, run.first)
+        for run, rows in zip(runs, found, strict=True)
+    ]
 
-    def _examples(self, newest: dict[str, Recency], run: TaskRun) -> Iterator[Input]:
-        file, blocks = self._context.where(self._path), self._context.blocks
-        for place, task in run.read():
-            where = f"{file}, {place}"
-            try:
-                url = task.data[image_column(task.data)]
-            except BadExample as error:
-                blocks.read_every_time()  # the key holds its position
-                yield Rejected(Example(f"{self._path.name}, {place}", where=where), error.problem)
-                continue
-            if self._source.labelled and not task.finished():
-                blocks.remark(_UNFINISHED, path_in(url).rpartition("/")[2])
-            elif not (newest and any(each.recency < newest.get(_identity(task), ()) for each in task.finished())):
-                found = self._images.example(url, where)
-                yield self._annotator.annotated(found, drawn(partial(self._drawing, task), self._source.labelled))
 
-    def _drawing(self, task: Task) -> Drawing:
+def _parse(run: TaskRun, settings: tuple["_Export", dict[str, Recency]], _: Read) -> Iterator[Parsed]:
+    export, newest = settings
+    for place, task in tasks_in(export.path, run):
+        where = f"{export.where}, {place}"
+        try:
+            url = task.data[image_column(task.data)]
+        except BadExample as error:
+            yield ByPosition(Rejected(Example(f"{export.path.name}, {place}", where=where), error.problem))
+            continue
+        if export.annotator.labelled and not task.finished():
+            yield Remark(_UNFINISHED, path_in(url).rpartition("/")[2])
+        elif not (newest and any(each.recency < newest.get(_identity(task), ()) for each in task.finished())):
+            yield export.annotator.annotated(url, Example("", where=where), partial(export.drawing, task))
+
+
+class _Export(Struct, frozen=True):
+    """The settings under which the tasks of one file are parsed."""
+
+    path: Path
+    where: str
+    annotator: Annotator
+    controls: Controls
+    regions: list[str]  # as in `Setup`
+    last_wins: bool
+    images: str  # the hash of the `_TaskImages`
+
+    def drawing(self, task: Task) -> Drawing:
         """Raises BadExample."""
-        for name in sorted(self._setup.regions) if task.is_flat else ():
+        for name in self.regions if task.is_flat else ():
             if task.data.get(name):
                 raise BadExample(f'has {task.data[name]!r:.40} in "{name}", where regions belong. Export it again')
-        controls, layout, finished = self._controls, self._context.layout, task.finished()
-        if self._source.last_duplicate_wins:
+        controls, finished = self.controls, task.finished()
+        if self.last_wins:
             finished = [max(reversed(finished), key=lambda each: each.recency)]
-        takes_tags = not (layout.has_boxes or controls.captions)
+        takes_tags = not (self.annotator.has_boxes or controls.captions)
         if takes_tags and not controls.tags and len(names := default_controls(task, finished[0])) > 1:
             raise BadExample(f"has the choices of several controls ({some(names)}). Name one or more in choices")
         first, *others = (drawing_of(task, each, controls) for each in finished)
@@ -271,11 +272,14 @@ class _TaskImages:
         return any(any(map(_UPLOAD_PREFIX.match, each)) for each in self._names.values())
 
     @property
-    def settings(self) -> object:
-        """What the blocks depend on."""
-        return self._has_prefixes, list(self._names)
+    def hash(self) -> str:
+        """Of what `link` depends on."""
+        return key_of(self._has_prefixes, list(self._names))
 
-    def example(self, url: str, where: str) -> Example | Rejected:
+    def link(self, parsed: Iterable[Parsed]) -> Iterator[Input]:
+        return self._images.link(parsed, self._example)
+
+    def _example(self, url: str, where: str) -> Example | Rejected:
         if not (uploaded := uploaded_names(path := path_in(url))):
             return self._images.example(self._without_outer_folders(path), where)
         on_server, original = uploaded

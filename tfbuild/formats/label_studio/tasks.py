@@ -5,9 +5,9 @@ import contextlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -23,7 +23,7 @@ from tfbuild.kinds.images import check_pixel_count
 from tfbuild.model.names import extension
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.json_files import JsonRun
-from tfbuild.parsing.tables import Piece, Table, TableError, folded, naming_file, parse_table
+from tfbuild.parsing.tables import Piece, TableError, folded, naming_file, parse_table
 from tfbuild.parsing.values import as_list
 from tfbuild.text import shown
 
@@ -86,26 +86,23 @@ class Task(Struct, gc=False):
         return [each for each in done if each.ground_truth] or done
 
 
-class TaskRun(NamedTuple):
-    """Some consecutive tasks."""
-
-    hash: str
-    first: int  # the number of its first entry or line
-    read: Callable[[], Iterator[tuple[str, Task]]]  # yields each with its place
+TaskRun = JsonRun | Piece  # some consecutive tasks
 
 
-def task_runs(path: Path, files: SourceFiles) -> Iterator[TaskRun]:
-    """Raises TfbuildError, as reading a run also may."""
+def task_runs(path: Path, files: SourceFiles) -> Sequence[TaskRun]:
+    """Raises TfbuildError."""
     if extension(path.name) not in ("csv", "tsv"):
-        for run in files.read_json(path).runs():
-            yield TaskRun(run.hash, run.first, partial(_json_tasks, path, run))
-        return
+        return files.read_json(path).runs()
     with naming_file(path):
         table = parse_table(files.read_text(path), _BOOKKEEPING)
         if table.header is None:
             raise TableError("has no header. Export it again")
-    for piece in table.pieces():
-        yield TaskRun(piece.hash, piece.line, partial(_csv_tasks, path, table, piece))
+    return list(table.pieces())
+
+
+def tasks_in(path: Path, run: TaskRun) -> Iterator[tuple[str, Task]]:
+    """Yields each task with its place. Raises TfbuildError."""
+    return _json_tasks(path, run) if isinstance(run, JsonRun) else _csv_tasks(path, run)
 
 
 def _json_tasks(path: Path, run: JsonRun) -> Iterator[tuple[str, Task]]:
@@ -121,10 +118,10 @@ def _json_tasks(path: Path, run: JsonRun) -> Iterator[tuple[str, Task]]:
         yield place, task
 
 
-def _csv_tasks(path: Path, table: Table, piece: Piece) -> Iterator[tuple[str, Task]]:
-    headings = table.header.cells if table.header else []
+def _csv_tasks(path: Path, piece: Piece) -> Iterator[tuple[str, Task]]:
+    headings = piece.header or []
     with naming_file(path):
-        for row in table.rows(piece):
+        for row in piece.rows():
             try:
                 if len(row.cells) > len(headings):
                     raise ValueError("it has more cells than the header")

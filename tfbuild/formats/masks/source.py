@@ -4,13 +4,12 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.formats.base import Part, refuse_url
-from tfbuild.formats.blocks import Block
+from tfbuild.formats.blocks import Block, Read
 from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import read_head
 from tfbuild.formats.masks.legend import LegendSource, examined
@@ -47,6 +46,8 @@ _MOST_LIST_BYTES = 1 << 24
 STEM = "{stem}"
 ANY_EXTENSION = ".*"
 _NUMBERED = re.compile(r"(.+?)(?P<gap>[-_ ]?)\(?\d\d?\)?(\.\w+)", re.DOTALL)
+
+_Pair = tuple[str, list[str], bool]  # an image, the files of its mask, and whether another image has that mask too
 
 
 class Masks(LegendSource, frozen=True):
@@ -109,8 +110,9 @@ class Masks(LegendSource, frozen=True):
         self._check_for_unused_lists(part.root, pairs, images, context)
         if self.labelled:
             pairs.warn_of_unpaired_masks()
+        settings = legend, pairs.has_splits, self.labelled, pairs.to_masks, pairs.where
         for run in runs(images, text_bytes):
-            yield Block(run, (legend, pairs.has_splits, pairs.particulars(run)), link=partial(map, pairs.example))
+            yield Block(pairs.with_masks(run), settings, _parse)
 
     def _lists_of_others(self, context: SourceContext) -> Iterator[Path]:
         """Yields the lists of each source that has the same images and masks, or no masks."""
@@ -134,6 +136,23 @@ class Masks(LegendSource, frozen=True):
 SOURCE = Masks
 
 
+def _parse(pairs: list[_Pair], settings: tuple[object, bool, bool, str, str], _: Read) -> Iterator[Input]:
+    """The settings start with the legend, which only the checks need. They end with how paths and `where` start."""
+    _legend, has_splits, labelled, to_masks, where = settings
+    for image, (mask, *others), is_shared in pairs:
+        example = Example(image, image, split=split_named_by(image.partition("/")[0]) if has_splits else None)
+        if labelled:
+            example.mask, example.where = MaskFile(to_masks + mask), where + mask
+        if labelled and is_shared:
+            text = "another image has the same name, and so the same mask. Remove one"
+            yield Rejected(example, Problem(text, Reason.AMBIGUOUS_NAME))
+        elif others:
+            text = f"has a second mask, {printable(others[0])}. Join the two in one file"
+            yield Rejected(example, Problem(text, Reason.AMBIGUOUS_NAME, "add the second to the source's exclude"))
+        else:
+            yield example
+
+
 class _Pairs:
     """The images of a source, and where their masks are. The scan finds out whether those exist."""
 
@@ -148,11 +167,11 @@ class _Pairs:
             raise TfbuildError(
                 f"{shown(naming.folder)} is not a folder. Correct the source's masks, or mount its disk."
             )
-        self._to_masks = f"{os.path.relpath(naming.folder, root)}/".removeprefix("./")
-        is_near = files.system.real_path(root / self._to_masks) == files.system.real_path(naming.folder)
+        self.to_masks = f"{os.path.relpath(naming.folder, root)}/".removeprefix("./")
+        is_near = files.system.real_path(root / self.to_masks) == files.system.real_path(naming.folder)
         if not is_near or IN_BUCKET.match(str(naming.folder)):
-            self._to_masks = f"{naming.folder}/"  # behind a link, .. leads elsewhere
-        self._where = where_below(naming.folder, context.folder)
+            self.to_masks = f"{naming.folder}/"  # behind a link, .. leads elsewhere
+        self.where = where_below(naming.folder, context.folder)
         self._masks, misfits = _masks_of_images(root, naming, context, has_masks=source.masks is not None)
         self._found, self._unpaired = self._mask_files() if source.labelled else ({}, [])
         if seconds := {f"{naming.folder}/{each}" for paths in self._found.values() for each in paths[1:]}:
@@ -211,28 +230,9 @@ class _Pairs:
     def _files_of(self, mask: str) -> list[str]:
         return self._found.get(mask) or [mask]
 
-    def particulars(self, images: Sequence[str]) -> list[object]:
-        """Returns what decides these examples besides their names."""
-        masks = map(self._masks.__getitem__, images)
-        return [
-            (each, self._users[each], self._files_of(each))
-            for each in masks
-            if self._users[each] > 1 or each in self._found
-        ]
-
-    def example(self, image: str) -> Example | Rejected:
-        example = Example(image, image, split=split_named_by(image.partition("/")[0]) if self.has_splits else None)
-        if not self._source.labelled:
-            return example
-        mask, *others = self._files_of(self._masks[image])
-        example.mask, example.where = MaskFile(self._to_masks + mask), self._where + mask
-        if self._users[self._masks[image]] > 1:
-            text = "another image has the same name, and so the same mask. Remove one"
-            return Rejected(example, Problem(text, Reason.AMBIGUOUS_NAME))
-        if others:
-            text = f"has a second mask, {printable(others[0])}. Join the two in one file"
-            return Rejected(example, Problem(text, Reason.AMBIGUOUS_NAME, "add the second to the source's exclude"))
-        return example
+    def with_masks(self, images: Sequence[str]) -> list[_Pair]:
+        masks = zip(images, map(self._masks.__getitem__, images), strict=True)
+        return [(image, self._files_of(mask), self._users[mask] > 1) for image, mask in masks]
 
     def warn_of_unpaired_masks(self) -> None:
         """Of several sources with the same masks, only the first warns."""

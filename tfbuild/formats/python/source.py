@@ -11,10 +11,12 @@ from msgspec import Struct
 
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.formats.base import Part, annotated, refuse_url
-from tfbuild.formats.blocks import Block, HashedRun, key_of
+from tfbuild.formats.blocks import Block, HashedRun, Read, Remark, key_of
+from tfbuild.formats.class_ids import negative_classes
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.masks.legend import LegendSource
 from tfbuild.formats.python.script import Execution, execute
+from tfbuild.fs.file_system import locate
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Box, Boxes, Example, Rejected
@@ -75,19 +77,12 @@ class PythonSource(LegendSource, frozen=True, dict=True):
         started = self._started
         execution = started.pop() if started else execute(self.path, self.depends, context.files, context.config)
         self._refuse_another_layout(execution, context)
-        dicts = _Dicts(
-            execution.path,
-            context,
-            labelled=self.labelled,
-            masks=self.masks,
-            multi_hot=self.multi_hot,
-            needs_splits=self.split is None and not self.resplit,
-        )
+        dicts, lists = _dicts_of(self, execution.path, context), set[tuple[Any, ...]]()
         for run in execution.runs():
-            dicts.declare_ids(given for _, given in run)
             examples = HashedRun(key_of([digest(data) for data, _ in run]), [given for _, given in run])
-            yield Block(examples, legend, link=partial(map, dicts.example))
-        dicts.check_lists()
+            lists |= _declare_ids(examples.items, dicts, context)
+            yield Block(examples, (dicts, legend), _parse, context.blocks.link)
+        _check_lists(lists, execution.path, self.multi_hot)
         context.files.dependencies += execution.files.dependencies
         if unread := context.blocks.take_topics(f"{_UNREAD} "):
             context.warn(
@@ -132,119 +127,125 @@ def _layout_error(script: Path, field: str, layout: str) -> ConfigError:
 # The examples in the dicts that a script yields
 
 
-class _Dicts:
-    def __init__(
-        self,
-        script: Path,
-        context: SourceContext,
-        *,
-        labelled: bool,
-        masks: bool,
-        multi_hot: bool | None,
-        needs_splits: bool,
-    ) -> None:
-        """`needs_splits` says that the settings leave it to the script to hold examples out."""
-        self._script, self._where, self._context = script, context.where(script), context
-        self._labelled, self._masks, self._multi_hot, self._needs_splits = labelled, masks, multi_hot, needs_splits
-        self._lists: set[tuple[Any, ...]] = set()  # the different values of `labels` that hold only numbers
-        layout = context.layout
-        self._fields = layout.fields
-        own = (each for each in layout.features if each.key in context.config.features and each.field)
-        self._of_boxes = {each.field: each.default for each in own if each.key.startswith("image/object/")}
-        has_classes = layout.derives("@label_id") or layout.has_labels
-        held = {"label": has_classes, "labels": has_classes, "boxes": layout.has_boxes, "mask": layout.has_mask}
-        self._read = {"key", "image", "split", *self._fields, *filter(held.get, held)}
+def _declare_ids(examples: Iterable[Any], dicts: "_Dicts", context: SourceContext) -> set[tuple[Any, ...]]:
+    """A label that is a whole number is its class's id, and not only its name.
 
-    def declare_ids(self, examples: Iterable[Any]) -> None:
-        """A label that is a whole number is its class's id, and not only its name."""
-        for given in (each for each in examples if isinstance(each, dict) and self._labelled):
-            read = {name: given.get(name) for name in ("label", "labels", "boxes") if name in self._read}
-            if isinstance(labels := read.get("labels"), list) and labels and all(map(_is_number, labels)):
-                self._lists.add(tuple(labels))
-                read["labels"] = list(range(len(labels))) if self._multi_hot else labels
-            listed = (each for value in read.values() for each in (value if isinstance(value, list) else [value]))
-            for label in (each.get("label") if isinstance(each, dict) else each for each in listed):
-                if type(label) is int and 0 <= label < 2**63:
-                    self._context.declare(str(label), label)
+    Returns the different values of `labels` that hold only numbers.
+    """
+    lists = set()
+    for given in (each for each in examples if isinstance(each, dict) and dicts.source.labelled):
+        read = {name: given.get(name) for name in ("label", "labels", "boxes") if name in dicts.read}
+        if isinstance(labels := read.get("labels"), list) and labels and all(map(_is_number, labels)):
+            lists.add(tuple(labels))
+            read["labels"] = list(range(len(labels))) if dicts.source.multi_hot else labels
+        listed = (each for value in read.values() for each in (value if isinstance(value, list) else [value]))
+        for label in (each.get("label") if isinstance(each, dict) else each for each in listed):
+            if type(label) is int and 0 <= label < 2**63:
+                context.declare(str(label), label)
+    return lists
 
-    def check_lists(self) -> None:
-        """Raises TfbuildError if the lists of labels, taken together, may not be what the setting takes them for."""
-        if self._multi_hot is None and _may_be_multi_hot(self._lists):
-            raise TfbuildError(
-                f"{shown(self._script)} yields labels such as {list(max(self._lists, key=str))!r:.60}, which may have "
-                "a place for each class. If so, set multi_hot = true on its source. If they are ids, set it to false."
-            )
-        if self._multi_hot and len(lengths := sorted(set(map(len, self._lists)))) > 1:
-            raise TfbuildError(
-                f"{shown(self._script)} yields lists of {lengths[0]} and of {lengths[-1]} labels. "
-                "With multi_hot = true, give each a 0 or a 1 for every class."
-            )
 
-    def example(self, given: Any) -> Example | Rejected:
+def _check_lists(lists: set[tuple[Any, ...]], script: Path, multi_hot: bool | None) -> None:
+    """Raises TfbuildError if the lists of labels, taken together, may not be what the setting takes them for."""
+    if multi_hot is None and _may_be_multi_hot(lists):
+        raise TfbuildError(
+            f"{shown(script)} yields labels such as {list(max(lists, key=str))!r:.60}, which may have "
+            "a place for each class. If so, set multi_hot = true on its source. If they are ids, set it to false."
+        )
+    if multi_hot and len(lengths := sorted(set(map(len, lists)))) > 1:
+        raise TfbuildError(
+            f"{shown(script)} yields lists of {lengths[0]} and of {lengths[-1]} labels. "
+            "With multi_hot = true, give each a 0 or a 1 for every class."
+        )
+
+
+def _dicts_of(source: PythonSource, script: Path, context: SourceContext) -> "_Dicts":
+    layout = context.layout
+    own = (each for each in layout.features if each.key in context.config.features and each.field)
+    has_classes = layout.derives("@label_id") or layout.has_labels
+    held = {"label": has_classes, "labels": has_classes, "boxes": layout.has_boxes, "mask": layout.has_mask}
+    return _Dicts(
+        source,
+        context.folder,
+        context.where(script),
+        guessed_layout=None if context.config.layout else layout.name,
+        fields=sorted(layout.fields),
+        of_boxes={each.field: each.default for each in own if each.key.startswith("image/object/")},
+        read=sorted({"key", "image", "split", *layout.fields, *filter(held.get, held)}),
+        negative=negative_classes(context.vocabulary),
+    )
+
+
+def _parse(run: HashedRun, settings: tuple["_Dicts", object], _: Read) -> Iterator[Example | Rejected | Remark]:
+    """The settings end with the legend, which only the checks need."""
+    unread: set[str] = set()
+    yield from (settings[0].example(given, unread) for given in run.items)
+    yield from (Remark(f"{_UNREAD} {name}") for name in sorted(unread))
+
+
+class _Dicts(Struct, frozen=True):
+    """Turns a script's dicts into examples, and adds the names of the fields that it passes over to `unread`."""
+
+    source: PythonSource
+    folder: Path  # the dataset's
+    where: str
+    guessed_layout: str | None
+    fields: list[str]  # that the layout takes
+    of_boxes: dict[str, Any]  # those that `[features]` takes from each box, with their defaults
+    read: list[str]
+    negative: list[str]  # the `negative_classes`
+
+    def example(self, given: Any, unread: set[str]) -> Example | Rejected:
         key = given.get("key") if isinstance(given, dict) else None
         if type(key) in (str, int) and key != "":
-            return annotated(Example(str(key), where=self._where), lambda example: self._fill(example, given))
+            return annotated(Example(str(key), where=self.where), partial(self._fill, given, unread))
         image = given.get("image") if isinstance(given, dict) else None
         name = image if isinstance(image, str) else digest(ascii(given).encode())[:8]
         problem = BadExample('has no key. Yield a dict whose "key" is a text that no other example has').problem
-        return Rejected(Example(f"{name} (no key)", where=self._where), problem)
+        return Rejected(Example(f"{name} (no key)", where=self.where), problem)
 
-    def _fill(self, example: Example, given: dict[str, Any]) -> None:
+    def _fill(self, given: dict[str, Any], unread: set[str], example: Example) -> None:
         given = {name: value for name, value in given.items() if value is not None}
-        self._note_unread(given)
+        others = given.keys() - self.read
+        if self.source.labelled and self.guessed_layout and (name := min(others & _LAYOUTS.keys(), default="")):
+            raise _layout_error(self.folder / self.where, name, self.guessed_layout)
+        _note_unread(others, unread)
         if (split := given.get("split")) is not None:
             example.split = _name("split", split)
-        elif self._needs_splits:
+        elif self.source.split is None and not self.source.resplit:
             _refuse_held_out(given)
-        example.fields = {name: given[name] for name in sorted(self._fields & given.keys())} or None
-        if self._labelled:
-            self._add_labels(example, given)
+        example.fields = {name: given[name] for name in self.fields if name in given} or None
+        if self.source.labelled:
+            self._add_labels(example, given, unread)
         example.path, example.encoded = self._file("image", given.get("image"))
 
-    def _add_labels(self, example: Example, given: dict[str, Any]) -> None:
+    def _add_labels(self, example: Example, given: dict[str, Any], unread: set[str]) -> None:
         labels = given.get("labels")
-        if "label" in self._read and "label" in given:
+        if "label" in self.read and "label" in given:
             if labels is not None:
                 raise BadExample("has both label and labels. Keep one")
             example.label = self._class("label", given["label"])
-        if "labels" in self._read and labels is not None:
+        if "labels" in self.read and labels is not None:
             if not isinstance(labels, list):
                 raise BadExample(f"labels is {labels!r:.60}, where a list belongs. Correct it")
-            ids = _ids_of_flags(labels) if self._multi_hot else labels
+            ids = _ids_of_flags(labels) if self.source.multi_hot else labels
             example.labels = [self._class("a label", each) for each in ids]
-        if "boxes" in self._read and "boxes" in given:
-            example.boxes = self._boxes(given["boxes"])
-            example.fields = (example.fields or {}) | {name: [] for name in self._of_boxes} or None
-        elif "boxes" in self._read and "label" not in self._read:
+        if "boxes" in self.read and "boxes" in given:
+            example.boxes = self._boxes(given["boxes"], unread)
+            example.fields = (example.fields or {}) | {name: [] for name in self.of_boxes} or None
+        elif "boxes" in self.read and "label" not in self.read:
             raise BadExample('has no boxes. For an image without objects, yield "boxes": []')
-        if "mask" in self._read and "mask" in given:
+        if "mask" in self.read and "mask" in given:
             example.mask = MaskFile(*self._file("mask", given["mask"]))
 
     def _class(self, field: str, value: Any) -> str:
         name = _name(field, value)
-        if type(value) is int and value < 0 and not self._context.vocabulary.mentions(name):
+        if type(value) is int and value < 0 and name not in self.negative:
             raise BadExample(
                 f'{field} is {value}, which is no class id. Yield the text "{value}" if it is a class',
                 setting="put examples without a label in a source with labelled = false",
             )
         return name
-
-    def _note_unread(self, given: dict[str, Any]) -> None:
-        unread = given.keys() - self._read
-        if (
-            self._labelled
-            and self._context.config.layout is None
-            and (name := min(unread & _LAYOUTS.keys(), default=""))
-        ):
-            raise _layout_error(self._context.folder / self._where, name, self._context.layout.name)
-        self._remark_unread(unread)
-
-    def _remark_unread(self, names: Iterable[str]) -> None:
-        for name in sorted(names):
-            # Without these two, the record would be wrong, and not only lack something.
-            if (meant := _MISSPELT.get(name.lower(), name.lower())) != name and meant in _MISSPELT.values():
-                raise BadExample(f'has "{name}", which is not read. Name it "{meant}"', Reason.NEEDS_SETTING)
-            self._context.blocks.remark(f"{_UNREAD} {name}")
 
     def _file(self, field: str, value: Any) -> tuple[str, bytes | None]:
         if isinstance(value, bytes):
@@ -256,9 +257,9 @@ class _Dicts:
         except ValueError as error:
             raise BadExample(f"its {error}") from None
         is_elsewhere = "://" in value or value.startswith("~")
-        return str(self._context.files.locate(value)) if is_elsewhere else os.path.normpath(value), None
+        return str(locate(self.folder, value)) if is_elsewhere else os.path.normpath(value), None
 
-    def _boxes(self, given: Any) -> Boxes:
+    def _boxes(self, given: Any, unread: set[str]) -> Boxes:
         try:
             parsed = msgspec.convert(given, list[_Box])
         except msgspec.ValidationError as error:
@@ -268,11 +269,11 @@ class _Dicts:
         boxes = []
         for box, whole in zip(parsed, given, strict=True):
             flags = {"object/is_crowd": int(box.is_crowd), "object/difficult": int(box.difficult)}
-            fields = flags | {name: whole.get(name, default) for name, default in self._of_boxes.items()}
+            fields = flags | {name: whole.get(name, default) for name, default in self.of_boxes.items()}
             if lacking := next((name for name, value in fields.items() if value is None), None):
                 raise BadExample(f'has a box with no "{lacking}". Add it, or give it a default in [features]')
-            self._remark_unread(whole.keys() - {*_Box.__struct_fields__, *fields})
-            outline = Polygons.of(box.polygons) if self._masks and box.polygons else None
+            _note_unread(whole.keys() - {*_Box.__struct_fields__, *fields}, unread)
+            outline = Polygons.of(box.polygons) if self.source.masks and box.polygons else None
             label = self._class("a box's label", box.label)
             boxes.append(Box(label, box.xmin, box.ymin, box.xmax, box.ymax, fields, outline=outline))
         return Boxes(boxes, pixels=True)
@@ -287,6 +288,14 @@ class _Box(Struct):
     polygons: list[list[float]] = []
     is_crowd: bool | int = False
     difficult: bool | int = False
+
+
+def _note_unread(names: Iterable[str], unread: set[str]) -> None:
+    for name in sorted(names):
+        # Without these two, the record would be wrong, and not only lack something.
+        if (meant := _MISSPELT.get(name.lower(), name.lower())) != name and meant in _MISSPELT.values():
+            raise BadExample(f'has "{name}", which is not read. Name it "{meant}"', Reason.NEEDS_SETTING)
+        unread.add(name)
 
 
 def _refuse_held_out(given: dict[str, Any]) -> None:

@@ -139,13 +139,12 @@ class Columns:
         if (group := self.named("IsGroupOf")) is not None:
             self.roles.setdefault("is_crowd", group)
 
-    def box_cells(self, row: Row) -> list[str]:
-        cells = [row.cell(self.roles[role]) for role in self.box]
-        return re.findall(r'[^\s,;"]+', cells[0].strip("[]() ")) if len(cells) == 1 else cells
-
     def repeats_size_of_boxes(self) -> bool:
         """Whether the columns width and height hold the size of each box, and so not that of its image."""
-        rows = [[*self.box_cells(row), *(row.cell(self.roles.get(at)) for at in _SIZE)] for row in self.table.sample]
+        rows = [
+            [*box_cells(row, self.roles, self.box), *(row.cell(self.roles.get(at)) for at in _SIZE)]
+            for row in self.table.sample
+        ]
         boxes = [[float(cell) for cell in row] for row in rows if len(row) == 6 and all(map(DECIMAL.fullmatch, row))]
         has_corners = self.box == _CORNERS
         gaps = (abs(box[2 + at] - has_corners * box[at] - box[4 + at]) for box in boxes for at in (0, 1))
@@ -153,7 +152,7 @@ class Columns:
 
     def are_fractions(self, rows: list[Row]) -> bool:
         """Whether the boxes of these rows seem to be in 0..1. A few may reach outside their image."""
-        cells = [cell for row in rows for cell in self.box_cells(row) if is_numeral(cell)]
+        cells = [cell for row in rows for cell in box_cells(row, self.roles, self.box) if is_numeral(cell)]
         small = [cell for cell in cells if _BELOW_TWO.fullmatch(cell)]
         return len(small) > 0.9 * len(cells) and any(re.search(r"[.,]\d*[1-9]", cell) for cell in small)
 
@@ -213,6 +212,11 @@ class Columns:
             return True
         # Numbers may as well be coordinates or the ids of other things.
         return bool(self.table.header) and not self.folded[column].endswith(("id", "annotator"))
+
+
+def box_cells(row: Row, roles: dict[str, int], box: tuple[str, ...]) -> list[str]:
+    cells = [row.cell(roles[role]) for role in box]
+    return re.findall(r'[^\s,;"]+', cells[0].strip("[]() ")) if len(cells) == 1 else cells
 
 
 def _are_yes_or_no(cells: list[str]) -> bool:

@@ -14,6 +14,7 @@ from tfbuild.formats.table.columns import (
     DECIMAL,
     Columns,
     are_times,
+    box_cells,
     counts_up,
     find_columns,
     why_not_classes,
@@ -106,7 +107,9 @@ class Guesser:
         if columns.are_fractions(self._table.sample):
             guess.settings["box_unit"] = "fraction"
             columns.take_groups_for_crowds()
-            if columns.box[0] in ("x", "bbox") and _are_centred(list(map(columns.box_cells, self._rows))):
+            if columns.box[0] in ("x", "bbox") and _are_centred(
+                [box_cells(row, columns.roles, columns.box) for row in self._rows]
+            ):
                 guess.box_objection = "the centres and sizes of boxes, as YOLO has them"
         if columns.has_many_points:
             guess.box_objection = "more points than the two corners of a box"

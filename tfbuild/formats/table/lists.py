@@ -28,7 +28,7 @@ from tfbuild.formats.table.columns import (
     split_word,
 )
 from tfbuild.formats.table.label_cells import is_yes, is_yes_or_no
-from tfbuild.formats.table.rows import Spelling
+from tfbuild.formats.table.rows import Listed, Spelling
 from tfbuild.formats.unused_lists import lists_beside_tables
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension, split_named_by
 from tfbuild.parsing.samples import spread
@@ -40,11 +40,6 @@ _MOST_SPLITS = 8  # a column with more values holds something else
 _NUMBERED = ("train", "val", "test")  # from 0, as CelebA has them
 _DIGIT = re.compile(r"(\d)(?:\.0*)?")  # a column with a gap comes out of pandas as 2.0
 _SAYS_SPLIT = re.compile(r"(?i)split|partition")
-
-
-class Listed(NamedTuple):
-    image: str  # the name or the path by which to look it up
-    split: str | None = None
 
 
 class ListedNames:

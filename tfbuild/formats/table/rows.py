@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,22 +10,26 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from tfbuild.errors import ConfigError
-from tfbuild.formats.blocks import key_of
+from tfbuild.formats.base import annotated
+from tfbuild.formats.blocks import HashedRun, Read, Remark
+from tfbuild.formats.class_ids import negative_classes
 from tfbuild.formats.context import SourceContext
+from tfbuild.formats.finder import normalised
 from tfbuild.formats.headings import split_in_cell
-from tfbuild.formats.table.columns import Columns
+from tfbuild.formats.named_images import Named, Parsed
+from tfbuild.formats.table.columns import Columns, box_cells
 from tfbuild.formats.table.label_cells import is_minus_one, items_of, marked_classes, split_labels, texts_in
 from tfbuild.kinds.boxes import is_far_outside, may_be_corners
 from tfbuild.kinds.geometry import stated_size
 from tfbuild.kinds.layouts import Feature
-from tfbuild.model.examples import Box, Boxes, Example
-from tfbuild.model.problems import BadExample, Reason
-from tfbuild.parsing.tables import JsonTable, Row, numbered_name
+from tfbuild.model.examples import Box, Boxes, Example, Rejected
+from tfbuild.model.problems import BadExample, Problem, Reason
+from tfbuild.parsing.tables import JsonTable, Piece, Row, naming_file, numbered_name
 from tfbuild.parsing.values import flag, numeral
-from tfbuild.text import counted, shown, suggestion
+from tfbuild.text import nfc, shown, suggestion
 
 SOLE_CLASS = "object"
-_NO_CAPTION = "rows with no caption"  # the topic of a remark
+NO_CAPTION = "rows with no caption"  # the topic of a remark
 _MANY = 20  # so many different boxes seldom all look like corners by chance
 
 
@@ -54,7 +58,11 @@ def row_reader(
 ) -> "RowReader":
     """Works out how a table's cells are read. `decimal_marks` returns those that some columns show in all of it."""
     table, layout = columns.table, context.layout.name
-    reader = RowReader(path, columns, spelling, context, context.where(path), layout)
+    if not spelling.in_pixels:
+        columns.take_groups_for_crowds()
+    shape = columns.headings, columns.roles, columns.answers, columns.box, table.delimiter
+    reader = RowReader(path, context.where(path), layout, spelling, *shape)
+    reader.dropped, reader.negative = sorted(context.vocabulary.drop), negative_classes(context.vocabulary)
     if layout not in ("regression", "caption"):
         reader.class_columns = {columns.headings[at]: at for at in columns.answers}
     for name in reader.class_columns:
@@ -64,8 +72,6 @@ def row_reader(
         reader.separator = spelling.separator
     if reader.has_lists and columns.is_from_open_images:
         reader.confidence = columns.named("confidence")
-    if not spelling.in_pixels:
-        columns.take_groups_for_crowds()
     reader.lacks_unit = bool(columns.box) and spelling.in_pixels and columns.are_fractions(table.sample)
     reader.by_size = "xmax" not in columns.box and spelling.corners is None
     for feature in features:
@@ -83,13 +89,27 @@ def row_reader(
     return reader
 
 
+class Listed(NamedTuple):
+    """An image that the source's `list` has."""
+
+    image: str  # the name or the path by which to look it up
+    split: str | None = None
+
+
 class RowReader(Struct):
+    """The settings of `parse`."""
+
     path: Path
-    columns: Columns
-    spelling: Spelling
-    context: SourceContext
     where: str
     layout: str
+    spelling: Spelling
+    headings: list[str]  # these four are as in `Columns`
+    roles: dict[str, int]
+    answers: list[int]
+    box: tuple[str, ...]
+    delimiter: str
+    dropped: list[str] = []
+    negative: list[str] = []  # the `negative_classes`
     class_columns: dict[str, int] = {}
     has_lists: bool = False  # of classes, in the label's column
     separator: str | None = ""
@@ -99,30 +119,50 @@ class RowReader(Struct):
     of_image: list[tuple[Feature, int]] = []  # each with its column
     of_box: list[tuple[Feature, int]] = []
     marks: tuple[str, str] = (".", "")  # of decimals and of thousands
-
-    @property
-    def key(self) -> str:
-        """What decides the examples, besides the rows and the settings."""
-        columns = self.columns
-        return key_of(
-            self.where, columns.headings, self.columns.roles, columns.answers, columns.box, self.marks, self.lacks_unit
-        )
+    # These two are only about the rows of one block.
+    names: dict[str, str] | None = None  # where the labels are ids: the class of each that is one, or is known
+    images: dict[str, Listed] | None = None  # by `image_name`. The rows of any other are left out
 
     def cell(self, row: Row, role: str) -> str:
-        return row.cell(self.columns.roles.get(role))
+        return row.cell(self.roles.get(role))
 
     def image(self, row: Row) -> str:
         name = self.cell(row, "image")
         return numbered_name(name)[0] if self.layout == "caption" else name
 
+    def image_name(self, row: Row) -> str:
+        """Returns what the rows of one image have in common."""
+        return nfc(normalised(self.image(row)))
+
     def listed(self, row: Row) -> list[str]:
         return split_labels(self.cell(row, "label"), self.separator)
 
-    def annotate(self, rows: list[Row], names: dict[str, str], listed_split: str | None, example: Example) -> None:
+    def examples(self, run: Piece | HashedRun) -> Iterator[Parsed]:
+        """Takes rows that are an example each, or else the rows of each image."""
+        remarks: list[Remark] = []
+        with naming_file(self.path):
+            for rows in ([row] for row in run.rows()) if isinstance(run, Piece) else run.items:
+                if self.images is None:
+                    written, split = self.image(rows[0]), None
+                elif listed := self.images.get(self.image_name(rows[0])):
+                    written, split = listed
+                else:
+                    continue
+                lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
+                example = Example("", where=f"{self.where}, {lines}")
+                found = annotated(example, partial(self._annotate, rows, split, remarks))
+                if written:
+                    yield Named(written, found)
+                else:
+                    example.key = " ".join(filter(None, rows[0].cells))[:200]
+                    yield Rejected(example, Problem("names no image. Add one"))
+        yield from remarks
+
+    def _annotate(self, rows: list[Row], listed_split: str | None, remarks: list[Remark], example: Example) -> None:
         """`listed_split` is the one that a table of partitions gives."""
         for row in rows:
             try:
-                self._add(row, example, names, first=row is rows[0])
+                self._add(row, example, first=row is rows[0])
             except BadExample:
                 example.where = f"{self.where}, line {row.line}"
                 raise
@@ -132,22 +172,17 @@ class RowReader(Struct):
                     f'is in "{example.split}" by its row, but in "{listed_split}" by the list. Correct one'
                 )
             example.split = listed_split
-        if self.layout == "caption" and self.columns.answers:
-            example.fields = {**(example.fields or {}), "caption": self._captions(rows)}
+        if self.layout == "caption" and self.answers:
+            example.fields = {**(example.fields or {}), "caption": self._captions(rows, remarks)}
         if example.boxes:  # the order of the rows is no part of a record
             example.boxes.items.sort(key=lambda b: (b.xmin, b.ymin, b.xmax, b.ymax, b.label, str(b.fields)))
-
-    def report(self) -> None:
-        """Gives the warning that is counted over all the rows."""
-        if cases := self.context.blocks.take_remarks(_NO_CAPTION):
-            self.context.warn(f"{shown(self.path)} has {counted(cases.count, 'row')} with no caption: {cases.some()}")
 
     def look_like_corners(self, rows: Iterable[Row]) -> bool:
         """Whether the cells of a bbox column seem to be x1, y1, x2, y2. An ordinary table refutes it in a few rows."""
         lefts, rights, count, outside = set(), set(), 0, 0
-        for row in rows if self.columns.box == ("bbox",) and self.spelling.corners is None else ():
+        for row in rows if self.box == ("bbox",) and self.spelling.corners is None else ():
             with contextlib.suppress(BadExample, ValueError):  # its own example reports that
-                x, y, right, bottom = (float(numeral("", cell)) for cell in self.columns.box_cells(row))
+                x, y, right, bottom = (float(numeral("", cell)) for cell in box_cells(row, self.roles, self.box))
                 size = (self._size(row) or (math.inf, math.inf)) if self.spelling.in_pixels else (1, 1)
                 if right and bottom and (x, y) != (right, bottom) and not may_be_corners(x, y, right, bottom, size):
                     return False
@@ -156,26 +191,28 @@ class RowReader(Struct):
                 rights.add(right)
         return 10 * outside > count or min(len(lefts), len(rights)) >= _MANY
 
-    def _captions(self, rows: list[Row]) -> list[str]:
-        rows = sorted(rows, key=lambda row: numbered_name(self.cell(row, "image"))[1])
-        of_rows = [[text for at in self.columns.answers for text in texts_in(row.cell(at))] for row in rows]
+    def _captions(self, rows: list[Row], remarks: list[Remark]) -> list[str]:
+        if len(rows) > 1:
+            rows = sorted(rows, key=lambda row: numbered_name(self.cell(row, "image"))[1])
+        of_rows = [[text for at in self.answers for text in texts_in(row.cell(at))] for row in rows]
         for row, texts in zip(rows, of_rows, strict=True):
             if not texts and any(of_rows):
-                self.context.blocks.remark(_NO_CAPTION, self.image(row))
+                remarks.append(Remark(NO_CAPTION, self.image(row)))
         return [text for texts in of_rows for text in texts]
 
-    def _add(self, row: Row, example: Example, names: dict[str, str], first: bool) -> None:
-        if len(row.cells) > len(self.columns.headings):
-            mark = self.columns.table.delimiter
+    def _add(self, row: Row, example: Example, first: bool) -> None:
+        if len(row.cells) > len(self.headings):
+            mark = self.delimiter
             such_as = ", such as a number with a decimal comma" if mark == "," and row.cells[-1].isdigit() else ""
             raise BadExample(
-                f"its row has {len(row.cells)} cells, but the table has {len(self.columns.headings)} columns. "
+                f"its row has {len(row.cells)} cells, but the table has {len(self.headings)} columns. "
                 f'Put quotes around a cell that has a "{mark}" in it{such_as}'
             )
-        labels = [self._class_of(label, names) for label in self.listed(row)]
+        labels = [self._class_of(label) for label in self.listed(row)]
         label, split = labels[0] if labels else "", self.spelling.split(self.cell(row, "split"))
-        fields: dict[str, Any] = {feature.field: [] for feature, _ in self.of_box}
-        fields |= {f.field: value for f, at in self.of_image if (value := self._value(f, row.cell(at))) is not None}
+        fields: dict[str, Any] = {feature.field: [] for feature, _ in self.of_box} if self.of_box else {}
+        if self.of_image:
+            fields |= {f.field: it for f, at in self.of_image if (it := self._value(f, row.cell(at))) is not None}
         if first:
             example.split, example.fields = split or None, fields or None
         elif example.split != (split or None):
@@ -185,7 +222,7 @@ class RowReader(Struct):
                 "its rows differ in a column that [features] reads once an image. "
                 'For a value with each box, start the key with "image/object/"'
             )
-        if self.columns.box:
+        if self.box:
             example.boxes = example.boxes or Boxes([], pixels=self.spelling.in_pixels, by_size=self.by_size)
             if (size := self._size(row)) and example.boxes.size not in (None, size):
                 raise BadExample("its rows give different sizes for the image. Correct them")
@@ -197,8 +234,8 @@ class RowReader(Struct):
         elif self.has_lists:
             is_absent = row.cell(self.confidence) in ("0", "0.0")  # Open Images also lists what an image lacks
             example.labels = sorted({*(example.labels or ()), *(() if is_absent else labels)})
-        elif self.layout == "regression" and self.columns.answers:
-            cells = ((self.columns.headings[at] or "target", row.cell(at)) for at in self.columns.answers)
+        elif self.layout == "regression" and self.answers:
+            cells = ((self.headings[at] or "target", row.cell(at)) for at in self.answers)
             texts = ((name, text) for name, cell in cells for text in items_of(cell) or [cell])
             example.fields = fields | {"target": [float(numeral(name, text, *self.marks)) for name, text in texts]}
         elif len(labels) > 1:
@@ -206,13 +243,13 @@ class RowReader(Struct):
         else:
             example.label = label or None
 
-    def _class_of(self, label: str, names: dict[str, str]) -> str:
+    def _class_of(self, label: str) -> str:
         if "\n" in label or "\r" in label:
             raise BadExample("its class runs over several lines. Correct the cell, or its quotes")
-        if label in names:
-            return names[label]
+        if self.names and label in self.names:
+            return self.names[label]
         is_gap = label[0] in "-\u2212" and is_minus_one(label) and self.spelling.ids is not False
-        if not (names or is_gap) or self.context.vocabulary.mentions(label):
+        if (self.names is None and not is_gap) or label in self.negative:
             return label
         if is_gap:
             raise BadExample(
@@ -235,19 +272,19 @@ class RowReader(Struct):
         return _size_in((self.cell(row, "width"), self.cell(row, "height")), self.marks)
 
     def _box(self, row: Row, label: str) -> Box | None:
-        form, cells = self.columns.box, self.columns.box_cells(row)
+        form, cells = self.box, box_cells(row, self.roles, self.box)
         if not any(cells):
-            if not label or label in self.context.vocabulary.drop:
+            if not label or label in self.dropped:
                 return None
             raise BadExample(f'has the class "{label}" but no box. Add the box, or list the class in [labels] drop')
-        if not label and "label" in self.columns.roles:
+        if not label and "label" in self.roles:
             raise BadExample("has a box with no class. Give it one", Reason.NO_CLASS)
         if form == ("bbox",):
             if len(cells) != 4:
                 raise BadExample(f'its box is "{self.cell(row, "bbox"):.60}". Write four numbers: x, y, width, height')
             left, top, right, bottom = (float(numeral("its box", cell)) for cell in cells)
         else:
-            named = zip(map(self.columns.heading, form), cells, strict=True)
+            named = zip((self.headings[self.roles[role]] or role for role in form), cells, strict=True)
             left, top, right, bottom = (float(numeral(name, cell, *self.marks)) for name, cell in named)
         if "xmax" not in form and not self.spelling.corners:
             right, bottom = left + right, top + bottom
@@ -257,7 +294,7 @@ class RowReader(Struct):
         return Box(label or SOLE_CLASS, left, top, right, bottom, self._box_fields(row) or None)
 
     def _box_fields(self, row: Row) -> dict[str, Any]:
-        flags = (role for role in ("difficult", "is_crowd") if role in self.columns.roles)
+        flags = (role for role in ("difficult", "is_crowd") if role in self.roles)
         fields: dict[str, Any] = {f"object/{role}": flag(role, self.cell(row, role)) for role in flags}
         if not self.spelling.in_pixels and self.cell(row, "is_crowd") == "-1":  # Open Images' "unknown"
             fields["object/is_crowd"] = 0
@@ -267,6 +304,10 @@ class RowReader(Struct):
                 raise BadExample(f'has a box with no "{feature.field}". Add it, or give "{feature.key}" a default')
             fields[feature.field] = feature.default if value is None else value
         return fields
+
+
+def parse(run: Piece | HashedRun, reader: RowReader, _: Read) -> Iterator[Parsed]:
+    return reader.examples(run)
 
 
 @lru_cache

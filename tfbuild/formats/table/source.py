@@ -6,23 +6,24 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from tfbuild.errors import TfbuildError
 from tfbuild.formats.annotation_files import AnnotationFiles
-from tfbuild.formats.base import Part, annotated, refuse_url
-from tfbuild.formats.blocks import Block, BlockLog, HashedRun, key_of
+from tfbuild.formats.base import Part, refuse_url
+from tfbuild.formats.blocks import Block, BlockLog, HashedRun, Reading, key_of
 from tfbuild.formats.class_ids import SHIFTED, are_ids, id_shift
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.finder import normalised, stem_of
 from tfbuild.formats.headings import ROLES, known_headings
 from tfbuild.formats.named_images import NamedImages
-from tfbuild.formats.table.columns import ALL_DIFFERENT, LIST_ROLES, ROW_NUMBERS, find_columns, why_not_classes
+from tfbuild.formats.table.columns import ALL_DIFFERENT, LIST_ROLES, ROW_NUMBERS, Columns, find_columns, why_not_classes
 from tfbuild.formats.table.label_cells import check_lists, is_yes, split_labels
 from tfbuild.formats.table.lists import (
-    Listed,
     ListedNames,
     likely_names,
     names_setting,
@@ -30,13 +31,11 @@ from tfbuild.formats.table.lists import (
     split_column,
     values_by_column,
 )
-from tfbuild.formats.table.rows import SOLE_CLASS, RowReader, Spelling, row_reader
+from tfbuild.formats.table.rows import NO_CAPTION, SOLE_CLASS, Listed, RowReader, Spelling, parse, row_reader
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import open_index
-from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.index import NO_LABEL
 from tfbuild.model.names import extension
-from tfbuild.model.problems import Problem
 from tfbuild.model.settings import Positive
 from tfbuild.model.settings_file import parse_table as parse_settings
 from tfbuild.parsing.json_files import json_file
@@ -103,7 +102,7 @@ class TableSource(AnnotationFiles, frozen=True):
         except (OSError, UnicodeError, TfbuildError):  # `read` says why, if it comes to that
             return index.spec.layout if (index := open_index(files.folder / "records").index) else self.layout
 
-    def read(self, part: Part, context: SourceContext) -> Iterator[Block]:
+    def read(self, part: Part, context: SourceContext) -> Reading:
         images = NamedImages(self, part, context)
         sheets = [self._open(path, context) for path in context.paths(self.path)]
         if self.list:
@@ -111,14 +110,16 @@ class TableSource(AnnotationFiles, frozen=True):
                 self.list, self.split, self._spelling
             )
             for sheet in sheets:
-                sheet.keep_only(listed)
+                sheet.listed = listed
         if not (self.split or self.resplit):
             self._refuse_unread_splits([sheet for sheet in sheets if "split" not in sheet.columns.roles], context)
         ids = _given_ids(sheets, self.ids, context, others=lambda: self._other_tables(context))
         for sheet in sheets:
             images.start_file(sheet.path)
             with naming_file(sheet.path):
-                yield from sheet.blocks(images, ids)
+                yield sheet.blocks(images, ids)
+            if cases := context.blocks.take_remarks(NO_CAPTION):
+                context.warn(f"{shown(sheet.path)} has {counted(cases.count, 'row')} with no caption: {cases.some()}")
         images.report()
 
     @property
@@ -166,11 +167,11 @@ class TableSource(AnnotationFiles, frozen=True):
                 )
             if layout == "regression" and self.labelled and not table.header:
                 refuse_decimal_commas(table)
-            pieces = _Pieces(columns.table, list(columns.table.pieces()), context.blocks)
+            pieces = _Pieces(list(columns.table.pieces()), context.blocks)
             reader = row_reader(
                 path, columns, features=features, spelling=self._spelling, context=context, decimal_marks=pieces.marks
             )
-            return _Sheet(reader, pieces)
+            return _Sheet(columns, reader, pieces, context)
 
     def _parse(self, path: Path, context: SourceContext) -> Table:
         """The source of `context` may be another, with another encoding."""
@@ -197,12 +198,11 @@ def _image_names(sheets: Sequence[_Sheet]) -> set[str]:
 class _Pieces(NamedTuple):
     """Answers questions about a whole table, for which it parses only the pieces that have changed."""
 
-    table: Table
     all: list[Piece]
     log: BlockLog
 
     def _summary(self, piece: Piece, topic: str, work_out: Callable[[Iterator[Row]], T], kind: type[T]) -> T:
-        return self.log.summary(f"{piece.hash} {topic}", lambda: work_out(self.table.rows(piece)), kind)
+        return self.log.summary(f"{piece.hash} {topic}", lambda: work_out(piece.rows()), kind)
 
     def labels_in(self, piece: Piece, column: int | None, separator: str | None) -> list[str]:
         def work_out(rows: Iterator[Row]) -> list[str]:
@@ -232,29 +232,22 @@ class _Pieces(NamedTuple):
 class _Sheet:
     """One table file, with the roles of its columns."""
 
-    def __init__(self, reader: RowReader, pieces: _Pieces) -> None:
-        self.path, self.table, self.columns = reader.path, pieces.table, reader.columns
-        self._context, self._where, self._layout = reader.context, reader.where, reader.layout
-        self._reader, self._pieces = reader, pieces
-        self._listed: dict[str, Listed] | None = None
+    def __init__(self, columns: Columns, reader: RowReader, pieces: _Pieces, context: SourceContext) -> None:
+        self.path, self.table, self.columns = reader.path, columns.table, columns
+        self._reader, self._pieces, self._context, self._layout = reader, pieces, context, reader.layout
+        self._names_in = cache(self._list_names)
+        self.listed: dict[str, Listed] | None = None  # if set, the rows of other `image_names` are left out
 
     def cell(self, row: Row, role: str) -> str:
         return self._reader.cell(row, role)
 
     def image_names(self) -> set[str]:
         with naming_file(self.path):
-            return {nfc(normalised(name)) for name in set(map(self._reader.image, self.table.rows())) if name}
+            return {name for at in range(len(self._pieces.all)) for name in self._names_in(at)}
 
-    def keep_only(self, listed: dict[str, Listed]) -> None:
-        """Leaves out the rows of other images than these of `image_names`."""
-        self._listed = listed
-
-    def _rows(self, piece: Piece | None = None) -> Iterator[Row]:
-        rows, listed = self.table.rows(piece), self._listed
-        return rows if listed is None else (row for row in rows if self._image_name(row) in listed)
-
-    def _image_name(self, row: Row) -> str:
-        return nfc(normalised(self._reader.image(row)))
+    def _list_names(self, piece: int) -> list[str]:
+        written = dict.fromkeys(map(self._reader.image, self._pieces.all[piece].rows()))
+        return [nfc(normalised(name)) for name in written if name]
 
     def labels(self) -> set[str]:
         """Returns the classes in the label's column, as they are written."""
@@ -273,23 +266,47 @@ class _Sheet:
                 f"{columns.setting(split=columns.name_of(column))}{names_setting(names)}, or else resplit = true"
             )
 
-    def blocks(self, images: NamedImages, names: dict[str, str]) -> Iterator[Block]:
-        """Yields the file's examples. `names` gives the class for a cell that is an id."""
-        columns = self.columns
-        layout = key_of(self._reader.key, bool(names), self._listed, self.table.delimiter)
+    def blocks(self, images: NamedImages, ids: dict[str, str]) -> list[Block]:
+        """`ids` gives the class for a cell that is an id."""
+        columns, reader, listed = self.columns, self._reader, self.listed
         self._check_classes()
         if self._reader.look_like_corners(self.table.rows()):
             raise TableError(
                 f'seems to have two corners (x1, y1, x2, y2) in "{columns.heading("bbox")}", where x, y, width and '
                 "height belong. Set corners = true on its source if they are corners, or else corners = false"
             )
-        if columns.box or self._reader.has_lists or (self._layout == "caption" and columns.answers):
-            yield from self._blocks_by_image(images, names, layout)
-            self._reader.report()
-            return
-        for piece in self._pieces.all:
-            classes = list(map(names.get, self._labels_in(piece, self._reader.separator))) if names else ()
-            yield Block(piece, (layout, classes), link=partial(self._single_rows, images, names), line=piece.line)
+
+        def block(run: Piece | HashedRun, line: int, labels: Iterable[str], names: Iterable[str]) -> Block:
+            """The settings say only what is needed for these labels and images, so that other rows may change."""
+            own, mentions = replace(reader), self._context.vocabulary.mentions
+            if ids:
+                own.names = {cell: ids.get(cell, cell) for cell in labels if cell in ids or mentions(cell)}
+            if listed is not None:
+                own.images = {name: listed[name] for name in names if name in listed}
+            return Block(run, own, parse, images.link, line)
+
+        def of_piece(at: int, piece: Piece) -> Block:
+            labels = self._labels_in(piece, reader.separator) if ids else ()
+            return block(piece, piece.first, labels, self._names_in(at) if listed else ())
+
+        def of_images(run: list[list[Row]]) -> Block:
+            first, rows = run[0][0].line, [row for rows in run for row in rows]
+            hashed = HashedRun(key_of([(row.line - first, row.cells) for row in rows]), run)
+            labels = (label for row in rows for label in reader.listed(row))
+            return block(hashed, first, labels, (reader.image_name(each[0]) for each in run))
+
+        if columns.box or reader.has_lists or (self._layout == "caption" and columns.answers):
+            return list(map(of_images, runs(self._by_image(), lambda rows: text_bytes(self.cell(rows[0], "image")))))
+        return [of_piece(at, piece) for at, piece in enumerate(self._pieces.all)]
+
+    def _by_image(self) -> Iterable[list[Row]]:
+        """An image's rows may be anywhere in the file, so all of it is divided into cells."""
+        groups: dict[str, list[Row]] = {}
+        for row in self.table.rows():
+            name = self._reader.image_name(row)
+            if self.listed is None or name in self.listed:
+                groups.setdefault(name, []).append(row)
+        return groups.values()
 
     def _check_classes(self) -> None:
         """Declares the classes that have a column. Raises TableError if classes would be missed or made up."""
@@ -354,41 +371,6 @@ class _Sheet:
                 f"seems to hold {held} in {columns.described(column)}, not classes. Set {other_way}, or "
                 f"{columns.setting(label=columns.name_of(column))} if they are classes"
             )
-
-    def _single_rows(self, images: NamedImages, names: dict[str, str], piece: Piece) -> Iterator[Input]:
-        return self._examples(images, names, ([row] for row in self._rows(piece)))
-
-    def _blocks_by_image(self, images: NamedImages, names: dict[str, str], layout: str) -> Iterator[Block]:
-        """An image's rows may be anywhere in the file, so all the rows are parsed."""
-        for run in runs(self._by_image(), lambda rows: text_bytes(self.cell(rows[0], "image"))):
-            first = run[0][0].line
-            content = [(row.line - first, row.cells) for rows in run for row in rows]
-            classes = (
-                [names.get(name) for rows in run for row in rows for name in self._reader.listed(row)] if names else ()
-            )
-            link = partial(self._examples, images, names)
-            yield Block(HashedRun(key_of(content), run), (layout, classes), link=link, line=first)
-
-    def _by_image(self) -> Iterator[list[Row]]:
-        groups: dict[str, list[Row]] = {}
-        for row in self._rows():
-            groups.setdefault(self._image_name(row), []).append(row)
-        return (groups.pop(name) for name in list(groups))
-
-    def _examples(self, images: NamedImages, names: dict[str, str], groups: Iterable[list[Row]]) -> Iterator[Input]:
-        with naming_file(self.path):
-            for rows in groups:
-                lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
-                where = f"{self._where}, {lines}"
-                written, split = self._reader.image(rows[0]), None
-                if self._listed:
-                    written, split = self._listed[self._image_name(rows[0])]
-                if written:
-                    found = images.example(written, where)
-                else:
-                    content = " ".join(filter(None, rows[0].cells))[:200]
-                    found = Rejected(Example(content, where=where), Problem("names no image. Add one"))
-                yield annotated(found, partial(self._reader.annotate, rows, names, split))
 
 
 # Whether the labels are class ids or names, and which class each id is
