@@ -15,7 +15,7 @@ from tfbuild.formats.finder import stem_of, stems_of
 from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
-from tfbuild.text import counted, shown, some
+from tfbuild.text import shown
 
 
 class AnnotationFiles(Source, frozen=True):
@@ -73,12 +73,10 @@ class AnnotationFiles(Source, frozen=True):
 
     def warn_of_unannotated(self, images: list[str], ending: str, root: str, context: SourceContext) -> None:
         """Warns of the images at these paths, which have no file with this extension, unless another source has one."""
-        if left := [path.removeprefix(root) for path in self._not_annotated_elsewhere(images, ending, context)]:
-            kind = f"{ending.upper()} file"
-            context.warn(
-                f"left out {counted(len(left), 'image')} with no {kind} ({some(left)}). "
-                f"An image with no objects needs {'an' if ending == 'xml' else 'a'} {kind} with none"
-            )
+        left = [path.removeprefix(root) for path in self._not_annotated_elsewhere(images, ending, context)]
+        kind = f"{ending.upper()} file"
+        remedy = f"An image with no objects needs {'an' if ending == 'xml' else 'a'} {kind} with none"
+        context.warn_left_out(left, "image", f"with no {kind}", remedy)
 
     def _not_annotated_elsewhere(self, images: list[str], ending: str, context: SourceContext) -> list[str]:
         files, taken = context.files, set[str]()

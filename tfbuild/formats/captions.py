@@ -18,7 +18,7 @@ from tfbuild.model.problems import BadExample, Reason
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.samples import spread
 from tfbuild.parsing.text_files import text_of
-from tfbuild.text import counted, escaped, nfc, some
+from tfbuild.text import escaped, nfc
 
 _ENDINGS = (".txt", ".caption")  # of an image that has both, the first is read
 _NUMBER = r"-?[\d.]+(?:[eE][-+]?\d+)?"
@@ -54,8 +54,7 @@ class Captions(Source, frozen=True):
             pairs = ((prefix + name, texts.get(name), users[texts.get(name, "")] > 1) for name in images)
             settings = self, part.root / prefix, context.folder
             yield [Block(run, settings, _parse) for run in runs(pairs, lambda pair: text_bytes(pair[0]))]
-        if unused:
-            context.warn(f"left out {counted(len(unused), 'text file')} that no image uses: {some(unused)}")
+        context.warn_left_out(unused, "text file", "that no image uses")
 
 
 SOURCE = Captions

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -62,23 +62,53 @@ class Coco(OutlinedObjects, frozen=True):
             if context.files.is_folder(path):
                 raise TfbuildError(f"{shown(path)} is a folder. Set the source's path to a COCO JSON file.")
             images.start_file(path)
-            yield from _File(self, path, context, _read_file(path, context, labelled=self.labelled)).blocks(images)
+            yield from _blocks(self, path, context, images)
+            context.warn_of_remarks(_NO_CAPTION, "left out", "annotation", f" of {shown(path)} with no caption")
         images.report()
 
 
 SOURCE = Coco
 
 
-class _Content(NamedTuple):
-    images: list[Raw]
-    by_image: dict[_Id, list[Raw]]  # the annotations
-    names: dict[_Id, str]  # of the categories
-    keypoints: dict[_Id, int]  # how many each category declares
-    most_keypoints: int
+def _blocks(source: Coco, path: Path, context: SourceContext, images: NamedImages) -> Reading:
+    raws, by_image, settings = _read_file(source, path, context)
+    if source.corners is None and not settings.takes_captions:
+        sizes = ((_id_of(image.id), stated_size(image.width, image.height)) for image in _images(raws, path))
+        # Those boxes that happen to fit their images would be stored wrongly, so the whole file has to wait.
+        if _look_like_corners((raw, size) for id, size in sizes for raw in by_image.get(id, ())):
+            raise TfbuildError(
+                f"{shown(path)}: each bbox looks like two corners (x1, y1, x2, y2), where COCO has x, y, width "
+                "and height. Set corners = true on its source if they are, or corners = false if they are not."
+            )
+    first_names: dict[_Id, object] = {}
+    ids, shared = [], set()
+    for image in _images(raws, path):
+        ids.append(id := _id_of(image.id))
+        if first_names.setdefault(id, image.file_name) != image.file_name:
+            shared.add(id)
+    if orphans := Counter({id: len(each) for id, each in by_image.items() if id not in first_names}):
+        context.warn(
+            f"left out {counted(orphans.total(), 'annotation')} of {shown(path)} whose image_id is not "
+            f"among its images: {some([str(id) for id in orphans])}"
+        )
+    del first_names
+    entries = ((raw, by_image.get(id, ()), id in shared) for raw, id in zip(raws, ids, strict=True))
+    # They are yielded singly, since sending one to another process takes as long as parsing it.
+    for run in runs_within(_BYTES_PER_BLOCK, entries, itemgetter(0), lambda entry: sum(map(len, entry[1]))):
+        yield Block(run, settings, _parse, images.link)
 
 
-def _read_file(path: Path, context: SourceContext, *, labelled: bool) -> _Content:
-    """Groups the annotations by image, and declares the classes."""
+def _images(raws: list[Raw], path: Path) -> Iterator[_Image]:
+    for position, raw in enumerate(raws):
+        try:
+            yield _decode_image(raw)
+        except msgspec.ValidationError as error:
+            raise _unreadable(path, "images", position, error) from None
+
+
+def _read_file(source: Coco, path: Path, context: SourceContext) -> tuple[list[Raw], dict[_Id, list[Raw]], _Annotator]:
+    """Declares the classes. Returns the images, the annotations of each, and the settings of the parse."""
+    labelled = source.labelled
     try:
         document = context.files.read_json(path).decode(_Document)
     except msgspec.ValidationError as error:
@@ -103,7 +133,9 @@ def _read_file(path: Path, context: SourceContext, *, labelled: bool) -> _Conten
     if labelled and has_classes and not categories and _has_captions(document):
         raise TfbuildError(f'{shown(path)} has captions, and no categories. Set layout = "caption".')
     names = _declare(categories, by_image, path, context) if has_classes else {}
-    return _Content(document.images, by_image, names, keypoints, most_keypoints)
+    where, takes_captions = context.where(path), labelled and not has_classes
+    settings = _Annotator(where, names, keypoints, most_keypoints, source.masks, source.corners, takes_captions)
+    return document.images, by_image, settings
 
 
 def _unreadable(path: Path, section: str, position: int, error: object) -> TfbuildError:
@@ -149,59 +181,6 @@ def _placeholder(categories: list[_Category], by_image: dict[_Id, list[Raw]], co
     return [id] if (is_root or is_background(name)) and is_placeholder(name, has_boxes, context) else []
 
 
-class _File:
-    """Turns the content of one COCO file into examples."""
-
-    def __init__(self, source: Coco, path: Path, context: SourceContext, content: _Content) -> None:
-        self._path, self._context, self._masks, self._corners = path, context, source.masks, source.corners
-        self._takes_captions = source.labelled and context.layout.name == "caption"
-        self._images, self._by_image, self._names, self._keypoints, self._most_keypoints = content
-
-    def _entries(self) -> Iterator[_Image]:
-        for position, raw in enumerate(self._images):
-            try:
-                yield _decode_image(raw)
-            except msgspec.ValidationError as error:
-                raise _unreadable(self._path, "images", position, error) from None
-
-    def _refuse_corners(self) -> None:
-        """Those boxes that happen to fit their images would be stored wrongly, so the whole file has to wait."""
-        sizes = ((_id_of(image.id), stated_size(image.width, image.height)) for image in self._entries())
-        if _look_like_corners((raw, size) for id, size in sizes for raw in self._by_image.get(id, ())):
-            raise TfbuildError(
-                f"{shown(self._path)}: each bbox looks like two corners (x1, y1, x2, y2), where COCO has x, y, width "
-                "and height. Set corners = true on its source if they are, or corners = false if they are not."
-            )
-
-    def blocks(self, images: NamedImages) -> Reading:
-        if self._corners is None and not self._takes_captions:
-            self._refuse_corners()
-        first_names: dict[_Id, object] = {}
-        ids, shared = [], set()
-        for image in self._entries():
-            ids.append(id := _id_of(image.id))
-            if first_names.setdefault(id, image.file_name) != image.file_name:
-                shared.add(id)
-        if orphans := Counter({id: len(each) for id, each in self._by_image.items() if id not in first_names}):
-            self._context.warn(
-                f"left out {counted(orphans.total(), 'annotation')} of {shown(self._path)} whose image_id is not "
-                f"among its images: {some([str(id) for id in orphans])}"
-            )
-        del first_names
-        where, names, keypoints = self._context.where(self._path), self._names, self._keypoints
-        settings = _Annotator(
-            where, names, keypoints, self._most_keypoints, self._masks, self._corners, self._takes_captions
-        )
-        entries = ((raw, self._by_image.get(id, ()), id in shared) for raw, id in zip(self._images, ids, strict=True))
-        # They are yielded singly, since sending one to another process takes as long as parsing it.
-        for run in runs_within(_BYTES_PER_BLOCK, entries, itemgetter(0), lambda entry: sum(map(len, entry[1]))):
-            yield Block(run, settings, _parse, images.link)
-        if cases := self._context.blocks.take_remarks(_NO_CAPTION):
-            self._context.warn(
-                f"left out {counted(cases.count, 'annotation')} of {shown(self._path)} with no caption: {cases.some()}"
-            )
-
-
 def _parse(run: list[tuple[Raw, Sequence[Raw], bool]], annotator: _Annotator, _: Read) -> Iterator[Parsed]:
     """Takes each image with its annotations, and whether another image has its id."""
     for raw, raws, shares_its_id in run:
@@ -219,8 +198,8 @@ class _Annotator(Struct, frozen=True):
     """The settings under which the images of one file are parsed."""
 
     where: str
-    names: dict[_Id, str]
-    keypoints: dict[_Id, int]
+    names: dict[_Id, str]  # of the categories
+    keypoints: dict[_Id, int]  # how many each category declares
     most_keypoints: int
     masks: bool
     corners: bool | None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from tfbuild.model.examples import Declared
 from tfbuild.model.index import ASKED_IDS, Decision, Label, Member
 from tfbuild.model.names import extension
 from tfbuild.model.settings import Config, SplitSettings
-from tfbuild.text import escaped, shown
+from tfbuild.text import counted, escaped, shown, some
 
 _HELD_OUT_WORD = re.compile(
     r"(?:(?<![A-Za-z])(?i:val|valid|validation|test|dev|eval|holdout)|Val|Valid|Validation|Test)(?:ing|sets?)?(?![a-z])"
@@ -103,6 +103,17 @@ class SourceContext:
     def warn(self, text: str) -> None:
         """Adds a warning, which is cached with the part's examples. `text` has no final full stop."""
         self.declared.warnings.append(text)
+
+    def warn_left_out(self, names: Sequence[str], noun: str, why: str, remedy: str = "") -> None:
+        """Warns as in "left out 2 masks with no image: a.png, b.png", unless there are no names."""
+        if names:
+            ending = f" ({some(names)}). {remedy}" if remedy else f": {some(names)}"
+            self.warn(f"left out {counted(len(names), noun)} {why}{ending}")
+
+    def warn_of_remarks(self, topic: str, before: str, noun: str, after: str) -> None:
+        """Warns of the remarks so far, if there are any, with their count and noun between two phrases."""
+        if cases := self.blocks.take_remarks(topic):
+            self.warn(f"{before}{' ' if before else ''}{counted(cases.count, noun)}{after}: {cases.some()}")
 
 
 def where_below(folder: Path, dataset: Path) -> str:

@@ -266,20 +266,18 @@ def propose_source(
     return ProposedSource(path, split, settings, has_images=has_images, missing_images=missing)
 
 
-class _ImageRoot(NamedTuple):
-    folder: Path | None  # None if no image was found
-    missing: list[str]  # the names that match no image
+_ImageRoot = tuple[Path | None, list[str]]  # None if no image was found; and the names that match no image
 
 
 def _find_root(tree: FileTree, names: list[str], *, start: Path, split: str | None) -> _ImageRoot:
     """Tries the annotation's folder `start`, then the whole tree, then the folders beside a tree that has no images."""
     missing = [name for name in names if name.startswith("/") or not tree.system.is_file(start / name)]
     if 2 * len(missing) < len(names):
-        return _ImageRoot(start, missing)
+        return start, missing
     found = _search(tree.root_tree, names, start=start, split=split)
-    if tree.images or 2 * len(found.missing) <= len(names):
+    if tree.images or 2 * len(found[1]) <= len(names):
         return found
-    return min(found, _search(tree.parent_tree, names, start=start, split=split), key=lambda each: len(each.missing))
+    return min(found, _search(tree.parent_tree, names, start=start, split=split), key=lambda each: len(each[1]))
 
 
 def _search(tree: FileTree, names: list[str], *, start: Path, split: str | None) -> _ImageRoot:
@@ -305,12 +303,12 @@ def _search(tree: FileTree, names: list[str], *, start: Path, split: str | None)
     by_name = {name: best_roots(name) for name in names}
     choices, missing = [roots for roots in by_name.values() if roots], [name for name in names if not by_name[name]]
     if not choices:
-        return _ImageRoot(None, missing)
+        return None, missing
     votes = Counter(root for roots in choices for root in set(roots))
     winners = [max(sorted(roots), key=votes.__getitem__) for roots in choices]
     # An image that is missing from its own split may have matched one of the same name in another split.
     winners = [root for root in winners if split and in_split(root)] or winners
-    return _ImageRoot(Path(os.path.commonpath(winners)), missing)
+    return Path(os.path.commonpath(winners)), missing
 
 
 # JSON files are searched as bytes, since a detector should not decode a file that may be huge.

@@ -32,18 +32,20 @@ from tfbuild.formats.split_lists import (
     list_path,
     list_paths,
     list_pattern,
-    parse_list,
+    listed_in,
+    read_list,
     split_named,
     split_of_list,
     table_in,
+    unmatched,
 )
 from tfbuild.formats.unused_lists import check_beside_class_folders, lists_near
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.names import extension, split_named_by
-from tfbuild.model.problems import Problem, Reason
+from tfbuild.model.problems import Problem
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.samples import mostly
-from tfbuild.text import counted, nfc, shown, some
+from tfbuild.text import nfc, shown, some
 
 _UNREADABLE_IMAGES = frozenset(("cr2", "cr3", "nef", "arw", "dng", "orf", "raf", "rw2", "jxl", "psd", "svg", "dcm"))
 
@@ -116,22 +118,20 @@ class Folders(Source, frozen=True):
     def _class_folders(self, root: Path, prefix: str, context: SourceContext) -> Sequence[str]:
         files, folders = context.files.strict_listing(root)
         excluded = self.excluded()
-        if loose := [name for name in files if context.files.is_image(root, name) and not excluded(prefix + name)]:
-            context.warn(
-                f"left out {counted(len(loose), 'image')} in {shown(root)} outside any class folder ({some(loose)}). "
-                "Move them into one or, if they have no labels, give them a source with labelled = false"
-            )
+        loose = [name for name in files if context.files.is_image(root, name) and not excluded(prefix + name)]
+        remedy = "Move them into one or, if they have no labels, give them a source with labelled = false"
+        context.warn_left_out(loose, "image", f"in {shown(root)} outside any class folder", remedy)
         return [name for name in folders if not excluded(prefix + name)]
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input | Block]:
         if not _shares_lists(self.path, context):
-            return _blocks(part, context)
-
+            settings = part, _has_splits(part, context)
+            return (Block(paths, settings, _parse) for paths in runs(_images(part, context), text_bytes))
         folders = [*self._folder_parts(context)]
         images = {
             example.key: replace(example, path=example.key)
             for folder in folders
-            for example in _examples(folder, _images(folder, context), _has_splits(folder, context))
+            for example in _parse(_images(folder, context), (folder, _has_splits(folder, context)))
         }
         classes = {folder.label for folder in self.chosen(folders, context)}
         listed = _ListedImages(self, images, context, sharing=_sources_at(self.path, context))
@@ -140,17 +140,6 @@ class Folders(Source, frozen=True):
 
 
 SOURCE = Folders
-
-
-def _blocks(part: Part, context: SourceContext) -> Iterator[Block]:
-    has_splits = _has_splits(part, context)
-    for paths in runs(_images(part, context), text_bytes):
-        yield Block(paths, (part, has_splits), _parse)
-
-
-def _parse(paths: list[str], settings: tuple[Part, bool], _: Read) -> Iterator[Example]:
-    part, has_splits = settings
-    return _examples(part, paths, has_splits)
 
 
 def _has_splits(part: Part, context: SourceContext) -> bool:
@@ -170,7 +159,8 @@ def _images(part: Part, context: SourceContext) -> Iterator[str]:
         context.warn(f"left out {some(unreadable)}: raw, vector and layered images must be exported as JPEG or PNG")
 
 
-def _examples(part: Part, paths: Iterable[str], has_splits: bool) -> Iterator[Example]:
+def _parse(paths: Iterable[str], settings: tuple[Part, bool], _: Read | None = None) -> Iterator[Example]:
+    part, has_splits = settings
     for path in paths:
         split = part.split
         if has_splits:
@@ -223,14 +213,11 @@ class _ListedImages:
         self._lookup = ImageLookup(images)
         self._sources = sharing
 
-    def _entries(self, path: Path) -> list[Entry]:
-        return parse_list(self._context.files.read_text(path), self._lookup.find)
-
     def named_in(self, pattern: str) -> Iterator[Example | Rejected]:
         """Yields the examples of the lists that `pattern` names, in their order."""
         for path in list_paths(self._context, pattern):
             file = self._context.where(path)
-            matches = [(entry, self._lookup.find(entry.name)) for entry in self._entries(path)]
+            matches = read_list(self._context.files, path, self._lookup.find)
             classes = {entry: self._images[fits[0]].label for entry, fits in matches if entry.label and len(fits) == 1}
             disputed = _disputed(classes, {each.label for each in self._images.values()})
             for entry, fits in matches:
@@ -240,11 +227,7 @@ class _ListedImages:
                     found = self._remembered(entry.name, example)
                     yield Rejected(example, _wrong_label(entry, example)) if entry in disputed else found
                     continue
-                text = "no image has this name. Restore the image, or take the line out of the list"
-                problem = Problem(text, Reason.MISSING_FILE)
-                if fits:
-                    text = f"its name fits several images ({some(fits)}). Write the path in full"
-                    problem = Problem(text, Reason.AMBIGUOUS_NAME)
+                problem = unmatched(fits, "Restore the image, or take the line out of the list", "the path")
                 yield Rejected(Example(list_path(entry.name) or f"line {entry.line}", where=where), problem)
         if all("list" in each for each in self._sources) and self._sources[0]["list"] == pattern:
             self._warn_of_unlisted()
@@ -264,18 +247,14 @@ class _ListedImages:
     def remaining(self) -> Iterator[Example]:
         """Returns the examples that no list names."""
         files = self._context.files
-        listed: set[str] = set()
-        for pattern in (each["list"] for each in self._sources if "list" in each):
-            for path in files.find(list_pattern(files, pattern)):
-                listed.update(key for entry in self._entries(path) for key in self._lookup.find(entry.name))
+        patterns = (list_pattern(files, each["list"]) for each in self._sources if "list" in each)
+        listed = listed_in(files, (path for each in patterns for path in files.find(each)), self._lookup.find)
         return (example for key, example in self._images.items() if key not in listed)
 
     def _warn_of_unlisted(self) -> None:
-        if left := list(filter(self._source.wanted(), (each.key for each in self.remaining()))):
-            self._context.warn(
-                f"left out {counted(len(left), 'image')} of {shown(self._context.files.locate(self._source.path))} "
-                f"that no list names ({some(left)}). To use them, add a source with the same path and no list"
-            )
+        left = list(filter(self._source.wanted(), (each.key for each in self.remaining())))
+        why = f"of {shown(self._context.files.locate(self._source.path))} that no list names"
+        self._context.warn_left_out(left, "image", why, "To use them, add a source with the same path and no list")
 
 
 def _disputed(classes: dict[Entry, str | None], folders: set[str | None]) -> set[Entry]:

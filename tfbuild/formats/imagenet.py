@@ -6,25 +6,16 @@ from typing import ClassVar
 from tfbuild.formats.base import Part
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.folders import Folders
-from tfbuild.text import counted, some
 
 
 class ImageNet(Folders, frozen=True):
     layout: ClassVar[str] = "imagenet"
 
     def chosen(self, parts: Sequence[Part], context: SourceContext) -> Sequence[Part]:
-        kept, unlisted = [], []
-        for part in parts:
-            if part.label is not None and context.vocabulary.lacks(part.label):
-                unlisted.append(part.name)
-            else:
-                kept.append(part)
-        if unlisted:
-            context.warn(
-                f'left out {counted(len(unlisted), "folder")} of the source "{self.title}" '
-                f"that {context.vocabulary.file} does not list: {some(unlisted)}"
-            )
-        return kept
+        unlisted = dict.fromkeys(part.name for part in parts if part.label and context.vocabulary.lacks(part.label))
+        why = f'of the source "{self.title}" that {context.vocabulary.file} does not list'
+        context.warn_left_out([*unlisted], "folder", why)
+        return [part for part in parts if part.name not in unlisted]
 
 
 SOURCE = ImageNet

@@ -45,11 +45,7 @@ from tfbuild.parsing.json_files import json_file
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.text import counted, escaped
 
-# The topics of remarks, with their warnings.
-_RENAMED = "imagePath differs from the image in {}; the image with the file's own name is used: {}"
-_EMBEDDED = "found no image file for {}, and took the image from imageData: {}"
-_FOREIGN = "left out {} with no shapes, which LabelMe did not write: {}"
-_PASSED_OVER = "left out {} with the stem of a JSON file that names another image: {}"
+_RENAMED, _EMBEDDED, _FOREIGN, _PASSED_OVER = "renamed", "embedded", "foreign", "passed over"  # the topics of remarks
 _HAS_FILES = "images are files"  # also the topic of a decision
 _SET_EMBEDDED = "set embedded = true on the source to use the copy in imageData"
 
@@ -160,12 +156,12 @@ class _Reader:
     def report(self) -> None:
         self._images.report()
         report_marks(self._source, self._context)
-        for text in (_RENAMED, _EMBEDDED, _FOREIGN):
-            if cases := self._context.blocks.take_remarks(text):
-                self._context.warn(text.format(counted(cases.count, "JSON file"), cases.some()))
-        if cases := self._context.blocks.take_remarks(_PASSED_OVER):
-            self._context.warn(_PASSED_OVER.format(counted(cases.count, "image"), cases.some()))
-        indexed = self._context.indexed
+        warn, indexed = self._context.warn_of_remarks, self._context.indexed
+        instead = "; the image with the file's own name is used"
+        warn(_RENAMED, "imagePath differs from the image in", "JSON file", instead)
+        warn(_EMBEDDED, "found no image file for", "JSON file", ", and took the image from imageData")
+        warn(_FOREIGN, "left out", "JSON file", " with no shapes, which LabelMe did not write")
+        warn(_PASSED_OVER, "left out", "image", " with the stem of a JSON file that names another image")
         # Like every decision, it is made when the source is new.
         if indexed.stored_answer(_HAS_FILES, "") or (
             self._context.blocks.take_remarks(_HAS_FILES) and not indexed.labels

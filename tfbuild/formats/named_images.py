@@ -21,7 +21,7 @@ from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.examples import Example, Rejected
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.problems import BadExample, Reason
-from tfbuild.text import counted, nfc, printable, shown, some
+from tfbuild.text import nfc, printable, shown, some
 
 _MAX_HASHED = 10
 _FOLDER = "images"  # the topic of a decision, whose value is that setting of the source
@@ -138,10 +138,8 @@ class NamedImages:
         """Warns of the names that matched only loosely, and stores the folder that the matches are for."""
         self._context.indexed.record(_FOLDER, "", self._setting)
         for folder in self._folders:
-            if cases := self._context.blocks.take_remarks(f"loose in {os.path.join(folder, '')}"):
-                self._context.warn(
-                    f"{counted(cases.count, 'name')} fitted an image in {shown(folder)} only loosely: {cases.some()}"
-                )
+            topic = f"loose in {os.path.join(folder, '')}"
+            self._context.warn_of_remarks(topic, "", "name", f" fitted an image in {shown(folder)} only loosely")
 
     def _candidates(self, written: str, where: str) -> list[Example]:
         if found := self._finder.exact(written):

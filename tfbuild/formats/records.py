@@ -125,12 +125,13 @@ def is_named_like_records(path: Path) -> bool:
 
 
 class _Scanned:
-    """The offsets, sizes and hashes of one file's whole records."""
+    """The offsets, sizes and hashes of one file's whole records, and the feature keys and classes in them."""
 
     def __init__(self, path: Path, local: Path, encoding: str | None) -> None:
         """`local` is the file itself, or its copy if it is in an archive or a bucket."""
-
-        self.path, self._local, self._encoding, self.traits = path, local, encoding, _Traits(path)
+        self.path, self._local, self._encoding = path, local, encoding
+        self.keys: set[bytes] = set()
+        self.classes: set[tuple[str, int, str]] = set()  # the feature, an id, and its name
         self.offsets, self.sizes, self.hashes = array("q"), array("q"), bytearray()
         self.damage: list[DamagedRecord] = []
         self.error: TfbuildError | None = None
@@ -140,8 +141,10 @@ class _Scanned:
             with explained(self.path):
                 if compression := compression_of(self._local):
                     self._read(compression, salvage, stop)
-                elif self.path.name == "labels.txt":
-                    self.traits.add_label_list(text_of(LOCAL_DISK.read(self._local), self.path, self._encoding))
+                elif self.path.name == "labels.txt":  # some layouts name their classes only there
+                    text = text_of(LOCAL_DISK.read(self._local), self.path, self._encoding)
+                    lines = re.findall(r"^(\d{1,18}):(.*)", text, re.MULTILINE)
+                    self.classes.update(("labels.txt", int(id), nfc(name).strip()) for id, name in lines)
         except TfbuildError as error:
             self.error = error
         for damage in (*self.damage, self.error):
@@ -157,7 +160,14 @@ class _Scanned:
             self.offsets.append(offset)
             self.sizes.append(len(payload))
             self.hashes += xxhash.xxh3_128_digest(payload)
-            self.traits.add(payload)
+            self._note_features(payload)
+
+    def _note_features(self, payload: memoryview) -> None:
+        entries = skim_example(payload) or {}
+        self.keys.update(entries)
+        for ids, names in _NAMED_IDS.items():
+            if ids in entries and names in entries:
+                self.classes.update(_classes(ids, entries[ids].tobytes(), entries[names].tobytes()))
 
     def records(self) -> Iterator[RawRecord]:
         path = str(self.path)
@@ -216,12 +226,11 @@ class Records(Source, frozen=True):
                 f"{shown(context.folder / self.path)} holds no records. Check the path, and that its disk is mounted"
             )
             raise TfbuildError("\n  ".join(f"{line}." for line in (cause, *notices)))
-        traits = [file.traits for file in files]
-        if not self.trust_ids and (clashes := _clashing_ids(traits)):
+        if not self.trust_ids and (clashes := _clashing_ids(files)):
             self.report_clashes(clashes, context)
-        for key, id, name in () if self.trust_ids else sorted({each for file in traits for each in file.classes}):
+        for key, id, name in () if self.trust_ids else sorted({each for file in files for each in file.classes}):
             context.declared.copied_ids[f"{id} ({key})"] = printable(name)
-        for warning in (*notices, *_different_keys(traits)):
+        for warning in (*notices, *_different_keys(files)):
             context.warn(warning)
 
         occurrences: Counter[str] = Counter()
@@ -269,28 +278,6 @@ _NAMED_IDS = {
 }
 
 
-class _Traits:
-    """The feature keys and the classes in one file's records."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.keys: set[bytes] | None = None  # None: it has no records
-        self.classes: set[tuple[str, int, str]] = set()  # the feature, an id, and its name
-
-    def add(self, payload: memoryview) -> None:
-        entries = skim_example(payload) or {}
-        self.keys = self.keys or set()
-        self.keys.update(entries)
-        for ids, names in _NAMED_IDS.items():
-            if ids in entries and names in entries:
-                self.classes.update(_classes(ids, entries[ids].tobytes(), entries[names].tobytes()))
-
-    def add_label_list(self, text: str) -> None:
-        """Some layouts name their classes only in the `labels.txt` beside them."""
-        lines = re.findall(r"^(\d{1,18}):(.*)", text, re.MULTILINE)
-        self.classes.update(("labels.txt", int(id), nfc(name).strip()) for id, name in lines)
-
-
 @lru_cache(maxsize=4096)
 def _classes(key: bytes, ids: bytes, names: bytes) -> list[tuple[str, int, str]]:
     return [
@@ -300,10 +287,10 @@ def _classes(key: bytes, ids: bytes, names: bytes) -> list[tuple[str, int, str]]
     ]
 
 
-def _different_keys(files: list[_Traits]) -> Iterator[str]:
-    by_keys: dict[frozenset[bytes], list[_Traits]] = defaultdict(list)
+def _different_keys(files: list[_Scanned]) -> Iterator[str]:
+    by_keys: dict[frozenset[bytes], list[_Scanned]] = defaultdict(list)
     for file in files:
-        if file.keys is not None:
+        if file.sizes:
             by_keys[frozenset(file.keys)].append(file)
     kinds = sorted(by_keys, key=lambda keys: -len(by_keys[keys]))
     for keys in kinds[1 : 1 + _MAX_CLASHES]:
@@ -319,7 +306,7 @@ def _different_keys(files: list[_Traits]) -> Iterator[str]:
         )
 
 
-def _clashing_ids(files: list[_Traits]) -> list[str]:
+def _clashing_ids(files: list[_Scanned]) -> list[str]:
     """Describes the first few class ids that have two names, in one file or in two."""
     first: dict[tuple[str, int], tuple[str, Path]] = {}
     clashes: dict[tuple[str, int], str] = {}

@@ -15,7 +15,8 @@ from tfbuild.formats.context import SourceContext
 from tfbuild.formats.finder import stem_of
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.names import IMAGE_EXTENSIONS, extension, split_named_by
-from tfbuild.text import nfc
+from tfbuild.model.problems import Problem, Reason
+from tfbuild.text import nfc, some
 
 if TYPE_CHECKING:
     from tfbuild.parsing.tables import Table
@@ -30,6 +31,8 @@ _OF_A_RUN = re.compile(r"(?i)submission|(?<![a-z])(?:preds?|predictions?|results
 _FOLDER_WORD = re.compile(r"(?i)[-_ ]*(?:sets?|data|images?|imgs?|split|\d+)$")  # as in test_set and val2017
 _LIST_EXTENSIONS = ("txt", "csv", "tsv", "lst", "list", "json", "mat")
 _JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?')
+
+Find = Callable[[str], list[str]]  # gives the images that a name fits
 
 
 class Entry(NamedTuple):
@@ -167,6 +170,22 @@ def parse_list(text: str, find: Callable[[str], Sequence[object]]) -> list[Entry
         if len(known) == len(entries) and best_rank == rank and not any(entry.label for entry in entries):
             break
     return best
+
+
+def read_list(files: SourceFiles, path: Path, find: Find) -> list[tuple[Entry, list[str]]]:
+    """Returns each entry of a list, with the images that it fits."""
+    return [(entry, find(entry.name)) for entry in parse_list(files.read_text(path), find)]
+
+
+def listed_in(files: SourceFiles, lists: Iterable[Path], find: Find) -> set[str]:
+    return {image for path in lists for _, fits in read_list(files, path, find) for image in fits}
+
+
+def unmatched(fits: list[str], remedy: str, name: str) -> Problem:
+    """Describes a line that fits no image, for which there is the `remedy`, or several. `name` is what to write out."""
+    if fits:
+        return Problem(f"its name fits several images ({some(fits)}). Write {name} in full", Reason.AMBIGUOUS_NAME)
+    return Problem(f"no image has this name. {remedy}", Reason.MISSING_FILE)
 
 
 def _readings(text: str) -> Iterator[list[Entry]]:

@@ -21,11 +21,7 @@ from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, plain_
 from tfbuild.formats.finder import example_at, stem_of, stems_of
 from tfbuild.formats.named_images import NamedImages
 from tfbuild.formats.split_lists import list_lines, list_paths
-from tfbuild.formats.unused_lists import (
-    refuse_held_out,
-    unused_lists,
-    warn_of_unused,
-)
+from tfbuild.formats.unused_lists import refuse_held_out, unused_lists, warn_of_unused
 from tfbuild.kinds.boxes import Edges, bounds, rotation_field
 from tfbuild.model.examples import Box, Boxes, Example, Rejected
 from tfbuild.model.names import extension
@@ -33,7 +29,7 @@ from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.values import flag, is_numeral, numeral
 from tfbuild.parsing.xml_files import parse_xml
-from tfbuild.text import counted, escaped, nfc, shown, some
+from tfbuild.text import escaped, nfc, shown, some
 
 _RENAMED = "renamed image"  # the topic of a remark
 
@@ -164,11 +160,8 @@ class _Annotations:
 
     def report(self) -> None:
         self._images.report()
-        if renamed := self._context.blocks.take_remarks(_RENAMED):
-            self._context.warn(
-                f"<filename> differs from the image in {counted(renamed.count, 'XML file')}; "
-                f"the image with the XML's own name is used: {renamed.some()}"
-            )
+        instead = "; the image with the XML's own name is used"
+        self._context.warn_of_remarks(_RENAMED, "<filename> differs from the image in", "XML file", instead)
         unpaired = self._pairing.unpaired_images() if self._source.list is None else ()
         left = [path for path in unpaired if path.removeprefix(self._root) not in self._chosen]
         self._source.warn_of_unannotated(left, "xml", self._root, self._context)
@@ -270,24 +263,14 @@ def _parse_files(pairs: list[_Pair], settings: tuple[bool, str | None], read: Re
         written, boxes, problem = "", None, None
         try:
             if folder:
-                root = _parse(read(plain(folder) + name), encoding)
+                if (root := parse_xml(read(plain(folder) + name), encoding)).tag != "annotation":
+                    raise BadExample(f"its XML holds <{root.tag}>, not VOC's <annotation>. Export it as Pascal VOC")
                 written = _text(root, "filename")
-                boxes = _boxes(root) if labelled else None
+                if labelled:
+                    boxes = Boxes([_box(each, at) for at, each in enumerate(_objects(root), 1)], True, _size(root))
         except BadExample as error:
             problem = error.problem
         yield written, boxes, problem
-
-
-def _parse(data: bytes, encoding: str | None) -> Element:
-    """Raises BadExample."""
-    if (root := parse_xml(data, encoding)).tag != "annotation":
-        raise BadExample(f"its XML holds <{root.tag}>, not VOC's <annotation>. Export it as Pascal VOC")
-    return root
-
-
-def _boxes(root: Element) -> Boxes:
-    """Raises BadExample."""
-    return Boxes([_box(each, at) for at, each in enumerate(_objects(root), 1)], True, _size(root))
 
 
 def _text(element: Element, tag: str) -> str:

@@ -257,10 +257,8 @@ class SourceFiles:
         path = os.fsencode(folder)
         if not (self._last_listed and self._last_listed[0].path == path):
             content = self.listings.get(path) or list_folder(self.system, path)
-            self._last_listed = (
-                Dependency("listing", path, content.value, content.stamp),
-                self._sort_out(folder, content),
-            )
+            dependency = Dependency("listing", path, content.value, content.stamp)
+            self._last_listed = dependency, self._sort_out(folder, content)
         self.dependencies.append(self._last_listed[0])
         return self._last_listed[1]
 

@@ -97,7 +97,8 @@ def _unread_annotations(
 ) -> Iterator[str]:
     """Class folders fit any tree, so all annotations speak against them. Other formats have only some to fear."""
     kind, has_answers = proposal.traits.kind, trial.boxes or (trial.classes and not proposal.doubtful)
-    named = {value for source in proposal.sources for value in (source.path, *map(_path, source.settings.values()))}
+    values = (value for source in proposal.sources for value in (source.path, *source.settings.values()))
+    named = {value for value in values if isinstance(value, Path)}
     unread = []
     for each in annotations:
         if kind is Kind.FOLDERS:
@@ -122,10 +123,6 @@ def _adds_to_a_class(tree: FileTree, path: Path, trial: Trial) -> bool:
     if _SYNSET.match(folder.name):
         return folder.name in trial.classes
     return folder.name in trial.classes and folder not in tree.images and not _has_image(tree, path.name)
-
-
-def _path(value: object) -> Path | None:
-    return value if isinstance(value, Path) else None
 
 
 def _are_panoptic(proposal: Proposal, annotations: Annotations) -> bool:

@@ -37,7 +37,7 @@ from tfbuild.kinds.layouts import Layout
 from tfbuild.model.examples import Example, Input, Rejected
 from tfbuild.model.problems import BadExample
 from tfbuild.parsing.tables import names_an_image
-from tfbuild.text import counted, nfc, shown, some
+from tfbuild.text import nfc, shown, some
 
 _UNFINISHED = "unfinished task"  # the topic of a remark
 
@@ -63,8 +63,7 @@ class LabelStudio(DrawnObjects, frozen=True):
             yield _blocks(self, path, context, task_images)
         images.report()
         report_marks(self, context)
-        if cases := context.blocks.take_remarks(_UNFINISHED):
-            context.warn(f"left out {counted(cases.count, 'task')} with no submitted annotation: {cases.some()}")
+        context.warn_of_remarks(_UNFINISHED, "left out", "task", " with no submitted annotation")
 
 
 SOURCE = LabelStudio

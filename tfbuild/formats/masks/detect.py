@@ -67,7 +67,7 @@ def detect(tree: FileTree) -> Proposal:
     found, rivals = _pairings(tree)
     if not found:
         return proposal
-    for pairing, pairs in joined(found, tree).items():
+    for pairing, pairs in _joined(found, tree).items():
         proposal.sources += _sources(tree, pairing, pairs)
     if rivals:
         proposal.warnings.append(
@@ -87,13 +87,13 @@ def detect(tree: FileTree) -> Proposal:
 def _pairings(tree: FileTree) -> _Paired:
     """If the user gave the folder of the images, the masks may be beside it."""
     if tree.path != tree.root:
-        return _Paired({}, [])
-    paired = _pairings_in(tree)
-    if paired.chosen or tree.root.name.lower() not in IMAGE_FOLDERS:
-        return paired
+        return {}, []
+    found, rivals = _pairings_in(tree)
+    if found or tree.root.name.lower() not in IMAGE_FOLDERS:
+        return found, rivals
     found, rivals = _pairings_in(tree.parent_tree)
     own = {each: pairs for each, pairs in found.items() if each.images == tree.root}
-    return _Paired(own, [each for each in rivals if each.images == tree.root])
+    return own, [each for each in rivals if each.images == tree.root]
 
 
 def _sources(tree: FileTree, pairing: _Pairing, pairs: _Pairs) -> list[ProposedSource]:
@@ -171,9 +171,8 @@ class _Pairing(NamedTuple):
         return self._replace(images=self.images.parent, masks=self.masks.parent)
 
 
-class _Paired(NamedTuple):
-    chosen: dict[_Pairing, _Pairs]  # at most one for each folder of images
-    rivals: list[_Pairing]  # other masks of the same images, which seem just as usable
+# At most one pairing for each folder of images; and other masks of the same images, which seem just as usable.
+_Paired = tuple[dict[_Pairing, _Pairs], list[_Pairing]]
 
 
 def _pairings_in(tree: FileTree) -> _Paired:
@@ -209,7 +208,7 @@ def _pairings_in(tree: FileTree) -> _Paired:
             if len(rivals) < 3 and is_alike and seen.isdisjoint(masks) and _look_like_masks(tree, masks):
                 rivals.append(other)
                 seen.update(masks)
-    return _Paired(chosen, rivals)
+    return chosen, rivals
 
 
 def _without_repeats(tree: FileTree, found: dict[_Pairing, _Pairs]) -> dict[_Pairing, _Pairs]:
@@ -327,7 +326,7 @@ def _look_like_masks(tree: FileTree, paths: Iterable[Path]) -> bool:
     return mostly(is_flat, [examined(tree.system, path) for path in spread([*paths], 4)])
 
 
-def joined(found: dict[_Pairing, _Pairs], tree: FileTree) -> dict[_Pairing, _Pairs]:
+def _joined(found: dict[_Pairing, _Pairs], tree: FileTree) -> dict[_Pairing, _Pairs]:
     """Joins the pairings of folders that lie alike below the images and the masks, as Cityscapes' cities do."""
     below: dict[Path, list[_Pairing]] = defaultdict(list)
     for pairing in found:

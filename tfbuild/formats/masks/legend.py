@@ -173,7 +173,7 @@ def classes_in_file(path: Path, files: SourceFiles, sample: Iterable[MaskInfo], 
     `sample` is read only if a table has both ids and colours, to see which of them the masks hold.
     """
     try:
-        if not (rows := _color_rows(files.read_text(path))):
+        if not (rows := _by_headings(text := files.read_text(path)) or _by_form(text)):
             return _classes_of_table(_ids_in_label_file(path, files))
         by_color = _colored(rows)
         by_id = [each._replace(value=row.id) for each, row in zip(by_color, rows, strict=True) if row.id is not None]
@@ -270,11 +270,6 @@ class _ColorRow(NamedTuple):
     name: str
     color: _Color
     id: int | None
-
-
-def _color_rows(text: str) -> list[_ColorRow]:
-    """Returns nothing if the text is no table of colours. Raises ValueError."""
-    return _by_headings(text) or _by_form(text)
 
 
 def _has_color(text: str) -> bool:

@@ -14,13 +14,16 @@ from tfbuild.formats.context import SourceContext, where_below
 from tfbuild.formats.discovery import read_head
 from tfbuild.formats.masks.legend import LegendSource, examined
 from tfbuild.formats.split_lists import (
-    Entry,
+    Find,
     ImageLookup,
     list_paths,
     list_pattern,
+    listed_in,
     parse_list,
+    read_list,
     split_named,
     split_of_list,
+    unmatched,
 )
 from tfbuild.formats.table.lists import read_partitions
 from tfbuild.formats.unused_lists import (
@@ -38,7 +41,7 @@ from tfbuild.model.names import IMAGE_ENDING, split_named_by
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.parsing.samples import mostly, spread
-from tfbuild.text import counted, nfc, printable, shown, some
+from tfbuild.text import nfc, printable, shown
 
 _SAMPLE_SIZE = 100
 _MOST_LIST_BYTES = 1 << 24
@@ -85,7 +88,7 @@ class Masks(LegendSource, frozen=True):
         images = [*_masks_of_images(root, naming, context, has_masks=self.masks is not None)[0]]
         if _are_in_split_folders(images):
             return
-        find = ImageLookup(names_in_lists(images, self.image_names)).find_anywhere
+        find = self._finder(images)
         for path in paths:
             text = read_head(path, files.system, self.encoding, _MOST_LIST_BYTES)
             if (partitions := read_partitions(path, text, find)) and any(map(find, partitions.held_out())):
@@ -102,17 +105,37 @@ class Masks(LegendSource, frozen=True):
         pairs = _Pairs(self, context)
         pairs.find(part.root)
         legend = self.declare_legend(context, pairs.sample()) if self.labelled else None
-        images, listed = pairs.images, _Lists(pairs.images, self.image_names, context)
+        images: Sequence[str] = pairs.images
         if self.list is not None:
-            images = yield from listed.named_in(list_paths(context, self.list))
-        elif taken := [*self._lists_of_others(context)]:
-            images = listed.not_in(taken)
+            images = yield from self._named_in(list_paths(context, self.list), images, context)
+        elif lists := [*self._lists_of_others(context)]:
+            taken = listed_in(context.files, lists, self._finder(images))
+            images = [image for image in images if image not in taken]
         self._check_for_unused_lists(part.root, pairs, images, context)
         if self.labelled:
             pairs.warn_of_unpaired_masks()
         settings = legend, pairs.has_splits, self.labelled, pairs.to_masks, pairs.where
         for run in runs(images, text_bytes):
             yield Block(pairs.with_masks(run), settings, _parse)
+
+    def _finder(self, images: Sequence[str]) -> Find:
+        names = names_in_lists(images, self.image_names)
+        find = ImageLookup(names).find_anywhere
+        return lambda name: [names[each] for each in find(name)]
+
+    def _named_in(
+        self, lists: Sequence[Path], images: Sequence[str], context: SourceContext
+    ) -> Generator[Rejected, None, Sequence[str]]:
+        """Yields a bad input for each line that fits no one image, and returns the images of the others."""
+        chosen, find = set(), self._finder(images)
+        for path in lists:
+            for entry, fits in read_list(context.files, path, find):
+                if len(fits) == 1:
+                    chosen.add(fits[0])
+                else:
+                    example = Example(entry.name, where=f"{context.where(path)}, line {entry.line}")
+                    yield Rejected(example, unmatched(fits, "Restore it, or remove the line", "it"))
+        return [image for image in images if image in chosen]
 
     def _lists_of_others(self, context: SourceContext) -> Iterator[Path]:
         """Yields the lists of each source that has the same images and masks, or no masks."""
@@ -124,9 +147,9 @@ class Masks(LegendSource, frozen=True):
     def _check_for_unused_lists(
         self, root: Path, pairs: "_Pairs", images: Sequence[str], context: SourceContext
     ) -> None:
-        lists, listed = unused_lists(context, (root, root.parent)), _Lists(images, self.image_names, context)
+        lists, files = unused_lists(context, (root, root.parent)), context.files
         if not pairs.has_splits:
-            refuse_held_out(context, self, lists, lambda path: bool(listed.found_in([path])))
+            refuse_held_out(context, self, lists, lambda path: any(listed_in(files, [path], self._finder(images))))
         splits = {each.get("split") for each in context.config.source}
         # CamVid has a folder and a list for each split.
         if len(splits) == 1 or not splits.issuperset(path.stem.lower() for path in lists):
@@ -176,8 +199,8 @@ class _Pairs:
         self._found, self._unpaired = self._mask_files() if source.labelled else ({}, [])
         if seconds := {f"{naming.folder}/{each}" for paths in self._found.values() for each in paths[1:]}:
             self._masks = {image: mask for image, mask in self._masks.items() if f"{root}/{image}" not in seconds}
-        if others := [path for path in misfits if f"{root}/{path}" not in seconds]:
-            context.warn(f"left out {counted(len(others), 'image')} whose names do not fit image_names: {some(others)}")
+        others = [path for path in misfits if f"{root}/{path}" not in seconds]
+        context.warn_left_out(others, "image", "whose names do not fit image_names")
         self.images = [*self._masks]
         self._users = Counter(self._masks.values())
         self.has_splits = _are_in_split_folders(self.images)
@@ -238,8 +261,8 @@ class _Pairs:
         """Of several sources with the same masks, only the first warns."""
         source = self._source
         first = next(each for each in self._context.sources_in("masks") if each.get("masks") == source.masks)
-        if self._unpaired and all(first.get(key) == getattr(source, key) for key in ("name", "path", "split")):
-            self._context.warn(f"left out {counted(len(self._unpaired), 'mask')} with no image: {some(self._unpaired)}")
+        if all(first.get(key) == getattr(source, key) for key in ("name", "path", "split")):
+            self._context.warn_left_out(self._unpaired, "mask", "with no image")
 
 
 def _are_in_split_folders(images: Iterable[str]) -> bool:
@@ -257,43 +280,6 @@ def _masks_of_images(
         paths = [path for path in paths if not (path.startswith(below) and naming.is_mask(path.removeprefix(below)))]
     found = {path: mask for path in paths if (mask := naming.mask_of(path))}
     return found, [path for path in paths if path not in found]
-
-
-class _Lists:
-    """Finds some images by the names in split lists."""
-
-    def __init__(self, images: Sequence[str], image_names: str, context: SourceContext) -> None:
-        self._images, self._image_names, self._context = images, image_names, context
-
-    def _entries(self, lists: list[Path]) -> Iterator[tuple[Path, Entry, list[str]]]:
-        """Yields each line with the images that it fits."""
-        names = names_in_lists(self._images, self._image_names)
-        find = ImageLookup(names).find_anywhere
-        for path in lists:
-            for entry in parse_list(self._context.files.read_text(path), find):
-                yield path, entry, [names[each] for each in find(entry.name)]
-
-    def found_in(self, lists: list[Path]) -> set[str]:
-        return {image for *_, fits in self._entries(lists) for image in fits}
-
-    def not_in(self, lists: list[Path]) -> list[str]:
-        taken = self.found_in(lists)
-        return [image for image in self._images if image not in taken]
-
-    def named_in(self, lists: list[Path]) -> Generator[Rejected, None, list[str]]:
-        """Yields a bad input for each line that fits no one image, and returns the images of the others."""
-        chosen = set()
-        for path, entry, fits in self._entries(lists):
-            if len(fits) == 1:
-                chosen.add(fits[0])
-                continue
-            problem = Problem("no image has this name. Restore it, or remove the line", Reason.MISSING_FILE)
-            if fits:
-                problem = Problem(
-                    f"its name fits several images ({some(fits)}). Write it in full", Reason.AMBIGUOUS_NAME
-                )
-            yield Rejected(Example(entry.name, where=f"{self._context.where(path)}, line {entry.line}"), problem)
-        return [image for image in self._images if image in chosen]
 
 
 # The path of an image's mask

@@ -20,13 +20,7 @@ from tfbuild.formats.split_lists import (
     split_of_list,
     table_in,
 )
-from tfbuild.formats.table.columns import (
-    Columns,
-    are_splits,
-    flagged_split,
-    is_class_heading,
-    split_word,
-)
+from tfbuild.formats.table.columns import Columns, are_splits, flagged_split, is_class_heading, split_word
 from tfbuild.formats.table.label_cells import is_yes, is_yes_or_no
 from tfbuild.formats.table.rows import Listed, Spelling
 from tfbuild.formats.unused_lists import lists_beside_tables
@@ -34,7 +28,7 @@ from tfbuild.model.names import IMAGE_EXTENSIONS, extension, split_named_by
 from tfbuild.parsing.samples import spread
 from tfbuild.parsing.tables import Row, TableError, folded, naming_file
 from tfbuild.parsing.text_files import NotText
-from tfbuild.text import counted, shown, some
+from tfbuild.text import shown, some
 
 _MOST_SPLITS = 8  # a column with more values holds something else
 _NUMBERED = ("train", "val", "test")  # from 0, as CelebA has them
@@ -116,10 +110,7 @@ class ListedNames:
                 yield entry, fits[0]
             else:
                 unknown.append(entry)
-        if unknown:
-            self._context.warn(
-                f"left out {counted(len(unknown), 'image')} of {shown(path)} that no row names: {some(unknown)}"
-            )
+        self._context.warn_left_out(unknown, "image", f"of {shown(path)} that no row names")
 
     def _warn_of_unlisted(self, pattern: str) -> None:
         """Of several sources with one path, only the first warns."""
@@ -128,11 +119,9 @@ class ListedNames:
             return
         paths = (path for each in patterns for path in self._files.find(list_pattern(self._files, str(each)), "list"))
         entries = (entry for path in paths for entry in self._entries(path))
-        if left := sorted(self._names - {name for entry in entries for name in self._find(entry)}):
-            self._context.warn(
-                f"left out {counted(len(left), 'image')} of {shown(self._files.locate(self._path))} that no list names "
-                f"({some(left)}). To use them, add them to a list"
-            )
+        left = sorted(self._names - {name for entry in entries for name in self._find(entry)})
+        why = f"of {shown(self._files.locate(self._path))} that no list names"
+        self._context.warn_left_out(left, "image", why, "To use them, add them to a list")
 
 
 def refuse_unread_lists(path: str, tables: list[Path], names: Callable[[], set[str]], context: SourceContext) -> None:

@@ -118,8 +118,7 @@ class TableSource(AnnotationFiles, frozen=True):
             images.start_file(sheet.path)
             with naming_file(sheet.path):
                 yield sheet.blocks(images, ids)
-            if cases := context.blocks.take_remarks(NO_CAPTION):
-                context.warn(f"{shown(sheet.path)} has {counted(cases.count, 'row')} with no caption: {cases.some()}")
+            context.warn_of_remarks(NO_CAPTION, f"{shown(sheet.path)} has", "row", " with no caption")
         images.report()
 
     @property
@@ -234,24 +233,21 @@ class _Sheet:
 
     def __init__(self, columns: Columns, reader: RowReader, pieces: _Pieces, context: SourceContext) -> None:
         self.path, self.table, self.columns = reader.path, columns.table, columns
-        self._reader, self._pieces, self._context, self._layout = reader, pieces, context, reader.layout
+        self.reader, self._pieces, self._context, self._layout = reader, pieces, context, reader.layout
         self._names_in = cache(self._list_names)
         self.listed: dict[str, Listed] | None = None  # if set, the rows of other `image_names` are left out
-
-    def cell(self, row: Row, role: str) -> str:
-        return self._reader.cell(row, role)
 
     def image_names(self) -> set[str]:
         with naming_file(self.path):
             return {name for at in range(len(self._pieces.all)) for name in self._names_in(at)}
 
     def _list_names(self, piece: int) -> list[str]:
-        written = dict.fromkeys(map(self._reader.image, self._pieces.all[piece].rows()))
+        written = dict.fromkeys(map(self.reader.image, self._pieces.all[piece].rows()))
         return [nfc(normalised(name)) for name in written if name]
 
     def labels(self) -> set[str]:
         """Returns the classes in the label's column, as they are written."""
-        return {cell for piece in self._pieces.all for cell in self._labels_in(piece, self._reader.separator)}
+        return {cell for piece in self._pieces.all for cell in self._labels_in(piece, self.reader.separator)}
 
     def _labels_in(self, piece: Piece, separator: str | None) -> list[str]:
         return self._pieces.labels_in(piece, self.columns.roles.get("label"), separator)
@@ -268,9 +264,9 @@ class _Sheet:
 
     def blocks(self, images: NamedImages, ids: dict[str, str]) -> list[Block]:
         """`ids` gives the class for a cell that is an id."""
-        columns, reader, listed = self.columns, self._reader, self.listed
+        columns, reader, listed = self.columns, self.reader, self.listed
         self._check_classes()
-        if self._reader.look_like_corners(self.table.rows()):
+        if self.reader.look_like_corners(self.table.rows()):
             raise TableError(
                 f'seems to have two corners (x1, y1, x2, y2) in "{columns.heading("bbox")}", where x, y, width and '
                 "height belong. Set corners = true on its source if they are corners, or else corners = false"
@@ -296,21 +292,21 @@ class _Sheet:
             return block(hashed, first, labels, (reader.image_name(each[0]) for each in run))
 
         if columns.box or reader.has_lists or (self._layout == "caption" and columns.answers):
-            return list(map(of_images, runs(self._by_image(), lambda rows: text_bytes(self.cell(rows[0], "image")))))
+            return list(map(of_images, runs(self._by_image(), lambda rows: text_bytes(reader.cell(rows[0], "image")))))
         return [of_piece(at, piece) for at, piece in enumerate(self._pieces.all)]
 
     def _by_image(self) -> Iterable[list[Row]]:
         """An image's rows may be anywhere in the file, so all of it is divided into cells."""
         groups: dict[str, list[Row]] = {}
         for row in self.table.rows():
-            name = self._reader.image_name(row)
+            name = self.reader.image_name(row)
             if self.listed is None or name in self.listed:
                 groups.setdefault(name, []).append(row)
         return groups.values()
 
     def _check_classes(self) -> None:
         """Declares the classes that have a column. Raises TableError if classes would be missed or made up."""
-        columns, reader = self.columns, self._reader
+        columns, reader = self.columns, self.reader
         for name in sorted(reader.class_columns):
             self._context.declare(name)
         if reader.has_lists and columns.has_box_headings:
@@ -359,10 +355,10 @@ class _Sheet:
         harmless = ("", ALL_DIFFERENT, ROW_NUMBERS) if len(self._context.config.source) > 1 else ("",)
 
         def objection(rows: Iterable[Row]) -> str:
-            names = [name for row in rows for name in self._reader.listed(row)]
+            names = [name for row in rows for name in self.reader.listed(row)]
             return why_not_classes(names, columns.headings[column])
 
-        are_classes = self._reader.spelling.ids is not None or self._context.vocabulary.ids is not None  # by setting
+        are_classes = self.reader.spelling.ids is not None or self._context.vocabulary.ids is not None  # by setting
         if are_classes or objection(self.table.sample) in harmless:
             return
         if (held := objection(self.table.rows())) not in harmless:
@@ -418,9 +414,9 @@ def _shift_under_label_file(
         votes: Counter[int] = Counter()
         for sheet in sheets:
             for row in sheet.table.rows():
-                name = stem_of(normalised(sheet.cell(row, "image")))
+                name = stem_of(normalised(sheet.reader.cell(row, "image")))
                 member = by_stem.get(name) or by_stem.get(posixpath.basename(name))
-                if member and (id := ids.get(sheet.cell(row, "label"))) is not None:
+                if member and (id := ids.get(sheet.reader.cell(row, "label"))) is not None:
                     votes.update({listed[name] - id for name in member.boxes if name in listed})
         if votes[0] != votes[1]:
             return int(votes[1] > votes[0])
@@ -428,5 +424,5 @@ def _shift_under_label_file(
         return int(shared == "yes")
     if 0 in ids.values():
         return 1
-    cells = (sheet.cell(row, "label") for sheet in others() if sheet.columns.box for row in sheet.table.rows())
+    cells = (sheet.reader.cell(row, "label") for sheet in others() if sheet.columns.box for row in sheet.table.rows())
     return int(any((match := _ID.fullmatch(cell)) and match[1] == "0" for cell in cells))

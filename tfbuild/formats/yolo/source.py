@@ -211,9 +211,7 @@ class _Dataset:
             elif self._source.unlabelled is None:
                 _refuse_strays(keys, left)
                 self._context.warn(f'kept {images} as having no objects. To leave them out, set unlabelled = "skip"')
-        if left:
-            files_left = f"{counted(len(left), 'label file')} with no image in any split"
-            self._context.warn(f"left out {files_left}: {some([*map(shown, left)])}")
+        self._context.warn_left_out([*map(shown, left)], "label file", "with no image in any split")
 
 
 def _refuse_strays(unlabelled: list[str], unused: list[str]) -> None:
