@@ -171,6 +171,24 @@ def test_worker_processes_parse_the_rows_as_the_build_itself_would(repo, monkeyp
     assert len(parsed_here) < len(alone) / 4
 
 
+@pytest.mark.parametrize("file", ["a.csv", "a.jsonl"])
+def test_a_label_of_minus_one_follows_the_label_file_in_blocks_that_did_not_change(repo, file):
+    add_images(repo)
+    labels = {name: -1 if name == "060" else 0 for name in NAMES}
+    if file == "a.csv":
+        text = "image,label\n" + "".join(f"{name}.jpg,{label}\n" for name, label in labels.items())
+    else:
+        rows = ({"id": name, "filename": f"{name}.jpg", "class": {"label": label}} for name, label in labels.items())
+        text = "\n".join(map(json.dumps, rows))
+    write(repo, {file: text, "labels.txt": "0:0\n"})
+    repo.configure(SKIP + source("table" if file == "a.csv" else "manifest", file) + '[labels]\nfile = "labels.txt"\n')
+    build_like_a_cold_one(repo)
+    assert len(repo.records()) == COUNT - 1
+    write(repo, {"labels.txt": "0:0\n1:-1\n"})
+    build_like_a_cold_one(repo)
+    assert len(repo.records()) == COUNT
+
+
 def test_a_file_that_stops_the_build_does_not_overtake_an_earlier_error(repo):
     add_images(repo, [f"test/{name}" for name in NAMES])
     write(repo, {f"test/{name}.xml": XML.format(f"{name}.jpg") for name in NAMES})

@@ -17,7 +17,7 @@ from tfbuild.executors import create_executor
 from tfbuild.formats import parse_sources
 from tfbuild.formats.base import Part, Source
 from tfbuild.formats.context import SourceContext
-from tfbuild.formats.manifest import Manifest, entry_key, entry_reader, with_classes, with_images
+from tfbuild.formats.manifest import Manifest, entry_key, entry_reader, known_names, with_classes, with_images
 from tfbuild.formats.named_images import NamedImages
 from tfbuild.formats.records import Records
 from tfbuild.fs.file_system import locate
@@ -84,7 +84,8 @@ class _InMemory(Source, frozen=True, kw_only=True):
         context.files.never_cache()
         reader = entry_reader(context, self.labelled)
         survey = reader.survey(map(_plain, self.entries))
-        reader = with_classes(reader, [survey], map(_plain, self.entries), context).only_for(survey, context.vocabulary)
+        reader = with_classes(reader, [survey], map(_plain, self.entries), context)
+        reader = reader.only_for(survey, known_names(context.vocabulary))
         return with_images((reader.example(_plain(entry), "") for entry in self.entries), _exactly)
 
 

@@ -31,7 +31,8 @@ class Block(Struct):
     """A run of a source, and the two steps that turn it into inputs. Either step may be left out.
 
     `parse(run, settings, read)` is a pure function at the top of a module, so another process may call it. `link`
-    takes its result and does what needs the index or the image folders, as `NamedImages.link` does.
+    takes its result and does what needs the index or the image folders, as `NamedImages.link` does. The settings hold
+    no set, since its order, and so their hash, differs from one process to the next.
 
     The scan skips both while the run, the settings, `dataset.toml`, the files that were read and the answers to
     `BlockLog.question` stay the same. So `link` must leave nothing behind but its remarks: no warning, class or

@@ -7,7 +7,7 @@ import contextlib
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -61,12 +61,12 @@ class Manifest(AnnotationFiles, frozen=True):
         entries = (entry for each in all_runs for entry in _entries(*each))
         reader = with_classes(reader, starmap(survey, all_runs), entries, context)
         images = NamedImages(self, part, context)
-        link = partial(with_images, find=partial(self.find, images))
+        link, known = partial(with_images, find=partial(self.find, images)), known_names(context.vocabulary)
         for path in runs:
             images.start_file(path)
-            where, vocabulary = context.where(path), context.vocabulary
+            where = context.where(path)
             yield [
-                Block(run, (path, where, reader.only_for(survey(path, run), vocabulary)), _parse, link, run.first)
+                Block(run, (path, where, reader.only_for(survey(path, run), known)), _parse, link, run.first)
                 for run in runs[path]
             ]
         images.report()
@@ -184,6 +184,11 @@ class _Known(NamedTuple):
     text: str
 
 
+def known_names(vocabulary: Vocabulary) -> Callable[[str], _Known]:
+    texts = vocabulary.texts
+    return cache(lambda name: _Known(vocabulary.mentions(name), vocabulary.renamed(name), texts.get(name, "")))
+
+
 class EntryReader(Struct, frozen=True):
     """Turns entries into examples."""
 
@@ -215,16 +220,13 @@ class EntryReader(Struct, frozen=True):
                 continue
         return Survey(_count_classes(classes), _count_classes(box_classes))
 
-    def only_for(self, survey: Survey, vocabulary: Vocabulary) -> EntryReader:
+    def only_for(self, survey: Survey, known: Callable[[str], _Known]) -> EntryReader:
         """Returns a reader that knows just the classes of these entries, so that the others may change."""
         both = (self.classes, survey.classes), (self.box_classes, survey.box_classes)
         classes, box_classes = ({id: by_id[id] for id, _, _ in counts if id != NO_LABEL} for by_id, counts in both)
         texts = (text for _, counts in both for _, text, _ in counts)
-        known = {
-            name: _Known(vocabulary.mentions(name), vocabulary.renamed(name), vocabulary.texts.get(name, ""))
-            for name in dict.fromkeys((*classes.values(), *box_classes.values(), *texts, str(NO_LABEL)))
-        }
-        return replace(self, classes=classes, box_classes=box_classes, known=known)
+        names = (*classes.values(), *box_classes.values(), *texts, str(NO_LABEL))
+        return replace(self, classes=classes, box_classes=box_classes, known={name: known(name) for name in names})
 
     def example(self, entry: Any, where: str) -> Named | Example | Rejected:
         example = Example(entry_key(entry), where=where)
