@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import subprocess
 from pathlib import Path
 
 import corpus
@@ -17,6 +18,10 @@ class Bench:
         self.shard_records = options.shard_records
         self.work.mkdir(parents=True, exist_ok=True)
         self.bin = options.bin.absolute() if options.bin else installed_tfbuild(self.work)
+
+    def install_bucket_clients(self) -> None:
+        """The packages of the extra `s3`, and the yardsticks' client."""
+        subprocess.run([self.bin / "pip", "install", "--quiet", "botocore", "certifi", "pycurl", "obstore"], check=True)
 
     def scaled(self, count: int) -> int:
         return max(1000, round(count * self.scale))

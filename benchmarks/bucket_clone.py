@@ -10,6 +10,7 @@ from servers import minio
 
 
 def from_minio(bench: Bench) -> None:
+    bench.install_bucket_clients()
     bench.empty_scratch()
     local, count = bench.photos()
     with minio(bench.scratch) as url:

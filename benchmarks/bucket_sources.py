@@ -1,7 +1,5 @@
 """The rows that build from a bucket, which is a MinIO on the same machine."""
 
-import subprocess
-
 import corpus
 from bench import YARDSTICKS, Bench
 from corpus import source
@@ -10,7 +8,7 @@ from servers import minio
 
 
 def from_minio(bench: Bench) -> None:
-    subprocess.run([bench.bin / "pip", "install", "--quiet", "botocore", "certifi", "pycurl", "obstore"], check=True)
+    bench.install_bucket_clients()
     bench.empty_scratch()
     local = corpus.tiny(bench.work, count := bench.scaled(20_000), 100)
     with minio(bench.scratch) as url:

@@ -1,6 +1,5 @@
 """The rows that time `open_dataset`. Each epoch decodes every photo once, in a shuffled order, in one process."""
 
-import subprocess
 from pathlib import Path
 
 import corpus
@@ -49,7 +48,7 @@ def epoch_of_rivals(bench: Bench) -> None:
 
 
 def epoch_from_minio(bench: Bench) -> None:
-    subprocess.run([bench.bin / "pip", "install", "--quiet", "botocore", "certifi", "pycurl"], check=True)
+    bench.install_bucket_clients()
     bench.empty_scratch()
     with minio(bench.scratch) as url:
         repo, ours, loose = _built_photos(bench, f'[remote]\nurl = "{url}"\nmirror = false\n')

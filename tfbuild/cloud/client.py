@@ -99,7 +99,9 @@ class Client(ABC):
         return response.body if response.status == HTTPStatus.PARTIAL_CONTENT else b""
 
     def start_download(self, key: str, version: str) -> Future[Response]:
-        return self._session.start(self._authorized(self._download(key, version)))
+        request = self._authorized(self._download(key, version))
+        request.wants_head = "Accept-Encoding" in request.headers
+        return self._session.start(request)
 
     def download(self, key: str, version: str, size: int, limit: int, started: Future[Response] | None) -> bytes:
         """Returns the file that a listed object holds. Unless `limit` is -1, a compressed one is cut off there."""

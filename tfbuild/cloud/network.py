@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import io
-import itertools
 import os
 import random
 import socket
 import ssl
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import certifi
@@ -44,6 +45,7 @@ class Request(Struct):
     body: bytes = b""
     on_sent: Callable[[int], None] | None = None  # is told how far into the body a try has come
     options: dict[int, Any] = {}  # libcurl's
+    wants_head: bool = True  # each line of the response's head has to wait for the GIL
 
 
 class Response(Struct):
@@ -86,33 +88,33 @@ class Session:
     def start(self, request: Request) -> Future[Response]:
         """The result is the last try's response, whatever its status, or else a ConnectionError."""
         engine = _engine()
-        return asyncio.run_coroutine_threadsafe(self._repeat(engine, request), engine.loop)
+        return engine.submit(partial(self._repeat, engine, request))
 
     async def _repeat(self, engine: "_Engine", request: Request) -> Response:
-        waited = 0.0  # the time that a slow transfer spends moving does not count against it
-        async with engine.turns:  # also during a pause, so that a busy store gets fewer requests
-            for tries in itertools.count(1):
-                silence = SECONDS_OF_SILENCE if self._has_answered else SECONDS_FOR_FIRST_ANSWER
-                try:
-                    response = await engine.transfer(request, self._certificates, silence)
-                except TimeoutError:
-                    if self._gives_up(tries, waited := waited + silence):
-                        raise ConnectionError("no answer in time") from None
-                except pycurl.error as error:
-                    code, text = error.args
-                    waited += SECONDS_TO_CONNECT if code == pycurl.E_OPERATION_TIMEDOUT else 0
-                    if self._gives_up(tries, waited, is_unreachable=code in _UNREACHABLE):
-                        raise ConnectionError(text) from None
-                else:
-                    self._has_answered = True
-                    if not self._is_transient(request, response):
-                        self._gave_up = False
-                        break
-                    if self._gives_up(tries, waited):
-                        break
-                await asyncio.sleep(pause := min(0.125 * 2 ** min(tries, 9), LONGEST_PAUSE) * random.uniform(0.5, 1))
-                waited += pause
-        return response
+        tries, waited = 0, 0.0  # the time that a slow transfer spends moving does not count against it
+        while True:
+            tries += 1
+            silence = SECONDS_OF_SILENCE if self._has_answered else SECONDS_FOR_FIRST_ANSWER
+            try:
+                response = await engine.transfer(request, self._certificates, silence)
+            except TimeoutError:
+                if self._gives_up(tries, waited := waited + silence):
+                    raise ConnectionError("no answer in time") from None
+            except pycurl.error as error:
+                code, text = error.args
+                waited += SECONDS_TO_CONNECT if code == pycurl.E_OPERATION_TIMEDOUT else 0
+                if self._gives_up(tries, waited, is_unreachable=code in _UNREACHABLE):
+                    raise ConnectionError(text) from None
+            else:
+                self._has_answered = True
+                if not self._is_transient(request, response):
+                    self._gave_up = False
+                    return response
+                if self._gives_up(tries, waited):
+                    return response
+            # The request keeps its turn meanwhile, so that a busy store gets fewer.
+            await asyncio.sleep(pause := min(0.125 * 2 ** min(tries, 9), LONGEST_PAUSE) * random.uniform(0.5, 1))
+            waited += pause
 
     def _gives_up(self, tries: int, waited: float, *, is_unreachable: bool = False) -> bool:
         if self._has_answered:
@@ -122,14 +124,40 @@ class Session:
         return self._gave_up
 
 
+_Work = Callable[[], Awaitable[Response]]
+
+
 class _Engine:
     """A process's connections, and the event loop that serves them."""
 
     def __init__(self) -> None:
-        self.loop, self.turns = asyncio.new_event_loop(), asyncio.Semaphore(REQUESTS_AT_ONCE)
-        self._multi = pycurl.AsyncCurlMulti()
+        self.loop, self._multi = asyncio.new_event_loop(), pycurl.AsyncCurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, 2 * REQUESTS_AT_ONCE)
         self._idle: list[pycurl.Curl] = []
+        self._waiting: deque[tuple[Future[Response], _Work]] = deque()
+        self._tasks, self._lock = 0, threading.Lock()
+
+    def submit(self, work: _Work) -> Future[Response]:
+        """A few tasks share a queue, since a task for each request would take as long as a small download."""
+        with self._lock:
+            self._waiting.append((future := Future[Response](), work))
+            if self._tasks < REQUESTS_AT_ONCE:
+                self._tasks += 1
+                asyncio.run_coroutine_threadsafe(self._serve(), self.loop)
+        return future
+
+    async def _serve(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._tasks -= 1
+                    return
+                future, work = self._waiting.popleft()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(await work())
+                except Exception as error:
+                    future.set_exception(error)
 
     async def transfer(self, request: Request, certificates: str, silence: float) -> Response:
         """Makes one try, and raises TimeoutError if it stalls. libcurl's own limit, on a mean speed, notices late."""
@@ -137,7 +165,9 @@ class _Engine:
         head: list[bytes] = []
         pieces: list[bytes] = []
         timer: asyncio.TimerHandle
-        own = {pycurl.CAINFO: certificates, pycurl.HEADERFUNCTION: head.append, pycurl.WRITEFUNCTION: pieces.append}
+        own = {pycurl.CAINFO: certificates, pycurl.WRITEFUNCTION: pieces.append}
+        if request.wants_head:
+            own[pycurl.HEADERFUNCTION] = head.append
         for option, value in (_options(request, body) | own).items():
             curl.setopt(option, value)
 
@@ -147,14 +177,15 @@ class _Engine:
             if looks_left := looks_left - 1 if moved == before else _LOOKS:
                 timer = self.loop.call_later(silence / _LOOKS, look, moved, looks_left)
             else:
-                limit.reschedule(0)
+                done.cancel()
 
-        timer = self.loop.call_later(silence / _LOOKS, look, 0, _LOOKS)
-        async with asyncio.timeout(None) as limit:
-            try:
-                await self._multi.add_handle(curl)
-            finally:
-                timer.cancel()
+        done, timer = self._multi.add_handle(curl), self.loop.call_later(silence / _LOOKS, look, 0, _LOOKS)
+        try:
+            await done
+        except asyncio.CancelledError:
+            raise TimeoutError from None
+        finally:
+            timer.cancel()
         response = Response(curl.getinfo(pycurl.RESPONSE_CODE), head, b"".join(pieces))
         pieces.clear()
         curl.reset()
@@ -173,15 +204,17 @@ def _options(request: Request, body: io.BytesIO) -> dict[int, Any]:
         pycurl.URL: request.url,
         pycurl.CUSTOMREQUEST: request.method,
         pycurl.NOBODY: request.method == "HEAD",
-        pycurl.HTTPHEADER: [f"{name}: {value}" for name, value in request.headers.items()] + ["Expect:"],
+        pycurl.HTTPHEADER: [f"{name}: {value}" for name, value in request.headers.items()],
         pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
         pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,  # HTTP/2 would put all transfers on one connection
         pycurl.CONNECTTIMEOUT: SECONDS_TO_CONNECT,
         pycurl.NOSIGNAL: True,
+        pycurl.USERAGENT: "tfbuild",
         pycurl.SOCKOPTFUNCTION: _buffer_little,
     }
     if request.method in ("PUT", "POST"):
         options |= {pycurl.UPLOAD: True, pycurl.INFILESIZE_LARGE: len(request.body), pycurl.READFUNCTION: read}
+        options[pycurl.HTTPHEADER].append("Expect:")  # not every store answers "100 Continue"
     return options | request.options
 
 

@@ -46,6 +46,8 @@ class Bucket(Mount):
         return min((root for root in self._roots if f"{name}/".startswith(f"{root}/") or not root), default=None)
 
     def children(self, folder: str) -> Mapping[str, StoredFile | None] | None:
+        if (known := self._folders.get(folder)) is not None:
+            return known
         with self._lock:
             if self._is_for_script and folder not in self._listed and self._root_of(folder) is None:
                 self._find_root_above(folder)
@@ -135,10 +137,10 @@ class Bucket(Mount):
 
     def _start(self, names: Iterable[str], copies: LocalCopies) -> None:
         with self._lock, contextlib.suppress(AccessDenied):  # whoever takes the file hears of it
-            for name in names:
-                file = None if name in self._pending else self.file(name)
-                if file and not copies.has(self._key(name), file.stamp):
-                    with self._client.explained(self._key(name)):
+            files = {name: self.file(name) for name in names if name not in self._pending}
+            with self._client.explained(self._url):
+                for name, file in files.items():
+                    if file and not copies.has(self._key(name), file.stamp):
                         self._pending[name] = self._client.start_download(str(file.place), file.version)
 
     def _take(self, name: str, copies: LocalCopies, limit: int = -1) -> bytes:

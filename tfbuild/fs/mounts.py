@@ -40,6 +40,7 @@ from tfbuild.store import Store
 from tfbuild.text import find_encoding, shown
 
 _MAY_BE_STORED = re.compile(f"{ARCHIVE.pattern}|{IN_BUCKET.pattern}", re.IGNORECASE)
+_DOWNLOADS_IN_MEMORY = 64 << 20  # bytes
 
 
 class _Entry(NamedTuple):
@@ -279,6 +280,7 @@ class Mounts(FileSystem):
         self._store.close()
         self._store = store or self._store
         self._cache.is_writable = self._downloads.is_writable = True
+        self._downloads.room = _DOWNLOADS_IN_MEMORY
         for name in disk.names_in(self._state) if self._state else ():
             if self._state and name.startswith("copy-"):  # a killed build's
                 disk.remove_tree(self._state / name)
@@ -287,7 +289,8 @@ class Mounts(FileSystem):
         self._downloads.clear()
 
     def close(self) -> None:
-        self._cache.is_writable = self._downloads.is_writable = False
+        self._cache.close()
+        self._downloads.close()
         for mount in filter(None, self._mounts.values()):
             mount.close()
         self._temporary.close()

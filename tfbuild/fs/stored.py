@@ -9,10 +9,13 @@ from pathlib import Path
 from msgspec import Struct
 from xxhash import xxh3_128_digest
 
-from tfbuild.errors import explained
+from tfbuild.errors import TfbuildError, explained
 from tfbuild.fs import disk
 from tfbuild.fs.stamps import DISTRUSTED, STAMP
 from tfbuild.hashing import digest
+
+_TINY_BYTES = 16 << 10
+_BYTES_TO_HOLD_ONE = 300  # beside its content
 
 
 class StoredFile(Struct, array_like=True, gc=False):
@@ -78,22 +81,30 @@ def add_to_tree(folders: dict[str, Children], parts: list[str], file: StoredFile
 
 
 class LocalCopies:
-    """Holds one version of each name. A copy starts with its stamp and its hash, so a damaged one counts as absent."""
+    """Holds one version of each name. A copy starts with its stamp and its hash, so a damaged one counts as absent.
+
+    A file for a tiny copy costs about as much as its download, so those stay in memory while there is `room`.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self.folder, self.is_writable = folder, False
+        self.room = 0  # in bytes
+        self._held: dict[str, tuple[bytes, bytes]] = {}  # the stamp and the content
 
-    def _path(self, name: str) -> Path:
-        assert self.folder is not None
-        return self.folder / digest(os.fsencode(name))
+    def _path(self, name: str) -> str:
+        return f"{self.folder}/{digest(os.fsencode(name))}"
 
     def has(self, name: str, stamp: bytes) -> bool:
-        if self.folder:
-            with contextlib.suppress(OSError), open(self._path(name), "rb") as file:
+        if held := self._held.get(name):
+            return held[0] == stamp
+        if self.folder and os.access(path := self._path(name), os.R_OK):
+            with contextlib.suppress(OSError), open(path, "rb") as file:
                 return file.read(len(stamp)) == stamp
         return False
 
     def get(self, name: str, stamp: bytes) -> bytes | None:
+        if held := self._held.get(name):
+            return held[1] if held[0] == stamp else None
         if self.folder:
             with contextlib.suppress(OSError), open(self._path(name), "rb") as file:
                 if file.read(len(stamp)) == stamp:
@@ -102,16 +113,31 @@ class LocalCopies:
         return None
 
     def put(self, name: str, stamp: bytes, data: bytes) -> None:
-        if self.folder and self.is_writable and stamp != DISTRUSTED:
-            with explained(self.folder):
-                disk.make_folder(self.folder)
-            with disk.new_file(self._path(name), durable=False) as descriptor:
-                disk.write(descriptor, [stamp, xxh3_128_digest(data), data])
+        if not (self.folder and self.is_writable) or stamp == DISTRUSTED:
+            return
+        if len(data) < min(self.room, _TINY_BYTES):
+            self._held[name] = stamp, data
+            self.room -= len(data) + _BYTES_TO_HOLD_ONE
+            return
+        self._held.pop(name, None)
+        with explained(self.folder):
+            disk.make_folder(self.folder)
+        with disk.new_file(Path(self._path(name)), durable=False) as descriptor:
+            disk.write(descriptor, [stamp, xxh3_128_digest(data), data])
 
     def remove(self, name: str) -> None:
-        if self.folder and self.is_writable:
-            disk.remove(self._path(name))
+        if self.folder and self.is_writable and not self._held.pop(name, None):
+            disk.remove(Path(self._path(name)))
 
     def clear(self) -> None:
+        self._held.clear()
         if self.folder and self.is_writable:
             disk.remove_tree(self.folder)
+
+    def close(self) -> None:
+        """Leaves what a failed build has not used to the next one."""
+        held, self._held, self.room = self._held, {}, 0
+        with contextlib.suppress(TfbuildError, OSError):  # it would hide why the build failed
+            for name, (stamp, data) in held.items():
+                self.put(name, stamp, data)
+        self.is_writable = False

@@ -61,7 +61,9 @@ def test_uploading_a_source_rewrites_nothing_and_a_change_downloads_only_itself(
     assert len(repo.build()) == 1 and bucket.downloads() == sorted(os.path.normpath(path) for path, _ in changed)
 
 
-def test_copies_go_as_shards_finish_and_a_second_try_downloads_nothing(photos, bucket, monkeypatch):
+@pytest.mark.parametrize("memory", [0, 5000, 1 << 20])
+def test_copies_go_as_shards_finish_and_a_second_try_downloads_nothing(photos, bucket, monkeypatch, memory):
+    monkeypatch.setattr("tfbuild.fs.mounts._DOWNLOADS_IN_MEMORY", memory)
     write, left = shards.write_staged, []
 
     def failing(*arguments, **options):
@@ -74,6 +76,7 @@ def test_copies_go_as_shards_finish_and_a_second_try_downloads_nothing(photos, b
         patch.setattr(shards, "write_staged", failing)
         photos.fails("build", "--threads", "1")
     assert len(bucket.downloads()) == 12 and len(copies(photos)) == 6
+    assert {0: left[0] == 12, 5000: 0 < left[0] < 12, 1 << 20: left[0] == 0}[memory]
     photos.build()
     assert len(photos.records()) == 12 and bucket.downloads() == copies(photos) == []
 
