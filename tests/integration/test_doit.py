@@ -100,7 +100,7 @@ def test_a_build_imports_no_tensorflow_and_a_no_op_nothing_heavy(built):
 
     built.fill(["ant"], [0])
     assert {"simplejpeg", "tensorflow", "PIL"} & imported() == {"simplejpeg"}
-    assert {"tfbuild.tasks", "numpy", "rich", "google.protobuf", "fsspec"} & imported() == {"tfbuild.tasks"}
+    assert {"tfbuild.tasks", "numpy", "rich", "google.protobuf", "pycurl"} & imported() == {"tfbuild.tasks"}
 
 
 def test_a_terminal_gets_a_bar_and_its_cursor_back(built):

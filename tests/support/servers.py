@@ -144,7 +144,7 @@ class _FrontHandler(http.server.BaseHTTPRequestHandler):
         self.server.requests.append(self)
         status, headers, body = self.server.answer(self) or self.server.passed_on(self)
         self.send_response_only(status)
-        for name, value in headers.items():
+        for name, value in ({"Content-Length": len(body)} | headers).items():
             if name.lower() not in ("transfer-encoding", "connection"):
                 self.send_header(name, value)
         self.end_headers()

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import google.auth
-from google.auth.exceptions import DefaultCredentialsError, GoogleAuthError
+from google.auth.exceptions import DefaultCredentialsError, GoogleAuthError, TransportError
 from google.auth.transport.requests import Request as TokenTransport
 from msgspec import DecodeError, json
 from msgspec.structs import replace
@@ -61,6 +61,8 @@ class Gcs(Client):
                     if not self._credentials.valid:
                         self._credentials.refresh(TokenTransport())
                     self._credentials.apply(headers)
+            except TransportError as error:
+                raise ConnectionError(str(error)) from None
             except GoogleAuthError as error:
                 raise NoCredentials(str(error)) from None
         return replace(request, headers=headers)

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import ssl
 import sys
 import time
 
@@ -15,6 +16,8 @@ from support.servers import KEY, SECRET, Front, aim_clients, gcs_server, refusal
 from tfbuild.cloud.services import open_client
 from tfbuild.errors import TfbuildError
 from tfbuild.remote.connection import connect_url
+
+EMPTY_LISTING = 200, {}, b"<ListBucketResult/>"
 
 
 @pytest.fixture
@@ -89,7 +92,7 @@ def test_a_store_that_stays_busy_is_asked_less_and_less_often(bucket, front, mon
     front.answer = lambda request: refusal(503, "SlowDown")
     with pytest.raises(TfbuildError, match="SlowDown"):
         connect_url(bucket.url)
-    assert len(front.requests) in (4, 5)  # pauses of the first length would allow at least five, and mostly six
+    assert len(front.requests) == 4  # pauses that did not grow would allow five or more
 
 
 def test_a_copy_that_fails_after_its_status_is_no_success(bucket, front, monkeypatch):
@@ -121,7 +124,7 @@ def test_a_dot_in_a_key_is_no_step_of_a_path(bucket, front):
 @pytest.mark.parametrize("has_body", [True, False])
 def test_an_expired_token_is_named(bucket, front, monkeypatch, has_body):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "hunter2")
-    front.answer = lambda request: (200, {}, b"<ListBucketResult/>")
+    front.answer = lambda request: EMPTY_LISTING
     storage = connect_url(bucket.url)
     front.answer = lambda request: refusal(400, "ExpiredToken") if has_body else (400, {}, b"")
     for request in (storage.exists, storage.get, storage.remove):
@@ -148,9 +151,26 @@ def test_a_profile_gives_the_endpoint_and_a_helper_that_takes_its_time(bucket, f
         connect_url(bucket.url)
 
 
+@pytest.mark.parametrize("variable", ["AWS_CA_BUNDLE", "SSL_CERT_FILE"])
+def test_a_private_certificate_is_refused_until_it_is_named(front, monkeypatch, tmp_path, variable):
+    from werkzeug.serving import make_ssl_devcert
+
+    certificate, key = make_ssl_devcert(str(tmp_path / "server"), host="localhost")
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    front.socket, front.answer = context.wrap_socket(front.socket, server_side=True), lambda request: EMPTY_LISTING
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://localhost:{front.server_port}")
+    monkeypatch.setenv("no_proxy", "localhost")
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    shorten_waits(monkeypatch)
+    with pytest.raises(TfbuildError, match=r"the connection failed.*certificate"):
+        connect_url("s3://bucket/d")
+    monkeypatch.setenv(variable, certificate)
+    assert connect_url("s3://bucket/d").entries("") == []
+
+
 def test_a_public_bucket_needs_no_credentials(bucket, front, monkeypatch):
     monkeypatch.setenv("FSSPEC_S3_ANON", "true")
-    front.answer = lambda request: (200, {}, b"<ListBucketResult/>")
+    front.answer = lambda request: EMPTY_LISTING
     assert connect_url(bucket.url).entries("") == []
     assert not any("Authorization" in each.headers for each in front.requests)
 
