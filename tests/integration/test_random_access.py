@@ -22,7 +22,7 @@ from support.record_files import LAYOUTS, build_layout, framed, numbered
 from support.release import released
 
 import tfbuild
-from tfbuild.readers.random_access import SHARDS_AT_ONCE, Sampler
+from tfbuild.readers.sampler import SHARDS_AT_ONCE, Sampler
 
 
 def run_python(repo, program):

@@ -139,8 +139,8 @@ class Container(ABC):
     def decode(self, payload: bytes | memoryview) -> Features | None:
         """Returns the features in order, or None if the payload is another program's and has none."""
 
-    def decode_around(self, payload: memoryview, key: str) -> tuple[memoryview, Features]:
-        """Returns the one large value of the feature `key`, and the other features."""
+    def decode_around(self, payload: memoryview, key: str, others: Set[str]) -> tuple[memoryview, Features]:
+        """Returns the one large value of the feature `key`, and at least the features `others`."""
         features = self.decode(payload) or {}
         return memoryview(features.pop(key)[1][0]), features
 

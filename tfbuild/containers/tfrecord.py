@@ -69,10 +69,11 @@ class _TFRecord(Container):
     def decode(self, payload: bytes | memoryview) -> Features | None:
         return proto.decode_example(bytes(payload))
 
-    def decode_around(self, payload: memoryview, key: str) -> tuple[memoryview, Features]:
+    def decode_around(self, payload: memoryview, key: str, others: Set[str]) -> tuple[memoryview, Features]:
         entries = skim_example(payload) or {}
-        value = proto.only_bytes_value(entries.pop(key.encode()))
-        return value, proto.decode_example(b"".join(proto.encode_example(list(map(bytes, entries.values()))))) or {}
+        wanted = [bytes(entry) for each in others if (entry := entries.get(each.encode()))]
+        features = proto.decode_example(b"".join(proto.encode_example(wanted))) if wanted else {}
+        return proto.only_bytes_value(entries[key.encode()]), features or {}
 
     def compression_of(self, path: str) -> Compression:
         return detect_compression(path) or detect_compression_despite_damage(path) or "none"

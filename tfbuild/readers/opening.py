@@ -48,9 +48,10 @@ class PinnedSnapshot(Snapshot):
     def path(self, shard: Shard) -> Path:
         return self.pin.folder / shard.xxh3
 
-    def open(self, shard: Shard, cache: Path | None) -> OpenShard:
-        opened = super().open(shard, cache)
-        name = f"{self.pin.folder.parent.parent / shard.name}" if opened.name == str(self.path(shard)) else opened.name
+    def open(self, shard: Shard) -> OpenShard | None:
+        if not (opened := super().open(shard)):
+            return None
+        name = str(self.pin.folder.parent.parent / shard.name)
         shared = partial(self._shared_offsets, shard, opened)
         return OpenShard(name, opened.reader, shared if self.container.has_offsets else opened.find_marks)
 
@@ -215,8 +216,9 @@ class _FolderSnapshot(Snapshot):
         if STAMP.unpack(file_stamp(self.path(shard)))[0] != shard.bytes:
             raise self._files.versions.changed(self._files.name_of(shard))
 
-    def open(self, shard: Shard, cache: Path | None) -> OpenShard:
-        opened = super().open(shard, cache)
+    def open(self, shard: Shard) -> OpenShard | None:
+        if not (opened := super().open(shard)):
+            return None
         return opened._replace(find_marks=lambda: _stored_offsets(self._files, shard) or opened.find_marks())
 
 
@@ -235,21 +237,32 @@ class BucketSnapshot(Snapshot):
     def path(self, shard: Shard) -> None:
         return None
 
-    def open(self, shard: Shard, cache: Path | None) -> OpenShard:
-        return self._files.following_a_push(partial(self._open, shard, cache))
+    @property
+    def is_read_in_place(self) -> bool:
+        return False
 
-    def _open(self, shard: Shard, cache: Path | None) -> OpenShard:
+    def open(self, shard: Shard) -> OpenShard | None:
         """A shard without offsets is downloaded whole. Its hash also shows if a push has replaced a plain name."""
         if shard.xxh3 not in self._offsets:
-            self._offsets[shard.xxh3] = _stored_offsets(self._files, shard) if cache is None else None
-        offsets = self._offsets[shard.xxh3]
-        # After the offsets, since another thread may follow a push meanwhile, and a plain name needs its hash checked.
-        versions, name = self._files.versions, self._files.name_of(shard)
-        if offsets:
-            file = FileBytes(f"{self.where}/{name}", shard.bytes, partial(versions.storage.read, name))
-            return self._opened(file)._replace(find_marks=lambda: offsets)
-        blocks = versions.storage.blocks(Entry(name, shard.bytes, ""))
-        return self._local_copy(shard, blocks, cache, versions.changed(name))
+            self._offsets[shard.xxh3] = _stored_offsets(self._files, shard)
+        if not (offsets := self._offsets[shard.xxh3]):
+            return None
+        return self.opened(self.stored(shard))._replace(find_marks=lambda: offsets)
+
+    def stored(self, shard: Shard) -> FileBytes:
+        storage, name = self._files.versions.storage, self._files.name_of(shard)
+        return FileBytes(f"{self.where}/{name}", shard.bytes, partial(storage.read, name))
+
+    def unpacked_size(self, shard: Shard) -> int:
+        return self._files.following_a_push(partial(super().unpacked_size, shard))
+
+    def copy(self, shard: Shard, descriptor: int) -> None:
+        def download() -> None:
+            versions, name = self._files.versions, self._files.name_of(shard)
+            blocks = versions.storage.blocks(Entry(name, shard.bytes, ""))
+            self._unpack(shard, blocks, descriptor, versions.changed(name))
+
+        self._files.following_a_push(download)
 
 
 def _stored_offsets(files: VersionFiles, shard: Shard) -> "array[int] | None":
