@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfbuild.commands.status import Status
     from tfbuild.commands.verify import Verification
     from tfbuild.formats.python.typed_dicts import BoxDict, ExampleDict
+    from tfbuild.readers.batches import collate
     from tfbuild.readers.load import load
     from tfbuild.readers.random_access import open_dataset
 
@@ -26,6 +27,7 @@ __all__ = [
     "TfbuildError",
     "Verification",
     "build",
+    "collate",
     "create",
     "load",
     "open_dataset",
@@ -40,6 +42,7 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module 'tfbuild' has no attribute {name!r}")
         homes = {"create": "commands.drop_ins", "load": "readers.load", "open_dataset": "readers.random_access"}
+        homes |= {"collate": "readers.batches"}
         homes |= dict.fromkeys(("BoxDict", "ExampleDict"), "formats.python.typed_dicts")
         home = homes.get(name, "api")
         return getattr(importlib.import_module(f"tfbuild.{home}"), name)

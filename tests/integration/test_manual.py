@@ -101,7 +101,7 @@ def test_the_python_examples_build_and_read_a_dataset(examples, monkeypatch):
     monkeypatch.chdir(examples.root)
     names = {}
     for block in [*blocks(DOCS / "commands.md", "python"), *blocks(DOCS / "training.md", "python")]:
-        if not re.search(r"tfbuild\.tasks|import (torch|grain)|s3://", block):  # other tests run these
+        if not re.search(r"tfbuild\.tasks|datasets/flowers|s3://", block):  # other tests run these
             exec(block, names)
     assert next(iter(names["batches"]))[0].shape == (32, 32, 32, 3)
     assert sum(1 for _ in names["examples"]) == 240

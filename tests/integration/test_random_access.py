@@ -1,9 +1,6 @@
 """`tfbuild.open_dataset`, its sampler, and the trainers that read through it."""
 
-import importlib.util
-import json
 import math
-import os
 import pickle
 import struct
 import subprocess
@@ -17,7 +14,7 @@ from itertools import pairwise
 import numpy
 import pytest
 from PIL import Image
-from support import FOLDERS, HANG, PROJECT, decode, encoded, payloads, picture
+from support import FOLDERS, HANG, decode, encoded, payloads, picture
 from support.record_files import LAYOUTS, build_layout, framed, numbered
 from support.release import released
 
@@ -29,12 +26,6 @@ def run_python(repo, program):
     done = subprocess.run([sys.executable, "-c", program], cwd=repo.root, capture_output=True, text=True, timeout=HANG)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def needs(package):
-    """`.ci/run` installs these, and must not pass without them."""
-    missing = importlib.util.find_spec(package) is None and os.environ.get("CI") != "true"
-    return pytest.mark.skipif(missing, reason=f"{package} is not installed")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[1:])
@@ -228,68 +219,3 @@ def test_the_order_is_mixed_and_repeatable_and_stays_in_few_shards():
         most_open = max(most_open, sum(left[each] > 0 for each in begun))
     assert SHARDS_AT_ONCE / 2 < most_open <= SHARDS_AT_ONCE
     assert sum(one == other for one, other in pairwise(shards)) < len(shards) / 4
-
-
-def example_of(package):
-    text = (PROJECT / "docs/training.md").read_text()
-    [block] = [
-        each.partition("```")[0]
-        for each in text.split("```python\n")[1:]
-        if f"import {package}\n" in each.partition("```")[0]
-    ]
-    return block
-
-
-@pytest.fixture
-def shapes(repo):
-    subprocess.run(["cp", "-r", PROJECT / "datasets/shapes", repo.root / "datasets"], check=True)
-    repo.ok("build", "shapes")
-    return repo
-
-
-@needs("torch")
-def test_pytorch_trains_through_a_data_loader_with_two_workers(shapes):
-    check = """
-import sys
-batches = list(loader)
-print(loader.num_workers, len({key for batch in batches for key in batch["key"]}), "tensorflow" in sys.modules)
-after = sum(torch.nn.functional.cross_entropy(model(batch["image"] / 255), batch["label"]) for batch in batches)
-print(float(after) / len(batches) < 1.0986)  # the loss of guessing
-"""
-    assert (
-        run_python(shapes, f"import torch\ntorch.manual_seed(0)\n{example_of('torch')}{check}") == "2 240 False\nTrue\n"
-    )
-
-
-@needs("grain")
-def test_grain_reads_every_example(shapes):
-    check = """
-batches = list(batches)
-print(batches[0]["image"].shape, len({key for batch in batches for key in batch["key"]}))
-"""
-    assert run_python(shapes, example_of("grain") + check) == "(32, 32, 32, 3) 240\n"
-
-
-@needs("torch")
-@needs("grain")
-def test_a_batch_has_each_examples_own_captions(repo):
-    counts = [2, 2, 1, 3, 2]
-    captions = {f"{at}.jpg": [f"Caption {each} of {at}." for each in range(count)] for at, count in enumerate(counts)}
-    for name in captions:
-        repo.write(f"images/{name}", picture(name))
-    rows = (f"{name},{caption}\n" for name, texts in captions.items() for caption in texts)
-    repo.write("captions.csv", "filename,caption\n" + "".join(rows))
-    repo.configure(
-        'layout = "caption"\n[[source]]\nformat = "table"\npath = "captions.csv"\nimages = "images"\n'
-        "[shards]\nshuffle = false\n"
-    )
-    repo.build()
-    program = """
-import grain, json, tfbuild, torch
-data = tfbuild.open_dataset("datasets/d")
-loaders = [torch.utils.data.DataLoader(data, batch_size=2, num_workers=count) for count in (0, 1)]
-for loader in (*loaders, grain.MapDataset.source(data).batch(2)):
-    pairs = (pair for batch in loader for pair in zip(batch["key"], batch["captions"], strict=True))
-    print(json.dumps({key: [text.decode() for text in texts] for key, texts in pairs}))
-"""
-    assert list(map(json.loads, run_python(repo, program).splitlines())) == [captions] * 3

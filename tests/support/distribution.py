@@ -12,6 +12,7 @@ def worker_shares(where):
         ("AUTO", {"shuffle_files": True}),
         ("FILE", {"shuffle_files": True}),
         ("DATA", {"shuffle_files": True, "seed": 1}),
+        ("AUTO", {"shuffle_files": True, "size": (8, 8), "batch_size": 5}),
         ("AUTO", {"shuffle_files": True, "workers": WORKERS}),
     ):
         yield (policy, options), [_share(where, worker, policy, options) for worker in range(WORKERS)]
@@ -23,6 +24,8 @@ def _share(where, worker, policy, options):
 
     data = tfbuild.load(where, features=["image/filename"], worker=worker if "workers" in options else 0, **options)
     keys = data.map(lambda each: each["image/filename"])
+    if "batch_size" in options:
+        keys = keys.unbatch()
     if policy != "DATA":  # there, TensorFlow says that the user's own shuffle needs a seed
         keys = keys.shuffle(10)
     settings = tf.data.Options()

@@ -6,7 +6,7 @@ it is.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -114,6 +114,7 @@ class Drawing(Struct):
 class Kind:
     name: str
     parts: tuple[str, ...] = ("@content",)  # those that readers get: the file's content, and then what explains it
+    pixels: Literal["", "photo", "ids"] = ""  # what it holds, if a reader's `size` applies to it. See resizing.py
 
     # Scanning. `facts` are what `check` gave, as MessagePack.
 

@@ -72,8 +72,8 @@ class Element(NamedTuple):
         if self.multi_hot is not None:
             item["label"] = numpy.bincount(item["label"], minlength=self.multi_hot).astype(numpy.float32)
 
-    def tensors(self, tf: Any, values: Item) -> Item:
-        item = self._decoded(tf, values)
+    def tensors(self, tf: Any, values: Item, *, decode: bool = True) -> Item:
+        item = self._decoded(tf, values) if decode else {name: values[key] for name, key in self.keys.items()}
         if self.edges:
             item["boxes"] = tf.stack([values[edge] for edge in self.edges], axis=1)
         if self.multi_hot is not None:

@@ -43,6 +43,7 @@ class _Outlines(Struct, array_like=True, gc=False):
 
 class _Image(Kind):
     name, parts = "image", ("@encoded",)
+    pixels = "photo"
     check = staticmethod(examine)
     check_with_preview = staticmethod(examine_with_preview)
 

@@ -39,6 +39,7 @@ _unpack_facts = msgpack.Decoder(MaskInfo).decode
 
 class _Mask(Kind):
     name, parts = "mask", ("@mask",)
+    pixels = "ids"
 
     def files(self, role: Role, inputs: list[Input]) -> dict[int, File]:
         masks = {at: each.mask for at, each in enumerate(inputs) if isinstance(each, Example) and each.mask}

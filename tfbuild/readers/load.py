@@ -3,19 +3,33 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from tfbuild.containers import as_example
+from tfbuild.errors import ConfigError
 from tfbuild.hashing import digest_of, rank
 from tfbuild.kinds.elements import element_of
-from tfbuild.model.index import Index
+from tfbuild.kinds.resizing import Fit, resize_of, resized
+from tfbuild.model.index import Index, Shard
 from tfbuild.publish.pins import Pin
+from tfbuild.readers.batches import batched
 from tfbuild.readers.opening import PinnedSnapshot, open_snapshot
-from tfbuild.readers.snapshot import Records, ShardRange, Snapshot, all_ranges, check_share, share_of, split_names
+from tfbuild.readers.snapshot import (
+    Records,
+    ShardRange,
+    Snapshot,
+    all_ranges,
+    check_share,
+    class_count,
+    share_of,
+    split_names,
+)
 from tfbuild.readers.tensorflow_io import compression_type, import_tensorflow, parse, unconverted
 
 _FILES_AT_ONCE = 16  # fixed, so that the order is the same on every machine
+_BYTES_TO_MIX, _MOST_RECORDS_TO_MIX = 256 << 20, 10_000
 
 # TensorFlow's iterators and graphs read on after their Python objects are gone, and nothing tells when the last one
 # ends. So each version stays pinned until the process ends. One hold serves all its readers.
@@ -30,22 +44,29 @@ def load(
     *,
     at: str | None = None,
     features: Sequence[str] = (),
+    size: tuple[int, int] | None = None,
+    fit: Fit = "stretch",
+    batch_size: int | None = None,
     shuffle_files: bool = False,
     seed: int | None = None,
     worker: int = 0,
     workers: int = 1,
 ) -> Any:
-    """Returns one version of a split, or of several, as an unbatched `tf.data.Dataset` of `{"image", "label"}`.
+    """Returns one version of a split, or of several, as a `tf.data.Dataset` of `{"image", "label"}`.
 
     In place of `"label"`, other layouts give `"boxes"`, `"box_labels"`, `"masks"`, `"mask"`, `"target"` or
     `"captions"`. `features` adds those keys of the records. Merged records are returned undecoded.
+
+    `size` is the height and width that images get, by the way that `fit` names. `batch_size` makes padded batches.
 
     `folder` is a dataset's folder, a folder of its shards, or the URL of a remote. `at` is a tag or the start of a
     fingerprint. `shuffle_files` reads the shards in a new order each epoch, which `seed` makes repeatable. With several
     `workers`, each `worker` gets its own equal share of the records, which tf.distribute does not divide again.
     """
     check_share(worker, workers, ("worker", "workers"))
-    splits = split_names(split)
+    if batch_size is not None and not (isinstance(batch_size, Integral) and batch_size > 0):
+        raise ConfigError(f"batch_size is {batch_size!r}. Give a whole number above 0, or leave it out.")
+    splits, resize = split_names(split), resize_of(size, fit)
 
     def share(index: Index) -> list[ShardRange]:
         whole = all_ranges(index, splits)
@@ -54,13 +75,14 @@ def load(
 
     snapshot = open_snapshot(folder, splits, lambda index: [e.slot for e in share(index)], at=at, with_lists=False)
     index, ranges = snapshot.index, share(snapshot.index)
-    element, tf = element_of(index, features), import_tensorflow("tfbuild.load")
+    element, tf = resized(element_of(index, features), index, resize), import_tensorflow("tfbuild.load")
     if isinstance(snapshot, PinnedSnapshot):
         _held[snapshot.pin.folder] = snapshot.pin
     numbers = tf.data.Dataset.range(len(ranges))
     if shuffle_files and ranges:
         is_shared = seed is None and workers == 1 and not tf.inside_function()
-        numbers = numbers.shuffle(len(ranges), _shared_seed(snapshot, splits) if is_shared else seed)
+        seed = _shared_seed(snapshot, splits) if is_shared else seed
+        numbers = numbers.shuffle(len(ranges), seed)
     is_native = snapshot.container.tensorflow_reads and all(snapshot.path(index.shard(each.slot)) for each in ranges)
     # With few shards, tf.distribute is to divide the records, since a worker that gets no shard fails.
     by_record = workers == 1 and len(ranges) < _FILES_AT_ONCE
@@ -71,6 +93,8 @@ def load(
         num_parallel_calls=tf.data.AUTOTUNE,
         deterministic=by_record or None,
     ).apply(tf.data.experimental.assert_cardinality(sum(each.end - each.start for each in ranges)))
+    if shuffle_files and ranges and batch_size:  # nobody could mix the records once they are in batches
+        records = records.shuffle(_records_to_mix([index.shard(each.slot) for each in ranges]), seed)
     if workers > 1:  # they are divided already
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
@@ -81,9 +105,17 @@ def load(
             _divide_here()
         return element.tensors(tf, parse(payload, index, element.needed)) if element else payload
 
-    if element is None and not by_record:
-        return records
-    return records.map(unconverted(finish), num_parallel_calls=tf.data.AUTOTUNE if element else None)
+    if element or by_record:
+        records = records.map(unconverted(finish), num_parallel_calls=tf.data.AUTOTUNE if element else None)
+    if batch_size:
+        records = batched(records, int(batch_size)).prefetch(tf.data.AUTOTUNE)
+    records.classes, records.num_classes = {label.id: label.name for label in index.labels}, class_count(index)
+    return records
+
+
+def _records_to_mix(shards: list[Shard]) -> int:
+    fitting = _BYTES_TO_MIX * sum(shard.records for shard in shards) // sum(shard.bytes for shard in shards)
+    return max(1, min(fitting, _MOST_RECORDS_TO_MIX))
 
 
 def _shared_seed(snapshot: Snapshot, splits: list[str]) -> int:

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple, overload
 
 import numpy
 
-import tfbuild.kinds.conversion  # noqa: F401  Imported here, so that a loader's forked workers need not
 from tfbuild.containers.base import Features
 from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.executors.threads import cores
 from tfbuild.fs.file_system import locate
 from tfbuild.hashing import digest_of
 from tfbuild.kinds.elements import Item, element_of
+from tfbuild.kinds.resizing import Fit, Resize, resize_of, resized
 from tfbuild.model.index import Index, Slot
 from tfbuild.model.problems import BadExample
 from tfbuild.readers.cache import Cache, new_pass
@@ -71,6 +71,8 @@ def open_dataset(
     *,
     decode: bool = True,
     features: Sequence[str] = (),
+    size: tuple[int, int] | None = None,
+    fit: Fit = "stretch",
     cache: str | os.PathLike[str] | None = None,
     cache_size: int | None = None,
 ) -> "Examples":
@@ -78,16 +80,18 @@ def open_dataset(
 
     `where` is a dataset's folder, a folder of its shards, or the URL of a remote. `at` is a tag or the start of a
     fingerprint. Without `decode`, images and masks are the stored bytes. `cache` is a folder for downloaded shards,
-    which holds at most `cache_size` bytes.
+    which holds at most `cache_size` bytes. `size` is the height and width that images get, by the way that `fit` names.
     """
-    splits, own_cache = split_names(split), _cache_of(cache, cache_size)
+    splits, own_cache, resize = split_names(split), _cache_of(cache, cache_size), resize_of(size, fit)
+    if resize and not decode:
+        raise ConfigError("size needs the images decoded. Leave out size, or decode=False.")
     snapshot = open_snapshot(where, splits, _chooser(splits), at=at, with_lists=True)
     if own_cache is None or snapshot.is_read_in_place:
-        return Examples(snapshot, _Options(splits, decode, features))
+        return Examples(snapshot, _Options(splits, decode, features, resize))
     with explained(own_cache.folder):
         room = _room_in(own_cache, snapshot, splits)
         own_cache.trim()
-    return Examples(snapshot, _Options(splits, decode, features, own_cache, room, new_pass()))
+    return Examples(snapshot, _Options(splits, decode, features, resize, own_cache, room, new_pass()))
 
 
 def _cache_of(folder: str | os.PathLike[str] | None, size: Any) -> Cache | None:
@@ -123,6 +127,7 @@ class _Options(NamedTuple):
     splits: list[str]
     decode: bool
     features: Sequence[str]
+    resize: Resize | None
     cache: Cache | None = None
     room: int | None = None  # how many shards fit into it
     pass_name: bytes = b""  # for positions that no sampler gave
@@ -134,7 +139,8 @@ class Examples(Sequence[Item]):
     def __init__(self, snapshot: Snapshot, options: _Options) -> None:
         self._index = index = snapshot.index
         self._records, self._options = Records(snapshot, options.cache), options
-        self._element, self._ranges = element_of(index, options.features), all_ranges(index, options.splits)
+        self._element = resized(element_of(index, options.features), index, options.resize)
+        self._ranges = all_ranges(index, options.splits)
         self._needed, self._largest = (self._element.needed, self._element.largest) if self._element else (set(), "")
         self._others = frozenset(self._needed - {self._largest})
         self._firsts = list(accumulate((each.end for each in self._ranges), initial=0))

@@ -1,0 +1,300 @@
+"""Gives the pictures of an element one size, and moves the masks, boxes and keypoints with their pixels.
+
+`Resized` holds the rules for both readers. What differs between numpy and TensorFlow is in the two classes of tools.
+"""
+
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy
+import simplejpeg
+
+from tfbuild.errors import ConfigError
+from tfbuild.kinds.conversion import decode_rgb
+from tfbuild.kinds.elements import Element, Item
+from tfbuild.kinds.images import MAX_PIXELS
+from tfbuild.kinds.masks import decode_plane
+from tfbuild.kinds.pillow import Image
+from tfbuild.model.index import Index
+from tfbuild.model.masks import IGNORED
+
+Fit = Literal["stretch", "pad", "crop"]
+
+_POINTS = (
+    ("image/object/keypoint/x", "image/object/keypoint/y", "image/object/keypoint/visibility"),
+    ("image/object/parts/x", "image/object/parts/y", "image/object/parts/v"),
+)
+_RATIOS = (1, 2, 4, 8)  # by which both JPEG decoders can shrink
+_ROUNDING = 1e-6  # of a box's edge, in float32
+
+
+class Axis(NamedTuple):
+    """How one side of a picture gets its new length. The numbers may be tensors."""
+
+    source: Any
+    scaled: Any  # the length of the whole picture, before it is cropped or padded
+    skipped: Any  # of that, by a crop
+    kept: Any
+    before: Any  # the padding
+    target: int
+
+    @property
+    def padding(self) -> tuple[Any, Any]:
+        return self.before, self.target - self.before - self.kept
+
+
+Axes = tuple[Axis, Axis]  # down, and across
+
+
+class Resize(NamedTuple):
+    height: int
+    width: int
+    fit: Fit
+
+    def axes(self, height: Any, width: Any, least: Any = min, most: Any = max) -> Axes:
+        """Centres a picture of this size. `least` and `most` compare two of its numbers."""
+
+        def axis(source: Any, target: int, other_source: Any, other_target: int) -> Axis:
+            in_proportion = most((2 * source * other_target + other_source) // (2 * other_source), 1)
+            scaled = target if self.fit == "stretch" else (least if self.fit == "pad" else most)(in_proportion, target)
+            kept = least(scaled, target) if self.fit == "pad" else target
+            return Axis(source, scaled, (scaled - kept) // 2, kept, (target - kept) // 2, target)
+
+        return axis(height, self.height, width, self.width), axis(width, self.width, height, self.height)
+
+
+def resize_of(size: Any, fit: Fit) -> Resize | None:
+    """Checks a reader's arguments of these names."""
+    if fit not in get_args(Fit):
+        raise ConfigError(f'fit is {fit!r}. Give "stretch", "pad" or "crop".')
+    if size is None:
+        if fit != "stretch":
+            raise ConfigError(f'fit is "{fit}", but there is no size to fit into. Add size=(height, width).')
+        return None
+    with suppress(TypeError, ValueError):
+        height, width = map(operator.index, size)
+        if min(height, width) > 0 and height * width <= MAX_PIXELS:
+            return Resize(height, width, fit)
+    raise ConfigError(f"size is {size!r}. Give (height, width) in pixels, such as (224, 224), of up to 500 megapixels.")
+
+
+def resized(element: Element | None, index: Index, resize: Resize | None) -> "Element | Resized | None":
+    if resize is None:
+        return element
+    if element is None or not any(kind.pixels == "photo" for _, kind, _ in element.files):
+        raise ConfigError("size is for images, and these records have none that tfbuild knows of. Leave it out.")
+    points = [keys for keys in _POINTS if set(keys) <= set(index.features) and set(keys) & element.needed]
+    needed = element.needed.union(*points)
+    of_boxes = [
+        each.key
+        for each in element.layout.features
+        if each.key in needed
+        and index.features[each.key].many
+        and (each.key.startswith("image/object/") or each.field.startswith("object/"))
+    ]
+    return Resized(element, resize, needed, element.largest, points, of_boxes)
+
+
+class Resized(NamedTuple):
+    """Works like its element."""
+
+    element: Element
+    resize: Resize
+    needed: set[str]
+    largest: str
+    points: list[tuple[str, str, str]]  # the keys of x, y and visibility
+    of_boxes: list[str]  # the keys of the lists that have one value, or several, for each box
+
+    def item(self, values: Item, *, decode: bool) -> Item:
+        return self._fitted(values, _Arrays(self.resize), partial(self.element.item, decode=False))
+
+    def tensors(self, tf: Any, values: Item) -> Item:
+        tools = _Tensors(self.resize, tf, self.element.has_wide_ids)
+        return self._fitted(values, tools, partial(self.element.tensors, tf, decode=False))
+
+    def _fitted(self, values: Item, tools: "_Tools", undecoded: Callable[[Item], Item]) -> Item:
+        files, frames = {}, []
+        for role, kind, keys in self.element.files:
+            if kind.pixels == "photo":
+                files[role.name], own = tools.photo(kind, [values[key] for key in keys])
+                frames.append(own)
+        axes = frames[0]  # the others follow the first picture
+        for role, kind, keys in self.element.files:
+            if role.name not in files:
+                decoded = tools.decode(kind, [values[key] for key in keys])
+                files[role.name] = tools.nearest(decoded, axes, IGNORED) if kind.pixels == "ids" else decoded
+        if self.resize.fit != "stretch" and self.element.edges:
+            values = self._with_objects_moved(dict(values), axes, tools)
+        item = undecoded(values) | files
+        if self.element.layout.has_box_masks:
+            item["masks"] = tools.box_masks(item["masks"], axes)
+        return item
+
+    def _with_objects_moved(self, values: Item, axes: Axes, tools: "_Tools") -> Item:
+        xp = tools.xp
+        for keys in self.points:
+            values |= zip(keys, _moved_points([values[key] for key in keys], axes, tools), strict=True)
+        for key, axis in zip(self.element.edges, axes * 2, strict=True):
+            values[key] = xp.minimum(xp.maximum(_moved(values[key], axis, tools), 0), 1)
+        if self.resize.fit == "crop":
+            top, left, bottom, right = (values[key] for key in self.element.edges)
+            is_kept = xp.minimum(bottom - top, right - left) > _ROUNDING
+            for key in self.of_boxes:
+                length, boxes = xp.size(values[key]), xp.maximum(xp.size(is_kept), 1)
+                each = xp.where(length % boxes == 0, length // boxes, 0)  # none, if no box can be told its own
+                values[key] = values[key][tools.of_length(xp.repeat(is_kept, each), length, True)]
+        return values
+
+
+def _moved(places: Any, axis: Axis, tools: "_Tools") -> Any:
+    """Takes and returns places from 0 to 1."""
+    return (places * tools.floats(axis.scaled) + tools.floats(axis.before - axis.skipped)) / axis.target
+
+
+def _moved_points(points: list[Any], axes: Axes, tools: "_Tools") -> tuple[Any, Any, Any]:
+    """A point that ends up outside becomes an unlabelled one, which is (0, 0) and not visible."""
+    xs, ys, visibility = points
+    xp, count = tools.xp, tools.xp.size(xs)
+    ys = tools.of_length(ys, count, 0)
+    is_labelled = (tools.of_length(visibility, count, 1) != 0) | (xs != 0) | (ys != 0)
+    places = _moved(xs, axes[1], tools), _moved(ys, axes[0], tools)
+    is_inside = xp.maximum(abs(places[0] - 0.5), abs(places[1] - 0.5)) <= 0.5 + _ROUNDING
+    is_kept = is_labelled & is_inside
+    xs, ys = (xp.where(is_kept, each, xp.zeros_like(each)) for each in places)
+    return xs, ys, xp.where(tools.of_length(is_kept, xp.size(visibility), True), visibility, xp.zeros_like(visibility))
+
+
+def _nearest_pixels(numbers: Any, length: Any, axis: Axis) -> Any:
+    """Returns the pixel, of `length`, that lies under the middle of each new one."""
+    return (2 * (numbers + axis.skipped) + 1) * length // (2 * axis.scaled)
+
+
+_axes_of = lru_cache(maxsize=4096)(Resize.axes)
+
+
+class _Arrays(NamedTuple):
+    resize: Resize
+    xp: Any = numpy
+
+    def floats(self, number: Any) -> Any:
+        return numpy.float32(number)
+
+    def of_length(self, values: Any, length: Any, fill: Any) -> Any:
+        return numpy.concatenate([values, numpy.full(length, fill, values.dtype)])[:length]
+
+    def decode(self, kind: Any, parts: list[Any]) -> Any:
+        return kind.decode(parts)
+
+    def photo(self, kind: Any, parts: list[Any]) -> tuple[Any, Axes]:
+        try:
+            height, width, *_ = simplejpeg.decode_jpeg_header(parts[0], strict=False)
+            axes = _axes_of(self.resize, height, width)
+            ratio = max(r for r in _RATIOS if r == 1 or all(axis.source >= r * axis.scaled for axis in axes))
+            least = {"min_height": -(-height // ratio), "min_width": -(-width // ratio)}
+            pixels = simplejpeg.decode_jpeg(parts[0], "RGBX", fastdct=True, strict=False, **least)
+            image = Image.frombuffer("RGBX", pixels.shape[1::-1], pixels, "raw", "RGBX", 0, 1)  # without a copy
+        except (ValueError, KeyError):
+            image, ratio = Image.fromarray(decode_rgb(parts[0])), 1
+            axes = _axes_of(self.resize, image.height, image.width)
+        data = bytearray(self._smooth(image, axes, ratio).tobytes("raw", "RGB"))
+        return self._padded(numpy.frombuffer(data, numpy.uint8).reshape(axes[0].kept, -1, 3), axes, 0), axes
+
+    def _smooth(self, image: Image.Image, axes: Axes, ratio: int = 1) -> Image.Image:
+        (top, bottom), (left, right) = (
+            [edge * axis.source / (axis.scaled * ratio) for edge in (axis.skipped, axis.skipped + axis.kept)]
+            for axis in axes
+        )
+        return image.resize((axes[1].kept, axes[0].kept), Image.Resampling.BILINEAR, (left, top, right, bottom))
+
+    def nearest(self, pixels: Any, axes: Axes, fill: int) -> Any:
+        for at, axis in enumerate(axes):
+            pixels = pixels.take(_nearest_pixels(numpy.arange(axis.kept), pixels.shape[at], axis), at)
+        return self._padded(pixels, axes, fill)
+
+    def _padded(self, pixels: Any, axes: Axes, fill: int) -> Any:
+        if self.resize.fit != "pad":
+            return pixels
+        whole = numpy.full((self.resize.height, self.resize.width, *pixels.shape[2:]), fill, pixels.dtype)
+        whole[tuple(slice(axis.before, axis.before + axis.kept) for axis in axes)] = pixels
+        return whole
+
+    def box_masks(self, pngs: Any, axes: Axes) -> Any:
+        masks = numpy.empty((len(pngs), self.resize.height, self.resize.width), numpy.uint8)
+        for at, png in enumerate(pngs):
+            masks[at] = self.nearest(decode_plane(png), axes, 0)
+        return masks
+
+
+class _Tensors(NamedTuple):
+    resize: Resize
+    xp: Any  # TensorFlow
+    has_wide_ids: bool
+
+    def floats(self, number: Any) -> Any:
+        return self.xp.cast(number, self.xp.float32)
+
+    def of_length(self, values: Any, length: Any, fill: Any) -> Any:
+        tf = self.xp
+        return tf.concat([values, tf.fill([length], tf.constant(fill, values.dtype))], 0)[:length]
+
+    def decode(self, kind: Any, parts: list[Any]) -> Any:
+        return kind.decode_tensor(self.xp, parts, self.has_wide_ids)
+
+    def photo(self, kind: Any, parts: list[Any]) -> tuple[Any, Axes]:
+        tf = self.xp
+
+        def jpeg() -> tuple[Any, Any, Any]:
+            shape = tf.io.extract_jpeg_shape(parts[0], tf.int64)
+            most = tf.minimum(*(axis.source // axis.scaled for axis in self._axes(shape)))
+            choice = tf.reduce_sum(tf.cast(most >= _RATIOS[1:], tf.int32))
+            decoders = [partial(tf.io.decode_jpeg, parts[0], channels=3, ratio=ratio) for ratio in _RATIOS]
+            return tf.switch_case(choice, decoders), shape, tf.gather(_RATIOS, choice)
+
+        def other() -> tuple[Any, Any, Any]:
+            return (pixels := self.decode(kind, parts)), tf.shape(pixels, tf.int64), tf.constant(1)
+
+        pixels, shape, ratio = tf.cond(tf.io.is_jpeg(parts[0]), jpeg, other)
+        pixels = tf.cast(self._smooth(pixels, axes := self._axes(shape), ratio) + 0.5, tf.uint8)
+        return self._padded(tf.ensure_shape(pixels, (None, None, 3)), axes, 0), axes
+
+    def _axes(self, shape: Any) -> Axes:
+        return self.resize.axes(shape[0], shape[1], self.xp.minimum, self.xp.maximum)
+
+    def _smooth(self, pixels: Any, axes: Axes, ratio: Any = 1) -> Any:
+        """This is `tf.image.resize` with `antialias`, which has no argument for a part of the picture."""
+        tf = self.xp
+        return tf.raw_ops.ScaleAndTranslate(
+            images=pixels[None],
+            size=[tf.cast(axis.kept, tf.int32) for axis in axes],
+            scale=[self.floats(axis.scaled) * self.floats(ratio) / self.floats(axis.source) for axis in axes],
+            translation=[-self.floats(axis.skipped) for axis in axes],
+            kernel_type="triangle",
+        )[0]
+
+    def nearest(self, pixels: Any, axes: Axes, fill: int) -> Any:
+        tf = self.xp
+        for at, axis in enumerate(axes):
+            numbers = tf.range(axis.kept, dtype=tf.int64)
+            pixels = tf.gather(pixels, _nearest_pixels(numbers, tf.shape(pixels, tf.int64)[at], axis), axis=at)
+        return self._padded(pixels, axes, fill)
+
+    def _padded(self, pixels: Any, axes: Axes, fill: int) -> Any:
+        tf, others = self.xp, pixels.shape[2:]
+        if self.resize.fit == "pad":
+            padding = [*(list(axis.padding) for axis in axes), *[[0, 0]] * len(others)]
+            pixels = tf.pad(pixels, padding, constant_values=tf.cast(fill, pixels.dtype))
+        return tf.ensure_shape(pixels, (self.resize.height, self.resize.width, *others))
+
+    def box_masks(self, pngs: Any, axes: Axes) -> Any:
+        tf = self.xp
+
+        def mask(png: Any) -> Any:
+            return self.nearest(tf.io.decode_png(png, channels=1)[..., 0], axes, 0)
+
+        return tf.map_fn(mask, pngs, fn_output_signature=tf.TensorSpec(self.resize[:2], tf.uint8))
+
+
+_Tools = _Arrays | _Tensors
