@@ -19,6 +19,7 @@ from tfbuild.fs.source_files import SourceFiles
 from tfbuild.hashing import digest_of
 from tfbuild.index.files import IndexFiles
 from tfbuild.kinds.base import Rules
+from tfbuild.kinds.files import own_extensions
 from tfbuild.kinds.layouts import Layout, check_copies, layout_of, record_spec_of, spec_of_copies, with_box_masks
 from tfbuild.labels.vocabulary import Vocabulary, read_vocabulary
 from tfbuild.model.examples import Declared
@@ -52,7 +53,7 @@ class Dataset:
         self.index_files: IndexFiles | None = None  # the index that the sources are read against
 
     def _file_system(self) -> FileSystem:
-        tables = (*self.config.source, asdict(self.config.labels))
+        tables = (*self.config.source, asdict(self.config.labels), *map(asdict, self.config.features.values()))
         roots = [
             (str(locate(self.folder, value)), table.get("encoding"))
             for table in tables
@@ -177,6 +178,8 @@ class Dataset:
             resolve=vocabulary.resolve,
             renames=bool(vocabulary.rename or vocabulary.texts),
             converts_copies=self.converts_copies,
+            has_classes=declared.has_classes,
+            folder=str(self.folder),
         )
 
     def context(self, source: Source) -> SourceContext:
@@ -196,7 +199,9 @@ class Dataset:
 
     def _files(self, source: Source) -> SourceFiles:
         excluded, encoding = glob_matcher(source.exclude), source.encoding
-        return SourceFiles(self.folder, self.file_system, outputs=self._outputs, excluded=excluded, encoding=encoding)
+        files = SourceFiles(self.folder, self.file_system, outputs=self._outputs, excluded=excluded, encoding=encoding)
+        files.extensions = own_extensions(self.config)
+        return files
 
     @cached_property
     def _outputs(self) -> tuple[Path, ...]:

@@ -1,4 +1,4 @@
-"""A kind of file that tfbuild does not have, text, is checked, stored, read back and drawn in any role."""
+"""A kind of file that tfbuild does not have, text in capitals, is checked, stored, read back and drawn in any role."""
 
 import hashlib
 import json
@@ -47,11 +47,11 @@ class Text(Kind):
     def decode(self, values):
         return bytes(values[0]).decode().split()
 
-    def decode_tensor(self, tf, values, has_wide_ids):
+    def decode_tensor(self, tf, values, spec):
         return tf.strings.split(values[0])
 
-    def draw(self, values, drawing):
-        drawing.texts.append(f"{values[0].decode()} ({values[1]} words)")
+    def draw(self, name, values, drawing):
+        drawing.texts.append((name, f"{values[0].decode()} ({values[1]} words)"))
 
 
 def text_features(name, **role):

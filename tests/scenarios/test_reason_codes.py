@@ -59,6 +59,11 @@ def add_another_spelling(repo):
     repo.write("more/cafe\u0301.jpg", PHOTO)
 
 
+def add_array(repo, content):
+    repo.reconfigure('[splits]\nfrozen = ["test"]', '[images]\nformat = "array"')
+    repo.write("more/x.npy", content)
+
+
 SIDEWAYS = Image.Exif()
 SIDEWAYS[ExifTags.Base.Orientation] = 6
 CHANGES = {
@@ -70,6 +75,8 @@ CHANGES = {
     Reason.NOT_AN_IMAGE: lambda repo: repo.write("more/x.jpg", "<html>"),
     Reason.DAMAGED_IMAGE: lambda repo: repo.write("more/x.jpg", PHOTO[:-300]),
     Reason.UNSUPPORTED_IMAGE: lambda repo: repo.write("more/x.jpg", TWELVE_BIT),
+    Reason.DAMAGED_FILE: lambda repo: add_array(repo, b"\x93NUMPY\1\0"),
+    Reason.UNSUPPORTED_FILE: lambda repo: add_array(repo, "<html>"),
     Reason.TOO_LARGE: lambda repo: repo.write("more/x.jpg", HUGE),
     Reason.BAD_ANNOTATION: lambda repo: add_row(repo, box="1,1,wide,9"),
     Reason.INVALID_TEXT: lambda repo: repo.write(os.fsdecode(b"more/\xe9.jpg"), PHOTO),

@@ -54,6 +54,7 @@ class Source(Settings, frozen=True, kw_only=True):
     copies_records: ClassVar[bool] = False  # it yields finished records, and has a `finished_spec`
     reaches_anywhere: ClassVar[bool] = False  # its images may be in an archive or a bucket that no setting names
     names_its_images: ClassVar[bool] = False  # an example then depends on whether its image exists
+    keys_are_ids: ClassVar[bool] = False  # so companion files go by the path of the example's own file
 
     def __post_init__(self) -> None:
         refuse_url("path", self.path)

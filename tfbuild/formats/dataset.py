@@ -17,7 +17,7 @@ from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX, Built, IndexFiles, find_built, open_index, output_of, require_index
 from tfbuild.kinds.layouts import has_wide_ids
 from tfbuild.model.examples import CopiedRecord, Input, ShardRecord
-from tfbuild.model.index import Index, RecordSpec
+from tfbuild.model.index import Index, RecordSpec, add_features
 from tfbuild.model.settings import FILE_NAME
 from tfbuild.model.settings_file import parse_table
 from tfbuild.text import nfc, shown, suggestion
@@ -124,7 +124,7 @@ class OtherDataset(Source, frozen=True):
             if label.text:
                 declared.texts.setdefault(label.name, label.text)
         declared.box_classes |= {label.name: label.id for label in index.box_labels}
-        declared.features |= {k: spec for k, spec in index.features.items() if spec.many or k not in declared.features}
+        add_features(declared.features, index.features)
         return files
 
 

@@ -92,6 +92,11 @@ class Folders(Source, frozen=True):
                 f"{shown(context.files.locate(self.path))} is not a folder. "
                 "Set the source's path to the folder of class folders; include chooses among their files."
             )
+        if not context.layout.main:
+            raise ConfigError(
+                f'the source "{self.title}" has files, and no feature holds them. '
+                'Add one to [features], such as audio = { from = "file", type = "audio" }.'
+            )
         if self.labelled and not (context.layout.derives("@label_id") or context.layout.has_labels):
             raise ConfigError(
                 f'the {context.layout.name} layout has no place for the classes of the source "{self.title}". Choose '

@@ -36,7 +36,8 @@ ANSWERS = {
     "regression": ("target", "target targets | label labels y value"),
     "caption": ("caption", "caption captions | text sentence sentences comment description prompt"),
 }
-ROLES = (*_USUAL, "target", "caption")
+PLAIN_ROLES = ("key", "file", "label", "split")  # all that the plain layout has
+ROLES = (*_USUAL, "target", "caption", "key", "file")
 
 Name = str | int  # a column's heading, or its number from 1
 Given = Mapping[str, Name | Sequence[Name]]

@@ -26,7 +26,7 @@ from tfbuild.formats.headings import split_in_cell
 from tfbuild.formats.named_images import Named, NamedImages
 from tfbuild.hashing import digest
 from tfbuild.labels.vocabulary import Vocabulary
-from tfbuild.model.examples import Box, Boxes, Example, Input, Rejected
+from tfbuild.model.examples import Box, Boxes, Example, Rejected
 from tfbuild.model.index import NO_LABEL
 from tfbuild.model.names import split_named_by
 from tfbuild.model.problems import BadExample, Problem, Reason
@@ -47,11 +47,12 @@ Counts = list[tuple[int, str, int]]  # an id, a text, and how many entries have 
 
 class Manifest(AnnotationFiles, frozen=True):
     layout: ClassVar[str] = "annotated"
+    keys_are_ids: ClassVar[bool] = True
 
     def read(self, part: Part, context: SourceContext) -> Reading:
         """Each entry is decoded twice, which takes far less memory than keeping them all."""
         files = [context.files.read_json(path) for path in self.annotation_files(context)]
-        runs = {file.path: _runs(file) for file in files}
+        runs = {file.path: _runs(file, context.layout.has_image) for file in files}
         reader = entry_reader(context, self.labelled, with_splits=not self.resplit)
 
         def survey(path: Path, run: JsonRun) -> Survey:
@@ -61,7 +62,11 @@ class Manifest(AnnotationFiles, frozen=True):
         entries = (entry for each in all_runs for entry in _entries(*each))
         reader = with_classes(reader, starmap(survey, all_runs), entries, context)
         images = NamedImages(self, part, context)
-        link, known = partial(with_images, find=partial(self.find, images)), known_names(context.vocabulary)
+        known = known_names(context.vocabulary)
+
+        def link(parsed: Iterable[Named | Example | Rejected]) -> Iterator[Example | Rejected]:
+            return map(images.with_files, with_images(parsed, partial(self.find, images)))
+
         for path in runs:
             images.start_file(path)
             where = context.where(path)
@@ -81,11 +86,11 @@ class Manifest(AnnotationFiles, frozen=True):
 SOURCE = Manifest
 
 
-def _runs(file: JsonFile) -> list[JsonRun]:
+def _runs(file: JsonFile, has_image: bool) -> list[JsonRun]:
     runs = file.runs()
     if len(runs) == 1 and len(runs[0]) == 1 and runs[0].text is not None:
         [entry] = _entries(file.path, runs[0])
-        if isinstance(entry, dict) and "id" not in entry and "filename" not in entry:
+        if isinstance(entry, dict) and "id" not in entry and "filename" not in entry and has_image:
             remedy = 'Set format = "coco"' if "annotations" in entry else 'Write [{"filename": ..., "id": ...}, ...]'
             raise TfbuildError(f"{shown(file.path)} holds one object, where a list of entries belongs. {remedy}.")
     return runs
@@ -106,7 +111,9 @@ def _parse(run: JsonRun, settings: tuple[Path, str, EntryReader], _: Read) -> It
         yield reader.example(entry, f"{where}, {place}")
 
 
-def with_images(parsed: Iterable[Named | Example | Rejected], find: Callable[[str, str], str]) -> Iterator[Input]:
+def with_images(
+    parsed: Iterable[Named | Example | Rejected], find: Callable[[str, str], str]
+) -> Iterator[Example | Rejected]:
     """The key is the entry's id, so only the path is looked up. `find` is like `Manifest.find`."""
     for each in parsed:
         if not isinstance(each, Named):
@@ -135,9 +142,10 @@ def entry_reader(context: SourceContext, labelled: bool, *, with_splits: bool = 
     """Returns a reader that can `survey`. For examples, it needs `with_classes` and then `only_for`."""
     layout, labels = context.layout, context.config.labels
     managed = labels.file is not None or labels.rename or labels.renumber or labels.first_id is not None
-    own = {feature.origin for feature in context.config.features.values() if feature.origin}
+    own = {feature.origin for feature in context.config.features.values() if feature.origin} & layout.fields
+    own |= layout.rate_fields
     of_labels = () if labelled else ("object/", "class/label", "class/text")
-    fields = [feature.field for feature in layout.features if feature.field]
+    fields = [feature.field for feature in layout.features if feature.field] + sorted(layout.file_fields)
     return EntryReader(
         is_annotated=layout.name == "annotated",
         as_given=layout.name == "annotated" and not managed,
@@ -146,6 +154,8 @@ def entry_reader(context: SourceContext, labelled: bool, *, with_splits: bool = 
         has_label_file=context.vocabulary.ids is not None,
         label_is_a_field="class/label" in fields,
         with_splits=with_splits,
+        is_plain=not layout.has_image,
+        has_own_file=layout.main is not None,
         own=sorted(own),
         wanted=_tree(field for field in fields if field in own or not field.startswith(of_labels)),
         dropped=dict.fromkeys(sorted(context.vocabulary.drop)),
@@ -199,6 +209,8 @@ class EntryReader(Struct, frozen=True):
     has_label_file: bool
     label_is_a_field: bool
     with_splits: bool
+    is_plain: bool  # then an entry needs no id, and may have a `label` in place of its `class`
+    has_own_file: bool
     own: list[str]  # the fields that `[features]` reads
     wanted: _Tree
     dropped: dict[str, None]  # unlike a set, it has the same hash in every process
@@ -210,7 +222,7 @@ class EntryReader(Struct, frozen=True):
         classes, box_classes = [], list[tuple[Any, Any]]()
         for entry in entries:
             try:
-                of_class = _part(entry, "class")
+                of_class = self._class_part(entry)
                 if self.has_class:
                     classes.append(_label_and_text(of_class))
                 if self.has_boxes and (bbox := _part(_part(entry, "object"), "bbox")):
@@ -219,6 +231,11 @@ class EntryReader(Struct, frozen=True):
             except BadExample:
                 continue
         return Survey(_count_classes(classes), _count_classes(box_classes))
+
+    def _class_part(self, entry: Any) -> dict[str, Any]:
+        if (part := _part(entry, "class")) or not self.is_plain or "label" in self.own or "label" not in entry:
+            return part
+        return {"text" if isinstance(entry["label"], str) else "label": entry["label"]}
 
     def only_for(self, survey: Survey, known: Callable[[str], _Known]) -> EntryReader:
         """Returns a reader that knows just the classes of these entries, so that the others may change."""
@@ -233,15 +250,16 @@ class EntryReader(Struct, frozen=True):
         name = _file_name(entry.get("filename")) if isinstance(entry, dict) else ""
         try:
             self._fill(example, entry)
-            if example.encoded is None and not name:
+            if example.encoded is None and not name and self.has_own_file:
                 raise BadExample("has no filename. Give it one, or the image itself as encoded")
         except BadExample as error:
             return _rejected(example, name, error)
-        return Named(name, example) if example.encoded is None else example
+        return Named(name, example) if example.encoded is None and self.has_own_file else example
 
     def _fill(self, example: Example, entry: Any) -> None:
-        of_class = _part(entry, "class")
-        if not _id_of(entry):
+        of_class = self._class_part(entry)
+        example.is_keyless = self.is_plain and "id" not in entry
+        if not (_id_of(entry) or example.is_keyless):
             raise BadExample("has no id. Give it a text or a number that no other entry has")
         fields: dict[str, Any] = {}
         _gather(entry, self.wanted, fields, "")
@@ -262,7 +280,7 @@ class EntryReader(Struct, frozen=True):
             example.split = split_named_by(split) or split
         # An empty list is the same as none, unless [features] requires the field.
         example.fields = {name: value for name, value in fields.items() if value != [] or name in self.own}
-        if (encoded := entry.get("encoded")) is not None:
+        if (encoded := entry.get("encoded")) is not None and self.has_own_file:
             example.encoded = _image_bytes(encoded)
 
     def _refuse_misplaced(self, entry: dict[str, Any], names: tuple[str, ...], place: str) -> None:

@@ -42,7 +42,7 @@ class ByPosition(NamedTuple):
     rejected: Rejected
 
 
-Parsed = Named | ByPosition | Rejected | Remark  # what `NamedImages.link` takes
+Parsed = Named | ByPosition | Example | Rejected | Remark  # what `NamedImages.link` takes
 
 
 class NamedImages:
@@ -113,19 +113,33 @@ class NamedImages:
         find, blocks = find or self.example, self._context.blocks
         for each in parsed:
             if isinstance(each, Named):
-                yield self.joined(each, find(each.name, example_of(each.example).where))
+                yield self.with_files(self.joined(each, find(each.name, example_of(each.example).where)))
             elif isinstance(each, Remark):
                 blocks.remark(*each)
             elif isinstance(each, ByPosition):
                 blocks.read_every_time()
                 yield each.rejected
             else:
-                yield each
+                yield self.with_files(each)
+
+    def with_files(self, found: Example | Rejected) -> Example | Rejected:
+        """The paths that `[features]` reads start in the image folder too."""
+        for field in self._context.layout.file_fields:
+            fields = example_of(found).fields or {}
+            if isinstance(written := fields.get(field), str) and written:
+                written = written.removeprefix(self._url)
+                fields[field] = written if "://" in written else self._at(normalised(written), "").path
+        return found
 
     def joined(self, named: Named, found: Example | Rejected) -> Example | Rejected:
         """Gives an example the image that was found for it. A missing image counts before any other problem."""
         example, image = example_of(named.example), example_of(found)
-        example.key, example.path, example.encoded = image.key, image.path, image.encoded
+        has_own_key = example.key and not self._context.layout.has_image
+        example.key, example.path, example.encoded = (
+            example.key if has_own_key else image.key,
+            image.path,
+            image.encoded,
+        )
         for topic in named.remarks:
             self._context.blocks.remark(topic, example.key)
         return Rejected(example, found.problem) if isinstance(found, Rejected) else named.example

@@ -30,6 +30,7 @@ from tfbuild.parsing.text_files import text_of
 from tfbuild.text import human_size, nfc, shown
 
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+_SYSTEM_FILES = ("Thumbs.db", "desktop.ini", "Desktop.ini")
 _USUAL_ENDINGS = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG")
 _SMALL_FORMATS = ("xml", "yaml", "yml")  # their parsers take many times a file's size in memory
 _MAX_SMALL_BYTES = 256 << 20
@@ -72,6 +73,7 @@ class SourceFiles:
         """Patterns are relative to `folder`. `outputs` are the real paths of folders that are never listed."""
         self.folder, self.system, self.outputs, self.excluded = folder, system, outputs, excluded
         self.encoding = encoding
+        self.extensions: frozenset[str] | None = IMAGE_EXTENSIONS  # of the examples' own files; None takes all
         self.dependencies: list[Dependency] = []
         self.listings: Listings = {}
         self.last_read: Path | str | None = None
@@ -81,7 +83,9 @@ class SourceFiles:
 
     def unrecorded(self) -> "SourceFiles":
         """Returns these files for a mere look, on which the reading does not depend and which no lost folder stops."""
-        return SourceFiles(self.folder, self.system, excluded=lambda path: True, encoding=self.encoding)
+        files = SourceFiles(self.folder, self.system, excluded=lambda path: True, encoding=self.encoding)
+        files.extensions = self.extensions
+        return files
 
     # Finding
 
@@ -162,15 +166,18 @@ class SourceFiles:
         return self._kind(path) is PathKind.FOLDER
 
     def is_image(self, folder: Path, name: str) -> bool:
-        """Whether a file is an image, by its extension or, if it has none, by its first bytes."""
-        if suffix := extension(name):
-            return suffix in IMAGE_EXTENSIONS
+        """Whether a file is an image, or else of the examples' kind. An image without an extension is sniffed."""
+        if self.extensions is None:
+            return name not in _SYSTEM_FILES
+        if (suffix := extension(name)) or "jpg" not in self.extensions:
+            return suffix in self.extensions
         path = os.fsencode(folder / name)
         self.dependencies.append(Dependency("format", path, value := format_value(self.system, path)))
         return bool(value)
 
     def images_among(self, folder: Path, names: list[str]) -> list[str]:
-        return [name for name in names if name.endswith(_USUAL_ENDINGS) or self.is_image(folder, name)]
+        usual = _USUAL_ENDINGS if self.extensions is IMAGE_EXTENSIONS else ()
+        return [name for name in names if name.endswith(usual) or self.is_image(folder, name)]
 
     def has_file(self, folder: str, name: str) -> bool:
         """Whether a file has exactly this name, even on a disk that ignores case.

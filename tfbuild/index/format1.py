@@ -55,6 +55,8 @@ class _Settings(Struct):
 class _Feature(Struct, omit_defaults=True):
     type: Literal["bytes", "int64", "float"]
     many: bool = False
+    dtypes: tuple[str, ...] = ()
+    shape: tuple[int, ...] | None = None
 
 
 class _Label(Struct, omit_defaults=True):
@@ -131,7 +133,10 @@ def _seals(index: _Index) -> tuple[str, str]:
         index.spec_hash,
         values(index.settings, "seed shuffle ratios group compression check first_id renumber offsets"),
         *values(index, "codecs sources"),
-        {key: values(feature, "type many") for key, feature in index.features.items()},
+        {
+            key: values(feature, "type many" + " dtypes shape" * bool(feature.dtypes))
+            for key, feature in index.features.items()
+        },
         *([values(label, "id name given text") for label in labels] for labels in (index.labels, index.box_labels)),
         *values(index, "removed skipped"),
         {name: split_values(split) for name, split in index.splits.items()},

@@ -17,7 +17,7 @@ from tfbuild.kinds.layouts import Layout, Role
 from tfbuild.model.examples import Example, Input
 from tfbuild.model.index import FeatureSpec, RecordSpec
 from tfbuild.model.masks import Legend, MaskSurvey
-from tfbuild.model.problems import Problem
+from tfbuild.model.problems import BadExample, Problem
 from tfbuild.model.settings import Config, ImageSettings
 
 File = str | bytes  # a path, or the content of a file that is on no disk
@@ -48,6 +48,8 @@ class Rules(NamedTuple):
     resolve: Callable[[str, int | None], str | None]  # takes a source's name and id for a class; None drops it
     renames: bool  # whether `[labels]` changes any name or text
     converts_copies: bool
+    has_classes: bool
+    folder: str  # the dataset's
 
 
 class Findings(Struct, omit_defaults=True):
@@ -57,7 +59,7 @@ class Findings(Struct, omit_defaults=True):
     """
 
     warnings: list[tuple[Problem, list[str]]] = []  # each with a key for each time that it applies
-    features: dict[str, FeatureSpec] = {}  # the optional ones that occur, and those that turn out to be lists
+    features: dict[str, FeatureSpec] = {}  # the optional ones that occur, those that are lists, and those of arrays
     classes: dict[str, int | None] = {}  # those that only files name, with the ids that they ask for
     converts: bool = False  # whether a file has to be encoded anew
     masks: MaskSurvey = field(default_factory=MaskSurvey)  # of those whose values are read as ids
@@ -108,20 +110,42 @@ class Drawing(Struct):
 
     pictures: list[bytes] = []  # image files. Boxes and masks lie over the first
     mask: bytes | None = None
-    texts: list[str] = []  # each is escaped, unless it is `Markup`
+    sounds: list[bytes] = []
+    # Each of these comes with the name of its feature.
+    arrays: list[tuple[str, Any]] = []
+    texts: list[tuple[str, str]] = []
+    notes: list[tuple[str, str]] = []  # a few words about a file
+
+
+class Measure(NamedTuple):
+    """What the report adds up of the files of one role."""
+
+    length: float
+    unit: str
+    form: str = ""  # what many of them have in common, such as a shape
 
 
 class Kind:
     name: str
     parts: tuple[str, ...] = ("@content",)  # those that readers get: the file's content, and then what explains it
+    spent: tuple[str, ...] = ()  # those of them that the decoded value makes needless
+    extensions: frozenset[str] | None = None  # by which a source finds such files in a folder; None takes all
     pixels: Literal["", "photo", "ids"] = ""  # what it holds, if a reader's `size` applies to it. See resizing.py
 
     # Scanning. `facts` are what `check` gave, as MessagePack.
 
     def files(self, role: Role, inputs: list[Input]) -> dict[int, File]:
         """Returns the files of a role that is not the main one, by the position of their input."""
+        if not role.field:
+            return own_files(inputs)
         fields = {at: each.fields for at, each in enumerate(inputs) if isinstance(each, Example) and each.fields}
-        return {at: file for at, own in fields.items() if isinstance(file := own.get(role.field), File) and file}
+        return {at: file for at, own in fields.items() if isinstance(file := own.get(role.field), File) and file != ""}
+
+    def as_file(self, value: Any, rate: Any) -> bytes:
+        """Makes a file of what a source gives in place of a path. An array comes as `.npy`. Raises BadExample."""
+        if not isinstance(value, bytes):
+            raise BadExample(f"is {value!r:.60}. Give a path, or the bytes of a file")
+        return value
 
     def check(self, data: bytes, settings: ImageSettings, trusted: bool) -> tuple[object, str]:
         """Returns the facts about a good file, and a warning or nothing. Raises BadExample.
@@ -140,6 +164,14 @@ class Kind:
         """Raises BadExample if the settings rule such files out. Returns whether they are encoded anew."""
         return False
 
+    def spec(self, facts: bytes) -> FeatureSpec | None:
+        """Returns the type and the shape of the decoded file, if the index is to note them for readers."""
+        return None
+
+    def stored_size(self, facts: bytes, size: int) -> int:
+        """Returns about how many bytes a file of this size takes in a record."""
+        return size
+
     def frame(self, facts: bytes, settings: ImageSettings) -> Transform | None:
         """Returns how the file's pixels are turned and scaled, which boxes and masks follow."""
         return None
@@ -147,7 +179,7 @@ class Kind:
     def describe(self, role: Role, path: str, facts: bytes, context: Context) -> Description:
         """Judges a good file within its example. `path` is blank if it is on no disk. Raises BadExample.
 
-        It is not called for an example that is nothing but its main file and a label.
+        It is not called for an example that is nothing but an image and a label.
         """
         return Description()
 
@@ -174,12 +206,24 @@ class Kind:
         """Returns what `open_dataset` gives. The content may be a memoryview. Raises BadExample."""
         return bytes(values[0])
 
-    def decode_tensor(self, tf: Any, values: list[Any], has_wide_ids: bool) -> Any:
+    def decode_tensor(self, tf: Any, values: list[Any], spec: FeatureSpec) -> Any:
         """Returns what `load` gives. `tf` is the TensorFlow module."""
         return values[0]
 
-    def check_tensor(self, tf: Any, decoded: Any, parts: Parts, main: Any) -> None:
-        """Asserts, for `verify --decode`, that the decoded file fits its other parts and the decoded main file."""
+    def check_tensor(self, tf: Any, decoded: Any, parts: Parts, size: Any) -> None:
+        """Asserts, for `verify --decode`, that the decoded file fits its other parts and the image's two sides."""
 
-    def draw(self, values: list[Any], drawing: Drawing) -> None:
-        """Adds the file to what the report shows."""
+    def measure(self, values: list[Any]) -> Measure | None:
+        """Returns the file's length, for the report. It is called for thousands of records, so it decodes nothing."""
+        return Measure(len(values[0]), "bytes")
+
+    def draw(self, name: str, values: list[Any], drawing: Drawing) -> None:
+        """Adds the file to what the report shows. It too decodes nothing."""
+
+
+def own_files(inputs: list[Input]) -> dict[int, File]:
+    """Returns each input's own file, or a blank."""
+    return {
+        at: "" if not isinstance(each, Example) else each.path if each.encoded is None else each.encoded
+        for at, each in enumerate(inputs)
+    }

@@ -12,7 +12,7 @@ import numpy
 import simplejpeg
 
 from tfbuild.kinds import jpeg, pillow, png
-from tfbuild.kinds.images import ImageInfo, Preview, Target, check_pixel_count, scale_of
+from tfbuild.kinds.images import KEEP_AS_ARRAY, ImageInfo, Preview, Target, check_pixel_count, scale_of
 from tfbuild.kinds.pillow import Image, JpegImagePlugin, TiffImagePlugin
 from tfbuild.model.names import SNIFF_BYTES, sniff
 from tfbuild.model.problems import BadExample, Reason
@@ -60,7 +60,7 @@ def _unreadable(data: bytes, kind: str, error: Exception) -> BadExample:
         excess = _excess_of(data, kind, None) if is_in_header else ""
     if excess:
         text = f"has {excess}, in a form that cannot be read. Export it as 8-bit grey or RGB"
-        return BadExample(text, Reason.UNSUPPORTED_IMAGE)
+        return BadExample(text, Reason.UNSUPPORTED_IMAGE, KEEP_AS_ARRAY if kind == "tiff" else "")
     cause = "its header cannot be read" if is_in_header else error
     return BadExample(f"is a damaged {kind.upper()} ({cause}). Download or export it again", Reason.DAMAGED_IMAGE)
 
@@ -177,6 +177,7 @@ def _eight_bits(image: Image.Image) -> Image.Image:
         raise BadExample(
             f"has pixel values outside 0..{white}, so their scale is unknown. Export it with 8 bits",
             Reason.UNSUPPORTED_IMAGE,
+            KEEP_AS_ARRAY,
         )
     scaled = numpy.rint(values * numpy.float32(255 / white)).astype(numpy.uint8)
     if isinstance(clear := image.info.get("transparency"), int):

@@ -10,7 +10,7 @@ from tfbuild.errors import ConfigError
 from tfbuild.kinds.base import Kind
 from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.layouts import Layout, Role, has_wide_ids, layout_of
-from tfbuild.model.index import Index
+from tfbuild.model.index import FeatureSpec, Index
 from tfbuild.text import printable, suggestion
 
 Item = dict[str, Any]
@@ -34,12 +34,14 @@ class Element(NamedTuple):
     files: list[tuple[Role, Kind, list[str]]]  # each with the keys of the parts that its kind reads
     edges: list[str]  # the record's keys of the columns of `boxes`, if there are boxes
     multi_hot: int | None  # the length of `label`, if that has a 0 or a 1 for each class id
-    has_wide_ids: bool
+    texts: list[str]  # the keys of the values that are given as `str`
+    sides: list[str]  # the keys of the height and the width, if those are not the first two axes of the image
+    specs: dict[str, FeatureSpec]
 
     @property
     def needed(self) -> set[str]:
         """The keys of the features that it is made from."""
-        return {*self.keys.values(), *self.edges}
+        return {*self.keys.values(), *self.edges, *self.sides, *(key for *_, keys in self.files for key in keys)}
 
     @property
     def largest(self) -> str:
@@ -51,6 +53,10 @@ class Element(NamedTuple):
         item = {name: values[key] for name, key in self.keys.items()}
         for role, kind, keys in self.files if decode else ():
             item[role.name] = kind.decode([values[key] for key in keys])
+        for key in self.texts if decode else ():
+            item[key] = item[key].decode() if isinstance(item[key], bytes) else [each.decode() for each in item[key]]
+        if not decode:
+            item |= {key: values[key] for *_, keys in self.files for key in keys[1:]}
         for name, value in item.items():
             if type(value) is memoryview:
                 item[name] = bytes(value)
@@ -64,7 +70,8 @@ class Element(NamedTuple):
         if decode and self.layout.has_box_masks:
             from tfbuild.kinds.masks import decode_plane
 
-            pngs, item["masks"] = item["masks"], numpy.empty((len(item["masks"]), *item["image"].shape[:2]), "uint8")
+            size = [values[key] for key in self.sides] or item["image"].shape[:2]
+            pngs, item["masks"] = item["masks"], numpy.empty((len(item["masks"]), *size), "uint8")
             for at, png in enumerate(pngs):
                 item["masks"][at] = decode_plane(png)
         if self.edges:
@@ -83,21 +90,25 @@ class Element(NamedTuple):
 
     def check_tensors(self, tf: Any, values: Item) -> None:
         """Decodes every file, and asserts that it fits the rest of its record."""
-        item, main = self._decoded(tf, values), self.layout.main
+        item = self._decoded(tf, values)
+        size = self._size(tf, item, values) if self.layout.has_mask or self.layout.has_box_masks else None
         for role, kind, _ in self.files:
             parts = {part: values[key] for part, key in self.layout.keys_of(role).items() if key in values}
-            kind.check_tensor(tf, item[role.name], parts, item[main.name] if main else None)
+            kind.check_tensor(tf, item[role.name], parts, size)
             tf.debugging.assert_non_negative(tf.size(item[role.name]))  # TensorFlow skips a decode that nothing uses
         if self.layout.has_box_masks:
-            boxes, shape = tf.size(item["box_labels"]), tf.shape(item["image"])
-            tf.debugging.assert_equal(tf.shape(item["masks"]), tf.stack([boxes, shape[0], shape[1]]))
+            tf.debugging.assert_equal(tf.shape(item["masks"]), tf.concat([[tf.size(item["box_labels"])], size], 0))
+
+    def _size(self, tf: Any, item: Item, values: Item) -> Any:
+        """Returns the height and the width of the image."""
+        return tf.cast([values[key] for key in self.sides], tf.int32) if self.sides else tf.shape(item["image"])[:2]
 
     def _decoded(self, tf: Any, values: Item) -> Item:
         item = {name: values[key] for name, key in self.keys.items()}
         for role, kind, keys in self.files:
-            item[role.name] = kind.decode_tensor(tf, [values[key] for key in keys], self.has_wide_ids)
+            item[role.name] = kind.decode_tensor(tf, [values[key] for key in keys], self.specs[keys[0]])
         if self.layout.has_box_masks:
-            item["masks"] = _box_masks(tf, item["masks"], tf.shape(item["image"]))
+            item["masks"] = _box_masks(tf, item["masks"], self._size(tf, item, values))
         return item
 
 
@@ -120,25 +131,42 @@ def files_in(layout: Layout) -> list[tuple[Role, Kind, list[str]]]:
 def names_of(layout: Layout) -> dict[str, str]:
     """Returns the record's key for each name that readers give unasked."""
     names: dict[str, str] = {}
-    for role, _, (content, *others) in files_in(layout):
-        names |= {role.name: content} | {key: key for key in others}
+    for role, kind, (content, *others) in files_in(layout):
+        names[role.name] = content
+        names |= {key: key for part, key in zip(kind.parts[1:], others, strict=True) if part not in kind.spent}
+    own = (each for each in layout.features if each.is_text or (each.field and not layout.has_image))
+    names |= {each.key: each.key for each in own}
     origins = {each.field if each.is_answer else each.derived: each.key for each in layout.features}
     return names | {name: origins[origin] for origin, name in _NAMES.items() if origin in origins}
+
+
+def asks_for_keys(index: Index, features: Sequence[str]) -> bool:
+    """Whether "key" is among the features, and means the example's key, which the index has for every layout."""
+    return "key" in ([features] if isinstance(features, str) else features) and "key" not in index.spec.own_features
 
 
 def element_of(index: Index, features: Sequence[str] = ()) -> Element | None:
     """Returns None for records of no known layout. `features` are the further keys that the user asks for."""
     features = [features] if isinstance(features, str) else list(features)
     if not index.features:
-        if features:
+        if set(features) - {"key"}:
             raise ConfigError("these records have no known layout, so they come unparsed. Leave features out.")
         return None
-    keys = names_of(layout := layout_of(index.spec))
+    layout = layout_of(index.spec)
+    keys = {name: key for name, key in names_of(layout).items() if key in index.features}
     for key in features:
+        if asks_for_keys(index, key):
+            continue
         if key not in index.features:
             raise ConfigError(f'the records have no feature "{printable(key)}". {suggestion(key, index.features)}')
         if keys.setdefault(key, key) != key or (key == "boxes" and layout.has_boxes):
             raise ConfigError(f'the feature "{key}" has the name of a key that is always there. Rename it.')
     edges = [f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax") if layout.has_boxes]
     multi_hot = max((label.id + 1 for label in index.labels), default=0) if layout.has_labels else None
-    return Element(layout, keys, files_in(layout), edges, multi_hot, has_wide_ids(index.spec, index.labels))
+    texts = [each.key for each in layout.features if each.is_text]
+    has_sides = (layout.has_mask or layout.has_box_masks) and layout.roles[0].kind != "image"
+    sides = ["image/height", "image/width"] if has_sides else []
+    specs = dict(index.features)
+    if mask := layout.key_of("@mask"):
+        specs[mask] = FeatureSpec("bytes", dtypes=("uint16" if has_wide_ids(index.spec, index.labels) else "uint8",))
+    return Element(layout, keys, files_in(layout), edges, multi_hot, texts, sides, specs)

@@ -199,7 +199,7 @@ class RecordEncoder:
     def _encoder_of(self, feature: Feature) -> _FeatureEncoder:
         """Returns what encodes a feature for which the source gives no value."""
         key, type, origin = feature.key, feature.type, feature.derived
-        if feature.optional:
+        if feature.optional and not (origin and key in self._encoding.features):
             return lambda member, parts: b""
 
         def encode(value: Any) -> bytes:
@@ -230,12 +230,15 @@ class RecordEncoder:
                 features[feature.key] = feature.type, patch.values[feature.key]
             elif feature.derived in _FOLLOW_IDS and (value := self._derive[feature.derived](member)) is not None:
                 features[feature.key] = feature.type, typed_values(feature.key, feature.type, value)
+            elif feature.derived == "@label_id" and feature.key in self._encoding.features:
+                features.setdefault(feature.key, (feature.type, [NO_LABEL]))  # its dataset had no classes
         return features
 
     def file(self, batches: Iterable[Pieces]) -> Iterable[Pieces]:
         """Turns batches of records into the bytes of a shard."""
         names = {key: name for name, key in names_of(self._layout).items()}
         kinds = {each.keys[KINDS[role.kind].parts[0]]: role.kind for role, each in self._writings.items()}
+        kinds |= {each.key: "text" for each in self._layout.features if each.is_text}
         columns = {
             key: Column(spec.type, spec.many, names.get(key, key), kinds.get(key, ""))
             for key, spec in self._encoding.features.items()

@@ -2,13 +2,17 @@
 
 from typing import NamedTuple
 
-from tfbuild.kinds.base import File, Kind
+from tfbuild.kinds.array_kind import ARRAY
+from tfbuild.kinds.audio_kind import AUDIO
+from tfbuild.kinds.base import File, Kind, own_files
 from tfbuild.kinds.image_kind import IMAGE
-from tfbuild.kinds.layouts import Layout, Role
+from tfbuild.kinds.layouts import PLAIN, Layout, Role, layout_of, record_spec_of
 from tfbuild.kinds.mask_kind import MASK
-from tfbuild.model.examples import Example, Input
+from tfbuild.kinds.text_kind import FILE, TEXT
+from tfbuild.model.examples import Input
+from tfbuild.model.settings import Config
 
-KINDS: dict[str, Kind] = {kind.name: kind for kind in (IMAGE, MASK)}
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (IMAGE, MASK, AUDIO, ARRAY, TEXT, FILE)}
 
 
 class Files(NamedTuple):
@@ -23,15 +27,16 @@ def files_of(inputs: list[Input], layout: Layout) -> Files:
     """If the layout has main files, they come first, one for each input."""
     files = Files([], [], [])
     for role in layout.roles:
-        found = _own_files(inputs) if role.is_main else KINDS[role.kind].files(role, inputs)
+        found = own_files(inputs) if role.is_main else KINDS[role.kind].files(role, inputs)
         files.items.extend(found.values())
         files.roles.extend([role] * len(found))
         files.owners.extend(found)
     return files
 
 
-def _own_files(inputs: list[Input]) -> dict[int, File]:
-    return {
-        at: "" if not isinstance(each, Example) else each.path if each.encoded is None else each.encoded
-        for at, each in enumerate(inputs)
-    }
+def own_extensions(config: Config) -> frozenset[str] | None:
+    """Returns those by which sources find the examples' own files. None takes any file."""
+    if config.layout != PLAIN:
+        return (ARRAY if config.images.format == "array" else IMAGE).extensions
+    main = layout_of(record_spec_of(PLAIN, config)).main
+    return KINDS[main.kind].extensions if main else None

@@ -21,7 +21,9 @@ from tfbuild.kinds.images import (
     target_of,
 )
 from tfbuild.kinds.layouts import Role, images_of
+from tfbuild.model.index import FeatureSpec
 from tfbuild.model.masks import Outline
+from tfbuild.model.names import IMAGE_EXTENSIONS
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.model.settings import ImageSettings
 from tfbuild.parsing.values import typed_values
@@ -41,25 +43,15 @@ class _Outlines(Struct, array_like=True, gc=False):
     orientation: int  # the turn that leads into the record's image
 
 
-class _Image(Kind):
-    name, parts = "image", ("@encoded",)
-    pixels = "photo"
-    check = staticmethod(examine)
-    check_with_preview = staticmethod(examine_with_preview)
-
-    def admit(self, facts: bytes, rules: Rules) -> bool:
-        check_excess(info := _info_of(facts), rules.config.images)
-        return target_of(info, images_of(rules.spec)).converted
-
-    def frame(self, facts: bytes, settings: ImageSettings) -> Transform:
-        return target_of(_info_of(facts), settings).transform
+class Picture(Kind):
+    """A kind on whose main file boxes can lie."""
 
     def describe(self, role: Role, path: str, facts: bytes, context: Context) -> Description:
         """Places the boxes of a main image. The details are their outlines."""
         config, layout, boxes, frame = context.rules.config, context.rules.layout, context.example.boxes, context.frame
         if not (role.is_main and frame):
             return Description()
-        if layout.has_target and context.labelled and _info_of(facts).orientation > 1 and config.images.orient is None:
+        if layout.has_target and context.labelled and frame.orientation > 1 and config.images.orient is None:
             raise BadExample(_TURNED_TARGET, Reason.NEEDS_SETTING)
         if not (boxes and layout.has_boxes):
             return Description()
@@ -71,6 +63,36 @@ class _Image(Kind):
         outlines = _Outlines(placed.outlines, size, frame.orientation_from(placed.is_upright))
         return Description([outlines], classes, msgpack.encode(outlines), placed.columns)
 
+    def parts_around(self, content: bytes, details: Any, frame: Transform | None, writing: Writing) -> Parts:
+        """Returns the content, with its hash and the masks of its boxes."""
+        parts: Parts = {self.parts[0]: content}
+        if "@sha256" in writing.keys:
+            parts["@sha256"] = hashlib.sha256(content).hexdigest()
+        if details and frame:
+            parts["@box_masks"] = _drawn(msgpack.decode(details, type=_Outlines), frame.size)
+        return parts
+
+
+class _Image(Picture):
+    name, parts, extensions = "image", ("@encoded",), IMAGE_EXTENSIONS
+    pixels = "photo"
+    check = staticmethod(examine)
+    check_with_preview = staticmethod(examine_with_preview)
+
+    def as_file(self, value: Any, rate: Any) -> bytes:
+        if isinstance(value, bytes) and not value.startswith(b"\x93NUMPY"):
+            return value
+        from tfbuild.kinds.arrays import as_png
+
+        return as_png(value)
+
+    def admit(self, facts: bytes, rules: Rules) -> bool:
+        check_excess(info := _info_of(facts), rules.config.images)
+        return target_of(info, images_of(rules.spec)).converted
+
+    def frame(self, facts: bytes, settings: ImageSettings) -> Transform:
+        return target_of(_info_of(facts), settings).transform
+
     def summary(self, facts: bytes, writing: Writing) -> Parts:
         return _summary(target_of(_info_of(facts), writing.images), writing)
 
@@ -80,12 +102,7 @@ class _Image(Kind):
             from tfbuild.kinds.conversion import convert
 
             data = convert(data, info, target, writing.images)
-        parts: Parts = {"@encoded": data}
-        if "@sha256" in writing.keys:
-            parts["@sha256"] = hashlib.sha256(data).hexdigest()
-        if details:
-            parts["@box_masks"] = _drawn(msgpack.decode(details, type=_Outlines), target.transform.size)
-        return parts
+        return self.parts_around(data, details, target.transform, writing)
 
     def patch(self, features: Features, patch: Patch, size: Size | None, writing: Writing) -> Size | None:
         """Applies `[images]` to a finished record."""
@@ -121,15 +138,18 @@ class _Image(Kind):
 
         return decode_rgb
 
-    def decode_tensor(self, tf: Any, values: list[Any], has_wide_ids: bool) -> Any:
+    def decode_tensor(self, tf: Any, values: list[Any], spec: FeatureSpec) -> Any:
         return tf.ensure_shape(tf.io.decode_image(values[0], channels=3, expand_animations=False), (None, None, 3))
 
-    def check_tensor(self, tf: Any, decoded: Any, parts: Parts, main: Any) -> None:
+    def check_tensor(self, tf: Any, decoded: Any, parts: Parts, size: Any) -> None:
         for axis, part in enumerate(("@height", "@width")):
             if part in parts and parts[part].dtype == tf.int64:
                 tf.debugging.assert_equal(tf.shape(decoded, tf.int64)[axis], parts[part])
 
-    def draw(self, values: list[Any], drawing: Drawing) -> None:
+    def measure(self, values: list[Any]) -> None:
+        """The report has a section for the sizes of images."""
+
+    def draw(self, name: str, values: list[Any], drawing: Drawing) -> None:
         drawing.pictures.append(values[0])
 
 

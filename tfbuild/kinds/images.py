@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tfbuild.errors import TfbuildError
 from tfbuild.kinds.geometry import Transform
-from tfbuild.model.problems import BadExample, Reason
+from tfbuild.model.problems import OWN_REMEDY, BadExample, Reason
 from tfbuild.model.settings import ImageSettings
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 MAX_PIXELS = 500_000_000
+KEEP_AS_ARRAY = f'Set [images] format = "array" to keep all of it, or {OWN_REMEDY}'
 
 _TENSORFLOW_MAX_VALUES = 2**29
 _SHORT_SIDE = 40  # a preview has at least this, if its image has
@@ -92,13 +93,13 @@ def check_excess(image: ImageInfo, written: ImageSettings) -> None:
         raise BadExample(
             f"has {image.excess}, and a record gives back only one picture of 8-bit grey or RGB. Export it as such",
             Reason.UNSUPPORTED_IMAGE,
-            "set [images] flatten = true to accept the loss",
+            f"{KEEP_AS_ARRAY}, or set [images] flatten = true to accept the loss",
         )
 
 
 def too_large_for_memory(name: str) -> TfbuildError:
     """This stops the build, since the file is not bad, and another machine must come to the same records."""
-    return TfbuildError(f"{name} has too many pixels for this machine's memory. Tile it, or use fewer --threads.")
+    return TfbuildError(f"{name} is too large for this machine's memory. Tile it, or use fewer --threads.")
 
 
 def check_pixel_count(width: int, height: int) -> None:

@@ -3,20 +3,21 @@
 To add a layout, add an entry to `_TABLE`.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 from msgspec import Struct
 
 from tfbuild.errors import ConfigError
 from tfbuild.model.examples import Example
-from tfbuild.model.index import FeatureType, Label, RecordSpec
+from tfbuild.model.index import FeatureType, Index, Label, RecordSpec
 from tfbuild.model.masks import IGNORED
 from tfbuild.model.problems import BadExample, Problem, Reason
-from tfbuild.model.settings import Config, ImageSettings
+from tfbuild.model.settings import OWN_FILE, Config, ImageSettings, OwnFeature
 from tfbuild.parsing.values import typed_values
 from tfbuild.text import suggestion
 
@@ -40,6 +41,7 @@ _DERIVED: dict[str, FeatureType] = {
     "@label_texts": "bytes",
     "@mask": "bytes",
 }
+_THE_IMAGE = re.compile(r"\b(an|no|the|its|another) image(?=[ ,]|\.? |\.?$)")
 MISSING_MASK = "is missing. Add it, or exclude the image"
 
 
@@ -51,6 +53,12 @@ class Role(Struct, frozen=True):
     is_main: bool = False  # it is the example's own file, whose size and hash the index lists
     field: str = ""  # for another: the source's field that has its path, or its bytes
     is_answer: bool = False  # an example without labels has none
+    path: str = ""  # the pattern by which that field is filled in, for a companion file
+
+    def explained(self, problem: Problem) -> tuple[str, Reason, str]:
+        """Returns the arguments of a BadExample. A file of `[features]` becomes an array by its type."""
+        setting = problem.setting.replace('[images] format = "array"', f'type = "array" for "{self.name}"')
+        return problem.text, problem.reason, problem.setting if self.name == "image" and self.is_main else setting
 
 
 class Feature(Struct, frozen=True):
@@ -65,6 +73,7 @@ class Feature(Struct, frozen=True):
     optional: bool = False  # written only where the source has the field
     is_answer: bool = False  # what a model is to learn, so a labelled example needs at least one value
     role: Role | None = None  # if `derived` names a part that the kind of this file gives
+    is_text: bool = False  # readers give it as `str`
 
 
 class Layout(Struct, frozen=True, dict=True):
@@ -91,7 +100,21 @@ class Layout(Struct, frozen=True, dict=True):
     @property
     def fields(self) -> set[str]:
         """The fields that it takes from a source, as values or as files."""
-        return {each.field for each in self.features if each.field} | {each.field for each in self.roles if each.field}
+        return {each.field for each in self.features if each.field} | self.file_fields
+
+    @cached_property
+    def file_fields(self) -> set[str]:
+        """The fields in which a source gives a path, or the content of a file."""
+        return {role.field for role in self.roles if role.field and not role.path}
+
+    @property
+    def rate_fields(self) -> set[str]:
+        """The fields that give the rate of a sound that comes as an array."""
+        return {f"{role.field or role.name}/rate" for role in self.roles if role.kind == "audio" and not role.path}
+
+    @property
+    def has_image(self) -> bool:
+        return self.name != PLAIN
 
     def keys_of(self, role: Role) -> dict[str, str]:
         """Returns the key of each part of a file that the records hold."""
@@ -173,7 +196,13 @@ class Layout(Struct, frozen=True, dict=True):
     @property
     def noun(self) -> str:
         """What an example is called."""
-        return self.main.name if self.main else "record"
+        return self.main.name if self.main and self.has_image else "record"
+
+    def worded(self, text: str) -> str:
+        """Makes a message that was written for images fit a dataset that has none."""
+        if self.has_image or any(role.kind == "image" for role in self.roles):
+            return text
+        return _THE_IMAGE.sub(lambda match: f"{match[1].replace('an', 'a')} file", text)
 
     @property
     def title_of_no_class(self) -> str:
@@ -244,6 +273,13 @@ _DETECTION = (
     _many("object/keypoint/visibility", "int64", optional=True),
 )
 INSTANCES = "instances"  # what `detection` becomes if its sources have masks = true
+PLAIN = "plain"
+# What a record holds of a file of `[features]` besides its content, with the type, and whether that is a list.
+_FURTHER_PARTS: dict[str, dict[str, tuple[FeatureType, bool]]] = {
+    "audio": {"rate": ("int64", False)},
+    "array": {"shape": ("int64", True), "dtype": ("bytes", False)},
+}
+_GIVEN_BY_READERS = ("image", "key", "label", "boxes", "box_labels", "masks", "mask", "target", "captions")
 
 _TABLE = (
     Layout("classification", 1, (*_IMAGE, _LABEL, _TEXT, _KEY)),
@@ -319,6 +355,11 @@ _TABLE = (
     ),
     Layout("regression", 1, (*_IMAGE, _answers("target", "float"), _KEY)),
     Layout("caption", 1, (*_IMAGE, _answers("caption", "bytes"), _KEY)),
+    Layout(
+        PLAIN,
+        1,
+        (Feature("key", "bytes", derived="@key"), Feature("label", "int64", derived="@label_id", optional=True)),
+    ),
     Layout("records", 1, ()),  # payloads of any kind, copied
 )
 LAYOUTS = {layout.name: layout for layout in _TABLE}
@@ -337,19 +378,30 @@ def has_wide_ids(spec: RecordSpec, labels: list[Label]) -> bool:
     return spec.layout == "segmentation" and any(label.id > 255 for label in labels)
 
 
+def variant_of(index: Index) -> str:
+    """Names what all the records owe to the dataset's classes as a whole. It is blank for most datasets."""
+    if index.spec.layout == PLAIN and "label" not in index.features:
+        return "no classes"
+    return "16 bits" if has_wide_ids(index.spec, index.labels) else ""
+
+
 def record_spec_of(layout: str, config: Config) -> RecordSpec:
     """Returns the settings that decide a record's bytes, with the layout's defaults filled in."""
     base, images = LAYOUTS[layout], config.images
+    own = msgspec.to_builtins(dict(sorted(config.features.items())))
+    for feature in own.values():
+        if feature["path"] is None:  # as an index has always had it
+            del feature["path"]
     return RecordSpec(
         layout=layout,
         revision=base.revision,
         images={
             "format": images.format or base.format,
             "max_side": images.max_side,
-            "orient": base.orient if images.orient is None else images.orient,
+            "orient": base.orient and images.format != "array" if images.orient is None else images.orient,
             "quality": images.quality,
         },
-        own_features=msgspec.to_builtins(dict(sorted(config.features.items()))),
+        own_features=own,
     )
 
 
@@ -359,6 +411,8 @@ def spec_of_copies(theirs: RecordSpec, config: Config) -> RecordSpec:
         raise ConfigError("[features] cannot change records that are copied. Remove it.")
     if images != ImageSettings() and theirs.layout == "records":
         raise ConfigError("[images] cannot change records of no known layout. Remove it.")
+    if images != ImageSettings() and "array" in (images.format, theirs.images.get("format")):
+        raise ConfigError("[images] cannot change copied records to or from arrays. Set it upstream.")
     if images.orient is not None or images.check != ImageSettings().check:
         raise ConfigError("[images] orient and check cannot apply to records that are copied. Set them upstream.")
     own = {key: value for key in ("format", "max_side", "quality") if (value := getattr(images, key))}
@@ -367,7 +421,8 @@ def spec_of_copies(theirs: RecordSpec, config: Config) -> RecordSpec:
 
 def _shape(spec: RecordSpec, layout: str | None = None) -> str:
     own = ", ".join(f"{key}: {feature['type']}" for key, feature in spec.own_features.items())
-    return f"{layout or spec.layout} (revision {spec.revision}{own and ', with '}{own})"
+    name = f"{layout or spec.layout}{' of arrays' if spec.images.get('format') == 'array' else ''}"
+    return f"{name} (revision {spec.revision}{own and ', with '}{own})"
 
 
 def check_copies(source: str, theirs: RecordSpec, spec: RecordSpec, asked: str | None, *, only_copies: bool) -> None:
@@ -398,43 +453,100 @@ def images_of(spec: RecordSpec, check: Literal["decode", "header"] = "decode") -
 def layout_of(spec: RecordSpec) -> Layout:
     """Returns the spec's layout, with the dataset's `[features]` applied."""
     base = LAYOUTS[spec.layout]
+    if spec.images.get("format") == "array":
+        base = _with_array_image(base)
     features = {feature.key: feature for feature in base.features}
-    for key, own in spec.own_features.items():
+    own_features = msgspec.convert(spec.own_features, dict[str, OwnFeature])
+    for key, own in own_features.items():
+        if own.is_file:
+            has_main = any(each.role and each.role.is_main for each in features.values())
+            for feature in _file_features(key, own, base, has_main):
+                if feature.key in features or (feature.key != key and feature.key in own_features):
+                    raise ConfigError(f'[features] "{key}" needs the key "{feature.key}", which is taken. Rename it.')
+                features[feature.key] = feature
+            continue
         features[key] = feature = _custom_feature(key, own, base)
         try:
             typed_values("its default", feature.type, () if feature.default is None else feature.default)
         except BadExample as error:
             raise ConfigError(f'[features] "{key}": {error}.') from None
+    if not (base.has_image or own_features):
+        raise ConfigError(
+            "the plain layout holds only what [features] names. Add a feature, such as "
+            'text = { from = "text", type = "text" } or audio = { from = "file", type = "audio" }.'
+        )
     return msgspec.structs.replace(base, features=tuple(features.values()))
 
 
-def _custom_feature(key: str, own: dict[str, Any], base: Layout) -> Feature:
+def _with_array_image(base: Layout) -> Layout:
+    if not base.has_image or _RGB[0] in base.features:
+        raise ConfigError(
+            f'[images] format = "array" does not fit the {base.name} layout. '
+            'Choose another, or give a feature type = "array".'
+        )
+    role = Role("image", "array", is_main=True)
+    content, *others = _parts_of("image", role)
+    features = [msgspec.structs.replace(each, role=role) if each.role == _PHOTO else each for each in base.features]
+    features[0] = msgspec.structs.replace(content, key=_ENCODED.key)
+    return msgspec.structs.replace(base, features=(*features, *others))
+
+
+def _file_features(key: str, own: OwnFeature, base: Layout, has_main: bool) -> list[Feature]:
+    _check_name(key, base)
+    if own.origin is None and own.path is None:
+        raise ConfigError(f'[features] "{key}" needs from = "FIELD", from = "file", or path = "FOLDER/{{stem}}.EXT".')
+    is_own = own.origin == OWN_FILE
+    field = "" if is_own else own.origin or f"@{key}"
+    return _parts_of(key, Role(key, str(own.type), is_own and not has_main, field, path=own.path or ""))
+
+
+def _parts_of(key: str, role: Role) -> list[Feature]:
+    further = _FURTHER_PARTS.get(role.kind, {}).items()
+    return [
+        Feature(key, "bytes", derived="@encoded" if role.kind == "image" else "@content", role=role),
+        *(Feature(f"{key}/{name}", type, derived=f"@{name}", many=many, role=role) for name, (type, many) in further),
+    ]
+
+
+def _check_name(key: str, base: Layout) -> None:
+    """For the features that readers give unasked."""
+    if key in (_GIVEN_BY_READERS if base.has_image else ("key", "label")):
+        raise ConfigError(f'[features] "{key}" has the name of something else that readers give. Rename it.')
+
+
+def _custom_feature(key: str, own: OwnFeature, base: Layout) -> Feature:
     """Returns the feature that one line of `[features]` adds to the layout, or changes in it."""
     standard = next((feature for feature in base.features if feature.key == key), None)
     where = f'[features] "{key}"'
-    if standard is _ENCODED:
+    if standard and key == _ENCODED.key:
         raise ConfigError(f"{where} is the image itself. Remove the line.")
+    if standard and (key == "key" or standard.derived in ("@shape", "@dtype")):
+        raise ConfigError(f"{where} is what tfbuild writes there, and cannot change. Remove the line.")
+    if own.type == "text":
+        _check_name(key, base)
+    own_type = cast(FeatureType | None, "bytes" if own.type == "text" else own.type)
     if standard and (standard.is_answer or standard.derived in ("@mask", "@box_masks", "@label_ids")):
         raise ConfigError(f"{where} is what the {base.name} layout is for, and cannot change. Remove the line.")
-    if own["from"] is not None:
-        if not (kind := own["type"] or (standard and standard.type)):
-            raise ConfigError(f'{where} needs a type. Add type = "float", "int64" or "bytes".')
-        return Feature(key, kind, field=own["from"], default=own["default"])
+    if own.origin is not None:
+        if not (kind := own_type or (standard and standard.type)):
+            raise ConfigError(f'{where} needs a type. Add one, such as type = "float", "int64" or "text".')
+        return Feature(key, kind, field=own.origin, default=own.default, is_text=own.type == "text")
     if standard is None:
         hint = suggestion(key, (feature.key for feature in base.features))
         raise ConfigError(f'{where} is not in the {base.name} layout, so it needs from = "FIELD". {hint}')
-    kind = own["type"] or standard.type
+    kind = own_type or standard.type
     if kind != "bytes" and (_DERIVED.get(standard.derived) == "bytes" or isinstance(standard.default, str)):
         raise ConfigError(f"{where} holds text, and cannot be {kind}. Remove the type.")
-    default = standard.default if own["default"] is None else own["default"]
+    default = standard.default if own.default is None else own.default
     return msgspec.structs.replace(standard, type=kind, default=default)
 
 
 class RequiredAnswers:
     """Checks that a labelled example has what a model is to learn from it."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._label = any(each.derived == "@label_id" and each.default is None for each in layout.features)
+    def __init__(self, layout: Layout, has_classes: bool = True) -> None:
+        labels = (each for each in layout.features if each.derived == "@label_id" and each.default is None)
+        self._label = any(has_classes or not each.optional for each in labels)
         self._labels, self._mask = layout.has_labels, layout.has_mask
         self._fields = [each.field for each in layout.features if each.is_answer]
 

@@ -17,6 +17,7 @@ from tfbuild.kinds.base import Context, Description, Drawing, File, Findings, Ki
 from tfbuild.kinds.geometry import Size, Transform, frame_is_upright
 from tfbuild.kinds.layouts import Role
 from tfbuild.model.examples import Example, Input
+from tfbuild.model.index import FeatureSpec
 from tfbuild.model.masks import (
     IGNORED,
     UNCLEAR_TRANSPARENCY,
@@ -100,13 +101,16 @@ class _Mask(Kind):
 
         return decode_plane(values[0])[..., None]
 
-    def decode_tensor(self, tf: Any, values: list[Any], has_wide_ids: bool) -> Any:
-        return tf.io.decode_png(values[0], channels=1, dtype=tf.uint16 if has_wide_ids else tf.uint8)
+    def decode_tensor(self, tf: Any, values: list[Any], spec: FeatureSpec) -> Any:
+        return tf.io.decode_png(values[0], channels=1, dtype=tf.as_dtype(spec.dtypes[0]))
 
-    def check_tensor(self, tf: Any, decoded: Any, parts: Parts, main: Any) -> None:
-        tf.debugging.assert_equal(tf.shape(decoded)[:2], tf.shape(main)[:2])
+    def check_tensor(self, tf: Any, decoded: Any, parts: Parts, size: Any) -> None:
+        tf.debugging.assert_equal(tf.shape(decoded)[:2], size)
 
-    def draw(self, values: list[Any], drawing: Drawing) -> None:
+    def measure(self, values: list[Any]) -> None:
+        """The report has a section for the pixels of masks."""
+
+    def draw(self, name: str, values: list[Any], drawing: Drawing) -> None:
         drawing.mask = values[0]
 
 

@@ -18,15 +18,19 @@ from tfbuild.kinds.base import Checked, Context, Description, File, Findings, Pa
 from tfbuild.kinds.encoder import Attached, ExampleContent, RecordContent
 from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.layouts import MISSING_MASK, Feature, RequiredAnswers, Role, images_of
+from tfbuild.kinds.text_kind import check_text
 from tfbuild.model.examples import CopiedRecord, Example, Input, RawRecord
-from tfbuild.model.index import NO_LABEL, FeatureSpec, Member
+from tfbuild.model.index import NO_LABEL, FeatureSpec, Member, add_features
 from tfbuild.model.masks import IGNORED
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.values import typed_values
-from tfbuild.text import counted, printable
+from tfbuild.text import counted, human_size, printable
 
 Attachments = Mapping[str, tuple[File, Checked]]  # an example's files besides the main one, by role
 _NO_FILE = Checked(0, "")
+MAX_BYTES = 1 << 30  # of one example
+_MISSING = "is missing. Add it, or exclude the example"
+_pack = msgspec.msgpack.Encoder().encode
 
 
 class MemberBuilder:
@@ -42,10 +46,15 @@ class MemberBuilder:
         self._writes_names = any(
             map(self._layout.derives, ("@label_name", "@label_text", "@box_texts", "@label_texts"))
         )
-        self._answers, self._has_target = RequiredAnswers(self._layout), self._layout.has_target
+        self._answers, self._has_target = RequiredAnswers(self._layout, rules.has_classes), self._layout.has_target
         self._numbered = self._layout.derives("@source_id")
-        # Whether a main file and a label may be all that an example has.
-        self._is_plain = bool(self._label and self._main) and not (self._required or self._numbered or self._others)
+        files = [role for role in self._layout.roles if not role.is_answer]
+        self._has_own_files = any(role.kind != "image" or not role.is_main for role in files)
+        # Whether an image and a label may be all that an example has.
+        has_more = self._required or self._numbered or self._others or self._has_own_files
+        self._is_plain = bool(self._label and self._main) and not has_more
+        self._texts_of_fields = [each.key for each in self._from_fields if each.is_text]
+        self._specified: set[tuple[str, bytes]] = set()  # the roles and facts whose `spec` is in the findings
         self._plain_annotations: dict[str | None, str] = {}  # by label, for examples that have nothing else
         self._converted: dict[bytes, bool] = {}  # what `admit` said of the main files, by their facts
         self._warned: dict[Problem, list[str]] = defaultdict(list)
@@ -76,10 +85,12 @@ class MemberBuilder:
     ) -> tuple[Member, ExampleContent]:
         """`checked` is the example's main file, if the layout has one. Raises BadExample."""
         self._key, main, checked = example.key, self._main, checked or _NO_FILE
-        if problem := checked.problem or (labelled and self._answers.problem_of(example)):
+        if main and checked.problem:
+            raise BadExample(*main.explained(checked.problem))
+        if problem := labelled and self._answers.problem_of(example):
             raise BadExample(problem.text, problem.reason, problem.setting)
         if main and checked.facts not in self._converted:
-            self._converted[checked.facts] = KINDS[main.kind].admit(checked.facts, self._rules)
+            self._admit(main, checked.facts)
         if checked.warning:
             self._warn(Problem(checked.warning))
         label = sys.intern(example.label) if self._label and example.label is not None else None
@@ -96,10 +107,40 @@ class MemberBuilder:
             if self._others:
                 self._attach(member, content, context, others or {})
         if not main:
-            _name_by_content(member, content, others or {})
+            self._name_by_content(member, content)
         elif self._converted[checked.facts]:
             self._findings.converts = True
+        if self._has_own_files:
+            self._note_files(member, checked, others or {})
+        if member.size > MAX_BYTES:
+            text = f"would take {human_size(member.size)}, over the limit of 1 GiB for one example. Divide it"
+            raise BadExample(text, Reason.TOO_LARGE)
         return member, content
+
+    def _admit(self, main: Role, facts: bytes) -> None:
+        try:
+            self._converted[facts] = KINDS[main.kind].admit(facts, self._rules)
+        except BadExample as error:
+            raise BadExample(*main.explained(error.problem)) from None
+
+    def _name_by_content(self, member: Member, content: ExampleContent) -> None:
+        """Without a main file, the other files give the hash, or else the texts, so that equal ones share a split."""
+        values = content.values or {}
+        files = [each.hash for each in content.attached.values()] if content.attached else None
+        member.size = len(packed := _pack(values))
+        if files or 0 < len(self._texts_of_fields) < len(values):
+            packed = _pack(files or {key: values.get(key) for key in self._texts_of_fields})
+        member.hash = digest(packed if files or values else member.key.encode())
+
+    def _note_files(self, member: Member, own: Checked, others: Attachments) -> None:
+        """Gives the member the size of its record, by which shards and batches are filled, and notes arrays' shapes."""
+        member.size -= own.size
+        for role in (role for role in self._layout.roles if not role.is_answer):
+            kind, checked = KINDS[role.kind], own if role.is_main else others[role.name][1]
+            member.size += kind.stored_size(checked.facts, checked.size)
+            if (role.name, checked.facts) not in self._specified and (spec := kind.spec(checked.facts)):
+                self._specified.add((role.name, checked.facts))
+                add_features(self._findings.features, {self._layout.keys_of(role)[kind.parts[0]]: spec})
 
     def _annotate(self, member: Member, content: ExampleContent, context: Context) -> None:
         """Adds the example's fields and classes, and what its main file says of them."""
@@ -123,23 +164,34 @@ class MemberBuilder:
             if role.name not in files:
                 if role.is_answer:
                     continue
-                raise BadExample(f'has no "{role.field or role.name}". Add it')
+                raise BadExample(f'has no "{role.field or "file"}". Add it')
             kind, (file, checked) = KINDS[role.kind], files[role.name]
             path, encoded = (file, None) if isinstance(file, str) else ("", file)
             if problem := checked.problem:
-                text = MISSING_MASK if problem.reason == Reason.MISSING_FILE else problem.text
-                raise _of_its(role, path, Problem(text, problem.reason))
+                if problem.reason == Reason.MISSING_FILE:
+                    problem = Problem(MISSING_MASK if role.is_answer else _MISSING, problem.reason)
+                raise self._of_its(role, path, problem)
             try:
                 converts |= kind.admit(checked.facts, self._rules)
                 told = kind.describe(role, path, checked.facts, context)
             except BadExample as error:
-                raise _of_its(role, path, error.problem) from None
+                raise self._of_its(role, path, error.problem) from None
             if checked.warning:
                 self._warn(Problem(checked.warning))
             content.attached[role.name] = Attached(path, encoded, checked.hash, checked.facts, told.details)
             member.boxes += told.classes
             member.annotation = digest_of(member.annotation, [checked.hash, *told.annotation])
         self._findings.converts |= converts
+
+    def _of_its(self, role: Role, path: str, problem: Problem) -> BadExample:
+        """The message goes into the index, so it has only the end of a path that leads out of the dataset's folder."""
+        path = path.removeprefix(f"{self._rules.folder}/")
+        if role.is_answer:
+            path = "" if problem.reason == Reason.LFS_POINTER else os.path.basename(path)
+        elif path.startswith("/"):
+            path = "/".join(path.split("/")[-2 - self._key.count("/") :]).lstrip("/")
+        text, reason, setting = role.explained(problem)
+        return BadExample(f"its {role.name} {path}".rstrip() + f" {text}", reason, setting)
 
     def _hash(self, member: Member, values: Values) -> str:
         """Class ids are not in it, since they are planned later. Nor is a name that a field of the source overrides."""
@@ -164,6 +216,8 @@ class MemberBuilder:
                     )
                 continue
             typed = typed_values(feature.field, feature.type, value)
+            if feature.is_text and not isinstance(value, str):
+                _check_texts(feature.field, value, typed)
             if not feature.many and len(typed) != 1 and feature.key not in self._rules.spec.own_features:
                 raise BadExample(f"{feature.field} has {counted(len(typed), 'value')}, where one belongs. Correct it")
             if feature.optional or (len(typed) != 1 and not feature.many):
@@ -178,17 +232,14 @@ def _default(feature: Feature) -> list[Any] | None:
     return None if feature.default is None else typed_values(feature.key, feature.type, feature.default)
 
 
-def _of_its(role: Role, path: str, problem: Problem) -> BadExample:
-    name = role.name if problem.reason == Reason.LFS_POINTER else f"{role.name} {os.path.basename(path)}".rstrip()
-    return BadExample(f"its {name} {problem.text}", problem.reason, problem.setting)
-
-
-def _name_by_content(member: Member, content: ExampleContent, files: Attachments) -> None:
-    """Without a main file, the values and the other files give the size and the hash, so equal ones share a split."""
-    checks = [checked for _, checked in files.values()]
-    held = msgspec.msgpack.encode([content.values, [each.hash for each in checks]])
-    member.size = len(held) + sum(each.size for each in checks)
-    member.hash = digest(held if content.values or checks else member.key.encode())
+def _check_texts(field: str, value: Any, texts: list[bytes]) -> None:
+    try:
+        if isinstance(value, dict):
+            raise BadExample(f"is {value!r:.60}, which is not text. Correct it")
+        for text in texts:
+            check_text(text)
+    except BadExample as error:
+        raise BadExample(f"{field} {error}", error.problem.reason) from None
 
 
 class CopyBuilder:

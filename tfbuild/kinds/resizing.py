@@ -18,7 +18,7 @@ from tfbuild.kinds.elements import Element, Item
 from tfbuild.kinds.images import MAX_PIXELS
 from tfbuild.kinds.masks import decode_plane
 from tfbuild.kinds.pillow import Image
-from tfbuild.model.index import Index
+from tfbuild.model.index import FeatureSpec, Index
 from tfbuild.model.masks import IGNORED
 
 Fit = Literal["stretch", "pad", "crop"]
@@ -112,7 +112,7 @@ class Resized(NamedTuple):
         return self._fitted(values, _Arrays(self.resize), partial(self.element.item, decode=False))
 
     def tensors(self, tf: Any, values: Item) -> Item:
-        tools = _Tensors(self.resize, tf, self.element.has_wide_ids)
+        tools = _Tensors(self.resize, tf)
         return self._fitted(values, tools, partial(self.element.tensors, tf, decode=False))
 
     def _fitted(self, values: Item, tools: "_Tools", undecoded: Callable[[Item], Item]) -> Item:
@@ -124,7 +124,7 @@ class Resized(NamedTuple):
         axes = frames[0]  # the others follow the first picture
         for role, kind, keys in self.element.files:
             if role.name not in files:
-                decoded = tools.decode(kind, [values[key] for key in keys])
+                decoded = tools.decode(kind, [values[key] for key in keys], self.element.specs[keys[0]])
                 files[role.name] = tools.nearest(decoded, axes, IGNORED) if kind.pixels == "ids" else decoded
         if self.resize.fit != "stretch" and self.element.edges:
             values = self._with_objects_moved(dict(values), axes, tools)
@@ -185,7 +185,7 @@ class _Arrays(NamedTuple):
     def of_length(self, values: Any, length: Any, fill: Any) -> Any:
         return numpy.concatenate([values, numpy.full(length, fill, values.dtype)])[:length]
 
-    def decode(self, kind: Any, parts: list[Any]) -> Any:
+    def decode(self, kind: Any, parts: list[Any], spec: FeatureSpec | None = None) -> Any:
         return kind.decode(parts)
 
     def photo(self, kind: Any, parts: list[Any]) -> tuple[Any, Axes]:
@@ -231,7 +231,6 @@ class _Arrays(NamedTuple):
 class _Tensors(NamedTuple):
     resize: Resize
     xp: Any  # TensorFlow
-    has_wide_ids: bool
 
     def floats(self, number: Any) -> Any:
         return self.xp.cast(number, self.xp.float32)
@@ -240,8 +239,8 @@ class _Tensors(NamedTuple):
         tf = self.xp
         return tf.concat([values, tf.fill([length], tf.constant(fill, values.dtype))], 0)[:length]
 
-    def decode(self, kind: Any, parts: list[Any]) -> Any:
-        return kind.decode_tensor(self.xp, parts, self.has_wide_ids)
+    def decode(self, kind: Any, parts: list[Any], spec: FeatureSpec | None = None) -> Any:
+        return kind.decode_tensor(self.xp, parts, spec)
 
     def photo(self, kind: Any, parts: list[Any]) -> tuple[Any, Axes]:
         tf = self.xp

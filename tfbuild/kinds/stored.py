@@ -46,9 +46,11 @@ class Interpreter:
     def drawing(self, features: Features) -> Drawing:
         """Has each kind draw its own. In records of no known layout, every key is tried."""
         drawing, firsts = Drawing(), {key: values[0] for key, (_, values) in features.items() if values}
-        for _, kind, keys in self._files:
+        for role, kind, keys in self._files:
             if keys[0] in firsts:
-                kind.draw([features[key][1] if self._features[key].many else firsts[key] for key in keys], drawing)
+                kind.draw(
+                    role.name, [features[key][1] if self._features[key].many else firsts[key] for key in keys], drawing
+                )
         if not self._features:
             drawing.pictures += islice(filter(_is_image, (firsts.get("image/encoded"), *firsts.values())), 1)
             drawing.mask = firsts.get("image/segmentation/class/encoded")

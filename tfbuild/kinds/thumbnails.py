@@ -179,7 +179,7 @@ class ThumbnailRenderer:
         label, captions = record.values("class/label", "label") + record.values("class/text"), record.captions()
         thumbnail = Thumbnail(
             label=" ".join(filter(None, map(as_text, label))) if len(label) <= 2 else "",
-            texts=record.drawing.texts,
+            texts=[text for _, text in record.drawing.texts],
             target=record.target(),
             captions=captions[:_MAX_CAPTIONS],
             caption_count=len(captions),

@@ -11,6 +11,7 @@ from typing import Any
 
 from tfbuild.containers import container_of
 from tfbuild.index import upgrade
+from tfbuild.kinds.elements import files_in
 from tfbuild.kinds.layouts import Layout, has_wide_ids, layout_of
 from tfbuild.model.index import FeatureSpec, Index, Label
 from tfbuild.model.names import OWN_NAMES, one_line
@@ -80,12 +81,19 @@ def _tfds_files(index: Index, layout: Layout) -> dict[str, str]:
             for name, split in index.splits.items()
         ],
     }
-    image_key, label_key = layout.key_of("@encoded"), layout.key_of("@label_id") or layout.key_of("@label_ids")
+    kinds = {keys[0]: role.kind for role, _, keys in files_in(layout)}  # by the key of each file's content
+    kinds |= {each.key: "text" for each in layout.features if each.is_text}
+    input_key, label_key = next(iter(kinds), None), layout.key_of("@label_id") or layout.key_of("@label_ids")
+    label_key = label_key if label_key in index.features else None
     answer_key = label_key or layout.key_of("@mask") or next((e.key for e in layout.features if e.is_answer), None)
-    if not upgrade.has_first_tfds_files(index) and image_key and answer_key:
-        info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": image_key}, {"featureKey": answer_key}]}}
-    special = {
-        image_key: _image(channels=3),
+    if not upgrade.has_first_tfds_files(index) and input_key and answer_key:
+        info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": input_key}, {"featureKey": answer_key}]}}
+    special: dict[str | None, dict[str, Any]] = {
+        key: _image(channels=3) if kind == "image" else _tensor("string")
+        for key, kind in kinds.items()
+        if kind != "text"
+    }
+    special |= {
         layout.key_of("@mask"): _image(
             channels=1, dtype="uint16" if has_wide_ids(index.spec, index.labels) else "uint8"
         ),
@@ -142,7 +150,10 @@ def _image(*, channels: int, dtype: str = "uint8") -> dict[str, Any]:
 def _scalar(spec: FeatureSpec) -> dict[str, Any]:
     if spec.type == "bytes":
         return _node("text_feature.Text", text={})
-    dtype = "float32" if spec.type == "float" else "int64"
+    return _tensor("float32" if spec.type == "float" else "int64")
+
+
+def _tensor(dtype: str) -> dict[str, Any]:
     return _node("tensor_feature.Tensor", tensor={"shape": {}, "dtype": dtype, "encoding": "none"})
 
 

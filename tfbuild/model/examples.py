@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from tfbuild.errors import TfbuildError
-from tfbuild.model.index import Decision, FeatureSpec
+from tfbuild.model.index import Decision, FeatureSpec, add_features
 from tfbuild.model.masks import Legend, MaskFile, Outline
 from tfbuild.model.problems import Problem
 
@@ -33,19 +33,20 @@ class Boxes(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Example(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
-    """An image with its annotation. Paths are absolute, or relative to the root of the source's part."""
+    """An image or other data, with its annotation. Paths are absolute, or relative to the root of the source's part."""
 
     key: str
-    path: str = ""  # of the image
+    path: str = ""  # of its own file, such as the image
     label: str | None = None
     split: str | None = None
     where: str = ""  # the file and row that describe it, for messages
     fields: dict[str, Any] | None = None  # values by the names that layouts ask for, such as "class/conf"
     boxes: Boxes | None = None
     number: int | None = None  # the `source_id` that it asks for
-    encoded: bytes | None = None  # the image itself, if it has no file
+    encoded: bytes | None = None  # the content of that file, if it has no path
     labels: list[str] | None = None  # in place of `label`, where an image can have several classes or none
     mask: MaskFile | None = None  # the class of each pixel
+    is_keyless: bool = False  # its source has no keys, so it gets one from its content, and may come several times
 
 
 class RawRecord(Struct, tag=0, array_like=True, gc=False):
@@ -109,6 +110,10 @@ class Declared(Struct, omit_defaults=True):
     legends: dict[str, Legend] = {}  # of the masks, by source
     copied_ids: dict[str, str] = {}  # what copied records call each id, such as "1 (image/class/label)"
 
+    @property
+    def has_classes(self) -> bool:
+        return bool(self.seen or self.classes)
+
     def merge(self, other: "Declared") -> None:
         """Adds another part's declarations. Where the two disagree, the first wins, unless records are copied."""
         for name, id in other.classes.items():
@@ -118,7 +123,7 @@ class Declared(Struct, omit_defaults=True):
         self.matched |= other.matched
         self.texts = other.texts | self.texts if other.texts else self.texts
         self.box_classes = other.box_classes | self.box_classes if other.box_classes else self.box_classes
-        self.features |= {key: spec for key, spec in other.features.items() if spec.many or key not in self.features}
+        add_features(self.features, other.features)
         self.warnings += other.warnings
         self.decisions += other.decisions
         self.legends |= other.legends

@@ -46,8 +46,8 @@ class Member(Struct, array_like=True, gc=False):
 
     source: str
     key: str
-    size: int  # of the source's image or payload
-    hash: str  # of those bytes
+    size: int  # of the source's file or payload. Arrays count by their values, and the files of `[features]` add to it
+    hash: str  # of that file or payload
     annotation: str  # the hash of the record's other content
     label: str | None = None
     boxes: tuple[str, ...] = ()  # each box's class, or else its several labels, or the classes in its mask
@@ -143,6 +143,28 @@ class Split(Struct, frozen=True, omit_defaults=True):
 class FeatureSpec(Struct, frozen=True, omit_defaults=True):
     type: FeatureType
     many: bool = False
+    # Where it holds arrays or sounds: all their types, and their shape, with -1 where they differ.
+    dtypes: tuple[str, ...] = ()
+    shape: tuple[int, ...] | None = None  # None if even their ranks differ
+
+    @property
+    def static_shape(self) -> list[int | None] | None:
+        """The shape as TensorFlow spells it."""
+        return None if self.shape is None else [None if size < 0 else size for size in self.shape]
+
+    def joined(self, other: "FeatureSpec") -> "FeatureSpec":
+        """Returns what holds for the values of both."""
+        shape, theirs = self.shape if self.dtypes else other.shape, other.shape if other.dtypes else self.shape
+        if shape is not None and theirs is not None and len(shape) == len(theirs):
+            shape = tuple(one if one == another else -1 for one, another in zip(shape, theirs, strict=True))
+        else:
+            shape = None
+        return FeatureSpec(self.type, self.many or other.many, tuple(sorted({*self.dtypes, *other.dtypes})), shape)
+
+
+def add_features(features: dict[str, FeatureSpec], more: dict[str, FeatureSpec]) -> None:
+    for key, spec in more.items():
+        features[key] = features.get(key, spec).joined(spec)
 
 
 class RecordSpec(Struct, frozen=True):

@@ -14,6 +14,7 @@ OWN_NAMES = (
     "offsets",
     "image.class.label.labels.txt",
     "image.label.labels.txt",
+    "label.labels.txt",
 )
 
 
@@ -36,6 +37,9 @@ IMAGE_EXTENSIONS = frozenset(
     "jpg jpeg jpe jfif jif pjpeg mpo png apng gif webp bmp dib tif tiff avif heic heif ppm pgm pbm pnm jp2 j2k".split()  # noqa: SIM905
 )
 IMAGE_ENDING = rf"\.(?i:{'|'.join(sorted(IMAGE_EXTENSIONS))})"  # a regular expression
+# Those that cannot be read are here too, so that such a file is a bad input and is not passed over.
+AUDIO_EXTENSIONS = frozenset("wav wave flac ogg oga opus mp3 m4a aac wma aif aiff au caf sph amr".split())  # noqa: SIM905
+STEM = "{stem}"  # in the pattern of a companion file: the example's name without its extension
 
 
 def split_named_by(name: str) -> str | None:

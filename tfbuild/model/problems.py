@@ -18,6 +18,8 @@ class Reason(StrEnum):
     NOT_AN_IMAGE = "not-an-image"
     DAMAGED_IMAGE = "damaged-image"
     UNSUPPORTED_IMAGE = "unsupported-image"
+    DAMAGED_FILE = "damaged-file"
+    UNSUPPORTED_FILE = "unsupported-file"
     TOO_LARGE = "too-large"
     BAD_ANNOTATION = "bad-annotation"
     INVALID_TEXT = "invalid-text"
@@ -29,6 +31,9 @@ class Reason(StrEnum):
     NEEDS_SETTING = "needs-setting"
 
 
+OWN_REMEDY = "<remedy>"  # in a `setting` that comes first: the place of the text's last sentence
+
+
 class Problem(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """The texts name no path of this machine, since they go into the index."""
 
@@ -37,6 +42,9 @@ class Problem(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     setting: str = ""  # another remedy, which needs a `dataset.toml`, such as "set [images] max_side"
 
     def sentence(self, with_setting: bool = True) -> str:
+        if OWN_REMEDY in self.setting and with_setting:
+            cause, _, remedy = self.text.rpartition(". ")
+            return f"{cause}. {self.setting.replace(OWN_REMEDY, remedy[0].lower() + remedy[1:])}"
         return f"{self.text}, or {self.setting}" if self.setting and with_setting else self.text
 
 

@@ -5,14 +5,14 @@ import re
 import string
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
 from tfbuild.errors import ConfigError
 from tfbuild.model.index import FeatureType, GroupOf, Sizing
-from tfbuild.model.names import MAX_SHARDS, name_problem
+from tfbuild.model.names import MAX_SHARDS, STEM, name_problem
 from tfbuild.text import suggestion
 
 FILE_NAME = "dataset.toml"
@@ -22,8 +22,10 @@ Count = Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
 LayoutName = Literal[
     "classification", "slim", "simple", "imagenet", "annotated", "detection",
-    "segmentation", "multilabel", "regression", "caption",
+    "segmentation", "multilabel", "regression", "caption", "plain",
 ]  # fmt: skip
+DataType = Literal["text", "audio", "array", "image", "file"]
+OWN_FILE = "file"  # as the `from` of such a feature
 
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
@@ -110,11 +112,16 @@ class ImageSettings(Settings, frozen=True):
     """`[images]`. Where a key is unset, the layout decides."""
 
     check: Literal["decode", "header"] = "decode"
-    format: Literal["keep", "jpeg"] | None = None
+    format: Literal["keep", "jpeg", "array"] | None = None
     quality: Annotated[int, Meta(ge=1, le=100)] | None = None
     max_side: Positive | None = None
     orient: bool | None = None
     flatten: bool = False  # whether an image may lose bits, bands or pages
+
+    def __post_init__(self) -> None:
+        for key in ("quality", "max_side", "orient", "flatten"):
+            if self.format == "array" and getattr(self, key):
+                raise ValueError(f'format = "array" keeps every value as it is, so {key} cannot apply. Remove one')
 
 
 class LabelSettings(Settings, frozen=True):
@@ -137,8 +144,26 @@ class OwnFeature(Settings, frozen=True):
     """An entry of `[features]`: a feature that the user adds to the layout's."""
 
     origin: str | None = msgspec.field(default=None, name="from")
-    type: FeatureType | None = None
+    type: Literal[FeatureType, DataType] | None = None
     default: str | int | float | None = None
+    path: str | None = None  # the pattern of a companion file
+
+    def __post_init__(self) -> None:
+        if self.path is not None:
+            if self.origin is not None:
+                raise ValueError("from and path each say where the value is. Keep one")
+            if self.path.count(STEM) != 1 or re.search(r"[\x00-\x1f]", self.path):
+                raise ValueError(f'path = {self.path!r} needs {STEM} in it once, as in "depth/{STEM}.png"')
+            if self.type not in get_args(DataType):
+                raise ValueError('path needs the type of its files: "text", "audio", "array", "image" or "file"')
+        if self.is_file and self.default is not None:
+            raise ValueError("a file cannot have a default. Remove it")
+
+    @property
+    def is_file(self) -> bool:
+        """Whether it is a file, and not a value. A text may be either."""
+        is_value = self.type == "text" and self.path is None and self.origin != OWN_FILE
+        return self.type in get_args(DataType) and not is_value
 
 
 class SampleSettings(Settings, frozen=True):

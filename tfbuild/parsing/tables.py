@@ -6,7 +6,7 @@ import csv
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,6 +59,7 @@ def naming_file(path: Path) -> Iterator[None]:
 class Row(NamedTuple):
     line: int
     cells: list[str]  # without the spaces around them, or the blank ones at the end
+    written: Sequence[Any] = ()  # the cells as the file has them, where that is known
 
     def cell(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
@@ -108,8 +109,7 @@ class Table(Struct, frozen=True):
 
     def pieces(self) -> Iterator[Piece]:
         """Cuts the text between rows, so that an edit changes few of the pieces."""
-        has_quotes = self.delimiter != _SPACES and '"' in self.text
-        rows = (_row_pattern(self.delimiter) if has_quotes else _LINE).finditer(self.text)
+        rows = self._row_pattern().finditer(self.text)
         line, start = 1, 0
         for run in runs(rows, lambda row: text_bytes(row[0])):
             text = self.text[start : (start := run[-1].end())]
@@ -117,6 +117,9 @@ class Table(Struct, frozen=True):
             shape = self.delimiter, self.header and self.header.cells, max(0, self._first_line - line)
             yield self._piece(text, line, len(run), digest(text_bytes(f"{shape}{text}")))
             line += text.count("\n") + text.count("\r") - text.count("\r\n")
+
+    def _row_pattern(self) -> re.Pattern[str]:
+        return _row_pattern(self.delimiter, " *+") if self.delimiter != _SPACES and '"' in self.text else _LINE
 
     def rows(self) -> Iterator[Row]:
         """Returns every row of data. Raises TableError."""
@@ -139,10 +142,10 @@ class Table(Struct, frozen=True):
         return ("" if shown else "," if self.delimiter == ";" else "."), ""
 
 
-def _row_pattern(delimiter: str) -> re.Pattern[str]:
+def _row_pattern(delimiter: str, before_quote: str) -> re.Pattern[str]:
     """Matches a row as the csv module divides them: a quote opens only at the start of a cell, and may hold lines."""
     mark = re.escape(delimiter)
-    cell = rf"""(?: *+"(?:[^"]++|"")*+"?+)?+[^{mark}\r\n]*+"""
+    cell = rf"""(?:{before_quote}"(?:[^"]++|"")*+"?+)?+[^{mark}\r\n]*+"""
     return re.compile(rf"(?!\Z){cell}(?:{mark}{cell})*+(?:\r\n?|\n)?")
 
 
@@ -305,7 +308,7 @@ def _delimited(lines: Iterator[str], delimiter: str, *, strict: bool, line: int,
         if strict and len(taken) > 1 and not _is_well_quoted(taken, delimiter):
             raise TableError(f"has a quote in line {line} that is never closed. Close it, or write it twice")
         if taken[-1] != _END:
-            yield Row(line, [_bare(cell.strip()) for cell in cells])
+            yield Row(line, [_bare(cell.strip()) for cell in cells], cells)
         line += len(taken)
         taken.clear()
 
@@ -349,6 +352,79 @@ def _words(line: str, width: int, is_prose: bool) -> list[str]:
     return [quoted or bare for quoted, bare in _WORD.findall(line)]
 
 
+# A table of data that may be any text, so that nothing can be told from its cells, and none is a title or a comment.
+
+
+class _StrictPiece(Piece, frozen=True):
+    text: str
+    delimiter: str
+    first_of_data: int
+    quotes: bool
+
+    def rows(self) -> Iterator[Row]:
+        if len(self.text) >= csv.field_size_limit():
+            csv.field_size_limit(2**31 - 1)
+        quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
+        lines = (match[0] for match in _LINE.finditer(self.text))
+        reader, line = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=True), self.first
+        try:
+            for written in reader:
+                cells = list(map(str.strip, written))
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells and line >= self.first_of_data and cells != self.header:
+                    yield Row(line, cells, written)
+                line = self.first + reader.line_num
+        except csv.Error:
+            raise TableError(
+                f"has a quote in line {line} that does not enclose its cell. Put quotes around the cell and write the "
+                "inner ones twice or, if no quote in the file encloses a cell, set quotes = false on its source"
+            ) from None
+
+
+class StrictTable(Table, frozen=True):
+    quotes: bool = True  # whether they may enclose a cell
+
+    def _row_pattern(self) -> re.Pattern[str]:
+        return _row_pattern(self.delimiter, "") if self.quotes and '"' in self.text else _LINE
+
+    def _piece(self, text: str, line: int = 1, count: int = 0, hash: str = "") -> Piece:
+        header = self.header.cells if self.header and self.header.line else None
+        return _StrictPiece(hash, line, count, header, text, self.delimiter, self._first_line, self.quotes)
+
+
+def parse_strict_table(text: str, names: Collection[str], headings: Collection[str], *, quotes: bool = True) -> Table:
+    """The first row is the header, unless the columns to be read have numbers for `names`. Raises TableError."""
+    if _END in text[:1000]:
+        raise TableError("is not text. Save it as CSV")
+    hint = _EXCEL_HINT.match(text)
+    text, wanted = text[hint.end() - 1 :] if hint else text, set(map(folded, names))
+
+    def head(delimiter: str) -> list[Row]:
+        rows: list[Row] = []
+        with contextlib.suppress(TableError):  # the reading of the whole table reports it
+            rows.extend(islice(_StrictPiece("", 1, 0, None, text, delimiter, 0, quotes).rows(), SAMPLE_ROWS))
+        return rows
+
+    def fit(delimiter: str) -> tuple[int, int, bool, int]:
+        if not (rows := heads[delimiter]):
+            return -1, 0, False, 0
+        width = len(rows[0].written)
+        even = sum(len(row.written) == width for row in rows)
+        return _known(rows[0], wanted), _known(rows[0], headings), width > 1 and 2 * even > len(rows), even
+
+    heads = {each: head(each) for each in ((hint[1],) if hint else _DELIMITERS[:-1])}
+    rows = heads[delimiter := max(heads, key=fit)]
+    if not rows:
+        rows = list(islice(_StrictPiece("", 1, 0, None, text, delimiter, 0, quotes).rows(), 1))  # it may raise
+        return StrictTable(text, delimiter, None, rows, quotes=quotes)
+    if wanted and all(map(str.isdecimal, wanted)) and not wanted <= {*rows[0].cells}:
+        numbers = Row(0, [str(at + 1) for at in range(len(rows[0].written))])
+        return StrictTable(text, delimiter, numbers, rows, quotes=quotes)
+    table = StrictTable(text, delimiter, rows[0], [Row(rows[0].line + 1, [])], quotes=quotes)
+    return replace(table, sample=rows[1:] or list(islice(table.rows(), 1)))
+
+
 # JSON Lines as a table, whose columns are the keys. Hugging Face's `metadata.jsonl` is such a file.
 
 
@@ -358,7 +434,7 @@ class _JsonPiece(Piece, frozen=True):
 
     def rows(self) -> Iterator[Row]:
         for line, entry in _entries(self.run, self.by_object):
-            yield Row(line, [_cell(entry.get(key)) for key in self.header or ()])
+            yield Row(line, list(map(_cell, values := list(map(entry.get, self.header or ())))), values)
 
 
 class JsonTable(Table, frozen=True, kw_only=True):

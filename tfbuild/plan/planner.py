@@ -76,12 +76,15 @@ def plan_build(request: BuildRequest, lists: IndexFiles, indexed: IndexTable, in
 
 def _features(dataset: Dataset, inputs: Inputs, old: Index, blank: Index) -> dict[str, FeatureSpec]:
     """A feature that was once present, or a list, stays so, and a trainer's parser keeps working."""
-    seen = [inputs.declared.features, old.features if old.spec_hash == blank.spec_hash else {}]
-    return {
-        feature.key: FeatureSpec(feature.type, feature.many or any(spec.many for spec in specs))
-        for feature in dataset.layout.features
-        if (specs := [each[feature.key] for each in seen if feature.key in each]) or not feature.optional
-    }
+    found, features = inputs.declared.features, {}
+    earlier = old.features if old.spec_hash == blank.spec_hash else {}
+    for feature in dataset.layout.features:
+        is_label = feature.derived == "@label_id" and inputs.declared.has_classes
+        if not feature.optional or is_label or feature.key in found or feature.key in earlier:
+            many = feature.many or (feature.key in earlier and earlier[feature.key].many)
+            spec = FeatureSpec(feature.type, many)
+            features[feature.key] = spec.joined(found.get(feature.key, spec))
+    return features
 
 
 def plan_reshard(config: Config, old: Index, lists: IndexFiles) -> Plan:

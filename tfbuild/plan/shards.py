@@ -8,7 +8,7 @@ import msgspec
 import xxhash
 
 from tfbuild.hashing import digest_of, rank
-from tfbuild.kinds.layouts import has_wide_ids
+from tfbuild.kinds.layouts import variant_of
 from tfbuild.model.batches import batched
 from tfbuild.model.index import Index, Member, Shard, Split
 from tfbuild.model.plan import Members
@@ -29,14 +29,13 @@ def tie_breaks(members: list[Member]) -> list[int]:
 def is_renumbered(old: Index, index: Index) -> bool:
     """Whether a member that has not changed may give another record, because of the class ids."""
     ids = {label.name: label.id for label in index.labels}
-    is_resized = has_wide_ids(old.spec, old.labels) != has_wide_ids(index.spec, index.labels)
-    return is_resized or any(ids.get(e.name, e.id) != e.id for e in old.labels)
+    return variant_of(old) != variant_of(index) or any(ids.get(e.name, e.id) != e.id for e in old.labels)
 
 
 def record_hasher(index: Index) -> RecordHashes:
     """Returns a function that hashes each of some members. Under one spec, equal hashes mean equal records."""
     ids: dict[str | None, str] = {label.name: str(label.id) for label in index.labels}
-    ids[None] = "16 bits" if has_wide_ids(index.spec, index.labels) else ""  # a member with a mask has no label
+    ids[None] = variant_of(index)  # the members that it bears on have no label
     id_of = ids.__getitem__
 
     def record_hashes(members: Iterable[Member]) -> list[bytes]:

@@ -10,7 +10,7 @@ from typing import Any
 from tfbuild.containers import as_example
 from tfbuild.errors import ConfigError
 from tfbuild.hashing import digest_of, rank
-from tfbuild.kinds.elements import element_of
+from tfbuild.kinds.elements import asks_for_keys, element_of
 from tfbuild.kinds.resizing import Fit, resize_of, resized
 from tfbuild.model.index import Index, Shard
 from tfbuild.publish.pins import Pin
@@ -73,7 +73,8 @@ def load(
         own = share_of([each.end for each in whole], worker, workers)
         return [ShardRange(whole[position].slot, start, end) for position, start, end in own]
 
-    snapshot = open_snapshot(folder, splits, lambda index: [e.slot for e in share(index)], at=at, with_lists=False)
+    with_lists = "key" in features
+    snapshot = open_snapshot(folder, splits, lambda index: [e.slot for e in share(index)], at=at, with_lists=with_lists)
     index, ranges = snapshot.index, share(snapshot.index)
     element, tf = resized(element_of(index, features), index, resize), import_tensorflow("tfbuild.load")
     if isinstance(snapshot, PinnedSnapshot):
@@ -86,8 +87,10 @@ def load(
     is_native = snapshot.container.tensorflow_reads and all(snapshot.path(index.shard(each.slot)) for each in ranges)
     # With few shards, tf.distribute is to divide the records, since a worker that gets no shard fails.
     by_record = workers == 1 and len(ranges) < _FILES_AT_ONCE
+    read = (_from_files if is_native else _through_python)(snapshot, ranges)
+    with_keys = asks_for_keys(index, features)
     records = numbers.interleave(
-        unconverted((_from_files if is_native else _through_python)(snapshot, ranges)),
+        unconverted(_with_keys(read, snapshot, ranges) if with_keys else read),
         # The order of an unshuffled dataset may matter, so its shards are read one after another.
         cycle_length=_FILES_AT_ONCE if shuffle_files or index.settings.shuffle else 1,
         num_parallel_calls=tf.data.AUTOTUNE,
@@ -100,12 +103,13 @@ def load(
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         records = records.with_options(options)
 
-    def finish(payload: Any) -> Any:
+    def finish(payload: Any, key: Any = None) -> Any:
         if by_record:
             _divide_here()
-        return element.tensors(tf, parse(payload, index, element.needed)) if element else payload
+        item = element.tensors(tf, parse(payload, index, element.needed)) if element else payload
+        return {"key": key} | (item if element else {"record": item}) if with_keys else item
 
-    if element or by_record:
+    if element or by_record or with_keys:
         records = records.map(unconverted(finish), num_parallel_calls=tf.data.AUTOTUNE if element else None)
     if batch_size:
         records = batched(records, int(batch_size)).prefetch(tf.data.AUTOTUNE)
@@ -166,6 +170,21 @@ def _from_files(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any],
         return records.enumerate().map(unconverted(first_checked))
 
     return payloads
+
+
+def _with_keys(payloads: Callable[[Any], Any], snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any], Any]:
+    """Pairs each payload with its key. Not every layout has that in its records, so it comes from the index."""
+    tf = import_tensorflow()
+
+    def keys(number: Any) -> Any:
+        each, records = ranges[int(number)], Records(snapshot)
+        return tf.constant([records.key(each.slot, at) for at in range(each.start, each.end)], tf.string).numpy()
+
+    def pairs(number: Any) -> Any:
+        own = tf.ensure_shape(tf.numpy_function(keys, [number], tf.string), [None])
+        return payloads(number).enumerate().map(unconverted(lambda at, payload: (payload, own[at])))
+
+    return pairs
 
 
 def _through_python(snapshot: Snapshot, ranges: list[ShardRange]) -> Callable[[Any], Any]:

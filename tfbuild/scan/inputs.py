@@ -28,7 +28,7 @@ from tfbuild.kinds.files import files_of
 from tfbuild.kinds.members import check_agreement
 from tfbuild.model.batches import batched, slices
 from tfbuild.model.examples import Declared, Input
-from tfbuild.model.index import ExampleId, Member
+from tfbuild.model.index import ExampleId, Member, add_features
 from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadInput, Problem
 from tfbuild.scan.checks import results_of
@@ -175,7 +175,7 @@ class RunRows:
             inputs.converts |= rows.findings.converts
             for what, keys in rows.findings.warnings:
                 warned[what] += keys
-            declared.features |= rows.findings.features
+            add_features(declared.features, rows.findings.features)
             declared.decisions += rows.decisions
             declared.seen.update(rows.findings.classes)
             for name, id in rows.findings.classes.items():

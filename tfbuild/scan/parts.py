@@ -3,6 +3,7 @@
 import contextlib
 import os
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -14,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError
 from tfbuild.executors.base import Advance, Executor, Job
-from tfbuild.formats.base import Part, Source
+from tfbuild.formats.base import Part, Source, example_of
 from tfbuild.formats.blocks import Block, Read, key_of, moved_by
 from tfbuild.formats.context import SourceContext
 from tfbuild.fs.dependencies import Listings, is_unchanged
@@ -24,7 +25,7 @@ from tfbuild.fs.stamps import STAMP
 from tfbuild.hashing import digest, digest_of
 from tfbuild.kinds.files import files_of
 from tfbuild.listener import Listener
-from tfbuild.model.examples import Example, Input, Rejected
+from tfbuild.model.examples import CopiedRecord, Example, Input, Rejected
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.parsing.runs import runs, text_bytes
 from tfbuild.scan.checks import Orphans, adopt, carry_over, lost_a_file
@@ -213,6 +214,8 @@ class PartReader:
                     for run in runs(inputs, lambda each: text_bytes(each.key)):
                         self._add(storable(run), Notes(b""))
             self._rules.finish()
+            if not self._context.layout.has_image:
+                self._number_equal_rows()
             self._settle_duplicates()
         except MemoryError:
             raise TfbuildError(
@@ -304,9 +307,27 @@ class PartReader:
         )
         return ScannedRun(self._found.source, str(self._found.part.root), run, Stamps(b"", 0))  # see `stamp_new_runs`
 
+    def _number_equal_rows(self) -> None:
+        """Tells apart the inputs that got one key from their content. The numbers do not depend on their order."""
+        places = _repeated_keys(self._key_hashes)
+        groups: dict[str, list[tuple[str, int, int]]] = defaultdict(list)
+        for at, rows in places.items():
+            inputs = self._inputs_of(self._runs[at].run)
+            for row in rows:
+                if not isinstance(each := inputs[row], CopiedRecord) and example_of(each).is_keyless:
+                    groups[each.key].append((key_of(_apart_from_where(each)[0]), at, row))
+        numbers: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for group in groups.values():
+            for number, (_, at, row) in enumerate(sorted(group)[1:], start=2):
+                numbers[at].append((row, number))
+        for at, renamed in numbers.items():
+            inputs = self._inputs_of(self._runs[at].run)
+            for row, number in renamed:
+                example_of(cast(Example | Rejected, inputs[row])).key += f"#{number}"
+            self._replace_run(at, inputs)
+
     def _settle_duplicates(self) -> None:
-        """The runs that share a key depend on each other, so they are read every time."""
-        positions = _runs_with_duplicates(self._key_hashes)
+        positions = list(_repeated_keys(self._key_hashes))
         affected = [self._inputs_of(self._runs[at].run) for at in positions]
         if repeats := _keep_one_of_each(affected, self._found.source):
             self._context.warn(
@@ -314,10 +335,14 @@ class PartReader:
                 "each is kept once"
             )
         for at, inputs in zip(positions, affected, strict=True):
-            before = self._runs[at].run
-            paths = require(self._store, before.paths, bytes).split(b"\0")[before.files :]
-            self._runs[at] = self._new_run(inputs, Notes(b""), [(path, b"") for path in paths])
-            self._runs[at].run.annotation_stamps = before.annotation_stamps
+            self._replace_run(at, inputs)
+
+    def _replace_run(self, at: int, inputs: list[Input]) -> None:
+        """A run that shares a key with others depends on them, so it is read every time."""
+        before, notes = self._runs[at].run, Notes(b"")
+        paths = require(self._store, before.paths, bytes).split(b"\0")[before.files :]
+        self._runs[at] = self._new_run(inputs, notes, [(path, b"") for path in paths])
+        self._runs[at].run.annotation_stamps, self._key_hashes[at] = before.annotation_stamps, notes.key_hashes
 
     def _inputs_of(self, run: Run) -> list[Input]:
         inputs = require(self._store, run.inputs, list[Input])
@@ -334,17 +359,19 @@ def _can_pack(notes: Notes) -> bool:
         return False
 
 
-def _runs_with_duplicates(hashes: list[bytes]) -> list[int]:
-    """Takes the hashes of the keys of each run. Returns the positions of those with a hash that comes twice."""
-    if len(hashes) < 2:  # most class folders, for which numpy is not worth its import
-        return [at for at, each in enumerate(hashes) if len(set(array("Q", each))) < len(array("Q", each))]
+def _repeated_keys(hashes: list[bytes]) -> dict[int, list[int]]:
+    """Takes the hashes of the keys of each run. Returns the places of those that come twice, by run."""
+    if len(hashes) < 2 and all(len(set(array("Q", each))) == len(each) // 8 for each in hashes):
+        return {}  # most class folders, for which numpy is not worth its import
     import numpy
 
     every = numpy.sort(numpy.frombuffer(b"".join(hashes), "Q"))
-    repeated = every[1:][every[1:] == every[:-1]]
-    if not len(repeated):
-        return []
-    return [at for at, each in enumerate(hashes) if numpy.isin(numpy.frombuffer(each, "Q"), repeated).any()]
+    repeated, places = every[1:][every[1:] == every[:-1]], {}
+    for at, each in enumerate(hashes if len(repeated) else ()):
+        own = numpy.frombuffer(each, "Q")
+        if rows := numpy.flatnonzero(repeated.take(repeated.searchsorted(own), mode="clip") == own).tolist():
+            places[at] = rows
+    return places
 
 
 def _keep_one_of_each(runs: list[list[Input]], source: Source) -> int:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.formats.base import Part, Source, glob_matcher
 from tfbuild.formats.blocks import key_of
 from tfbuild.formats.context import SourceContext
+from tfbuild.formats.own_files import OwnFiles
 from tfbuild.model.examples import CopiedRecord, Declared, Example, Input, Rejected
 from tfbuild.model.index import ASKED_IDS, DROPPED
 from tfbuild.model.names import split_problem
@@ -34,7 +35,7 @@ class InputRules:
         self._held_out_folders = lru_cache(1024)(
             lambda folder: [*context.held_out_folders(Path(os.path.normpath(part.root / folder)))]
         )
-        self._divided = context.is_divided
+        self._divided, self._own_files = context.is_divided, OwnFiles(source, part, context)
 
     @property
     def held_out(self) -> Path | None:
@@ -46,6 +47,13 @@ class InputRules:
         is_utf8 = sys.getfilesystemencoding() == "utf-8"
         for each in inputs:
             item, problem = (each.example, each.problem) if isinstance(each, Rejected) else (each, None)
+            if isinstance(item, Example):
+                if self._own_files.is_companion(item):
+                    continue
+                try:
+                    self._own_files.complete(item)
+                except BadExample as error:
+                    problem = problem or error.problem
             item.key, path = nfc(item.key), item.path if isinstance(item, Example) else ""
             if filters:
                 names = (item.key, nfc(path))
@@ -71,7 +79,7 @@ class InputRules:
                 yield _rejected(item, Problem("its file name has a NUL in it. Correct it", Reason.INVALID_TEXT))
             elif problem:
                 self._watch_unused_image(path)
-                yield Rejected(Example(item.key, where=item.where if isinstance(item, Example) else ""), problem)
+                yield _rejected(item, problem, str)
             else:
                 yield item
 
@@ -120,11 +128,10 @@ def storable(inputs: list[Input]) -> list[Input]:
     return [storable([each])[0] for each in inputs] if len(inputs) > 1 else [_rejected(inputs[0], problem)]
 
 
-def _rejected(each: Input, problem: Problem) -> Rejected:
+def _rejected(each: Input, problem: Problem, spelled: Callable[[str], str] = printable) -> Rejected:
     item = each.example if isinstance(each, Rejected) else each
-    return Rejected(
-        Example(printable(item.key), where=printable(item.where if isinstance(item, Example) else "")), problem
-    )
+    where, is_keyless = (item.where, item.is_keyless) if isinstance(item, Example) else ("", False)
+    return Rejected(Example(spelled(item.key), where=spelled(where), is_keyless=is_keyless), problem)
 
 
 def _refuse_locale(name: str) -> None:

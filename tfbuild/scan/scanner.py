@@ -43,6 +43,7 @@ T = TypeVar("T")
 _SUMMARY = "summary"
 _CODE = "tfbuild's code"
 DECODERS = {"PIL": "pillow", "simplejpeg": "simplejpeg", "pillow_heif": "pillow-heif"}  # each module's package
+DECODERS |= {name: name for name in ("soundfile", "tifffile", "imagecodecs")}
 
 
 class Scan:
@@ -133,7 +134,8 @@ class Scan:
     @cached_property
     def _context(self) -> str:
         """A class's text from one source is in the records of the others too."""
-        return digest_of(self.summary.reading, self.declared.texts, pack(self.declared.legends))
+        declared = self.declared
+        return digest_of(self.summary.reading, declared.texts, pack(declared.legends), declared.has_classes)
 
     def _state(self, index_hash: str) -> str:
         declared = to_builtins(self.declared, str_keys=True, order="sorted")
@@ -199,7 +201,7 @@ def check_files(scan: Scan, executor: Executor, listener: Listener) -> None:
             pending.popleft().finish(store)
 
     is_as_strict = _index_was_checked_as_strictly(scan)
-    with closing(listener.progress(f"{scan.dataset.name}: checking", total, "images")) as progress:
+    with closing(listener.progress(f"{scan.dataset.name}: checking", total, "files")) as progress:
         for results in executor.map(fetched_ahead(jobs()) if executor.runs_calls and not is_local(system) else jobs()):
             finish_runs()
             pending[0].results += results

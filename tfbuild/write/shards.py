@@ -213,7 +213,9 @@ def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> Pieces:
         if not content.attached:
             return encoder.encode(member, data, content)
         others = {
-            role: each.encoded or _read_unchanged(system, join_path(item.root, each.path), each.hash)
+            role: _read_unchanged(system, join_path(item.root, each.path), each.hash)
+            if each.path
+            else each.encoded or b""
             for role, each in content.attached.items()
         }
         return encoder.encode(member, data, content, others)

@@ -2,12 +2,14 @@
 
 It is called as `python runner.py SCRIPT CHANNEL LOG FIELD...`. To the descriptor CHANNEL it writes marshalled messages:
 ("example", a dict) for each example, and last either ("done", None) or ("error", (a line of the script, the cause)).
-To the descriptor LOG, unless that is -1, it writes the paths that the script uses. The FIELDs are stored as bytes.
+To the descriptor LOG, unless that is -1, it writes the paths that the script uses.
+A FIELD is bytes:NAME if its value is stored as bytes, or file:NAME if it is a file, which an array may stand for.
 """
 
 import contextlib
 import decimal
 import importlib.util
+import io
 import marshal
 import os
 import sys
@@ -18,6 +20,7 @@ from stat import S_ISDIR
 from typing import Any
 
 _stat = os.stat
+_MAX_BYTES = 512 * 2**20  # of the arrays and files in one example
 
 
 class _Refused(Exception):
@@ -61,6 +64,30 @@ def _plain(value: Any, bytes_fields: Collection[str], field: str = "") -> Any:
             )
         return listed
     raise _Refused(f"it yields a {type(value).__name__}. Turn that into text, bytes, a number, a list or a dict")
+
+
+def _with_arrays_saved(example: Any, file_fields: Collection[str]) -> Any:
+    """Returns the example with the bytes of a `.npy` file in place of each array that stands for a file."""
+    if not isinstance(example, Mapping):
+        return example
+    files = {name: example[name] for name in file_fields if name in example}
+    arrays = [name for name, value in files.items() if not isinstance(value, str | bytes) and _is_array(value)]
+    size = sum(len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0) for value in files.values())
+    if size >= _MAX_BYTES:
+        name = f'the example "{example["key"]}"' if "key" in example else "an example"
+        raise _Refused(f"{name} has {size:,} bytes of files and arrays, over the limit of 512 MiB. Divide it")
+    for name in arrays:
+        import numpy
+
+        if (array := numpy.asarray(files[name])).dtype.hasobject:
+            raise _Refused(f'it yields an array of Python objects as "{name}". Yield an array of numbers')
+        numpy.save(file := io.BytesIO(), array, allow_pickle=False)
+        example = {**example, name: file.getvalue()}
+    return example
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__array__") or hasattr(value, "__array_interface__")
 
 
 class _PathLog:
@@ -124,7 +151,9 @@ class _PathLog:
         os.write(self._descriptor, marshal.dumps((use, path, ctime_ns)))
 
 
-def _messages(script: str, bytes_fields: Collection[str]) -> Iterator[tuple[str, Any]]:
+def _messages(script: str, fields: Collection[str]) -> Iterator[tuple[str, Any]]:
+    bytes_fields = {each.removeprefix("bytes:") for each in fields if each.startswith("bytes:")}
+    file_fields = {each.removeprefix("file:") for each in fields if each.startswith("file:")} - bytes_fields
     sys.argv = [script]
     sys.path.insert(0, os.path.dirname(script))
     sys.modules["tfbuild_source"] = module = types.ModuleType("tfbuild_source")
@@ -133,11 +162,11 @@ def _messages(script: str, bytes_fields: Collection[str]) -> Iterator[tuple[str,
         with open(script, "rb") as file:
             exec(compile(file.read(), script, "exec"), vars(module))
         if not callable(getattr(module, "examples", None)):
-            raise _Refused("it has no function examples(). Add one that yields a dict for each image")
+            raise _Refused("it has no function examples(). Add one that yields a dict for each example")
         if (examples := module.examples()) is None:
-            raise _Refused("examples() returned nothing. Have it yield a dict for each image")
+            raise _Refused("examples() returned nothing. Have it yield a dict for each example")
         for example in examples:
-            yield "example", _plain(example, bytes_fields)
+            yield "example", _plain(_with_arrays_saved(example, file_fields), bytes_fields)
     except _Refused as error:
         frame = getattr(examples, "gi_frame", None)
         yield "error", (frame.f_lineno if frame else 0, str(error))
@@ -161,7 +190,7 @@ def _described(error: BaseException, script: str) -> tuple[int, str]:
     return line, f"{type(error).__name__}: {error}{inner}"
 
 
-def _main(script: str, descriptor: int, log: int, bytes_fields: Collection[str]) -> None:
+def _main(script: str, descriptor: int, log: int, fields: Collection[str]) -> None:
     # No child may keep the channel open, or the build would not notice that this process has died.
     os.set_inheritable(descriptor, False)
     nowhere = os.open(os.devnull, os.O_WRONLY)
@@ -169,7 +198,7 @@ def _main(script: str, descriptor: int, log: int, bytes_fields: Collection[str])
     if log >= 0:
         _PathLog(log).install()
     with open(descriptor, "wb", closefd=False) as channel:
-        for message in _messages(script, bytes_fields):
+        for message in _messages(script, fields):
             data = marshal.dumps(message, 2)  # later versions write equal values in different ways
             channel.write(len(data).to_bytes(8) + data)
 

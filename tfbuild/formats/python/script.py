@@ -40,8 +40,11 @@ def execute(written: str, depends: str | tuple[str, ...] | None, of_source: Sour
         files.never_cache()
     else:
         _watch_inputs(path, (depends,) if isinstance(depends, str) else depends, files)
-    as_bytes = {each.origin for each in config.features.values() if each.origin and each.type == "bytes"}
-    script = Script(path, files.folder, {"caption", *as_bytes}, logs_paths=depends is not None)
+    own = [each for each in config.features.values() if each.origin]
+    fields = ["bytes:caption", "file:image"]
+    fields += [f"file:{each.origin}" for each in own if each.is_file]
+    fields += [f"bytes:{each.origin}" for each in own if each.type in ("bytes", "text") and not each.is_file]
+    script = Script(path, files.folder, fields, logs_paths=depends is not None)
     runs = runs_within(_BYTES_PER_RUN, script.examples(), itemgetter(0), lambda each: len(each[0]))
     return Execution(path, script, files, next(runs, []), runs)
 
@@ -90,9 +93,9 @@ class Execution:
 
 
 class Script:
-    def __init__(self, path: Path, folder: Path, bytes_fields: Collection[str], *, logs_paths: bool) -> None:
-        """`folder` is its working folder. `bytes_fields` are those whose values are stored as bytes."""
-        self._path, self._folder, self._bytes_fields, self._logs_paths = path, folder, bytes_fields, logs_paths
+    def __init__(self, path: Path, folder: Path, fields: Collection[str], *, logs_paths: bool) -> None:
+        """`folder` is its working folder. `fields` are as `runner.py` takes them."""
+        self._path, self._folder, self._fields, self._logs_paths = path, folder, fields, logs_paths
         self.used: list[_PathUse] = []  # in order, once it has ended
 
     def examples(self) -> Iterator[tuple[bytes, object]]:
@@ -117,7 +120,7 @@ class Script:
     @contextlib.contextmanager
     def _started(self, log: int) -> Iterator[tuple["subprocess.Popen[bytes]", IO[bytes]]]:
         reading, writing = os.pipe()
-        arguments = [self._path, writing, log if self._logs_paths else -1, *self._bytes_fields]
+        arguments = [self._path, writing, log if self._logs_paths else -1, *self._fields]
         command = [sys.executable, "-B", "-P", str(Path(__file__).with_name("runner.py")), *map(str, arguments)]
         with open(reading, "rb") as channel, _output() as output:
             try:

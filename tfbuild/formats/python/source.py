@@ -23,7 +23,7 @@ from tfbuild.model.examples import Box, Boxes, Example, Rejected
 from tfbuild.model.masks import MaskFile, Polygons
 from tfbuild.model.names import split_named_by
 from tfbuild.model.problems import BadExample, Reason
-from tfbuild.model.settings import Config
+from tfbuild.model.settings import OWN_FILE, Config
 from tfbuild.text import shown, some
 
 # The layout that is made for each field.
@@ -164,14 +164,16 @@ def _dicts_of(source: PythonSource, script: Path, context: SourceContext) -> "_D
     own = (each for each in layout.features if each.key in context.config.features and each.field)
     has_classes = layout.derives("@label_id") or layout.has_labels
     held = {"label": has_classes, "labels": has_classes, "boxes": layout.has_boxes, "mask": layout.has_mask}
+    own_file = "image" if layout.has_image else OWN_FILE if layout.main else ""
     return _Dicts(
         source,
         context.folder,
         context.where(script),
         guessed_layout=None if context.config.layout else layout.name,
-        fields=sorted(layout.fields),
+        own_file=own_file,
+        fields=sorted(layout.fields | layout.rate_fields),
         of_boxes={each.field: each.default for each in own if each.key.startswith("image/object/")},
-        read=sorted({"key", "image", "split", *layout.fields, *filter(held.get, held)}),
+        read=sorted({"key", own_file, "split", *layout.fields, *layout.rate_fields, *filter(held.get, held)}),
         negative=negative_classes(context.vocabulary),
     )
 
@@ -190,6 +192,7 @@ class _Dicts(Struct, frozen=True):
     folder: Path  # the dataset's
     where: str
     guessed_layout: str | None
+    own_file: str  # the field that has it, if the layout has one
     fields: list[str]  # that the layout takes
     of_boxes: dict[str, Any]  # those that `[features]` takes from each box, with their defaults
     read: list[str]
@@ -199,6 +202,8 @@ class _Dicts(Struct, frozen=True):
         key = given.get("key") if isinstance(given, dict) else None
         if type(key) in (str, int) and key != "":
             return annotated(Example(str(key), where=self.where), partial(self._fill, given, unread))
+        if key is None and isinstance(given, dict) and self.own_file != "image":
+            return annotated(Example("", where=self.where, is_keyless=True), partial(self._fill, given, unread))
         image = given.get("image") if isinstance(given, dict) else None
         name = image if isinstance(image, str) else digest(ascii(given).encode())[:8]
         problem = BadExample('has no key. Yield a dict whose "key" is a text that no other example has').problem
@@ -217,7 +222,8 @@ class _Dicts(Struct, frozen=True):
         example.fields = {name: given[name] for name in self.fields if name in given} or None
         if self.source.labelled:
             self._add_labels(example, given, unread)
-        example.path, example.encoded = self._file("image", given.get("image"))
+        if self.own_file:
+            example.path, example.encoded = self._file(self.own_file, given.get(self.own_file))
 
     def _add_labels(self, example: Example, given: dict[str, Any], unread: set[str]) -> None:
         labels = given.get("labels")

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import pairwise
 
-from tfbuild.formats.headings import ANSWERS, GROUPS, LISTS_OF_LABELS, Given, Name
+from tfbuild.formats.headings import ANSWERS, GROUPS, LISTS_OF_LABELS, PLAIN_ROLES, Given, Name
 from tfbuild.formats.table.label_cells import is_yes_or_no
+from tfbuild.kinds.layouts import PLAIN
 from tfbuild.model.names import SPLIT_FOLDERS
 from tfbuild.parsing.samples import mostly
 from tfbuild.parsing.tables import Row, Table, TableError, folded, names_an_image
@@ -255,14 +256,47 @@ def find_columns(
     return columns
 
 
+def find_plain_columns(
+    table: Table, given: Given, *, reserved: Iterable[str], labelled: bool, own_file: str = "", has_files: bool = False
+) -> Columns:
+    """Like `find_columns`, for the plain layout. `own_file` names the feature that holds each row's own file."""
+    columns = Columns(table, given, reserved)
+    for role in sorted(given.keys() - {*PLAIN_ROLES, "image"}):
+        raise TableError(f"has {role} in columns, which the plain layout cannot hold. Read it in [features]")
+    _assign_given(columns, PLAIN)
+    roles = columns.roles
+    if "file" in roles:
+        roles["image"] = roles.pop("file")
+    if own_file and "image" not in roles:
+        usual = (columns.named(own_file), _usual(columns, "image"))
+        if (found := next((at for at in usual if at is not None), None)) is None:
+            setting = columns.setting(file="...")
+            raise TableError(f"has no column for the file (it has: {columns.listed()}). Name it, as in {setting}")
+        roles["image"] = found
+    # A file's path makes a better key than a number does.
+    keys = (columns.named(name) for name in (("key",) if has_files else ("key", "id")))
+    if "key" not in given and (key := next((at for at in keys if at is not None), None)) is not None:
+        roles["key"] = key
+    if "split" not in roles and (split := _usual(columns, "split")) is not None:
+        roles["split"] = split
+    if not labelled:
+        columns.answers = []
+    elif "label" not in given and (spare := columns.spare()):
+        label = _usual(columns, "label", spare)
+        roles["label"] = _only(columns, spare, "label") if label is None else label
+    return columns
+
+
 def _assign_given(columns: Columns, layout: str) -> None:
     wanted = ANSWERS[layout][0] if layout in ANSWERS else "label"
     for role, names in columns.given.items():
+        if role in ("key", "file") and layout != PLAIN:
+            raise TableError(f'has a {role} in columns, which only layout = "plain" takes. Name the image instead')
         if role in LIST_ROLES and role != wanted:
             needed = next((name for name, answer in ANSWERS.items() if answer[0] == role), "classification")
             raise TableError(f'has a {role} in columns, which the {layout} layout cannot hold. Set layout = "{needed}"')
         if not isinstance(names, str | int):
-            columns.answers = [_given(columns, role, name) for name in names]
+            columns.answers += [_given(columns, role, name) for name in names]
         elif role in ("target", "caption"):
             columns.answers = [_given(columns, role, names)]
         else:

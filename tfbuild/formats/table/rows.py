@@ -81,6 +81,9 @@ def row_reader(
         elif feature.default is None:
             hint = suggestion(feature.field, filter(None, columns.headings))
             raise ConfigError(f'[features] "{feature.key}": {shown(path)} has no column "{feature.field}". {hint}')
+    files = [column for feature, column in reader.of_image if feature.role]
+    reader.name_column = columns.roles.get("image", columns.roles.get("key", next(iter(files), None)))
+    reader.has_own_file = context.layout.main is not None
     numeric = [column for feature, column in (*reader.of_image, *reader.of_box) if feature.type != "bytes"]
     numeric += [columns.roles[role] for role in columns.box if role != "bbox"]
     numeric += columns.answers if layout == "regression" else []
@@ -108,6 +111,8 @@ class RowReader(Struct):
     answers: list[int]
     box: tuple[str, ...]
     delimiter: str
+    name_column: int | None = None  # by which lists know a row
+    has_own_file: bool = True
     dropped: list[str] = []
     negative: list[str] = []  # the `negative_classes`
     class_columns: dict[str, int] = {}
@@ -127,7 +132,7 @@ class RowReader(Struct):
         return row.cell(self.roles.get(role))
 
     def image(self, row: Row) -> str:
-        name = self.cell(row, "image")
+        name = row.cell(self.name_column)
         return numbered_name(name)[0] if self.layout == "caption" else name
 
     def image_name(self, row: Row) -> str:
@@ -149,9 +154,17 @@ class RowReader(Struct):
                 else:
                     continue
                 lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
-                example = Example("", where=f"{self.where}, {lines}")
+                example = Example(self.cell(rows[0], "key"), where=f"{self.where}, {lines}")
                 found = annotated(example, partial(self._annotate, rows, split, remarks))
-                if written:
+                if "key" in self.roles and not example.key:
+                    example.key = " ".join(filter(None, rows[0].cells))[:200]
+                    yield Rejected(example, Problem("has no key. Add one", setting="set columns = { key = [] }"))
+                elif not self.has_own_file:
+                    example.is_keyless = not example.key
+                    if found is not example and not example.fields:  # a bad row too is known by its content
+                        example.fields = {"": rows[0].cells}
+                    yield found
+                elif written:
                     yield Named(written, found)
                 else:
                     example.key = " ".join(filter(None, rows[0].cells))[:200]
@@ -212,7 +225,7 @@ class RowReader(Struct):
         label, split = labels[0] if labels else "", self.spelling.split(self.cell(row, "split"))
         fields: dict[str, Any] = {feature.field: [] for feature, _ in self.of_box} if self.of_box else {}
         if self.of_image:
-            fields |= {f.field: it for f, at in self.of_image if (it := self._value(f, row.cell(at))) is not None}
+            fields |= {f.field: it for f, at in self.of_image if (it := self._field(f, row, at)) is not None}
         if first:
             example.split, example.fields = split or None, fields or None
         elif example.split != (split or None):
@@ -262,6 +275,16 @@ class RowReader(Struct):
             "Correct it, or set ids = false on the source if the numbers are names too",
             Reason.UNKNOWN_CLASS,
         )
+
+    def _field(self, feature: Feature, row: Row, column: int) -> Any:
+        """Text is kept as it is written, and so is a list in JSON Lines."""
+        written = row.written[column] if column < len(row.written) else None
+        if feature.is_text and row.written:
+            is_blank = written != written or (written == "" and feature.default is not None)
+            return None if is_blank else written
+        if isinstance(written, list) and (feature.role or feature.type != "bytes"):
+            return written
+        return self._value(feature, row.cell(column))
 
     def _value(self, feature: Feature, cell: str) -> str | None:
         if not cell and (feature.type != "bytes" or feature.default is not None):

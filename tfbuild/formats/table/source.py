@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from tfbuild.errors import TfbuildError
+from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.formats.annotation_files import AnnotationFiles
 from tfbuild.formats.base import Part, refuse_url
 from tfbuild.formats.blocks import Block, BlockLog, HashedRun, Reading, key_of
@@ -21,7 +21,15 @@ from tfbuild.formats.context import SourceContext
 from tfbuild.formats.finder import normalised, stem_of
 from tfbuild.formats.headings import ROLES, known_headings
 from tfbuild.formats.named_images import NamedImages
-from tfbuild.formats.table.columns import ALL_DIFFERENT, LIST_ROLES, ROW_NUMBERS, Columns, find_columns, why_not_classes
+from tfbuild.formats.table.columns import (
+    ALL_DIFFERENT,
+    LIST_ROLES,
+    ROW_NUMBERS,
+    Columns,
+    find_columns,
+    find_plain_columns,
+    why_not_classes,
+)
 from tfbuild.formats.table.label_cells import check_lists, is_yes, split_labels
 from tfbuild.formats.table.lists import (
     ListedNames,
@@ -34,6 +42,7 @@ from tfbuild.formats.table.lists import (
 from tfbuild.formats.table.rows import NO_CAPTION, SOLE_CLASS, Listed, RowReader, Spelling, parse, row_reader
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import open_index
+from tfbuild.kinds.layouts import PLAIN, Feature, Layout
 from tfbuild.model.index import NO_LABEL
 from tfbuild.model.names import extension
 from tfbuild.model.settings import Positive
@@ -49,6 +58,7 @@ from tfbuild.parsing.tables import (
     folded,
     naming_file,
     parse_json_table,
+    parse_strict_table,
     parse_table,
     refuse_decimal_commas,
     with_a_row_for_each_object,
@@ -72,6 +82,7 @@ class TableSource(AnnotationFiles, frozen=True):
     ids: bool | None = None  # whether the labels are ids or names; by default the first build decides
     list: str | None = None  # a split list, a table of partitions or a folder; the rows of other images are left out
     split_names: dict[str, str] = {}  # the split that a cell stands for, such as train for 0
+    quotes: bool = True  # whether they may enclose a cell
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,7 +90,7 @@ class TableSource(AnnotationFiles, frozen=True):
         for role in sorted(self.columns.keys() - ROLES):
             raise ValueError(f'columns has no role "{role}". {suggestion(role, ROLES)}')
         for role, names in self.columns.items():
-            may_be_list = role in LIST_ROLES and (names or role == "label")  # boxes need no label
+            may_be_list = role in LIST_ROLES if names else role in ("label", "key")  # these may be left out
             if isinstance(names, tuple) and (not may_be_list or len({*names}) < len(names)):
                 wanted = "one column, or a list of different ones" if role in LIST_ROLES else "one column"
                 raise ValueError(f"columns has {role} = {list(names)}. Give it {wanted}")
@@ -106,6 +117,10 @@ class TableSource(AnnotationFiles, frozen=True):
         images = NamedImages(self, part, context)
         sheets = [self._open(path, context) for path in context.paths(self.path)]
         if self.list:
+            if not all(sheet.reader.name_column is not None for sheet in sheets):
+                raise ConfigError(
+                    f'the rows of "{self.title}" have no names for a list. Set columns = {{ key = "..." }}.'
+                )
             listed = ListedNames(self.path, _image_names(sheets), context).named_in(
                 self.list, self.split, self._spelling
             )
@@ -148,14 +163,13 @@ class TableSource(AnnotationFiles, frozen=True):
             )
         origins = {own.origin for own in context.config.features.values()}
         features = [feature for feature in context.layout.features if feature.field in origins]
+        files = [role for role in context.layout.roles if role.field in context.layout.file_fields]
+        features += [Feature(role.name, "bytes", role.field, role=role) for role in files]
         with naming_file(path):
             table, layout = self._parse(path, context), context.layout.name
             if not table.sample and not table.header:
                 raise TableError("is empty. Restore it, or export it again")
-            reserved = (feature.field for feature in features)
-            columns = find_columns(
-                table, self.columns, reserved=reserved, labelled=self.labelled, layout=layout, separator=self.separator
-            )
+            columns = self._columns(table, [feature.field for feature in features], context.layout)
             if columns.box and self.separator:
                 raise TableError("has boxes, and a box has one class. Remove the source's separator")
             if columns.box:
@@ -172,6 +186,17 @@ class TableSource(AnnotationFiles, frozen=True):
             )
             return _Sheet(columns, reader, pieces, context)
 
+    def _columns(self, table: Table, reserved: Sequence[str], layout: Layout) -> Columns:
+        given, labelled = self.columns, self.labelled
+        if layout.has_image:
+            return find_columns(
+                table, given, reserved=reserved, labelled=labelled, layout=layout.name, separator=self.separator
+            )
+        own_file, has_files = layout.main.name if layout.main else "", bool(layout.main or layout.file_fields)
+        return find_plain_columns(
+            table, given, reserved=reserved, labelled=labelled, own_file=own_file, has_files=has_files
+        )
+
     def _parse(self, path: Path, context: SourceContext) -> Table:
         """The source of `context` may be another, with another encoding."""
         layout, read = context.layout, context.files.read_bytes
@@ -180,7 +205,12 @@ class TableSource(AnnotationFiles, frozen=True):
             remembered = partial(context.blocks.summary, kind=list[str])
             return parse_json_table(file, by_object=layout.has_boxes, remembered=remembered)
         headings = known_headings(self.columns, layout.name)
-        table = parse_table(text_of(read(path), path, self.encoding), headings, is_prose=layout.name == "caption")
+        text = text_of(read(path), path, self.encoding)
+        if not (layout.has_image and self.quotes):
+            names = [*layout.fields & {own.origin for own in context.config.features.values()}]
+            names += [str(name) for name in self.columns.values() if not isinstance(name, tuple)]
+            return parse_strict_table(text, names, headings, quotes=self.quotes)
+        table = parse_table(text, headings, is_prose=layout.name == "caption")
         return with_a_row_for_each_object(table, path) if context.config.layout == "detection" else table
 
 
@@ -287,11 +317,15 @@ class _Sheet:
 
         def of_images(run: list[list[Row]]) -> Block:
             first, rows = run[0][0].line, [row for rows in run for row in rows]
-            hashed = HashedRun(key_of([(row.line - first, row.cells) for row in rows]), run)
+            hashed = HashedRun(key_of([(row.line - first, row.cells, row.written) for row in rows]), run)
             labels = (label for row in rows for label in reader.listed(row))
             return block(hashed, first, labels, (reader.image_name(each[0]) for each in run))
 
-        if columns.box or reader.has_lists or (self._layout == "caption" and columns.answers):
+        if (
+            columns.box
+            or (reader.has_lists and self._layout != PLAIN)
+            or (self._layout == "caption" and columns.answers)
+        ):
             return list(map(of_images, runs(self._by_image(), lambda rows: text_bytes(reader.cell(rows[0], "image")))))
         return [of_piece(at, piece) for at, piece in enumerate(self._pieces.all)]
 
@@ -362,7 +396,7 @@ class _Sheet:
         if are_classes or objection(self.table.sample) in harmless:
             return
         if (held := objection(self.table.rows())) not in harmless:
-            other_way = 'layout = "caption"' if held == "captions" else "labelled = false"
+            other_way = 'layout = "caption"' if held == "captions" and self._layout != PLAIN else "labelled = false"
             raise TableError(
                 f"seems to hold {held} in {columns.described(column)}, not classes. Set {other_way}, or "
                 f"{columns.setting(label=columns.name_of(column))} if they are classes"
