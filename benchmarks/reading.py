@@ -17,8 +17,8 @@ print(len(data), time.perf_counter() - started)
 """
 
 
-def _epoch(bench: Bench, name: str, reader: str, place: Path | str, *, bin: Path | None = None) -> Job:
-    command = [(bin or bench.bin) / "python", YARDSTICKS / "read_epoch.py", reader, place]
+def _epoch(bench: Bench, name: str, reader: str, place: Path | str, *side: str, bin: Path | None = None) -> Job:
+    command = [(bin or bench.bin) / "python", YARDSTICKS / "read_epoch.py", reader, place, *side]
     return Job(name, command, bench.work, says=f"{bench.photos()[1]} images")
 
 
@@ -37,6 +37,15 @@ def epoch(bench: Bench) -> None:
     compare(ours, [(loose, 0.7), (arrays, None)], bench.rounds)
     singly = _epoch(bench, "the same, one item at a time", "single_items", dataset(repo))
     compare(singly, [(loose, 0.7)], bench.rounds)
+
+
+def resized_epoch(bench: Bench) -> None:
+    repo, plain, _ = _built_photos(bench)
+    loose = _epoch(bench, "the loose files, opened and resized with Pillow", "pillow", images(repo), "224")
+    batches = _epoch(bench, f"{plain.name} at 224 x 224, in batches of 32", "tfbuild", dataset(repo), "224")
+    compare(batches, [(loose, 0.5)], bench.rounds)
+    singly = _epoch(bench, "the same, one item at a time", "single_items", dataset(repo), "224")
+    compare(singly, [(loose, 0.9)], bench.rounds)
 
 
 def epoch_of_rivals(bench: Bench) -> None:

@@ -37,6 +37,7 @@ ROWS = {
     "yolo": rebuilds.yolo,
     "coco": rebuilds.coco,
     "epoch": reading.epoch,
+    "epoch-resized": reading.resized_epoch,
     "epoch-rivals": reading.epoch_of_rivals,
     "epoch-minio": reading.epoch_from_minio,
     "opening": reading.opening,

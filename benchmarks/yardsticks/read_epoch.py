@@ -1,6 +1,7 @@
-"""Decodes every image once, in a shuffled order, and counts them. READER PLACE
+"""Decodes every image once, in a shuffled order, and counts them. READER PLACE [SIDE]
 
 `pillow` opens each file as torchvision's ImageFolder does. The rivals' bytes are decoded in the same way.
+With SIDE, each image is resized to a square, bilinearly, as torchvision does it.
 """
 
 import io
@@ -17,7 +18,8 @@ _BATCH = 32
 
 def decoded(file: BinaryIO) -> object:
     with file:
-        return Image.open(file).convert("RGB")
+        image = Image.open(file).convert("RGB")
+        return image.resize(size, Image.Resampling.BILINEAR) if size else image
 
 
 def with_pillow(folder: str) -> Iterator[object]:
@@ -36,16 +38,17 @@ def with_arrays(folder: str) -> Iterator[object]:
 def with_tfbuild(where: str) -> Iterator[object]:
     import tfbuild
 
-    data = tfbuild.open_dataset(where)
+    data = tfbuild.open_dataset(where, size=size)
     order = list(data.sampler())
     for start in range(0, len(order), _BATCH):  # as a DataLoader asks
-        yield from (item["image"] for item in data.__getitems__(order[start : start + _BATCH]))
+        items = data.__getitems__(order[start : start + _BATCH])
+        yield from tfbuild.collate(items)["image"] if size else (item["image"] for item in items)
 
 
 def with_single_items(where: str) -> Iterator[object]:
     import tfbuild
 
-    data = tfbuild.open_dataset(where)
+    data = tfbuild.open_dataset(where, size=size)
     return (data[position]["image"] for position in data.sampler())
 
 
@@ -62,5 +65,6 @@ def with_litdata(folder: str) -> Iterator[object]:
     return (decoded(io.BytesIO(sample["image"])) for sample in litdata.StreamingDataset(folder, shuffle=True))
 
 
-reader, place = sys.argv[1:]
+reader, place, *side = sys.argv[1:]
+size = (int(side[0]),) * 2 if side else None
 print(sum(1 for _ in globals()[f"with_{reader}"](place)), "images")

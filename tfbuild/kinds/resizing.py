@@ -27,7 +27,7 @@ _POINTS = (
     ("image/object/keypoint/x", "image/object/keypoint/y", "image/object/keypoint/visibility"),
     ("image/object/parts/x", "image/object/parts/y", "image/object/parts/v"),
 )
-_RATIOS = (1, 2, 4, 8)  # by which both JPEG decoders can shrink
+_RATIOS = (1, 2, 4, 8)  # by which TensorFlow's JPEG decoder can shrink
 _ROUNDING = 1e-6  # of a box's edge, in float32
 
 
@@ -192,19 +192,20 @@ class _Arrays(NamedTuple):
         try:
             height, width, *_ = simplejpeg.decode_jpeg_header(parts[0], strict=False)
             axes = _axes_of(self.resize, height, width)
-            ratio = max(r for r in _RATIOS if r == 1 or all(axis.source >= r * axis.scaled for axis in axes))
-            least = {"min_height": -(-height // ratio), "min_width": -(-width // ratio)}
+            eighths = min(8, max(-(-8 * axis.scaled // axis.source) for axis in axes))
+            least = {"min_height": -(-height * eighths // 8), "min_width": -(-width * eighths // 8)}
             pixels = simplejpeg.decode_jpeg(parts[0], "RGBX", fastdct=True, strict=False, **least)
             image = Image.frombuffer("RGBX", pixels.shape[1::-1], pixels, "raw", "RGBX", 0, 1)  # without a copy
         except (ValueError, KeyError):
-            image, ratio = Image.fromarray(decode_rgb(parts[0])), 1
+            image, eighths = Image.fromarray(decode_rgb(parts[0])), 8
             axes = _axes_of(self.resize, image.height, image.width)
-        data = bytearray(self._smooth(image, axes, ratio).tobytes("raw", "RGB"))
+        data = bytearray(self._smooth(image, axes, eighths).tobytes("raw", "RGB"))
         return self._padded(numpy.frombuffer(data, numpy.uint8).reshape(axes[0].kept, -1, 3), axes, 0), axes
 
-    def _smooth(self, image: Image.Image, axes: Axes, ratio: int = 1) -> Image.Image:
+    def _smooth(self, image: Image.Image, axes: Axes, eighths: int = 8) -> Image.Image:
+        """The image may have been decoded at some eighths of its size, and then overhangs by a part of a pixel."""
         (top, bottom), (left, right) = (
-            [edge * axis.source / (axis.scaled * ratio) for edge in (axis.skipped, axis.skipped + axis.kept)]
+            [edge * axis.source * eighths / (axis.scaled * 8) for edge in (axis.skipped, axis.skipped + axis.kept)]
             for axis in axes
         )
         return image.resize((axes[1].kept, axes[0].kept), Image.Resampling.BILINEAR, (left, top, right, bottom))
