@@ -195,11 +195,11 @@ class _Arrays(NamedTuple):
             eighths = min(8, max(-(-8 * axis.scaled // axis.source) for axis in axes))
             least = {"min_height": -(-height * eighths // 8), "min_width": -(-width * eighths // 8)}
             pixels = simplejpeg.decode_jpeg(parts[0], "RGBX", fastdct=True, strict=False, **least)
-            image = Image.frombuffer("RGBX", pixels.shape[1::-1], pixels, "raw", "RGBX", 0, 1)  # without a copy
+            image = Image.frombytes("RGB", pixels.shape[1::-1], pixels, "raw", "RGBX")  # as Pillow keeps its pixels
         except (ValueError, KeyError):
             image, eighths = Image.fromarray(decode_rgb(parts[0])), 8
             axes = _axes_of(self.resize, image.height, image.width)
-        data = bytearray(self._smooth(image, axes, eighths).tobytes("raw", "RGB"))
+        data = bytearray(self._smooth(image, axes, eighths).tobytes())
         return self._padded(numpy.frombuffer(data, numpy.uint8).reshape(axes[0].kept, -1, 3), axes, 0), axes
 
     def _smooth(self, image: Image.Image, axes: Axes, eighths: int = 8) -> Image.Image:
