@@ -1,9 +1,12 @@
 """`size`, `batch_size` and `collate`. Each test asks both readers, which must agree."""
 
+import io
 import json
+import wave
 
 import numpy
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 from support import FOLDERS, picture, tensorflow
 from support.boxes import source
@@ -17,11 +20,14 @@ FITS = ["stretch", "pad", "crop"]
 
 
 def assert_alike(ours, theirs):
-    assert ours.keys() - {"key"} == theirs.keys()
+    assert ours.keys() - {"key"} == theirs.keys() - {"key"}
     for name, value in theirs.items():
+        if name in ("key", "text"):  # `open_dataset` gives them as str
+            assert numpy.array_equal(numpy.char.encode(ours[name]), value)
+            continue
         own = numpy.array(ours[name], object) if isinstance(ours[name], list) else ours[name]
         assert (numpy.shape(own), getattr(own, "dtype", None)) == (numpy.shape(value), getattr(value, "dtype", None))
-        if name == "image":
+        if name in ("image", "right"):
             assert numpy.abs(own.astype(float) - value).mean() < 2
         elif numpy.asarray(value).dtype.kind == "f":
             numpy.testing.assert_allclose(own, value, atol=1e-6, err_msg=name)
@@ -171,6 +177,90 @@ def test_the_answers_of_tables_make_a_batch(repo, layout, rows, name, expected):
     repo.configure(f'layout = "{layout}"\n' + source("table", "rows.csv", 'images = "images"') + IN_ORDER)
     repo.build()
     assert numpy.array(batch(repo, size=(8, 8))[name]).tolist() == expected
+
+
+def written(save, array, **options):
+    save(file := io.BytesIO(), array, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("fit", FITS)
+def test_maps_and_other_views_follow_the_photo_and_other_arrays_stay(repo, fit):
+    for name, (height, width) in {"a": (48, 64), "b": (96, 128)}.items():
+        white = numpy.zeros((height, width), "uint8")
+        white[height // 4 : height // 2, width // 4 : width // 2] = 255
+        for folder in ("images", "right"):
+            repo.write(f"{folder}/room/{name}.png", saved(Image.fromarray(white), "PNG"))
+        repo.write(f"depth/room/{name}.png", saved(Image.fromarray(white.astype("uint16") * 200), "PNG"))
+        repo.write(f"flow/room/{name}.npy", written(numpy.save, numpy.dstack([white[::2, ::2] > 0] * 2)))
+        repo.write(f"camera/room/{name}.npy", written(numpy.save, numpy.eye(3, 4)))
+        repo.write(f"points/room/{name}.npy", written(numpy.save, numpy.ones((height // 48, 3), "int32")))
+    files = {"right": "png", "depth": "png", "flow": "npy", "camera": "npy", "points": "npy"}
+    lines = (
+        f'{name} = {{ path = "{name}/{{stem}}.{ending}", type = "{"image" if name == "right" else "array"}" }}\n'
+        for name, ending in files.items()
+    )
+    repo.configure(FOLDERS + IN_ORDER + "[features]\n" + "".join(lines))
+    repo.build()
+    both = batch(repo, size=(48, 48) if fit == "crop" else (32, 32), fit=fit)
+    is_white = both["image"][..., 0] > 127
+    assert is_white.any()
+    assert numpy.array_equal(both["right"], both["image"])
+    assert numpy.array_equal(both["depth"], is_white * 51_000)
+    assert numpy.array_equal(both["flow"][..., 1], is_white)
+    assert numpy.array_equal(both["camera"], [numpy.eye(3, 4)] * 2)
+    assert both["points"].tolist() == [[[1] * 3, [0] * 3], [[1] * 3] * 2]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "before", "after"),
+    [("uint16", (), ()), ("float32", (), (5,)), ("int16", (40,), ()), ("uint32", (2,), ())],
+)
+def test_a_deep_image_keeps_its_type_and_its_bands_or_pages(repo, dtype, before, after):
+    for name, side in (("a", 40), ("b", 80)):
+        ids = numpy.ones((side // 2, side), "uint8")
+        ids[:, side // 2 :] = 2
+        values = numpy.broadcast_to(ids.reshape(ids.shape + (1,) * len(after)), (*before, *ids.shape, *after))
+        options = {"photometric": "minisblack", "planarconfig": "contig" if after else None}
+        repo.write(f"images/{name}.tif", written(tifffile.imwrite, values.astype(dtype) * 1000, **options))
+        repo.write(f"masks/{name}.png", saved(Image.fromarray(ids), "PNG"))
+    repo.configure(source("masks", "images", 'masks = "masks/{stem}.png"') + IN_ORDER + '[images]\nformat = "array"\n')
+    repo.build()
+    both = batch(repo, size=(8, 8), fit="pad")
+    assert (both["image"].shape, both["image"].dtype) == ((2, *before, 8, 8, *after), dtype)
+    loaded = tfbuild.load(repo.dataset, size=(8, 8), fit="pad")
+    assert loaded.element_spec["image"].shape == (*before, 8, 8, *after)
+    plane = both["image"][(1, *[-1] * len(before), ..., *[-1] * len(after))]
+    assert plane[:, 0].tolist() == pytest.approx([0, 0, *[1000] * 4, 0, 0])
+    assert plane[:, 7].tolist() == pytest.approx([0, 0, *[2000] * 4, 0, 0])
+    assert both["mask"][1, :, 7, 0].tolist() == [255, 255, 2, 2, 2, 2, 255, 255]
+    with pytest.raises(tfbuild.ConfigError, match="size="):
+        tfbuild.collate(tfbuild.open_dataset(repo.dataset)[:])
+
+
+def test_sound_comes_with_its_lengths_and_text_as_it_is(repo):
+    for name, length in (("a", 3), ("b", 5)):
+        with wave.open(file := io.BytesIO(), "wb") as sound:
+            sound.setparams((1, 2, 8000, length, "NONE", ""))
+            sound.writeframes(b"\0\x40" * length)
+        repo.write(f"clips/yes/{name}.wav", file.getvalue())
+        repo.write(f"words/yes/{name}.txt", name * length)
+    features = 'audio = { from = "file", type = "audio" }\ntext = { path = "words/{stem}.txt", type = "text" }\n'
+    repo.configure('layout = "plain"\n' + source("folders", "clips") + IN_ORDER + "[features]\n" + features)
+    repo.build()
+    both = batch(repo, features=["key"])
+    assert both["audio"][..., 0].tolist() == [[0.5, 0.5, 0.5, 0, 0], [0.5] * 5]
+    assert (both["audio/length"].tolist(), both["audio/rate"].tolist()) == ([3, 5], [8000] * 2)
+    assert both["text"] == ["aaa", "bbbbb"]
+    (repo.dataset / "clips/yes/a.wav").unlink()
+    repo.build()
+    assert batch(repo)["audio/length"].tolist() == [5]
+    with pytest.raises(tfbuild.ConfigError, match="size is for images"):
+        tfbuild.load(repo.dataset, size=(8, 8))
+
+
+def test_lists_of_texts_are_padded_with_empty_ones():
+    assert tfbuild.collate([{"tags": []}, {"tags": ["a\0", "b"]}]) == {"tags": [["", ""], ["a\0", "b"]]}
 
 
 def test_records_of_no_known_layout_make_batches_but_have_no_size(repo):

@@ -57,6 +57,7 @@ class _Feature(Struct, omit_defaults=True):
     many: bool = False
     dtypes: tuple[str, ...] = ()
     shape: tuple[int, ...] | None = None
+    rows: tuple[int, ...] = ()
 
 
 class _Label(Struct, omit_defaults=True):
@@ -134,7 +135,7 @@ def _seals(index: _Index) -> tuple[str, str]:
         values(index.settings, "seed shuffle ratios group compression check first_id renumber offsets"),
         *values(index, "codecs sources"),
         {
-            key: values(feature, "type many" + " dtypes shape" * bool(feature.dtypes))
+            key: values(feature, "type many" + " dtypes shape" * bool(feature.dtypes) + " rows" * bool(feature.rows))
             for key, feature in index.features.items()
         },
         *([values(label, "id name given text") for label in labels] for labels in (index.labels, index.box_labels)),

@@ -7,7 +7,7 @@ from msgspec import Struct, msgpack
 
 from tfbuild.errors import TfbuildError
 from tfbuild.kinds.base import Context, Description, Drawing, Measure, Parts, Writing
-from tfbuild.kinds.geometry import Size, Transform
+from tfbuild.kinds.geometry import Size, Transform, has_shape
 from tfbuild.kinds.image_kind import Picture
 from tfbuild.kinds.layouts import Role
 from tfbuild.model.index import FeatureSpec
@@ -16,6 +16,7 @@ from tfbuild.model.problems import BadExample, Reason
 from tfbuild.model.settings import ImageSettings
 
 _SIGNED = {"uint32": "int32", "uint64": "int64"}  # `decode_raw` lacks the unsigned ones
+_SMALLEST_MAP = 16
 
 
 class _Facts(Struct, array_like=True, gc=False):
@@ -24,6 +25,8 @@ class _Facts(Struct, array_like=True, gc=False):
     bytes: int
     size: Size | None  # as a picture, if it has rows and columns
     orientation: int
+    rows: int = 0
+    is_image_file: bool = False
 
 
 _unpack = msgpack.Decoder(_Facts).decode
@@ -32,6 +35,7 @@ _unpack = msgpack.Decoder(_Facts).decode
 class _Array(Picture):
     name, parts, spent = "array", ("@content", "@shape", "@dtype"), ("@shape", "@dtype")
     extensions = IMAGE_EXTENSIONS | {"npy", "npz"}
+    pixels = "values"
 
     def as_file(self, value: Any, rate: Any) -> bytes:
         from tfbuild.kinds.arrays import as_npy
@@ -39,17 +43,19 @@ class _Array(Picture):
         return as_npy(value)
 
     def check(self, data: bytes, settings: ImageSettings, trusted: bool) -> tuple[_Facts, str]:
-        from tfbuild.kinds.arrays import open_array
+        from tfbuild.kinds.arrays import is_npy, open_array
 
         shape, dtype, load, rows, orientation = open_array(data)
         if not trusted:
             load()
         size = (shape[rows + 1], shape[rows]) if len(shape) > rows + 1 and all(shape) else None
-        return _Facts(shape, dtype.name, math.prod(shape) * dtype.itemsize, size, orientation), ""
+        length = math.prod(shape) * dtype.itemsize
+        return _Facts(shape, dtype.name, length, size, orientation, rows, not is_npy(data)), ""
 
-    def spec(self, facts: bytes) -> FeatureSpec:
+    def spec(self, facts: bytes, image: Size | None) -> FeatureSpec:
         info = _unpack(facts)
-        return FeatureSpec("bytes", dtypes=(info.dtype,), shape=info.shape)
+        is_picture = info.size and (info.is_image_file or (image and _covers(info.size, image)))
+        return FeatureSpec("bytes", dtypes=(info.dtype,), shape=info.shape, rows=(info.rows if is_picture else -1,))
 
     def stored_size(self, facts: bytes, size: int) -> int:
         return _unpack(facts).bytes
@@ -99,6 +105,11 @@ class _Array(Picture):
 
 
 ARRAY = _Array()
+
+
+def _covers(size: Size, image: Size) -> bool:
+    """Whether an array is a map of the image. A camera's matrix of 3 x 4 has a photo's proportions too."""
+    return size == image or (min(size) >= _SMALLEST_MAP and has_shape(size, image))
 
 
 def _viewed(values: list[Any]) -> Any:

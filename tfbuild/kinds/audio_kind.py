@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import msgpack
 
 from tfbuild.kinds.base import Drawing, Kind, Measure, Parts, Writing
+from tfbuild.kinds.geometry import Size
 from tfbuild.model.index import FeatureSpec
 from tfbuild.model.names import AUDIO_EXTENSIONS
 from tfbuild.model.settings import ImageSettings
@@ -26,7 +27,7 @@ class _Audio(Kind):
 
         return examine(data, trusted), ""
 
-    def spec(self, facts: bytes) -> FeatureSpec:
+    def spec(self, facts: bytes, image: Size | None) -> FeatureSpec:
         return FeatureSpec("bytes", dtypes=("float32",), shape=(-1, msgpack.decode(facts)[1]))
 
     def summary(self, facts: bytes, writing: Writing) -> Parts:

@@ -130,7 +130,9 @@ class Kind:
     parts: tuple[str, ...] = ("@content",)  # those that readers get: the file's content, and then what explains it
     spent: tuple[str, ...] = ()  # those of them that the decoded value makes needless
     extensions: frozenset[str] | None = None  # by which a source finds such files in a folder; None takes all
-    pixels: Literal["", "photo", "ids"] = ""  # what it holds, if a reader's `size` applies to it. See resizing.py
+    pixels: Literal["", "photo", "ids", "values"] = (
+        ""  # what it holds, if a reader's `size` applies to it. See resizing.py
+    )
 
     # Scanning. `facts` are what `check` gave, as MessagePack.
 
@@ -164,8 +166,11 @@ class Kind:
         """Raises BadExample if the settings rule such files out. Returns whether they are encoded anew."""
         return False
 
-    def spec(self, facts: bytes) -> FeatureSpec | None:
-        """Returns the type and the shape of the decoded file, if the index is to note them for readers."""
+    def spec(self, facts: bytes, image: Size | None) -> FeatureSpec | None:
+        """Returns the type and the shape of the decoded file, if the index is to note them for readers.
+
+        `image` is the size of the example's picture, if it has one.
+        """
         return None
 
     def stored_size(self, facts: bytes, size: int) -> int:

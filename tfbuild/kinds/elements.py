@@ -48,10 +48,12 @@ class Element(NamedTuple):
         """The key of the first file's content, which may be given as a memoryview. Blank if there is no file."""
         return self.files[0][2][0] if self.files else ""
 
-    def item(self, values: Item, *, decode: bool) -> Item:
-        """Raises BadExample."""
+    def item(self, values: Item, *, decode: bool, files: Item | None = None) -> Item:
+        """`files` has all the files and masks by name, if they are decoded already. Raises BadExample."""
         item = {name: values[key] for name, key in self.keys.items()}
-        for role, kind, keys in self.files if decode else ():
+        if files:
+            item |= files
+        for role, kind, keys in self.files if decode and not files else ():
             item[role.name] = kind.decode([values[key] for key in keys])
         for key in self.texts if decode else ():
             item[key] = item[key].decode() if isinstance(item[key], bytes) else [each.decode() for each in item[key]]
@@ -61,7 +63,7 @@ class Element(NamedTuple):
             if type(value) is memoryview:
                 item[name] = bytes(value)
         if self.edges or self.layout.has_box_masks or self.multi_hot is not None:
-            self._add_arrays(item, values, decode)
+            self._add_arrays(item, values, decode and not files)
         return item
 
     def _add_arrays(self, item: Item, values: Item, decode: bool) -> None:
@@ -79,8 +81,8 @@ class Element(NamedTuple):
         if self.multi_hot is not None:
             item["label"] = numpy.bincount(item["label"], minlength=self.multi_hot).astype(numpy.float32)
 
-    def tensors(self, tf: Any, values: Item, *, decode: bool = True) -> Item:
-        item = self._decoded(tf, values) if decode else {name: values[key] for name, key in self.keys.items()}
+    def tensors(self, tf: Any, values: Item, files: Item | None = None) -> Item:
+        item = {name: values[key] for name, key in self.keys.items()} | files if files else self._decoded(tf, values)
         if self.edges:
             item["boxes"] = tf.stack([values[edge] for edge in self.edges], axis=1)
         if self.multi_hot is not None:

@@ -17,6 +17,7 @@ from tfbuild.hashing import digest, digest_of
 from tfbuild.kinds.base import Checked, Context, Description, File, Findings, Patch, Rules, Values
 from tfbuild.kinds.encoder import Attached, ExampleContent, RecordContent
 from tfbuild.kinds.files import KINDS
+from tfbuild.kinds.geometry import Size
 from tfbuild.kinds.layouts import MISSING_MASK, Feature, RequiredAnswers, Role, images_of
 from tfbuild.kinds.text_kind import check_text
 from tfbuild.model.examples import CopiedRecord, Example, Input, RawRecord
@@ -54,7 +55,7 @@ class MemberBuilder:
         has_more = self._required or self._numbered or self._others or self._has_own_files
         self._is_plain = bool(self._label and self._main) and not has_more
         self._texts_of_fields = [each.key for each in self._from_fields if each.is_text]
-        self._specified: set[tuple[str, bytes]] = set()  # the roles and facts whose `spec` is in the findings
+        self._specified: set[tuple[str, bytes, Size | None]] = set()  # for what `spec` is in the findings
         self._plain_annotations: dict[str | None, str] = {}  # by label, for examples that have nothing else
         self._converted: dict[bytes, bool] = {}  # what `admit` said of the main files, by their facts
         self._warned: dict[Problem, list[str]] = defaultdict(list)
@@ -135,12 +136,20 @@ class MemberBuilder:
     def _note_files(self, member: Member, own: Checked, others: Attachments) -> None:
         """Gives the member the size of its record, by which shards and batches are filled, and notes arrays' shapes."""
         member.size -= own.size
+        image = self._picture_size(own.facts)
         for role in (role for role in self._layout.roles if not role.is_answer):
             kind, checked = KINDS[role.kind], own if role.is_main else others[role.name][1]
             member.size += kind.stored_size(checked.facts, checked.size)
-            if (role.name, checked.facts) not in self._specified and (spec := kind.spec(checked.facts)):
-                self._specified.add((role.name, checked.facts))
+            if (role.name, checked.facts, image) not in self._specified and (spec := kind.spec(checked.facts, image)):
+                self._specified.add((role.name, checked.facts, image))
                 add_features(self._findings.features, {self._layout.keys_of(role)[kind.parts[0]]: spec})
+
+    def _picture_size(self, facts: bytes) -> Size | None:
+        """Takes the facts of the main file. Where the layout has no image, that may be a table of numbers."""
+        if not (self._main and (frame := (kind := KINDS[self._main.kind]).frame(facts, self._images))):
+            return None
+        spec = None if self._layout.has_image else kind.spec(facts, None)
+        return None if spec and -1 in spec.rows else frame.size
 
     def _annotate(self, member: Member, content: ExampleContent, context: Context) -> None:
         """Adds the example's fields and classes, and what its main file says of them."""

@@ -13,9 +13,10 @@ import numpy
 import simplejpeg
 
 from tfbuild.errors import ConfigError
-from tfbuild.kinds.conversion import decode_rgb
+from tfbuild.kinds.base import Kind
 from tfbuild.kinds.elements import Element, Item
 from tfbuild.kinds.images import MAX_PIXELS
+from tfbuild.kinds.layouts import Role
 from tfbuild.kinds.masks import decode_plane
 from tfbuild.kinds.pillow import Image
 from tfbuild.model.index import FeatureSpec, Index
@@ -28,6 +29,12 @@ _POINTS = (
     ("image/object/parts/x", "image/object/parts/y", "image/object/parts/v"),
 )
 _RATIOS = (1, 2, 4, 8)  # by which TensorFlow's JPEG decoder can shrink
+_SMALLEST_PHOTO = 100_000  # pixels, from which finer scales save time
+_BLENDED = ("uint8", "int8", "uint16", "int16", "float16", "float32", "float64")  # which is done in float32
+DIFFERENT_RANKS = (
+    "has more axes in some examples than in others, which size and batch_size of tfbuild.load cannot take. "
+    "Save all its files in the same way."
+)
 _ROUNDING = 1e-6  # of a box's edge, in float32
 
 
@@ -84,7 +91,7 @@ def resize_of(size: Any, fit: Fit) -> Resize | None:
 def resized(element: Element | None, index: Index, resize: Resize | None) -> "Element | Resized | None":
     if resize is None:
         return element
-    if element is None or not any(kind.pixels == "photo" for _, kind, _ in element.files):
+    if element is None or not (rows := _rows_of_pictures(element)):
         raise ConfigError("size is for images, and these records have none that tfbuild knows of. Leave it out.")
     points = [keys for keys in _POINTS if set(keys) <= set(index.features) and set(keys) & element.needed]
     needed = element.needed.union(*points)
@@ -95,7 +102,22 @@ def resized(element: Element | None, index: Index, resize: Resize | None) -> "El
         and index.features[each.key].many
         and (each.key.startswith("image/object/") or each.field.startswith("object/"))
     ]
-    return Resized(element, resize, needed, element.largest, points, of_boxes)
+    return Resized(element, resize, needed, element.largest, rows, points, of_boxes)
+
+
+def _rows_of_pictures(element: Element) -> dict[str, int]:
+    """Returns the axis that runs down each picture, by the picture's name."""
+    rows = {}
+    for role, kind, keys in element.files:
+        axes = {"photo": (0,), "values": element.specs[keys[0]].rows}.get(kind.pixels, ())
+        if axes and -1 not in axes:
+            rows[role.name], *others = axes
+            if others:
+                raise ConfigError(
+                    f'"{role.name}" has pages or bands before its rows in some examples and not in others, so size '
+                    "cannot apply to it. Save all its files in the same way."
+                )
+    return rows
 
 
 class Resized(NamedTuple):
@@ -105,33 +127,36 @@ class Resized(NamedTuple):
     resize: Resize
     needed: set[str]
     largest: str
+    rows: dict[str, int]
     points: list[tuple[str, str, str]]  # the keys of x, y and visibility
     of_boxes: list[str]  # the keys of the lists that have one value, or several, for each box
 
     def item(self, values: Item, *, decode: bool) -> Item:
-        return self._fitted(values, _Arrays(self.resize), partial(self.element.item, decode=False))
+        values, files = self._fitted(values, _Arrays(self.resize))
+        return self.element.item(values, decode=decode, files=files)
 
     def tensors(self, tf: Any, values: Item) -> Item:
-        tools = _Tensors(self.resize, tf)
-        return self._fitted(values, tools, partial(self.element.tensors, tf, decode=False))
+        return self.element.tensors(tf, *self._fitted(values, _Tensors(self.resize, tf)))
 
-    def _fitted(self, values: Item, tools: "_Tools", undecoded: Callable[[Item], Item]) -> Item:
-        files, frames = {}, []
+    def _fitted(self, values: Item, tools: "_Tools") -> tuple[Item, Item]:
+        """Returns the moved values, and the decoded files. Masks and boxes follow the main picture, which is first."""
+        files: Item = {}
+        frames: list[Axes] = []
         for role, kind, keys in self.element.files:
+            decode = partial(tools.decode, kind, [values[key] for key in keys], self.element.specs[keys[0]])
+            if role.name not in self.rows:
+                files[role.name] = tools.nearest(decode(), frames[0], IGNORED) if kind.pixels == "ids" else decode()
+                continue
             if kind.pixels == "photo":
-                files[role.name], own = tools.photo(kind, [values[key] for key in keys])
-                frames.append(own)
-        axes = frames[0]  # the others follow the first picture
-        for role, kind, keys in self.element.files:
-            if role.name not in files:
-                decoded = tools.decode(kind, [values[key] for key in keys], self.element.specs[keys[0]])
-                files[role.name] = tools.nearest(decoded, axes, IGNORED) if kind.pixels == "ids" else decoded
+                files[role.name], axes = tools.photo(values[keys[0]], decode)
+            else:
+                files[role.name], axes = _fitted_array(role, decode(), self.rows[role.name], tools)
+            frames.append(axes)
         if self.resize.fit != "stretch" and self.element.edges:
-            values = self._with_objects_moved(dict(values), axes, tools)
-        item = undecoded(values) | files
+            values = self._with_objects_moved(dict(values), frames[0], tools)
         if self.element.layout.has_box_masks:
-            item["masks"] = tools.box_masks(item["masks"], axes)
-        return item
+            files["masks"] = tools.box_masks(values[self.element.keys["masks"]], frames[0])
+        return values, files
 
     def _with_objects_moved(self, values: Item, axes: Axes, tools: "_Tools") -> Item:
         xp = tools.xp
@@ -147,6 +172,17 @@ class Resized(NamedTuple):
                 each = xp.where(length % boxes == 0, length // boxes, 0)  # none, if no box can be told its own
                 values[key] = values[key][tools.of_length(xp.repeat(is_kept, each), length, True)]
         return values
+
+
+def _fitted_array(role: Role, array: Any, rows: int, tools: "_Tools") -> tuple[Any, Axes]:
+    """Only the main one is blended. Between two depths or two ids lies a value that neither pixel has."""
+    if (rank := tools.rank(array)) is None:
+        raise ConfigError(f'"{role.name}" {DIFFERENT_RANKS}')
+    order = [rows, rows + 1, *range(rows), *range(rows + 2, rank)]
+    axes = tools.axes(array := tools.xp.transpose(array, order))
+    is_blended = role.is_main and array.dtype.name in _BLENDED
+    array = tools.blended(array, axes) if is_blended else tools.nearest(array, axes, 0)
+    return tools.xp.transpose(array, numpy.argsort(order)), axes
 
 
 def _moved(places: Any, axis: Axis, tools: "_Tools") -> Any:
@@ -185,22 +221,37 @@ class _Arrays(NamedTuple):
     def of_length(self, values: Any, length: Any, fill: Any) -> Any:
         return numpy.concatenate([values, numpy.full(length, fill, values.dtype)])[:length]
 
-    def decode(self, kind: Any, parts: list[Any], spec: FeatureSpec | None = None) -> Any:
+    def decode(self, kind: Kind, parts: list[Any], spec: FeatureSpec) -> Any:
         return kind.decode(parts)
 
-    def photo(self, kind: Any, parts: list[Any]) -> tuple[Any, Axes]:
+    def rank(self, array: Any) -> Any:
+        return array.ndim
+
+    def axes(self, array: Any) -> Axes:
+        return _axes_of(self.resize, *array.shape[:2])
+
+    def photo(self, content: Any, decode: Callable[[], Any]) -> tuple[Any, Axes]:
         try:
-            height, width, *_ = simplejpeg.decode_jpeg_header(parts[0], strict=False)
+            height, width, *_ = simplejpeg.decode_jpeg_header(content, strict=False)
             axes = _axes_of(self.resize, height, width)
             eighths = min(8, max(-(-8 * axis.scaled // axis.source) for axis in axes))
+            if height * width < _SMALLEST_PHOTO:  # with TensorFlow's scales, the two readers agree more closely
+                eighths = 1 << (eighths - 1).bit_length()
             least = {"min_height": -(-height * eighths // 8), "min_width": -(-width * eighths // 8)}
-            pixels = simplejpeg.decode_jpeg(parts[0], "RGBX", fastdct=True, strict=False, **least)
+            pixels = simplejpeg.decode_jpeg(content, "RGBX", fastdct=True, strict=False, **least)
             image = Image.frombytes("RGB", pixels.shape[1::-1], pixels, "raw", "RGBX")  # as Pillow keeps its pixels
         except (ValueError, KeyError):
-            image, eighths = Image.fromarray(decode_rgb(parts[0])), 8
+            image, eighths = Image.fromarray(decode()), 8
             axes = _axes_of(self.resize, image.height, image.width)
         data = bytearray(self._smooth(image, axes, eighths).tobytes())
         return self._padded(numpy.frombuffer(data, numpy.uint8).reshape(axes[0].kept, -1, 3), axes, 0), axes
+
+    def blended(self, array: Any, axes: Axes) -> Any:
+        bands = numpy.moveaxis(array.reshape(*array.shape[:2], -1), 2, 0)
+        images = (Image.fromarray(band.astype(numpy.float32)) for band in bands)
+        values = numpy.dstack([numpy.asarray(self._smooth(image, axes)) for image in images])
+        values = values if array.dtype.kind == "f" else values.round()
+        return self._padded(values.astype(array.dtype).reshape(values.shape[:2] + array.shape[2:]), axes, 0)
 
     def _smooth(self, image: Image.Image, axes: Axes, eighths: int = 8) -> Image.Image:
         """The image may have been decoded at some eighths of its size, and then overhangs by a part of a pixel."""
@@ -240,25 +291,38 @@ class _Tensors(NamedTuple):
         tf = self.xp
         return tf.concat([values, tf.fill([length], tf.constant(fill, values.dtype))], 0)[:length]
 
-    def decode(self, kind: Any, parts: list[Any], spec: FeatureSpec | None = None) -> Any:
+    def decode(self, kind: Kind, parts: list[Any], spec: FeatureSpec) -> Any:
         return kind.decode_tensor(self.xp, parts, spec)
 
-    def photo(self, kind: Any, parts: list[Any]) -> tuple[Any, Axes]:
+    def rank(self, array: Any) -> Any:
+        return array.shape.rank
+
+    def axes(self, array: Any) -> Axes:
+        return self._axes(self.xp.shape(array, self.xp.int64))
+
+    def photo(self, content: Any, decode: Callable[[], Any]) -> tuple[Any, Axes]:
         tf = self.xp
 
         def jpeg() -> tuple[Any, Any, Any]:
-            shape = tf.io.extract_jpeg_shape(parts[0], tf.int64)
+            shape = tf.io.extract_jpeg_shape(content, tf.int64)
             most = tf.minimum(*(axis.source // axis.scaled for axis in self._axes(shape)))
             choice = tf.reduce_sum(tf.cast(most >= _RATIOS[1:], tf.int32))
-            decoders = [partial(tf.io.decode_jpeg, parts[0], channels=3, ratio=ratio) for ratio in _RATIOS]
+            decoders = [partial(tf.io.decode_jpeg, content, channels=3, ratio=ratio) for ratio in _RATIOS]
             return tf.switch_case(choice, decoders), shape, tf.gather(_RATIOS, choice)
 
         def other() -> tuple[Any, Any, Any]:
-            return (pixels := self.decode(kind, parts)), tf.shape(pixels, tf.int64), tf.constant(1)
+            return (pixels := decode()), tf.shape(pixels, tf.int64), tf.constant(1)
 
-        pixels, shape, ratio = tf.cond(tf.io.is_jpeg(parts[0]), jpeg, other)
+        pixels, shape, ratio = tf.cond(tf.io.is_jpeg(content), jpeg, other)
         pixels = tf.cast(self._smooth(pixels, axes := self._axes(shape), ratio) + 0.5, tf.uint8)
         return self._padded(tf.ensure_shape(pixels, (None, None, 3)), axes, 0), axes
+
+    def blended(self, array: Any, axes: Axes) -> Any:
+        tf, shape = self.xp, self.xp.shape(array)
+        values = self._smooth(self.floats(tf.reshape(array, [shape[0], shape[1], -1])), axes)
+        values = tf.cast(values if array.dtype.is_floating else tf.round(values), array.dtype)
+        values = tf.reshape(values, tf.concat([tf.shape(values)[:2], shape[2:]], 0))
+        return self._padded(tf.ensure_shape(values, (None, None, *array.shape[2:])), axes, 0)
 
     def _axes(self, shape: Any) -> Axes:
         return self.resize.axes(shape[0], shape[1], self.xp.minimum, self.xp.maximum)

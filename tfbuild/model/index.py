@@ -146,6 +146,7 @@ class FeatureSpec(Struct, frozen=True, omit_defaults=True):
     # Where it holds arrays or sounds: all their types, and their shape, with -1 where they differ.
     dtypes: tuple[str, ...] = ()
     shape: tuple[int, ...] | None = None  # None if even their ranks differ
+    rows: tuple[int, ...] = ()  # each axis that runs down one of its arrays, or -1 for an array that is no picture
 
     @property
     def static_shape(self) -> list[int | None] | None:
@@ -159,7 +160,8 @@ class FeatureSpec(Struct, frozen=True, omit_defaults=True):
             shape = tuple(one if one == another else -1 for one, another in zip(shape, theirs, strict=True))
         else:
             shape = None
-        return FeatureSpec(self.type, self.many or other.many, tuple(sorted({*self.dtypes, *other.dtypes})), shape)
+        dtypes, rows = sorted({*self.dtypes, *other.dtypes}), sorted({*self.rows, *other.rows})
+        return FeatureSpec(self.type, self.many or other.many, tuple(dtypes), shape, tuple(rows))
 
 
 def add_features(features: dict[str, FeatureSpec], more: dict[str, FeatureSpec]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy
 
 from tfbuild.errors import ConfigError
+from tfbuild.kinds.resizing import DIFFERENT_RANKS
 from tfbuild.readers.tensorflow_io import import_tensorflow, unconverted
 
 _SIZE_REMEDY = "so they make no batch. Pass size=(height, width) to"
@@ -52,6 +53,9 @@ def collate(examples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         if isinstance(values[0], str | bytes):
             batch[name] = values
             continue
+        if (texts := _padded_texts(values)) is not None:
+            batch[name] = texts
+            continue
         arrays = list(map(numpy.asarray, values))
         stacked = _stacked(name, arrays, names)
         batch[name] = stacked.tolist() if stacked.dtype.kind in "OSU" else stacked
@@ -63,10 +67,21 @@ def collate(examples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {name: value if isinstance(value, list) else tensor_of(value) for name, value in batch.items()}
 
 
+def _padded_texts(values: list[Any]) -> list[list[Any]] | None:
+    """Returns None unless these are lists of texts, or of nothing. Numpy would cut the zero bytes off their ends."""
+    if not all(isinstance(each, list) for each in values):
+        return None
+    first = next((each[0] for each in values if each), "")
+    if not isinstance(first, str | bytes):
+        return None
+    longest = max(map(len, values))
+    return [each + [first[:0]] * (longest - len(each)) for each in values]
+
+
 def _stacked(name: str, arrays: list[Any], names: Collection[str]) -> Any:
     shapes = list(dict.fromkeys(each.shape for each in arrays))
     if len(shapes) == 1:
-        return numpy.stack(arrays)
+        return numpy.ascontiguousarray(numpy.stack(arrays))
     differ = f'the examples have "{name}" in the shapes {shapes[0]} and {shapes[1]},'
     dtype = numpy.result_type(*{each.dtype for each in arrays})
     if _is_picture(name, dtype, shapes[0], names):
@@ -90,6 +105,9 @@ def batched(elements: Any, batch_size: int) -> Any:
     tf, specs = import_tensorflow(), elements.element_spec
     if not isinstance(specs, dict) or all(spec.shape.is_fully_defined() for spec in specs.values()):
         return elements.batch(batch_size)
+    for name, spec in specs.items():
+        if spec.shape.rank is None:
+            raise ConfigError(f'"{name}" {DIFFERENT_RANKS}')
     dtypes = {name: numpy.dtype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
     free = {name: spec.shape for name, spec in specs.items() if not spec.shape.is_fully_defined()}
     pictures = [name for name, shape in free.items() if _is_picture(name, dtypes[name], shape, specs)]
