@@ -1,6 +1,7 @@
 """The ways in which a copy of a photo differs from its original, for the benchmark of near-duplicates."""
 
 import io
+import random
 from collections.abc import Callable
 
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
@@ -23,6 +24,17 @@ def _cropped(share: float) -> Callable[[Image.Image], Image.Image]:
     return lambda image: ImageOps.crop(image, (round(image.width * share / 2), round(image.height * share / 2)))
 
 
+def _cropped_off_centre(share: float) -> Callable[[Image.Image], Image.Image]:
+    """Cuts this share off the width and the height, divided between the sides in a way that differs by photo."""
+
+    def crop(image: Image.Image) -> Image.Image:
+        numbers, (width, height) = random.Random(image.tobytes()[:999]), image.size
+        left, top = numbers.uniform(0, share * width), numbers.uniform(0, share * height)
+        return image.crop((left, top, left + (1 - share) * width, top + (1 - share) * height))
+
+    return crop
+
+
 EDITS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "recompressed": lambda image: image,
     "halved": lambda image: image.reduce(2),
@@ -41,6 +53,9 @@ EDITS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "cropped by 2%": _cropped(0.02),
     "cropped by 5%": _cropped(0.05),
     "cropped by 10%": _cropped(0.1),
+    "cropped by 5%, off centre": _cropped_off_centre(0.05),
+    "cropped by 10%, off centre": _cropped_off_centre(0.1),
+    "cropped by 10%, on two sides": lambda image: image.crop((0, 0, image.width * 0.9, image.height * 0.9)),
     "rotated by 1 degree": lambda image: image.rotate(1, Image.Resampling.BILINEAR),
     "rotated by 3 degrees": lambda image: image.rotate(3, Image.Resampling.BILINEAR),
 }

@@ -21,10 +21,9 @@ _SEARCH = (
 
 def first_build(bench: Bench) -> None:
     repo, count = bench.photos()
-    job = bench.first_build(
-        f"first build, {count:,} photos, `similar = true`", repo, f"{_SPLITS}similar = true\n", count
-    )
-    compare(job, [(bench.first_build("the same without it", repo, _SPLITS, count), 1.25)], bench.rounds)
+    job = bench.first_build(f"first build, {count:,} photos, in two splits", repo, _SPLITS, count)
+    without = bench.first_build("the same with `similar = false`", repo, f"{_SPLITS}similar = false\n", count)
+    compare(job, [(without, 1.25)], bench.rounds)
 
 
 def search(bench: Bench) -> None:

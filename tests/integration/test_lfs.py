@@ -8,6 +8,7 @@ import pytest
 import yaml
 from support import BIN, FOLDERS, HANG, PROJECT, SKIP, Repo, exif, mentions, picture
 from support.masks import png, stripes
+from support.scenes import scene
 
 pytestmark = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
 BOXES = SKIP + '[[source]]\nformat = "table"\npath = "boxes.csv"\nlfs = true\n[shards]\nrecords = 3\n'
@@ -129,3 +130,19 @@ def test_init_says_that_pointers_may_hide_masks(repo):
     for name in ("1.jpg", "1_mask.png"):
         repo.write(f"pairs/{name}", f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n")
     assert "git lfs pull" in repo.fails("init", repo.dataset / "pairs", status=2)
+
+
+def test_a_new_image_joins_a_near_duplicate_that_is_only_a_pointer(repo):
+    for n in range(8):
+        repo.write(f"images/a/{n}.jpg", scene(n))
+    repo.configure(FOLDERS + "lfs = true\n[splits]\ntrain = 0.5\ntest = 0.5\n")
+    repo.build()
+    commit_to_lfs(repo)
+    clone = clone_of_pointers(repo)
+    clone.ok("verify", "--no-shards")
+    for shard in repo.shards():
+        shutil.copy(shard, clone.out)
+    for n in range(8):
+        clone.write(f"images/b/{n}.jpg", scene(n, "mirrored"))
+    clone.build()
+    assert all(clone.splits()[f"b/{n}.jpg"] == repo.splits()[f"a/{n}.jpg"] for n in range(8))

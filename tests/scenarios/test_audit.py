@@ -21,6 +21,7 @@ LEAK = ["test/cat/copy.jpg", "train/cat/0.jpg"]
 CONFLICT = ["train/cat/1.jpg", "train/dog/1.png"]
 ALIKE = ["train/cat/2.jpg", "train/cat/same.jpg"]
 FOUND = {"duplicates": [LEAK, CONFLICT, ALIKE], "leaks": [LEAK], "conflicts": [CONFLICT], "leaked": {"test": 0.5}}
+FOUND |= {"uncompared": 0, "unjudged": 0}
 
 
 def lay_out(repo, settings=""):
@@ -55,8 +56,8 @@ def remove_shards(repo):
 @pytest.fixture
 def decoded(monkeypatch):
     """The files that audits have decoded."""
-    files, original = [], images.signature_of
-    monkeypatch.setattr(images, "signature_of", lambda data: files.append(data) or original(data))
+    files, original = [], images.preview_of
+    monkeypatch.setattr(images, "preview_of", lambda data: files.append(data) or original(data))
     return files
 
 
@@ -91,13 +92,13 @@ def test_the_text_gives_the_groups_the_share_and_the_remedies(repo):
 def test_a_leak_that_a_build_can_end_gets_that_advice(repo):
     repo.write("images/cat/a.jpg", photo(0))
     repo.write("images/cat/b.jpg", photo(0, "grey"))
-    repo.configure(FOLDERS + SPLITS)
+    repo.configure(FOLDERS + SPLITS + "similar = false\n")
     repo.build()
-    assert mentions(repo.fails("audit"), "similar = true", "--regroup")
+    assert mentions(repo.fails("audit"), "similar = false", "--regroup")
     repo.configure(FOLDERS + SPLITS + 'frozen = ["test"]\n')
     (trained,) = repo.by_key("train")
     assert mentions(said := repo.fails("audit"), "exclude", trained) and "--regroup" not in said
-    repo.configure(FOLDERS + SPLITS + "similar = true\n")
+    repo.configure(FOLDERS + SPLITS)
     repo.doit("build", "--regroup")
     assert audit(repo)["leaks"] == []
 
@@ -148,7 +149,7 @@ def test_an_unlabelled_copy_is_no_conflict(repo):
     repo.write("more/b.jpg", photo(0, "halved"))
     repo.configure(FOLDERS + source("folders", "more", "labelled = false"))
     repo.build()
-    assert audit(repo) == {
+    assert audit(repo) == FOUND | {
         "duplicates": [["images:cat/a.jpg", "more:b.jpg"]],
         "leaks": [],
         "conflicts": [],

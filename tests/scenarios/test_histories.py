@@ -46,7 +46,7 @@ SHORT_CUTS = {
     "write.first_pass.LEAST_MEAN_BYTES": 0,
     "write.first_pass.SECONDS_BETWEEN_SAVES": 0,
     "scan.runs.FILES_FOR_HELPERS": 24,
-    "scan.inputs._SMALL_CONTENT": 60,
+    "scan.found_table._SMALL_CONTENT": 60,
     "store._PIECE": 1000,
     "model.batches.BATCH": 4,
     "plan.assignment._READS_PER_SEARCH": 1,
@@ -378,8 +378,9 @@ class History(RuleBasedStateMachine):
         assert sorted(listed) == [path.name for path in repo.shards()]
         skipped = repo.out / "index/skipped.jsonl"
         rows = map(json.loads, skipped.read_text().splitlines()[1:] if skipped.exists() else [])
-        assert places.keys() == {(source, key) for source, key, reason, *_ in rows if "frozen" in reason}
-        assert self.settings["frozen"] or not places
+        codes = {(source, key): code for source, key, _, code in rows if code in ("frozen-split", "look-alike")}
+        assert places.keys() == codes.keys()
+        assert self.settings["frozen"] or "frozen-split" not in codes.values()
         return found
 
     def check(self, written, flags):

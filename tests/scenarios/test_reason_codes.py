@@ -8,6 +8,7 @@ import pytest
 from PIL import ExifTags, Image
 from support import picture
 from support.boxes import source
+from support.scenes import scene
 
 from tfbuild.model.problems import Reason
 
@@ -66,6 +67,15 @@ def add_array(repo, content):
 
 SIDEWAYS = Image.Exif()
 SIDEWAYS[ExifTags.Base.Orientation] = 6
+
+
+def add_a_look_alike(repo):
+    repo.write("photos/test.jpg", scene(1))
+    repo.reconfigure("[splits]", "[splits]\nsimilar = true")
+    repo.build("--change-frozen")
+    add_row(repo, images={"x.jpg": scene(1, "small")})
+
+
 CHANGES = {
     Reason.MISSING_FILE: lambda repo: add_row(repo, images={}),
     Reason.AMBIGUOUS_NAME: lambda repo: add_row(repo, images={"a/x.jpg": picture(1), "b/x.jpg": picture(2)}),
@@ -85,6 +95,7 @@ CHANGES = {
     Reason.UNKNOWN_CLASS: lambda repo: add_row(repo, label="dog"),
     Reason.DUPLICATE_KEY: add_another_spelling,
     Reason.FROZEN_SPLIT: lambda repo: add_row(repo, split="test"),
+    Reason.LOOK_ALIKE: add_a_look_alike,
     Reason.NEEDS_SETTING: lambda repo: add_row(repo, images={"x.jpg": picture(1, exif=SIDEWAYS)}),
 }
 NEVER_SKIPPED = (Reason.LFS_POINTER, Reason.NEEDS_SETTING)

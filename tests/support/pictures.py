@@ -38,6 +38,21 @@ def frame(number):
     return image
 
 
+def frames(seed, count):
+    """The files of a video in which the camera pans."""
+    wide = scene(seed, (480, 120))
+    return [saved(wide.crop((3 * n, 0, 3 * n + 160, 120))) for n in range(count)]
+
+
+def slide(number):
+    """The file of what a microscope shows: one round field, with faint cells somewhere."""
+    image, numbers = Image.new("L", (128, 128)), random.Random(number)
+    ImageDraw.Draw(image).ellipse((3, 3, 125, 125), 220)
+    for x, y in ((numbers.uniform(22, 100), numbers.uniform(22, 100)) for _ in range(25)):
+        ImageDraw.Draw(image).ellipse((x, y, x + 5, y + 5), 195)
+    return saved(image)
+
+
 def saved(image, kind="JPEG", **options):
     image.save(output := io.BytesIO(), kind, **options)
     return output.getvalue()

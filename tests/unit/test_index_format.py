@@ -59,6 +59,9 @@ def test_the_seals_reveal_an_edit_to_any_value():
 
 def test_a_list_is_read_by_its_header():
     rows = [Removed("s", "k", "h", "test")]
-    assert encode_list(rows, Removed) == b'{"columns":["source","key","hash","split"]}\n["s","k","h","test"]\n'
+    assert encode_list(rows, Removed) == (
+        b'{"columns":["source","key","hash","split","signature"]}\n["s","k","h","test",""]\n'
+    )
+    assert decode_list(b'{"columns":["source","key","hash","split"]}\n["s","k","h","test"]\n', Removed) == rows
     assert decode_list(b'{"columns":["source","key","hash","split","new"]}\n["s","k","h","test",1]\n', Removed) == rows
     assert decode_list(b'{"columns":["split","new","source","key","hash"]}\n["test",1,"s","k","h"]\n', Removed) == rows

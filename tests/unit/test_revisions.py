@@ -1,7 +1,7 @@
 """The store keeps a check for as long as the file's bytes and the check's revision stay the same.
 
 So whatever changes the findings below must raise `check.REVISION`, or users' builds go on with the old ones. A new
-signature needs a new `similarity.VERSION` too.
+signature needs another `similarity.SIZE` too, since indexes hold the old ones.
 """
 
 import numpy as np
@@ -12,15 +12,22 @@ from support import encoded, picture
 from support.images import exif, noise
 from support.masks import png, stripes
 
-from tfbuild import similarity
 from tfbuild.fs.file_system import LOCAL_DISK
 from tfbuild.hashing import digest, digest_of
 from tfbuild.model.settings import ImageSettings
 from tfbuild.scan import check
 
 # By revision. Add a line for a new one, and change none.
-FINDINGS = {1: "cb5cf503fe83c330d928bf5eefed26dc", 2: "f2bc93e8f353ae8726b79110b623b52b"}
-SIGNATURES = {(1, 1): "a552ba8186d989fa439aae6739e73633", (2, 1): "a552ba8186d989fa439aae6739e73633"}
+FINDINGS = {
+    1: "cb5cf503fe83c330d928bf5eefed26dc",
+    2: "f2bc93e8f353ae8726b79110b623b52b",
+    3: "f2bc93e8f353ae8726b79110b623b52b",
+}
+SIGNATURES = {
+    1: "a552ba8186d989fa439aae6739e73633",
+    2: "a552ba8186d989fa439aae6739e73633",
+    3: "64dd56705599c6a932f03cd00607faa1",
+}
 
 
 def images():
@@ -66,4 +73,4 @@ def test_other_signatures_need_another_revision():
         LOCAL_DISK, "", data, len(data), "image", ImageSettings(), "", check.Extras(signature=True)
     )
     assert checked.signature
-    assert digest(checked.signature) == SIGNATURES[check.REVISION, similarity.VERSION]
+    assert digest(checked.signature) == SIGNATURES[check.REVISION]

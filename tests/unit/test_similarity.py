@@ -4,16 +4,33 @@ import random
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 from support.pictures import EDITS, frame, photo, saved, scene
 
 from tfbuild.hashing import digest
-from tfbuild.kinds.image_check import examine
+from tfbuild.kinds.image_check import examine, examine_with_preview, preview_of
 from tfbuild.model.problems import BadExample
 from tfbuild.model.settings import ImageSettings
-from tfbuild.similarity import VERSION
-from tfbuild.similarity.search import similar_groups, similar_pairs
-from tfbuild.similarity.signature import SIZE, examine_with_signature, signature_of
+from tfbuild.similarity import NO_PICTURE, SIZE
+from tfbuild.similarity.search import find_links
+from tfbuild.similarity.signature import as_signatures, signature_from
+
+WARPS = {
+    "cropped": lambda image: image.crop((12, 9, 228, 171)),
+    "cropped at a corner": lambda image: image.crop((0, 18, 216, 180)),
+    "cropped and mirrored": lambda image: ImageOps.mirror(image.crop((12, 0, 240, 171))),
+    "tilted": lambda image: image.rotate(3, Image.Resampling.BICUBIC),
+}
+
+
+def signature_of(data):
+    return signature_from(preview_of(data))
+
+
+def groups_of(signatures, among=None):
+    links = find_links(as_signatures(b"".join(signatures)), among and np.array(among))
+    names = links.groups[links.pictures]
+    return sorted(np.flatnonzero(names == name).tolist() for name in np.flatnonzero(np.bincount(names) > 1))
 
 
 @pytest.fixture(scope="module")
@@ -26,27 +43,27 @@ def frames():
     return [signature_of(saved(frame(number))) for number in range(200)]
 
 
-@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("edit", EDITS | WARPS)
 def test_a_copy_links_to_its_original_alone(originals, edit):
-    copies = [signature_of(photo(seed, edit)) for seed in range(5)]
-    assert similar_pairs(originals + copies) == [(seed, 20 + seed) for seed in range(5)]
+    copies = [signature_of(saved((EDITS | WARPS)[edit](scene(seed)), quality=60)) for seed in range(5)]
+    assert groups_of(originals + copies) == [[seed, 20 + seed] for seed in range(5)]
 
 
 @pytest.mark.parametrize(
     ("kind", "mode"), [("PNG", "RGB"), ("PNG", "RGBA"), ("GIF", "P"), ("WEBP", "RGB"), ("JPEG", "CMYK"), ("TIFF", "L")]
 )
 def test_the_file_format_does_not_matter(originals, kind, mode):
-    assert similar_pairs([*originals, signature_of(saved(scene(3).convert(mode), kind))]) == [(3, 20)]
+    assert groups_of([*originals, signature_of(saved(scene(3).convert(mode), kind))]) == [[3, 20]]
 
 
-def test_the_bytes_of_a_signature_change_only_with_the_version():
+def test_the_bytes_of_a_signature_never_change():
     pixels = np.zeros((203, 170), np.uint8)
     pixels[31:-30] = np.frombuffer(random.Random(1).randbytes(142 * 170), np.uint8).reshape(142, 170)
     signature = signature_of(saved(Image.fromarray(pixels), "PNG"))
-    assert (VERSION, len(signature), digest(signature)) == (1, SIZE, "309c6997eccce175de85ee1fd4ec699a")
+    assert (len(signature), digest(signature)) == (SIZE, "b5f1c8a4b1bac5d1c5aca826d40da9ab")
 
 
-def test_blank_tiny_and_damaged_images_link_to_nothing():
+def test_blank_tiny_and_damaged_images_have_no_picture():
     files = [
         saved(Image.new("RGB", (200, 100), "grey")),
         saved(Image.linear_gradient("L")),
@@ -55,9 +72,12 @@ def test_blank_tiny_and_damaged_images_link_to_nothing():
         b"text",
         b"",
     ]
-    signatures = list(map(signature_of, files))
-    assert signatures == [b""] * len(files)
-    assert similar_pairs(signatures) == similar_pairs(signatures, [0]) == similar_pairs([]) == []
+    assert set(map(signature_of, files)) == {NO_PICTURE}
+
+
+def examine_with_signature(*arguments):
+    info, warning, preview = examine_with_preview(*arguments)
+    return info, warning, signature_from(preview)
 
 
 def outcome(function, *arguments):
@@ -87,34 +107,43 @@ def test_examining_gives_the_same_verdict_and_the_same_signature(check, trusted)
 
 
 def test_the_frames_of_a_fixed_camera_stay_apart_but_a_copy_of_one_is_found(frames):
-    groups = similar_groups([*frames, signature_of(saved(frame(7).reduce(2), quality=60))])
+    groups = groups_of([*frames, signature_of(saved(frame(7).reduce(2), quality=60))])
     assert max(map(len, groups)) <= 8
     assert any({7, 200} <= set(group) for group in groups)
 
 
-def test_a_slow_pan_does_not_chain():
+def test_a_pan_is_one_chain():
     wide = scene(1, (900, 180))
     pan = [signature_of(saved(wide.crop((x, 0, x + 240, 180)))) for x in range(0, 600, 3)]
-    assert similar_groups(pan[:5]) == [[0, 1, 2, 3, 4]]
-    assert max(map(len, similar_groups(pan)), default=0) <= 24
+    assert groups_of(pan) == [list(range(200))]
+
+
+def test_plain_shapes_do_not_chain():
+    def shape(numbers):
+        image, side = Image.new("L", (96, 96), 240), numbers.randint(25, 60)
+        x, y, draw = numbers.randint(0, 96 - side), numbers.randint(0, 96 - side), ImageDraw.Draw(image)
+        numbers.choice([draw.ellipse, draw.rectangle])((x, y, x + side, y + side), numbers.randint(0, 150))
+        return signature_of(saved(image, quality=90))
+
+    assert max(map(len, groups_of([shape(random.Random(seed)) for seed in range(300)]))) <= 8
 
 
 def test_dozens_of_copies_are_one_group(originals):
     copies = [saved(edit(scene(0, (240 + step, 180)))) for edit in EDITS.values() for step in range(0, 50, 10)]
-    assert similar_groups(originals + list(map(signature_of, copies))) == [[0, *range(20, 75)]]
+    assert groups_of(originals + list(map(signature_of, copies))) == [[0, *range(20, 75)]]
 
 
-def test_equal_signatures_need_few_links(originals):
-    links = similar_pairs([originals[0]] * 2000)
-    assert len(links) < 3000 and {at for link in links for at in link} == set(range(2000))
-
-
-def test_neither_the_order_nor_among_changes_a_link(originals, frames):
-    copies = [signature_of(photo(seed % 4, edit)) for seed, edit in enumerate(EDITS)]
-    signatures = [*originals, *frames, *copies, b"", originals[9], signature_of(saved(frame(7), quality=50))]
-    links = similar_pairs(signatures)
+def test_the_order_changes_no_group(originals, frames):
+    signatures = [*originals, *frames, *(signature_of(photo(n % 4, edit)) for n, edit in enumerate(EDITS)), frames[0]]
     order = random.Random(0).sample(range(len(signatures)), len(signatures))
-    shuffled = similar_pairs([signatures[at] for at in order])
-    assert sorted(tuple(sorted((order[a], order[b]))) for a, b in shuffled) == links
-    for among in ([], [0], [9], [15], [27], [221, 231], [233, 3]):
-        assert similar_pairs(signatures, among) == [link for link in links if set(link) & set(among)]
+    shuffled = groups_of([signatures[at] for at in order])
+    assert sorted(sorted(order[at] for at in group) for group in shuffled) == groups_of(signatures)
+
+
+@pytest.mark.parametrize("among", [None, [0, 21], [0, 21, *range(100, 300)]], ids=["all", "few", "many"])
+def test_a_large_set_is_searched_from_either_end_of_a_pair(originals, among, monkeypatch):
+    if among:
+        monkeypatch.delattr(np, "bitwise_count", raising=False)  # as in numpy 1
+    copies = [signature_of(saved(WARPS[edit](scene(seed)))) for seed, edit in enumerate(["tilted", "cropped"])]
+    others = [random.Random(seed).randbytes(SIZE) for seed in range(2500)]
+    assert groups_of(originals + copies + others, among) == [[0, 20], [1, 21]]

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, permutations
+from itertools import chain, permutations, product
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -10,11 +10,14 @@ from msgspec import Struct
 from tfbuild.audit.allowed import AllowList, Entry
 from tfbuild.audit.images import DatasetImages, Picture, Stored, pictures_of
 from tfbuild.kinds.answers import Answers, answers_of, is_indexed
+from tfbuild.kinds.image_check import preview_of
 from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.model.index import IndexedMember
 from tfbuild.plan.held_out import held_out_splits
-from tfbuild.similarity.search import Edges, Likeness, fitting_turns, in_picture, likeness, similar_groups, turned_box
-from tfbuild.similarity.signature import signature_of
+from tfbuild.similarity import SIZE
+from tfbuild.similarity.likeness import Edges, Likeness, details_from, fitting_turns, in_picture, likeness, turned_box
+from tfbuild.similarity.search import LONG_CHAIN, Links, find_links
+from tfbuild.similarity.signature import as_signatures
 from tfbuild.text import counted, some
 
 # The least intersection over union of two boxes around one object. Between frames it may move anywhere.
@@ -32,10 +35,10 @@ _MARGIN = 0.01  # added around each box, since a small one would not overlap aft
 class _Answer(NamedTuple):
     """What a model is to learn from an example. None is for a part that nobody annotated."""
 
-    signature: bytes
+    details: bytes
     labels: frozenset[Any] | None
     targets: tuple[float, ...] | None = None
-    boxes: list[tuple[Any, Edges]] | None = None  # each with its class, within the picture of the signature
+    boxes: list[tuple[Any, Edges]] | None = None  # each with its class, within the picture between its bars
 
 
 def _conflicts(
@@ -52,30 +55,34 @@ def _conflicts(
     for stored in read:
         member, split = stored.example.member, stored.example.split
         found = answers_of(layout, member, stored.values, is_annotated=(member.source, split) in annotated)
-        answers[member.id] = _answer(stored, pictures[member.hash].signature, found)
+        answers[member.id] = _answer(stored, pictures[member.hash].details, found)
     return [
         next(_disagreements([answers[each.member.id] for each in group]), "") if len(group) > 1 else ""
         for group in distinct
     ]
 
 
-def _answer(stored: Stored, signature: bytes, found: Answers) -> _Answer:
+def _answer(stored: Stored, details: bytes, found: Answers) -> _Answer:
     if (edges := found.edges) is None:
-        return _Answer(signature, found.labels, found.targets)
+        return _Answer(details, found.labels, found.targets)
     if move := stored.to_image:
         edges = [(*move(left, top), *move(right, bottom)) for left, top, right, bottom in edges]
-    signature = signature_of(stored.image)  # a shard may hold the image with other bars, or turned
-    boxes = [(name, in_picture(box, signature)) for name, box in zip(found.box_classes, edges, strict=True)]
-    return _Answer(signature, found.labels, found.targets, boxes)
+    details = details_from(preview_of(stored.image))  # a shard may hold the image with other bars, or turned
+    boxes = [(name, in_picture(box, details)) for name, box in zip(found.box_classes, edges, strict=True)]
+    return _Answer(details, found.labels, found.targets, boxes)
 
 
 def _disagreements(answers: list[_Answer]) -> Iterator[str]:
     labelled = [each for each in answers if each.labels is not None]
     sets = {each.labels or frozenset() for each in labelled}
-    if len(sets) > 1 and (
-        all(len(each) == 1 for each in sets) or not all(_labels_agree(*pair) for pair in _pairs(labelled))
-    ):
-        yield "labels"
+    if len(sets) > 1:
+        pairs = _pairs(labelled)
+        if len({each.details for each in labelled}) > LONG_CHAIN:  # what a video shows changes as it goes on
+            pairs = (pair for pair in pairs if pair[2] is Likeness.COPY)
+        elif all(len(each) == 1 for each in sets):
+            yield "labels"
+        if not all(_labels_agree(*pair) for pair in pairs):
+            yield "labels"
     with_targets = [each for each in answers if each.targets is not None]
     if any(one.targets != other.targets and like is Likeness.COPY for one, other, like in _pairs(with_targets)):
         yield "targets"
@@ -87,7 +94,7 @@ def _pairs(answers: list[_Answer]) -> Iterator[tuple[_Answer, _Answer, Likeness]
     """Leaves out the pairs that are in one group only through others, as the ends of a run of frames are."""
     for at, one in enumerate(answers):
         for other in answers[max(0, at - _MOST_PARTNERS) : at]:
-            if like := likeness(one.signature, other.signature):
+            if like := likeness(one.details, other.details):
                 yield one, other, like
 
 
@@ -104,7 +111,7 @@ def _boxes_agree(one: _Answer, other: _Answer, like: Likeness) -> bool:
     ours, theirs = one.boxes or [], other.boxes or []
     paired = max(
         _count_pairs([(name, turned_box(edges, turn)) for name, edges in ours], list(theirs), _LEAST_OVERLAP[like])
-        for turn in fitting_turns(one.signature, other.signature)
+        for turn in fitting_turns(one.details, other.details)
     )
     return _is_enough(paired, max(len(ours), len(theirs)), like)
 
@@ -158,19 +165,24 @@ class Findings(Struct):
     groups: list[Group]  # in the order of their keys
     leaked: dict[str, int]  # for each held-out split, how many of its examples are in a leak
     uncompared: int  # the examples that are blank, tiny or no image, of which only exact copies are found
+    unjudged: int  # those that are near others, in a set where that need not make them near-duplicates
     pictures: dict[str, Picture]  # by each member's hash
 
 
 def find_groups(images: DatasetImages) -> Findings:
     """Raises NoImages."""
     pictures = pictures_of(images)
-    names = _group_names(pictures.values())
-    by_name: dict[str, list[IndexedMember]] = defaultdict(list)
+    search, held_out = _search(pictures.values()), held_out_splits(images.index)
+    by_picture: dict[int | str, list[IndexedMember]] = defaultdict(list)
     for example in images.examples:
-        hash = pictures[example.member.hash].hash
-        by_name[names.get(hash, hash)].append(example)
-    found = [sorted(examples, key=images.key) for examples in by_name.values() if len(examples) > 1]
-    found.sort(key=lambda examples: images.key(examples[0]))
+        by_picture[search.picture(pictures[example.member.hash].hash)].append(example)
+    by_name: dict[int | str, dict[int | str, list[IndexedMember]]] = defaultdict(dict)
+    for picture, examples in by_picture.items():
+        by_name[search.group(picture)][picture] = examples
+    partners = search.partners()
+    divided = (part for group in by_name.values() for part in _divided(group, partners, held_out))
+    found = [sorted(examples, key=images.key) for examples in divided if len(examples) > 1]
+    found.sort(key=lambda examples: list(map(images.key, examples)))
     allowed = AllowList(images.dataset.config.audit)
     groups = [
         Group(
@@ -182,20 +194,63 @@ def find_groups(images: DatasetImages) -> Findings:
         )
         for examples, disagreement in zip(found, _conflicts(images, found, pictures), strict=True)
     ]
-    leaked = Counter(each.split for group in groups if group.is_leak for each in group.examples)
+    leaked = Counter({e.member.id: e.split for group in groups if group.is_leak for e in group.examples}.values())
     return Findings(
         groups=groups,
         leaked={split: leaked[split] for split in held_out_splits(images.index)},
-        uncompared=sum(not pictures[each.member.hash].signature for each in images.examples),
+        uncompared=sum(len(examples) for picture, examples in by_picture.items() if isinstance(picture, str)),
+        unjudged=sum(len(by_picture[picture]) for picture in search.links.unjudged.nonzero()[0].tolist()),
         pictures=pictures,
     )
 
 
-def _group_names(pictures: Iterable[Picture]) -> dict[str, str]:
-    """Maps the hash of each image that has a near-duplicate to one hash of its group."""
-    signatures = {picture.hash: picture.signature for picture in pictures}
-    hashes = list(signatures)
-    return {hashes[at]: hashes[group[0]] for group in similar_groups(list(signatures.values())) for at in group}
+class _Search(NamedTuple):
+    """A picture is known by its number, or by the hash of its file if it cannot be compared. So is a group."""
+
+    numbers: dict[str, int]
+    links: Links
+
+    def picture(self, hash: str) -> int | str:
+        return self.numbers.get(hash, hash)
+
+    def group(self, picture: int | str) -> int | str:
+        return picture if isinstance(picture, str) else int(self.links.groups[picture])
+
+    def partners(self) -> dict[int | str, set[int]]:
+        partners: dict[int | str, set[int]] = defaultdict(set)
+        for one, other in zip(self.links.first.tolist(), self.links.second.tolist(), strict=True):
+            partners[one].add(other)
+            partners[other].add(one)
+        return partners
+
+
+def _search(pictures: Iterable[Picture]) -> _Search:
+    signatures = {picture.hash: picture.signature for picture in pictures if len(picture.signature) == SIZE}
+    links = find_links(as_signatures(b"".join(signatures.values())))
+    return _Search(dict(zip(signatures, links.pictures.tolist(), strict=True)), links)
+
+
+def _divided(
+    group: Mapping[int | str, list[IndexedMember]], partners: Mapping[int | str, set[int]], held_out: list[str]
+) -> list[list[IndexedMember]]:
+    """Leaves a few copies whole. The ends of a chain are not alike, so one that spans splits is reported by pairs.
+
+    That gives each held-out picture with its near-duplicates in other splits, and what the chain has in each split.
+    """
+    everything = list(chain.from_iterable(group.values()))
+    splits = sorted({each.split for each in everything})
+    if len(splits) == 1 or len(group) == 1:
+        return [everything]
+    leaks, is_whole = {}, len(group) <= LONG_CHAIN
+    for (picture, examples), split in product(group.items(), [each for each in splits if each in held_out]):
+        if own := [each for each in examples if each.split == split]:
+            across = [e for other in (picture, *partners[picture]) for e in group[other] if e.split != split]
+            is_whole &= bool(across)
+            if across:
+                leaks[frozenset(each.member.id for each in own + across)] = own + across
+    if is_whole or not leaks:
+        return [everything]
+    return [*leaks.values(), *([each for each in everything if each.split == split] for split in splits)]
 
 
 # Finds the images that one dataset trains on and another holds out.
@@ -209,8 +264,8 @@ class Compared(NamedTuple):
 class _Sides(NamedTuple):
     name: str
     is_audited: bool
-    trained: set[str]  # the names of groups
-    held_out: dict[str, list[str]]  # the keys in each group
+    trained: set[int | str]  # pictures
+    held_out: dict[int | str, list[str]]  # the keys that show each picture
 
 
 def opposite_sides(datasets: Sequence[Compared]) -> Iterator[str]:
@@ -218,25 +273,29 @@ def opposite_sides(datasets: Sequence[Compared]) -> Iterator[str]:
     if len(datasets) < 2 or not any(held_out_splits(each.images.index) for each in datasets):
         return
     audited = [each.pictures for each in datasets if each.pictures]
-    names = _group_names(picture for each in audited for picture in each.values()) if len(audited) > 1 else {}
-    for one, other in permutations([_sides(each, names) for each in datasets], 2):
+    search = _search(picture for each in audited if len(audited) > 1 for picture in each.values())
+    partners = search.partners()
+    for one, other in permutations([_sides(each, search) for each in datasets], 2):
+        near = {
+            picture: {picture, *partners[picture]} for picture in one.held_out if one.is_audited or other.is_audited
+        }
         # What the one has on both sides is a leak of its own.
-        crossing = (one.held_out.keys() & other.trained) - one.trained if one.is_audited or other.is_audited else ()
-        if keys := sorted(key for name in crossing for key in one.held_out[name]):
+        crossing = (picture for picture, alike in near.items() if alike & other.trained and not alike & one.trained)
+        if keys := sorted(key for picture in crossing for key in one.held_out[picture]):
             yield (
                 f"{other.name} trains on {counted(len(keys), 'image')} that {one.name} holds out: {some(keys)}. "
                 f"Do not score a model of {other.name} on {one.name}"
             )
 
 
-def _sides(dataset: Compared, names: dict[str, str]) -> _Sides:
+def _sides(dataset: Compared, search: _Search) -> _Sides:
     images, pictures = dataset
     sides = _Sides(images.dataset.name, pictures is not None, set(), defaultdict(list))
     held_out = held_out_splits(images.index)
     for example in images.files.indexed():
         hash = pictures[example.member.hash].hash if pictures else example.member.hash
         if example.split in held_out:
-            sides.held_out[names.get(hash, hash)].append(images.key(example))
+            sides.held_out[search.picture(hash)].append(images.key(example))
         else:
-            sides.trained.add(names.get(hash, hash))
+            sides.trained.add(search.picture(hash))
     return sides

@@ -20,6 +20,7 @@ from tfbuild.containers.base import Container, Features
 from tfbuild.containers.tfrecord import TFRECORD, record_views
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
+from tfbuild.executors import create_executor
 from tfbuild.executors.base import Call, Executor
 from tfbuild.fs.file_system import join_path, read_file
 from tfbuild.hashing import digest, digest_file
@@ -27,6 +28,7 @@ from tfbuild.kinds.base import Values
 from tfbuild.kinds.encoder import ExampleContent, unpack_content
 from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.geometry import PointMap
+from tfbuild.kinds.image_check import preview_of
 from tfbuild.kinds.layouts import images_of
 from tfbuild.listener import Listener
 from tfbuild.model.examples import RawRecord, ShardRecord
@@ -34,10 +36,12 @@ from tfbuild.model.index import IndexedMember, Member, Slot
 from tfbuild.model.names import SNIFF_BYTES, sniff
 from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadExample
+from tfbuild.scan.check import REVISION
 from tfbuild.scan.object_notes import recall_checks
 from tfbuild.scan.scanner import Scan, check_files, despite_damage, read_sources
-from tfbuild.similarity import VERSION
-from tfbuild.similarity.signature import signature_of
+from tfbuild.similarity import SIZE
+from tfbuild.similarity.likeness import details_from
+from tfbuild.similarity.signature import signature_from
 from tfbuild.store import Store, pack
 from tfbuild.text import counted, shown, some
 
@@ -214,6 +218,7 @@ def _is_image(values: list[Any]) -> bool:
 
 class Picture(Struct, array_like=True, frozen=True, gc=False):
     signature: bytes
+    details: bytes
     hash: str  # of the image file. Only for a record from another program is this not its member's hash
 
 
@@ -236,12 +241,25 @@ def pictures_of(images: DatasetImages) -> dict[str, Picture]:
                 due.setdefault(hash, example)
         pictures |= _make_pictures(images, list(due.values()), store)
         store.keep_only(_TOPIC, {key for hash in pictures for key in _keys(images, hash)})
+    # A shard may hold a converted image, and the audit has to find the pairs that a build does.
+    for member in (each.member for each in images.examples if len(each.member.signature) == SIZE):
+        pictures[member.hash] = replace(pictures[member.hash], signature=member.signature)
     return pictures
+
+
+def signatures_in_shards(dataset: Dataset, hashes: set[str]) -> dict[str, bytes]:
+    """Returns the signatures of those of these images that a shard on this machine holds."""
+    signatures = {}
+    with contextlib.suppress(NoImages), contextlib.closing(create_executor()) as executor:
+        images = DatasetImages(dataset, executor, Listener(), only_shards=True)
+        for stored in images.read(images.files.with_images(hashes)):
+            signatures[stored.example.member.hash] = signature_from(preview_of(stored.image))
+    return signatures
 
 
 def _keys(images: DatasetImages, hash: str) -> tuple[str, str]:
     """Returns the key of an image's picture, and that of one which is read from a shard that holds other bytes."""
-    return f"{VERSION} {hash}", f"{VERSION} {hash} {images.index.spec_hash}"
+    return f"{REVISION} {hash}", f"{REVISION} {hash} {images.index.spec_hash}"
 
 
 def _make_pictures(images: DatasetImages, examples: list[IndexedMember], store: Store) -> dict[str, Picture]:
@@ -253,7 +271,7 @@ def _make_pictures(images: DatasetImages, examples: list[IndexedMember], store: 
             entries = []
             for hash, picture in pictures.items():
                 is_converted = not are_foreign and picture.hash != hash
-                made[hash] = Picture(picture.signature, hash) if is_converted else picture
+                made[hash] = replace(picture, hash=hash) if is_converted else picture
                 entries.append((_keys(images, hash)[is_converted], pack(made[hash])))
             store.put_all(_TOPIC, entries)
             progress.advance(len(pictures))
@@ -263,8 +281,10 @@ def _make_pictures(images: DatasetImages, examples: list[IndexedMember], store: 
 def _pictures(batch: list[Stored]) -> dict[str, Picture]:
     pictures = {}
     for stored in batch:
-        hash = stored.example.member.hash
-        pictures[hash] = Picture(signature_of(stored.image), digest(stored.image) if stored.image else hash)
+        hash, preview = stored.example.member.hash, preview_of(stored.image)
+        pictures[hash] = Picture(
+            signature_from(preview), details_from(preview), digest(stored.image) if stored.image else hash
+        )
     return pictures
 
 

@@ -28,6 +28,8 @@ class Audit(Struct):
     leaks: list[list[str]]
     conflicts: list[list[str]]
     leaked: dict[str, float]  # for each held-out split, the share of its examples that are in a leak
+    uncompared: int  # the examples that are blank, tiny or no image
+    unjudged: int  # those that are near others, and may only look alike
 
 
 class Audited(NamedTuple):
@@ -66,6 +68,8 @@ def _result(images: DatasetImages, findings: Findings) -> Audit:
         leaks=[group.keys for group in findings.groups if group.is_leak],
         conflicts=[group.keys for group in findings.groups if group.is_conflict],
         leaked={name: count / images.index.splits[name].records for name, count in findings.leaked.items()},
+        uncompared=findings.uncompared,
+        unjudged=findings.unjudged,
     )
 
 
@@ -93,6 +97,11 @@ def _lines(images: DatasetImages, findings: Findings) -> Iterator[str]:
         yield f"{name}: {count:,} of {counted(total, 'example')} leaked ({count / total:.1%})"
     if findings.uncompared:
         yield f"only exact copies are found of {counted(findings.uncompared, 'example')}: blank, tiny or no image"
+    if findings.unjudged:
+        yield (
+            f"could not judge {counted(findings.unjudged, 'example')}: each is near another, but may only look alike. "
+            "If they are views of one scene, set [splits] group"
+        )
     only_conflicts = [each for each in conflicts if not each.is_leak]
     for listed in (leaks, only_conflicts, [each for each in groups if not (each.is_leak or each.is_conflict)]):
         yield from map(_described, listed[:_MOST_GROUPS])
@@ -132,7 +141,7 @@ def _leak_advice(images: DatasetImages, leaks: list[Group]) -> Iterator[str]:
 
     fixed = [group for group in leaks if not can_join(group)]
     if movable := len(leaks) - len(fixed):
-        setting = "" if settings.similar else "set [splits] similar = true, and "
+        setting = "remove [splits] similar = false, and " if settings.similar is False else ""
         yield f"To put {counted(movable, 'leaking group')} in one split each, {setting}run `tfbuild build --regroup`."
     keys = []
     for group in fixed:
@@ -140,4 +149,4 @@ def _leak_advice(images: DatasetImages, leaks: list[Group]) -> Iterator[str]:
         keys += [images.key(each) for each in group.examples if each.split != kept]
     if keys:
         how = "`exclude` these" if images.index.features else "take these out of its record files"
-        yield f"For the leaks that a build cannot end, {how}: {some(keys, _MOST_GROUPS)}"
+        yield f"For the leaks that a build cannot end, {how}: {some(list(dict.fromkeys(keys)), _MOST_GROUPS)}"

@@ -43,7 +43,6 @@ from tfbuild.plan.comparison import describe_fresh_start
 from tfbuild.plan.shards import imbalance
 from tfbuild.publish.inventory import ShardFile
 from tfbuild.repo import Selection, with_upstream
-from tfbuild.scan.check import NO_EXTRAS
 from tfbuild.scan.object_notes import note_checks
 from tfbuild.scan.scanner import Scan, forget_sources
 from tfbuild.store import Damaged, Store
@@ -168,9 +167,7 @@ class Build:
         if not scan.is_first or self._output.files.index or disk.names_in(dataset.paths.staging):
             return
         # A plan that is made before the photos are seen knows only their names and sizes.
-        needs_more = (
-            scan.summary.extras != NO_EXTRAS or dataset.steps or dataset.config.sample or self._switches.regroup
-        )
+        needs_more = scan.summary.extras.sha256 or dataset.steps or dataset.config.sample or self._switches.regroup
         if needs_more or not (self._executor.runs_calls and is_local(dataset.file_system)):
             return
         from tfbuild.write.first_pass import FirstPass, provisional_inputs

@@ -2,7 +2,7 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -18,7 +18,7 @@ from tfbuild.model.plan import Found, Plan, PlannedShard
 from tfbuild.model.problems import BadInput, Reason
 from tfbuild.publish.inventory import ShardInventory
 from tfbuild.scan.object_notes import recall_checks
-from tfbuild.scan.scanner import Scan, check_files, despite_damage, read_sources
+from tfbuild.scan.scanner import Scan, check_files, despite_damage, joins_similar, read_sources
 from tfbuild.store import Store
 from tfbuild.text import counted, printable, shown
 
@@ -52,7 +52,7 @@ def scan_and_plan(
     before_checks: Callable[[Scan], None] = lambda scan: None,
 ) -> tuple[Scan, Plan]:
     def attempt() -> tuple[Scan, Plan]:
-        scan = read_sources(dataset, index, store, executor, listener, signatures=_joins_similar(dataset, switches))
+        scan = read_sources(dataset, index, store, executor, listener, regroup=switches.regroup)
         if not switches.ignore_notes:
             recall_checks(scan)
         before_checks(scan)
@@ -86,7 +86,9 @@ def make_plan(scan: Scan, inputs: "Inputs", switches: Switches = NO_SWITCHES) ->
         dataset=dataset,
         regroup=switches.regroup,
         change_frozen=switches.change_frozen,
-        near_duplicates=partial(_near_duplicates, scan, allowed) if _joins_similar(dataset, switches) else None,
+        similar=joins_similar(dataset, switches.regroup),
+        without_allowed=partial(_without_allowed, scan, allowed),
+        signatures_in_shards=partial(_signatures_in_shards, dataset),
         is_allowed=lambda members: allowed.entry_for(members) is not None,
     )
     plan = plan_build(request, scan.index, scan.indexed, inputs)
@@ -94,14 +96,15 @@ def make_plan(scan: Scan, inputs: "Inputs", switches: Switches = NO_SWITCHES) ->
     return plan
 
 
-def _joins_similar(dataset: Dataset, switches: Switches) -> bool:
-    similar = dataset.config.splits.similar
-    return switches.regroup if similar is None else similar
+def _signatures_in_shards(dataset: Dataset, hashes: set[str]) -> dict[str, bytes]:
+    from tfbuild.audit.images import signatures_in_shards
+
+    return signatures_in_shards(dataset, hashes)
 
 
-def _near_duplicates(scan: Scan, allowed: AllowList, among: Collection[str]) -> list[list[str]]:
+def _without_allowed(scan: Scan, allowed: AllowList, groups: list[list[str]]) -> list[list[str]]:
     """Leaves out each group that `[audit] allow` accepts, if joining it would move or refuse an example."""
-    groups, config = scan.near_duplicates(among), scan.dataset.config
+    config = scan.dataset.config
     if not (groups and config.audit.allow):
         return groups
     named = scan.inputs.get(
@@ -124,7 +127,8 @@ def _near_duplicates(scan: Scan, allowed: AllowList, among: Collection[str]) -> 
 
 def blocking(dataset: Dataset, plan: Plan) -> list[BadInput]:
     """Returns the bad inputs that stop a build."""
-    return [each for each in plan.bad if each.is_fatal(dataset.has_settings_file) or dataset.config.on_error == "fail"]
+    bad = (each for each in plan.bad if each.code != Reason.LOOK_ALIKE)  # nothing is wrong with those
+    return [each for each in bad if each.is_fatal(dataset.has_settings_file) or dataset.config.on_error == "fail"]
 
 
 def _bad_inputs(dataset: Dataset, plan: Plan) -> list[str]:

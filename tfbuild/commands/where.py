@@ -15,6 +15,7 @@ from tfbuild.listener import Listener
 from tfbuild.model.index import IndexedMember
 from tfbuild.model.problems import BadExample
 from tfbuild.repo import Selection
+from tfbuild.similarity import NO_PICTURE
 from tfbuild.text import nfc, shown
 
 
@@ -73,15 +74,16 @@ def _with_ending(images: DatasetImages, ending: str) -> list[IndexedMember]:
 
 
 def _query(path: str, listener: Listener) -> _Query:
+    from tfbuild.kinds.image_check import examine_with_preview
     from tfbuild.model.settings import ImageSettings
-    from tfbuild.similarity.signature import examine_with_signature
+    from tfbuild.similarity.signature import signature_from
 
     try:
         data = read_file(LOCAL_DISK, path)
-        *_, signature = examine_with_signature(data, ImageSettings())
+        signature = signature_from(examine_with_preview(data, ImageSettings())[2])
     except BadExample as error:
         raise ConfigError(f"{shown(path)} {error.problem.text}.") from None
-    if not signature:
+    if signature == NO_PICTURE:
         listener.warn(f"{shown(path)} is blank or tiny, so only exact copies of it are found")
     return _Query(digest(data), signature)
 

@@ -34,7 +34,7 @@ SKIPPED = "index/skipped.jsonl"
 DECISIONS = "index/decisions.jsonl"
 LIST_NAME = re.compile(r"(.+-\d{5}|removed|skipped|decisions)\.jsonl")
 
-_HEADER = encode_list([], Member)
+_HEADER = encode_list([], Member).partition(b',"signature"')[0]  # a row may end before its signature
 _members = msgspec.json.Decoder(Member)
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 _RESTORE = (

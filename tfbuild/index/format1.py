@@ -20,8 +20,8 @@ Row = TypeVar("Row", Member, Removed, Skipped, Decision)
 
 # A list is JSON Lines: the header {"columns": [...]}, then one array for each row.
 _COLUMNS: dict[type[Struct], tuple[str, ...]] = {
-    Member: ("source", "key", "size", "hash", "annotation", "label", "boxes", "source_id", "split_given"),
-    Removed: ("source", "key", "hash", "split"),
+    Member: ("source", "key", "size", "hash", "annotation", "label", "boxes", "source_id", "split_given", "signature"),
+    Removed: ("source", "key", "hash", "split", "signature"),
     Skipped: ("source", "key", "reason", "code"),
     Decision: ("source", "topic", "subject", "value"),
 }
@@ -196,6 +196,6 @@ def decode_list(data: bytes, kind: type[Row]) -> list[Row]:
     columns, known = msgspec.json.decode(header, type=_ListHeader).columns, _COLUMNS[kind]
     if columns[: len(known)] == known[: len(columns)]:
         return msgspec.json.Decoder(kind).decode_lines(body)
-    order = [columns.index(name) for name in known]
+    order = [columns.index(name) for name in known if name in columns or name != "signature"]
     rows = msgspec.json.Decoder(list).decode_lines(body)
     return msgspec.convert([[row[at] for at in order if at < len(row)] for row in rows], list[kind])  # type: ignore[valid-type]

@@ -5,7 +5,7 @@ change. Until then, its label files keep the bytes that they were committed with
 
     0  the first release
     1  adds the list of decisions, the codes of skipped inputs, and two changes to the files for TFDS
-    2  keeps each group in one split, and guards the names in `label_map.csv`
+    2  keeps each group in one split, guards the names in `label_map.csv`, and adds the signatures of images
 """
 
 from msgspec.structs import replace
@@ -27,6 +27,10 @@ def had_class_before_decisions(index: Index, name: str) -> bool:
 
 
 def groups_may_span_splits(index: Index) -> bool:
+    return index.minor < 2
+
+
+def predates_signatures(index: Index) -> bool:
     return index.minor < 2
 
 

@@ -162,6 +162,10 @@ class Kind:
         """Adds the picture by which near-duplicates are found, if the kind has one."""
         return *self.check(data, settings, trusted), None
 
+    @property
+    def has_pictures(self) -> bool:
+        return type(self).check_with_preview is not Kind.check_with_preview
+
     def admit(self, facts: bytes, rules: Rules) -> bool:
         """Raises BadExample if the settings rule such files out. Returns whether they are encoded anew."""
         return False

@@ -53,6 +53,7 @@ class Member(Struct, array_like=True, gc=False):
     boxes: tuple[str, ...] = ()  # each box's class, or else its several labels, or the classes in its mask
     source_id: int | None = None
     split_given: bool = False  # its source chose the split
+    signature: bytes = b""  # of its picture, where near-duplicates share a split
 
     @property
     def id(self) -> ExampleId:
@@ -92,6 +93,7 @@ class Removed(Struct, array_like=True, gc=False):
     key: str
     hash: str
     split: str
+    signature: bytes = b""
 
 
 class Skipped(Struct, array_like=True, gc=False):

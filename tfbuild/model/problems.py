@@ -28,6 +28,7 @@ class Reason(StrEnum):
     UNKNOWN_CLASS = "unknown-class"
     DUPLICATE_KEY = "duplicate-key"
     FROZEN_SPLIT = "frozen-split"
+    LOOK_ALIKE = "look-alike"
     NEEDS_SETTING = "needs-setting"
 
 

@@ -42,7 +42,7 @@ class SplitSettings(Settings, frozen=True):
     ratios: dict[str, float] = msgspec.field(default_factory=lambda: {"train": 1.0})
     group: str | None = None
     frozen: tuple[str, ...] = ()
-    similar: bool | None = None  # whether near-duplicates share a split; if unset, only after `--regroup`
+    similar: bool | None = None  # whether near-duplicates share a split; if unset, wherever there is a choice
 
     def group_finder(self) -> GroupOf | None:
         """Returns the function that gives a key's group, if `group` is set."""

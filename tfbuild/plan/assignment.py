@@ -9,7 +9,7 @@ import math
 from array import array
 from bisect import bisect_right, insort
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain, repeat
 from operator import eq
 from typing import TypeVar
@@ -124,6 +124,7 @@ class MemberStore:
         self._slots = dict(enumerate((slot for slot, _ in old.shards()), start=1))
         self._numbers = {slot: number for number, slot in self._slots.items()}
         self._opened: dict[Slot, MemberList] = {}
+        self.signatures: Mapping[str, bytes] = {}  # by hash, for the old members that have none
 
     def table(self, slot: Slot) -> MemberList:
         if slot not in self._opened:
@@ -159,6 +160,8 @@ class MemberStore:
         members = self.table(self._slots[number]).members(positions)
         for member in members if self._renamed else ():
             member.source = self._renamed.get(member.source, member.source)
+        for member in members if self.signatures else ():
+            member.signature = member.signature or self.signatures.get(member.hash, b"")
         return members
 
     def _origins(self, number: int, positions: Sequence[int]) -> list[Origin]:
@@ -290,6 +293,7 @@ class ShardAssignment:
                     or resharded
                     or describer.all_may_differ
                     or self._renamed
+                    or self.store.signatures
                     or draft.leaving
                     or draft.joining
                 ):

@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, compress, filterfalse, product
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from tfbuild.model.batches import batched, slices, take
 from tfbuild.model.index import GroupOf, Index, IndexedMember, Member, Removed
 from tfbuild.model.plan import Found
 from tfbuild.model.settings import Config, SplitSettings
+from tfbuild.plan.look_alikes import LookAlikes
 from tfbuild.plan.shards import shuffle_ranks, tie_breaks
 from tfbuild.scan.index_table import Hashes, IndexTable, Positions, as_column, group_hash, image_hash
 from tfbuild.scan.inputs import Inputs, as_sequence
@@ -25,8 +26,6 @@ class Group(NamedTuple):
 
 
 Constraint = str | Group  # what makes examples share a split: the picture that they show, or their group
-# Gives the hashes in each group of near-duplicates that holds one of these hashes.
-NearDuplicates = Callable[[Collection[str]], list[list[str]]]
 
 
 class Pictures(dict[str, str]):
@@ -67,6 +66,8 @@ class Incoming:
         self._found, self.rows = found, rows
         self.before = before  # by position: what the index has under the same key
         self.source_ids: array[int] | None = None  # once they are assigned
+        self.known: dict[str, bytes] = {}  # by hash: the signatures that the index has, which hold on every machine
+        self.signs = False  # whether the other members keep the ones that the scan gave them
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -76,12 +77,12 @@ class Incoming:
 
     def members(self, positions: Sequence[int]) -> list[Member]:
         members = self._found.members(take(self.rows, positions))
-        self._number(members, positions)
+        self._complete(members, positions)
         return members
 
     def inputs(self, positions: Sequence[int]) -> list[Found]:
         inputs = self._found.found(take(self.rows, positions))
-        self._number((found.member for found in inputs), positions)
+        self._complete([found.member for found in inputs], positions)
         return inputs
 
     def with_members(self, positions: Iterable[int]) -> Iterator[tuple[int, Member]]:
@@ -95,11 +96,20 @@ class Incoming:
             {at: self.before[each] for at, each in enumerate(positions) if each in self.before} if self.before else {}
         )
         gathered = Incoming(self._found, self._found.gather(rows), before)
+        gathered.known, gathered.signs = self.known, self.signs
         if self.source_ids is not None:
             gathered.source_ids = array("Q", map(self.source_ids.__getitem__, positions))
         return gathered
 
-    def _number(self, members: Iterable[Member], positions: Sequence[int]) -> None:
+    def overwritten(self) -> Iterator[tuple[Member, Removed]]:
+        """Each member that is another image than the index has under its key, with that one."""
+        pairs = ((member, self.before[position]) for position, member in self.with_members(self.before))
+        return ((member, as_removed(before)) for member, before in pairs if before.member.hash != member.hash)
+
+    def _complete(self, members: list[Member], positions: Sequence[int]) -> None:
+        if self.known or not self.signs:
+            for member in members:
+                member.signature = self.known.get(member.hash, member.signature if self.signs else b"")
         if self.source_ids is not None:
             for member, id in zip(members, take(self.source_ids, positions), strict=True):
                 member.source_id = id
@@ -165,6 +175,11 @@ class Columns(Struct, kw_only=True):
     def tied(self) -> Iterator[int]:
         """The examples that share a constraint with another incoming one."""
         return compress(range(len(self.is_tied)), self.is_tied)
+
+    def alike(self) -> list[int]:
+        """The examples that have a near-duplicate."""
+        wanted = np.isin(self.hashes[: self.image_count], as_column(map(image_hash, self.pictures.values())))
+        return np.flatnonzero(wanted[np.asarray(self.numbers)[:: 2 if self.group_of else 1]]).tolist()
 
     def constraints(self, position: int) -> Sequence[int]:
         """The example's picture, and then its group if `[splits] group` is set."""
@@ -266,6 +281,7 @@ class Changes(Struct, dict=True, kw_only=True):
     renamed: dict[str, str]  # each source's new name, by its old one
     classes: set[str]  # of all the dirty inputs
     other_source_id: list[Member]  # dirty inputs that stay, and ask for another id than they have
+    look_alikes: LookAlikes
 
     @property
     def pictures(self) -> Pictures:
@@ -283,6 +299,15 @@ class Changes(Struct, dict=True, kw_only=True):
     def is_new_image(self, position: int, member: Member) -> bool:
         """Whether the index lacks this incoming image under its key."""
         return (before := self.incoming.before.get(position)) is None or before.member.hash != member.hash
+
+    def is_unseen(self, position: int, member: Member) -> bool:
+        """Whether this incoming image is new, and neither a renamed nor an edited one."""
+        is_known = member.hash in self._moving or member.hash in self.look_alikes.replaced
+        return self.is_new_image(position, member) and not is_known
+
+    @cached_property
+    def _moving(self) -> set[str]:
+        return {entry.hash for entry in self.left_behind}
 
     def relabellings(self) -> Iterator[tuple[str, str]]:
         """Pairs each class that an example lost with each that it gained."""
@@ -319,8 +344,7 @@ class Changes(Struct, dict=True, kw_only=True):
     @cached_property
     def left_behind(self) -> list[Removed]:
         """The images that the dataset no longer has under their keys: deleted, moved or overwritten."""
-        overwritten = (before for before, member in self._updates() if before.member.hash != member.hash)
-        return [as_removed(each) for each in (*self.departed, *overwritten)]
+        return [*map(as_removed, self.departed), *(entry for _, entry in self.incoming.overwritten())]
 
 
 def find_changes(
@@ -332,9 +356,13 @@ def find_changes(
     config: Config,
     has_source_ids: bool,
     reconsider: bool,
-    near_duplicates: NearDuplicates | None,
+    removed: Callable[[], list[Removed]],
+    search: Callable[[Incoming, list[IndexedMember]], LookAlikes] | None,
 ) -> Changes:
-    """With `reconsider`, every dirty input is incoming, even if the index has it just so."""
+    """With `reconsider`, every dirty input is incoming, even if the index has it just so.
+
+    `search` takes the incoming and the departed examples, if near-duplicates are to share a split.
+    """
     renamed = _renamed_sources(old, indexed.members(dirty.members), inputs)
 
     def under_new_names(members: Iterable[IndexedMember]) -> Iterator[IndexedMember]:
@@ -360,8 +388,13 @@ def find_changes(
     rows = as_sequence(np.flatnonzero(is_incoming))
     incoming = Incoming(inputs, rows, {bisect_left(rows, at): before[at] for at in sorted(before)})
 
-    hashes = {member.hash for member in incoming} if near_duplicates else ()
-    pictures = Pictures.of(near_duplicates(hashes) if near_duplicates and hashes else [])
+    known = chain[Member | Removed](
+        removed() if len(incoming) else (), (each.member for each in (*departed, *before.values()))
+    )
+    incoming.known, incoming.signs = {each.hash: each.signature for each in known if each.signature}, bool(search)
+    departed.sort(key=lambda each: each.member.id)
+    look_alikes = search(incoming, departed) if search and len(incoming) else LookAlikes()
+    pictures = Pictures.of(look_alikes.groups)
     columns = columns_of(incoming, config.splits, pictures, seed=config.seed)
     related, staying_count = [], old.records - len(departed) - len(before)
     if staying_count and len(incoming):
@@ -369,20 +402,23 @@ def find_changes(
         sharing = indexed.sharing(np.concatenate([images, as_column(map(image_hash, pictures))]), groups)
         others = {(each.slot, each.position) for each in (*departed, *before.values())}
         related = [each for each in under_new_names(sharing) if (each.slot, each.position) not in others]
+        incoming.known |= {each.member.hash: each.member.signature for each in related if each.member.signature}
     return Changes(
         incoming=incoming,
         columns=columns,
-        departed=sorted(departed, key=lambda each: each.member.id),
+        departed=departed,
         related=related,
         staying_count=staying_count,
         renamed=renamed,
         classes=classes | columns.classes,
         other_source_id=other_source_id,
+        look_alikes=look_alikes,
     )
 
 
 def as_removed(indexed: IndexedMember) -> Removed:
-    return Removed(indexed.member.source, indexed.member.key, indexed.member.hash, indexed.split)
+    member = indexed.member
+    return Removed(member.source, member.key, member.hash, indexed.split, member.signature)
 
 
 def same_example(one: Member, other: Member) -> bool:

@@ -1,17 +1,22 @@
 """The rules of a frozen split. It takes back the images that it once had, under any name, and no others.
 
-A new copy, near-duplicate or group-mate of one of its examples is refused, since it would leak into another split.
+A new copy or group-mate of one of its examples is refused, and a near-duplicate is left out, since it would leak into
+another split.
 """
 
 from collections import Counter, defaultdict
 
 from tfbuild.model.index import Removed
 from tfbuild.model.plan import Found
+from tfbuild.model.problems import Problem, Reason
 from tfbuild.model.settings import SplitSettings
 from tfbuild.plan.changes import Changes, Constraint, Group, as_removed, constraints_of, splits_by_constraint
+from tfbuild.plan.leaks import left_out
 from tfbuild.plan.side_lists import Arrival, still_absent
 
-REMEDY = "Remove it, or take the split out of [splits] frozen"
+
+def refusal(cause: str) -> Problem:
+    return Problem(f"{cause}. Remove it, or take the split out of [splits] frozen", Reason.FROZEN_SPLIT)
 
 
 def readmitted(frozen: set[str], inputs: list[Found], *, changes: Changes, gone: list[Removed]) -> dict[int, str]:
@@ -33,10 +38,11 @@ def readmitted(frozen: set[str], inputs: list[Found], *, changes: Changes, gone:
         found = inputs[position]
         member, open_to_it = found.member, frozen if found.split is None else frozen & {found.split}
         indexed, picture = changes.incoming.before.get(position), changes.pictures[member.hash]
+        hash = changes.look_alikes.replaced.get(member.hash, member).hash  # an edit takes the place of its original
         if indexed and indexed.member.hash == member.hash:
             split = indexed.split
-        elif split := next((each for each in sorted(open_to_it) if vacancies[member.hash, each]), ""):
-            vacancies[member.hash, split] -= 1
+        elif split := next((each for each in sorted(open_to_it) if vacancies[hash, each]), ""):
+            vacancies[hash, split] -= 1
         elif indexed and indexed.member.hash not in arriving and splits_of[picture] <= {indexed.split}:
             # An edit: neither a new image under the name of one that moved, nor a copy from another split.
             split = indexed.split
@@ -53,7 +59,7 @@ def refused(
     changes: Changes,
     gone: list[Removed],
     admitted: dict[int, str],
-) -> dict[int, str]:
+) -> dict[int, Problem]:
     """Why each incoming example that is new to a frozen split, or would leak it, is bad."""
     arriving = [
         Arrival(inputs[at].member, split, changes.is_new_image(at, inputs[at].member)) for at, split in admitted.items()
@@ -66,17 +72,19 @@ def refused(
     taken: dict[Constraint, str] = {each: split for each, split in absent.items() if isinstance(each, Group)}
     taken |= splits_by_constraint(settings, pictures, inside)
     moving = {each.hash for each in changes.left_behind if each.split not in frozen or pictures[each.hash] not in taken}
-    refusals = {}
+    moving.update(hash for hash, was in changes.look_alikes.replaced.items() if was.split not in frozen)
+    exact, refusals = {member.hash for member, _ in inside}, {}
     for position, found in enumerate(inputs):
         member, indexed = found.member, changes.incoming.before.get(position)
         if position in admitted:
             continue
         if found.split in frozen:
-            refusals[position] = f'is new to the frozen split "{found.split}". {REMEDY}'
+            refusals[position] = refusal(f'is new to the frozen split "{found.split}"')
         elif member.hash not in moving and changes.is_new_image(position, member):
             # An edit does not join a group.
-            constraints = constraints_of(settings, pictures, member)[: 1 if indexed else None]
-            if split := next(filter(None, map(taken.get, constraints)), None):
-                what = "near-duplicate" if member.hash in pictures else "copy"
-                refusals[position] = f'is a {what} or group-mate of an example in the frozen split "{split}". {REMEDY}'
+            picture, *groups = constraints_of(settings, pictures, member)[: 1 if indexed else None]
+            if split := next(filter(None, map(taken.get, [picture] * (member.hash in exact) + groups)), None):
+                refusals[position] = refusal(f'is a copy or group-mate of an example in the frozen split "{split}"')
+            elif picture in taken:
+                refusals[position] = left_out([f'the frozen split "{taken[picture]}"'])
     return refusals

@@ -1,7 +1,9 @@
 """Turns the old index and a scan's result into a plan: the new index, and the members of each shard that changes."""
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,15 +12,17 @@ from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
 from tfbuild.index import upgrade
 from tfbuild.index.files import IndexFiles
-from tfbuild.model.index import FROZEN, Decision, FeatureSpec, Index, Label, Member, Removed
+from tfbuild.model.index import FROZEN, Decision, FeatureSpec, Index, IndexedMember, Label, Member, Removed
 from tfbuild.model.plan import Plan
-from tfbuild.model.problems import BadInput, Reason
+from tfbuild.model.problems import BadInput, Problem
 from tfbuild.model.settings import Config
 from tfbuild.plan import side_lists
 from tfbuild.plan.assignment import MemberView, ShardAssignment
-from tfbuild.plan.changes import Changes, NearDuplicates, as_removed, find_changes, find_dirty, same_example
+from tfbuild.plan.changes import Changes, Incoming, as_removed, find_changes, find_dirty, same_example
 from tfbuild.plan.comparison import Change, MemberInSplit, compare_members, frozen_notes
 from tfbuild.plan.labels import ClassNumbering
+from tfbuild.plan.leaks import describe_chains, long_chains, starved_split, swallowed_classes, would_leak
+from tfbuild.plan.look_alikes import LookAlikes, find_look_alikes, listed, missing_signatures
 from tfbuild.plan.regrouping import Regrouping
 from tfbuild.plan.review import Tally, class_warnings, find_clashes, split_warnings
 from tfbuild.plan.sampling import SAMPLE, follow_units, left_out, sample_decision
@@ -33,14 +37,28 @@ class BuildRequest(Struct, frozen=True, kw_only=True):
     dataset: Dataset
     regroup: bool = False  # whether examples move to end leaks
     change_frozen: bool = False  # whether a frozen split may lose or change examples
-    near_duplicates: NearDuplicates | None = None  # if they are to share a split
-    is_allowed: Callable[[Sequence[Member]], bool] = lambda members: (
-        False
-    )  # whether `[audit] allow` accepts these copies
+    similar: bool = False  # whether near-duplicates are to share a split
+    # Takes groups of near-duplicates, and returns those that `[audit] allow` does not let lie apart.
+    without_allowed: Callable[[list[list[str]]], list[list[str]]] = list
+    signatures_in_shards: Callable[[set[str]], dict[str, bytes]] = lambda hashes: {}  # of those images, if it can
+    is_allowed: Callable[[Sequence[Member]], bool] = lambda members: False  # whether it accepts these copies
 
 
 def plan_build(request: BuildRequest, lists: IndexFiles, indexed: IndexTable, inputs: Inputs) -> Plan:
-    """A first build, and one under new settings, are the case in which every row is dirty."""
+    if request.similar and not request.regroup and lists.index and upgrade.predates_signatures(lists.index):
+        plan = _plan(replace(request, similar=False), lists, indexed, inputs)
+        if plan.index is lists.index:  # it gets its signatures with its next change
+            return plan
+    return _plan(request, lists, indexed, inputs)
+
+
+def _plan(
+    request: BuildRequest, lists: IndexFiles, indexed: IndexTable, inputs: Inputs, parted: Collection[str] = ()
+) -> Plan:
+    """A first build, and one under new settings, are the case in which every row is dirty.
+
+    The chains of near-duplicates that hold the `parted` images are left to `[splits] group`.
+    """
     dataset, blank = request.dataset, request.dataset.blank_index()
     old, config = lists.index or blank, dataset.config
     now, before = blank.settings, old.settings
@@ -48,6 +66,8 @@ def plan_build(request: BuildRequest, lists: IndexFiles, indexed: IndexTable, in
     reconsider |= bool(now.group) and upgrade.groups_may_span_splits(old)
     other_settings = (old.minor, old.spec_hash, before) != (blank.minor, blank.spec_hash, now)
     dirty = find_dirty(inputs, indexed, everything=reconsider or other_settings)
+    missing = missing_signatures(indexed, inputs) if request.similar else {}
+    search = partial(_search, request, lists, indexed, missing, parted, request.regroup or now.ratios != before.ratios)
     changes = find_changes(
         old,
         indexed,
@@ -56,7 +76,8 @@ def plan_build(request: BuildRequest, lists: IndexFiles, indexed: IndexTable, in
         config=config,
         has_source_ids=dataset.layout.derives("@source_id"),
         reconsider=reconsider,
-        near_duplicates=request.near_duplicates,
+        removed=lists.removed,
+        search=search if request.similar else None,
     )
     plan = Plan(
         replace(blank, codecs=old.codecs, features=_features(dataset, inputs, old, blank)), [], bad=[*inputs.bad]
@@ -64,14 +85,50 @@ def plan_build(request: BuildRequest, lists: IndexFiles, indexed: IndexTable, in
     plan.warnings += inputs.warnings
     planning = _Planning(request, plan, old, lists, inputs, changes)
     planning.choose_splits()
+    if (chained := planning.guard_shares(parted)) and not parted:
+        return _plan(request, lists, indexed, inputs, chained)
+    planning.guard_pointers(sum(not each for each in missing.values()))
+    planning.sample()
     if dataset.layout.derives("@source_id"):
         planning.decisions += assign_source_ids(
             inputs, dirty, changes, indexed, None if upgrade.predates_decisions(old) else lists.decisions()
         )
     planning.number_classes()
-    planning.assign_shards()
+    planning.assign_shards({hash: signature for hash, signature in missing.items() if signature})
     planning.review()
     return plan
+
+
+def _search(
+    request: BuildRequest,
+    lists: IndexFiles,
+    indexed: IndexTable,
+    missing: Mapping[str, bytes],
+    parted: Collection[str],
+    everything: bool,
+    incoming: Incoming,
+    departed: list[IndexedMember],
+) -> LookAlikes:
+    overwritten, left = defaultdict(list), list(map(as_removed, departed))
+    for member, entry in incoming.overwritten():
+        overwritten[member.hash].append(entry)
+        left.append(entry)
+    changed = {(entry.source, entry.key) for entry in left}
+    # An example whose split was given may need one to be chosen now.
+    kept = (at for at, e in incoming.before.items() if e.member.id not in changed and not e.member.split_given)
+    if left and lists.index and upgrade.predates_signatures(lists.index):
+        missing = {**missing, **request.signatures_in_shards({entry.hash for entry in left} - missing.keys())}
+    found = find_look_alikes(
+        listed(len(incoming), incoming.members),
+        indexed,
+        removed=lists.removed(),
+        missing=missing,
+        left=left,
+        overwritten=overwritten,
+        unchanged=() if everything else kept,
+    )
+    found.groups = request.without_allowed([group for group in found.groups if not any(h in parted for h in group)])
+    return found
 
 
 def _features(dataset: Dataset, inputs: Inputs, old: Index, blank: Index) -> dict[str, FeatureSpec]:
@@ -121,6 +178,44 @@ class _Planning:
         if self._request.regroup:
             self._regrouping = Regrouping(settings, changes, self._chooser.splits)
             self._regrouping.regroup()
+        if len(settings.ratios) > 1 and changes.pictures:
+            for position, problem in would_leak(changes, self._chooser.splits).items():
+                self._chooser.splits[position], self._chooser.refusals[position] = None, problem
+
+    def guard_shares(self, parted: Collection[str]) -> set[str]:
+        """Refuses chains that are too long for the shares. Returns the images of those that `group` can divide."""
+        plan, chooser, group_of = self._plan, self._chooser, self._config.splits.group_finder()
+        if parted:
+            plan.warnings.append(
+                "a chain of near-duplicates is too long for one split, so [splits] group divides it. `tfbuild audit` "
+                "lists the images that have a near-duplicate across a cut"
+            )
+        if not (chains := long_chains(self._changes, chooser.splits, chooser.open)):
+            return set()
+        if split := starved_split(chains, chooser.open, counts := chooser.chosen_counts()):
+            plan.blockers.append(
+                f"{plan.index.name}: {describe_chains(chains, split)}.\nSet [splits] group to say which of them belong "
+                "together, such as those of one minute. If they only look alike, set [splits] similar = false."
+            )
+            return {e.hash for chain in chains if group_of and all(group_of(e.key) for e in chain) for e in chain}
+        if names := swallowed_classes(chains, counts):
+            plan.warnings.append(f"chains of near-duplicates keep each of these classes in one split: {some(names)}")
+        return set()
+
+    def guard_pointers(self, count: int) -> None:
+        """`count` members have no signature, and are Git LFS pointers here."""
+        changes = self._changes
+        if count and any(changes.is_unseen(*each) for each in enumerate(changes.incoming)):
+            text = (
+                f"new images cannot be compared with {counted(count, 'image')} that the index has no signature of, "
+                "since those are only Git LFS pointers. Run `git lfs pull` and build once"
+            )
+            if self._config.splits.similar or self._request.regroup:
+                self._plan.blockers.append(f"{self._plan.index.name}: {text}.")
+            else:
+                self._plan.warnings.append(f"{text}, and then `tfbuild audit`")
+
+    def sample(self) -> None:
         self._unsampled = self._sample() if self._config.sample else []
         self._check_end_of_sample()
 
@@ -139,10 +234,10 @@ class _Planning:
         plan.notes += numbered.notes
         self.decisions += numbered.decisions
 
-    def assign_shards(self) -> None:
-        """Gives every change its shard, and completes the index and its other lists."""
+    def assign_shards(self, signatures: Mapping[str, bytes]) -> None:
+        """Gives every change its shard, and completes the index and its other lists. Old members gain `signatures`."""
         plan, old, lists = self._plan, self._old, self._lists
-        candidates = [*self._place_changes(), *self._removed]
+        candidates = [*self._place_changes(signatures), *self._removed]
         self._check_split_names()
         side_lists.update_removed(
             plan, old, lists, candidates=candidates, arrivals=self._arriving(), unsampled=self._unsampled
@@ -160,10 +255,14 @@ class _Planning:
         self._guard_against_leaks(self._regrouping)
         self._warn_of_classes()
         plan.warnings += split_warnings(self._config.splits, plan.index, self._old)
-        if self._request.near_duplicates and (copying := self._dataset.copying_sources):
+        if self._request.similar and (plan.added or self._regrouping) and (copying := self._dataset.copying_sources):
             plan.warnings.append(
                 f"a build does not look for near-duplicates in copied records, such as those of {some(copying)}. "
                 "`tfbuild audit` does"
+            )
+        if unjudged := self._changes.look_alikes.unjudged:
+            plan.notes.append(
+                f"not taken for near-duplicates, since they may only look alike: {counted(unjudged, 'image')}"
             )
         if self._dataset.layout.lacks_classes(plan.index.labels) and any(e.labelled for e in self._dataset.sources):
             plan.warnings.append("no image has a class. Check where the labels are read from, or set labelled = false")
@@ -175,7 +274,7 @@ class _Planning:
         is_new = decision not in self._lists.decisions()
         built = changes.built_splits(chooser.splits)
         # What a frozen split refuses need not be in a sample, and may have been left out of it all along.
-        chooser.refusals = {at: sentence for at, sentence in chooser.refusals.items() if at in built}
+        chooser.refusals = {at: problem for at, problem in chooser.refusals.items() if at in built}
         if has_shares := len(self._config.splits.ratios) > 1:
             follow_units(changes.columns, chooser.splits, built=built, frozen=chooser.frozen)
         positions = left_out(settings, changes, chooser.splits, built=built, frozen=chooser.frozen, may_shrink=is_new)
@@ -183,7 +282,7 @@ class _Planning:
         for at, member in changes.incoming.with_members(sorted(positions)):
             # As a removed example does, it keeps its split. Otherwise each build would choose it again.
             if has_shares and not member.split_given:
-                remembered.append(Removed(member.source, member.key, member.hash, chooser.splits[at] or ""))
+                remembered.append(Removed(*member.id, member.hash, chooser.splits[at] or "", member.signature))
             chooser.splits[at] = None
         return remembered
 
@@ -206,10 +305,11 @@ class _Planning:
             if split := self._chooser.splits[position]:
                 yield side_lists.Arrival(member, split, self._changes.is_new_image(position, member))
 
-    def _place_changes(self) -> list[Removed]:
+    def _place_changes(self, signatures: Mapping[str, bytes]) -> list[Removed]:
         """Returns the images that left."""
         plan, changes, chooser = self._plan, self._changes, self._chooser
         assignment, left = ShardAssignment(self._old, self._lists, changes), list(changes.left_behind)
+        assignment.store.signatures = signatures
         for departed in changes.departed:
             assignment.remove(departed)
             plan.removed.append(departed.member)
@@ -242,9 +342,9 @@ class _Planning:
         assignment.finish(plan, self._config.shards, reshard_all=self._dataset.reshard_all, unshuffled=unshuffled)
         return left
 
-    def _refuse(self, member: Member, sentence: str) -> None:
+    def _refuse(self, member: Member, problem: Problem) -> None:
         location = printable(f"{member.source}:{member.key}" if len(self._inputs.sources) > 1 else member.key)
-        bad = BadInput(member.source, member.key, location=location, sentence=sentence, code=Reason.FROZEN_SPLIT)
+        bad = BadInput(member.source, member.key, location=location, sentence=problem.text, code=problem.reason)
         self._plan.bad.append(bad)
 
     def _check_split_names(self) -> None:
@@ -295,8 +395,10 @@ class _Planning:
         """Splits that the user gave stay as they are, with a warning. Without shares, that is all of them."""
         plan, settings, members = self._plan, self._config.splits, self._changes.incoming
         leaks, others, has_shares = Tally(), Tally(), len(settings.ratios) > 1
+        alike = members.with_members(self._changes.columns.alike())
+        new = {member.hash for at, member in alike if self._changes.is_unseen(at, member)}
         for clash in find_clashes(self._changes, self._chooser.splits):
-            (leaks if has_shares and clash.is_chosen_leak(self._request.is_allowed) else others).add(clash)
+            (leaks if has_shares and clash.is_chosen_leak(self._request.is_allowed, new) else others).add(clash)
         unmended = regrouping.warnings(plan.index) if regrouping else []
         if leaks.count:
             lines = [f"{plan.index.name}: the splits would leak, since", *leaks.lines(plan.index)]

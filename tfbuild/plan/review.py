@@ -3,7 +3,7 @@
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import chain, combinations
 from typing import NamedTuple
 
@@ -24,12 +24,16 @@ class Clash(NamedTuple):
     second: MemberInSplit
     by_group: bool  # else the two are the same image, or near-duplicates
 
-    def is_chosen_leak(self, is_allowed: Callable[[Sequence[Member]], bool]) -> bool:
-        """Whether a split that tfbuild chose parts a group, or copies that `[audit] allow` does not accept."""
+    def is_chosen_leak(self, is_allowed: Callable[[Sequence[Member]], bool], new: Container[str]) -> bool:
+        """Whether a split that tfbuild chose parts a group, or copies that `[audit] allow` does not accept.
+
+        Near-duplicates count only if the second is `new` and has its split from its source. Others leaked before.
+        """
         (one, its_split), (other, split), by_group = self
         if its_split == split or (one.split_given and other.split_given):
             return False
-        return by_group or (one.hash == other.hash and not is_allowed((one, other)))
+        is_copy = one.hash == other.hash or (other.split_given and other.hash in new)
+        return by_group or (is_copy and not is_allowed((one, other)))
 
     def describe(self, index: Index) -> str:
         (one, its_split), (other, split), by_group = self

@@ -70,6 +70,14 @@ class Quotas:
                 best, best_merit = split, merit
         return best
 
+    def roomiest(self, classes: Mapping[str, int]) -> str:
+        """The split with the most room for these classes, among those whose whole has room for them if any has."""
+
+        def merit(split: str) -> tuple[bool, int]:
+            return self._left[split] >= sum(classes.values()), sum(self._room[name][split] for name in classes)
+
+        return max(self._left, key=merit)
+
     def take(self, classes: Mapping[str, int], split: str) -> None:
         for name, count in classes.items():
             self._room[name][split] -= count

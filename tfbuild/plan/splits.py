@@ -14,10 +14,12 @@ from operator import is_
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.batches import slices
 from tfbuild.model.index import Index, Member, Removed
+from tfbuild.model.problems import Problem
 from tfbuild.model.settings import SplitSettings
 from tfbuild.plan.changes import Changes, Units
-from tfbuild.plan.frozen import REMEDY, readmitted, refused
+from tfbuild.plan.frozen import readmitted, refusal, refused
 from tfbuild.plan.shares import Quotas, Stratification, Unit
+from tfbuild.similarity.search import LONG_CHAIN
 
 Splits = dict[int, str]  # by the number of a constraint
 
@@ -40,12 +42,13 @@ class SplitChooser:
         self._gone = [*changes.left_behind, *removed]  # the latest first
         self._last_split = {(entry.source, entry.key): entry.split for entry in reversed(self._gone)}
         self._renamed = {entry.hash: entry.split for entry in changes.left_behind if entry.hash in changes.pictures}
+        self._renamed |= {hash: entry.split for hash, entry in changes.look_alikes.replaced.items()}
         self.frozen = set(settings.frozen) & {*old.splits, *(entry.split for entry in removed)}
-        self._open = {split: ratio for split, ratio in settings.ratios.items() if split not in self.frozen and ratio}
+        self.open = {split: ratio for split, ratio in settings.ratios.items() if split not in self.frozen and ratio}
         self._new_ratios = settings.ratios != old.settings.ratios
         self._preferred: dict[int, str] = {}  # the splits that examples keep unless the shares need them elsewhere
         self.splits: list[str | None] = [kind.split for kind in changes.columns.kinds]
-        self.refusals: dict[int, str] = {}
+        self.refusals: dict[int, Problem] = {}
 
     def choose(self) -> None:
         settings = self._settings
@@ -53,13 +56,13 @@ class SplitChooser:
             self._apply_frozen_splits()
         if len(settings.ratios) > 1:
             self._follow_or_share()
-        if len(settings.ratios) == 1 and self._open:
-            (only,) = self._open
+        if len(settings.ratios) == 1 and self.open:
+            (only,) = self.open
             for position in self._undecided():
                 self.splits[position] = only
         else:
-            sentence = f"is new, and every split that it could go to is frozen. {REMEDY}"
-            self.refusals |= dict.fromkeys(self._undecided(), sentence)
+            problem = refusal("is new, and every split that it could go to is frozen")
+            self.refusals |= dict.fromkeys(self._undecided(), problem)
 
     def _apply_frozen_splits(self) -> None:
         changes, gone = self._changes, self._gone
@@ -122,7 +125,7 @@ class SplitChooser:
             split = next((splits[each] for splits in known for each in constraints if each in splits), None)
             for position in unit:
                 self.splits[position] = split
-        if self._open and (free := array("i", self._undecided())):
+        if self.open and (free := array("i", self._undecided())):
             if self._lists:
                 self._stratify_every_class(units, self._lists)
             else:
@@ -132,6 +135,7 @@ class SplitChooser:
         changes, present = self._changes, dict(present)
         returning: list[tuple[int, Member, str]] = []
         moving = {entry.hash for entry in changes.left_behind}
+        moving.update(() if self._settings.group else changes.look_alikes.replaced)  # a new key's group comes first
         undecided = changes.incoming.with_members(self._undecided())
         known = [(at, member) for at, member in undecided if self._earlier_split(at, member, present, past)]
         # Copies of one image follow the first of them, so those whose bytes did not change go first.
@@ -186,7 +190,7 @@ class SplitChooser:
         for position in filter(preferred.__contains__, free):
             staying_if_possible[preferred[position]][kinds[position].main_class] += 1
         counts = Counter(kinds[position].main_class for position in free)
-        quotas = Quotas(self._open, fixed=self._fixed_counts(), free=counts, preferred=staying_if_possible)
+        quotas = Quotas(self.open, fixed=self.chosen_counts(), free=counts, preferred=staying_if_possible)
         for keeping in (True, False) if preferred else (False,):
             for unit in units:
                 if self.splits[unit[0]] is not None:
@@ -195,11 +199,19 @@ class SplitChooser:
                 for position in unit:
                     name = kinds[position].main_class
                     classes[name] = classes.get(name, 0) + 1
-                split = next((preferred[at] for at in unit if at in preferred), "") if keeping else quotas.best(classes)
+                if keeping:
+                    split = next((preferred[at] for at in unit if at in preferred), "")
+                else:
+                    split = quotas.roomiest(classes) if self._is_chain(unit, classes, quotas) else quotas.best(classes)
                 if not keeping or quotas.fits(classes, split):
                     quotas.take(classes, split)
                     for position in unit:
                         self.splits[position] = split
+
+    def _is_chain(self, unit: list[int], classes: dict[str, int], quotas: Quotas) -> bool:
+        """Whether these are many near-duplicates that fit nowhere. They could take a whole class from training."""
+        is_long = len(unit) > LONG_CHAIN and bool(self._changes.pictures) and not self._settings.group
+        return is_long and not any(quotas.fits(classes, split) for split in self.open)
 
     def _stratify_every_class(self, units: Units, lists: IndexFiles) -> None:
         changes, known = self._changes, dict[tuple[str, ...], tuple[str, ...]]()
@@ -223,12 +235,12 @@ class SplitChooser:
             )
             for unit in free
         ]
-        chosen = Stratification(self._open, fixed=fixed, fixed_sizes=sizes).assign(described)
+        chosen = Stratification(self.open, fixed=fixed, fixed_sizes=sizes).assign(described)
         for unit, split in zip(free, chosen, strict=True):
             for position in unit:
                 self.splits[position] = split
 
-    def _fixed_counts(self) -> dict[str, Counter[str]]:
+    def chosen_counts(self) -> dict[str, Counter[str]]:
         """Counts the examples that already have a split, by split and class. Splits that sources give do not count."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for name, split in self._old.splits.items():

@@ -36,6 +36,7 @@ class Duplicates(Struct):
     groups: list[Group]
     why_only_identical: str = ""  # blank if near-duplicates were compared
     uncompared: int = 0  # the examples that were left out of that, being blank, tiny or no image
+    unjudged: int = 0  # those that are near others, and may only look alike
 
     def shown(self) -> list[tuple[Group, list[RecordLocation]]]:
         """Returns leaks, then conflicts, then allowed groups, then the rest, each with the examples to draw."""
@@ -72,7 +73,7 @@ def find_duplicates(dataset: Dataset, files: IndexFiles, repeated: Collection[st
             reason = "a shard differs from the index"
         else:
             if found.uncompared < records:
-                return Duplicates(found.groups, uncompared=found.uncompared)
+                return Duplicates(found.groups, uncompared=found.uncompared, unjudged=found.unjudged)
             return Duplicates(found.groups, "every record is blank, tiny or no image", found.uncompared)
     return Duplicates(_identical_groups(files, repeated, AllowList(dataset.config.audit)), reason)
 
@@ -147,6 +148,8 @@ def _duplicate_checks(index: Index, found: Duplicates) -> Iterator[Check]:
         yield Check("duplicates", f"Only identical bytes were compared{advice}", "partial")
     elif found.uncompared:
         yield Check("duplicates", f"{counted(found.uncompared, 'record')} compared only by their bytes", "partial")
+    if found.unjudged:
+        yield Check("duplicates", f"{counted(found.unjudged, 'image')} too alike to judge", "partial")
 
 
 def _expect_none(found: Duplicates, groups: list[Group], noun: str, problem: str) -> Check:
@@ -156,6 +159,8 @@ def _expect_none(found: Duplicates, groups: list[Group], noun: str, problem: str
         return Check("duplicates", f"{counted(len(groups) - allowed, noun)} {problem}{besides}")
     if found.why_only_identical:
         return Check("duplicates", f"No identical bytes {problem}{besides}", "partial")
+    if found.uncompared or found.unjudged:
+        return Check("duplicates", f"None found {problem}{besides}, but not all were judged", "partial")
     return Check("duplicates", f"No image or near-duplicate {problem}{besides}", "good")
 
 

@@ -20,7 +20,7 @@ from tfbuild.model.problems import BadExample, Reason
 from tfbuild.model.settings import ImageSettings
 from tfbuild.text import shown
 
-REVISION = 2  # goes up whenever a check would find something else in the same bytes
+REVISION = 3  # goes up whenever a check would find something else in the same bytes
 _POINTER = re.compile(re.escape(LFS_POINTER) + rb"(?s:.{0,900}?)\noid sha256:([0-9a-f]{64})")
 _FILES_AHEAD = 96
 _BYTES_AHEAD = 128 << 20

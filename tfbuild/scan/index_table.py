@@ -16,13 +16,14 @@ from xxhash import xxh3_64_intdigest
 from tfbuild.hashing import digest_of
 from tfbuild.index.files import IndexFiles
 from tfbuild.model.batches import slices
-from tfbuild.model.index import IndexedMember, Member, Slot
+from tfbuild.model.index import IndexedMember, Member, Removed, Slot
 from tfbuild.model.settings import SplitSettings
+from tfbuild.similarity import SIZE
 from tfbuild.store import Store, pack
 
 Hashes = NDArray[np.uint64]
 Positions = NDArray[np.intp]
-Column = Literal["row", "id", "image", "group", "source_id"]
+Column = Literal["row", "id", "image", "group", "source_id", "unsigned"]
 NO_SOURCE_ID = 2**64 - 1
 _TOPIC = "index"
 
@@ -43,6 +44,11 @@ def image_hash(hash: str) -> int:
 
 def group_hash(group: str) -> int:
     return xxh3_64_intdigest(group.encode())
+
+
+def joined_signatures(rows: Iterable[Member | Removed]) -> bytes:
+    none = bytes(SIZE)
+    return b"".join([each.signature if len(each.signature) == SIZE else none for each in rows])
 
 
 def as_column(hashes: Iterable[int]) -> Hashes:
@@ -71,19 +77,24 @@ class IndexTable:
         self._shards = list(files.index.shards()) if files.index else []
 
     def column(self, name: Column) -> Hashes:
-        keys = self._keys
-        column, start, is_new = np.empty(sum(shard.records for _, shard in self._shards), np.uint64), 0, False
+        return np.frombuffer(self._joined(name), np.uint64)
+
+    def signatures(self) -> bytearray:
+        """`SIZE` bytes for each member, all 0 where it has no picture or is `unsigned`."""
+        return self._joined("signature")
+
+    def _joined(self, name: str) -> bytearray:
+        keys, joined, is_new = self._keys, bytearray(), False
         stored = self._store.get_all(_TOPIC, [f"{key} {name}" for key in keys])
-        for (slot, shard), key, values in zip(self._shards, keys, stored, strict=True):
+        for (slot, _), key, values in zip(self._shards, keys, stored, strict=True):
             if values is None:
                 columns, is_new = self._columns_of(slot), True
                 self._store.put_all(_TOPIC, [(f"{key} {each}", data) for each, data in columns.items()])
                 values = columns[name]
-            column[start : start + shard.records] = np.frombuffer(values, np.uint64)
-            start += shard.records
+            joined += values
         if is_new:
             self._store.keep_only(_TOPIC, {f"{key} {each}" for key in keys for each in columns})
-        return column
+        return joined
 
     def members(self, positions: Positions) -> Iterator[IndexedMember]:
         """Yields the members at these ascending positions, holding only one list in memory at a time."""
@@ -121,20 +132,24 @@ class IndexTable:
             digest_of(self._producer, shard.members, slot.split, self._settings.group) for slot, shard in self._shards
         ]
 
-    def _columns_of(self, slot: Slot) -> dict[Column, bytes]:
+    def _columns_of(self, slot: Slot) -> dict[str, bytes]:
         table, group_of = self._files.member_table(slot), self._settings.group_finder()
-        rows, ids, images, groups, numbers = (array("Q") for _ in range(5))
+        rows, ids, images, groups, numbers, unsigned = (array("Q") for _ in range(6))
+        signatures = []
         for members in map(table.members, slices(range(len(table)))):
             rows.extend([row_hash(each, slot.split if each.split_given else None) for each in members])
             ids.extend([id_hash(each.source, each.key) for each in members])
             images.extend([image_hash(each.hash) for each in members])
             groups.extend([group_hash(group_of(each.key) or "") for each in members] if group_of else ())
             numbers.extend([NO_SOURCE_ID if each.source_id is None else each.source_id for each in members])
+            unsigned.extend([not each.signature for each in members])
+            signatures.append(joined_signatures(members))
         columns: dict[Column, array[int]] = {
             "row": rows,
             "id": ids,
             "image": images,
             "group": groups,
             "source_id": numbers,
+            "unsigned": unsigned,
         }
-        return {name: values.tobytes() for name, values in columns.items()}
+        return {name: values.tobytes() for name, values in columns.items()} | {"signature": b"".join(signatures)}

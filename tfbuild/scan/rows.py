@@ -14,7 +14,6 @@ from tfbuild.index.files import IndexFiles
 from tfbuild.kinds.base import Checked, File, Findings, Rules
 from tfbuild.kinds.encoder import Content, pack_content
 from tfbuild.kinds.files import files_of
-from tfbuild.kinds.image_kind import IMAGE
 from tfbuild.kinds.members import CopyBuilder, MemberBuilder
 from tfbuild.kinds.notes import TOPIC_END, check_from, note_of
 from tfbuild.model.examples import CopiedRecord, Example, Input, Rejected
@@ -23,6 +22,7 @@ from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.scan.found_table import PackedRows, pack_rows
 from tfbuild.scan.index_table import id_hash, row_hash
+from tfbuild.similarity import NO_PICTURE
 from tfbuild.store import Damaged, unpack
 
 
@@ -56,10 +56,6 @@ class LfsNotes:
 
     def _note(self, kind: str, checked: Checked) -> str:
         return self._stored.get((kind + TOPIC_END, checked.sha256), "")
-
-    def stands_in(self, checked: Checked) -> bool:
-        """Whether this is a pointer to an image that the index knows."""
-        return _is_pointer(checked) and bool(self._note(IMAGE.name, checked))
 
     def resolved(self, kind: str, checked: Checked | None) -> Checked | None:
         """Gives a pointer the check of its file, if the index knows that."""
@@ -117,9 +113,12 @@ def _make_rows(job: RowsJob, inputs: list[Input], checks: list[Checked | None]) 
     for at, each in enumerate(inputs):
         try:
             if isinstance(each, Example):
-                member, content = builder.member(name, labelled, each, checks[at] if mains else None, others.get(at))
+                main = checks[at] if mains else None
+                member, content = builder.member(name, labelled, each, main, others.get(at))
+                member.signature = main.signature if main else NO_PICTURE
             elif isinstance(each, CopiedRecord):
                 member, content = copies.member(name, each)
+                member.signature = NO_PICTURE
             else:
                 raise BadExample(each.problem.text, each.problem.reason, each.problem.setting)
         except BadExample as error:

@@ -6,7 +6,7 @@ Only the blocks that have changed are read, and only the files that were touched
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cached_property
 from importlib.util import find_spec
@@ -21,14 +21,14 @@ from tfbuild.fs.file_system import is_local
 from tfbuild.fs.stamps import file_stamp
 from tfbuild.hashing import digest, digest_of
 from tfbuild.index.files import IndexFiles
-from tfbuild.kinds.base import Checked
+from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.layouts import images_of
 from tfbuild.listener import Listener
 from tfbuild.model.examples import Declared, Input
 from tfbuild.model.settings import ImageSettings
 from tfbuild.scan import check
 from tfbuild.scan.check import CheckJob, Extras, fetched_ahead
-from tfbuild.scan.checks import PendingRun, load_checks, results_of
+from tfbuild.scan.checks import PendingRun, load_checks
 from tfbuild.scan.code import code_hash, reading_code_hash
 from tfbuild.scan.parts import changed, read_parts
 from tfbuild.scan.reading import declarations
@@ -95,25 +95,6 @@ class Scan:
         folder = self.dataset.paths.state if self.store.writable else None
         return apply_steps(steps, inputs, self.runs, self.store, self._executor, folder)
 
-    def near_duplicates(self, among: Collection[str]) -> list[list[str]]:
-        """Returns the hashes of each group of near-duplicates that holds one of these. The checks need signatures."""
-        from tfbuild.similarity.search import similar_groups
-
-        signatures = {each.hash: each.signature for each in self._checks() if each.signature}
-        hashes = list(signatures)
-        wanted = [at for at, hash in enumerate(hashes) if hash in among]
-        groups = similar_groups(list(signatures.values()), None if len(wanted) == len(hashes) else wanted)
-        return [[hashes[at] for at in group] for group in groups]
-
-    def _checks(self) -> Iterator[Checked]:
-        for checked in (each for scanned in self.runs for each in results_of(scanned.run, self.store) if each):
-            if self.store.writable and self.rows.lfs.stands_in(checked):
-                raise TfbuildError(
-                    f"{self.dataset.name}: [splits] similar compares a new image with all the others, and "
-                    "some of those are only Git LFS pointers. Run `git lfs pull`."
-                )
-            yield checked
-
     def note_published(self, index_data: bytes) -> None:
         self.summary.index = digest(index_data)
         self.summary.published = self._state(self.summary.index)
@@ -145,19 +126,21 @@ class Scan:
         )
 
 
+def joins_similar(dataset: Dataset, regroup: bool) -> bool:
+    """Whether near-duplicates are to share a split, for which the checks have to leave signatures."""
+    settings, main = dataset.config.splits, dataset.layout.main
+    has_choice = regroup or sum(share > 0 for share in settings.ratios.values()) > 1
+    may_have_pictures = KINDS[main.kind].has_pictures if main else bool(dataset.copying_sources)
+    return may_have_pictures and (has_choice if settings.similar is None else settings.similar)
+
+
 def read_sources(
-    dataset: Dataset,
-    index: IndexFiles,
-    store: Store,
-    executor: Executor,
-    listener: Listener,
-    *,
-    signatures: bool = False,
+    dataset: Dataset, index: IndexFiles, store: Store, executor: Executor, listener: Listener, *, regroup: bool = False
 ) -> Scan:
-    """`signatures` has the checks leave what it takes to find near-duplicates."""
     dataset.index_files = index
     old = store.load(TOPIC, _SUMMARY, Summary) or Summary()
     # Extras are kept once they are there, or each `--regroup` would read every image again.
+    signatures = joins_similar(dataset, regroup)
     extras = Extras(signatures or old.extras.signature, any(each.lfs for each in dataset.sources) or old.extras.sha256)
     new = Summary(
         _reading(dataset, old),

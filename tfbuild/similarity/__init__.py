@@ -1,3 +1,4 @@
 """Finding near-duplicates: a signature for each image, and a search among signatures. Nothing here does I/O."""
 
-VERSION = 1  # of signatures, for the keys of caches. It goes up whenever the same file would give other bytes
+SIZE = 45  # of a signature. Indexes hold signatures, so one that is made in another way needs another size
+NO_PICTURE = b"\0"  # the signature of what is blank, tiny or no image

@@ -1,141 +1,78 @@
-"""The signature of an image: 260 bytes that change little when the image is resized, compressed or brightened.
+"""The signature of an image: 45 bytes that the index keeps, by which its copies are recognised without the file.
 
-The first 256 are the 16 x 16 lowest cosine coefficients of the grey picture, as signed bytes. The first row and column
-of the transform are left out, since they hold horizons and gradients, which unrelated photos share. The last four say
-where the picture lies between plain bars, in 255ths of the image: left, top, right and bottom.
-
-A signature is the same on every machine. Floats hold only whole numbers below 2**53 here, so every sum is exact in any
-order.
+It has three bits for each of the 11 x 11 lowest cosine coefficients, but for the three highest. First come all their
+signs, starting with the 64 of the 8 x 8 lowest, which are the signature's *word*. Then come the high and the low bits
+of their sizes, and last two bits that say how plain the picture is.
 """
-
-from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfbuild.kinds.image_check import examine_with_preview, preview_of
-from tfbuild.kinds.images import ImageInfo, Preview
-from tfbuild.model.settings import ImageSettings
+from tfbuild.kinds.images import Preview
+from tfbuild.similarity import NO_PICTURE, SIZE
+from tfbuild.similarity.cosines import Transform, transform
 
-_STEPS = 8  # positions are counted in eighths of a line, since a picture can end inside a line of its preview
+Signatures = NDArray[np.uint8]  # n x SIZE
 
-_PLAIN = 4  # the most grey levels between the pixels of a bar's outer line
-_RINGING = 12  # the most that compression adds to the lines nearer the picture
-_FEWEST_LINES = 12  # of a picture
+SIDE = 11
+WORD_SIDE = 8
+_ROWS, _COLUMNS = np.divmod(np.arange(SIDE * SIDE), SIDE)
+_STORED = np.flatnonzero(_ROWS + _COLUMNS < 2 * SIDE - 3)
+CELLS = _STORED[np.argsort(np.maximum(_ROWS, _COLUMNS)[_STORED] >= WORD_SIDE, kind="stable")]  # in the order of bits
 
-SIDE = 16
-SIZE = SIDE * SIDE + 4
-
-_SHORTEST_SIDE = 32  # in pixels
-_FREQUENCIES = np.arange(1, SIDE + 1)
-_TURN = 8192  # angles in a full turn
-_UNIT = 2**14
-_SINES = np.rint(np.sin(np.arange(_TURN) * (2 * np.pi / _TURN)) * _UNIT).astype(np.int64)
-# A photo's coefficients shrink as their frequency rises, so each is multiplied by it, and all count about the same.
-_WEIGHTS = np.rint(8 * np.sqrt(_FREQUENCIES[:, None] ** 2 + _FREQUENCIES**2)).astype(np.int64)
-_FAINTEST = _UNIT**2 * 32  # the least that the largest weighted coefficient of an image that is not blank has
-
-
-class Span(NamedTuple):
-    """Where a picture lies along one axis of a preview."""
-
-    first: int  # `first:last` are the lines that hold nothing of a bar
-    last: int
-    start: int  # in steps
-    end: int
-
-
-def signature_of(data: bytes) -> bytes:
-    """Returns b"" for a file that cannot be compared, because it is blank, tiny or cannot be decoded."""
-    return signature_from(preview_of(data))
-
-
-def examine_with_signature(data: bytes, settings: ImageSettings, trusted: bool = False) -> tuple[ImageInfo, str, bytes]:
-    """Adds `signature_of(data)` to what `examine` returns, from the same decode. Raises BadExample."""
-    info, warning, preview = examine_with_preview(data, settings, trusted)
-    return info, warning, signature_from(preview)
+_MARGIN = 5  # percent at each edge, where a tilted copy has its filled corners
+_LEVELS_FROM = np.array([0.72, 1.18, 1.7])  # of a size's square root, where their mean is 1
+_BITS = np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool)  # of each level
+_PLAIN = 0.5  # like the next, the share of a picture that has one of its four commonest shades, of 64
+_DRAWING = 0.8
+_OUTLINES = 0.92  # the share of all contrast that lies in an eighth of a drawing
 
 
 def signature_from(preview: Preview | None) -> bytes:
-    if preview is None or min(preview.width, preview.height) < _SHORTEST_SIDE:
-        return b""
-    return _within(preview, *_picture_spans(preview)) or _within(preview, *_whole_spans(preview))
+    if preview is None or (found := transform(preview, SIDE, _MARGIN)) is None:
+        return NO_PICTURE
+    plainness = _plainness(preview, found)
+    if plainness == 2:  # the ground around a shape is no frame, or all squares would be one picture
+        found = transform(preview, SIDE, _MARGIN, has_bars=False) or found
+    values = found.coefficients.take(CELLS)
+    roots = np.sqrt(np.abs(values)).astype(np.int64)
+    mean = int(roots.sum()) / len(CELLS)
+    levels = (_LEVELS_FROM * mean).searchsorted(roots)
+    # Most coefficients of a symmetric picture lie around 0, so the line between the signs lies a little below.
+    signs = values > -mean * mean / 50
+    bits = signs, _BITS.take(levels, axis=1).ravel(), [plainness > 0, plainness > 1]
+    return np.packbits(np.concatenate(bits)).tobytes()
 
 
-def _within(preview: Preview, rows: Span, columns: Span) -> bytes:
+def _plainness(preview: Preview, within: Transform) -> int:
+    """0 for a photo, 1 if much of the picture is plain, as on a page of text, and 2 for a drawing of a few shades."""
+    _, rows, columns = within
     pixels = preview.pixels[rows.first : rows.last, columns.first : columns.last]
-    # `@` would start the threads of a BLAS library for a large photo, which then compete with the build's own.
-    halfway = np.einsum("ur,rc->uc", _basis(rows), pixels.astype(np.float64))
-    coefficients = np.einsum("uc,vc->uv", halfway, _basis(columns)).astype(np.int64) * _WEIGHTS
-    sizes = np.abs(coefficients)
-    largest = int(sizes.max())
-    if largest < _FAINTEST:
-        return b""
-    # The square root keeps one strong feature, such as a watermark or a round outline, from deciding alone.
-    roots = np.sqrt(sizes // (largest // 127**2)).astype(np.int8)
-    height, width = (span.end for span in _whole_spans(preview))
-    area = (columns.start, width), (rows.start, height), (columns.end, width), (rows.end, height)
-    return bytes(np.where(coefficients < 0, -roots, roots).data) + bytes(255 * at // length for at, length in area)
+    shades = (pixels[::2, ::2] >> 2).ravel()
+    plain = sum(sorted(np.bincount(shades).tolist())[-4:]) / len(shades)
+    if not _PLAIN < plain <= _DRAWING:
+        return 2 if plain > _DRAWING else 0
+    corner, values = pixels[:-1, :-1], pixels.astype(np.int64)
+    contrast = np.sort(np.abs(values[1:, :-1] - corner) + np.abs(values[:-1, 1:] - corner), axis=None) ** 2
+    return 2 if contrast[-len(contrast) // 8 :].sum() > _OUTLINES * contrast.sum() else 1
 
 
-@lru_cache(maxsize=512)
-def _basis(span: Span) -> NDArray[np.float64]:
-    """The integral of each cosine over each line. The outer lines are stretched or cut to where the picture ends."""
-    length = span.end - span.start
-    edges = np.arange(span.first, span.last + 1) * _STEPS - span.start
-    edges[0], edges[-1] = 0, length
-    angles = (_FREQUENCIES[:, None] * edges * _TURN + length) // (2 * length)
-    integrals: NDArray[np.float64] = np.diff(_SINES[angles % _TURN] // _FREQUENCIES[:, None]).astype(np.float64)
-    return integrals
+def as_signatures(joined: bytes) -> Signatures:
+    return np.frombuffer(joined, np.uint8).reshape(-1, SIZE)
 
 
-# Finds the picture between the plain bars of a letterbox or a frame.
+def levels_of(signatures: Signatures) -> NDArray[np.uint8]:
+    """The three bits of each of `CELLS`, as a number: 0 to 3 for ever more negative ones, 4 to 7 for positive."""
+    bits = np.unpackbits(signatures, axis=1, count=3 * len(CELLS)).reshape(-1, 3, len(CELLS))
+    levels: NDArray[np.uint8] = 4 * bits[:, 0] + 2 * bits[:, 1] + bits[:, 2]
+    return levels
 
 
-def _whole_spans(preview: Preview) -> tuple[Span, Span]:
-    """Returns the spans of the rows and of the columns."""
-    (rows, columns), steps = preview.pixels.shape, _STEPS // preview.scale
-    return Span(0, rows, 0, preview.height * steps), Span(0, columns, 0, preview.width * steps)
+def plainness_of(signatures: Signatures) -> NDArray[np.uint8]:
+    plainness: NDArray[np.uint8] = (signatures[:, -1] >> 5 & 1) + (signatures[:, -1] >> 4 & 1)
+    return plainness
 
 
-def _picture_spans(preview: Preview) -> tuple[Span, Span]:
-    pixels, (all_rows, all_columns) = preview.pixels, _whole_spans(preview)
-    rows = _between_bars(pixels, all_rows)
-    columns = _between_bars(pixels[rows.first : rows.last].T, all_columns)
-    if columns != all_columns:
-        rows = _between_bars(pixels[:, columns.first : columns.last], all_rows)
-    return rows, columns
-
-
-def _between_bars(lines: NDArray[np.uint8], whole: Span) -> Span:
-    before, after = _bar(lines), _bar(lines[::-1])
-    start, end = before, whole.last * _STEPS - after if after else whole.end
-    # A dark picture hides the edge of a black bar, but a letterbox is as thick on one side as on the other.
-    if before and not after and _is_plain(lines[(whole.end - before) // _STEPS + 1 :], lines[0, 0]):
-        end = whole.end - before
-    elif after and not before and _is_plain(lines[: (whole.end - end) // _STEPS], lines[-1, 0]):
-        start = whole.end - end
-    span = Span(-(-start // _STEPS), end // _STEPS if end < whole.end else whole.last, start, end)
-    return span if span.last - span.first >= _FEWEST_LINES else whole
-
-
-def _is_plain(lines: NDArray[np.uint8], shade: np.uint8) -> bool:
-    return bool(lines.size and np.abs(lines.astype(np.int16) - shade).max() <= _RINGING)
-
-
-def _bar(lines: NDArray[np.uint8]) -> int:
-    """The thickness in steps of the bar that the lines start with, or 0."""
-    outer = lines[0].tobytes()
-    if max(outer) - min(outer) > _PLAIN:
-        return 0
-    contrast = np.abs(lines.astype(np.int16) - outer[0])
-    plain = int((contrast.max(axis=1) > _RINGING).argmax())
-    if not 0 < plain < len(lines) - 1:
-        return 0
-    # A bar ends in a straight edge. A clear sky, or the ground behind an object, does not.
-    if np.count_nonzero(contrast[plain + 1] > _PLAIN) * 2 < len(outer):
-        return 0
-    mixed, inner = contrast[plain : plain + 2].sum(axis=1).tolist()
-    covered: int = min(_STEPS, (2 * _STEPS * mixed + inner) // (2 * inner))
-    return (plain + 1) * _STEPS - covered
+def words_of(signatures: Signatures) -> NDArray[np.uint64]:
+    """A byte of a word is a row of signs."""
+    return np.ascontiguousarray(signatures[:, :WORD_SIDE]).view("<u8")[:, 0]

@@ -36,6 +36,7 @@ from tfbuild.scan.found_table import FoundTable, pack_rows
 from tfbuild.scan.inputs import Inputs
 from tfbuild.scan.runs import require
 from tfbuild.scan.scanner import Scan
+from tfbuild.similarity import SIZE
 from tfbuild.store import pack
 from tfbuild.write.shards import small_ones_joined, write_staged
 
@@ -163,12 +164,13 @@ class FirstPass:
             raise _PlanIsWrong
         scan, members, pieces = self._scan, [], []
         kind = scan.dataset.layout.roles[0].kind  # of the main file
+        check = partial(
+            check_file, scan.dataset.file_system, kind=kind, settings=scan.images, extras=scan.summary.extras
+        )
         inputs = [_unpack_content(each.found.read_content()) for each in origins if each.found]
         # A decode pushes Python out of the processor's caches, so each step is done for the whole batch at once.
         results = [
-            check_file(
-                scan.dataset.file_system, scan.runs[number].root, example.path, each.member.size, kind, scan.images
-            )
+            check(scan.runs[number].root, example.path, each.member.size)
             for each, (number, _, example) in zip(origins, inputs, strict=True)
         ]
         with self._lock:
@@ -179,18 +181,22 @@ class FirstPass:
             try:
                 member, content = self._builder.member(planned.source, source.labelled, example, checked)
                 members.append(member := replace(member, source_id=planned.source_id))
-                if self._changes_splits(planned, member):
+                if self._changes_splits(planned, member, checked.signature):
                     raise _PlanIsWrong
                 pieces += self._encoder.encode(member, data, content)
             except BadExample:  # the scan or the writer reports it
                 raise _PlanIsWrong from None
         return members, small_ones_joined(pieces)
 
-    def _changes_splits(self, expected: Member, member: Member) -> bool:
-        """Copies of an image share a split, and a box that is dropped can change the class that counts for shares."""
+    def _changes_splits(self, expected: Member, member: Member, signature: bytes) -> bool:
+        """Copies of an image share a split, and a box that is dropped can change the class that counts for shares.
+
+        Many near-duplicates start their signatures alike. The others show only in the real plan.
+        """
         if not self._has_shares or member.split_given:
             return False
-        if (start := int(member.hash[:15], 16)) in self._seen:
+        start = int.from_bytes(signature[:8]) if len(signature) == SIZE else int(member.hash[:15], 16)
+        if start in self._seen:
             return True
         self._seen.add(start)
         return member.main_class != expected.main_class

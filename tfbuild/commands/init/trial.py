@@ -50,7 +50,6 @@ _SPLITS_HINT = """\
 # train = 0.8
 # val = 0.1
 # test = 0.1
-# similar = true  # near-duplicates share a split
 """
 _SHARDS_HINT = '# [shards]\n# size = "128MiB"  # or records = 1000, or count = 8\n'
 
