@@ -22,7 +22,7 @@ from tfbuild.fs.file_system import FileSystem
 from tfbuild.fs.source_files import Listing, SourceFiles, walk_folders
 from tfbuild.fs.stamps import STAMP
 from tfbuild.index.files import INDEX
-from tfbuild.model.names import SPLIT_FOLDERS, extension
+from tfbuild.model.names import IMAGE_EXTENSIONS, SPLIT_FOLDERS, extension
 from tfbuild.model.settings import DROP_IN_PREFIX, FILE_NAME
 from tfbuild.parsing.samples import spread
 from tfbuild.parsing.text_files import NotText, whole_lines
@@ -39,21 +39,28 @@ _SAMPLE_SIZE = 300
 
 _STRINGS_SAMPLED = 1000
 
+_Kind = tuple[str, frozenset[str]]  # the name of a kind of file, and its extensions
+_IMAGES: _Kind = "image", IMAGE_EXTENSIONS
+
 
 class FileTree:
     """The files below `path`, divided into images and others. If `path` is a file, the tree holds only that file."""
 
-    def __init__(self, path: Path, system: FileSystem, encoding: str | None) -> None:
+    def __init__(self, path: Path, system: FileSystem, encoding: str | None, kind: _Kind = _IMAGES) -> None:
+        """With another `kind`, its files take the place of the images."""
         self.path, self.system, self.encoding = path, system, encoding
         self.root = self.folder_of(path)
         self.source_files = SourceFiles(self.root, system, encoding=encoding)
+        self.kind, self.source_files.extensions = self._kind = kind
         self.images: dict[Path, list[str]] = {}  # file names by folder, as in `other_files`
         self.other_files: dict[Path, list[str]] = {}
         self.output_folders: list[Path] = []  # those that tfbuild wrote; their files are not listed
 
     @classmethod
-    def listed(cls, path: Path, system: FileSystem, encoding: str | None, max_folders: int | None = None) -> "FileTree":
-        tree = cls(path, system, encoding)
+    def listed(
+        cls, path: Path, system: FileSystem, encoding: str | None, max_folders: int | None = None, kind: _Kind = _IMAGES
+    ) -> "FileTree":
+        tree = cls(path, system, encoding, kind)
         if path == tree.root:
             tree._walk(max_folders)
         else:
@@ -89,6 +96,10 @@ class FileTree:
             by_folder = self.images if self.source_files.is_image(folder, name) else self.other_files
             by_folder.setdefault(folder, []).append(name)
 
+    @property
+    def noun(self) -> str:
+        return "sound" if self.kind == "audio" else self.kind
+
     @cached_property
     def image_count(self) -> int:
         return sum(map(len, self.images.values()))
@@ -122,7 +133,7 @@ class FileTree:
         return self if self.path == self.root else self._nearby(self.root)
 
     def _nearby(self, folder: Path) -> "FileTree":
-        return self.listed(folder, self.system, self.encoding, _MAX_NEARBY_FOLDERS)
+        return self.listed(folder, self.system, self.encoding, _MAX_NEARBY_FOLDERS, self._kind)
 
     def files(self, *extensions: str) -> Iterator[Path]:
         """Yields files that may describe many images. It skips a folder full of them, which has one for each image."""
@@ -131,8 +142,8 @@ class FileTree:
                 if len(matching := [name for name in names if extension(name) == wanted]) <= _MAX_FILES_PER_EXTENSION:
                     yield from (folder / name for name in matching if self.system.is_file(folder / name))
 
-    def head(self, path: Path) -> str:
-        return read_head(path, self.system, self.encoding)
+    def head(self, path: Path, size: int = _HEAD_BYTES) -> str:
+        return read_head(path, self.system, self.encoding, size)
 
     def size(self, path: Path) -> int:
         size: int = STAMP.unpack(self.system.stamp(os.fsencode(path)))[0]
@@ -155,7 +166,7 @@ class FileTree:
     def describe(self) -> str:
         kinds = Counter(extension(name) for names in self.other_files.values() for name in names)
         where = some(list(map(shown, self.images)))
-        seen = [f"{counted(self.image_count, 'image')} in {where}"] if self.images else []
+        seen = [f"{counted(self.image_count, self.noun)} in {where}"] if self.images else []
         seen += [counted(count, f".{kind} file" if kind else "other file") for kind, count in kinds.most_common(5)]
         return "; ".join(seen) or "no files"
 
@@ -214,6 +225,8 @@ class Proposal(Struct):
     labels_encoding: str | None = None  # its `encoding`
     dropped: list[str] = []  # its `drop`
     boxes: dict[str, str] = {}  # the `[boxes]` table
+    images: dict[str, str] = {}  # the `[images]` table
+    features: dict[str, dict[str, str]] = {}  # the `[features]` table
 
     @property
     def traits(self) -> Format:
@@ -225,6 +238,9 @@ class Proposal(Struct):
 
     def describe(self) -> str:
         what = self.traits.description if self.sources[0].is_labelled else "images without labels"
+        if self.features:
+            kinds = " and ".join(dict.fromkeys(each["type"] for each in self.features.values()))
+            what = f"{what} of {kinds}" if self.sources[0].is_labelled else f"{kinds} without labels"
         return f"{what} in {some(list(dict.fromkeys(shown(source.path) for source in self.sources)))}"
 
     def mention_masks(self, outlined: list[Path]) -> None:

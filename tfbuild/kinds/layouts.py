@@ -478,8 +478,13 @@ def layout_of(spec: RecordSpec) -> Layout:
     return msgspec.structs.replace(base, features=tuple(features.values()))
 
 
+def takes_arrays(layout: str) -> bool:
+    """Whether the layout has an image, and does not promise that it is RGB."""
+    return LAYOUTS[layout].has_image and _RGB[0] not in LAYOUTS[layout].features
+
+
 def _with_array_image(base: Layout) -> Layout:
-    if not base.has_image or _RGB[0] in base.features:
+    if not takes_arrays(base.name):
         raise ConfigError(
             f'[images] format = "array" does not fit the {base.name} layout. '
             'Choose another, or give a feature type = "array".'

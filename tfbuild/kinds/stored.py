@@ -7,10 +7,12 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeGuard
 
 from tfbuild.containers.base import Features
-from tfbuild.kinds.base import Drawing
+from tfbuild.kinds.base import Drawing, Kind, Measure
 from tfbuild.kinds.elements import files_in
+from tfbuild.kinds.geometry import Size
 from tfbuild.kinds.layouts import layout_of
 from tfbuild.kinds.pillow import Image
+from tfbuild.kinds.text_kind import TEXT
 from tfbuild.model.index import NO_CLASS, Index
 from tfbuild.model.masks import IGNORED
 from tfbuild.model.names import SNIFF_BYTES, sniff
@@ -38,23 +40,36 @@ class Interpreter:
     """Finds what the features of a dataset's records stand for."""
 
     def __init__(self, index: Index) -> None:
-        self._files, self._features = files_in(layout_of(index.spec)), index.features
+        layout, self._features = layout_of(index.spec), index.features
+        self._files, self._texts = files_in(layout), [each.key for each in layout.features if each.is_text]
+        self.has_array_image = index.spec.images.get("format") == "array"
+        self.values = [each.key for each in layout.features if each.field and not (each.is_text or layout.has_image)]
         self._by_id = {label.id: label.name for label in index.labels}
         self._by_text = {label.text: label.name for label in index.labels if label.text}
         self._boxes_have_ids = index.spec.layout != "annotated"  # a manifest may number its boxes apart
 
     def drawing(self, features: Features) -> Drawing:
         """Has each kind draw its own. In records of no known layout, every key is tried."""
-        drawing, firsts = Drawing(), {key: values[0] for key, (_, values) in features.items() if values}
-        for role, kind, keys in self._files:
-            if keys[0] in firsts:
-                kind.draw(
-                    role.name, [features[key][1] if self._features[key].many else firsts[key] for key in keys], drawing
-                )
+        drawing = Drawing()
+        for name, kind, values in self._parts(features):
+            kind.draw(name, values, drawing)
         if not self._features:
+            firsts = {key: values[0] for key, (_, values) in features.items() if values}
             drawing.pictures += islice(filter(_is_image, (firsts.get("image/encoded"), *firsts.values())), 1)
             drawing.mask = firsts.get("image/segmentation/class/encoded")
         return drawing
+
+    def measures(self, features: Features) -> list[tuple[str, Measure]]:
+        measures = ((name, kind.measure(values)) for name, kind, values in self._parts(features))
+        return [(name, measure) for name, measure in measures if measure]
+
+    def _parts(self, features: Features) -> Iterator[tuple[str, Kind, list[Any]]]:
+        """Yields each file and text with its name and its kind."""
+        found = {key: values for key, (_, values) in features.items()}
+        for role, kind, keys in self._files:
+            if found.get(keys[0]):
+                yield role.name, kind, [found[key] if self._features[key].many else found[key][0] for key in keys]
+        yield from ((key, TEXT, [text]) for key in self._texts for text in found.get(key, ()))
 
     def of_pixel(self, value: int) -> str:
         return NO_CLASS if value == IGNORED else self._by_id.get(value, str(value))
@@ -77,6 +92,13 @@ class StoredRecord:
     def image(self) -> Image.Image | None:
         """Opens the first picture, which is not yet decoded."""
         return open_image(next(iter(self.drawing.pictures), None))
+
+    def size(self) -> Size | None:
+        """Returns the width and the height of the picture that boxes lie on."""
+        if self.names.has_array_image:
+            sides = self.values("width") + self.values("height")
+            return (sides[0], sides[1]) if len(sides) == 2 else None
+        return image.size if (image := self.image()) else None
 
     def mask(self) -> Image.Image | None:
         """Opens the mask of the whole image."""

@@ -15,6 +15,7 @@ from msgspec import Struct, field
 from tfbuild.kinds.geometry import Size
 from tfbuild.kinds.masks import Plane
 from tfbuild.kinds.pillow import Image
+from tfbuild.kinds.previews import curve_of, described, picture_of
 from tfbuild.kinds.stored import MAX_PIXELS, Interpreter, StoredBox, StoredRecord, as_text, open_image, open_mask
 from tfbuild.model.index import NO_CLASS
 from tfbuild.text import printable
@@ -37,6 +38,8 @@ _MASK_PIXELS_FOR_ONE = 2  # a mask decodes at least this many times faster than 
 _MAX_OBJECT_PIXELS = 400 * 10**6  # in the masks of one image's boxes
 _MAX_BOXES = 150
 _MAX_CAPTIONS = 5
+_MAX_LETTERS = 360
+_PEAKS = 80
 _SIDES = (320, 256, 208, 168, 136, 112, 88, 64, 32)
 _BYTES_PER_PIXEL = 0.2
 
@@ -144,12 +147,22 @@ def _resized(mask: Image.Image, size: Size) -> Plane:
 # The thumbnails themselves.
 
 
+class Sound(NamedTuple):
+    peaks: list[float]
+    media_type: str
+    data: bytes
+    seconds: float | None  # if it is only the start
+
+
 class Thumbnail(Struct):
     label: str  # its id and text
-    texts: list[str]  # as the kinds of its files drew them
+    texts: list[tuple[str, str]]  # like `notes`, each with the name of its feature
+    notes: list[tuple[str, str]]
     target: list[float]
     captions: list[str]
     caption_count: int
+    sounds: list[Sound] = []
+    curves: list[list[float]] = []
     jpegs: list[bytes] = []  # the rest is about the first of these
     overlay: bytes = b""  # a PNG of its masks, if it has any
     width: int = 0  # of the stored image
@@ -177,20 +190,31 @@ class ThumbnailRenderer:
     def draw(self, record: StoredRecord) -> Thumbnail | None:
         """Returns a record's thumbnail, or None if it has nothing that can be shown."""
         label, captions = record.values("class/label", "label") + record.values("class/text"), record.captions()
+        drawing = record.drawing
         thumbnail = Thumbnail(
             label=" ".join(filter(None, map(as_text, label))) if len(label) <= 2 else "",
-            texts=[text for _, text in record.drawing.texts],
+            texts=[(name, _start_of(text)) for name, text in drawing.texts[:_MAX_CAPTIONS]],
+            notes=drawing.notes + [(name, described(array)) for name, array in drawing.arrays] + _values_of(record),
             target=record.target(),
             captions=captions[:_MAX_CAPTIONS],
             caption_count=len(captions),
         )
-        with suppress(Exception):  # Pillow's decoders raise many kinds
-            if image := record.image():
-                self._draw_with_answers(image, record, thumbnail)
-            for other in map(open_image, record.drawing.pictures[1:] if thumbnail.jpegs else ()):
-                if other and (pixels := self._decoded(other)):
-                    thumbnail.jpegs.append(self._encode(pixels, None)[0])
-        return thumbnail if thumbnail.jpegs or thumbnail.texts else None
+        thumbnail.curves = list(filter(None, (curve_of(array) for _, array in drawing.arrays)))
+        with suppress(Exception):  # the decoders raise many kinds
+            thumbnail.sounds = [_sound(data, self._max_bytes // len(drawing.sounds)) for data in drawing.sounds]
+            self._draw_pictures(record, thumbnail)
+        return thumbnail if thumbnail.jpegs or thumbnail.texts or thumbnail.notes else None
+
+    def _draw_pictures(self, record: StoredRecord, thumbnail: Thumbnail) -> None:
+        size, photos = record.size(), list(map(open_image, record.drawing.pictures))
+        arrays = [picture for _, array in record.drawing.arrays if (picture := picture_of(array, size))]
+        first, *others = (arrays + photos if record.names.has_array_image else photos + arrays) or [None]
+        if first:
+            self._draw_with_answers(first, record, thumbnail)
+            thumbnail.width, thumbnail.height = size or first.size
+        for other in others if thumbnail.jpegs else ():
+            if other and (pixels := self._decoded(other)):
+                thumbnail.jpegs.append(self._encode(pixels, None)[0])
 
     def _decoded(self, image: Image.Image) -> Image.Image | None:
         """Returns None if the budget does not allow it."""
@@ -212,7 +236,7 @@ class ThumbnailRenderer:
         else:
             regions = _object_regions(self._masks_of(boxes), largest)
         jpeg, thumbnail.overlay = self._encode(pixels, regions if regions.names else None)
-        thumbnail.jpegs, thumbnail.width, thumbnail.height = [jpeg], width, height
+        thumbnail.jpegs = [jpeg]
         thumbnail.boxes = [box._replace(mask=None) for box in boxes]
         thumbnail.box_counts.update(box.name for box in record.boxes())
 
@@ -233,6 +257,22 @@ class ThumbnailRenderer:
             if jpeg.tell() + len(overlay) <= self._max_bytes:
                 break
         return jpeg.getvalue(), overlay
+
+
+def _sound(data: bytes, most_bytes: int) -> Sound:
+    from tfbuild.kinds import audio
+
+    return Sound(audio.peaks(data, _PEAKS), *audio.playable(data, most_bytes))
+
+
+def _start_of(text: str) -> str:
+    return text if len(text) <= _MAX_LETTERS else f"{text[:_MAX_LETTERS]}…"
+
+
+def _values_of(record: StoredRecord) -> list[tuple[str, str]]:
+    """The numbers of a record that has no image, since they may be all that it holds."""
+    found = ((key, record.features[key][1]) for key in record.names.values if key in record.features)
+    return [(key, ", ".join(map(as_text, values[:8])) + ", …" * (len(values) > 8)) for key, values in found]
 
 
 def _fitted(size: Size, side: int) -> Size:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from tfbuild.containers import container_of
 from tfbuild.containers.base import DamagedRecord, Features
 from tfbuild.errors import TfbuildError
+from tfbuild.kinds.base import Measure
 from tfbuild.kinds.geometry import Size
 from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.kinds.pillow import Image
@@ -34,13 +35,15 @@ MAX_MASK_PIXELS = 800 * 10**6
 
 
 class Measurements:
-    """What the index does not hold: the sizes of images and boxes, the pixels of each class, and targets."""
+    """What the index does not hold: the sizes of files, images and boxes, the pixels of each class, and targets."""
 
     def __init__(self, records: int) -> None:
         """`records` is how many will be added."""
         self.records = records
         self.first_record: Features = {}
         self.sizes: Counter[Size] = Counter()
+        self.lengths: defaultdict[str, list[Measure]] = defaultdict(list)  # by feature
+        self.forms: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.boxes = 0
         self.box_sizes: defaultdict[str, Counter[Size]] = defaultdict(Counter)  # by class, in pixels
         self.targets: defaultdict[str, list[list[float]]] = defaultdict(list)  # by split
@@ -52,10 +55,13 @@ class Measurements:
     def add(self, record: StoredRecord, split: str) -> None:
         self.first_record = self.first_record or record.features
         self.boxes += record.box_count
-        if image := record.image():
-            self.sizes[image.size] += 1
+        for name, measure in record.names.measures(record.features):
+            self.lengths[name].append(measure)
+            self.forms[name].update(filter(None, [measure.form]))
+        if sides := record.size():
+            self.sizes[sides] += 1
             for box in record.boxes():
-                size = _length(box.xmax - box.xmin, image.width), _length(box.ymax - box.ymin, image.height)
+                size = _length(box.xmax - box.xmin, sides[0]), _length(box.ymax - box.ymin, sides[1])
                 self.box_sizes[box.name][size] += 1
         if target := record.target():
             self.targets[split].append(target)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from tfbuild.commands.init.plain import propose_files, propose_texts
 from tfbuild.commands.init.review import BOX_LAYOUTS, PYTHON_SOURCE, Annotations, find_annotations, review, stray_masks
 from tfbuild.commands.init.trial import Trial, try_out
 from tfbuild.errors import ConfigError, TfbuildError
@@ -18,7 +19,7 @@ def choose(tree: FileTree, folder: Path, *, format: str | None, images: Path | N
     """Returns the proposal for a new dataset in `folder`, and its trial. `format` makes a refusal a warning."""
     annotations = find_annotations(tree)
     boxes = {path for each in annotations if each.look in BOX_LAYOUTS for path in each.paths}
-    candidates = [_detect_as(tree, format)] if format else _detect_all(tree, no_tables=boxes)
+    candidates = _detect(tree, format, no_tables=boxes, has_images=bool(tree.images or images))
     for each in candidates:
         _prune(each, images)
     chosen = candidates[0] if format else _best(tree, candidates, annotations)
@@ -115,7 +116,7 @@ def _nothing_usable(tree: FileTree, candidates: list[Proposal], annotations: lis
     remedy += "".join(f"\n  {hint}" for hint in _hints(tree))
     for each in candidates:
         how = "as one class" if each.sources[0].is_labelled else "with no labels"
-        remedy += f"\n  --format {each.format} takes the images {how}."
+        remedy += f"\n  --format {each.format} takes the {tree.noun}s {how}."
     return ConfigError(
         f"{shown(tree.path)} has neither class folders nor annotations that tfbuild knows. It has {tree.describe()}."
         f"\n  {remedy}"
@@ -138,6 +139,18 @@ def _hints(tree: FileTree) -> Iterator[str]:
 
 
 # Running the detectors, and removing from their proposals the sources that should not be built
+
+
+def _detect(tree: FileTree, format: str | None, *, no_tables: set[Path], has_images: bool) -> list[Proposal]:
+    """A table is taken for one of text only if no detector finds images that it may be about."""
+    if tree.kind != "image" and format in (None, "folders", "table"):
+        if (files := propose_files(tree, format)).sources:
+            return [files]
+    elif not has_images and format in (None, "table") and (texts := propose_texts(tree)).sources:
+        found = _detect_all(tree, no_tables=no_tables)
+        if not any(each.has_images for each in found) and (format or not texts.doubtful or not found):
+            return [texts]
+    return [_detect_as(tree, format)] if format else _detect_all(tree, no_tables=no_tables)
 
 
 def _detect_all(tree: FileTree, *, no_tables: set[Path]) -> list[Proposal]:

@@ -10,7 +10,9 @@ from tfbuild.fs.file_system import FileSystem, read_file
 from tfbuild.kinds.boxes import place_boxes
 from tfbuild.kinds.geometry import Size, Transform, has_shape
 from tfbuild.kinds.image_check import examine
-from tfbuild.kinds.images import check_excess, target_of
+from tfbuild.kinds.images import KEEP_AS_ARRAY, check_excess, target_of
+from tfbuild.kinds.layouts import takes_arrays
+from tfbuild.model.names import extension
 from tfbuild.model.problems import BadExample, Problem
 from tfbuild.model.settings import BoxSettings, ImageSettings
 from tfbuild.parsing.samples import spread
@@ -33,23 +35,33 @@ def decide_settings(proposal: Proposal, trial: Trial, system: FileSystem) -> Non
     unmeasured = [each.path for each in trial.boxed if invalid and each.boxes.pixels and not each.boxes.size]
     sample += [*spread(invalid, _SAMPLE_SIZE), *unmeasured[:_MOST_MEASURED]]
     transforms, waiting = _open(system, sample)
+    if _are_deep(waiting, len({*sample})) and takes_arrays(proposal.layout or proposal.traits.load_source().layout):
+        proposal.images["format"], waiting = "array", {}
+    asks = [f"{shown(path)}: {problem.sentence()}" for path, problem in waiting.items()][:1]
     open_keys = [question for key in _CHOICES for question in _guess(key, proposal, trial, transforms)]
-    proposal.warnings += [f"a build will stop for you to decide. {each}" for each in (*waiting, *open_keys)]
+    proposal.warnings += [f"a build will stop for you to decide. {each}" for each in (*asks, *open_keys)]
     if not open_keys:  # or it is not known yet which boxes are outside
         _clip_if_harmless(proposal, trial, transforms, are_all_known=len(unmeasured) <= _MOST_MEASURED)
 
 
-def _open(system: FileSystem, paths: list[str]) -> tuple[_Transforms, list[str]]:
-    """Also returns a message for the first image that a build takes only with a setting, such as `flatten`."""
-    transforms, waiting, settings = {}, [], ImageSettings(check="header", orient=True)
+def _open(system: FileSystem, paths: list[str]) -> tuple[_Transforms, dict[str, Problem]]:
+    """Also returns the problem of each image that a build takes only with a setting, such as `flatten`."""
+    transforms, waiting, settings = {}, {}, ImageSettings(check="header", orient=True)
     for path in dict.fromkeys(paths):
         try:
             image, _ = examine(read_file(system, path), settings, trusted=True)
             transforms[path] = target_of(image, settings).transform
             check_excess(image, settings)
         except BadExample as error:
-            waiting += [f"{shown(path)}: {error.problem.sentence()}"] if error.problem.setting else []
-    return transforms, waiting[:1]
+            if error.problem.setting:
+                waiting[path] = error.problem
+    return transforms, waiting
+
+
+def _are_deep(waiting: dict[str, Problem], opened: int) -> bool:
+    """A few deep files among photos are no reason to store all of them raw."""
+    deep = [path for path, problem in waiting.items() if KEEP_AS_ARRAY in problem.setting]
+    return 2 * sum(extension(path) in ("tif", "tiff", "png") for path in deep) >= max(1, opened)
 
 
 def _guess(key: str, proposal: Proposal, trial: Trial, transforms: _Transforms) -> Iterator[str]:

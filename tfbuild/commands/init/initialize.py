@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tfbuild.commands.init.choice import choose
 from tfbuild.commands.init.decisions import decide_settings
+from tfbuild.commands.init.plain import tree_of_examples
 from tfbuild.commands.init.trial import Trial, settings_toml
 from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.formats.base import refuse_url
@@ -18,7 +19,7 @@ from tfbuild.formats.discovery import IMAGE_FOLDERS, FileTree, Proposal, read_he
 from tfbuild.formats.split_lists import split_named
 from tfbuild.fs.file_system import ARCHIVE, LOCAL_DISK, FileSystem, as_plain_folders, in_bucket, locate
 from tfbuild.index.git import is_in_lfs
-from tfbuild.kinds.layouts import LAYOUTS
+from tfbuild.kinds.layouts import LAYOUTS, PLAIN
 from tfbuild.labels.vocabulary import read_vocabulary
 from tfbuild.listener import Listener
 from tfbuild.model.names import name_problem
@@ -52,7 +53,7 @@ def init(
         raise ConfigError(f"--encoding {printable(encoding or '')} is unknown. Give a name such as cp1252.") from None
     try:
         with _file_system([each for each in (data, image_folder) if each], encoding) as system:
-            tree = FileTree.listed(data, system, encoding)
+            tree = tree_of_examples(FileTree.listed(data, system, encoding))
             _write_settings(tree, name=name, format=format, images=image_folder, listener=listener)
     except TfbuildError as error:
         if not encoding and 'encoding = "' in str(error):
@@ -71,7 +72,8 @@ def _write_settings(
     if any(is_in_lfs(Path(image)) for image in spread([*trial.images], _LFS_SAMPLE)):
         for source in proposal.sources:
             source.settings["lfs"] = True
-    decide_settings(proposal, trial, tree.system)
+    if proposal.layout != PLAIN:
+        decide_settings(proposal, trial, tree.system)
     if proposal.traits.needs_class_ids:
         proposal.labels = _find_label_files(tree, {*trial.classes})
         proposal.labels_encoding = _encoding_of(tree, proposal.labels.values())
@@ -235,13 +237,18 @@ def _findings(proposal: Proposal, trial: Trial, has_splits: bool) -> Iterator[st
     if proposal.layout in _ANSWERS:
         yield f'each image has {_ANSWERS[proposal.layout]} (layout = "{proposal.layout}")'
     if folders := list(dict.fromkeys(shown(path) for source in sources if (path := source.settings.get("images")))):
-        yield f"images from {some(folders)}"
+        yield f"{'files' if proposal.layout == PLAIN else 'images'} from {some(folders)}"
+    for name, feature in proposal.features.items():
+        if feature["type"] == "text":
+            yield f'the feature {name} from the column "{feature["from"]}"'
+    if proposal.images:
+        yield 'the images are deep, so they are stored as arrays ([images] format = "array")'
     if lists := [shown(source.settings["list"]) for source in sources if "list" in source.settings]:
         yield f"split lists: {some(lists)}"
     if numbered := [shown(source.path) for source in sources if source.settings.get("ids")]:
         yield f"the labels in {some(numbered)} are taken for class ids (ids = true)"
     if trial.splits:
-        yield trial.summary()
+        yield trial.summary("example" if proposal.layout == PLAIN else "image")
     splits = [f"{split or 'train'} {count:,}" for split, count in trial.splits.items()]
     splits = splits or list(dict.fromkeys(source.split for source in sources if source.split))
     if not has_splits:
@@ -265,7 +272,7 @@ def _warnings(tree: FileTree, proposal: Proposal, trial: Trial) -> Iterator[str]
         )
     used = trial.images.keys() | proposal.companions
     if trial.images and (unused := [path for path in tree.image_paths() if path not in used]):
-        yield f"{counted(len(unused), 'image')} will not be used: {some([*map(shown, unused[:3]), *unused[3:]])}"
+        yield f"{counted(len(unused), tree.noun)} will not be used: {some([*map(shown, unused[:3]), *unused[3:]])}"
 
 
 def _next_steps(repo: Path, name: str) -> str:

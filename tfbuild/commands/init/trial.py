@@ -34,6 +34,7 @@ _COMMENTS = {
     "lfs": "the images are in Git LFS, and checks need not download them",
     "ids": "the labels are class ids, not names",
     "separator": 'what divides the items of a list; "" for nothing',
+    "quotes": "they are part of the text, and enclose no cell",
     "box_unit": "boxes are in 0..1, and not in pixels",
     "invalid": "cut boxes to the image, and drop those with no area",
     "size": "what boxes are measured in, where an image has another size",
@@ -73,8 +74,8 @@ class Trial(Struct):
     problems: list[str] = []  # a message for each bad example
     failure: str = ""  # why a build would fail, even if it skipped the bad examples
 
-    def summary(self) -> str:
-        text = counted(self.splits.total(), "image")
+    def summary(self, noun: str) -> str:
+        text = counted(self.splits.total(), noun)
         if self.boxes:
             text += f" with {counted(self.boxes, 'box')}"
         if self.classes:
@@ -164,6 +165,7 @@ def settings_toml(proposal: Proposal, folder: Path, suggest_splits: bool = False
         sources.append(_table(common | source.settings, folder))
     labels = {**proposal.labels, "encoding": proposal.labels_encoding, "drop": proposal.dropped or None}
     tables = {"source": sources, "labels": _table(labels, folder), "boxes": _table(proposal.boxes, folder)}
+    tables |= {"images": _table(proposal.images, folder), "features": _table(proposal.features, folder)}
     body = tomlkit.dumps({key: table for key, table in tables.items() if table})
     hints = [_SPLITS_HINT, _SHARDS_HINT] if suggest_splits else [_SHARDS_HINT]
     layout = f'layout = "{proposal.layout}"\n' if proposal.layout else ""

@@ -532,13 +532,13 @@ def _are_captions(values: Sequence[str], heading: str | None, seldom_repeat: boo
     if heading is not None and "caption" in heading.lower():
         return True
     if is_prose and seldom_repeat:
-        return mostly(lambda value: _count_words(value) > 1.5, values)
+        return mostly(lambda value: count_words(value) > 1.5, values)
     may_be_names = not (is_prose or seldom_repeat)
     if may_be_names and (heading is None or not mostly(lambda value: value.endswith(_FULL_STOPS), values)):
         return False
-    return mostly(lambda value: _count_words(value) > 3, values)
+    return mostly(lambda value: count_words(value) > 3, values)
 
 
-def _count_words(text: str) -> float:
+def count_words(text: str) -> float:
     unspaced = 0 if text.isascii() else sum(len(each.findall(text)) / size for each, size in _UNSPACED.items())
     return max(len(text.split()), unspaced)
