@@ -15,12 +15,15 @@ import reading
 import rebuilds
 import scale
 import serial_share
+import text
 from bench import Bench
 
 ROWS = {
     "photos": first_builds.photos,
     "serial": serial_share.photos,
     "tiny": first_builds.tiny_images,
+    "text": text.first_build,
+    "text-memory": text.memory,
     "copying": first_builds.copying,
     "rivals": first_builds.rivals,
     "masks": masks.coco_with_masks,

@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+from collections.abc import Callable
 from functools import partial
 
 import annotated
@@ -24,15 +25,18 @@ def _measured(job: Job, count: int) -> float:
 
 
 def memory_slope(bench: Bench) -> None:
-    """The memory that each further example adds to a first build, between two sizes."""
-    small, large = counts = bench.scaled(200_000), 2 * bench.scaled(200_000)
-    peaks = []
-    for count in counts:
+    def build(count: int) -> Job:
         settings = source("folders", images(corpus.tiny(bench.work, count, 1000)))
-        peaks.append(_measured(bench.first_build("first build", bench.repo("first"), settings, count), count))
-    slope = (peaks[1] - peaks[0]) * 1e6 / (large - small)
-    heading = "| memory | bytes | at most |\n|---|--:|--:|"
-    table_row(heading, "each further example of a first build", f"{slope:.0f}", goal(slope, 200))
+        return bench.first_build("first build", bench.repo("first"), settings, count)
+
+    slope(bench.scaled(200_000), build)
+
+
+def slope(count: int, build: Callable[[int], Job]) -> None:
+    """Prints the memory that each further example adds to a first build, between this size and twice as many."""
+    small, large = (_measured(build(each), each) for each in (count, 2 * count))
+    each, heading = (large - small) * 1e6 / count, "| memory | bytes | at most |\n|---|--:|--:|"
+    table_row(heading, "each further example of a first build", f"{each:.0f}", goal(each, 200))
 
 
 def imagenet(bench: Bench) -> None:
