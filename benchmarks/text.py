@@ -16,12 +16,14 @@ def table(work: Path, count: int) -> Path:
     """Writes sentences of 5 to 25 made-up words in 77 classes. One in a hundred repeats the one before it."""
     if not (path := work / f"text-{count}.csv").exists():
         dice, sentence = random.Random(0), ""
-        words = ["".join(dice.choices("etaoinshrdlué", k=dice.randint(2, 8))) + "," * (n % 20 == 0) for n in range(5000)]
+        words = [
+            "".join(dice.choices("etaoinshrdlué", k=dice.randint(2, 8))) + "," * (n % 20 == 0) for n in range(5000)
+        ]
         with open(unfinished := path.with_suffix(".part"), "w", newline="", encoding="utf-8") as file:
             (writer := csv.writer(file)).writerow(["text", "label"])
             for number in range(count):
                 sentence = sentence if number % 100 == 99 else " ".join(dice.choices(words, k=dice.randint(5, 25)))
-                writer.writerow([sentence, f"class_{number % 77}"])
+                writer.writerow([sentence, f"class_{len(sentence) % 77}"])
         unfinished.rename(path)
     return path
 

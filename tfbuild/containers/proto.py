@@ -19,6 +19,8 @@ _FIRST_FIELD = 0x0A  # the tag of Example.features, Features.feature and Entry.k
 
 def encode_feature(key: str, kind: FeatureType | None, values: Sequence[Any]) -> bytes:
     """Encodes one entry of the feature map. Entries are joined by `encode_example`."""
+    if kind == "bytes" and len(values) == 1:
+        return b"".join((bytes_feature_head(key, len(values[0])), values[0]))
     if kind == "bytes":
         encoded = b"".join([_field_prefix(1, len(value)) + value for value in values])
     elif kind and values:

@@ -54,7 +54,8 @@ class _TFRecord(Container):
     text_feature = staticmethod(proto.encode_text)
 
     def record(self, member: Member, features: list[bytes]) -> Pieces:
-        return framing.frame(proto.encode_example(features))
+        pieces = proto.encode_example(features)
+        return framing.frame(pieces if member.size > SMALL_PIECE else [b"".join(pieces)])
 
     def record_around(self, member: Member, features: list[bytes], at: int, key: str, data: bytes) -> Pieces:
         before, after = b"".join(features[:at]) + proto.bytes_feature_head(key, len(data)), b"".join(features[at:])

@@ -1,5 +1,6 @@
 """What runs in a worker process. It answers each pickled job with the pickled result, or with nothing if it fails."""
 
+import gc
 import os
 import pickle
 import socket
@@ -13,6 +14,7 @@ from tfbuild.executors.threads import ThreadExecutor
 
 def serve() -> None:
     """Threads receive and send, so that neither process waits for the other while it has work."""
+    gc.set_threshold(50_000)  # a job makes many small lists, and no cycles
     connection, executor = socket.socket(fileno=0), ThreadExecutor(1)
     requests: SimpleQueue[bytes] = SimpleQueue()
     answers: SimpleQueue[bytes] = SimpleQueue()

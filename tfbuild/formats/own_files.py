@@ -40,6 +40,7 @@ class OwnFiles:
         self._roles = [role for role in layout.roles if role.field and not role.path]
         self._patterns = {role: _pattern(context.files.locate(role.path)) for role in layout.roles if role.path}
         self._texts = [feature.field for feature in layout.features if feature.is_text]
+        self.has_companions = bool(self._patterns) and not source.names_its_images  # among the files that it lists
         self._by_stem = cache(self._list_by_stem)
 
     def complete(self, example: Example) -> None:
@@ -61,11 +62,14 @@ class OwnFiles:
     def _key_of(self, example: Example) -> str:
         """The path of its first file, or else a hash of its texts. A new label is then no new example."""
         fields = example.fields or {}
-        files = [example.encoded or example.path, *(fields.get(role.field) for role in self._roles)]
-        if isinstance(first := next(filter(None, files), None), str):
+        first = example.encoded or example.path
+        for role in self._roles:
+            first = first or fields.get(role.field, "")
+        if first and isinstance(first, str):
             path = first.removeprefix(f"{self._root}/")
             return posixpath.basename(path) if path.startswith("/") else path
-        return key_of(first or [fields.get(name) for name in self._texts] or sorted(fields.items()))[:_KEY_LENGTH]
+        texts = list(map(fields.get, self._texts))
+        return key_of(first or (texts if any(texts) else sorted(fields.items())))[:_KEY_LENGTH]
 
     def _path(self, written: str) -> str:
         try:
@@ -109,8 +113,6 @@ class OwnFiles:
 
     def is_companion(self, example: Example) -> bool:
         """Whether a file that a source has found by listing belongs to the example beside it, and is none itself."""
-        if not self._patterns or self._source.names_its_images:
-            return False
         return any(self._owners(pattern, join_path(self._root, example.path)) for pattern in self._patterns.values())
 
     def _owners(self, pattern: _Pattern, path: str) -> list[str]:

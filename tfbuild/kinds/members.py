@@ -47,6 +47,7 @@ class MemberBuilder:
         self._writes_names = any(
             map(self._layout.derives, ("@label_name", "@label_text", "@box_texts", "@label_texts"))
         )
+        self._overridable_text = None if self._layout.derives("@label_name") else self._layout.key_of("@label_text")
         self._answers, self._has_target = RequiredAnswers(self._layout, rules.has_classes), self._layout.has_target
         self._numbered = self._layout.derives("@source_id")
         files = [role for role in self._layout.roles if not role.is_answer]
@@ -101,6 +102,9 @@ class MemberBuilder:
         if labelled and self._is_plain and not (example.fields or example.boxes):
             member.annotation = self._plain_annotations.get(label) or self._hash(member, {})
             self._plain_annotations[label] = member.annotation
+        elif not (main or self._others):
+            content.values = self._values(example.fields or {}, labelled) or None
+            member.annotation = self._hash(member, content.values or {})
         else:
             frame = KINDS[main.kind].frame(checked.facts, self._images) if main else None
             context = Context(self._rules, source, labelled, example, frame, self._warn, self._findings)
@@ -205,7 +209,7 @@ class MemberBuilder:
     def _hash(self, member: Member, values: Values) -> str:
         """Class ids are not in it, since they are planned later. Nor is a name that a field of the source overrides."""
         names = (member.label, *member.boxes) if self._writes_names else ()
-        if self._layout.key_of("@label_text") in values and not self._layout.derives("@label_name"):
+        if self._overridable_text in values:
             names = names[1:]
         return digest_of([(name, self._texts.get(name or "")) for name in names], values, member.source_id)
 
@@ -223,6 +227,9 @@ class MemberBuilder:
                     raise BadExample(
                         f'has no "{feature.field}". Add it', setting=f'give [features] "{feature.key}" a default'
                     )
+                continue
+            if feature.is_text and feature.default is None and isinstance(value, str):
+                values[feature.key] = [value.encode()]
                 continue
             typed = typed_values(feature.field, feature.type, value)
             if feature.is_text and not isinstance(value, str):

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import csv
+import io
 import json
 import math
 import re
@@ -23,6 +24,7 @@ from tfbuild.parsing.values import as_list, is_numeral
 from tfbuild.text import shown
 
 SAMPLE_ROWS = 100
+_SHORT_TEXT = 1 << 20
 _SPACES = " "
 _DELIMITERS = ("\t", ",", ";", "|", _SPACES)
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
@@ -365,7 +367,8 @@ class _StrictPiece(Piece, frozen=True):
         if len(self.text) >= csv.field_size_limit():
             csv.field_size_limit(2**31 - 1)
         quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
-        lines = (match[0] for match in _LINE.finditer(self.text))
+        is_short = len(self.text) < _SHORT_TEXT  # a StringIO is quicker, but takes four bytes for each letter
+        lines = io.StringIO(self.text, newline="") if is_short else (match[0] for match in _LINE.finditer(self.text))
         reader, line = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=True), self.first
         try:
             for written in reader:

@@ -48,7 +48,7 @@ class InputRules:
         for each in inputs:
             item, problem = (each.example, each.problem) if isinstance(each, Rejected) else (each, None)
             if isinstance(item, Example):
-                if self._own_files.is_companion(item):
+                if self._own_files.has_companions and self._own_files.is_companion(item):
                     continue
                 try:
                     self._own_files.complete(item)

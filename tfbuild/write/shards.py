@@ -207,7 +207,7 @@ def _encoder(settings: bytes) -> RecordEncoder:
 
 def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> Pieces:
     content, member = unpack_encoded(item.content), item.member
-    path, is_on_disk = join_path(item.root, content.path), content.path and content.encoded is None
+    path, is_on_disk = content.path and join_path(item.root, content.path), content.path and content.encoded is None
     try:
         data = _read_unchanged(system, path, member.hash, size=member.size) if is_on_disk else content.encoded or b""
         if not content.attached:

@@ -145,31 +145,62 @@ class RowReader(Struct):
     def examples(self, run: Piece | HashedRun) -> Iterator[Parsed]:
         """Takes rows that are an example each, or else the rows of each image."""
         remarks: list[Remark] = []
+        quickly = self._quick_reader() or (lambda row: None)
         with naming_file(self.path):
             for rows in ([row] for row in run.rows()) if isinstance(run, Piece) else run.items:
-                if self.images is None:
-                    written, split = self.image(rows[0]), None
-                elif listed := self.images.get(self.image_name(rows[0])):
-                    written, split = listed
-                else:
-                    continue
-                lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
-                example = Example(self.cell(rows[0], "key"), where=f"{self.where}, {lines}")
-                found = annotated(example, partial(self._annotate, rows, split, remarks))
-                if "key" in self.roles and not example.key:
-                    example.key = " ".join(filter(None, rows[0].cells))[:200]
-                    yield Rejected(example, Problem("has no key. Add one", setting="set columns = { key = [] }"))
-                elif not self.has_own_file:
-                    example.is_keyless = not example.key
-                    if found is not example and not example.fields:  # a bad row too is known by its content
-                        example.fields = {"": rows[0].cells}
-                    yield found
-                elif written:
-                    yield Named(written, found)
-                else:
-                    example.key = " ".join(filter(None, rows[0].cells))[:200]
-                    yield Rejected(example, Problem("names no image. Add one"))
+                if parsed := quickly(rows[0]) or self._example(rows, remarks):
+                    yield parsed
         yield from remarks
+
+    def _example(self, rows: list[Row], remarks: list[Remark]) -> Parsed | None:
+        if self.images is None:
+            written, split = self.image(rows[0]), None
+        elif listed := self.images.get(self.image_name(rows[0])):
+            written, split = listed
+        else:
+            return None
+        lines = f"line {rows[0].line}" if len(rows) == 1 else f"{len(rows)} rows from line {rows[0].line}"
+        example = Example(self.cell(rows[0], "key"), where=f"{self.where}, {lines}")
+        found = annotated(example, partial(self._annotate, rows, split, remarks))
+        if "key" in self.roles and not example.key:
+            problem = Problem("has no key. Add one", setting="set columns = { key = [] }")
+        elif not self.has_own_file:
+            example.is_keyless = not example.key
+            if found is not example and not example.fields:  # a bad row too is known by its content
+                example.fields = {"": rows[0].cells}
+            return found
+        elif written:
+            return Named(written, found)
+        else:
+            problem = Problem("names no image. Add one")
+        example.key = " ".join(filter(None, rows[0].cells))[:200]
+        return Rejected(example, problem)
+
+    def _quick_reader(self) -> Callable[[Row], Example | None] | None:
+        """For a table of nothing but text. It reads a whole row whose label and split are those of an earlier one."""
+        if self.has_own_file or self.images is not None or self.answers:
+            return None
+        if not all(feature.is_text and feature.default is None for feature, _ in self.of_image):
+            return None
+        texts, width = [(feature.field, at) for feature, at in self.of_image], len(self.headings)
+        key, label, split = map(self.roles.get, ("key", "label", "split"))
+        earlier: dict[tuple[str, str], Example | None] = {}
+
+        def read(row: Row) -> Example | None:
+            line, cells, written = row
+            if not len(cells) == len(written) == width or (key is not None and not cells[key]):
+                return None
+            if (
+                answers := ("" if label is None else cells[label], "" if split is None else cells[split])
+            ) not in earlier:
+                found = self._example([row], [])
+                earlier[answers] = found if isinstance(found, Example) and found.labels is None else None
+            if not (like := earlier[answers]):
+                return None
+            own, fields = "" if key is None else cells[key], {field: written[at] for field, at in texts}
+            return Example(own, "", like.label, like.split, f"{self.where}, line {line}", fields, is_keyless=not own)
+
+        return read
 
     def _annotate(self, rows: list[Row], listed_split: str | None, remarks: list[Remark], example: Example) -> None:
         """`listed_split` is the one that a table of partitions gives."""
