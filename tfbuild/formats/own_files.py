@@ -113,17 +113,18 @@ class OwnFiles:
 
     def is_companion(self, example: Example) -> bool:
         """Whether a file that a source has found by listing belongs to the example beside it, and is none itself."""
-        return any(self._owners(pattern, join_path(self._root, example.path)) for pattern in self._patterns.values())
+        return any(self._has_owner(pattern, join_path(self._root, example.path)) for pattern in self._patterns.values())
 
-    def _owners(self, pattern: _Pattern, path: str) -> list[str]:
+    def _has_owner(self, pattern: _Pattern, path: str) -> bool:
         below = path.removeprefix(f"{pattern.folder}/")
         folders, slash, name = below.rpartition("/")
         after = pattern.after.replace(".*", f".{name.rpartition('.')[2]}")
         if below == path or not (name.startswith(pattern.before) and name.endswith(after)):
-            return []
+            return False
         stem = name[len(pattern.before) : len(name) - len(after)]
         tops = {pattern.folder, str(self._context.files.glob_base(self._source.path))}
-        return [each for top in tops for each in self._files_named(f"{top}/{folders}{slash}{stem}") if each != path]
+        named = (Path(each) for top in tops for each in self._files_named(f"{top}/{folders}{slash}{stem}"))
+        return any(str(each) != path and self._context.files.is_image(each.parent, each.name) for each in named)
 
     def _files_named(self, stem: str) -> Iterator[str]:
         """Yields the files whose path is this one and an extension."""

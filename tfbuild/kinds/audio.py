@@ -6,6 +6,7 @@ libsndfile takes most files that are cut short for shorter sounds, so each forma
 import io
 import re
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,6 +29,7 @@ _OTHER_SOUND = re.compile(
 )
 _UNKNOWN_SIZE = 0x7FFF0000  # a program that writes WAV to a pipe gives a size from here up
 _UNKNOWN_FRAMES = 2**63 - 1
+_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _BLOCK = 1 << 20  # samples
 # Of MPEG-1 and of the later versions, in kilobits a second.
 _BITRATES = {
@@ -53,6 +55,7 @@ def _damaged(cause: str) -> BadExample:
 
 def decode(data: bytes) -> Any:
     with opened(data) as sound:
+        sound.seek(0)  # as `soundfile.read` does, which changes how an MP3 is rounded
         return sound.read(dtype="float32", always_2d=True)
 
 
@@ -118,15 +121,19 @@ def _check_ogg(data: bytes) -> None:
     while data.startswith(b"OggS", at) and at + 27 <= len(data):
         starts, has_end = starts + bool(data[at + 5] & 2), bool(data[at + 5] & 4)
         body = at + 27 + data[at + 26]
-        at = body + sum(data[at + 27 : body])
+        page = data[at : (at := body + sum(data[at + 27 : body]))]
+        # Ogg's checksum is zlib's with the bits of each byte reversed.
+        checksum = ~zlib.crc32((page[:22] + bytes(4) + page[26:]).translate(_REVERSED), 0xFFFFFFFF) & 0xFFFFFFFF
+        if at <= len(data) and checksum.to_bytes(4).translate(_REVERSED) != page[22:26]:
+            raise _damaged("is damaged: a checksum is wrong")
     if at > len(data) or not has_end:
         raise _damaged("is cut short or damaged: its last page is missing")
     if starts > 1:
         raise BadExample("has several streams, and only one would be read. Join them", Reason.UNSUPPORTED_FILE)
 
 
-def _least_of_mp3(data: bytes, start: int) -> int:
-    """Returns how many samples must decode. libsndfile only estimates that, unless the first frame counts the rest."""
+def _least_of_mp3(data: bytes, start: int) -> int | None:
+    """Returns how many samples must decode, or None if the first frame says so. Otherwise libsndfile only guesses."""
     at, frames, per_frame = start, 0, 0
     while len(head := data[at : at + 3]) == 3 and head[0] == 0xFF and head[1] & 0xE6 == 0xE2:
         version = head[1] >> 3 & 3
@@ -137,9 +144,10 @@ def _least_of_mp3(data: bytes, start: int) -> int:
         frames, per_frame = frames + 1, 1152 if version == 3 else 576
         at += per_frame // 8 * bitrate // rate + (head[2] >> 1 & 1)
     counter = re.search(rb"(?s)(?:Xing|Info)\0\0\0[\x01\x03\x05\x07\x09\x0b\x0d\x0f](....)", data[start : start + 52])
-    if at > len(data) or (head[:1] == b"\xff" and len(head) < 3) or (counter and frames < int.from_bytes(counter[1])):
-        raise _damaged("is cut short or damaged: its last frames are missing")
-    return max(0, frames - _PADDING_FRAMES) * per_frame
+    lacks_frames = counter and at == len(data) and frames < int.from_bytes(counter[1])
+    if at > len(data) or (head[:1] == b"\xff" and len(head) < 3) or lacks_frames:
+        raise _damaged("is cut short: its last frames are missing")
+    return None if counter else max(0, frames - _PADDING_FRAMES) * per_frame
 
 
 def as_wav(value: Any, rate: Any) -> bytes:

@@ -403,29 +403,24 @@ def parse_strict_table(text: str, names: Collection[str], headings: Collection[s
     hint = _EXCEL_HINT.match(text)
     text, wanted = text[hint.end() - 1 :] if hint else text, set(map(folded, names))
 
-    def head(delimiter: str) -> list[Row]:
-        rows: list[Row] = []
-        with contextlib.suppress(TableError):  # the reading of the whole table reports it
-            rows.extend(islice(_StrictPiece("", 1, 0, None, text, delimiter, 0, quotes).rows(), SAMPLE_ROWS))
-        return rows
+    def head(delimiter: str, quotes: bool) -> list[Row]:
+        return list(islice(_StrictPiece("", 1, 0, None, text, delimiter, 0, quotes).rows(), SAMPLE_ROWS))
 
     def fit(delimiter: str) -> tuple[int, int, bool, int]:
-        if not (rows := heads[delimiter]):
-            return -1, 0, False, 0
-        width = len(rows[0].written)
-        even = sum(len(row.written) == width for row in rows)
-        return _known(rows[0], wanted), _known(rows[0], headings), width > 1 and 2 * even > len(rows), even
+        try:
+            rows = head(delimiter, quotes)
+        except TableError:
+            rows = head(delimiter, False)
+        first = rows[0] if rows else Row(0, [])
+        even = sum(len(row.written) == len(first.written) for row in rows)
+        return _known(first, wanted), _known(first, headings), len(first.written) > 1 and 2 * even > len(rows), even
 
-    heads = {each: head(each) for each in ((hint[1],) if hint else _DELIMITERS[:-1])}
-    rows = heads[delimiter := max(heads, key=fit)]
-    if not rows:
-        rows = list(islice(_StrictPiece("", 1, 0, None, text, delimiter, 0, quotes).rows(), 1))  # it may raise
-        return StrictTable(text, delimiter, None, rows, quotes=quotes)
+    if not (rows := head(delimiter := hint[1] if hint else max(_DELIMITERS[:-1], key=fit), quotes)):
+        return StrictTable(text, delimiter, None, [], quotes=quotes)
     if wanted and all(map(str.isdecimal, wanted)) and not wanted <= {*rows[0].cells}:
         numbers = Row(0, [str(at + 1) for at in range(len(rows[0].written))])
         return StrictTable(text, delimiter, numbers, rows, quotes=quotes)
-    table = StrictTable(text, delimiter, rows[0], [Row(rows[0].line + 1, [])], quotes=quotes)
-    return replace(table, sample=rows[1:] or list(islice(table.rows(), 1)))
+    return StrictTable(text, delimiter, rows[0], rows[1:], quotes=quotes)
 
 
 # JSON Lines as a table, whose columns are the keys. Hugging Face's `metadata.jsonl` is such a file.
