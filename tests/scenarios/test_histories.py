@@ -105,7 +105,8 @@ class History(RuleBasedStateMachine):
 
     def scene_of(self, image):
         """What an image has in common with its near-duplicates, if those count."""
-        return self.scenes.get(image, image) if self.settings["similar"] == "true" else image
+        counts = self.settings["similar"] == "true" and self.sources["a"].has_pictures
+        return self.scenes.get(image, image) if counts else image
 
     def put_new(self, additions, avoiding=()):
         for choice, name, label in additions:
@@ -371,9 +372,9 @@ class History(RuleBasedStateMachine):
                 rows = (repo.out / f"index/{split}-{position:05d}.jsonl").read_text().splitlines()[1:]
                 for row, record in zip(rows, records(repo.out / shard["name"]), strict=True):
                     place = places.pop(tuple(json.loads(row)[:2]))
-                    assert record["encoded"] == [good[place].image]
+                    assert self.sources[place[0]].holds(record, good[place])
                     masks = [decode(mask)[0, 0, 0] for mask in record.get("segmentation/class/encoded", ())]
-                    (id,) = masks or record.get("object/class/label") or record["class/label"]
+                    (id,) = masks or record.get("object/class/label") or record.get("label") or record["class/label"]
                     found[place] = Record(good[place], split, id, record.get("source_id"))
         assert sorted(listed) == [path.name for path in repo.shards()]
         skipped = repo.out / "index/skipped.jsonl"

@@ -151,3 +151,12 @@ def test_the_other_commands_work_on_text(repo, tmp_path):
     copy.configure(source("dataset", "d") + "[sample]\nper_class = 2\n")
     copy.build()
     assert pairs(copy) <= pairs(repo) and pairs(copy).total() == 6
+
+
+def test_the_audit_finds_equal_texts_and_says_what_it_did_not_seek(repo):
+    repo.write("t.csv", "text,label,split\nsame,a,train\nsame,b,test\nother,a,test\n")
+    repo.configure(TABLE)
+    repo.build()
+    said = repo.fails("audit")
+    assert mentions(said, "1 leak, 1 conflict") and mentions(said, "near-duplicates", "only in pictures")
+    assert "image" not in said + repo.said

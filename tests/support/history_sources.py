@@ -1,13 +1,17 @@
 """Writes one model of examples in each input format, for the history test."""
 
+import hashlib
 import io
 import json
 from typing import NamedTuple
 
+import numpy
+import soundfile
 from PIL import Image
 
 from support import encoded, picture
 from support.archives import packed
+from support.data import features, table
 
 CLASSES = ["cat", "dog", "owl", "ant"]
 WORD = "unsure"
@@ -27,6 +31,7 @@ class Source:
     layout = ""  # the line that it needs at the top of the settings
     named = True  # whether its classes have the names in CLASSES
     lists_images = True  # whether an image that is gone is bad input, and not just removed
+    has_pictures = True
 
     def __init__(self, title):
         self.title = title
@@ -37,6 +42,9 @@ class Source:
 
     def key(self, name, item):
         return f"{name}.jpg"
+
+    def holds(self, record, item):
+        return record["encoded"] == [item.image]
 
     def files(self, items):
         """Beside each image lies a mask that a loose match could take for it."""
@@ -185,6 +193,47 @@ def examples():
         return {self.path: self.script, "rows.json": json.dumps(rows)}
 
 
+class Sounds(Folders):
+    """An image's bytes are the samples of a WAV, which is cut short if the image is."""
+
+    layout, settings, has_pictures = 'layout = "plain"\n', features(audio="audio:file"), False
+
+    def key(self, name, item):
+        return f"{CLASSES[item.label]}/{name}.wav"
+
+    def wav(self, image):
+        soundfile.write(file := io.BytesIO(), numpy.frombuffer(image, "uint8").astype("int16"), 8000, format="WAV")
+        return file.getvalue() if image.endswith(b"\xff\xd9") else file.getvalue()[:-50]
+
+    def holds(self, record, item):
+        return record["audio"] == [self.wav(item.image)]
+
+    def files(self, items):
+        return {path: self.wav(image) for path, image in super().files(items).items()}
+
+
+class Texts(Table):
+    """An image's hash is a text of two lines. The row of a damaged one has a cell too many."""
+
+    layout, settings, has_pictures, lists_images = 'layout = "plain"\n', features(text="text"), False, False
+
+    def key(self, name, item):
+        return name
+
+    def text(self, image):
+        return f' "{hashlib.sha256(image).hexdigest()}",\r\né'
+
+    def holds(self, record, item):
+        return record["text"] == [self.text(item.image).encode()]
+
+    def files(self, items):
+        rows = [
+            [name, self.text(each.image), CLASSES[each.label], *([] if each.image.endswith(b"\xff\xd9") else ["?"])]
+            for name, each in items.items()
+        ]
+        return {f"{self.title}/{self.path}": table(["key", "text", "class"], *rows)}
+
+
 class Packed(Source):
     """Another source, in an archive whose members all have the same time."""
 
@@ -229,6 +278,8 @@ DATASETS = {
     "yolo": [Yolo("a")],
     "masks": [Masks("a")],
     "python": [Python("a")],
+    "sounds": [Sounds("a")],
+    "texts": [Texts("a")],
     "archives": [Packed(Folders("a"), "tar.gz"), Packed(Table("b"), "zip")],
     "several labels": [Folders("a"), Upstream(Folders("up"), "multilabel")],
     "mixed classes": [Folders("a"), Table("b"), Upstream(Folders("up"))],
