@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import FOLDERS, HANG, Repo, picture
 from support.archives import packed
+from support.data import npy, plain, sound, values
 from support.servers import Relay, aim_clients, closed_port, free_port, running, s3_server, wait_until
 
 from tfbuild.executors import dask as cluster
@@ -126,6 +127,18 @@ def test_a_cluster_gives_the_bytes_of_a_local_build_and_the_coordinator_reads_no
         repo.write("images/cat/0.jpg", picture("changed"))
     assert twin.build("--scheduler", dask.address) == built.build()
     assert_alike(twin, built)
+
+
+def test_a_cluster_builds_sound_with_companions(dask, repo, tmp_path):
+    twin = Repo(tmp_path / "twin")
+    for each in (repo, twin):
+        for number in range(6):
+            each.write(f"clips/a/{number}.wav", sound(number))
+            each.write(f"more/a/{number}.npy", npy(values(3, seed=number)))
+        each.configure(plain("folders", "clips", audio="audio:file", x="array:more/{stem}.npy"))
+    repo.build()
+    twin.build("--scheduler", dask.address)
+    assert_alike(twin, repo)
 
 
 def test_workers_list_the_class_folders_and_take_the_stamps(dask, built, twin, all_settled, monkeypatch):

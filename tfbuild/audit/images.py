@@ -26,10 +26,10 @@ from tfbuild.fs.file_system import join_path, read_file
 from tfbuild.hashing import digest, digest_file
 from tfbuild.kinds.base import Values
 from tfbuild.kinds.encoder import ExampleContent, unpack_content
-from tfbuild.kinds.files import KINDS
+from tfbuild.kinds.files import KINDS, has_pictures
 from tfbuild.kinds.geometry import PointMap
 from tfbuild.kinds.image_check import preview_of
-from tfbuild.kinds.layouts import images_of
+from tfbuild.kinds.layouts import images_of, layout_of
 from tfbuild.listener import Listener
 from tfbuild.model.examples import RawRecord, ShardRecord
 from tfbuild.model.index import IndexedMember, Member, Slot
@@ -224,6 +224,8 @@ class Picture(Struct, array_like=True, frozen=True, gc=False):
 
 def pictures_of(images: DatasetImages) -> dict[str, Picture]:
     """Returns the picture for the hash of each member. Raises NoImages."""
+    if not has_pictures(layout_of(images.index.spec)):
+        return {each.member.hash: Picture(b"", b"", each.member.hash) for each in images.examples}
     paths, pictures, due = images.dataset.paths, {}, dict[str, IndexedMember]()
     # The audit takes no lock, so that it can run beside a build. SQLite's own locks are enough for these entries.
     with contextlib.closing(Store(paths.store, writable=os.access(paths.state, os.W_OK))) as store:

@@ -11,6 +11,8 @@ from tfbuild.audit.images import DatasetImages
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors import create_executor
+from tfbuild.kinds.files import has_pictures
+from tfbuild.kinds.layouts import layout_of
 from tfbuild.listener import Listener
 from tfbuild.model.index import IndexedMember
 from tfbuild.plan.held_out import split_to_keep
@@ -95,7 +97,9 @@ def _lines(images: DatasetImages, findings: Findings) -> Iterator[str]:
     for name, count in findings.leaked.items():
         total = index.splits[name].records
         yield f"{name}: {count:,} of {counted(total, 'example')} leaked ({count / total:.1%})"
-    if findings.uncompared:
+    if not has_pictures(layout_of(index.spec)):
+        yield "only identical content was sought, since the audit looks for near-duplicates only in pictures"
+    elif findings.uncompared:
         yield f"only exact copies are found of {counted(findings.uncompared, 'example')}: blank, tiny or no image"
     if findings.unjudged:
         yield (

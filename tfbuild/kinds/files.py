@@ -34,6 +34,12 @@ def files_of(inputs: list[Input], layout: Layout) -> Files:
     return files
 
 
+def has_pictures(layout: Layout) -> bool:
+    """Whether near-duplicates can be sought. Records of no known layout may hold pictures too."""
+    roles = [layout.main] if layout.main else layout.roles
+    return not layout.features or any(KINDS[role.kind].has_pictures for role in roles)
+
+
 def own_extensions(config: Config) -> frozenset[str] | None:
     """Returns those by which sources find the examples' own files. None takes any file."""
     if config.layout != PLAIN:

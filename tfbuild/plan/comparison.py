@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tfbuild.index.files import IndexFiles
-from tfbuild.kinds.layouts import is_relabelling
+from tfbuild.kinds.layouts import LAYOUTS, is_relabelling
 from tfbuild.model.index import FROZEN, Index, IndexedMember, Member
 from tfbuild.model.plan import Plan
 from tfbuild.text import counted, some
@@ -193,7 +193,8 @@ def _leak_notes(hashes: set[str], old: IndexFiles | None, index: Index, new: Ind
             if len(firsts) > 1 and not firsts.keys() <= earlier:
                 places = sorted(firsts)
                 names = (name for place in places for name in (index.describe(*firsts[place].id), place))
-                yield f"the same image is now {' and '.join([f'{{}} {word} {{}}'] * len(places))}", *names
+                what = "image" if LAYOUTS[index.spec.layout].has_image else "content"
+                yield f"the same {what} is now {' and '.join([f'{{}} {word} {{}}'] * len(places))}", *names
 
 
 def _class_notes(old: Index, new: Index) -> Iterator[tuple[str, ...]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import chain, combinations
 from typing import NamedTuple
 
+from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.model.index import Index, Label, Member
 from tfbuild.model.settings import SplitSettings
 from tfbuild.plan.changes import Changes
@@ -37,7 +38,8 @@ class Clash(NamedTuple):
 
     def describe(self, index: Index) -> str:
         (one, its_split), (other, split), by_group = self
-        cause = "are in one group" if by_group else "are the same image" if one.hash == other.hash else "look alike"
+        same = "are the same image" if LAYOUTS[index.spec.layout].has_image else "have the same content"
+        cause = "are in one group" if by_group else same if one.hash == other.hash else "look alike"
         how = f"in {its_split} and {split}" if its_split != split else f"as {one.label} and {other.label}"
         return printable(f"{index.describe(*one.id)} and {index.describe(*other.id)} {cause}, {how}")
 

@@ -13,6 +13,8 @@ from tfbuild.audit.images import DatasetImages, NoImages, Stored
 from tfbuild.dataset import Dataset
 from tfbuild.executors import create_executor
 from tfbuild.index.files import IndexFiles
+from tfbuild.kinds.files import has_pictures
+from tfbuild.kinds.layouts import LAYOUTS, layout_of
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index, IndexedMember
 from tfbuild.plan.shards import imbalance
@@ -74,7 +76,10 @@ def find_duplicates(dataset: Dataset, files: IndexFiles, repeated: Collection[st
         else:
             if found.uncompared < records:
                 return Duplicates(found.groups, uncompared=found.uncompared, unjudged=found.unjudged)
-            return Duplicates(found.groups, "every record is blank, tiny or no image", found.uncompared)
+            reason = "every record is blank, tiny or no image"
+            if not has_pictures(layout_of(files.require().spec)):
+                reason = "near-duplicates are looked for only in pictures"
+            return Duplicates(found.groups, reason, found.uncompared)
     return Duplicates(_identical_groups(files, repeated, AllowList(dataset.config.audit)), reason)
 
 
@@ -126,13 +131,13 @@ def run_checks(index: Index, counts: RecordCounts, duplicates: Duplicates, skipp
         checks.append(Check("skipped", f"{counted(skipped, 'input')} skipped"))
     else:
         checks.append(Check("skipped", "No input skipped", "good"))
-    checks += [Check("classes", text) for text in _class_warnings(counts)]
+    checks += [Check("classes", text) for text in _class_warnings(counts, LAYOUTS[index.spec.layout].noun)]
     checks += [Check("shards", f"{text}: `doit reshard` evens it out") for text in imbalance(index)[:3]]
     return sorted(checks, key=lambda check: ("warning", "partial", "good").index(check.result))
 
 
 def _duplicate_checks(index: Index, found: Duplicates) -> Iterator[Check]:
-    noun = "payload" if found.uncompared and not index.features else "image"
+    noun = "payload" if found.uncompared and not index.features else LAYOUTS[index.spec.layout].noun
     if len(index.splits) > 1:
         yield _expect_none(
             found, [group for group in found.groups if len(group.splits) > 1], noun, "in more than one split"
@@ -164,10 +169,10 @@ def _expect_none(found: Duplicates, groups: list[Group], noun: str, problem: str
     return Check("duplicates", f"No image or near-duplicate {problem}{besides}", "good")
 
 
-def _class_warnings(counts: RecordCounts) -> Iterator[str]:
+def _class_warnings(counts: RecordCounts, noun: str) -> Iterator[str]:
     totals = {name: counts.total(name) for name in counts.bands}
     if empty := [name for name, total in totals.items() if not total]:
-        yield f"{counted(len(empty), 'class')} with no images: {some(empty)}"
+        yield f"{counted(len(empty), 'class')} with no {noun}s: {some(empty)}"
     totals = {name: total for name, total in totals.items() if total}
     for split, images in list(counts.images.items())[:8]:
         # A split that lacks every class is an unlabelled test set, which needs no warning.
@@ -176,4 +181,4 @@ def _class_warnings(counts: RecordCounts) -> Iterator[str]:
     if totals:
         rarest, commonest = (pick(totals, key=totals.__getitem__) for pick in (min, max))
         if totals[commonest] >= _UNEVEN_RATIO * totals[rarest]:
-            yield f"Uneven classes: {commonest} has {counted(totals[commonest], 'image')}, {rarest} {totals[rarest]:,}"
+            yield f"Uneven classes: {commonest} has {counted(totals[commonest], noun)}, {rarest} {totals[rarest]:,}"

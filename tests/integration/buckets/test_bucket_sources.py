@@ -8,6 +8,7 @@ import urllib.parse
 import pytest
 from support import FOLDERS, SKIP, mentions, picture
 from support.buckets import SourceBucket, gcs_put
+from support.data import plain, sound
 from support.downloads import COUNTS, Newcomer, roboflow_coco
 from support.history_sources import DATASETS, Item
 from support.servers import aim_clients, gcs_server, refusal
@@ -225,3 +226,17 @@ def test_create_reads_a_manifest_from_a_bucket(repo, bucket):
     bucket.put("train.json", b'[{"filename": "1.jpg", "id": "1"}]')
     repo.ok("create", f"--dataset_path={bucket.url}/train.json", "--prefix=train", "--output_dir=out", "--shards=1")
     assert picture(1) in (repo.root / "out/train-00000-of-00001").read_bytes()
+
+
+def test_sounds_and_their_companions_are_found_in_a_bucket(repo, bucket):
+    for number in range(3):
+        bucket.put(f"clips/a/{number}.wav", sound(number))
+    for number in range(2):
+        bucket.put(f"words/a/{number}.txt", b"take %d" % number)
+    repo.configure(
+        plain("folders", f"{bucket.url}/clips", audio="audio:file", text=f"text:{bucket.url}/words/{{stem}}.txt")
+    )
+    assert mentions(repo.fails("build"), "words/a/2.txt is missing")
+    bucket.put("words/a/2.txt", b"take 2")
+    repo.build()
+    assert sorted(each["text"] for each in repo.records()) == [[b"take %d" % number] for number in range(3)]
