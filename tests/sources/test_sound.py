@@ -118,3 +118,10 @@ def examples():
     assert np.array_equal(floats["audio"], whole["audio"][:, :1])
     repo.write("s.py", script.replace(', "audio/rate": 8000', ""))
     assert mentions(repo.fails("build"), "whole", '"audio/rate"')
+
+
+def test_where_finds_a_sound_by_its_bytes(repo):
+    write(repo, {"a.wav": sound(1), "b.wav": sound(2)})
+    repo.build()
+    said = repo.ok("where", repo.write("copy.wav", sound(2)))
+    assert "dog/b.wav" in said and "a.wav" not in said

@@ -41,7 +41,7 @@ from tfbuild.scan.object_notes import recall_checks
 from tfbuild.scan.scanner import Scan, check_files, despite_damage, read_sources
 from tfbuild.similarity import SIZE
 from tfbuild.similarity.likeness import details_from
-from tfbuild.similarity.signature import signature_from
+from tfbuild.similarity.signature import NO_PICTURE, signature_from
 from tfbuild.store import Store, pack
 from tfbuild.text import counted, shown, some
 
@@ -225,7 +225,7 @@ class Picture(Struct, array_like=True, frozen=True, gc=False):
 def pictures_of(images: DatasetImages) -> dict[str, Picture]:
     """Returns the picture for the hash of each member. Raises NoImages."""
     if not has_pictures(layout_of(images.index.spec)):
-        return {each.member.hash: Picture(b"", b"", each.member.hash) for each in images.examples}
+        return {each.member.hash: Picture(NO_PICTURE, b"", each.member.hash) for each in images.examples}
     paths, pictures, due = images.dataset.paths, {}, dict[str, IndexedMember]()
     # The audit takes no lock, so that it can run beside a build. SQLite's own locks are enough for these entries.
     with contextlib.closing(Store(paths.store, writable=os.access(paths.state, os.W_OK))) as store:

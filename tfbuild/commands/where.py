@@ -11,6 +11,8 @@ from tfbuild.executors import create_executor
 from tfbuild.fs.file_system import LOCAL_DISK, read_file
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX
+from tfbuild.kinds.files import has_pictures
+from tfbuild.kinds.layouts import layout_of
 from tfbuild.listener import Listener
 from tfbuild.model.index import IndexedMember
 from tfbuild.model.problems import BadExample
@@ -47,7 +49,7 @@ def where(selection: Selection, wanted: str, listener: Listener) -> dict[str, Ma
                 built.append(DatasetImages(dataset, executor, listener))
         found = [_with_key(images, nfc(wanted)) for images in built]
         if not any(found) and os.path.isfile(wanted):
-            query = _query(wanted, listener)
+            query = _query(wanted, listener, is_image=all(has_pictures(layout_of(each.index.spec)) for each in built))
             found = [_looking_like(images, query) for images in built]
         elif not any(found):
             found = [_with_ending(images, nfc(wanted)) for images in built]
@@ -73,13 +75,16 @@ def _with_ending(images: DatasetImages, ending: str) -> list[IndexedMember]:
     return sorted((each for each in images.files.indexed() if each.member.key.endswith(f"/{ending}")), key=images.key)
 
 
-def _query(path: str, listener: Listener) -> _Query:
-    from tfbuild.kinds.image_check import examine_with_preview
+def _query(path: str, listener: Listener, *, is_image: bool) -> _Query:
+    """Unless it `is_image`, a file that is none is sought by its bytes."""
+    from tfbuild.kinds.image_check import examine_with_preview, preview_of
     from tfbuild.model.settings import ImageSettings
     from tfbuild.similarity.signature import signature_from
 
     try:
         data = read_file(LOCAL_DISK, path)
+        if not is_image and not preview_of(data):
+            return _Query(digest(data), NO_PICTURE)
         signature = signature_from(examine_with_preview(data, ImageSettings())[2])
     except BadExample as error:
         raise ConfigError(f"{shown(path)} {error.problem.text}.") from None

@@ -318,7 +318,7 @@ def test_the_user_gives_the_encoding_of_a_zip(new):
     assert new.labels().keys() == {"猫", "狗"}
 
 
-def test_flattening_is_left_to_the_user(new):
+def test_deep_images_are_kept_whole(new):
     lay(new, {"{pet}/{n}.png": DRAWINGS["16 bits"]})
-    assert mentions(new.init(), "decide", "0.png", "flatten")
+    assert mentions(new.init(), 'format = "array"')
     assert "images" not in new.settings()
