@@ -321,4 +321,4 @@ def test_the_user_gives_the_encoding_of_a_zip(new):
 def test_deep_images_are_kept_whole(new):
     lay(new, {"{pet}/{n}.png": DRAWINGS["16 bits"]})
     assert mentions(new.init(), 'format = "array"')
-    assert "images" not in new.settings()
+    assert new.settings()["images"] == {"format": "array"}
