@@ -8,6 +8,7 @@ from pathlib import Path
 import bucket_clone
 import bucket_sources
 import corpus
+import exports
 import first_builds
 import masks
 import near_duplicates
@@ -44,6 +45,7 @@ ROWS = {
     "epoch-rivals": reading.epoch_of_rivals,
     "epoch-minio": reading.epoch_from_minio,
     "opening": reading.opening,
+    "export": exports.photos,
     "slope": scale.memory_slope,
     "imagenet": scale.imagenet,
     "memory": scale.large_inputs,

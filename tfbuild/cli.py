@@ -176,6 +176,12 @@ _REMOTES = _flag(
     metavar="NAME|URL",
     help="datasets of this repo, by default all that have a remote; or a remote's URL or folder",
 )
+_NEW_DATA = (
+    _flag("path", metavar="PATH", help="a folder of data, or one annotation file"),
+    _format_flag,
+    _flag("--images", metavar="FOLDER", help="the image folder, if it is far from the annotations"),
+    _flag("--encoding", help="the encoding of text that is not UTF-8, such as cp1251 or gbk"),
+)
 # With no default, the flag works both before and after the verb.
 _QUIET = _flag(
     "-q", "--quiet", action="store_true", default=argparse.SUPPRESS, help="print only warnings, errors and answers"
@@ -207,11 +213,8 @@ def _print_datasets(results: Mapping[str, object]) -> None:
     "init",
     "look at a folder of data, and write the settings for it",
     "tfbuild init ~/photos/flowers --name flowers",
-    _flag("path", metavar="PATH", help="a folder of data, or one annotation file"),
+    *_NEW_DATA,
     _flag("--name", help="the dataset's name (default: the folder's)"),
-    _format_flag,
-    _flag("--images", metavar="FOLDER", help="the image folder, if it is far from the annotations"),
-    _flag("--encoding", help="the encoding of text that is not UTF-8, such as cp1251 or gbk"),
 )
 def _init(options: Namespace, console: Console) -> None:
     """Recognises the format and the splits of some data, and writes datasets/NAME/dataset.toml and dodo.py for it.
@@ -320,6 +323,26 @@ def _report(options: Namespace, console: Console) -> None:
     from tfbuild.commands.report import report
 
     report(_select([] if options.name is None else [options.name]), console, output=options.output)
+
+
+@_command(
+    "export",
+    "write the built dataset as COCO, YOLO or plain folders",
+    "tfbuild export traffic --format yolo --to traffic-yolo",
+    _flag("name", nargs="?", metavar="NAME|URL", help="a built dataset, by default the repo's only one; or a remote"),
+    _flag("--format", required=True, choices=("coco", "yolo", "folders"), help="what the other tool reads"),
+    _flag("--to", required=True, metavar="FOLDER", help="a new or an empty folder"),
+    _flag("--split", action="append", default=[], help="only this split; it may be repeated"),
+    _flag("--at", metavar="VERSION", help="a tag in the remote, or 8 or more digits of a fingerprint"),
+)
+def _export(options: Namespace, console: Console) -> None:
+    """Writes the built dataset as loose files, with its splits, ids, renames and corrections.
+
+    It reads the shards and no source. Whatever the format cannot hold is named and counted.
+    """
+    from tfbuild.commands.export import export
+
+    export(options.name, console, format=options.format, to=options.to, splits=options.split, at=options.at)
 
 
 @_command(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
 from tfbuild.model.settings import FILE_NAME
-from tfbuild.text import nfc, shown, suggestion
+from tfbuild.text import nfc, shown, some, suggestion
 
 
 class Selection(NamedTuple):
@@ -18,6 +18,13 @@ class Selection(NamedTuple):
 
     def load(self) -> Iterator[Dataset]:
         return map(Dataset.load, self.folders)
+
+    def only(self, rule: str, how: str = "") -> Path:
+        """Returns the one folder. `rule` says why there must not be several, and `how` is the flag that names one."""
+        if len(self.folders) > 1:
+            names = some([folder.name for folder in self.folders], 12)
+            raise ConfigError(f"{rule}. Name it{how and ' with '}{how}: {names}.")
+        return self.folders[0]
 
     def includes(self, dataset: Dataset) -> bool:
         """Tells a selected dataset from one that was loaded only because a selected one copies from it."""

@@ -29,6 +29,7 @@ from tfbuild.kinds.outlines import outline_bounds
 from tfbuild.labels.vocabulary import is_background
 from tfbuild.model.examples import Box, Boxes, Example, Rejected
 from tfbuild.model.masks import Outline, Polygons, RunLengths
+from tfbuild.model.names import EXPORTED
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.parsing.runs import runs_within
 from tfbuild.parsing.values import is_numeral, numeral
@@ -424,7 +425,7 @@ def detect(tree: FileTree) -> Proposal:
     has_instances = any(path.name.startswith("instances") for path in paths)
     if left_out := [path.name for path in paths if has_instances and path.name.startswith(_OTHER_TASKS)]:
         proposal.warnings.append(f"left out {', '.join(left_out)}: give such a file as the path to build it")
-    of_captions, outlined = [], []
+    of_captions, outlined, exported = [], list[Path](), list[Path]()
     for path in paths:
         if path.name not in left_out and tree.head(path).lstrip().startswith("{"):
             data = json_bytes(tree, path)
@@ -432,14 +433,19 @@ def detect(tree: FileTree) -> Proposal:
             if names and re.search(rb'"images"\s*:\s*\[', data) and b'"segments_info"' not in data:
                 settings = {} if b'"annotations"' in data else {"labelled": False}
                 proposal.sources.append(source := propose_source(tree, path, names, settings=settings))
+                if is_export := f'"{EXPORTED}"' in tree.head(path)[:100]:
+                    source.split = path.stem
+                    source.settings |= {"images": path.with_suffix(""), "corners": False}
                 if re.search(rb'"caption"\s*:', data) and b'"category_id"' not in data:
                     of_captions.append(source)
                 elif _OUTLINE.search(data):
-                    outlined.append(path)
+                    (exported if is_export else outlined).append(path)
     others = [source for source in proposal.sources if source not in of_captions]
     if any(source.is_labelled for source in others):
         proposal.keep_only(others, "give such a file of captions as the path to build it")
     elif any(source.is_labelled for source in of_captions):
         proposal.layout = "caption"
+    for source in proposal.sources if exported else ():
+        source.settings["masks"] = True
     proposal.mention_masks(outlined)
     return proposal

@@ -39,6 +39,7 @@ IMAGE_EXTENSIONS = frozenset(
 IMAGE_ENDING = rf"\.(?i:{'|'.join(sorted(IMAGE_EXTENSIONS))})"  # a regular expression
 # Those that cannot be read are here too, so that such a file is a bad input and is not passed over.
 AUDIO_EXTENSIONS = frozenset("wav wave flac ogg oga opus mp3 m4a aac wma aif aiff au caf sph amr".split())  # noqa: SIM905
+EXPORTED = "Exported by tfbuild"  # the description in a COCO file, by which `init` knows how it is laid out
 STEM = "{stem}"  # in the pattern of a companion file: the example's name without its extension
 
 

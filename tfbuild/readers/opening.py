@@ -174,7 +174,7 @@ def _index_with_splits(output: Path, folders: list[Path], splits: list[str]) -> 
         chosen.add(matches[0])
     if len(chosen) > 1:
         raise ConfigError(f"different commands wrote {some(splits)} into {shown(output)}. Open each by itself.")
-    return chosen.pop()
+    return chosen.pop() if splits else indexes[0]
 
 
 def _check_files(paths: DatasetPaths, index: Index, shards: list[Shard], stamps: dict[Path, bytes]) -> None:

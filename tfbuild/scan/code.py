@@ -15,7 +15,7 @@ from tfbuild.hashing import digest, digest_of
 # These have no say in what the scan finds. They are above it in the layers, or only run its jobs.
 _AFTER_THE_SCAN = {
     *("answers.py", "api.py", "cli.py", "console.py", "repo.py", "tasks.py", "version.py"),
-    *("audit", "commands", "executors", "plan", "publish", "readers", "remote", "report", "write"),
+    *("audit", "commands", "executors", "export", "plan", "publish", "readers", "remote", "report", "write"),
 }
 _COMMENT_OR_BLANK = re.compile(rb"(?m)^ *(?:#.*)?\n")
 
