@@ -210,13 +210,15 @@ def comparison_as_json(comparison: Comparison) -> dict[str, object]:
 
 
 def describe_matches(wanted: str, results: Mapping[str, "Matches"]) -> str:
+    listed = [(name, each) for name, result in results.items() for each in result.matches[:_MOST_MATCHES]]
     rows = [
         [printable(cell) for cell in (name, each.key, each.split, each.label or "", each.shard, str(each.record))]
-        for name, result in results.items()
-        for each in result.matches[:_MOST_MATCHES]
+        for name, each in listed
     ]
     if rows:
         lines = table_lines([["dataset", "key", "split", "label", "shard", "record"], *rows], text_columns=5)
+        if any(origins := [each.annotation or "" for _, each in listed]):
+            lines = [f"{line}  {each}".rstrip() for line, each in zip(lines, ["annotation", *origins], strict=True)]
     elif os.path.isfile(wanted):
         lines = [f"No example looks like {shown(wanted)}."]
     else:

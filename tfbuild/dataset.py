@@ -85,6 +85,15 @@ class Dataset:
         """False for the commands that need no `dataset.toml`. Their messages must not advise a setting."""
         return not self.paths.is_drop_in
 
+    @property
+    def originals(self) -> list[Source]:
+        """The sources that give examples, and not corrections."""
+        return [source for source in self.sources if not source.override]
+
+    @property
+    def has_corrections(self) -> bool:
+        return any(source.override for source in self.sources)
+
     def output(self, trust_stamps: bool = True) -> Output:
         return Output(self.paths, self.name, self.config.shards.name, trust_stamps)
 
@@ -101,7 +110,7 @@ class Dataset:
     @cached_property
     def spec(self) -> RecordSpec:
         config = self.config
-        finished = {source.title: source.finished_spec(self.folder) for source in self.sources}
+        finished = {source.title: source.finished_spec(self.folder) for source in self.originals}
         first = next(iter(finished.values()))
         if first and all(finished.values()):
             spec = spec_of_copies(first, config)
@@ -115,7 +124,7 @@ class Dataset:
 
     def _default_layout(self) -> str:
         index = self.index_files.index if self.index_files else None
-        first, built = self.sources[0], index.spec.layout if index else None
+        first, built = self.originals[0], index.spec.layout if index else None
         return first.choose_layout(self._files(first), self.config, built)
 
     def _with_box_masks(self, layout: str, finished: dict[str, RecordSpec | None]) -> str:
@@ -124,7 +133,7 @@ class Dataset:
             return layout
         layout = with_box_masks(layout, asking.title)
         for source in self.sources:
-            if source.labelled and not source.has_box_masks and not finished[source.title]:
+            if source.labelled and not source.has_box_masks and not finished.get(source.title):
                 raise ConfigError(
                     f'the source "{asking.title}" has masks = true, and "{source.title}" has not. '
                     "Trainers need a mask for every box, so set it on both or on neither."
@@ -140,7 +149,7 @@ class Dataset:
     def converts_copies(self) -> bool:
         """Whether `[images]` applies to other datasets' records. Beside sources of images, it is only theirs."""
         images = replace(self.config.images, flatten=False)  # which changes no record
-        return images != ImageSettings() and len(self.copying_sources) == len(self.sources)
+        return images != ImageSettings() and len(self.copying_sources) == len(self.originals)
 
     @cached_property
     def layout(self) -> Layout:
@@ -194,7 +203,7 @@ class Dataset:
             return {nfc(each.key) for part, own in readings for each in inputs_of(source.read(part, own), own.files)}
 
         context = new()
-        context.indexed = Indexed(self.index_files, source.title, [each.title for each in self.sources], read_keys)
+        context.indexed = Indexed(self.index_files, source.title, [each.title for each in self.originals], read_keys)
         return context
 
     def _files(self, source: Source) -> SourceFiles:

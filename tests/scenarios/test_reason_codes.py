@@ -76,6 +76,12 @@ def add_a_look_alike(repo):
     add_row(repo, images={"x.jpg": scene(1, "small")})
 
 
+def add_a_stray_correction(repo):
+    repo.write("fixes/x.jpg", PHOTO)
+    repo.write("fixes/t.csv", "file,class,xmin,ymin,xmax,ymax\nx.jpg,cat,1,1,9,9\n")
+    repo.reconfigure("[labels]", source("table", "fixes/t.csv", 'name = "fixes"\noverride = true') + "[labels]")
+
+
 CHANGES = {
     Reason.MISSING_FILE: lambda repo: add_row(repo, images={}),
     Reason.AMBIGUOUS_NAME: lambda repo: add_row(repo, images={"a/x.jpg": picture(1), "b/x.jpg": picture(2)}),
@@ -96,6 +102,7 @@ CHANGES = {
     Reason.DUPLICATE_KEY: add_another_spelling,
     Reason.FROZEN_SPLIT: lambda repo: add_row(repo, split="test"),
     Reason.LOOK_ALIKE: add_a_look_alike,
+    Reason.UNMATCHED_CORRECTION: add_a_stray_correction,
     Reason.NEEDS_SETTING: lambda repo: add_row(repo, images={"x.jpg": picture(1, exif=SIDEWAYS)}),
 }
 NEVER_SKIPPED = (Reason.LFS_POINTER, Reason.NEEDS_SETTING)

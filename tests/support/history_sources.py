@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+from collections import Counter
 from typing import NamedTuple
 
 import numpy
@@ -246,6 +247,32 @@ class Packed(Source):
         return {f"{self.title}/{self.name}": packed(self.inner.files(items), self.name)}
 
 
+class Corrected(Source):
+    """Another source with many wrong labels. Two sets of corrections follow, of which the later is right."""
+
+    def __init__(self, kind, title):
+        super().__init__(title)
+        self.inner, self.wrong, self.right = kind(title), kind(f"{title}/wrong"), kind(f"{title}/right")
+        self.key, self.lists_images = self.inner.key, self.inner.lists_images
+        self.inner.title = f"{title}/vendor"
+
+    def table(self):
+        own = self.inner.table().replace(f'name = "{self.inner.title}"', f'name = "{self.title}"')
+        return own + "".join(f"{each.table()}override = true\n" for each in (self.wrong, self.right))
+
+    def files(self, items):
+        """Copies of an image may differ in their labels, which one correction would end."""
+        copies = Counter(item.image for item in items.values())
+        whole = (name for name, item in items.items() if item.image and item.image.endswith(b"\xff\xd9"))
+        fixed = [name for name in whole if copies[items[name].image] == 1 and name[-1] not in "02"]
+
+        def off(by):
+            return {name: items[name]._replace(label=(items[name].label + by) % len(CLASSES)) for name in fixed}
+
+        renamed = {f"tool-{name}": item for name, item in off(0).items()}
+        return self.inner.files(items | off(1)) | self.wrong.files(off(2)) | self.right.files(renamed)
+
+
 class Upstream(Source):
     """Another dataset of the repo, which has `inner` as its source and puts everything in train."""
 
@@ -280,6 +307,8 @@ DATASETS = {
     "python": [Python("a")],
     "sounds": [Sounds("a")],
     "texts": [Texts("a")],
+    "corrected classes": [Corrected(TableOfPaths, "a")],
+    "corrected boxes": [Corrected(Voc, "a")],
     "archives": [Packed(Folders("a"), "tar.gz"), Packed(Table("b"), "zip")],
     "several labels": [Folders("a"), Upstream(Folders("up"), "multilabel")],
     "mixed classes": [Folders("a"), Table("b"), Upstream(Folders("up"))],

@@ -141,7 +141,7 @@ def _bad_inputs(dataset: Dataset, plan: Plan) -> list[str]:
 
 
 def _empty_sources(dataset: Dataset, plan: Plan, inputs: "Inputs") -> list[str]:
-    empty = [source for source in dataset.sources if source.title not in plan.index.sources]
+    empty = [source for source in dataset.originals if source.title not in plan.index.sources]
     if empty and dataset.config.sample:  # a small sample need not hold every source
         found = {each.member.source for each in inputs}
         empty = [source for source in empty if source.title not in found]

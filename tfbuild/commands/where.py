@@ -17,6 +17,7 @@ from tfbuild.listener import Listener
 from tfbuild.model.index import IndexedMember
 from tfbuild.model.problems import BadExample
 from tfbuild.repo import Selection
+from tfbuild.scan.origins import find_origins
 from tfbuild.similarity import NO_PICTURE
 from tfbuild.text import nfc, shown
 
@@ -27,6 +28,7 @@ class Match(Struct):
     label: str | None
     shard: str
     record: int  # its position in the shard, from 0
+    annotation: str | None  # the file that its labels come from, and the row; None if the sources cannot say
 
 
 class Matches(Struct):
@@ -53,15 +55,15 @@ def where(selection: Selection, wanted: str, listener: Listener) -> dict[str, Ma
             found = [_looking_like(images, query) for images in built]
         elif not any(found):
             found = [_with_ending(images, nfc(wanted)) for images in built]
-    return {
-        images.dataset.name: Matches([_match(images, each) for each in examples])
-        for images, examples in zip(built, found, strict=True)
-    }
+    return {images.dataset.name: _matches(images, examples) for images, examples in zip(built, found, strict=True)}
 
 
-def _match(images: DatasetImages, example: IndexedMember) -> Match:
-    shard = images.index.shard(example.slot).name
-    return Match(images.key(example), example.split, example.member.label, shard, example.position)
+def _matches(images: DatasetImages, examples: list[IndexedMember]) -> Matches:
+    origins, matches = find_origins(images.dataset, images.files, {each.member.id for each in examples}), []
+    for each in examples:
+        shard, origin = images.index.shard(each.slot).name, origins.get(each.member.id)
+        matches.append(Match(images.key(each), each.split, each.member.label, shard, each.position, origin))
+    return Matches(matches)
 
 
 def _with_key(images: DatasetImages, key: str) -> list[IndexedMember]:

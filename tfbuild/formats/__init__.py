@@ -21,6 +21,8 @@ def parse_sources(tables: tuple[dict[str, Any], ...]) -> list[Source]:
     for name, count in Counter(source.title for source in sources).items():
         if count > 1:
             raise ConfigError(f'{count} sources are called "{name}". Give each its own name = "...".')
+    if all(source.override for source in sources):
+        raise ConfigError("every source has override = true, so there is nothing to correct. Remove it from one.")
     return sources
 
 
@@ -34,4 +36,6 @@ def _parse(table: dict[str, Any], where: str) -> Source:
         raise ConfigError(f"{where} {cause} The formats are: {', '.join(formats())}.")
     if name not in formats():
         raise ConfigError(f'{where} format cannot be "{name}". {suggestion(str(name), formats())}')
+    if table.get("override") is True:  # a correction chooses no split, so it holds nothing out
+        table = table | {"resplit": True}
     return parse_table(table, FORMATS[name].load_source(), where)

@@ -48,6 +48,7 @@ class Source(Settings, frozen=True, kw_only=True):
     lfs: bool = False
     encoding: str | None = None  # of its text files and of the names in its zips, unless they say what they are
     resplit: bool = False  # its files and folders are not held out, although they are named so
+    override: bool = False  # its examples are corrections, which replace the labels of other sources' examples
 
     layout: ClassVar[str] = "classification"  # of the records, unless the dataset sets one
     filters_its_files: ClassVar[bool] = False  # else `include` and `exclude` are tried on each example
@@ -62,6 +63,8 @@ class Source(Settings, frozen=True, kw_only=True):
             raise ValueError(f"path = {self.path!r} is empty or has a control character. Write / between folders")
         if self.split is not None and (problem := split_problem(self.split)):
             raise ValueError(f'split = "{self.split}" {problem}')
+        if self.override and (self.copies_records or not self.labelled):
+            raise ValueError("override takes labels from annotations, and this source has none. Remove it")
 
     @property
     def title(self) -> str:

@@ -91,7 +91,8 @@ class SourceContext:
     @property
     def is_divided(self) -> bool:
         """Whether the only source is given shares of splits, and so is to be divided whatever its files are called."""
-        return len(self.config.source) == 1 and self.config.splits.ratios != SplitSettings().ratios
+        originals = [each for each in self.config.source if not each.get("override")]
+        return len(originals) == 1 and self.config.splits.ratios != SplitSettings().ratios
 
     def declare(self, name: str, id: int | None = None) -> None:
         """Declares a class, which then exists even without examples, and the id that the source gives it."""
@@ -135,7 +136,7 @@ class Indexed:
         sources: Collection[str] = (),
         read_keys: Callable[[], set[str]] = set,
     ) -> None:
-        """`sources` names all of today's sources. `read_keys` is called only if the source may have been renamed."""
+        """`sources` names today's sources of members. `read_keys` is called only if this one may have been renamed."""
         self._files, self._source, self._sources, self._read_keys = files, source, sources, read_keys
         self.decisions: dict[tuple[str, str], Decision] = {}
         self.consulted = False  # whether reading the source under another index could give another result
@@ -146,6 +147,8 @@ class Indexed:
         self.consulted = True
         if self._files is None or self._files.index is None:
             return None
+        if self._source not in self._sources:  # corrections leave nothing in the index but their decisions
+            return self._source if any(row.source == self._source for row in self._files.decisions()) else None
         if self._source in self._files.index.sources:
             return self._source
         if not (gone := self._files.index.sources.keys() - set(self._sources)):

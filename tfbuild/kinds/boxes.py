@@ -19,7 +19,7 @@ Warn = Callable[[Problem], None]
 
 _EDGES = ("object/bbox/xmin", "object/bbox/ymin", "object/bbox/xmax", "object/bbox/ymax")
 KEYPOINT_FIELDS = ("object/keypoint/x", "object/keypoint/y", "object/keypoint/visibility")
-_POINTS = (KEYPOINT_FIELDS, ("object/parts/x", "object/parts/y", "object/parts/v"))
+POINT_FIELDS = (KEYPOINT_FIELDS, ("object/parts/x", "object/parts/y", "object/parts/v"))
 _FLAGS = ("object/is_crowd", "object/difficult")
 _SET_INVALID = 'set [boxes] invalid = "clip" or "drop"'
 _SET_SIZE = 'set [boxes] size = "annotation" to scale the boxes with the image, or "image" if the annotation is wrong'
@@ -216,7 +216,7 @@ def _fault(edges: Edges, empty: bool, width: int, height: int) -> str:
 def _box_fields(box: Box, unit: tuple[int, int], turn: PointMap) -> dict[str, Any]:
     fields = dict.fromkeys(_FLAGS, 0) | (box.fields or {})
     fields.pop(_ROTATION, None)
-    for x_name, y_name, visibility_name in _POINTS:
+    for x_name, y_name, visibility_name in POINT_FIELDS:
         if x_name in fields and y_name in fields:
             xs, ys = (typed_values(name, "float", fields[name]) for name in (x_name, y_name))
             visible = typed_values(visibility_name, "int64", fields.get(visibility_name) or [1] * len(xs))

@@ -87,6 +87,7 @@ class MemberBuilder:
     ) -> tuple[Member, ExampleContent]:
         """`checked` is the example's main file, if the layout has one. Raises BadExample."""
         self._key, main, checked = example.key, self._main, checked or _NO_FILE
+        labelled = labelled or bool(example.corrected_by)
         if main and checked.problem:
             raise BadExample(*main.explained(checked.problem))
         if problem := labelled and self._answers.problem_of(example):
@@ -107,7 +108,9 @@ class MemberBuilder:
             member.annotation = self._hash(member, content.values or {})
         else:
             frame = KINDS[main.kind].frame(checked.facts, self._images) if main else None
-            context = Context(self._rules, source, labelled, example, frame, self._warn, self._findings)
+            context = Context(
+                self._rules, example.corrected_by or source, labelled, example, frame, self._warn, self._findings
+            )
             self._annotate(member, content, context)
             if self._others:
                 self._attach(member, content, context, others or {})

@@ -47,6 +47,8 @@ class Example(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
     labels: list[str] | None = None  # in place of `label`, where an image can have several classes or none
     mask: MaskFile | None = None  # the class of each pixel
     is_keyless: bool = False  # its source has no keys, so it gets one from its content, and may come several times
+    corrected_by: str = ""  # the source whose labels it has, if that is not its own
+    is_dropped: bool = False  # it is a correction to a class that `[labels]` drops
 
 
 class RawRecord(Struct, tag=0, array_like=True, gc=False):

@@ -29,6 +29,7 @@ class Reason(StrEnum):
     DUPLICATE_KEY = "duplicate-key"
     FROZEN_SPLIT = "frozen-split"
     LOOK_ALIKE = "look-alike"
+    UNMATCHED_CORRECTION = "unmatched-correction"
     NEEDS_SETTING = "needs-setting"
 
 

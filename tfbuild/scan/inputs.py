@@ -156,7 +156,7 @@ class RunRows:
             was, classes={**was.classes}, seen={*was.seen}, features={**was.features}, decisions=[*was.decisions]
         )
         inputs = Inputs(
-            sources=[source.title for source in dataset.sources],
+            sources=[source.title for source in dataset.originals],
             declared=declared,
             ids=np.empty(count, np.uint64),
             rows=np.empty(count, np.uint64),

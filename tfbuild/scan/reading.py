@@ -72,6 +72,8 @@ class InputRules:
                 item.label = item.labels = item.boxes = item.mask = None
             elif isinstance(outcome := self.classes.resolve(item), Problem):
                 problem = problem or outcome
+            elif not outcome and source.override and isinstance(item, Example):
+                item.is_dropped = True
             elif not outcome:
                 self._watch_unused_image(path)
                 continue
@@ -79,7 +81,9 @@ class InputRules:
                 yield _rejected(item, Problem("its file name has a NUL in it. Correct it", Reason.INVALID_TEXT))
             elif problem:
                 self._watch_unused_image(path)
-                yield _rejected(item, problem, str)
+                rejected = _rejected(item, problem, str)
+                rejected.example.split, rejected.example.number = item.split, item.number  # a correction may mend it
+                yield rejected
             else:
                 yield item
 

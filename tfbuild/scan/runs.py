@@ -83,8 +83,10 @@ class Summary(Struct):
     parts: dict[str, StoredPart] = {}
     published: str = ""  # a hash of the last scan that was planned and published, and of the index that it gave
     code: str = ""  # the hash of the tfbuild that wrote this
+    corrected: list[str] = []  # the keys of what was last made of the runs with corrections
 
     def keys(self) -> Iterator[str]:
+        yield from self.corrected
         for part in self.parts.values():
             yield part.summaries
             for run in part.runs:

@@ -36,6 +36,7 @@ from tfbuild.scan.runs import TOPIC, Manifest, ScannedRun, Summary, require
 from tfbuild.store import Damaged, Store, pack
 
 if TYPE_CHECKING:
+    from tfbuild.scan.corrections import Corrected
     from tfbuild.scan.index_table import IndexTable
     from tfbuild.scan.inputs import Inputs, RunRows
 
@@ -79,21 +80,36 @@ class Scan:
         return IndexTable(self.index, self.store, self.dataset.config.splits, self.summary.reading[_CODE])
 
     @cached_property
+    def corrected(self) -> "Corrected":
+        """The runs with their corrections. The files must be checked."""
+        from tfbuild.scan.corrections import Corrected, apply_corrections
+
+        if not self.dataset.has_corrections:
+            return Corrected(self.runs)
+        corrected = apply_corrections(
+            self.dataset, self.runs, self.declared, self.store, self.index, self.summary.corrected
+        )
+        self.summary.corrected = corrected.stored
+        self.save()
+        return corrected
+
+    @cached_property
     def rows(self) -> "RunRows":
         from tfbuild.scan.inputs import RunRows
 
-        return RunRows(self.dataset, self.runs, self.declared, self.store, self.index, self._executor)
+        return RunRows(self.dataset, self.corrected.runs, self.declared, self.store, self.index, self._executor)
 
     @cached_property
     def inputs(self) -> "Inputs":
         """What the plan is made from: the examples, or what the steps make of them."""
         inputs, steps = self.rows.inputs(), self.dataset.steps
+        inputs.declared.decisions += self.corrected.decisions
         if not steps:
             return inputs
         from tfbuild.scan.steps import apply_steps
 
         folder = self.dataset.paths.state if self.store.writable else None
-        return apply_steps(steps, inputs, self.runs, self.store, self._executor, folder)
+        return apply_steps(steps, inputs, self.corrected.runs, self.store, self._executor, folder)
 
     def note_published(self, index_data: bytes) -> None:
         self.summary.index = digest(index_data)
@@ -150,6 +166,7 @@ def read_sources(
         {},
         old.published,
         code_hash(),
+        old.corrected if dataset.has_corrections else [],
     )
     if old.parts and (reason := changed(old.checking, new.checking)):
         listener.explain(f"checking every file, since {reason} changed")

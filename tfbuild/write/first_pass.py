@@ -58,6 +58,8 @@ def provisional_inputs(scan: Scan) -> Inputs | None:
     Returns None unless the inputs are many photos in plain files, besides bad inputs that the build skips.
     """
     dataset, count = scan.dataset, sum(each.run.count for each in scan.runs)
+    if dataset.has_corrections:  # which example one is for shows only once both are checked
+        return None
     if not dataset.layout.main or sum(sum(each.touched.sizes()) for each in scan.runs if each.touched) < max(
         LEAST_BYTES, LEAST_MEAN_BYTES * count
     ):

@@ -180,6 +180,8 @@ class TableSource(AnnotationFiles, frozen=True):
                 )
             if layout == "regression" and self.labelled and not table.header:
                 refuse_decimal_commas(table)
+            if self.override:  # what a correction lacks, its example keeps
+                features = [each for each in features if columns.named(each.field) is not None]
             pieces = _Pieces(list(columns.table.pieces()), context.blocks)
             reader = row_reader(
                 path, columns, features=features, spelling=self._spelling, context=context, decimal_marks=pieces.marks
