@@ -4,8 +4,9 @@ import errno
 import os
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from tfbuild.containers.base import Features
@@ -26,6 +27,7 @@ _UNSAFE = re.compile(r"^\.|[\x00-\x1f\x7f/\\]")  # a name with a leading dot is 
 _LONGEST_NAME, _LONGEST_PATH = 200, 600  # in bytes
 _TAKEN = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_LARGE, _MOST_UNWRITTEN = 1 << 15, 16  # another thread writes files of this size, while the next record is decoded
 _EXTENSIONS = {"jpeg": ("jpg", "jpeg"), "tiff": ("tif", "tiff")}
 
 
@@ -58,9 +60,20 @@ class Built:
         decode = self._snapshot.container.decode_around
         for shard in all_ranges(self.index, [split]):
             table, start = self._snapshot.files.member_table(shard.slot), 0
-            for payloads in Records(self._snapshot).batches(shard.slot, 0, shard.end):
+            for payloads in _read_ahead(Records(self._snapshot).batches(shard.slot, 0, shard.end)):
                 members = table.members(range(start, start := start + len(payloads)))
                 yield [Record(m, *decode(each, content_key, keys)) for m, each in zip(members, payloads, strict=True)]
+
+
+def _read_ahead(batches: Iterator[list[memoryview]]) -> Iterator[list[memoryview]]:
+    def read() -> list[memoryview] | None:
+        return next(batches, None)
+
+    with ThreadPoolExecutor(1) as reader:
+        following = reader.submit(read)
+        while batch := following.result():
+            following = reader.submit(read)
+            yield batch
 
 
 class Folder:
@@ -69,6 +82,16 @@ class Folder:
     def __init__(self, path: str) -> None:
         self.path = path
         self.renamed = 0  # how many examples could not have the name that their key gives
+        self._writer, self._unwritten = ThreadPoolExecutor(1), deque[Future[None]]()
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        self.wait()
+
+    def wait(self, but: int = 0) -> None:
+        """Waits until all files are whole, but for the last few. It raises what writing them did."""
+        while len(self._unwritten) > but:
+            self._unwritten.popleft().result()
 
     def write(self, name: str, data: bytes | memoryview) -> None:
         path = f"{self.path}/{name}"
@@ -77,11 +100,11 @@ class Folder:
         except FileNotFoundError:
             os.makedirs(os.path.dirname(path))
             descriptor = os.open(path, _NEW_FILE, 0o666)
-        try:
-            while (written := os.write(descriptor, data)) < len(data):
-                data = data[written:]
-        finally:
-            os.close(descriptor)
+        if len(data) < _LARGE:
+            _fill(descriptor, data)
+            return
+        self._unwritten.append(self._writer.submit(_fill, descriptor, data))
+        self.wait(but=_MOST_UNWRITTEN)
 
     def add(self, member: Member, wanted: str, files: Iterable[tuple[str, str, bytes | memoryview]]) -> str:
         """Writes an example's files under one stem, and returns that. Each has a folder, an ending and its content."""
@@ -105,6 +128,14 @@ class Folder:
                 os.remove(f"{self.path}/{name}")
             return False
         return True
+
+
+def _fill(descriptor: int, data: bytes | memoryview) -> None:
+    try:
+        while (written := os.write(descriptor, data)) < len(data):
+            data = data[written:]
+    finally:
+        os.close(descriptor)
 
 
 def safe_name(name: str) -> str:

@@ -36,9 +36,10 @@ def write_export(built: Built, format: str, folder: Path, listener: Listener) ->
     total = sum(index.splits[split].records for split in built.splits)
     with (
         _staged(folder) as staging,
+        closing(Folder(str(staging))) as files,
         closing(listener.progress(f"{index.name}: exporting", total, "records")) as progress,
     ):
-        writer = FORMATS[format](built, Folder(str(staging)))
+        writer = FORMATS[format](built, files)
         unheld, lost = _unheld(writer, content_key), Counter[str]()
         keys = (writer.keys() | {each.key for each in unheld}) & index.features.keys()
 
@@ -51,6 +52,7 @@ def write_export(built: Built, format: str, folder: Path, listener: Listener) ->
 
         for split in built.splits:
             writer.write_split(split, batches(split))
+        files.wait()
         writer.finish()
     for warning in _warnings(writer, +lost):
         listener.warn(f"{index.name}: {warning}")
