@@ -39,9 +39,9 @@ from tfbuild.model.problems import BadExample
 from tfbuild.scan.check import REVISION
 from tfbuild.scan.object_notes import recall_checks
 from tfbuild.scan.scanner import Scan, check_files, despite_damage, read_sources
-from tfbuild.similarity import SIZE
+from tfbuild.similarity import NO_PICTURE, SIZE
 from tfbuild.similarity.likeness import details_from
-from tfbuild.similarity.signature import NO_PICTURE, signature_from
+from tfbuild.similarity.signature import signature_from
 from tfbuild.store import Store, pack
 from tfbuild.text import counted, shown, some
 

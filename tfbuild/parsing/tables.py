@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import csv
-import io
 import json
 import math
 import re
@@ -24,11 +23,10 @@ from tfbuild.parsing.values import as_list, is_numeral
 from tfbuild.text import shown
 
 SAMPLE_ROWS = 100
-_SHORT_TEXT = 1 << 20
 _SPACES = " "
 _DELIMITERS = ("\t", ",", ";", "|", _SPACES)
-_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
-_EXCEL_HINT = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*[\r\n]')
+LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+EXCEL_HINT = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*[\r\n]')
 _PATH_FIRST = re.compile(rf"(.*?{IMAGE_ENDING}(?:#[0-9]+)?)(?:\s+(.*))?")
 _NUMBERED = re.compile(rf"(.*{IMAGE_ENDING})#([0-9]{{1,9}})")
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
@@ -111,7 +109,8 @@ class Table(Struct, frozen=True):
 
     def pieces(self) -> Iterator[Piece]:
         """Cuts the text between rows, so that an edit changes few of the pieces."""
-        rows = self._row_pattern().finditer(self.text)
+        has_quotes = self.delimiter != _SPACES and '"' in self.text
+        rows = (row_pattern(self.delimiter, " *+") if has_quotes else LINE).finditer(self.text)
         line, start = 1, 0
         for run in runs(rows, lambda row: text_bytes(row[0])):
             text = self.text[start : (start := run[-1].end())]
@@ -119,9 +118,6 @@ class Table(Struct, frozen=True):
             shape = self.delimiter, self.header and self.header.cells, max(0, self._first_line - line)
             yield self._piece(text, line, len(run), digest(text_bytes(f"{shape}{text}")))
             line += text.count("\n") + text.count("\r") - text.count("\r\n")
-
-    def _row_pattern(self) -> re.Pattern[str]:
-        return _row_pattern(self.delimiter, " *+") if self.delimiter != _SPACES and '"' in self.text else _LINE
 
     def rows(self) -> Iterator[Row]:
         """Returns every row of data. Raises TableError."""
@@ -144,7 +140,7 @@ class Table(Struct, frozen=True):
         return ("" if shown else "," if self.delimiter == ";" else "."), ""
 
 
-def _row_pattern(delimiter: str, before_quote: str) -> re.Pattern[str]:
+def row_pattern(delimiter: str, before_quote: str) -> re.Pattern[str]:
     """Matches a row as the csv module divides them: a quote opens only at the start of a cell, and may hold lines."""
     mark = re.escape(delimiter)
     cell = rf"""(?:{before_quote}"(?:[^"]++|"")*+"?+)?+[^{mark}\r\n]*+"""
@@ -170,7 +166,7 @@ def parse_table(text: str, headings: Collection[str], *, is_prose: bool = False)
     """Finds the table in a text. `headings` are the folded names that mark a header. Raises TableError."""
     if _END in text:
         raise TableError("is not text. Save it as CSV")
-    hint = _EXCEL_HINT.match(text)
+    hint = EXCEL_HINT.match(text)
     text = text[hint.end() - 1 :] if hint else text
     readings = [_reading(text, each, headings, is_prose) for each in ((hint[1],) if hint else _DELIMITERS)]
     return max(readings, key=lambda table: _plausibility(table, headings))
@@ -181,7 +177,7 @@ def refuse_decimal_commas(table: Table) -> None:
     rows = table.sample
     if table.delimiter not in (",", _SPACES) or any("." in cell and is_numeral(cell) for r in rows for cell in r.cells):
         return
-    lines = [match[0] for match in islice(_LINE.finditer(table.text), rows[-1].line if rows else 0)]
+    lines = [match[0] for match in islice(LINE.finditer(table.text), rows[-1].line if rows else 0)]
     pairs = ((row, f"{whole},{part}") for row in rows for whole, part in pairwise(row.cells[:_MOST_CELLS]))
     halved = [(row, pair) for row, pair in pairs if _DECIMAL_COMMA.fullmatch(pair) and pair in lines[row.line - 1]]
     too_wide = {row.line for row, _ in halved if len(row.cells) > table.width}
@@ -200,7 +196,7 @@ def refuse_decimal_commas(table: Table) -> None:
 
 def _plausibility(table: Table, headings: Collection[str]) -> tuple[float, ...]:
     rows, width = table.sample, table.width
-    known = _known(table.header, headings) if table.header else 0
+    known = count_known(table.header, headings) if table.header else 0
     # Split at the wrong mark, a row leaves the right one inside its cells.
     named = sum(any(names_an_image(cell) and "\t" not in cell for cell in row.cells) for row in rows)
     even = sum(len(row.cells) == width for row in rows)
@@ -210,17 +206,17 @@ def _plausibility(table: Table, headings: Collection[str]) -> tuple[float, ...]:
     return known > 1, mostly_named, known > 0 and (divided or 2 * even > len(rows)), divided, known, even
 
 
-def _known(row: Row, headings: Collection[str]) -> int:
+def count_known(row: Row, headings: Collection[str]) -> int:
     return len({name for name in map(folded, row.cells) if name in headings})
 
 
 def _reading(text: str, delimiter: str, headings: Collection[str], is_prose: bool) -> Table:
     head = list(islice(_rows(text, delimiter, 0, strict=False, is_prose=is_prose), SAMPLE_ROWS))
     named = [at for at, row in enumerate(head) if any(map(names_an_image, row.cells))]
-    evident = next((at for at, row in enumerate(head) if at not in named and _known(row, headings) > 1), 0)
+    evident = next((at for at, row in enumerate(head) if at not in named and count_known(row, headings) > 1), 0)
     named = [at for at in named if at > evident or len(head[at].cells) >= len(head[evident].cells)]  # not a title
     above = head[: named[0]] if named else head
-    header = max(above, key=lambda row: (_known(row, headings), sum(map(bool, row.cells))), default=None)
+    header = max(above, key=lambda row: (count_known(row, headings), sum(map(bool, row.cells))), default=None)
     if named and above and _heads_only_numbers(above[-1], head[named[0] :], delimiter):
         return Table(text, delimiter, Row(above[-1].line, ["", *above[-1].cells]), head[named[0] :], is_prose)
     if header and named and delimiter == _SPACES and len(header.cells) > max(len(head[at].cells) for at in named) > 2:
@@ -246,7 +242,7 @@ def _is_header(row: Row, head: list[Row], headings: Collection[str]) -> bool:
     """Whether a row is a header. With one known name, it may be a title ("Labels") or a row of the class "photo"."""
     if len(row.cells) > 2 and row.cells == ["", *map(str, range(len(row.cells) - 1))]:  # pandas' own headings
         return True
-    if (known := _known(row, headings)) != 1:
+    if (known := count_known(row, headings)) != 1:
         return known > 1
     below = [other for other in head if other.line > row.line]
     wide_enough = not below or 2 * sum(len(other.cells) <= len(row.cells) for other in below) >= len(below)
@@ -277,7 +273,7 @@ def _may_be_data(row: Row, first: Row) -> bool:
 
 
 def _rows(text: str, delimiter: str, width: int, *, strict: bool, line: int = 1, is_prose: bool) -> Iterator[Row]:
-    lines = (match[0] for match in _LINE.finditer(text))
+    lines = (match[0] for match in LINE.finditer(text))
     if delimiter == _SPACES:
         rows: Iterator[Row] = (Row(at, _words(each.strip(), width, is_prose)) for at, each in enumerate(lines, line))
     else:
@@ -352,75 +348,6 @@ def _words(line: str, width: int, is_prose: bool) -> list[str]:
             return line.split() if len(line.split()) == width else [path, *words]
         return [path, rest]
     return [quoted or bare for quoted, bare in _WORD.findall(line)]
-
-
-# A table of data that may be any text, so that nothing can be told from its cells, and none is a title or a comment.
-
-
-class _StrictPiece(Piece, frozen=True):
-    text: str
-    delimiter: str
-    first_of_data: int
-    quotes: bool
-
-    def rows(self) -> Iterator[Row]:
-        if len(self.text) >= csv.field_size_limit():
-            csv.field_size_limit(2**31 - 1)
-        quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
-        is_short = len(self.text) < _SHORT_TEXT  # a StringIO is quicker, but takes four bytes for each letter
-        lines = io.StringIO(self.text, newline="") if is_short else (match[0] for match in _LINE.finditer(self.text))
-        reader, line = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=True), self.first
-        try:
-            for written in reader:
-                cells = list(map(str.strip, written))
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells and line >= self.first_of_data and cells != self.header:
-                    yield Row(line, cells, written)
-                line = self.first + reader.line_num
-        except csv.Error:
-            raise TableError(
-                f"has a quote in line {line} that does not enclose its cell. Put quotes around the cell and write the "
-                "inner ones twice or, if no quote in the file encloses a cell, set quotes = false on its source"
-            ) from None
-
-
-class StrictTable(Table, frozen=True):
-    quotes: bool = True  # whether they may enclose a cell
-
-    def _row_pattern(self) -> re.Pattern[str]:
-        return _row_pattern(self.delimiter, "") if self.quotes and '"' in self.text else _LINE
-
-    def _piece(self, text: str, line: int = 1, count: int = 0, hash: str = "") -> Piece:
-        header = self.header.cells if self.header and self.header.line else None
-        return _StrictPiece(hash, line, count, header, text, self.delimiter, self._first_line, self.quotes)
-
-
-def parse_strict_table(text: str, names: Collection[str], headings: Collection[str], *, quotes: bool = True) -> Table:
-    """The first row is the header, unless the columns to be read have numbers for `names`. Raises TableError."""
-    if _END in text[:1000]:
-        raise TableError("is not text. Save it as CSV")
-    hint = _EXCEL_HINT.match(text)
-    text, wanted = text[hint.end() - 1 :] if hint else text, set(map(folded, names))
-
-    def head(delimiter: str, quotes: bool) -> list[Row]:
-        return list(islice(_StrictPiece("", 1, 0, None, text, delimiter, 0, quotes).rows(), SAMPLE_ROWS))
-
-    def fit(delimiter: str) -> tuple[int, int, bool, int]:
-        try:
-            rows = head(delimiter, quotes)
-        except TableError:
-            rows = head(delimiter, False)
-        first = rows[0] if rows else Row(0, [])
-        even = sum(len(row.written) == len(first.written) for row in rows)
-        return _known(first, wanted), _known(first, headings), len(first.written) > 1 and 2 * even > len(rows), even
-
-    if not (rows := head(delimiter := hint[1] if hint else max(_DELIMITERS[:-1], key=fit), quotes)):
-        return StrictTable(text, delimiter, None, [], quotes=quotes)
-    if wanted and all(map(str.isdecimal, wanted)) and not wanted <= {*rows[0].cells}:
-        numbers = Row(0, [str(at + 1) for at in range(len(rows[0].written))])
-        return StrictTable(text, delimiter, numbers, rows, quotes=quotes)
-    return StrictTable(text, delimiter, rows[0], rows[1:], quotes=quotes)
 
 
 # JSON Lines as a table, whose columns are the keys. Hugging Face's `metadata.jsonl` is such a file.

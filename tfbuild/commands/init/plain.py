@@ -17,7 +17,8 @@ from tfbuild.model.names import AUDIO_EXTENSIONS, extension
 from tfbuild.model.settings import OWN_FILE
 from tfbuild.parsing.json_files import json_file
 from tfbuild.parsing.samples import mostly
-from tfbuild.parsing.tables import JSON_LINES, Table, TableError, folded, parse_json_table, parse_strict_table
+from tfbuild.parsing.strict_tables import parse_strict_table
+from tfbuild.parsing.tables import JSON_LINES, Table, TableError, folded, parse_json_table
 from tfbuild.parsing.values import is_numeral
 from tfbuild.text import shown
 
@@ -94,7 +95,7 @@ def _tables(tree: FileTree) -> Iterator[tuple[Path, Table, bool]]:
                     True,
                 )
                 continue
-            text, headings = tree.head(path, _MOST_BYTES), {*known_headings({}), *_TEXTS, *_LABELS}
+            text, headings = tree.head(path, _MOST_BYTES).encode(), {*known_headings({}), *_TEXTS, *_LABELS}
             bare = parse_strict_table(text, (), headings, quotes=False)
             quotes = bare.delimiter != "\t" or not _has_bare_quotes(bare)
             table = parse_strict_table(text, (), headings, quotes=quotes)

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -49,6 +49,7 @@ from tfbuild.model.settings import Positive
 from tfbuild.model.settings_file import parse_table as parse_settings
 from tfbuild.parsing.json_files import json_file
 from tfbuild.parsing.runs import runs, text_bytes
+from tfbuild.parsing.strict_tables import parse_strict_table
 from tfbuild.parsing.tables import (
     JSON_LINES,
     Piece,
@@ -58,12 +59,11 @@ from tfbuild.parsing.tables import (
     folded,
     naming_file,
     parse_json_table,
-    parse_strict_table,
     parse_table,
     refuse_decimal_commas,
     with_a_row_for_each_object,
 )
-from tfbuild.parsing.text_files import text_of, whole_lines
+from tfbuild.parsing.text_files import text_of, utf8_of, whole_lines
 from tfbuild.parsing.values import decimal_marks
 from tfbuild.text import counted, nfc, shown, suggestion
 
@@ -207,12 +207,11 @@ class TableSource(AnnotationFiles, frozen=True):
             remembered = partial(context.blocks.summary, kind=list[str])
             return parse_json_table(file, by_object=layout.has_boxes, remembered=remembered)
         headings = known_headings(self.columns, layout.name)
-        text = text_of(read(path), path, self.encoding)
         if not (layout.has_image and self.quotes):
             names = [*layout.fields & {own.origin for own in context.config.features.values()}]
             names += [str(name) for name in self.columns.values() if not isinstance(name, tuple)]
-            return parse_strict_table(text, names, headings, quotes=self.quotes)
-        table = parse_table(text, headings, is_prose=layout.name == "caption")
+            return parse_strict_table(utf8_of(read(path), path, self.encoding), names, headings, quotes=self.quotes)
+        table = parse_table(text_of(read(path), path, self.encoding), headings, is_prose=layout.name == "caption")
         return with_a_row_for_each_object(table, path) if context.config.layout == "detection" else table
 
 
@@ -266,16 +265,18 @@ class _Sheet:
     def __init__(self, columns: Columns, reader: RowReader, pieces: _Pieces, context: SourceContext) -> None:
         self.path, self.table, self.columns = reader.path, columns.table, columns
         self.reader, self._pieces, self._context, self._layout = reader, pieces, context, reader.layout
-        self._names_in = cache(self._list_names)
+        self._names: dict[int, list[str]] = {}  # by piece. A cached method would keep the whole table in a cycle
         self.listed: dict[str, Listed] | None = None  # if set, the rows of other `image_names` are left out
 
     def image_names(self) -> set[str]:
         with naming_file(self.path):
             return {name for at in range(len(self._pieces.all)) for name in self._names_in(at)}
 
-    def _list_names(self, piece: int) -> list[str]:
-        written = dict.fromkeys(map(self.reader.image, self._pieces.all[piece].rows()))
-        return [nfc(normalised(name)) for name in written if name]
+    def _names_in(self, piece: int) -> list[str]:
+        if piece not in self._names:
+            written = dict.fromkeys(map(self.reader.image, self._pieces.all[piece].rows()))
+            self._names[piece] = [nfc(normalised(name)) for name in written if name]
+        return self._names[piece]
 
     def labels(self) -> set[str]:
         """Returns the classes in the label's column, as they are written."""
