@@ -29,7 +29,7 @@ _EMPTY = np.iinfo(np.uint32).max
 
 
 def partners_of(signatures: Signatures, queries: Positions, warps: tuple[Warp, ...]) -> NDArray[np.int32]:
-    """Returns `SLOTS` positions for each query, with -1 in the slots that are empty."""
+    """Returns `SLOTS` positions for each query, the likeliest first, and -1 for each slot that is empty."""
     ours, theirs = np.empty((len(queries), len(warps)), np.uint64), _in_turns(words_of(signatures))
     for block in blocks(len(queries), 512):
         ours[block] = warped_words(signatures[queries[block]], warps)
@@ -40,6 +40,7 @@ def partners_of(signatures: Signatures, queries: Positions, warps: tuple[Warp, .
         places = numbers * SLOTS + (mixed >> np.uint64(60)).view(np.intp)
         entries = np.where(partners == queries[numbers], _EMPTY, bits.astype(np.intp) << _PARTNER_BITS | partners)
         np.minimum.at(slots, places, entries.astype(np.uint32))
+    slots.reshape(-1, SLOTS).sort()
     return np.where(slots == _EMPTY, -1, (slots % (1 << _PARTNER_BITS)).view(np.int32)).reshape(-1, SLOTS)
 
 

@@ -20,6 +20,7 @@ _RINGING = 12  # the most that compression adds to the lines nearer the picture
 _FEWEST_LINES = 12  # of a picture
 
 _SHORTEST_SIDE = 32  # in pixels
+_ONE_THREAD = 2**18  # with more products, `@` starts the threads of a BLAS library, which compete with the build's
 _TURN = 8192  # angles in a full turn
 _UNIT = 2**14
 _SINES = np.rint(np.sin(np.arange(_TURN) * (2 * np.pi / _TURN)) * _UNIT).astype(np.int64)
@@ -41,16 +42,19 @@ class Transform(NamedTuple):
     columns: Span
 
 
-def transform(preview: Preview | None, side: int, margin: int = 0, *, has_bars: bool = True) -> Transform | None:
+def transform(preview: Preview | None, side: int, margin: int = 0) -> Transform | None:
     """Leaves out plain bars, and then `margin` percent at each edge. Returns None for a blank or tiny picture."""
     if preview is None or min(preview.width, preview.height) < _SHORTEST_SIDE:
         return None
-    for spans in (_picture_spans, whole_spans) if has_bars else (whole_spans,):
+    for spans in (_picture_spans, whole_spans):
         rows, columns = spans(preview)
         (lines, down), (cells, across) = _basis(rows, side, margin), _basis(columns, side, margin)
-        # `@` would start the threads of a BLAS library for a large photo, which then compete with the build's own.
-        halfway = np.einsum("ur,rc->uc", down, preview.pixels[lines, cells].astype(np.float64))
-        coefficients = np.einsum("uc,vc->uv", halfway, across).astype(np.int64) * weights(side)
+        pixels = preview.pixels[lines, cells].astype(np.float64)
+        if pixels.size * side < _ONE_THREAD:
+            products = down @ pixels @ across.T
+        else:
+            products = np.einsum("uc,vc->uv", np.einsum("ur,rc->uc", down, pixels), across)
+        coefficients = products.astype(np.int64) * weights(side)
         if np.abs(coefficients).max() >= _FAINTEST:
             return Transform(coefficients, rows, columns)
     return None

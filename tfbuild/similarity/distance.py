@@ -24,6 +24,7 @@ Number = TypeVar("Number", bound=np.number)
 TURNS = range(8)
 _INNER = SIDE - 1  # a warp gets the highest coefficients wrong, since they depend on some that no signature has
 _VALUES = np.array([-1, -4, -8, -16, 1, 4, 8, 16], np.float32)  # of the levels
+_SPOT = 0.58  # which one photo in twenty reaches
 _UNIT = 64  # of a warp's matrix
 
 
@@ -104,17 +105,19 @@ def _softened(values: Floats) -> Floats:
 
 
 @cache
-def _turning(side: int) -> tuple[Positions, Floats]:
+def _turning(side: int) -> tuple[Positions, NDArray[np.int8]]:
     """For each turn and each coefficient, the one of `CELLS` that it comes from, and the sign that it gets."""
     numbers = np.zeros(SIDE * SIDE, np.intp)
     numbers[CELLS] = np.arange(1, len(CELLS) + 1)
     moved = np.array([turned(numbers.reshape(SIDE, SIDE)[:side, :side], turn).ravel() for turn in TURNS])
-    return np.abs(moved) - 1, np.sign(moved).astype(np.float32)
+    return np.abs(moved) - 1, np.sign(moved).astype(np.int8)
 
 
 def _in_turns(signatures: Signatures, side: int, turns: int = len(TURNS)) -> Floats:
     cells, signs = _turning(side)
-    return _softened(_UNIT * _VALUES).take(levels_of(signatures)).take(cells[:turns], axis=1) * signs[:turns]
+    values = _softened(_UNIT * _VALUES).astype(np.int8).take(levels_of(signatures))
+    moved: Floats = (values.T[cells[:turns]] * signs[:turns, :, None]).transpose(2, 0, 1).astype(np.float32, "C")
+    return moved
 
 
 def _lengths(vectors: Floats) -> Floats:
@@ -155,4 +158,13 @@ def all_distances(first: Signatures, second: Signatures) -> Floats:
     ours, theirs = _in_turns(first, SIDE), _in_turns(second, SIDE, 1)[:, 0]
     products = (ours.reshape(-1, SIDE * SIDE) @ theirs.T).reshape(len(ours), len(TURNS), -1).max(axis=1)
     result: Floats = 1 - products / _lengths(ours[:, :1]) / _lengths(theirs)
+    return result
+
+
+def is_one_spot(signatures: Signatures) -> NDArray[np.bool_]:
+    """Whether most of each picture's contrast lies in a twelfth of it, as with one small object on a calm ground."""
+    cosines = np.rint(4 * np.cos(np.pi * np.outer(np.arange(12) + 0.5, np.arange(1, _INNER + 1)) / 12 + 1e-3))
+    squares = _warped(signatures, WIDE[:1], _INNER).reshape(-1, _INNER, _INNER)
+    cells = np.sort((cosines @ squares @ cosines.T).reshape(-1, 144) ** 2, axis=1)
+    result: NDArray[np.bool_] = cells[:, -12:].sum(axis=1) > _SPOT * cells.sum(axis=1)
     return result

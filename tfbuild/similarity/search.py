@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from tfbuild.similarity import SIZE
 from tfbuild.similarity.candidates import blocks, partners_of
@@ -20,6 +21,7 @@ from tfbuild.similarity.distance import (
     Positions,
     all_distances,
     close_distances,
+    is_one_spot,
     plain_distances,
     rough_distances,
 )
@@ -27,15 +29,16 @@ from tfbuild.similarity.signature import Signatures, as_signatures, plainness_of
 
 LONG_CHAIN = 24  # a group of more images than this is taken for a run of frames
 
-# These are distances. The closest of half a million pairs of unrelated photos are 0.35 apart.
+# These are distances. Of three million pairs of unrelated photos, the closest are 0.27 apart, but for lone spots.
 _NEAR = np.array([0.21, 0.12, 0.03], np.float32)  # by plainness: few strokes or shapes are easily alike by chance
-_ROUGHLY_NEAR = 0.4
 _SAME = np.array([0.016, 0.004, 0.004], np.float32)  # as most resized copies are, whatever the crowd
 _CROWD = 12
 _STANDS_OUT = np.array([0.4, 0.2, 0.1], np.float32)  # times the crowd
 _SAMPLE = 1024  # images by which a crowd is measured, besides the partners
 _SMALL_SET = 2000
-_MOST_ALIGNED = 3  # partners of an image, since laying one over another is slow
+_MOST_WARPED = 5  # like the next, partners of an image, since laying one over another is slow
+_MOST_ALIGNED = 2
+_ROUGH_FACTOR = 1.9  # a pair's rough distance may be this many times the limit
 
 
 class Links(NamedTuple):
@@ -58,6 +61,11 @@ class Links(NamedTuple):
 
 def find_links(signatures: Signatures, among: Positions | None = None) -> Links:
     """With `among`, it finds only the links of the signatures at those positions, which takes far less time."""
+    with threadpool_limits(1, "blas"):  # its threads spin between small products, which is slow on a busy machine
+        return _find_links(signatures, among)
+
+
+def _find_links(signatures: Signatures, among: Positions | None) -> Links:
     _, firsts, pictures = np.unique(_folded(signatures), return_index=True, return_inverse=True)
     distinct = signatures.take(firsts, axis=0)
     wanted = np.full(len(distinct), among is None)
@@ -92,7 +100,7 @@ def near(signature: bytes, others: Sequence[bytes]) -> dict[int, float]:
     for block in blocks(len(positions), 1024):
         theirs = np.arange(block.start, block.stop)
         ours = np.full_like(theirs, len(positions))
-        theirs = theirs[_rough(signatures, ours, theirs, True) <= _ROUGHLY_NEAR]
+        theirs = theirs[_rough(signatures, ours, theirs, True) <= _ROUGH_FACTOR * _NEAR[0]]
         if len(theirs):
             pairs = signatures[ours[: len(theirs)]], signatures[theirs]
             distances = np.minimum(plain_distances(*pairs), close_distances(*pairs))
@@ -124,13 +132,18 @@ def _judge(
 
     # A warp itself adds some distance, so in a close crowd no cropped copy could stand out.
     limits = np.minimum(_NEAR[plainness], _STANDS_OUT[plainness] * crowds[:, None])
-    if (unsure := filled & (distances > limits) & (limits > _NEAR[-1])).any():
+    unsure = filled & (distances > limits) & (limits > _NEAR[-1])
+    if (unsure := unsure & (unsure.cumsum(axis=1) <= _MOST_WARPED)).any():
         rough[unsure] = _rough(signatures, ours[unsure], theirs[unsure], both_ways)
     ranks = np.argsort(np.argsort(rough, axis=1, kind="stable"), axis=1)
-    if (hopeful := (ranks < _MOST_ALIGNED) & (rough <= _ROUGHLY_NEAR) & (rough <= 2.5 * limits)).any():
+    if (hopeful := (ranks < _MOST_ALIGNED) & (rough <= _ROUGH_FACTOR * limits)).any():
         close = close_distances(signatures[ours[hopeful]], signatures[theirs[hopeful]])
         distances[hopeful] = np.minimum(distances[hopeful], close)
 
+    # A tick on a leaf and a skier on snow are each one dark spot, so those must be as close as plain pictures.
+    if (loose := (distances > _NEAR[1]) & (distances <= limits)).any():
+        are_spots = is_one_spot(signatures[ours[loose]]) & is_one_spot(signatures[theirs[loose]])
+        limits[loose] = np.where(are_spots, _NEAR[1], limits[loose])
     is_same = distances <= _SAME[plainness]
     if len(signatures) > _CROWD and (rows := ((distances <= limits) & ~is_same).any(axis=1)).any():
         sampled = np.partition(all_distances(signatures[queries[rows]], signatures[:_SAMPLE]), _CROWD, axis=1)

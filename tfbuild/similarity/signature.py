@@ -32,8 +32,6 @@ def signature_from(preview: Preview | None) -> bytes:
     if preview is None or (found := transform(preview, SIDE, _MARGIN)) is None:
         return NO_PICTURE
     plainness = _plainness(preview, found)
-    if plainness == 2:  # the ground around a shape is no frame, or all squares would be one picture
-        found = transform(preview, SIDE, _MARGIN, has_bars=False) or found
     values = found.coefficients.take(CELLS)
     roots = np.sqrt(np.abs(values)).astype(np.int64)
     mean = int(roots.sum()) / len(CELLS)
