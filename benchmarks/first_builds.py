@@ -1,5 +1,6 @@
 """The rows that time a first build, and the commands that copy or read all its records."""
 
+import annotated
 import corpus
 from bench import Bench
 from corpus import FOLDERS, configure, images, records, source
@@ -13,7 +14,7 @@ def photos(bench: Bench) -> None:
     script = bench.script("a threaded TensorFlow script", "tensorflow_script.py", images(repo))
     decode = bench.script("simplejpeg's 1/8 decode", "decode_only.py", images(repo))
     build = bench.first_build(f"first build, {count:,} photos", repo, FOLDERS, count)
-    compare(build, [(script, 0.45), (decode, 1.3)], bench.rounds)
+    compare(build, [(script, 0.45), (decode, 1.15)], bench.rounds)
 
 
 def tiny_images(bench: Bench) -> None:
@@ -21,8 +22,21 @@ def tiny_images(bench: Bench) -> None:
     script = bench.script("a bare script, one process a core", "bare_processes.py", folder, says=f"{count} records")
     name = f"first build, {count:,} JPEGs of 32 x 32"
     compare(
-        bench.first_build(name, bench.repo("first"), source("folders", folder), count), [(script, 2.5)], bench.rounds
+        bench.first_build(name, bench.repo("first"), source("folders", folder), count), [(script, 2.0)], bench.rounds
     )
+
+
+def annotated_images(bench: Bench) -> None:
+    shared = corpus.tiny(bench.work, count := bench.scaled(200_000), 1)
+    annotated.yolo_folder(shared, count)
+    plain = bench.first_build("from class folders", bench.repo("first"), source("folders", images(shared)), count)
+    sources = {
+        "VOC": source("voc", annotated.voc_folder(shared, count), min(images(shared).iterdir())),
+        "YOLO": source("yolo", corpus.dataset(shared) / "data.yaml"),
+    }
+    for name, settings in sources.items():
+        build = bench.first_build(f"first build, {count:,} {name} files", bench.repo("first"), settings, count)
+        compare(build, [(plain, 2)], bench.rounds)
 
 
 def copying(bench: Bench) -> None:

@@ -11,11 +11,10 @@ import annotated
 import corpus
 from bench import Bench
 from corpus import FOLDERS, configure, images, records, source
-from measure import compare
+from measure import Job, compare
 
 EXAMPLES = 200_000
 ONE_ADDED = "+1 image; wrote 1 of"
-_RECORDS_A_SHARD = 1250  # as in ImageNet
 _PULLED = 10
 Annotate = Callable[[Path, int], object]  # is given a new image and its number
 
@@ -97,8 +96,28 @@ class _FlatCorpus:
 def class_folders(bench: Bench) -> None:
     repo = corpus.tiny(bench.work, count := bench.scaled(400_000), 1000)
     with additions_removed(folder := min(images(repo).iterdir())):
-        _bring_up_to_date(bench, repo, FOLDERS + _sharded(count, _RECORDS_A_SHARD))
+        _bring_up_to_date(bench, repo, FOLDERS + _sharded(count, bench.shard_records))
         _one_added(bench, f"class folders of {count:,}", repo, folder=folder, found=[images(repo)], limits=(1.1, 1.5))
+
+
+def upgrade(bench: Bench) -> None:
+    """Each round runs a copy of tfbuild with another version and another planner."""
+    repo = corpus.tiny(bench.work, count := bench.scaled(400_000), 1000)
+    _bring_up_to_date(bench, repo, FOLDERS + _sharded(count, bench.shard_records))
+    python, copy = bench.bin / "python", bench.work / "upgraded/tfbuild"
+    installed = subprocess.check_output([python, "-P", "-c", "import tfbuild; print(*tfbuild.__path__)"], text=True)
+
+    def install_another() -> None:
+        shutil.rmtree(copy, ignore_errors=True)
+        shutil.copytree(installed.strip(), copy)
+        for module in ("version.py", "plan/planner.py"):
+            with open(copy / module, "a") as file:
+                file.write(f"RELEASED = {time.time_ns()}\n")
+        subprocess.run([python, "-m", "compileall", "-q", copy], check=True)
+
+    command = ["env", f"PYTHONPATH={copy.parent}", bench.bin / "doit"]
+    first = Job(f"the first `doit` after an upgrade, {count:,} images", command, repo, install_another, "up to date")
+    compare(first, [(bench.find(images(repo)), 2)], bench.rounds)
 
 
 def flat_folder(bench: Bench) -> None:
@@ -202,7 +221,7 @@ def git_pull(bench: Bench) -> None:
 
     remove_git()
     with additions_removed(*folders):
-        _bring_up_to_date(bench, repo, FOLDERS + _sharded(count, _RECORDS_A_SHARD))
+        _bring_up_to_date(bench, repo, FOLDERS + _sharded(count, bench.shard_records))
         git("init", "--quiet", "--initial-branch=main")
         git("add", records(repo))
         git("commit", "--quiet", "--untracked-files=no", "--message=Add the index")

@@ -23,6 +23,7 @@ ROWS = {
     "photos": first_builds.photos,
     "serial": serial_share.photos,
     "tiny": first_builds.tiny_images,
+    "annotated": first_builds.annotated_images,
     "text": text.first_build,
     "text-memory": text.memory,
     "copying": first_builds.copying,
@@ -34,6 +35,7 @@ ROWS = {
     "similar": near_duplicates.first_build,
     "search": near_duplicates.search,
     "classes": rebuilds.class_folders,
+    "upgrade": rebuilds.upgrade,
     "pull": rebuilds.git_pull,
     "flat": rebuilds.flat_folder,
     **{name: partial(rebuilds.list_file, name=name) for name in ("json", "jsonl", "csv")},
@@ -65,7 +67,7 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the usual numbers of images")
-    parser.add_argument("--shard-records", type=int, help="records a shard, from flat to coco, in place of 128 MiB")
+    parser.add_argument("--shard-records", type=int, help="records a shard, from classes to coco, in place of 128 MiB")
     parser.add_argument("--bin", type=Path, help="an environment's bin folder to use, so that nothing is installed")
     parser.add_argument(
         "--work", type=Path, default=corpus.WORK, help="takes up to 50 GB, and is kept for the next run"
