@@ -189,6 +189,10 @@ def test_a_companion_is_an_input(rooms):
     rooms.write("depth/room/5.png", png(values((4, 6), seed=9)))
     assert len(rooms.build()) == 1
     assert same(items(rooms)["room/5.jpg"]["depth"], values((4, 6), seed=9))
+    assert rooms.index()["features"]["depth"]["shape"] == [4, 6]
+    rooms.write("depth/room/5.png", png(values((5, 6))))
+    rooms.build()
+    assert rooms.index()["features"]["depth"]["shape"] == [-1, 6]
     (rooms.dataset / "depth/room/2.png").unlink()
     assert mentions(rooms.fails("build"), "depth/room/2.png is missing")
     rooms.skip_bad_inputs()

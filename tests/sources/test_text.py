@@ -62,6 +62,15 @@ def test_equal_rows_are_kept_and_share_a_split_in_any_order(repo, monkeypatch):
     assert len(repo.build()) == 1 and "1 relabelled" in repo.said
 
 
+def test_numbers_are_ids_also_in_joined_files(repo, monkeypatch):
+    monkeypatch.setattr("tfbuild.parsing.runs.ITEMS_PER_RUN", 4)
+    rows = [[f"sentence {number}", str(number // 3)] for number in range(36)]
+    write(repo, [*rows[:20], ["text", "label"], *rows[20:]])
+    repo.configure(TABLE)
+    repo.build()
+    assert repo.labels() == {str(id): id for id in range(12)}
+
+
 def test_a_key_column_names_the_rows(repo):
     repo.write("t.csv", "id,text,label,score\nx,one,1,0.5\ny,two,0,2\n")
     repo.configure(plain("table", "t.csv", text="text", score="float"))

@@ -6,15 +6,16 @@ Such a table is the whole dataset. So it stays in UTF-8, and its pieces are view
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Iterator
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
 from msgspec.structs import astuple, replace
 
 from tfbuild.hashing import digest, digest_of
-from tfbuild.parsing.runs import runs_within
+from tfbuild.parsing.runs import runs, runs_within
 from tfbuild.parsing.tables import (
     EXCEL_HINT,
     LINE,
@@ -38,12 +39,24 @@ class _StrictPiece(Piece, frozen=True):
     first_of_data: int  # the line
     quotes: bool
 
-    def rows(self) -> Iterator[Row]:
+    def _reader(self) -> Any:
         if len(self.data) >= csv.field_size_limit():
             csv.field_size_limit(2**31 - 1)
         quoting: Any = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
-        lines, line = io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline=""), self.first
-        reader = csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=True)
+        lines = io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline="")
+        return csv.reader(lines, delimiter=self.delimiter, quoting=quoting, strict=True)
+
+    def cells_in(self, column: int | None) -> set[str]:
+        """Makes no rows, unless a header is among them."""
+        with suppress(csv.Error, IndexError):
+            if column is not None and self.first >= self.first_of_data:
+                cells = set(map(str.strip, set(map(itemgetter(column), self._reader()))))
+                if cells.isdisjoint(self.header or ()):
+                    return cells
+        return super().cells_in(column)
+
+    def rows(self) -> Iterator[Row]:
+        reader, line = self._reader(), self.first
         try:
             for written in reader:
                 cells = list(map(str.strip, written))
@@ -72,7 +85,7 @@ class _StrictTable(Table, frozen=True, kw_only=True):
         rows = map(itemgetter(0), re.compile(pattern.pattern.encode()).finditer(self.data, self.start))
         header, above = (self.header.cells, self.header.line) if self.header and self.header.line else (None, 0)
         line, start = 1, self.start
-        for run in runs_within(_BYTES_PER_PIECE, rows, bytes, len):
+        for run in chain.from_iterable(map(_of_bounded_size, runs(rows, bytes))):
             data = b"".join(run)
             hash = digest_of(self.delimiter, header, max(0, above + 1 - line), digest(data))
             view = memoryview(self.data)[start : (start := start + len(data))]
@@ -84,6 +97,10 @@ class _StrictTable(Table, frozen=True, kw_only=True):
 
     def number_marks(self, shown_in_cells: Callable[[], set[str]]) -> tuple[str, str]:
         return Table('"' if b'"' in self.data else "", self.delimiter, None, []).number_marks(shown_in_cells)
+
+
+def _of_bounded_size(run: list[bytes]) -> Iterable[list[bytes]]:
+    return runs_within(_BYTES_PER_PIECE, run, bytes, len) if sum(map(len, run)) > _BYTES_PER_PIECE else [run]
 
 
 def parse_strict_table(data: bytes, names: Collection[str], headings: Collection[str], *, quotes: bool = True) -> Table:

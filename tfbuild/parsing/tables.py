@@ -80,6 +80,10 @@ class Piece(Struct, frozen=True):
         """Raises TableError."""
         raise NotImplementedError
 
+    def cells_in(self, column: int | None) -> set[str]:
+        """Returns the different cells of a column. Raises TableError."""
+        return {row.cell(column) for row in self.rows()}
+
 
 class _TextPiece(Piece, frozen=True):
     text: str

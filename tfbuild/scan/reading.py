@@ -198,7 +198,7 @@ class _ClassResolver:
         """Renames the item's classes, and removes its dropped boxes. Returns whether it is kept, or why it is bad."""
         self._problem = None
         if isinstance(item, Example) and not self._layout.fit_labels(item, self._renamed):
-            return _SEVERAL_LABELS
+            return _SEVERAL_LABELS if self._layout.has_image else replace(_SEVERAL_LABELS, setting="")
         if item.label is not None:
             item.label = self._renamed(item.label)
             if item.label is None:

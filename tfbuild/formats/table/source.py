@@ -235,11 +235,10 @@ class _Pieces(NamedTuple):
         return self.log.summary(f"{piece.hash} {topic}", lambda: work_out(piece.rows()), kind)
 
     def labels_in(self, piece: Piece, column: int | None, separator: str | None) -> list[str]:
-        def work_out(rows: Iterator[Row]) -> list[str]:
-            cells = {row.cell(column) for row in rows}
-            return sorted({name for cell in cells for name in split_labels(cell, separator)})
+        def work_out() -> list[str]:
+            return sorted({name for cell in piece.cells_in(column) for name in split_labels(cell, separator)})
 
-        return self._summary(piece, f"label {column} {separator}", work_out, list[str])
+        return self.log.summary(f"{piece.hash} label {column} {separator}", work_out, list[str])
 
     def with_a_yes(self, columns: list[int]) -> set[int]:
         def work_out(rows: Iterator[Row]) -> set[int]:
