@@ -95,7 +95,7 @@ class Dataset:
         return any(source.override for source in self.sources)
 
     def output(self, trust_stamps: bool = True) -> Output:
-        return Output(self.paths, self.name, self.config.shards.name, trust_stamps)
+        return Output(self.paths, self.name, self.config.shards.template, trust_stamps)
 
     def upstream(self) -> list[Path]:
         """The datasets that it copies from, and that are built first."""
@@ -120,6 +120,7 @@ class Dataset:
         for name, theirs in finished.items():
             if theirs:
                 check_copies(name, theirs, spec, config.layout, only_copies=all(finished.values()))
+        config.shards.check_layout(spec.layout)
         return spec
 
     def _default_layout(self) -> str:
@@ -230,6 +231,7 @@ class Dataset:
             first_id=self.vocabulary.first_id,
             renumber=config.labels.renumber,
             offsets=config.shards.offsets,
+            container=config.shards.format,
         )
         # Unset values are left out, so that a setting added in a later release makes nothing stale.
         images = {key: value for key, value in spec.images.items() if value is not None}

@@ -22,6 +22,7 @@ from tfbuild.commands.planning import (
     scan_and_plan,
     stale_shards,
 )
+from tfbuild.containers import CONTAINERS, container_of
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors import create_executor
@@ -124,6 +125,8 @@ class Build:
             dataset.file_system.keep_copies(self._store)
             self._old: IndexFiles = NoIndex(output.paths.records) if self._switches.fresh else output.files
             self._check_workers()
+            if not self._old.index:  # so that a missing package shows before the scan
+                CONTAINERS[dataset.config.shards.format].libraries()
             self.plan = self._make_plan()
             upgrade.remove_earlier_caches(output.paths)
             for warning in self.plan.warnings:
@@ -286,14 +289,16 @@ class Build:
         splits = {
             name: replace(split, shards=list(map(completed, split.shards))) for name, split in index.splits.items()
         }
-        used = self._codec_versions() if files else {}
+        used = self._codec_versions() | container_of(index).libraries() if files else {}
         if differing:
             versions = [f"{n} {index.codecs[n]} then, {v} now" for n, v in used.items() if index.codecs.get(n, v) != v]
             self._listener.warn(
                 f"{index.name}: {some(differing)} came out with other bytes than the index records, because an encoder "
-                f"differs ({'; '.join(versions) or 'another build of Pillow or zlib'}). The index now has the new bytes"
+                f"differs ({'; '.join(versions) or 'in another build of it'}). The index now has the new bytes"
             )
         codecs = index.codecs | used if differing else used | index.codecs
+        if self._old.index and self._old.index.settings.container != index.settings.container:
+            codecs = {name: version for name, version in codecs.items() if name in ("Pillow", "zlib", *used)}
         return replace(index, splits=splits, codecs=dict(sorted(codecs.items())))
 
     def _codec_versions(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ from contextlib import closing
 from tfbuild.commands.build import Build, BuildResult
 from tfbuild.errors import TfbuildError
 from tfbuild.executors import create_executor
+from tfbuild.kinds.schema import with_extensions_found
 from tfbuild.listener import Listener
 from tfbuild.model.index import Member
 from tfbuild.model.plan import Found, Plan
@@ -22,8 +23,10 @@ class _Reshard(Build):
     """A build whose plan comes from the index alone: every record is copied, and no source is read."""
 
     def _make_plan(self) -> Plan:
-        with self.dataset.naming_settings_file():
-            return plan_reshard(self.dataset.config, self._old.require(), self._old)
+        dataset, old = self.dataset, self._old.require()
+        features = with_extensions_found(old, dataset.paths.output, dataset.config.shards.format)
+        with dataset.naming_settings_file():
+            return plan_reshard(dataset.config, old, self._old, features)
 
     def _find_inputs(self, members: list[Member]) -> list[Found]:
         raise TfbuildError(

@@ -12,13 +12,13 @@ from tfbuild.fs import disk
 from tfbuild.fs.lock import take_lock
 from tfbuild.hashing import digest
 from tfbuild.index.files import DECISIONS, INDEX, REMOVED, SKIPPED, IndexFiles, list_hashes, list_name, open_index
-from tfbuild.index.format1 import encode_index, encode_list
+from tfbuild.index.format1 import NEWEST_FORMAT, encode_index, encode_list
 from tfbuild.index.git import git
 from tfbuild.index.history import History, find_revision
 from tfbuild.index.merges import Side, SideFinder, Sides, seals_in, settings_from
 from tfbuild.labels.writing import label_files
 from tfbuild.listener import Listener
-from tfbuild.model.index import FORMAT, Decision, Index, Member, Removed
+from tfbuild.model.index import Decision, Index, Member, Removed
 from tfbuild.model.settings import FILE_NAME, DatasetPaths
 from tfbuild.plan.join import Branch, join
 from tfbuild.publish import journal
@@ -70,7 +70,7 @@ def _resolve_index(folder: Path, listener: Listener) -> list[str] | None:
 
 
 def _is_newer(merged: bytes) -> bool:
-    return any(int(number) > FORMAT for number in re.findall(rb'"format": (\d{1,9})\b', merged))
+    return any(int(number) > NEWEST_FORMAT for number in re.findall(rb'"format": (\d{1,9})\b', merged))
 
 
 def _is_intact(records: Path) -> bool:

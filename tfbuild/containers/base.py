@@ -4,6 +4,9 @@ A *mark* is a number by which a container finds a record in a file, such as a by
 one for the start of each record and one for the end of the last, in ascending order, so two marks name a run of
 records. A *payload* is one record as it is read, in a form that only its container can decode.
 
+A container either is *plain*, with a file that is nothing but its records, or it packs those of a plain one. It then
+makes records and payloads as that one does, and differs in the file around them.
+
 A container implements the abstract methods. The others are there to be replaced by quicker ones.
 """
 
@@ -14,41 +17,53 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from io import FileIO
 from typing import Any, NamedTuple
 
-from tfbuild.containers.compression import Compression, decompressed_blocks
+from tfbuild.containers.compression import Compression
 from tfbuild.errors import TfbuildError
-from tfbuild.model.index import FeatureType, Label, Member
+from tfbuild.model.index import FeatureType, Member
 from tfbuild.text import shown
 
 Features = dict[str, tuple[FeatureType | None, list[Any]]]  # the type and the values, by key
 Pieces = list[bytes]  # bytes that follow each other. Joining them would copy whole images
 SMALL_PIECE = 1 << 14  # copying this many bytes is quicker than handling them as a piece of their own
+_BYTES_A_READ = 1 << 20
+NOT_OURS = "cannot be found, since the file is damaged or tfbuild did not write it"
 
 
 class DamagedRecord(TfbuildError):
     """A place in a record file that cannot be read. `position` counts records, and `offset` decompressed bytes."""
 
-    def __init__(self, path: str, position: int, offset: int, cause: str) -> None:
+    def __init__(self, path: str, position: int, offset: int | None, cause: str) -> None:
         super().__init__(path, position, offset, cause)
         self.path, self.position, self.offset, self.cause = path, position, offset, cause
         self.size = 0  # the bytes that were skipped to get past the damage
         self.is_one_record = False  # if False, the number of lost records is unknown
 
     def __str__(self) -> str:
-        return f"{shown(self.path)}: record {self.position}, at offset {self.offset}, {self.cause}"
+        place = "" if self.offset is None else f", at offset {self.offset},"
+        return f"{shown(self.path)}: record {self.position}{place} {self.cause}"
+
+
+OnDamage = Callable[[DamagedRecord], None] | None
 
 
 class Column(NamedTuple):
     type: FeatureType
     many: bool  # whether it holds a list. A record may lack such a feature
     name: str  # what readers call it
-    kind: str  # of the file that it holds, such as "image"; blank for other values
+    kind: str  # of the file that it holds, such as "image"; "text" for any text, and blank for other values
+    is_main: bool  # whether it holds the example's own file
+    extension: str  # if it holds one file
+    parts: tuple[str, ...]  # the keys of the features that explain that file, such as its shape and its type
+    is_label: bool  # whether it is the class of the whole example
+    has_class_ids: bool
 
 
 class Schema(NamedTuple):
     """What the records of a dataset hold."""
 
     columns: dict[str, Column]  # by feature key, in the records' order
-    labels: list[Label]
+    edges: list[str]  # the keys of the features that readers join into `boxes`
+    classes: list[str]  # the name of each id from 0 on, if the ids suit such a list
 
 
 class FileBytes(NamedTuple):
@@ -57,11 +72,12 @@ class FileBytes(NamedTuple):
     name: str  # for messages
     size: int
     read: Callable[[int, int], bytes]  # takes a start and an end, and gives less only at the end of the file
+    path: str = ""  # by which a library opens this very file, even once it is deleted. Blank if it is on no disk
 
     @classmethod
     def of(cls, file: FileIO, name: str) -> "FileBytes":
         """The file is closed when the result is gone, so no thread loses it in the middle of a read."""
-        return cls(name, os.fstat(file.fileno()).st_size, _OpenFile(file).read)
+        return cls(name, os.fstat(file.fileno()).st_size, _OpenFile(file).read, f"/dev/fd/{file.fileno()}")
 
 
 class _OpenFile:
@@ -93,7 +109,7 @@ class Reader(ABC):
         """Returns the payloads between two marks, or None if they are damaged."""
 
     def copy(self, start: int, end: int, payload_hash: str = "") -> Pieces | None:
-        """Returns the records between two marks as `Container.record` gave them, if the container `can_copy`.
+        """Returns the records between two marks as `Container.record` gave them, if the container is plain.
 
         Returns None if they are damaged, or if `payload_hash` is given and is not that of the only one.
         """
@@ -102,11 +118,18 @@ class Reader(ABC):
 
 class Container(ABC):
     name: str
-    can_copy = False  # if not, a record that moves to another shard is decoded and encoded again
+    plain: "Container | None" = None  # the one whose records it packs
+    writes_to_path = False  # whether `write` takes the place of `file`
+    names_files = False  # whether the files in a record get extensions
     has_offsets = False  # whether a file is nothing but its records, and their marks are byte offsets
     tfds_format = ""  # what TensorFlow Datasets calls it, if that reads it
     holds_examples = False  # whether a payload is a `tf.train.Example`
     tensorflow_reads = False  # whether `tf.data.TFRecordDataset` reads its files
+    hugging_face_reads = False
+
+    def libraries(self) -> dict[str, str]:
+        """Returns the version of each optional package that it needs. Raises ConfigError if one is missing."""
+        return {}
 
     # Writing. The same features must always give the same bytes.
 
@@ -126,9 +149,21 @@ class Container(ABC):
         """Works like `record`, with one large value in place of the blank feature `at`. Raises BadExample."""
         return self.record(member, [*features[:at], self.feature(key, "bytes", [data]), *features[at + 1 :]])
 
+    @abstractmethod
+    def framed(self, payload: bytes | memoryview) -> Pieces:
+        """Returns the record that a payload was read from."""
+
+    def description(self, schema: Schema) -> bytes:
+        """Returns all that a file's bytes owe to the schema. When it changes, every shard is stale."""
+        return b""
+
     def file(self, batches: Iterable[Pieces], schema: Schema) -> Iterable[Pieces]:
         """Turns batches of whole records into the bytes of a file. It may add a header, or regroup them in columns."""
         return batches
+
+    def write(self, batches: Iterable[Pieces], path: str) -> None:
+        """Works like `file`, for a library that only writes to a path. Raises OSError."""
+        raise NotImplementedError
 
     # Reading.
 
@@ -146,22 +181,40 @@ class Container(ABC):
 
     def compression_of(self, path: str) -> Compression:
         """Returns how a file is compressed as a whole."""
-        with open(path, "rb") as file:
-            return "gzip" if file.read(3) == b"\x1f\x8b\x08" else "none"
+        return "none"
 
     def marks_in(self, path: str) -> "array[int]":
         """Returns the marks of a local file without compression."""
-        return self.open(FileBytes.of(FileIO(path), path)).marks()
+        return self.open_path(path).marks()
+
+    def open_path(self, path: str) -> Reader:
+        return self.open(FileBytes.of(FileIO(path), path))
+
+    def payloads_in(self, path: str, on_damage: OnDamage = None) -> Iterator[list[memoryview]]:
+        """Yields all of a local file without compression. Damage is raised or, given `on_damage`, skipped."""
+        reader = self.open_path(path)
+        marks = reader.marks()
+        count = len(marks) - 1
+        step = max(1, count * _BYTES_A_READ // max(1, reader.file.size))
+        for first in range(0, count, step):
+            last = min(first + step, count)
+            if (payloads := reader.read(marks[first], marks[last])) and len(payloads) == last - first:
+                yield payloads
+                continue
+            for position in range(first, last):
+                if payloads := reader.read(marks[position], marks[position + 1]):
+                    yield payloads
+                    continue
+                error = DamagedRecord(path, position, None, "fails its checksum")
+                if on_damage is None:
+                    raise error
+                on_damage(error)
 
     def read_at(self, path: str, compression: str, positions: Set[int]) -> Iterator[tuple[int, memoryview]]:
         """Yields some positions in a local shard in order, each with its payload. Raises DamagedRecord."""
-        if compression == "gzip":
-            data = b"".join(decompressed_blocks(path, "gzip"))
-            reader = self.open(FileBytes(path, len(data), lambda start, end: data[start:end]))
-        else:
-            reader = self.open(FileBytes.of(FileIO(path), path))
+        reader = self.open_path(path)
         marks = reader.marks()
         for position in sorted(positions):
             if position + 1 >= len(marks) or not (payloads := reader.read(marks[position], marks[position + 1])):
-                raise DamagedRecord(path, position, marks[min(position, len(marks) - 1)], "is damaged")
+                raise DamagedRecord(path, position, None, "is damaged")
             yield position, payloads[0]

@@ -7,12 +7,12 @@ import re
 import struct
 import zlib
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import google_crc32c
 
-from tfbuild.containers.base import DamagedRecord, FileBytes
+from tfbuild.containers.base import DamagedRecord, FileBytes, OnDamage
 from tfbuild.containers.compression import WINDOW_BITS, Compression, blocks_and_gaps
 from tfbuild.text import counted, human_size
 
@@ -27,10 +27,8 @@ _BLOCK = 1 << 18
 _SEARCH_SIZE = HEAD_BYTES = 1 << 16
 _MIDDLE_OF_HEADER = re.compile(rb"\0\0\0\0(?!\0\0\0\0)")  # the upper half of a length, and then a CRC
 
-OnDamage = Callable[[DamagedRecord], None] | None
 
-
-def _crc32c(data: bytes | memoryview, start: int = 0) -> int:
+def crc32c(data: bytes | memoryview, start: int = 0) -> int:
     try:
         crc: int = google_crc32c.extend(start, data)
     except TypeError:  # google-crc32c takes a memoryview only from 1.9.1 on
@@ -48,13 +46,13 @@ def frame(pieces: Sequence[bytes]) -> list[bytes]:
     length = crc = 0
     for piece in pieces:
         length += len(piece)
-        crc = _crc32c(piece, crc)
+        crc = crc32c(piece, crc)
     return [_header_of(length), *pieces, _CRC.pack(_masked(crc))]
 
 
 @lru_cache(maxsize=8192)  # the lengths of small records repeat
 def _header_of(length: int) -> bytes:
-    return _header.pack(length, _masked(_crc32c(length.to_bytes(8, "little"))))
+    return _header.pack(length, _masked(crc32c(length.to_bytes(8, "little"))))
 
 
 def payload_length(header: bytes | memoryview) -> int | None:
@@ -62,7 +60,16 @@ def payload_length(header: bytes | memoryview) -> int | None:
     if len(header) < HEADER:
         return None
     length, crc = _header.unpack_from(header)
-    return length if _masked(_crc32c(header[:8])) == crc else None
+    return length if _masked(crc32c(header[:8])) == crc else None
+
+
+def payloads_in(records: bytes) -> Iterator[bytes]:
+    """Takes records that were just framed or checked."""
+    at = 0
+    while at < len(records):
+        start = at + HEADER
+        at = (end := start + _header.unpack_from(records, at)[0]) + FOOTER
+        yield records[start:end]
 
 
 def offsets_if_intact(records: bytes) -> list[int] | None:
@@ -75,7 +82,7 @@ def offsets_if_intact(records: bytes) -> list[int] | None:
         if length is None or (at := (end := start + length) + FOOTER) > size:
             return None
         # Copying a small payload is quicker than making a view of it.
-        crc = crc_of(records[start:end]) if length < _SMALL_RECORD else _crc32c(view[start:end])
+        crc = crc_of(records[start:end]) if length < _SMALL_RECORD else crc32c(view[start:end])
         if _masked(crc) != crc_at(records, end)[0]:
             return None
         offsets.append(at)
@@ -160,7 +167,7 @@ def record_views(path: str, compression: Compression, on_damage: OnDamage = None
         else:
             rest = stream.read(length + 4)
             payload, cut = rest[:length], len(rest) < length + 4
-            if not cut and _CRC.unpack_from(rest, length)[0] == _masked(_crc32c(payload)):
+            if not cut and _CRC.unpack_from(rest, length)[0] == _masked(crc32c(payload)):
                 yield offset, payload
                 position += 1
                 continue

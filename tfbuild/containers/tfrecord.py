@@ -34,6 +34,7 @@ __all__ = [
     "HEADER",
     "HEAD_BYTES",
     "TFRECORD",
+    "Examples",
     "compression_from",
     "decode_entry",
     "describe_loss",
@@ -46,9 +47,10 @@ __all__ = [
 ]
 
 
-class _TFRecord(Container):
-    name = tfds_format = "tfrecord"
-    can_copy = has_offsets = holds_examples = tensorflow_reads = True
+class Examples(Container):
+    """A container whose records are those of TFRecord."""
+
+    holds_examples = True
 
     feature = staticmethod(proto.encode_feature)
     text_feature = staticmethod(proto.encode_text)
@@ -64,8 +66,8 @@ class _TFRecord(Container):
             raise BadExample("makes a record of 2 GiB or more, which TensorFlow cannot parse. Set [images] max_side")
         return framing.frame([head, data, after] if len(data) > SMALL_PIECE else [head + data + after])
 
-    def open(self, file: FileBytes) -> Reader:
-        return _Reader(file)
+    def framed(self, payload: bytes | memoryview) -> Pieces:
+        return framing.frame([bytes(payload)])
 
     def decode(self, payload: bytes | memoryview) -> Features | None:
         return proto.decode_example(bytes(payload))
@@ -75,6 +77,14 @@ class _TFRecord(Container):
         wanted = [bytes(entry) for each in others if (entry := entries.get(each.encode()))]
         features = proto.decode_example(b"".join(proto.encode_example(wanted))) if wanted else {}
         return proto.only_bytes_value(entries[key.encode()]), features or {}
+
+
+class _TFRecord(Examples):
+    name = tfds_format = "tfrecord"
+    has_offsets = tensorflow_reads = True
+
+    def open(self, file: FileBytes) -> Reader:
+        return _Reader(file)
 
     def compression_of(self, path: str) -> Compression:
         return detect_compression(path) or detect_compression_despite_damage(path) or "none"

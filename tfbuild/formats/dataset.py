@@ -16,6 +16,7 @@ from tfbuild.fs.file_system import locate
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX, Built, IndexFiles, find_built, open_index, output_of, require_index
 from tfbuild.kinds.layouts import has_wide_ids
+from tfbuild.kinds.schema import with_extensions_found
 from tfbuild.model.examples import CopiedRecord, Input, ShardRecord
 from tfbuild.model.index import Index, RecordSpec, add_features
 from tfbuild.model.settings import FILE_NAME
@@ -124,7 +125,8 @@ class OtherDataset(Source, frozen=True):
             if label.text:
                 declared.texts.setdefault(label.name, label.text)
         declared.box_classes |= {label.name: label.id for label in index.box_labels}
-        add_features(declared.features, index.features)
+        shards = self._built(context.folder).shards
+        add_features(declared.features, with_extensions_found(index, shards, context.config.shards.format))
         return files
 
 

@@ -14,6 +14,7 @@ from typing import ClassVar, NamedTuple
 
 import xxhash
 
+from tfbuild.containers import container_named_by
 from tfbuild.containers.base import DamagedRecord
 from tfbuild.containers.compression import Compression
 from tfbuild.containers.tfrecord import (
@@ -100,6 +101,11 @@ def compression_of(path: Path) -> Compression | None:
         return compression
     if head.startswith(LFS_POINTER):
         raise NoRecordFile(f"{shown(path)} {LFS_PROBLEM}.")
+    if container := container_named_by(path.name):
+        raise NoRecordFile(
+            f'{shown(path)} is no TFRecord file: its name says "{container.name}". Move it away. '
+            'To copy a dataset of that format, use a source with format = "dataset".'
+        )
     what = "an image" if sniff(head) else "a TAR archive" if head[257:262] == b"ustar" else what_it_is(head)
     is_text = not _CONTROL.search(head.decode("utf-16" if head.startswith(_UTF16_MARKS) else "latin-1", "replace"))
     # Text under a record file's name is a download that failed.

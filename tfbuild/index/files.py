@@ -20,9 +20,9 @@ from tfbuild.errors import TfbuildError
 from tfbuild.fs.disk import names_in, read_if_there
 from tfbuild.fs.file_system import locate
 from tfbuild.hashing import digest
-from tfbuild.index.format1 import Row, decode_index, decode_list, encode_list
+from tfbuild.index.format1 import Row, decode_index, decode_list, encode_list, is_newer
 from tfbuild.model.batches import slices
-from tfbuild.model.index import FORMAT, Decision, Index, IndexedMember, Member, Removed, Skipped, Slot
+from tfbuild.model.index import Decision, Index, IndexedMember, Member, Removed, Skipped, Slot
 from tfbuild.model.names import name_problem, split_problem
 from tfbuild.model.settings import DROP_IN_PREFIX, FILE_NAME
 from tfbuild.model.settings_file import read_config
@@ -55,21 +55,12 @@ def list_hashes(index: Index) -> dict[str, str]:
     return hashes | {name: hash for name, hash in others.items() if hash}
 
 
-class _AnyFormat(msgspec.Struct):
-    """The one field that `index.json` has in every format."""
-
-    format: int
-
-
 def parse_index(data: bytes, path: Path) -> Index:
     """Parses the bytes of an `index.json`. An error names `path` and gives the remedy."""
     data = data.removeprefix(codecs.BOM_UTF8)  # `decode_text` would also take U+FEFF out of names, and break the seal
     try:
-        if (format := msgspec.json.decode(data, type=_AnyFormat).format) > FORMAT:
-            raise TfbuildError(
-                f"{shown(path)} has format {format}, from a newer tfbuild; this one reads format {FORMAT}. "
-                "Upgrade tfbuild."
-            )
+        if is_newer(data):
+            raise TfbuildError(f"{shown(path)} has a format from a newer tfbuild. Upgrade tfbuild.")
         index = decode_index(data)
         _check_names(index)
     except (ValueError, OverflowError, RecursionError) as error:

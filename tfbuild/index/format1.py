@@ -3,6 +3,7 @@
 Users commit these files, so nothing here may change. The structs below give the stored keys in their stored order.
 They are converted by attribute name to and from those of `model/index.py`, which say what each field means.
 Readers ignore keys and trailing columns that they do not know, so a later release can add some outside the seal.
+An index of another container than TFRecord gives its format as 2, so that earlier releases ask to be upgraded.
 """
 
 import io
@@ -11,11 +12,14 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tfbuild.hashing import digest_of
 from tfbuild.model.batches import batched
-from tfbuild.model.index import Decision, Index, Member, Removed, Skipped
+from tfbuild.model.index import FORMAT, Decision, Index, Member, Removed, Skipped
+from tfbuild.model.names import DEFAULT_CONTAINER, SHARD_ENDINGS
 
+NEWEST_FORMAT = 2
 Row = TypeVar("Row", Member, Removed, Skipped, Decision)
 
 # A list is JSON Lines: the header {"columns": [...]}, then one array for each row.
@@ -40,7 +44,7 @@ class _RecordSpec(Struct):
     own_features: dict[str, Any]
 
 
-class _Settings(Struct):
+class _Settings(Struct, omit_defaults=True):
     seed: int
     shuffle: bool
     ratios: dict[str, float]
@@ -50,6 +54,7 @@ class _Settings(Struct):
     first_id: int
     renumber: bool
     offsets: bool
+    container: Literal["tfrecord", "webdataset", "parquet", "array_record"] = "tfrecord"
 
 
 class _Feature(Struct, omit_defaults=True):
@@ -58,6 +63,7 @@ class _Feature(Struct, omit_defaults=True):
     dtypes: tuple[str, ...] = ()
     shape: tuple[int, ...] | None = None
     rows: tuple[int, ...] = ()
+    extension: str = ""
 
 
 class _Label(Struct, omit_defaults=True):
@@ -94,7 +100,7 @@ class _Split(Struct, omit_defaults=True):
 
 
 class _Index(Struct):
-    format: Literal[1]
+    format: Literal[1, 2]
     name: str
     fingerprint: str
     spec: _RecordSpec = field(name="style")
@@ -142,6 +148,8 @@ def _seals(index: _Index) -> tuple[str, str]:
         *values(index, "removed skipped"),
         {name: split_values(split) for name, split in index.splits.items()},
     ]
+    if index.settings.container != DEFAULT_CONTAINER:
+        sealed += [index.settings.container, [feature.extension for feature in index.features.values()]]
     seal = digest_of(sealed)
     return seal, digest_of(seal, index.minor, index.decisions) if index.minor or index.decisions else ""
 
@@ -149,6 +157,7 @@ def _seals(index: _Index) -> tuple[str, str]:
 def encode_index(index: Index) -> bytes:
     """Returns the bytes of `index.json`."""
     stored = msgspec.convert(index, _Index, from_attributes=True)
+    stored.format = 1 if index.settings.container == DEFAULT_CONTAINER else 2
     stored.seal, stored.full_seal = _seals(stored)
     fields = msgspec.to_builtins(stored)
     if not stored.minor:
@@ -170,12 +179,24 @@ def _indented(value: Any, depth: int, name: str) -> str:
     return f"{ends[0]}\n{indent}  " + f",\n{indent}  ".join(lines) + f"\n{indent}{ends[1]}"
 
 
+class _AnyFormat(Struct):
+    format: int  # the one field that `index.json` has in every format
+    rules: Any = None
+
+
+def is_newer(data: bytes) -> bool:
+    """Whether it takes a later release to read this `index.json`. Raises ValueError."""
+    stored = msgspec.json.decode(data, type=_AnyFormat)
+    names_container = isinstance(stored.rules, dict) and stored.rules.get("container") in list(SHARD_ENDINGS)
+    return stored.format > (NEWEST_FORMAT if names_container else FORMAT)
+
+
 def decode_index(data: bytes) -> Index:
     """Parses `index.json` and checks its seals. Raises ValueError."""
     stored = msgspec.json.decode(data, type=_Index)
     if (stored.seal, stored.full_seal) != _seals(stored):
         raise ValueError("it was changed after tfbuild wrote it")
-    return msgspec.convert(stored, Index, from_attributes=True)
+    return replace(msgspec.convert(stored, Index, from_attributes=True), format=FORMAT)
 
 
 def encode_list(rows: Iterable[Row], kind: type[Row]) -> bytes:

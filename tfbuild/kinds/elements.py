@@ -142,6 +142,11 @@ def names_of(layout: Layout) -> dict[str, str]:
     return names | {name: origins[origin] for origin, name in _NAMES.items() if origin in origins}
 
 
+def edges_of(layout: Layout) -> list[str]:
+    """Returns the record's keys of the columns of `boxes`."""
+    return [f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax") if layout.has_boxes]
+
+
 def asks_for_keys(index: Index, features: Sequence[str]) -> bool:
     """Whether "key" is among the features, and means the example's key, which the index has for every layout."""
     return "key" in ([features] if isinstance(features, str) else features) and "key" not in index.spec.own_features
@@ -163,7 +168,6 @@ def element_of(index: Index, features: Sequence[str] = ()) -> Element | None:
             raise ConfigError(f'the records have no feature "{printable(key)}". {suggestion(key, index.features)}')
         if keys.setdefault(key, key) != key or (key == "boxes" and layout.has_boxes):
             raise ConfigError(f'the feature "{key}" has the name of a key that is always there. Rename it.')
-    edges = [f"image/object/bbox/{edge}" for edge in ("ymin", "xmin", "ymax", "xmax") if layout.has_boxes]
     multi_hot = max((label.id + 1 for label in index.labels), default=0) if layout.has_labels else None
     texts = [each.key for each in layout.features if each.is_text]
     has_sides = (layout.has_mask or layout.has_box_masks) and layout.roles[0].kind != "image"
@@ -171,4 +175,4 @@ def element_of(index: Index, features: Sequence[str] = ()) -> Element | None:
     specs = dict(index.features)
     if mask := layout.key_of("@mask"):
         specs[mask] = FeatureSpec("bytes", dtypes=("uint16" if has_wide_ids(index.spec, index.labels) else "uint8",))
-    return Element(layout, keys, files_in(layout), edges, multi_hot, texts, sides, specs)
+    return Element(layout, keys, files_in(layout), edges_of(layout), multi_hot, texts, sides, specs)

@@ -8,13 +8,13 @@ import msgspec
 from msgspec import Struct
 
 from tfbuild.containers import CONTAINERS, container_of
-from tfbuild.containers.base import Column, Features, Pieces, Schema
+from tfbuild.containers.base import Features, Pieces
 from tfbuild.kinds.base import Parts, Patch, Values, Writing
-from tfbuild.kinds.elements import names_of
 from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.geometry import Transform
 from tfbuild.kinds.images import too_large_for_memory
 from tfbuild.kinds.layouts import Feature, has_wide_ids, images_of, layout_of
+from tfbuild.kinds.schema import schema_of
 from tfbuild.model.examples import RawRecord, ShardRecord
 from tfbuild.model.index import NO_LABEL, FeatureSpec, Index, Label, Member, RecordSpec
 from tfbuild.parsing.values import typed_values
@@ -232,18 +232,14 @@ class RecordEncoder:
                 features[feature.key] = feature.type, typed_values(feature.key, feature.type, value)
             elif feature.derived == "@label_id" and feature.key in self._encoding.features:
                 features.setdefault(feature.key, (feature.type, [NO_LABEL]))  # its dataset had no classes
-        return features
+            elif feature.key == "key" and feature.derived == "@key":
+                features[feature.key] = feature.type, [member.key.encode()]
+        return {key: features[key] for key in self._places if key in features}
 
     def file(self, batches: Iterable[Pieces]) -> Iterable[Pieces]:
         """Turns batches of records into the bytes of a shard."""
-        names = {key: name for name, key in names_of(self._layout).items()}
-        kinds = {each.keys[KINDS[role.kind].parts[0]]: role.kind for role, each in self._writings.items()}
-        kinds |= {each.key: "text" for each in self._layout.features if each.is_text}
-        columns = {
-            key: Column(spec.type, spec.many, names.get(key, key), kinds.get(key, ""))
-            for key, spec in self._encoding.features.items()
-        }
-        return self.container.file(batches, Schema(columns, self._encoding.labels))
+        encoding = self._encoding
+        return self.container.file(batches, schema_of(encoding.spec, encoding.features, encoding.labels))
 
 
 def _default_of(feature: Feature) -> Any:

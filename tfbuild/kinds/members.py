@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from tfbuild.containers import CONTAINERS
 from tfbuild.errors import ConfigError
 from tfbuild.hashing import digest, digest_of
 from tfbuild.kinds.base import Checked, Context, Description, File, Findings, Patch, Rules, Values
@@ -19,6 +20,7 @@ from tfbuild.kinds.encoder import Attached, ExampleContent, RecordContent
 from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.geometry import Size
 from tfbuild.kinds.layouts import MISSING_MASK, Feature, RequiredAnswers, Role, images_of
+from tfbuild.kinds.schema import extension_of
 from tfbuild.kinds.text_kind import check_text
 from tfbuild.model.examples import CopiedRecord, Example, Input, RawRecord
 from tfbuild.model.index import NO_LABEL, FeatureSpec, Member, add_features
@@ -60,6 +62,8 @@ class MemberBuilder:
         self._plain_annotations: dict[str | None, str] = {}  # by label, for examples that have nothing else
         self._converted: dict[bytes, bool] = {}  # what `admit` said of the main files, by their facts
         self._warned: dict[Problem, list[str]] = defaultdict(list)
+        self._names_files = CONTAINERS[rules.config.shards.format].names_files
+        self._extensions: set[tuple[str, str]] = set()  # those in the findings, each after its role
         self._key = ""  # of the example at hand
 
     def findings(self) -> Findings:
@@ -120,6 +124,8 @@ class MemberBuilder:
             self._findings.converts = True
         if self._has_own_files:
             self._note_files(member, checked, others or {})
+        if self._names_files:
+            self._note_extensions((example.encoded or example.path, checked), others or {})
         if member.size > MAX_BYTES:
             text = f"would take {human_size(member.size)}, over the limit of 1 GiB for one example. Divide it"
             raise BadExample(text, Reason.TOO_LARGE)
@@ -157,6 +163,14 @@ class MemberBuilder:
             return None
         spec = None if self._layout.has_image else kind.spec(facts, None)
         return None if spec and -1 in spec.rows else frame.size
+
+    def _note_extensions(self, own: tuple[File, Checked], others: Attachments) -> None:
+        for role in (role for role in self._layout.roles if not role.is_answer):
+            file, checked = own if role.is_main else others[role.name]
+            if (role.name, found := extension_of(role.kind, file, checked.facts, self._images)) not in self._extensions:
+                self._extensions.add((role.name, found))
+                key = self._layout.keys_of(role)[KINDS[role.kind].parts[0]]
+                add_features(self._findings.features, {key: FeatureSpec("bytes", extension=found)})
 
     def _annotate(self, member: Member, content: ExampleContent, context: Context) -> None:
         """Adds the example's fields and classes, and what its main file says of them."""

@@ -4,6 +4,7 @@ They are committed and verified, so a change to their bytes must apply only from
 """
 
 import csv
+import glob
 import io
 import json
 import re
@@ -13,17 +14,18 @@ from tfbuild.containers import container_of
 from tfbuild.index import upgrade
 from tfbuild.kinds.elements import files_in
 from tfbuild.kinds.layouts import Layout, has_wide_ids, layout_of
+from tfbuild.kinds.schema import class_names
 from tfbuild.model.index import FeatureSpec, Index, Label
 from tfbuild.model.names import OWN_NAMES, one_line
 
-_MAX_CLASSES = 1_000_000
-_MAX_UNUSED_IDS = 10_000  # each takes a line in TFDS's list of names
 _TFDS = "tensorflow_datasets.core.features."
 
 _FORMULA = re.compile(r"(?![+-][\d.]+$)'*\s*[=+@-].")
 
 
-LABEL_FILES = tuple(name for name in OWN_NAMES if name not in ("index.json", "offsets"))
+COMMITTED_FILES = tuple(name for name in OWN_NAMES if name not in ("index.json", "offsets"))
+CARD = "README.md"  # it goes with the shards, since the `.gitignore` of an earlier release keeps it out of git
+LABEL_FILES = (*COMMITTED_FILES, CARD)
 
 
 def label_files(index: Index) -> dict[str, bytes]:
@@ -35,6 +37,8 @@ def label_files(index: Index) -> dict[str, bytes]:
         files["label_map.pbtxt"] = _pbtxt(labels)
         files["label_map.csv"] = _csv(labels, guarded=upgrade.guards_csv_names(index))
     files |= _tfds_files(index, layout)
+    if container_of(index).hugging_face_reads:
+        files[CARD] = _card(index)
     return {name: text.encode() for name, text in files.items()}
 
 
@@ -55,6 +59,22 @@ def _csv(labels: list[Label], *, guarded: bool) -> str:
         (id, f"'{name}" if guarded and _FORMULA.match(name) else name) for id, name in rows
     )
     return output.getvalue()
+
+
+def _card(index: Index) -> str:
+    """Returns the header by which `datasets.load_dataset` finds the splits of a folder. JSON's strings are YAML's."""
+    lines = ["---", "configs:", "- config_name: default", "  data_files:"]
+    taken = {"all", *index.splits}
+    for name, split in index.splits.items():
+        if name == "all" or not re.fullmatch(r"\w+(\.\w+)*", name):  # which it refuses
+            name = re.sub(r"\W", "_", name)
+            while name in taken:
+                name += "_"
+            taken.add(name)
+        paths = [json.dumps(glob.escape(shard.name), ensure_ascii=False) for shard in split.shards if shard.records]
+        lines += [f"  - split: {json.dumps(name, ensure_ascii=False)}", "    path:", *(f"    - {p}" for p in paths)]
+    note = f"Written by tfbuild, for the version of this dataset with the fingerprint {index.fingerprint}."
+    return "\n".join([*lines, "---", "", note, ""])
 
 
 # The metadata files that let `tfds.builder_from_directory` read the shards.
@@ -99,7 +119,7 @@ def _tfds_files(index: Index, layout: Layout) -> dict[str, str]:
         ),
         layout.key_of("@box_masks"): _image(channels=1),
     }
-    files, names = {}, _class_names(index)
+    files, names = {}, class_names(index.labels, any_gaps=upgrade.has_first_tfds_files(index))
     if label_key and names and index.features[label_key].type == "int64":
         special[label_key] = _node("class_label_feature.ClassLabel", classLabel={"numClasses": str(len(names))})
         files[f"{label_key.replace('/', '.')}.labels.txt"] = "".join(f"{name}\n" for name in names)
@@ -121,26 +141,6 @@ def _name_template(split: str, names: list[str]) -> str | None:
         if found and spelled == names and not re.search("[{}]", before + after):
             return before.replace(split, "{SPLIT}", 1) + field + after
     return names[0].replace(split, "{SPLIT}", 1) if len(names) == 1 and not re.search("[{}]", names[0]) else None
-
-
-def _class_names(index: Index) -> list[str]:
-    """Returns the name of each id from 0 on, or nothing if the ids do not suit such a list.
-
-    TFDS strips lines, drops blank ones and refuses repeated names.
-    """
-    labels = index.labels
-    if not labels or labels[0].id < 0 or labels[-1].id >= _MAX_CLASSES:
-        return []
-    if not upgrade.has_first_tfds_files(index) and labels[-1].id + 1 - len(labels) > _MAX_UNUSED_IDS:
-        return []
-    by_id = {label.id: one_line(label.name).strip() for label in labels}
-    names: dict[str, None] = {}
-    for id in range(labels[-1].id + 1):
-        name = by_id.get(id) or f"unused_{id}"
-        while name in names:
-            name += f"_{id}"
-        names[name] = None
-    return list(names)
 
 
 def _image(*, channels: int, dtype: str = "uint8") -> dict[str, Any]:

@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from tfbuild.model.names import DEFAULT_CONTAINER
+
 FORMAT = 1
 MINOR = 2  # goes up when an index gains something; `index/upgrade.py` lists the steps
 NO_LABEL = -1
@@ -149,6 +151,7 @@ class FeatureSpec(Struct, frozen=True, omit_defaults=True):
     dtypes: tuple[str, ...] = ()
     shape: tuple[int, ...] | None = None  # None if even their ranks differ
     rows: tuple[int, ...] = ()  # each axis that runs down one of its arrays, or -1 for an array that is no picture
+    extension: str = ""  # of the files that it holds, where the container names them
 
     @property
     def static_shape(self) -> list[int | None] | None:
@@ -163,7 +166,8 @@ class FeatureSpec(Struct, frozen=True, omit_defaults=True):
         else:
             shape = None
         dtypes, rows = sorted({*self.dtypes, *other.dtypes}), sorted({*self.rows, *other.rows})
-        return FeatureSpec(self.type, self.many or other.many, tuple(dtypes), shape, tuple(rows))
+        extension = min(filter(None, (self.extension, other.extension)), default="")  # jpg, for a mix with png
+        return FeatureSpec(self.type, self.many or other.many, tuple(dtypes), shape, tuple(rows), extension)
 
 
 def add_features(features: dict[str, FeatureSpec], more: dict[str, FeatureSpec]) -> None:
@@ -192,6 +196,7 @@ class BuildSettings(Struct, frozen=True):
     first_id: int
     renumber: bool
     offsets: bool
+    container: str = DEFAULT_CONTAINER
 
 
 class Index(Struct, frozen=True):

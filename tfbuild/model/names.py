@@ -3,6 +3,8 @@
 import re
 
 MAX_SHARDS = 99_999
+DEFAULT_CONTAINER = "tfrecord"
+SHARD_ENDINGS = {"tfrecord": "", "webdataset": ".tar", "parquet": ".parquet", "array_record": ".array_record"}
 # The top of an output folder holds these beside the shards, and trainers glob `SPLIT*`.
 OWN_NAMES = (
     "index.json",

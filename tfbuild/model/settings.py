@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from tfbuild.errors import ConfigError
 from tfbuild.model.index import FeatureType, GroupOf, Sizing
-from tfbuild.model.names import MAX_SHARDS, STEM, name_problem
+from tfbuild.model.names import DEFAULT_CONTAINER, MAX_SHARDS, SHARD_ENDINGS, STEM, name_problem
 from tfbuild.text import suggestion
 
 FILE_NAME = "dataset.toml"
@@ -61,6 +61,7 @@ def _group_finder(pattern: str) -> GroupOf:
 
 
 class ShardSettings(Settings, frozen=True):
+    format: Literal["tfrecord", "webdataset", "parquet", "array_record"] = "tfrecord"
     size: Positive | str | None = None
     records: Positive | None = None
     count: Count | dict[str, Count] | None = None
@@ -73,10 +74,24 @@ class ShardSettings(Settings, frozen=True):
         given = [key for key in ("size", "records", "count") if getattr(self, key) is not None]
         if len(given) > 1:
             raise ValueError(f"{' and '.join(given)} each decide the shards' size. Keep one")
+        for key, is_set in (("offsets", self.offsets), ("compression", self.compression != "none")):
+            if is_set and self.format != DEFAULT_CONTAINER:
+                raise ValueError(f'{key} is only for TFRecord, and format is "{self.format}". Remove {key}')
         if self.offsets and self.compression == "gzip":
             raise ValueError("offsets cannot point into GZIP shards. Remove offsets or compression")
         self._size_in_bytes()
         self._check_name()
+
+    @property
+    def template(self) -> str:
+        """The `name` with the ending of its format."""
+        return self.name.removesuffix(SHARD_ENDINGS[self.format]) + SHARD_ENDINGS[self.format]
+
+    def check_layout(self, layout: str) -> None:
+        if layout == "records" and self.format != DEFAULT_CONTAINER:
+            raise ConfigError(
+                f'[shards] format = "{self.format}" cannot hold a records source, which stays TFRecord. Remove format.'
+            )
 
     def sizing(self, split: str) -> Sizing:
         if isinstance(self.count, dict):

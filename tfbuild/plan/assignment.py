@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from tfbuild.errors import ConfigError
 from tfbuild.index.files import IndexFiles, MemberList
+from tfbuild.kinds.schema import packing_of
 from tfbuild.model.batches import slices, take
 from tfbuild.model.index import Index, IndexedMember, Member, Shard, Sizing, Slot, Split
 from tfbuild.model.names import MAX_SHARDS, name_problem
@@ -303,7 +304,7 @@ class ShardAssignment:
                         members, shard = None, replace(shard, members=before.members)
                         self.store.close(old_slot)
                 reason = "" if shard.xxh3 else resharded or describer.reason(draft)
-                name = settings.name.format(split=split, index=position, count=len(drafts), dataset=index.name)
+                name = settings.template.format(split=split, index=position, count=len(drafts), dataset=index.name)
                 shards.append(replace(shard, name=name))
                 plan.shards.append(PlannedShard(Slot(split, position), old_slot, members, reason))
             classes, given = (dict(sorted((+counts[split]).items())) for counts in (self._classes, self._given))
@@ -402,13 +403,14 @@ class _ShardDescriber:
     def __init__(self, old: Index, index: Index) -> None:
         self._old, self._index, self._record_hashes = old, index, record_hasher(index)
         self._by_recipe = {shard.recipe: shard for _, shard in old.shards()}
-        self._changed_setting = _changed_setting(old, index)
+        self._packing = packing_of(index)
+        self._changed_setting = _changed_setting(old, index, self._packing)
         self._renumbered = is_renumbered(old, index)
         self.all_may_differ = bool(self._changed_setting) or self._renumbered
 
     def describe(self, members: Members, before: Shard | None) -> Shard:
         """The entry has a size and a hash already if an old shard has the same recipe."""
-        shard = describe_shard(members, self._record_hashes, self._index)
+        shard = describe_shard(members, self._record_hashes, self._index.spec_hash, self._packing)
         twin = before if before and before.recipe == shard.recipe else self._by_recipe.get(shard.recipe)
         return replace(shard, bytes=twin.bytes, xxh3=twin.xxh3) if twin else shard
 
@@ -427,7 +429,7 @@ class _ShardDescriber:
         return "a source_id changed" if self._old.shard(draft.old_slot).xxh3 else "changed by a merge"
 
 
-def _changed_setting(old: Index, index: Index) -> str:
+def _changed_setting(old: Index, index: Index, packing: str) -> str:
     """Names a change of settings that makes every shard stale, if there is one."""
     before, now = old.spec, index.spec
     if before.layout != now.layout:
@@ -436,7 +438,11 @@ def _changed_setting(old: Index, index: Index) -> str:
         return f"the {now.layout} layout is now at revision {now.revision}"
     if old.spec_hash != index.spec_hash:
         return "[images] changed" if before.images != now.images else "[features] changed"
-    return "the compression changed" if old.settings.compression != index.settings.compression else ""
+    if old.settings.container != index.settings.container:
+        return "the format changed"
+    if old.settings.compression != index.settings.compression:
+        return "the compression changed"
+    return "the classes or the columns that every shard lists changed" if packing_of(old) != packing else ""
 
 
 def _check_names(shards: list[Shard], settings: ShardSettings) -> None:

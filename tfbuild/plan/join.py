@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from tfbuild.index import upgrade
+from tfbuild.kinds.schema import packing_of
 from tfbuild.model.index import RENAMED, Decision, Index, IndexedMember, Label, Member, Removed, Slot
 from tfbuild.plan.changes import as_removed
 from tfbuild.plan.sampling import SAMPLE
@@ -229,12 +230,12 @@ def _with_new_classes(member: Member, names: Mapping[str, str]) -> Member:
 def _described(branch: Branch) -> Branch:
     """Brings the index in line with its members and ids. A shard whose records change has no hash until it is built."""
     index, record_hashes = branch.index, record_hasher(branch.index)
-    splits = {}
+    splits, packing = {}, packing_of(index)
     for name, split in index.splits.items():
         lists = [branch.members[Slot(name, position)] for position in range(len(split.shards))]
         shards = []
         for shard, members in zip(split.shards, lists, strict=True):
-            now = replace(describe_shard(members, record_hashes, index), name=shard.name)
+            now = replace(describe_shard(members, record_hashes, index.spec_hash, packing), name=shard.name)
             shards.append(replace(now, bytes=shard.bytes, xxh3=shard.xxh3) if now.recipe == shard.recipe else now)
         if members := [member for rows in lists for member in rows]:
             classes = Counter(sorted(member.main_class for member in members))

@@ -12,6 +12,7 @@ from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
 from tfbuild.index import upgrade
 from tfbuild.index.files import IndexFiles
+from tfbuild.kinds.schema import with_extensions_settled
 from tfbuild.model.index import FROZEN, Decision, FeatureSpec, Index, IndexedMember, Label, Member, Removed
 from tfbuild.model.plan import Plan
 from tfbuild.model.problems import BadInput, Problem
@@ -141,16 +142,23 @@ def _features(dataset: Dataset, inputs: Inputs, old: Index, blank: Index) -> dic
             many = feature.many or (feature.key in earlier and earlier[feature.key].many)
             spec = FeatureSpec(feature.type, many)
             features[feature.key] = spec.joined(found.get(feature.key, spec))
-    return features
+    return with_extensions_settled(features, earlier, blank.spec, blank.settings.container)
 
 
-def plan_reshard(config: Config, old: Index, lists: IndexFiles) -> Plan:
-    """Places the indexed records as a first build would."""
+def plan_reshard(config: Config, old: Index, lists: IndexFiles, features: dict[str, FeatureSpec]) -> Plan:
+    """Places the indexed records as a first build would. `features` are the old ones, with their extensions."""
     shards = config.shards
+    shards.check_layout(old.spec.layout)
     settings = replace(
-        old.settings, seed=config.seed, shuffle=shards.shuffle, compression=shards.compression, offsets=shards.offsets
+        old.settings,
+        seed=config.seed,
+        shuffle=shards.shuffle,
+        compression=shards.compression,
+        offsets=shards.offsets,
+        container=shards.format,
     )
-    plan = Plan(replace(old, settings=settings), [])
+    features = with_extensions_settled(features, old.features, old.spec, shards.format)
+    plan = Plan(replace(old, settings=settings, features=features), [])
     ShardAssignment(old, lists, None).finish(plan, shards, reshard_all=True, unshuffled=None)
     plan.warnings += split_warnings(config.splits, plan.index, old)
     return plan

@@ -49,9 +49,9 @@ def record_hasher(index: Index) -> RecordHashes:
     return record_hashes
 
 
-def describe_shard(members: Members, record_hashes: RecordHashes, index: Index) -> Shard:
+def describe_shard(members: Members, record_hashes: RecordHashes, spec_hash: str, packing: str) -> Shard:
     """Returns a shard's index entry, without its name, and without the size and hash that only writing tells."""
-    recipe = xxhash.xxh3_128(_recipe_start(index, 32 * len(members)))
+    recipe = xxhash.xxh3_128(_recipe_start(spec_hash, packing, 32 * len(members)))
     classes: Counter[str] = Counter()
     content = source_bytes = 0
     for batch in batched(members):
@@ -73,12 +73,12 @@ def describe_shard(members: Members, record_hashes: RecordHashes, index: Index) 
     )
 
 
-def _recipe_start(index: Index, length: int) -> bytes:
-    """A recipe is `digest_of` the spec's hash, the compression, and one string of all the records' hashes.
+def _recipe_start(spec_hash: str, packing: str, length: int) -> bytes:
+    """A recipe is `digest_of` the spec's hash, what `packing_of` gives, and one string of all the records' hashes.
 
     This is the MessagePack that comes before the characters of that string, so that they need not be held at once.
     """
-    start = msgspec.msgpack.encode([index.spec_hash, index.settings.compression, ""])
+    start = msgspec.msgpack.encode([spec_hash, packing, ""])
     if not length:
         return start
     marker, width = (b"\xd9", 1) if length < 2**8 else (b"\xda", 2) if length < 2**16 else (b"\xdb", 4)
@@ -86,7 +86,7 @@ def _recipe_start(index: Index, length: int) -> bytes:
 
 
 def fingerprint(spec_hash: str, splits: Mapping[str, Split]) -> str:
-    """Names the records of each split, whatever their sharding, order and compression."""
+    """Names the records of each split, whatever their sharding, order and container."""
     sums = {name: _hex(sum(int(shard.content, 16) for shard in split.shards)) for name, split in splits.items()}
     return digest_of(spec_hash, sums)
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tfbuild.containers import container_named_by
+from tfbuild.containers.base import Container
 from tfbuild.containers.tfrecord import detect_compression
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import disk
@@ -53,7 +55,9 @@ def _regex_parts(template: str, dataset: str, split: str) -> list[str]:
     return [part for literal, field, _, _ in parsed for part in (re.escape(literal), fields[field])]
 
 
-def _holds_records(path: Path) -> bool:
+def _holds_records(path: Path, container: Container | None) -> bool:
+    if container and container is container_named_by(path.name):
+        return True
     return path.is_file() and path.stat().st_size > 0 and detect_compression(str(path)) is not None
 
 
@@ -66,8 +70,13 @@ class ShardInventory:
         self.staged: list[ShardFile] = []
         self.foreign: list[str] = []
 
-    def add_files_on_disk(self, pattern: re.Pattern[str], prefix: re.Pattern[str] | None) -> None:
-        """A trainer would read any file whose name matches `pattern`, and a record file that starts with `prefix`."""
+    def add_files_on_disk(
+        self, pattern: re.Pattern[str], prefix: re.Pattern[str] | None, container: Container | None
+    ) -> None:
+        """A trainer would read any file whose name matches `pattern`, and a record file that starts with `prefix`.
+
+        `container` is that of the shards, if their names show it.
+        """
         paths, ledger, ownership = self._paths, self._ledger, self._ownership
         for name in disk.names_in(paths.output):
             path = paths.output / name
@@ -76,7 +85,7 @@ class ShardInventory:
             elif (
                 name in ownership.listed_shards
                 or pattern.fullmatch(name)
-                or (prefix and prefix.match(name) and _holds_records(path))
+                or (prefix and prefix.match(name) and _holds_records(path, container))
             ):
                 self.foreign.append(name)
         for name in disk.names_in(paths.staging):

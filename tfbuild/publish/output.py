@@ -8,13 +8,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tfbuild.containers import container_of
+from tfbuild.containers import container_named_by, container_of
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import disk
 from tfbuild.fs.lock import Lock, take_lock
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX, IndexFiles, NoIndex, list_hashes, open_index
-from tfbuild.labels.writing import LABEL_FILES, label_files
+from tfbuild.labels.writing import CARD, COMMITTED_FILES, LABEL_FILES, label_files
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index, Shard
 from tfbuild.model.settings import DatasetPaths
@@ -35,7 +35,7 @@ from tfbuild.text import shown
 _GIT_FILES = {
     ".gitignore": (
         "# Written by tfbuild: the index and the label files belong in git, shards and caches do not.\n/*\n"
-        + "".join(f"!/{name}\n" for name in (".gitignore", ".gitattributes", "index.json", "index/", *LABEL_FILES))
+        + "".join(f"!/{name}\n" for name in (".gitignore", ".gitattributes", "index.json", "index/", *COMMITTED_FILES))
         + "!/index/*\n"
     ).encode(),
     ".gitattributes": (
@@ -74,7 +74,7 @@ class DerivedFiles:
     def _wanted(self, files: IndexFiles, with_output: bool) -> dict[Path, _Wanted]:
         index, output = files.require(), self._paths.output
         folders = self._folders if with_output else self._folders[:1]
-        texts = label_files(index).items()
+        texts = [(name, data) for name, data in label_files(index).items() if with_output or name != CARD]
         wanted = {folder / name: _Wanted.of(data) for name, data in texts for folder in folders}
         if with_output and index.settings.offsets:
             for _, shard in index.shards():
@@ -148,9 +148,10 @@ class DerivedFiles:
         # No split or shard starts with a dot, and the hash keeps each edit apart from earlier ones.
         kept = path.with_name(f".{path.name}.edited-{digest(path.read_bytes())[:8]}")
         disk.rename(path, kept)
+        advice = "" if path.name == CARD else ". To choose the classes' ids or names, use [labels] in dataset.toml"
         warn(
             f"{shown(path)} may have been edited, and is written again from the index. The old file is now "
-            f"{shown(kept)}. To choose the classes' ids or names, use [labels] in dataset.toml"
+            f"{shown(kept)}{advice}"
         )
 
 
@@ -214,7 +215,7 @@ class Output:
         pattern = shard_pattern(self._template, self._name, splits, any_split=not is_shared)
         prefix = shard_prefix(self._template, self._name, splits) if splits and not is_shared else None
         inventory = ShardInventory(self.paths, self.ledger, ownership)
-        inventory.add_files_on_disk(pattern, prefix)
+        inventory.add_files_on_disk(pattern, prefix, container_named_by(self._template))
         return inventory
 
     def refuse_foreign_files(self, index: Index, inventory: ShardInventory) -> None:

@@ -6,14 +6,15 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from tfbuild.containers.base import DamagedRecord, Features
+from tfbuild.containers import container_named_by
+from tfbuild.containers.base import Container, DamagedRecord, Features
 from tfbuild.containers.compression import Compression
 from tfbuild.containers.tfrecord import TFRECORD, describe_loss, read_records
 from tfbuild.errors import ConfigError, TfbuildError, explained
@@ -21,7 +22,7 @@ from tfbuild.formats.records import NoRecordFile, compression_of, find_files, is
 from tfbuild.fs import disk
 from tfbuild.fs.file_system import locate
 from tfbuild.fs.source_files import SourceFiles
-from tfbuild.index.files import find_built
+from tfbuild.index.files import INDEX, find_built
 from tfbuild.listener import Listener
 from tfbuild.model.names import sniff
 from tfbuild.model.settings import FILE_NAME
@@ -75,20 +76,28 @@ def inspect(
     result = Inspection()
     files = _record_files(patterns, result)
     with closing(listener.progress("reading", len(files), "files")) as progress:
-        for path, compression in files.items():
+        for path, (container, compression) in files.items():
             with explained(path):
                 result.files.append(file := RecordFile(shown(path), compression, os.path.getsize(path)))
-                damage: list[DamagedRecord] = []
-                for _, payload in read_records(str(path), compression, damage.append):
-                    features = TFRECORD.decode(payload)
+                for payload in _payloads(str(path), container, compression, result.damage):
+                    features = container.decode(payload)
                     if features is not None and visit:
                         visit(result.records, features)
                     _add_record(result, payload, features)
                     file.records += 1
-                result.damage += [f"{each}; that costs {describe_loss([each])}" for each in damage]
             progress.advance(1)
     result.features = dict(sorted(result.features.items()))
     return result
+
+
+def _payloads(path: str, container: Container, compression: Compression, damage: list[str]) -> Iterator[bytes]:
+    if container is TFRECORD:
+        lost: list[DamagedRecord] = []
+        yield from (payload for _, payload in read_records(path, compression, lost.append))
+        damage += [f"{each}; that costs {describe_loss([each])}" for each in lost]
+        return
+    for payloads in container.payloads_in(path, lambda error: damage.append(str(error))):
+        yield from map(bytes, payloads)
 
 
 def _matching_paths(pattern: str) -> list[Path]:
@@ -108,25 +117,35 @@ def _find_files(pattern: str) -> list[Path]:
     return find_files(files.find(pattern), files).files
 
 
-def _record_files(patterns: list[str], result: Inspection) -> dict[Path, Compression]:
-    """Returns the record files with their compression, and notes all other files in `result`."""
+def _record_files(patterns: list[str], result: Inspection) -> dict[Path, tuple[Container, Compression]]:
+    """Returns the record files with their container and compression, and notes all other files in `result`."""
     paths = dict.fromkeys(path for pattern in patterns for path in _matching_paths(pattern))
-    files: dict[Path, Compression] = {}
+    files: dict[Path, tuple[Container, Compression]] = {}
     refusals = []
     for path in paths:
         try:
-            if compression := compression_of(path) or ("none" if os.path.getsize(path) == 0 else None):
-                files[path] = compression
+            if found := _kind_of(path):
+                files[path] = found
                 continue
-        except NoRecordFile as error:
-            refusals.append(str(error))
-            if is_named_like_records(path):
+        except (NoRecordFile, DamagedRecord) as error:
+            refusals.append(f"{str(error).removesuffix('.')}.")
+            is_shard = is_named_like_records(path.with_suffix("")) or path.with_name(INDEX).exists()
+            if is_named_like_records(path) or (isinstance(error, DamagedRecord) and is_shard):
                 result.damage.append(str(error).removesuffix("."))
         result.left_out.append(shown(path))
     if not files:
-        cause = refusals[0] if refusals else "Give a TFRecord file, or a folder or glob with some."
+        cause = refusals[0] if refusals else "Give a shard, or a folder or glob with some."
         raise TfbuildError(cause if refusals and len(paths) == 1 else f"{some(patterns)}: no records. {cause}")
     return files
+
+
+def _kind_of(path: Path) -> tuple[Container, Compression] | None:
+    if (container := container_named_by(path.name)) and path.is_file():
+        with explained(path):
+            container.marks_in(str(path))  # raises if it cannot be opened
+        return container, "none"
+    compression = compression_of(path) or ("none" if os.path.getsize(path) == 0 else None)
+    return (TFRECORD, compression) if compression else None
 
 
 def _add_record(result: Inspection, payload: bytes, features: Features | None) -> None:

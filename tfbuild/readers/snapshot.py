@@ -51,6 +51,7 @@ class Snapshot(ABC):
     def __init__(self, files: IndexFiles) -> None:
         self.files, self.index, self.index_hash = files, files.require(), digest(files.data or b"")
         self.container = container_of(self.index)
+        self.container.libraries()  # so that a missing one shows at once
 
     @abstractmethod
     def path(self, shard: Shard) -> Path | None:

@@ -48,7 +48,7 @@ def names_of(index: Index) -> set[str]:
 
 def like_shards(dataset: Dataset, index: Index, names: Iterable[str]) -> set[str]:
     """Returns the names that a trainer's glob would take for shards of the index's splits."""
-    pattern = shard_pattern(dataset.config.shards.name, dataset.name, index.splits, any_split=False)
+    pattern = shard_pattern(dataset.config.shards.template, dataset.name, index.splits, any_split=False)
     return {name for name in names if "/" not in name and pattern.fullmatch(name)}
 
 

@@ -24,8 +24,9 @@ from tfbuild.hashing import digest
 from tfbuild.kinds.base import Checked
 from tfbuild.kinds.encoder import Encoding, RecordEncoder
 from tfbuild.kinds.members import MemberBuilder
+from tfbuild.kinds.schema import packing_of
 from tfbuild.model.examples import Example, Input, Rejected
-from tfbuild.model.index import Member
+from tfbuild.model.index import FeatureSpec, Member, add_features
 from tfbuild.model.plan import Found, Origin, Plan, PlannedMembers
 from tfbuild.model.problems import BadExample
 from tfbuild.plan.shards import describe_shard, record_hasher
@@ -94,9 +95,10 @@ class FirstPass:
         index = plan.index
         self._builder = MemberBuilder(scan.dataset.rules(scan.declared))
         self._encoder = RecordEncoder(Encoding.of(index))
-        self._record_hash = record_hasher(index)
+        self._record_hash, self._packing = record_hasher(index), packing_of(index)
         self._has_shares = len(index.settings.ratios) > 1
         self._seen: set[int] = set()
+        self._fitting: dict[str, FeatureSpec] = {}  # findings that are known to fit the plan
         self._unsaved: dict[int, list[tuple[int, Checked]]] = defaultdict(list)  # by the number of their run
         self._save_at = time.monotonic() + SECONDS_BETWEEN_SAVES
         self._stop, self._lock = threading.Event(), threading.Lock()
@@ -148,7 +150,7 @@ class FirstPass:
                         self._save_checks()
 
         def recipe() -> str:
-            return describe_shard(members, self._record_hash, self._plan.index).recipe
+            return describe_shard(members, self._record_hash, self._plan.index.spec_hash, self._packing).recipe
 
         try:
             if not self._stop.is_set():
@@ -188,7 +190,22 @@ class FirstPass:
                 pieces += self._encoder.encode(member, data, content)
             except BadExample:  # the scan or the writer reports it
                 raise _PlanIsWrong from None
+        if self._changes_schema():
+            raise _PlanIsWrong
         return members, small_ones_joined(pieces)
+
+    def _changes_schema(self) -> bool:
+        """Whether an example has shown a feature, a list or a format of file that the shards must describe."""
+        index, found = self._plan.index, dict(self._builder.findings().features)
+        if found == self._fitting:
+            return False
+        features = dict(index.features)
+        add_features(features, found)
+        features |= {key: replace(features[key], extension=each.extension) for key, each in found.items()}
+        if packing_of(replace(index, features=features)) != self._packing:
+            return True
+        self._fitting = found
+        return False
 
     def _changes_splits(self, expected: Member, member: Member, signature: bytes) -> bool:
         """Copies of an image share a split, and a box that is dropped can change the class that counts for shares.

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
 from io import FileIO
@@ -20,7 +20,7 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.base import Advance, Executor, Job, batches
 from tfbuild.fs import disk
 from tfbuild.fs.file_system import FileSystem, is_local, join_path, read_file
-from tfbuild.hashing import digest
+from tfbuild.hashing import digest, digest_file
 from tfbuild.kinds.base import Patch
 from tfbuild.kinds.encoder import Encoding, RecordEncoder, unpack_encoded
 from tfbuild.model.index import Member
@@ -45,7 +45,7 @@ class Copy(Struct, tag=1, array_like=True, gc=False):
     """A record to copy from a file. If it is copied verbatim, it may be several that follow each other."""
 
     member: Member
-    container: str  # of the file
+    container: str  # of the file, and plain
     path: str  # a file without compression
     inode: int
     start: int  # these two are marks
@@ -55,7 +55,7 @@ class Copy(Struct, tag=1, array_like=True, gc=False):
 
     def is_verbatim(self, target: Container) -> bool:
         """Whether it goes into a shard without being decoded."""
-        return self.patch is None and target.can_copy and self.container == target.name
+        return self.patch is None and self.container == (target.plain or target).name
 
 
 class Written(Struct):
@@ -135,26 +135,34 @@ def write_staged(
     recipe: Callable[[], str],
 ) -> ShardFile:
     """Writes batches of records to a synced file. `recipe` is asked for after the last one."""
-    compressor = zlib.compressobj(wbits=31) if compression == "gzip" else None
-    hasher = xxhash.xxh3_128()
     unfinished = staging / f"unfinished-{os.urandom(6).hex()}"
+    with disk.new_file(unfinished) as descriptor, closing(records):
+        if encoder.container.writes_to_path:
+            encoder.container.write(records, f"/dev/fd/{descriptor}")  # the library may not take every path
+            xxh3 = digest_file(unfinished)
+        else:
+            xxh3 = _write_hashed(descriptor, encoder.file(records), compression)
+    made_from = recipe()
+    with explained(staging):
+        disk.rename(unfinished, finished := staged_path(staging, made_from, xxh3))
+    return ShardFile(finished, xxh3, made_from)
+
+
+def _write_hashed(descriptor: int, batches: Iterable[Pieces], compression: str) -> str:
+    compressor, hasher = zlib.compressobj(wbits=31) if compression == "gzip" else None, xxhash.xxh3_128()
 
     def emit(pieces: Pieces) -> None:
         for piece in pieces:
             hasher.update(piece)
         disk.write(descriptor, pieces)
 
-    with disk.new_file(unfinished) as descriptor, closing(records):
-        for number, pieces in enumerate(encoder.file(records)):
-            emit([compressor.compress(piece) for piece in pieces] if compressor else pieces)
-            if number >= _FEW_BATCHES:
-                disk.start_writeback(descriptor)
-        if compressor:
-            emit([compressor.flush()])
-    made_from, xxh3 = recipe(), hasher.hexdigest()
-    with explained(staging):
-        disk.rename(unfinished, finished := staged_path(staging, made_from, xxh3))
-    return ShardFile(finished, xxh3, made_from)
+    for number, pieces in enumerate(batches):
+        emit([compressor.compress(piece) for piece in pieces] if compressor else pieces)
+        if number >= _FEW_BATCHES:
+            disk.start_writeback(descriptor)
+    if compressor:
+        emit([compressor.flush()])
+    return hasher.hexdigest()
 
 
 def _adjacent_copies_joined(items: Sequence[Encode | Copy], container: Container) -> list[Encode | Copy]:

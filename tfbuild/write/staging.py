@@ -9,7 +9,7 @@ import threading
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import overload
@@ -18,8 +18,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tfbuild.containers import CONTAINERS, container_of
-from tfbuild.containers.base import DamagedRecord
-from tfbuild.containers.compression import decompressed_blocks
+from tfbuild.containers.base import Container, DamagedRecord, Pieces
+from tfbuild.containers.compression import Compression, decompressed_blocks
 from tfbuild.containers.tfrecord import TFRECORD, marks_of
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.base import Advance, Executor, Job, Stopped
@@ -42,6 +42,7 @@ FindInputs = Callable[[list[Member]], list[Found]]
 
 
 class _Opened(Struct):
+    container: str  # a plain one
     path: str  # a file without compression
     inode: int
     marks: "array[int]"
@@ -61,20 +62,28 @@ class _OpenJob(Job[_Opened], kw_only=True):
 
 
 def _open_for_copying(job: _OpenJob) -> _Opened:
-    """A compressed file is unpacked onto the disk, so that memory does not follow its size."""
+    """Records are copied in any order, so a compressed or packed file is first unpacked onto the disk."""
     path, inode = job.path, os.stat(job.path).st_ino if os.path.exists(job.path) else 0
     if job.expected_hash and not (inode and digest_file(path) == job.expected_hash):
         raise TfbuildError(f"{shown(path)} is missing, or differs from its index. Build or pull its dataset first.")
     container = CONTAINERS[job.container]
-    if (compression := container.compression_of(path)) != "none":
+    if (compression := container.compression_of(path)) != "none" or container.plain:
         disk.make_folder(Path(job.scratch))
         path = os.path.join(job.scratch, os.urandom(8).hex())
         # What a damaged stream lacks was either passed over by the scan, or fails when it is copied.
         with disk.new_file(Path(path), durable=False) as descriptor, contextlib.suppress(zlib.error):
-            for block in decompressed_blocks(job.path, compression):
-                disk.write(descriptor, [block])
-        inode = os.stat(path).st_ino
-    return _Opened(path, inode, container.marks_in(path) if job.find_marks else array("q"))
+            for pieces in _unpacked(container, job.path, compression):
+                disk.write(descriptor, pieces)
+        container, inode = container.plain or container, os.stat(path).st_ino
+    return _Opened(container.name, path, inode, container.marks_in(path) if job.find_marks else array("q"))
+
+
+def _unpacked(container: Container, path: str, compression: Compression) -> Iterator[Pieces]:
+    if not container.plain:
+        return ([block] for block in decompressed_blocks(path, compression))
+    return (
+        [b"".join(piece for each in run for piece in container.framed(each))] for run in container.payloads_in(path)
+    )
 
 
 class _Origins:
@@ -147,7 +156,7 @@ class _Origins:
         if position + 1 >= len(opened.marks):
             raise ChangedRecord(f"{shown(job.path)} has fewer records than its index lists. Delete it and rebuild.")
         start, end = opened.marks[position : position + 2]
-        return Copy(member, job.container, opened.path, opened.inode, start, end)
+        return Copy(member, opened.container, opened.path, opened.inode, start, end)
 
     def _open(self, job: _OpenJob) -> _Opened:
         """Each file is opened once, however many shards copy from it."""
