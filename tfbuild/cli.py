@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfbuild.console import Console
 from tfbuild.errors import ConfigError, TfbuildError, explained
+from tfbuild.model.names import SHARD_ENDINGS
 from tfbuild.text import counted, shown, suggestion
 from tfbuild.version import VERSION
 
@@ -215,6 +216,7 @@ def _print_datasets(results: Mapping[str, object]) -> None:
     "tfbuild init ~/photos/flowers --name flowers",
     *_NEW_DATA,
     _flag("--name", help="the dataset's name (default: the folder's)"),
+    _flag("--container", choices=SHARD_ENDINGS, help="the format of the shards (default: tfrecord)"),
 )
 def _init(options: Namespace, console: Console) -> None:
     """Recognises the format and the splits of some data, and writes datasets/NAME/dataset.toml and dodo.py for it.
@@ -223,7 +225,7 @@ def _init(options: Namespace, console: Console) -> None:
     """
     from tfbuild.commands.init.initialize import init
 
-    given = {key: getattr(options, key) for key in ("name", "format", "images", "encoding")}
+    given = {key: getattr(options, key) for key in ("name", "format", "images", "encoding", "container")}
     init(options.path, **given, listener=console)
 
 

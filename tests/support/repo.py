@@ -170,7 +170,8 @@ class Repo:
         return json.loads((self.out / "index.json").read_text())
 
     def shards(self, split="*"):
-        return sorted(self.out.glob(f"{split}-?????-of-?????"))
+        endings = ("", ".tar", ".parquet", ".array_record")
+        return sorted(path for ending in endings for path in self.out.glob(f"{split}-?????-of-?????{ending}"))
 
     def identities(self):
         return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in self.shards()}

@@ -31,7 +31,7 @@ _END = bytes(2 * _BLOCK)
 _COMMENT = b" comment=tfbuild "
 _BASE64 = "data:;base64,"  # starts a value in `json` that is not text
 _UNSAFE = re.compile(r"[^A-Za-z0-9]+")
-_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode  # unlike msgspec, it keeps NaN
+_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode  # its spelling never changes
 
 
 class _Place(Struct, array_like=True):

@@ -48,12 +48,13 @@ class PinnedSnapshot(Snapshot):
     def path(self, shard: Shard) -> Path:
         return self.pin.folder / shard.xxh3
 
+    def stored(self, shard: Shard) -> FileBytes:
+        return super().stored(shard)._replace(name=str(self.pin.folder.parent.parent / shard.name))
+
     def open(self, shard: Shard) -> OpenShard | None:
-        if not (opened := super().open(shard)):
-            return None
-        name = str(self.pin.folder.parent.parent / shard.name)
-        shared = partial(self._shared_offsets, shard, opened)
-        return OpenShard(name, opened.reader, shared if self.container.has_offsets else opened.find_marks)
+        if (opened := super().open(shard)) and self.container.has_offsets:
+            return opened._replace(find_marks=partial(self._shared_offsets, shard, opened))
+        return opened
 
     def _shared_offsets(self, shard: Shard, opened: OpenShard) -> "array[int]":
         """Finding the offsets takes a read for each record, so one worker does it for all, and for every epoch."""

@@ -22,7 +22,7 @@ from tfbuild.index.git import is_in_lfs
 from tfbuild.kinds.layouts import LAYOUTS, PLAIN
 from tfbuild.labels.vocabulary import read_vocabulary
 from tfbuild.listener import Listener
-from tfbuild.model.names import name_problem
+from tfbuild.model.names import DEFAULT_CONTAINER, name_problem
 from tfbuild.model.settings import FILE_NAME, LabelSettings
 from tfbuild.parsing.samples import spread
 from tfbuild.parsing.text_files import NotText
@@ -43,7 +43,14 @@ _ANSWERS = {"multilabel": "any number of classes", "regression": "numbers to pre
 
 
 def init(
-    path: str, *, name: str | None, format: str | None, images: str | None, encoding: str | None, listener: Listener
+    path: str,
+    *,
+    name: str | None,
+    format: str | None,
+    images: str | None,
+    encoding: str | None,
+    container: str | None,
+    listener: Listener,
 ) -> None:
     """Creates `datasets/NAME/dataset.toml` for the data at `path`, and `dodo.py`. It never overwrites a file."""
     data, image_folder = _located(path), None if images is None else _located(images)
@@ -54,7 +61,7 @@ def init(
     try:
         with _file_system([each for each in (data, image_folder) if each], encoding) as system:
             tree = tree_of_examples(FileTree.listed(data, system, encoding))
-            _write_settings(tree, name=name, format=format, images=image_folder, listener=listener)
+            _write_settings(tree, name=name, format=format, images=image_folder, container=container, listener=listener)
     except TfbuildError as error:
         if not encoding and 'encoding = "' in str(error):
             error.args = (f"{error}\n  Give init the encoding with --encoding, and it writes that setting.",)
@@ -62,13 +69,21 @@ def init(
 
 
 def _write_settings(
-    tree: FileTree, *, name: str | None, format: str | None, images: Path | None, listener: Listener
+    tree: FileTree,
+    *,
+    name: str | None,
+    format: str | None,
+    images: Path | None,
+    container: str | None,
+    listener: Listener,
 ) -> None:
     repo = _find_repo()
     folder = repo / "datasets" / _dataset_name(name, tree, repo)
     if os.path.lexists(folder / FILE_NAME):
         raise ConfigError(f"{shown(folder / FILE_NAME)} exists, and is kept. Edit it, or choose another --name.")
     proposal, trial = choose(tree, folder, format=format, images=images)
+    if container and proposal.format == "records" and container != DEFAULT_CONTAINER:
+        raise ConfigError(f"--container {container} cannot hold record files, which stay TFRecord. Leave it out.")
     if any(is_in_lfs(Path(image)) for image in spread([*trial.images], _LFS_SAMPLE)):
         for source in proposal.sources:
             source.settings["lfs"] = True
@@ -80,7 +95,8 @@ def _write_settings(
     label_files = _add_class_id_file(proposal, folder) | _add_class_text_file(tree, proposal, {*trial.classes}, folder)
 
     has_splits = proposal.traits.has_own_splits or any(trial.splits) or any(each.split for each in proposal.sources)
-    files = {folder / FILE_NAME: settings_toml(proposal, folder, suggest_splits=not has_splits), **label_files}
+    settings = settings_toml(proposal, folder, suggest_splits=not has_splits, container=container)
+    files = {folder / FILE_NAME: settings, **label_files}
     if not os.path.lexists(repo / "dodo.py"):
         files[repo / "dodo.py"] = _DODO
     for file, text in files.items():

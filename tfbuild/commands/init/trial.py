@@ -52,7 +52,7 @@ _SPLITS_HINT = """\
 # val = 0.1
 # test = 0.1
 """
-_SHARDS_HINT = '# [shards]\n# size = "128MiB"  # or records = 1000, or count = 8\n'
+_SIZE_HINT = '# size = "128MiB"  # or records = 1000, or count = 8\n'
 
 
 class BoxedImage(NamedTuple):
@@ -157,7 +157,7 @@ def _missing_mask(example: Example, root: Path, system: FileSystem) -> Problem |
 # A proposal as the text of `dataset.toml`
 
 
-def settings_toml(proposal: Proposal, folder: Path, suggest_splits: bool = False) -> str:
+def settings_toml(proposal: Proposal, folder: Path, suggest_splits: bool = False, container: str | None = None) -> str:
     """Returns the settings of a dataset in `folder`, with some optional ones commented out."""
     sources = tomlkit.aot()
     for source, name in zip(proposal.sources, _source_names(proposal.sources), strict=True):
@@ -167,7 +167,8 @@ def settings_toml(proposal: Proposal, folder: Path, suggest_splits: bool = False
     tables = {"source": sources, "labels": _table(labels, folder), "boxes": _table(proposal.boxes, folder)}
     tables |= {"images": _table(proposal.images, folder), "features": _table(proposal.features, folder)}
     body = tomlkit.dumps({key: table for key, table in tables.items() if table})
-    hints = [_SPLITS_HINT, _SHARDS_HINT] if suggest_splits else [_SHARDS_HINT]
+    shards = f'[shards]\nformat = "{container}"\n' if container else "# [shards]\n"
+    hints = [*[_SPLITS_HINT] * suggest_splits, shards + _SIZE_HINT]
     layout = f'layout = "{proposal.layout}"\n' if proposal.layout else ""
     return "\n".join([_HEADER + layout, body, *hints])
 
