@@ -19,9 +19,12 @@ class Bench:
         self.work.mkdir(parents=True, exist_ok=True)
         self.bin = options.bin.absolute() if options.bin else installed_tfbuild(self.work)
 
+    def install(self, *packages: str) -> None:
+        subprocess.run([self.bin / "pip", "install", "--quiet", *packages], check=True)
+
     def install_bucket_clients(self) -> None:
         """The packages of the extra `s3`, and the yardsticks' client."""
-        subprocess.run([self.bin / "pip", "install", "--quiet", "botocore", "certifi", "pycurl", "obstore"], check=True)
+        self.install("botocore", "certifi", "pycurl", "obstore")
 
     def scaled(self, count: int) -> int:
         return max(1000, round(count * self.scale))

@@ -56,6 +56,18 @@ def copying(bench: Bench) -> None:
     compare(Job("`tfbuild reshard`", [tfbuild, "reshard"], repo, resize, "wrote"), [(cat, None)], bench.rounds)
 
 
+def containers(bench: Bench) -> None:
+    repo, count = bench.photos()
+    bench.install("pyarrow", "array-record", "webdataset", "datasets")
+    tfrecord = bench.first_build("the same into TFRecord", repo, FOLDERS, count)
+    for name, writer in {"webdataset": "webdataset", "parquet": "datasets", "array_record": None}.items():
+        settings, yardsticks = f'{FOLDERS}[shards]\nformat = "{name}"\n', [(tfrecord, 1.2)]
+        if writer:
+            script = bench.script(f"`{writer}`, with the same check", "checked_writers.py", images(repo))
+            yardsticks.append((script._replace(command=[*script.command[:2], name, *script.command[2:]]), 1.0))
+        compare(bench.first_build(f"{count:,} photos into {name}", repo, settings, count), yardsticks, bench.rounds)
+
+
 def rivals(bench: Bench) -> None:
     repo, count = bench.photos()
     packages = ("tensorflow", "tensorflow-datasets", "importlib-resources", "litdata", "webdataset", "Pillow")

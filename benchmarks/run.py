@@ -27,6 +27,7 @@ ROWS = {
     "text": text.first_build,
     "text-memory": text.memory,
     "copying": first_builds.copying,
+    "containers": first_builds.containers,
     "rivals": first_builds.rivals,
     "masks": masks.coco_with_masks,
     "masks-memory": masks.memory,
@@ -75,7 +76,7 @@ def main() -> None:
     options = parser.parse_args()
     # No yardstick may look for a cloud host or a newer release.
     os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "LITDATA_DISABLE_VERSION_CHECK": "1"}
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "HF_HUB_OFFLINE": "1"}
     if not options.bin:
         os.environ.pop("PYTHONPATH", None)  # it could hide the installed tfbuild
     bench = Bench(options)

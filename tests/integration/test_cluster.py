@@ -141,6 +141,15 @@ def test_a_cluster_builds_sound_with_companions(dask, repo, tmp_path):
     assert_alike(twin, repo)
 
 
+@pytest.mark.parametrize("format", ["webdataset", "parquet", "array_record"])
+def test_a_cluster_converts_to_another_container(dask, built, twin, format):
+    twin.build()
+    for each, arguments in ((built, ()), (twin, ("--scheduler", dask.address))):
+        each.reconfigure("[shards]", f'[shards]\nformat = "{format}"')
+        each.build(*arguments)
+    assert_alike(twin, built)
+
+
 def test_workers_list_the_class_folders_and_take_the_stamps(dask, built, twin, all_settled, monkeypatch):
     def looks_of_a_build():
         """The images that this process stats, and the class folders that it lists."""

@@ -7,31 +7,33 @@ import shutil
 
 import pytest
 from support import FOLDERS, picture
+from support.containers import FORMATS
 from support.faulty_disk import FAULTS, Death, FaultyDisk
 
 from tfbuild.executors import threads
 
 
-def small(repo, top="", shards="records = 2"):
+def small(repo, format="tfrecord", top="", shards="records = 2", if_tfrecord=""):
     repo.fill(["cat"], range(6))
-    repo.configure(f"{top}\n{FOLDERS}[shards]\n{shards}\n")
+    own = if_tfrecord if format == "tfrecord" else ""
+    repo.configure(f'{top}\n{FOLDERS}[shards]\n{shards}\n{own}\nformat = "{format}"\n')
 
 
-def first_build(repo):
-    small(repo, shards='records = 4\ncompression = "gzip"')
+def first_build(repo, format):
+    small(repo, format, shards="records = 4", if_tfrecord='compression = "gzip"')
     repo.write("images/cat/converted.bmp", picture(0, "BMP"))
     return ["build"]
 
 
-def first_pass(repo):
+def first_pass(repo, format):
     """The shards are written while the images are checked."""
-    small(repo)
+    small(repo, format)
     return ["build"]
 
 
-def rebuild(repo):
+def rebuild(repo, format):
     """Shards are renamed, rewritten, dropped and added."""
-    small(repo, shards="records = 2\noffsets = true")
+    small(repo, format, if_tfrecord="offsets = true")
     repo.build()
     for key in list(repo.by_key())[:3]:
         (repo.images / key).unlink()
@@ -39,18 +41,18 @@ def rebuild(repo):
     return ["build"]
 
 
-def edited_labels(repo):
+def edited_labels(repo, format):
     """A label file is moved aside, and must survive."""
-    small(repo)
+    small(repo, format)
     repo.build()
     repo.write("records/labels.txt", "0:mine\n")
     repo.write("images/dog/0.jpg", picture("dog"))
     return ["build"]
 
 
-def shifted_names(repo):
+def shifted_names(repo, format):
     """Every shard needs the name of another, and `output` is set."""
-    small(repo, 'output = "far"', "records = 2")
+    small(repo, format, 'output = "far"', "records = 2")
     repo.build()
     first = (repo.out / "index/train-00000.jsonl").read_text()
     for key in re.findall(r"cat/\d\.jpg", first):
@@ -64,16 +66,26 @@ def shifted_names(repo):
     return ["build"]
 
 
-def reshard(repo):
-    small(repo, shards='records = 2\ncompression = "gzip"')
+def reshard(repo, format):
+    small(repo, format, if_tfrecord='compression = "gzip"')
     repo.build()
     repo.reconfigure("records = 2", "count = 2")
     shutil.rmtree(repo.images)
     return ["reshard"]
 
 
-def merge(repo):
-    small(repo)
+def conversion(repo, format):
+    """The old shards, which are of another container, are the only copy of the records."""
+    before = [*FORMATS][[*FORMATS].index(format) - 1]
+    small(repo, before, shards="records = 3")
+    repo.build()
+    repo.reconfigure(before, format)
+    shutil.rmtree(repo.images)
+    return ["reshard"]
+
+
+def merge(repo, format):
+    small(repo, format)
     repo.build()
     command = ["merge", "--path_to_records", repo.dataset / "in", "--output_file", repo.dataset / "far/all"]
     (repo.dataset / "in").mkdir()
@@ -91,7 +103,7 @@ def published(repo):
 
 
 def shards_of(files):
-    return {name: data for name, data in files.items() if re.search(r"-of-\d+$", name)}
+    return {name: data for name, data in files.items() if re.search(r"-of-\d+(\.\w+)?$", name)}
 
 
 @contextlib.contextmanager
@@ -106,22 +118,38 @@ def restore(repo, saved):
     shutil.copytree(saved, repo.root)
 
 
-SCENARIOS = [first_build, first_pass, rebuild, edited_labels, shifted_names, reshard, merge]
+# The container of each, unless `TFBUILD_CRASHES=all` asks for every one.
+USUAL = {
+    first_build: "tfrecord",
+    first_pass: "array_record",
+    rebuild: "tfrecord",
+    edited_labels: "parquet",
+    shifted_names: "webdataset",
+    reshard: "tfrecord",
+    conversion: "parquet",
+    merge: "tfrecord",
+}
+SCENARIOS, EVERYTHING = list(USUAL), os.environ.get("TFBUILD_CRASHES") == "all"
+PAIRS = [
+    (scenario, format)
+    for scenario, usual in USUAL.items()
+    for format in (FORMATS if EVERYTHING and scenario is not merge else [usual])
+]
 
 
 def faults_at(step, scenario):
     """The faults take turns. The turns shift, so that a step that every file takes meets each of them."""
-    if os.environ.get("TFBUILD_CRASHES") == "all":
+    if EVERYTHING:
         return FAULTS
     return [FAULTS[(step + step // len(FAULTS) + SCENARIOS.index(scenario)) % len(FAULTS)]]
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_a_fault_at_each_step(repo, tmp_path, monkeypatch, scenario):
+@pytest.mark.parametrize(("scenario", "format"), PAIRS)
+def test_a_fault_at_each_step(repo, tmp_path, monkeypatch, scenario, format):
     if scenario is first_pass:
         monkeypatch.setattr("tfbuild.write.first_pass.LEAST_BYTES", 0)
         monkeypatch.setattr("tfbuild.write.first_pass.LEAST_MEAN_BYTES", 0)
-    command = scenario(repo)
+    command = scenario(repo, format)
     saved, before = shutil.copytree(repo.root, tmp_path / "saved"), published(repo)
     restore(repo, saved)
     with disk_of(repo) as undisturbed:
@@ -148,8 +176,8 @@ def test_a_fault_at_each_step(repo, tmp_path, monkeypatch, scenario):
 
         with disk_of(repo) as next_run:
             if scenario is not merge:
-                verified = repo.tfbuild("verify", *["--no-sources"] * (scenario is reshard)).status == 0
-                right = (expected, before) if scenario is reshard else (expected,)
+                verified = repo.tfbuild("verify", *["--no-sources"] * (command == ["reshard"])).status == 0
+                right = (expected, before) if command == ["reshard"] else (expected,)
                 assert not verified or found in right, trial
             repo.ok(*command)
         assert published(repo) == expected, trial
@@ -176,7 +204,7 @@ def damaged(data):
 
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_damaged_state_changes_no_result(repo, settled, interrupted):
-    rebuild(repo)
+    rebuild(repo, "tfrecord")
     if interrupted:
         die_at_commit(repo)
     saved = shutil.copytree(repo.out, repo.root / "saved")
@@ -195,7 +223,7 @@ def test_damaged_state_changes_no_result(repo, settled, interrupted):
 
 
 def test_a_damaged_index_is_refused_with_the_remedy(repo, settled):
-    rebuild(repo)
+    rebuild(repo, "tfrecord")
     repo.build()
     shards = repo.digests()
     for path in (repo.out / "index.json", *repo.out.glob("index/*")):

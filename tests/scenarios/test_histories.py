@@ -17,6 +17,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from support import Repo, decode, picture, records
+from support.containers import FORMATS
 from support.history_sources import CLASSES, DATASETS, WORD, Item, TableOfIds, Upstream
 from support.scenes import EDITS, scene
 
@@ -29,6 +30,7 @@ SETTINGS = {
     "seed": [0, 1],
     "shuffle": ["true", "true", "false"],
     "compression": ["none", "gzip"],
+    "other_format": [0, 0, 0, 0, 1, 2, 3],  # how far from the one that the test is for
     "ratio": [0.75, 0.5],
     "group": ["", "group = '(g\\d)_'", "group = '(g\\d)_'"],
     "similar": ["false", "true", "true"],
@@ -84,19 +86,25 @@ def group_of(name):
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, kind):
+    def __init__(self, kind, format):
         super().__init__()
+        self.first_format = [*FORMATS].index(format)
         self.folder = Path(tempfile.mkdtemp())
         self.repo = Repo(self.folder / "repo")
         self.kind, self.sources = kind, {source.title: source for source in DATASETS[kind]}
         self.own = [title for title, source in self.sources.items() if not isinstance(source, Upstream)]
         self.items, self.pictures, self.snapshots, self.damaged = {}, [], [], []
+        self.classes = {}
         self.pictures_made, self.scenes, self.shards_in_doubt = 0, {}, math.inf
 
     def teardown(self):
         shutil.rmtree(self.folder)
 
     # The model
+
+    @property
+    def format(self):
+        return [*FORMATS][(self.first_format + self.settings["other_format"]) % len(FORMATS)]
 
     def new_picture(self):
         self.pictures_made += 1
@@ -132,6 +140,7 @@ class History(RuleBasedStateMachine):
         self.settings = {name: each[0] for name, each in SETTINGS.items()}
         for name, choice in zip(SETTINGS, choices, strict=True):
             self.set(name, choice)
+        self.settings["other_format"] = 0
         self.built = Built({}, dict(self.settings), {}, {}, set())
         self.items = {(title, "anchor"): Item(picture(title), 1) for title in self.sources}
         for name, data in USERS_FILES.items():
@@ -210,7 +219,7 @@ class History(RuleBasedStateMachine):
     def keep_a_copy_of_a_shard(self, choice, name):
         self.build()
         shards = [shard for shard in self.repo.shards() if shard.stat().st_size > 100]
-        copy = Path(shutil.copy(shards[choice % len(shards)], self.repo.out / name))
+        copy = Path(shutil.copy(shards[choice % len(shards)], self.repo.out / (name + FORMATS[self.format])))
         data, ran = copy.read_bytes(), self.repo.tfbuild("build")
         assert copy.read_bytes() == data
         assert name in ran.text or (name == "test.backup" and "test" not in self.repo.index()["splits"])
@@ -312,7 +321,8 @@ class History(RuleBasedStateMachine):
             + f'on_error = "skip"\nseed = {now["seed"]}\n{"".join(each.table() for each in self.sources.values())}'
             + "\n".join(["[labels]", *labels, "[splits]", now["group"], f"frozen = {json.dumps(now['frozen'])}\n"])
             + f"similar = {now['similar']}\ntrain = {now['ratio']}\ntest = {1 - now['ratio']}\n"
-            + f'[shards]\n{now["sizing"]}\nshuffle = {now["shuffle"]}\ncompression = "{now["compression"]}"\n'
+            + f'[shards]\n{now["sizing"]}\nshuffle = {now["shuffle"]}\nformat = "{self.format}"\n'
+            + (f'compression = "{now["compression"]}"\n' if self.format == "tfrecord" else "")
         )
 
     def maybe_build(self, build):
@@ -397,6 +407,9 @@ class History(RuleBasedStateMachine):
 
         splits = self.check_images(found, same_shares)
         self.built = Built(found, dict(now), ids, splits, self.check_frozen(found, flags))
+        classes_before, self.classes = self.classes, self.repo.labels()
+        if self.format == "parquet" and self.classes != classes_before:  # every shard lists them
+            self.shards_in_doubt = math.inf
         self.check_groups(found)
         if now == old.settings and now["shuffle"] == "true":
             # An example whose key or split changes leaves one shard, and may enter another.
@@ -469,18 +482,22 @@ class History(RuleBasedStateMachine):
         assert not self.settings["group"] or len(dict(splits)) == len(splits), "a group spans splits"
 
 
-@pytest.mark.parametrize("kind", DATASETS)
-def test_any_history(monkeypatch, kind):
-    """`TFBUILD_HISTORIES=500` tries that many new histories, shared among the kinds, in place of the seeded ones."""
+# The containers take turns among the kinds. `TFBUILD_HISTORIES=500` tries that many new histories in place of the seeded
+# ones, shared among all the pairs of a kind and a container.
+HISTORIES = int(os.environ.get("TFBUILD_HISTORIES", "0"))
+PAIRS = list(itertools.product(DATASETS, FORMATS) if HISTORIES else zip(DATASETS, itertools.cycle(FORMATS)))
 
+
+@pytest.mark.parametrize(("kind", "format"), PAIRS)
+def test_any_history(monkeypatch, kind, format):
     def history():
         # In every other history, the stat cache trusts files at once, as it would after two seconds.
         monkeypatch.setattr("tfbuild.fs.stamps.SETTLING_NS", next(settling))
-        return History(kind)
+        return History(kind, format)
 
     settling = itertools.cycle([0, 2 * 10**9])
     monkeypatch.setattr("tfbuild.fs.disk.sync", lambda descriptor: None)
-    more = math.ceil(int(os.environ.get("TFBUILD_HISTORIES", "0")) / len(DATASETS))
+    more = math.ceil(HISTORIES / len(PAIRS))
     limits = settings(
         max_examples=more or 2,  # the first is always the shortest possible
         stateful_step_count=12,

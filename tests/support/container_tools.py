@@ -1,9 +1,11 @@
-"""Reads the shards of each container with its own tools, in a process that has no tfbuild. FOLDER
+"""Reads the shards of each container with its own tools, in a process that has no tfbuild. FOLDER PAGE
 
 The folder has a dataset for each container and case, and beside it the examples that `open_dataset` gave.
 """
 
+import contextlib
 import pickle
+import re
 import sys
 import tarfile
 from pathlib import Path
@@ -103,8 +105,22 @@ def check_array_record(case, folder, expected):
             assert read["audio"][:4] == b"fLaC"
 
 
+def check_manual(root, page):
+    """Each dataset has four examples in each of two splits, and some empty shards."""
+    names = {}
+    blocks = re.findall(r"(?s)```python\n(.*?)```", page.read_text())
+    for container, block in zip(("webdataset", "parquet", "array_record"), blocks, strict=True):
+        with contextlib.chdir(root / container):
+            exec(block, names)
+            assert container != "webdataset" or len(list(names["samples"])) == 4
+            assert container != "array_record" or len(list(names["source"])) == 4
+    assert names["splits"].num_rows == {"train": 4, "held_out": 4}
+    assert sorted(names["counts"]) == [(0, 2), (1, 2)]
+
+
 if __name__ == "__main__":
     for path in sorted(Path(sys.argv[1]).glob("*/datasets/*/expected.pickle")):
         container, case = path.parents[2].name, path.parent.name
         print(container, case, flush=True)
         globals()[f"check_{container}"](case, path.with_name("records"), pickle.loads(path.read_bytes()))
+    check_manual(*map(Path, sys.argv[1:]))

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from support import HANG
+from support.containers import OTHERS, contents
 from support.distribution import worker_shares
 from support.remotes import (
     add_remote,
@@ -108,3 +109,19 @@ def test_a_shard_that_the_first_release_replaces_under_a_reader_is_an_error(push
     bucket.put(shard.name, shard.read_bytes()[::-1])
     with pytest.raises(tfbuild.TfbuildError, match="A push may have replaced it"):
         keys(data)
+
+
+@pytest.mark.parametrize("format", OTHERS)
+def test_every_container_is_read_and_pulled_from_the_bucket(built, bucket, tmp_path, format):
+    expected = contents(built.dataset, "test")
+    built.reconfigure("[shards]", f'[shards]\nformat = "{format}"')
+    add_remote(built, bucket.url)
+    built.ok("push")
+    built.ok("verify", "--remote")
+    assert contents(bucket.url, "test") == contents(bucket.url, "test", cache=tmp_path / "cache") == expected
+    loaded = tfbuild.load(bucket.url, "test", features=["key"]).as_numpy_iterator()
+    assert sorted(each["key"].decode() for each in loaded) == keys(expected)
+    pushed = built.digests()
+    built.ok("clean")
+    built.ok("pull")
+    assert built.digests() == pushed
