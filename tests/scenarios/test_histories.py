@@ -482,8 +482,8 @@ class History(RuleBasedStateMachine):
         assert not self.settings["group"] or len(dict(splits)) == len(splits), "a group spans splits"
 
 
-# The containers take turns among the kinds. `TFBUILD_HISTORIES=500` tries that many new histories in place of the seeded
-# ones, shared among all the pairs of a kind and a container.
+# The containers take turns among the kinds. `TFBUILD_HISTORIES=500` tries that many new histories in place of the
+# seeded ones, shared among all the pairs of a kind and a container.
 HISTORIES = int(os.environ.get("TFBUILD_HISTORIES", "0"))
 PAIRS = list(itertools.product(DATASETS, FORMATS) if HISTORIES else zip(DATASETS, itertools.cycle(FORMATS)))
 

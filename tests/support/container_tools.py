@@ -29,7 +29,7 @@ SUFFIXES = {
     "detection": {"jpg"},
     "segmentation": {"jpg", "mask.png"},
     "deep images": {"npy", "cls"},
-    "several files": {"jpg", "cls", "depth.npy", "view.png", "view_11.png", "raw.bin"},
+    "several files": {"jpg", "cls", "depth.npy", "view.png", "view-2.png", "raw.bin"},
     "sound": {"audio.flac", "cls"},
     "text": set(),
 }
@@ -66,6 +66,7 @@ def check_webdataset(case, folder, expected):
 
 
 def check_parquet(case, folder, expected):
+    """The folders and the shards of all the cases have the same names, so a cache could mix them up."""
     rows = datasets.load_dataset(str(folder), split="train")
     if case == "sound":  # decoding would need FFmpeg
         assert isinstance(rows.features["audio"], datasets.Audio)

@@ -76,14 +76,13 @@ WEBDATASET: Container = _WebDataset()
 
 
 def _contents_of(schema: Schema) -> _Contents:
-    places, label = list[_Place](), ""
+    places, label, taken = [], "", Counter[tuple[str, str]]()
     for key, column in schema.columns.items():
         suffix = column.extension
         if suffix and not column.is_main:
             name = _UNSAFE.sub("_", column.name).strip("_").lower()[:24] or "file"  # readers lower its case
-            while any(each.suffix == f"{name}.{suffix}" for each in places):
-                name = f"{name[:24]}_{len(places)}"
-            suffix = f"{name}.{suffix}"
+            taken[name, suffix] += 1
+            suffix = f"{name}.{suffix}" if taken[name, suffix] == 1 else f"{name}-{taken[name, suffix]}.{suffix}"
         places.append(_Place(key, column.type, column.many, column.name, suffix))
         label = key if column.is_label and not column.many else label
     return _Contents(places, label)

@@ -11,6 +11,7 @@ import re
 from typing import Any
 
 from tfbuild.containers import container_of
+from tfbuild.hashing import digest_of
 from tfbuild.index import upgrade
 from tfbuild.kinds.elements import files_in
 from tfbuild.kinds.layouts import Layout, has_wide_ids, layout_of
@@ -63,7 +64,9 @@ def _csv(labels: list[Label], *, guarded: bool) -> str:
 
 def _card(index: Index) -> str:
     """Returns the header by which `datasets.load_dataset` finds the splits of a folder. JSON's strings are YAML's."""
-    lines = ["---", "configs:", "- config_name: default", "  data_files:"]
+    # Its cache goes by the header, and not by the files. Without the hash it would give an earlier version.
+    version = digest_of([shard.recipe for _, shard in index.shards()])
+    lines = ["---", "configs:", "- config_name: default", f"  description: shards {version}", "  data_files:"]
     taken = {"all", *index.splits}
     for name, split in index.splits.items():
         if name == "all" or not re.fullmatch(r"\w+(\.\w+)*", name):  # which it refuses
