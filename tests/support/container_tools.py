@@ -10,14 +10,13 @@ import sys
 import tarfile
 from pathlib import Path
 
+import datasets
 import duckdb
 import grain
 import numpy as np
 import tensorflow_datasets as tfds
 import webdataset
 from PIL import Image
-
-import datasets
 
 sys.modules.update(tfbuild=None)
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
