@@ -29,8 +29,7 @@ SETTINGS = {
     "sizing": ["records = 3", "records = 5", "count = 3", "count = 1", 'size = "3kB"'],
     "seed": [0, 1],
     "shuffle": ["true", "true", "false"],
-    "compression": ["none", "gzip"],
-    "other_format": [0, 0, 0, 0, 1, 2, 3],  # how far from the one that the test is for
+    "packing": ["own", "other"],  # the other is GZIP in a history of TFRecord, and else the next container
     "ratio": [0.75, 0.5],
     "group": ["", "group = '(g\\d)_'", "group = '(g\\d)_'"],
     "similar": ["false", "true", "true"],
@@ -88,7 +87,7 @@ def group_of(name):
 class History(RuleBasedStateMachine):
     def __init__(self, kind, format):
         super().__init__()
-        self.first_format = [*FORMATS].index(format)
+        self.own_format = format
         self.folder = Path(tempfile.mkdtemp())
         self.repo = Repo(self.folder / "repo")
         self.kind, self.sources = kind, {source.title: source for source in DATASETS[kind]}
@@ -104,7 +103,8 @@ class History(RuleBasedStateMachine):
 
     @property
     def format(self):
-        return [*FORMATS][(self.first_format + self.settings["other_format"]) % len(FORMATS)]
+        is_own = self.settings["packing"] == "own" or self.own_format == "tfrecord"
+        return self.own_format if is_own else [*FORMATS, "tfrecord"][[*FORMATS].index(self.own_format) + 1]
 
     def new_picture(self):
         self.pictures_made += 1
@@ -140,7 +140,8 @@ class History(RuleBasedStateMachine):
         self.settings = {name: each[0] for name, each in SETTINGS.items()}
         for name, choice in zip(SETTINGS, choices, strict=True):
             self.set(name, choice)
-        self.settings["other_format"] = 0
+        if self.format != self.own_format:
+            self.settings["packing"] = "own"
         self.built = Built({}, dict(self.settings), {}, {}, set())
         self.items = {(title, "anchor"): Item(picture(title), 1) for title in self.sources}
         for name, data in USERS_FILES.items():
@@ -322,7 +323,7 @@ class History(RuleBasedStateMachine):
             + "\n".join(["[labels]", *labels, "[splits]", now["group"], f"frozen = {json.dumps(now['frozen'])}\n"])
             + f"similar = {now['similar']}\ntrain = {now['ratio']}\ntest = {1 - now['ratio']}\n"
             + f'[shards]\n{now["sizing"]}\nshuffle = {now["shuffle"]}\nformat = "{self.format}"\n'
-            + (f'compression = "{now["compression"]}"\n' if self.format == "tfrecord" else "")
+            + ('compression = "gzip"\n' if (self.own_format, now["packing"]) == ("tfrecord", "other") else "")
         )
 
     def maybe_build(self, build):
