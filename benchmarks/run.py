@@ -16,6 +16,7 @@ import reading
 import rebuilds
 import scale
 import serial_share
+import steps
 import text
 from bench import Bench
 
@@ -26,6 +27,8 @@ ROWS = {
     "annotated": first_builds.annotated_images,
     "text": text.first_build,
     "text-memory": text.memory,
+    "steps": steps.first_builds,
+    "steps-memory": steps.memory,
     "copying": first_builds.copying,
     "containers": first_builds.containers,
     "rivals": first_builds.rivals,

@@ -1,4 +1,4 @@
-"""make for TFRecord shards. These names, and `tfbuild.tasks`, are the whole public interface."""
+"""make for TFRecord shards. These names, `tfbuild.tasks` and `tfbuild.steps`, are the whole public interface."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -13,17 +13,22 @@ if TYPE_CHECKING:
     from tfbuild.commands.status import Status
     from tfbuild.commands.verify import Verification
     from tfbuild.formats.python.typed_dicts import BoxDict, ExampleDict
+    from tfbuild.model.problems import BadExample
     from tfbuild.readers.batches import collate
     from tfbuild.readers.load import load
     from tfbuild.readers.random_access import open_dataset
+    from tfbuild.steps import StepExample, StepResult
 
 __version__ = VERSION
 __all__ = [
+    "BadExample",
     "BoxDict",
     "BuildResult",
     "ConfigError",
     "ExampleDict",
     "Status",
+    "StepExample",
+    "StepResult",
     "TfbuildError",
     "Verification",
     "build",
@@ -44,5 +49,6 @@ if not TYPE_CHECKING:
         homes = {"create": "commands.drop_ins", "load": "readers.load", "open_dataset": "readers.random_access"}
         homes |= {"collate": "readers.batches"}
         homes |= dict.fromkeys(("BoxDict", "ExampleDict"), "formats.python.typed_dicts")
+        homes |= dict.fromkeys(("BadExample", "StepExample", "StepResult"), "steps")
         home = homes.get(name, "api")
         return getattr(importlib.import_module(f"tfbuild.{home}"), name)

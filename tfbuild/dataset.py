@@ -1,7 +1,7 @@
 """A dataset: its settings, its sources, and where its files are."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -28,15 +28,12 @@ from tfbuild.model.names import IMAGE_EXTENSIONS, extension
 from tfbuild.model.settings import FILE_NAME, Config, DatasetPaths, ImageSettings
 from tfbuild.model.settings_file import read_config
 from tfbuild.publish.output import Output
-from tfbuild.steps.base import Step
 from tfbuild.text import nfc, shown
 
 _PATHS = ("path", "images", "masks", "list", "classes", "file", "names")  # the settings that name inputs
 
 
 class Dataset:
-    steps: Sequence[Step] = ()  # that each example goes through, in order
-
     def __init__(
         self,
         name: str,
@@ -112,6 +109,11 @@ class Dataset:
         config = self.config
         finished = {source.title: source.finished_spec(self.folder) for source in self.originals}
         first = next(iter(finished.values()))
+        if config.step and (copying := [name for name, theirs in finished.items() if theirs]):
+            raise ConfigError(
+                f'[[step]] cannot change the records that the source "{copying[0]}" copies. '
+                "Give the step to the dataset that makes them."
+            )
         if first and all(finished.values()):
             spec = spec_of_copies(first, config)
         else:

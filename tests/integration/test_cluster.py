@@ -11,7 +11,9 @@ import pytest
 from support import FOLDERS, HANG, Repo, picture
 from support.archives import packed
 from support.data import npy, plain, sound, values
+from support.probes import is_running
 from support.servers import Relay, aim_clients, closed_port, free_port, running, s3_server, wait_until
+from support.steps import notes, step, write_steps
 
 from tfbuild.executors import dask as cluster
 
@@ -107,6 +109,19 @@ def all_settled(dask, settled):
 def assert_alike(twin, built):
     assert twin.digests() == built.digests()
     assert twin.index() == built.index()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_steps_run_on_the_workers_and_are_loaded_once_on_each(dask, built, twin, workers):
+    for repo in (built, twin):
+        write_steps(repo, "note(os.getppid())\ndef flip(example):\n    return {'image': example['image'][::-1]}\n")
+        repo.configure(SETTINGS + step("flip", "workers = 1" * (workers == 1)))
+    for repo, flags in ((built, ["--fresh"]), (twin, ["--scheduler", dask.address])):
+        repo.build(*flags)
+    assert_alike(twin, built)
+    parents, processes = zip(*notes(twin), strict=True)
+    assert len(parents) == len({*map(int, parents)} & dask.processes.keys()) == workers
+    assert not any(map(is_running, processes))
 
 
 def test_a_cluster_gives_the_bytes_of_a_local_build_and_the_coordinator_reads_no_image(dask, built, twin, monkeypatch):

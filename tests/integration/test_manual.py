@@ -20,7 +20,7 @@ import tfbuild
 from tfbuild.cli import COMMANDS
 from tfbuild.formats import formats, parse_sources
 from tfbuild.formats.registry import FORMATS
-from tfbuild.model.settings import Config, OwnFeature
+from tfbuild.model.settings import Config, OwnFeature, StepSettings
 from tfbuild.model.settings_file import parse_config
 
 README, DOCS = PROJECT / "README.md", PROJECT / "docs"
@@ -165,9 +165,10 @@ def test_every_setting_is_documented_on_the_page_of_its_table():
     overview = DOCS / "settings.md"
     assert unmentioned(keys_and_choices(Config), [overview, DOCS / "layouts.md"]) == []
     tables = {field.encode_name: field.type for field in msgspec.structs.fields(Config)} | {"features": OwnFeature}
+    tables |= {"[step]": StepSettings}
     for name, settings in tables.items():
         if isinstance(settings, type) and issubclass(settings, msgspec.Struct):
-            keys = set(keys_and_choices(settings)) - {"ratios"}  # a user writes each share under its split's name
+            keys = set(keys_and_choices(settings)) - {"ratios", "has_parts"}  # these are derived from other keys
             assert unmentioned(keys, with_its_home(overview, f"[{name}]")) == []
 
 

@@ -41,6 +41,16 @@ def rebuild(repo, format):
     return ["build"]
 
 
+def steps(repo, format):
+    """A renamed image gets its result from a shard, and a new one from the step."""
+    small(repo, format, '[[step]]\nrun = "steps.py:flip"\nuses = ["image"]', "records = 4")
+    repo.write("steps.py", "def flip(example):\n    return {'image': example['image'][::-1]}\n")
+    repo.build()
+    (repo.images / "cat/0.jpg").rename(repo.images / "cat/moved.jpg")
+    repo.write("images/dog/0.jpg", picture("dog"))
+    return ["build"]
+
+
 def edited_labels(repo, format):
     """A label file is moved aside, and must survive."""
     small(repo, format)
@@ -128,6 +138,7 @@ USUAL = {
     reshard: "tfrecord",
     conversion: "parquet",
     merge: "tfrecord",
+    steps: "webdataset",
 }
 SCENARIOS, EVERYTHING = list(USUAL), os.environ.get("TFBUILD_CRASHES") == "all"
 PAIRS = [
@@ -184,6 +195,7 @@ def test_a_fault_at_each_step(repo, tmp_path, monkeypatch, scenario, format):
         if not fault.endswith("names"):
             assert faulty.finished_shards + next_run.finished_shards == undisturbed.finished_shards, trial
         assert not [*repo.dataset.rglob("staging"), *repo.dataset.rglob("journal-*")], trial
+        assert not [*repo.dataset.rglob("results")], trial
 
 
 def die_at_commit(repo):

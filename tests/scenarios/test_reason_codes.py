@@ -82,6 +82,13 @@ def add_a_stray_correction(repo):
     repo.reconfigure("[labels]", source("table", "fixes/t.csv", 'name = "fixes"\noverride = true') + "[labels]")
 
 
+def add_a_step(repo):
+    step = "def judge(example):\n    if example['key'] == 'other.jpg':\n        raise tfbuild.BadExample('is dull')\n"
+    repo.write("steps.py", f"import tfbuild\n{step}    return {{}}\n")
+    repo.reconfigure("[labels]", '[[step]]\nrun = "steps.py:judge"\n[labels]')
+    repo.build()  # only a build runs a step
+
+
 CHANGES = {
     Reason.MISSING_FILE: lambda repo: add_row(repo, images={}),
     Reason.AMBIGUOUS_NAME: lambda repo: add_row(repo, images={"a/x.jpg": picture(1), "b/x.jpg": picture(2)}),
@@ -103,6 +110,7 @@ CHANGES = {
     Reason.FROZEN_SPLIT: lambda repo: add_row(repo, split="test"),
     Reason.LOOK_ALIKE: add_a_look_alike,
     Reason.UNMATCHED_CORRECTION: add_a_stray_correction,
+    Reason.REFUSED_BY_STEP: add_a_step,
     Reason.NEEDS_SETTING: lambda repo: add_row(repo, images={"x.jpg": picture(1, exif=SIDEWAYS)}),
 }
 NEVER_SKIPPED = (Reason.LFS_POINTER, Reason.NEEDS_SETTING)

@@ -213,6 +213,24 @@ class Sounds(Folders):
         return {path: self.wav(image) for path, image in super().files(items).items()}
 
 
+class Steps(Folders):
+    """One step turns each image upside down, and the next yields it as its only part."""
+
+    settings = "".join(f'[[step]]\nrun = "a/steps.py:{name}"\nuses = ["image"]\n' for name in ("flip", "part"))
+    code = "def flip(example):\n    return {'image': example['image'][::-1]}\ndef part(example):\n    yield {}\n"
+
+    def key(self, name, item):
+        return f"{super().key(name, item)}#0"
+
+    def holds(self, record, item):
+        stored, source = (numpy.asarray(Image.open(io.BytesIO(each))) for each in (*record["encoded"], item.image))
+        return numpy.abs(stored[::-1].astype(int) - source).mean() < 2  # two decoders of JPEG differ a little
+
+    def files(self, items):
+        files = {path.removesuffix("#0"): image for path, image in super().files(items).items()}
+        return files | {f"{self.title}/steps.py": self.code}
+
+
 class Texts(Table):
     """An image's hash is a text of two lines. The row of a damaged one has a cell too many."""
 
@@ -309,6 +327,7 @@ DATASETS = {
     "texts": [Texts("a")],
     "corrected classes": [Corrected(TableOfPaths, "a")],
     "corrected boxes": [Corrected(Voc, "a")],
+    "steps": [Steps("a")],
     "archives": [Packed(Folders("a"), "tar.gz"), Packed(Table("b"), "zip")],
     "several labels": [Folders("a"), Upstream(Folders("up"), "multilabel")],
     "mixed classes": [Folders("a"), Table("b"), Upstream(Folders("up"))],

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from tfbuild.model.index import Member
+from tfbuild.model.names import without_part_numbers
 from tfbuild.model.settings import AuditSettings
 from tfbuild.text import nfc
 
@@ -11,7 +12,7 @@ Entry = tuple[str, ...]
 
 
 class AllowList:
-    """An entry may name an example by its key alone, or as SOURCE:KEY."""
+    """An entry may name an example by its key alone, or as SOURCE:KEY. That also names its parts."""
 
     def __init__(self, settings: AuditSettings) -> None:
         self._entries: dict[str, set[Entry]] = defaultdict(set)
@@ -26,5 +27,9 @@ class AllowList:
 
     def entry_for(self, group: Iterable[Member]) -> Entry | None:
         """Returns the entry that names every one of these members."""
-        naming = [{*self._entries.get(each.key, ()), *self._entries.get(":".join(each.id), ())} for each in group]
+        naming = [{entry for name in _names(each) for entry in self._entries.get(name, ())} for each in group]
         return min(set.intersection(*naming), default=None) if naming else None
+
+
+def _names(member: Member) -> list[str]:
+    return [name for key in (member.key, without_part_numbers(member.key)) for name in (key, f"{member.source}:{key}")]

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from tfbuild.audit.allowed import AllowList, Entry
 from tfbuild.audit.images import DatasetImages, Picture, Stored, pictures_of
+from tfbuild.index.parts import first_parts, whole_keys
 from tfbuild.kinds.answers import Answers, answers_of, is_indexed
 from tfbuild.kinds.image_check import preview_of
 from tfbuild.kinds.layouts import LAYOUTS
@@ -174,7 +175,8 @@ def find_groups(images: DatasetImages) -> Findings:
     pictures = pictures_of(images)
     search, held_out = _search(pictures.values()), held_out_splits(images.index)
     by_picture: dict[int | str, list[IndexedMember]] = defaultdict(list)
-    for example in images.examples:
+    whole = whole_keys(images.files)
+    for example in first_parts(images.files, images.examples):
         by_picture[search.picture(pictures[example.member.hash].hash)].append(example)
     by_name: dict[int | str, dict[int | str, list[IndexedMember]]] = defaultdict(dict)
     for picture, examples in by_picture.items():
@@ -187,14 +189,15 @@ def find_groups(images: DatasetImages) -> Findings:
     groups = [
         Group(
             examples=examples,
-            keys=list(map(images.key, examples)),
+            keys=[images.index.describe(each.member.source, whole(each.member)) for each in examples],
             is_identical=len({pictures[each.member.hash].hash for each in examples}) == 1,
             disagreement=disagreement,
             allowed_by=allowed.entry_for(each.member for each in examples),
         )
         for examples, disagreement in zip(found, _conflicts(images, found, pictures), strict=True)
     ]
-    leaked = Counter({e.member.id: e.split for group in groups if group.is_leak for e in group.examples}.values())
+    leaking = {(e.member.source, whole(e.member)) for group in groups if group.is_leak for e in group.examples}
+    leaked = Counter(each.split for each in images.examples if (each.member.source, whole(each.member)) in leaking)
     return Findings(
         groups=groups,
         leaked={split: leaked[split] for split in held_out_splits(images.index)},

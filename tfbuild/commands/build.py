@@ -42,7 +42,7 @@ from tfbuild.model.problems import BadInput
 from tfbuild.model.settings import DatasetPaths
 from tfbuild.plan.comparison import describe_fresh_start
 from tfbuild.plan.shards import imbalance
-from tfbuild.publish.inventory import ShardFile
+from tfbuild.publish.inventory import ShardFile, ShardInventory
 from tfbuild.repo import Selection, with_upstream
 from tfbuild.scan.object_notes import note_checks
 from tfbuild.scan.scanner import Scan, forget_sources
@@ -157,11 +157,20 @@ class Build:
             self._listener,
             self._switches,
             self._write_while_checking,
+            self._has_results,
         )
         self._keep_early_shards([] if plan.blockers else [shard for _, shard in plan.index.shards()])
         if plan.blockers:
             raise TfbuildError("\n".join(plan.blockers))
         return plan
+
+    def _has_results(self, scan: Scan, plan: Plan) -> bool:
+        """Whether the records can be written as planned. A step whose results are lost may give others."""
+        if plan.blockers or not self.dataset.config.step:
+            return True
+        inventory = self._output.inventory(splits=plan.index.splits)
+        shards = [each.planned for each in stale_shards(plan, self._old.index, inventory).values()]
+        return not shards or scan.provide(self._new_staging(plan.index, inventory).to_encode(shards))
 
     def _write_while_checking(self, scan: Scan) -> None:
         """Stages the shards that a first build of photos will most likely have."""
@@ -170,7 +179,9 @@ class Build:
         if not scan.is_first or self._output.files.index or disk.names_in(dataset.paths.staging):
             return
         # A plan that is made before the photos are seen knows only their names and sizes.
-        needs_more = scan.summary.extras.sha256 or dataset.steps or dataset.config.sample or self._switches.regroup
+        needs_more = (
+            scan.summary.extras.sha256 or dataset.config.step or dataset.config.sample or self._switches.regroup
+        )
         if needs_more or not (self._executor.runs_calls and is_local(dataset.file_system)):
             return
         from tfbuild.write.first_pass import FirstPass, provisional_inputs
@@ -217,22 +228,25 @@ class Build:
             self._staging.wait(name)
 
     def _start_staging(self) -> "Staging":
-        from tfbuild.write.staging import Staging
-
         index, shards = self.plan.index, {name: planned for name, (planned, _) in self.stale.items()}
         records = sum(index.shard(planned.slot).records for planned in shards.values())
         self._progress = self._listener.progress(f"{self.dataset.name}: writing", records, "records")
-        staging = Staging(
+        staging = self._new_staging(index, self._inventory)
+        staging.start(shards, self._progress.advance)
+        return staging
+
+    def _new_staging(self, index: Index, inventory: ShardInventory) -> "Staging":
+        from tfbuild.write.staging import Staging
+
+        return Staging(
             self._old,
             index,
-            self._inventory,
+            inventory,
             paths=self.dataset.paths,
             executor=self._executor,
             find_inputs=self._find_inputs,
             system=self.dataset.file_system,
         )
-        staging.start(shards, self._progress.advance)
-        return staging
 
     def publish(self) -> BuildResult:
         """Writes the stale shards that are left, makes the new shards and index current, and says what changed."""

@@ -50,7 +50,10 @@ def scan_and_plan(
     listener: Listener,
     switches: Switches = NO_SWITCHES,
     before_checks: Callable[[Scan], None] = lambda scan: None,
+    holds: Callable[[Scan, Plan], bool] = lambda scan, plan: True,
 ) -> tuple[Scan, Plan]:
+    """The plan is made again until it `holds`, which may change the scan's inputs."""
+
     def attempt() -> tuple[Scan, Plan]:
         scan = read_sources(dataset, index, store, executor, listener, regroup=switches.regroup)
         if not switches.ignore_notes:
@@ -58,8 +61,12 @@ def scan_and_plan(
         before_checks(scan)
         check_files(scan, executor, listener)
         if index.index and scan.is_published and not switches.regroup:
-            return scan, Plan(index.index, [PlannedShard(slot, slot, None) for slot, _ in index.index.shards()])
-        return scan, make_plan(scan, scan.inputs, switches)
+            plan = Plan(index.index, [PlannedShard(slot, slot, None) for slot, _ in index.index.shards()])
+        else:
+            plan = make_plan(scan, scan.inputs, switches)
+        while not holds(scan, plan):
+            plan = make_plan(scan, scan.inputs, switches)
+        return scan, plan
 
     with dataset.naming_settings_file(), _collecting_seldom():
         scan, plan = despite_damage(store, attempt)
@@ -92,6 +99,7 @@ def make_plan(scan: Scan, inputs: "Inputs", switches: Switches = NO_SWITCHES) ->
         is_allowed=lambda members: allowed.entry_for(members) is not None,
     )
     plan = plan_build(request, scan.index, scan.indexed, inputs)
+    plan.pending = inputs.pending
     plan.blockers = _bad_inputs(dataset, plan) or _empty_sources(dataset, plan, inputs) or plan.blockers
     return plan
 

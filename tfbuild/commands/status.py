@@ -76,7 +76,12 @@ def _status(dataset: Dataset, executor: Executor, listener: Listener, *, stale_u
             output.refuse_foreign_files(plan.index, inventory)
         except TfbuildError as error:
             problems.append(str(error))
-        other_work = [*waiting, *plan.notes, *_other_work(plan, output, inventory, writes_shards=bool(stale))]
+        other_work = [
+            *waiting,
+            *plan.pending,
+            *plan.notes,
+            *_other_work(plan, output, inventory, writes_shards=bool(stale)),
+        ]
         keys = keys_that_differ(plan)
     return Status(
         up_to_date=not (stale or other_work or problems),

@@ -99,7 +99,7 @@ def _verify_local(dataset: Dataset, checks: Checks, *, executor: Executor, liste
                 _, plan = scan_and_plan(
                     dataset, output.files, store, executor, listener, Switches(ignore_notes=checks.shards)
                 )
-                differences += plan.blockers + _source_differences(dataset, plan, index)
+                differences += plan.blockers + plan.pending + _source_differences(dataset, plan, index)
         if checks.shards:
             differences += _shard_differences(output, remedies, executor=executor, listener=listener)
         stale_files = output.derived().stale(output.files, with_output=checks.shards)
@@ -118,7 +118,7 @@ def _verify_local(dataset: Dataset, checks: Checks, *, executor: Executor, liste
 def _source_differences(dataset: Dataset, plan: Plan, old: Index) -> list[str]:
     kinds = keys_that_differ(plan)._asdict().items()
     differences = [f"{kind}: {printable(key)}" for kind, keys in kinds for key in keys]
-    if blocking(dataset, plan):
+    if blocking(dataset, plan) or plan.pending:
         return differences
     differences += [f"now bad: {printable(key)}" for key in newly_bad(plan, old)]
     if not differences:

@@ -1,6 +1,7 @@
 """The `where` verb: finds examples by their key, or by a picture that looks like them."""
 
 import os
+from collections.abc import Callable
 from contextlib import closing
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from tfbuild.executors import create_executor
 from tfbuild.fs.file_system import LOCAL_DISK, read_file
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX
+from tfbuild.index.parts import whole_keys
 from tfbuild.kinds.files import has_pictures
 from tfbuild.kinds.layouts import layout_of
 from tfbuild.listener import Listener
@@ -59,9 +61,10 @@ def where(selection: Selection, wanted: str, listener: Listener) -> dict[str, Ma
 
 
 def _matches(images: DatasetImages, examples: list[IndexedMember]) -> Matches:
-    origins, matches = find_origins(images.dataset, images.files, {each.member.id for each in examples}), []
+    whole, matches = whole_keys(images.files), []
+    origins = find_origins(images.dataset, images.files, {(e.member.source, whole(e.member)) for e in examples})
     for each in examples:
-        shard, origin = images.index.shard(each.slot).name, origins.get(each.member.id)
+        shard, origin = images.index.shard(each.slot).name, origins.get((each.member.source, whole(each.member)))
         matches.append(Match(images.key(each), each.split, each.member.label, shard, each.position, origin))
     return Matches(matches)
 
@@ -69,12 +72,18 @@ def _matches(images: DatasetImages, examples: list[IndexedMember]) -> Matches:
 def _with_key(images: DatasetImages, key: str) -> list[IndexedMember]:
     if not key.isprintable() and key.encode(errors="replace").decode() != key:  # a file name that is not UTF-8
         return []
-    found = (each for each in images.files.indexed() if key in (each.member.key, ":".join(each.member.id)))
-    return sorted(found, key=images.key)
+    return _named(images, lambda source, own: key in (own, f"{source}:{own}"))
 
 
 def _with_ending(images: DatasetImages, ending: str) -> list[IndexedMember]:
-    return sorted((each for each in images.files.indexed() if each.member.key.endswith(f"/{ending}")), key=images.key)
+    return _named(images, lambda source, key: key.endswith(f"/{ending}"))
+
+
+def _named(images: DatasetImages, fits: Callable[[str, str], bool]) -> list[IndexedMember]:
+    """`fits` takes a source and a key. The key of an example finds all its parts."""
+    whole, members = whole_keys(images.files), images.files.indexed()
+    found = (e for e in members if fits(e.member.source, e.member.key) or fits(e.member.source, whole(e.member)))
+    return sorted(found, key=images.key)
 
 
 def _query(path: str, listener: Listener, *, is_image: bool) -> _Query:

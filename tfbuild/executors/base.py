@@ -82,6 +82,14 @@ class Executor(ABC):
     def map(self, jobs: Iterable[Job[Result]]) -> Generator[Result, None, None]:
         """Runs small jobs side by side, with few in flight, and yields their results in order."""
 
+    def map_on(self, workers: int | None, jobs: Iterable[Job[Result]]) -> Generator[Result, None, None]:
+        """Works like `map` for longer jobs, and gives them to at most this many of a cluster's workers."""
+        return self.map(jobs)
+
+    def on_each_machine(self, call: Callable[[], None]) -> None:
+        """For releasing what jobs have left there."""
+        call()
+
     @abstractmethod
     def run(self, job: Job[Result], advance: Advance = no_progress) -> Result:
         """Runs one long job. Several threads may call this at once."""

@@ -11,7 +11,7 @@ import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from itertools import islice
@@ -156,15 +156,28 @@ class DaskExecutor(Executor):
         return Expected(versions(self._uses_zlib), {path: summary_of(path) for path in paths})
 
     def map(self, jobs: Iterable[Job[Result]]) -> Generator[Result, None, None]:
-        waiting = iter(jobs)
+        return self._map(iter(jobs), _JOBS_A_TASK, None)
+
+    def map_on(self, workers: int | None, jobs: Iterable[Job[Result]]) -> Generator[Result, None, None]:
+        return self._map(iter(jobs), 1, workers)
+
+    def on_each_machine(self, call: Callable[[], None]) -> None:
+        with contextlib.suppress(Exception):  # the scheduler may be gone
+            self._client.run(call, on_error="ignore")
+
+    def _map(
+        self, waiting: Iterator[Job[Result]], jobs_a_task: int, workers: int | None
+    ) -> Generator[Result, None, None]:
+        with self._explained():
+            addresses = sorted(self._client.nthreads())[:workers] if workers else None
         running: deque[tuple[Any, list[Job[Result]]]] = deque()
         try:
-            while group := list(islice(waiting, _JOBS_A_TASK)):
-                running.append((self._submit(group), group))
+            while group := list(islice(waiting, jobs_a_task)):
+                running.append((self._submit(group, addresses), group))
                 if len(running) > 4 * self._slots:
-                    yield from self._results(*running.popleft())
+                    yield from self._results(*running.popleft(), addresses)
             while running:
-                yield from self._results(*running.popleft())
+                yield from self._results(*running.popleft(), addresses)
         finally:
             running.clear()  # Dask drops a task once nobody holds its future
 
@@ -173,15 +186,15 @@ class DaskExecutor(Executor):
         advance(job.steps())
         return result
 
-    def _submit(self, jobs: list[Job[Result]]) -> Any:
+    def _submit(self, jobs: list[Job[Result]], addresses: list[str] | None = None) -> Any:
         expected = self._expected(path for job in jobs for path in job.sample_paths())
         # The jobs are pickled here, so that the scheduler passes them on without unpacking them.
         pickled = pickle.dumps([job.as_plain_data() for job in jobs])
         with self._explained():
-            return self._client.submit(run_jobs, expected, pickled, pure=False)
+            return self._client.submit(run_jobs, expected, pickled, pure=False, workers=addresses)
 
-    def _results(self, future: Any, jobs: list[Job[Result]]) -> list[Result]:
-        worker, results = self._wait(future)
+    def _results(self, future: Any, jobs: list[Job[Result]], addresses: list[str] | None = None) -> list[Result]:
+        worker, results = self._wait(future, addresses)
         for job, result in zip(jobs, results, strict=True):
             if path := job.missed_path(result):
                 raise TfbuildError(
@@ -189,7 +202,7 @@ class DaskExecutor(Executor):
                 )
         return results
 
-    def _wait(self, future: Any) -> Answer:
+    def _wait(self, future: Any, addresses: list[str] | None) -> Answer:
         """Waits for a result. Dask moves a dead worker's task to another, and waits for ever if none is left."""
         with self._explained():
             while True:
@@ -200,6 +213,8 @@ class DaskExecutor(Executor):
                     if future.status == "error":
                         raise
                     self._wait_for_workers(_SECONDS_FOR_A_NEW_WORKER)
+                    if addresses and self._client.nthreads().keys().isdisjoint(addresses):
+                        raise TfbuildError(f"the worker {addresses[0]} went away. Build again to go on.") from None
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

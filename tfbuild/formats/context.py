@@ -13,6 +13,7 @@ from tfbuild.fs.file_system import ARCHIVE, as_written
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index import upgrade
 from tfbuild.index.files import IndexFiles
+from tfbuild.index.parts import whole_keys
 from tfbuild.kinds.layouts import Layout
 from tfbuild.labels.vocabulary import Vocabulary
 from tfbuild.model.examples import Declared
@@ -154,7 +155,8 @@ class Indexed:
         if not (gone := self._files.index.sources.keys() - set(self._sources)):
             return None
         keys = self._read_keys()
-        shared = Counter(each.source for _, each in self._files.all_members() if each.key in keys)
+        whole = whole_keys(self._files)
+        shared = Counter(each.source for _, each in self._files.all_members() if whole(each) in keys)
         return max(sorted(gone & shared.keys()), key=shared.__getitem__, default=None)
 
     @cached_property
@@ -225,10 +227,11 @@ class Indexed:
 
     @cached_property
     def members(self) -> dict[str, Member]:
-        """The source's members by key. This parses every member list."""
+        """The source's members by the key that it gave them. This parses every member list."""
         if self._name is None or self._files is None:
             return {}
-        return {member.key: member for _, member in self._files.all_members() if member.source == self._name}
+        whole = whole_keys(self._files)
+        return {whole(member): member for _, member in self._files.all_members() if member.source == self._name}
 
     @cached_property
     def keys(self) -> set[str]:

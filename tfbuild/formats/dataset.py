@@ -15,6 +15,7 @@ from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource
 from tfbuild.fs.file_system import locate
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX, Built, IndexFiles, find_built, open_index, output_of, require_index
+from tfbuild.index.parts import topics_for_a_copy
 from tfbuild.kinds.layouts import has_wide_ids
 from tfbuild.kinds.schema import with_extensions_found
 from tfbuild.model.examples import CopiedRecord, Input, ShardRecord
@@ -127,6 +128,8 @@ class OtherDataset(Source, frozen=True):
         declared.box_classes |= {label.name: label.id for label in index.box_labels}
         shards = self._built(context.folder).shards
         add_features(declared.features, with_extensions_found(index, shards, context.config.shards.format))
+        for topic, subject in topics_for_a_copy(files):
+            context.indexed.record(topic, subject, "")
         return files
 
 

@@ -69,6 +69,8 @@ class OwnFiles:
             path = first.removeprefix(f"{self._root}/")
             return posixpath.basename(path) if path.startswith("/") else path
         texts = list(map(fields.get, self._texts))
+        if self._context.config.step:  # which may return the texts that the source lacks
+            texts = [each for each in texts if each is not None]
         return key_of(first or (texts if any(texts) else sorted(fields.items())))[:_KEY_LENGTH]
 
     def _path(self, written: str) -> str:

@@ -16,8 +16,8 @@ from typing import AnyStr, BinaryIO, Protocol, cast
 from tfbuild.errors import TfbuildError
 from tfbuild.fs import stamps
 from tfbuild.fs.stamps import file_stamp
-from tfbuild.hashing import digest_stream
-from tfbuild.model.names import IMAGE_EXTENSIONS, extension
+from tfbuild.hashing import digest, digest_stream
+from tfbuild.model.names import IMAGE_EXTENSIONS, LFS_POINTER, LFS_PROBLEM, extension
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.store import Store
 from tfbuild.text import shown
@@ -309,3 +309,12 @@ def read_file(system: FileSystem, path: str, expected_size: int = 0) -> bytes:
             raise lost_folder_error(link) from None
         found = "a link that leads nowhere" if system.kind(path) is PathKind.BROKEN_LINK else "missing"
         raise BadExample(f"is {found}. Restore the image, or remove what refers to it", Reason.MISSING_FILE) from None
+
+
+def read_unchanged(system: FileSystem, path: str, hash: str, *, size: int = 0) -> bytes:
+    """The file is hashed again, so that the index never describes other bytes than the shard holds."""
+    if digest(data := read_file(system, path, size)) != hash:
+        if data.startswith(LFS_POINTER):
+            raise TfbuildError(f"{shown(path)} is needed for a shard that has to be written, but {LFS_PROBLEM}.")
+        raise TfbuildError(f"{shown(path)}: changed during the build. Run it again.")
+    return data

@@ -48,13 +48,17 @@ class _Array(Picture):
         shape, dtype, load, rows, orientation = open_array(data)
         if not trusted:
             load()
-        size = (shape[rows + 1], shape[rows]) if len(shape) > rows + 1 and all(shape) else None
         length = math.prod(shape) * dtype.itemsize
-        return _Facts(shape, dtype.name, length, size, orientation, rows, not is_npy(data)), ""
+        return _Facts(shape, dtype.name, length, size_of(shape, rows), orientation, rows, not is_npy(data)), ""
+
+    def successor(self, facts: bytes, shape: tuple[int, ...], dtype: str, rows: int) -> bytes:
+        """Returns the facts of an array that takes the place of a file, or of none. They serve only for `spec`."""
+        is_image_file = bool(facts) and _unpack(facts).is_image_file
+        return msgpack.encode(_Facts(shape, dtype, 0, size_of(shape, rows), 1, rows, is_image_file))
 
     def spec(self, facts: bytes, image: Size | None) -> FeatureSpec:
         info = _unpack(facts)
-        is_picture = info.size and (info.is_image_file or (image and _covers(info.size, image)))
+        is_picture = info.size and (info.is_image_file or (image and covers(info.size, image)))
         return FeatureSpec("bytes", dtypes=(info.dtype,), shape=info.shape, rows=(info.rows if is_picture else -1,))
 
     def stored_size(self, facts: bytes, size: int) -> int:
@@ -107,7 +111,11 @@ class _Array(Picture):
 ARRAY = _Array()
 
 
-def _covers(size: Size, image: Size) -> bool:
+def size_of(shape: tuple[int, ...], rows: int) -> Size | None:
+    return (shape[rows + 1], shape[rows]) if len(shape) > rows + 1 and all(shape) else None
+
+
+def covers(size: Size, image: Size) -> bool:
     """Whether an array is a map of the image. A camera's matrix of 3 x 4 has a photo's proportions too."""
     return size == image or (min(size) >= _SMALLEST_MAP and has_shape(size, image))
 

@@ -205,6 +205,10 @@ class Kind:
         """Returns the other parts. `data` and `facts` are blank for an answer that the example lacks."""
         return {self.parts[0]: data}
 
+    def parts_around(self, content: bytes, details: Any, frame: Transform | None, writing: Writing) -> Parts:
+        """Works like `encode`, for content that is already as a record holds it, but for its class ids."""
+        return {self.parts[0]: content}
+
     def patch(self, features: Features, patch: Patch, size: Size | None, writing: Writing) -> Size | None:
         """Changes its features in a copied record. It takes and returns the main file's `size`, if that is new."""
         return size

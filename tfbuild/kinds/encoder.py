@@ -31,6 +31,14 @@ class Attached(Struct, array_like=True, gc=False):
     hash: str = ""
     facts: bytes = b""
     details: Any = None  # as its kind's `describe` gave them
+    size: int = 0  # that it adds to its member's
+
+
+class Ready(Struct, array_like=True, gc=False):
+    """A local file with the finished `Values` of some features, as MessagePack."""
+
+    path: bytes
+    hash: str
 
 
 class ExampleContent(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
@@ -42,10 +50,13 @@ class ExampleContent(Struct, tag=0, array_like=True, omit_defaults=True, gc=Fals
     encoded: bytes | None = None
     attached: dict[str, Attached] | None = None  # by role
     details: Any = None
+    ready: list[Ready] | None = None  # to add to `values`
+    is_replaced: bool = False  # whether those take the place of the main file, which is then not read
 
     def paths(self) -> list[str]:
         """Returns those of the files that its record is made from."""
-        return list(filter(None, (self.path, *(each.path for each in (self.attached or {}).values()))))
+        main = "" if self.is_replaced else self.path
+        return list(filter(None, (main, *(each.path for each in (self.attached or {}).values()))))
 
 
 class RecordContent(Struct, tag=1, array_like=True, gc=False):
@@ -138,16 +149,22 @@ class RecordEncoder:
     def encode(
         self, member: Member, data: bytes, content: ExampleContent, others: dict[str, bytes] | None = None
     ) -> Pieces:
-        """`data` is the main file, and `others` has the attached ones by role. Raises BadExample."""
+        """`data` is the main file, and `others` has the attached ones by role. Raises BadExample.
+
+        The content's values may hold any of those files instead, as a record does.
+        """
         facts, values, parts = content.facts, content.values or {}, {}
         frame, shared, varying = self._templates.get((facts, member.label)) or self._new_template(member, facts)
         features = shared.copy()
         try:
             if self._others:
-                self._attach(features, member, content.attached or {}, others or {}, frame)
+                self._attach(features, member, content, others or {}, frame)
             if self._main:
                 kind, writing = self._main
-                parts = kind.encode(data, facts, content.details, frame, writing)
+                if content.is_replaced:
+                    parts = kind.parts_around(values.pop(self._content_key)[0], content.details, frame, writing)
+                else:
+                    parts = kind.encode(data, facts, content.details, frame, writing)
                 data = parts[kind.parts[0]]
         except MemoryError:
             raise too_large_for_memory(printable(member.key)) from None
@@ -165,17 +182,21 @@ class RecordEncoder:
         self,
         features: list[bytes],
         member: Member,
-        attached: dict[str, Attached],
+        content: ExampleContent,
         files: dict[str, bytes],
         frame: Transform | None,
     ) -> None:
+        attached, values = content.attached or {}, content.values or {}
         for role in self._others:
             kind, writing, file = KINDS[role.kind], self._writings[role], attached.get(role.name, Attached())
-            parts = kind.summary(file.facts, writing) if file.facts else {}
-            parts |= kind.encode(files.get(role.name, b""), file.facts, file.details, frame, writing)
+            if ready := values.pop(writing.keys[kind.parts[0]], None):
+                parts = kind.parts_around(ready[0], file.details, None, writing)
+            else:
+                parts = kind.summary(file.facts, writing) if file.facts else {}
+                parts |= kind.encode(files.get(role.name, b""), file.facts, file.details, frame, writing)
             for key in writing.keys.values():
                 at = self._places[key][0]
-                features[at] = self._encoders[at](member, parts)
+                features[at] = b"" if key in values else self._encoders[at](member, parts)
 
     def _new_template(self, member: Member, facts: bytes) -> _Template:
         if len(self._templates) >= _MOST_TEMPLATES:

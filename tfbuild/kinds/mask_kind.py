@@ -90,6 +90,9 @@ class _Mask(Kind):
         classes, orientation = details
         return {"@mask": _stored(data, classes, orientation, frame.size, writing)}
 
+    def parts_around(self, content: bytes, details: Any, frame: Transform | None, writing: Writing) -> Parts:
+        return {"@mask": _stored(content, details[0], 1, None, writing)}
+
     def patch(self, features: Features, patch: Patch, size: Size | None, writing: Writing) -> Size | None:
         if patch.mask_classes:
             (mask,) = features[key := writing.keys["@mask"]][1]

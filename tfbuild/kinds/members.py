@@ -44,7 +44,9 @@ class MemberBuilder:
         self._images, self._findings = images_of(rules.spec), Findings()
         self._main, self._others = self._layout.main, [role for role in self._layout.roles if not role.is_main]
         self._from_fields = [feature for feature in self._layout.features if feature.field]
-        self._required = [each for each in self._from_fields if not each.derived and each.default is None]
+        self._is_whole = not rules.config.step  # else steps may still return what `[features]` names
+        required = (each for each in self._from_fields if not each.derived and each.default is None)
+        self._required = list(required) if self._is_whole else []
         self._label = next((each for each in self._layout.features if each.derived == "@label_id"), None)
         self._writes_names = any(
             map(self._layout.derives, ("@label_name", "@label_text", "@box_texts", "@label_texts"))
@@ -123,7 +125,7 @@ class MemberBuilder:
         elif self._converted[checked.facts]:
             self._findings.converts = True
         if self._has_own_files:
-            self._note_files(member, checked, others or {})
+            self._note_files(member, content, checked, others or {})
         if self._names_files:
             self._note_extensions((example.encoded or example.path, checked), others or {})
         if member.size > MAX_BYTES:
@@ -142,17 +144,22 @@ class MemberBuilder:
         values = content.values or {}
         files = [each.hash for each in content.attached.values()] if content.attached else None
         member.size = len(packed := _pack(values))
-        if files or 0 < len(self._texts_of_fields) < len(values):
-            packed = _pack(files or {key: values.get(key) for key in self._texts_of_fields})
+        texts = self._texts_of_fields if self._is_whole else [key for key in self._texts_of_fields if key in values]
+        if files or 0 < len(texts) < len(values):
+            packed = _pack(files or {key: values.get(key) for key in texts})
         member.hash = digest(packed if files or values else member.key.encode())
 
-    def _note_files(self, member: Member, own: Checked, others: Attachments) -> None:
+    def _note_files(self, member: Member, content: ExampleContent, own: Checked, others: Attachments) -> None:
         """Gives the member the size of its record, by which shards and batches are filled, and notes arrays' shapes."""
         member.size -= own.size
         image = self._picture_size(own.facts)
-        for role in (role for role in self._layout.roles if not role.is_answer):
+        for role in (
+            role for role in self._layout.roles if role.is_main or (role.name in others and not role.is_answer)
+        ):
             kind, checked = KINDS[role.kind], own if role.is_main else others[role.name][1]
-            member.size += kind.stored_size(checked.facts, checked.size)
+            member.size += (size := kind.stored_size(checked.facts, checked.size))
+            if content.attached and not role.is_main:
+                content.attached[role.name].size = size
             if (role.name, checked.facts, image) not in self._specified and (spec := kind.spec(checked.facts, image)):
                 self._specified.add((role.name, checked.facts, image))
                 add_features(self._findings.features, {self._layout.keys_of(role)[kind.parts[0]]: spec})
@@ -165,7 +172,9 @@ class MemberBuilder:
         return None if spec and -1 in spec.rows else frame.size
 
     def _note_extensions(self, own: tuple[File, Checked], others: Attachments) -> None:
-        for role in (role for role in self._layout.roles if not role.is_answer):
+        for role in (
+            role for role in self._layout.roles if role.is_main or (role.name in others and not role.is_answer)
+        ):
             file, checked = own if role.is_main else others[role.name]
             if (role.name, found := extension_of(role.kind, file, checked.facts, self._images)) not in self._extensions:
                 self._extensions.add((role.name, found))
@@ -192,7 +201,7 @@ class MemberBuilder:
         content.attached, converts = {}, False
         for role in self._others:
             if role.name not in files:
-                if role.is_answer:
+                if role.is_answer or (role.field and not self._is_whole):
                     continue
                 raise BadExample(f'has no "{role.field or "file"}". Add it')
             kind, (file, checked) = KINDS[role.kind], files[role.name]

@@ -1,1 +1,1 @@
-"""The data types that the steps of a build hand to each other."""
+"""The data types that the stages of a build hand to each other."""

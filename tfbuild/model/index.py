@@ -21,6 +21,7 @@ FROZEN = "frozen"  # a split that is frozen
 RENAMED = "rename"  # a class's new name under `[labels] rename`
 DROPPED = "dropped"  # the id that a dropped class had
 REFUSED_ID = "source_id was taken"  # the `source_id` that an example asked for, and did not get
+STEP = "step"  # with a space and an id: what the results of that step were made by
 
 FeatureType = Literal["bytes", "int64", "float"]
 ExampleId = tuple[str, str]  # source and key

@@ -18,6 +18,12 @@ OWN_NAMES = (
     "image.label.labels.txt",
     "label.labels.txt",
 )
+_PART_NUMBERS = re.compile(r"(?:#[0-9]+)+\Z")
+
+
+def without_part_numbers(key: str) -> str:
+    """The parts that steps make of `a.jpg` have keys such as `a.jpg#0` and `a.jpg#0#1`."""
+    return _PART_NUMBERS.sub("", key) if "#" in key else key
 
 
 def name_problem(name: str) -> str:

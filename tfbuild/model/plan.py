@@ -65,5 +65,6 @@ class Plan(Struct):
     summary: dict[str, int] = {}  # the same changes, counted in the words of `tfbuild diff`
     bad: list[BadInput] = []  # with the good inputs that a frozen split rules out
     blockers: list[str] = []  # why it must not be published, each with its remedy
+    pending: list[str] = []  # why steps have to run, which only a build does. The plan lacks their results
     notes: list[str] = []
     warnings: list[str] = []

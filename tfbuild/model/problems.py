@@ -30,6 +30,7 @@ class Reason(StrEnum):
     FROZEN_SPLIT = "frozen-split"
     LOOK_ALIKE = "look-alike"
     UNMATCHED_CORRECTION = "unmatched-correction"
+    REFUSED_BY_STEP = "refused-by-step"
     NEEDS_SETTING = "needs-setting"
 
 
@@ -51,7 +52,7 @@ class Problem(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
 
 
 class BadExample(TfbuildError):
-    """One example cannot be used. `on_error` decides whether that stops the build."""
+    """One example cannot be used. A step may raise it too. `on_error` decides whether that stops the build."""
 
     def __init__(self, text: str, reason: Reason = Reason.BAD_ANNOTATION, setting: str = "") -> None:
         self.problem = Problem(text, reason, setting)

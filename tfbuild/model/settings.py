@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from tfbuild.errors import ConfigError
 from tfbuild.model.index import FeatureType, GroupOf, Sizing
-from tfbuild.model.names import DEFAULT_CONTAINER, MAX_SHARDS, SHARD_ENDINGS, STEM, name_problem
+from tfbuild.model.names import DEFAULT_CONTAINER, MAX_SHARDS, SHARD_ENDINGS, STEM, name_problem, without_part_numbers
 from tfbuild.text import suggestion
 
 FILE_NAME = "dataset.toml"
@@ -43,18 +43,19 @@ class SplitSettings(Settings, frozen=True):
     group: str | None = None
     frozen: tuple[str, ...] = ()
     similar: bool | None = None  # whether near-duplicates share a split; if unset, wherever there is a choice
+    has_parts: bool = False  # no setting: whether the dataset has steps, whose parts are in their source's group
 
     def group_finder(self) -> GroupOf | None:
         """Returns the function that gives a key's group, if `group` is set."""
-        return _group_finder(self.group) if self.group else None
+        return _group_finder(self.group, self.has_parts) if self.group else None
 
 
 @cache
-def _group_finder(pattern: str) -> GroupOf:
+def _group_finder(pattern: str, has_parts: bool) -> GroupOf:
     search = re.compile(pattern).search
 
     def group_of(key: str) -> str | None:
-        match = search(key)
+        match = search(without_part_numbers(key) if has_parts else key)
         return next(filter(None, match.groups() or [match[0]]), None) if match else None
 
     return group_of
@@ -193,6 +194,41 @@ class SampleSettings(Settings, frozen=True):
         return bool(self.per_class or self.share)
 
 
+class StepSettings(Settings, frozen=True):
+    run: str
+    params: dict[str, Any] = {}
+    uses: tuple[str, ...] | None = None
+    batch: Count | None = None
+    workers: Count | None = None
+    depends: str | tuple[str, ...] = ()
+    version: int | str = 0
+
+    def __post_init__(self) -> None:
+        is_module = all(map(str.isidentifier, self.module.split(".")))
+        if not (self.function.isidentifier() and (self.is_script or is_module) and self.run.isprintable()):
+            raise ValueError(
+                f'run = {self.run!r} names no function. Write it like "steps.py:embed" or "package.module:embed"'
+            )
+        if not all(each.strip() and each.isprintable() and "://" not in each for each in self.patterns):
+            raise ValueError('depends takes local files, folders or globs, such as "weights/*"')
+
+    @property
+    def module(self) -> str:
+        return self.run.rpartition(":")[0]
+
+    @property
+    def function(self) -> str:
+        return self.run.rpartition(":")[2]
+
+    @property
+    def is_script(self) -> bool:
+        return self.module.endswith(".py")
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return (self.depends,) if isinstance(self.depends, str) else self.depends
+
+
 class AuditSettings(Settings, frozen=True):
     allow: tuple[tuple[str, ...], ...] = ()  # groups of keys that are accepted as they are
 
@@ -236,6 +272,7 @@ class Config(Settings, frozen=True):
     labels: LabelSettings = LabelSettings()
     boxes: BoxSettings = BoxSettings()
     features: dict[str, OwnFeature] = {}
+    step: tuple[StepSettings, ...] = ()
     sample: SampleSettings = SampleSettings()
     audit: AuditSettings = AuditSettings()
     remote: RemoteSettings = RemoteSettings()
@@ -290,6 +327,11 @@ class DatasetPaths(Struct, frozen=True):
     @property
     def scratch(self) -> Path:
         return self.output_state / "scratch"
+
+    @property
+    def results(self) -> Path:
+        """The folder in which what steps return waits for its shard."""
+        return self.output_state / "results"
 
     @property
     def store(self) -> Path:

@@ -9,7 +9,7 @@ import msgspec
 
 from tfbuild.errors import ConfigError, explained
 from tfbuild.model.names import split_problem
-from tfbuild.model.settings import Config, OwnFeature
+from tfbuild.model.settings import Config, OwnFeature, StepSettings
 from tfbuild.text import decode_text, find_encoding, nearest_spelling, shown, suggestion
 
 _TYPE_NAMES = {
@@ -49,10 +49,11 @@ def read_config(path: Path) -> Config:
 def parse_config(table: dict[str, Any]) -> Config:
     """Checks and converts the parsed TOML of a whole file."""
     table = {"source": [], **table}
-    if isinstance(table["source"], dict):
-        table["source"] = [table["source"]]
+    table |= {key: [table[key]] for key in ("source", "step") if isinstance(table.get(key), dict)}
+    for step in table["step"] if isinstance(table.get("step"), list) else ():
+        parse_table(step, StepSettings, "[[step]]")
     if isinstance(table.get("splits"), dict):
-        table["splits"] = _parse_splits(table["splits"])
+        table["splits"] = _parse_splits(table["splits"]) | {"has_parts": bool(table.get("step"))}
     if isinstance(table.get("features"), dict):
         for key, feature in table["features"].items():
             parse_table(feature, OwnFeature, f'[features] "{key}"')

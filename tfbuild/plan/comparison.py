@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tfbuild.index.files import IndexFiles
+from tfbuild.index.parts import first_parts
 from tfbuild.kinds.layouts import LAYOUTS, is_relabelling
 from tfbuild.model.index import FROZEN, Index, IndexedMember, Member
 from tfbuild.model.plan import Plan
@@ -176,7 +177,7 @@ def _leak_notes(hashes: set[str], old: IndexFiles | None, index: Index, new: Ind
 
     def copies(lists: IndexFiles, wanted: set[str]) -> dict[str, list[IndexedMember]]:
         found = defaultdict(list)
-        for each in lists.with_images(wanted):
+        for each in first_parts(lists, lists.with_images(wanted)):
             found[each.member.hash].append(each)
         return {hash: sorted(group, key=lambda each: each.member.id) for hash, group in found.items() if len(group) > 1}
 

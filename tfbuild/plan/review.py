@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.model.index import Index, Label, Member
+from tfbuild.model.names import without_part_numbers
 from tfbuild.model.settings import SplitSettings
 from tfbuild.plan.changes import Changes
 from tfbuild.plan.comparison import MemberInSplit
@@ -73,7 +74,15 @@ def find_clashes(changes: Changes, splits: Sequence[str | None]) -> Iterator[Cla
                 (its_split, its_label), (split, label) = split_and_label(first), split_and_label(number)
                 by_group = columns.is_group(constraint)
                 if its_split != split or (its_label != label and not by_group):
-                    yield Clash(example(first), example(number), by_group)
+                    one, other = example(first), example(number)
+                    if its_split != split or not _are_other_parts(one.member.key, other.member.key):
+                        yield Clash(one, other, by_group)
+
+
+def _are_other_parts(*keys: str) -> bool:
+    """Different parts of one image, such as its tiles, may well have different classes."""
+    numbers = {key.removeprefix(without_part_numbers(key)) for key in keys}
+    return len(numbers) > 1 and all(numbers)
 
 
 class Tally:

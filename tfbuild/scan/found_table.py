@@ -64,6 +64,12 @@ class FoundTable:
         self._roots: list[str] = []  # they are not in the rows, since a path need not be valid UTF-8
         self._root_numbers = array("I", [0]) * count
 
+    def grow(self, count: int) -> int:
+        """Adds positions, and returns the first."""
+        for column in (self._starts, self._lengths, self._root_numbers):
+            column.extend([0] * count)
+        return len(self._starts) - count
+
     def add(self, packed: PackedRows, first: int = 0) -> None:
         """`first` is added to the positions."""
         large = [pack((e.member, e.split, self._put_aside(e.read_content()), e.target)) for _, e in packed.large]

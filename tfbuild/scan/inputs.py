@@ -49,6 +49,7 @@ class Inputs(Struct, dict=True, kw_only=True):
     load: Callable[[Sequence[int]], None] = lambda positions: None  # makes sure that the table has these
     bad: list[BadInput] = []
     warnings: list[str] = []
+    pending: list[str] = []  # as in `Plan`
     converts: bool = False  # whether any image has to be encoded anew
 
     def __iter__(self) -> Iterator[Found]:
@@ -182,12 +183,12 @@ class RunRows:
                 declared.classes.setdefault(name, id)
             findings.append((each.source.title, rows.findings))
         inputs.warnings = [_warning(dataset, what, keys) for what, keys in warned.items()]
-        _refuse_repeated_keys(inputs)
+        refuse_repeated_keys(inputs)
         check_agreement(dataset.rules(declared), findings)
         return inputs
 
 
-def _refuse_repeated_keys(inputs: Inputs) -> None:
+def refuse_repeated_keys(inputs: Inputs) -> None:
     """A part keeps one input for each key, but a glob may match a folder and another inside it."""
     ids = np.sort(inputs.ids[inputs.rows != 0])
     for hash in ids[1:][ids[1:] == ids[:-1]]:

@@ -6,7 +6,7 @@ Only the blocks that have changed are read, and only the files that were touched
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import cached_property
 from importlib.util import find_spec
@@ -25,6 +25,7 @@ from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.layouts import images_of
 from tfbuild.listener import Listener
 from tfbuild.model.examples import Declared, Input
+from tfbuild.model.index import Member
 from tfbuild.model.settings import ImageSettings
 from tfbuild.scan import check
 from tfbuild.scan.check import CheckJob, Extras, fetched_ahead
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from tfbuild.scan.corrections import Corrected
     from tfbuild.scan.index_table import IndexTable
     from tfbuild.scan.inputs import Inputs, RunRows
+    from tfbuild.scan.steps import Chain
+    from tfbuild.steps.manifests import Steps
 
 T = TypeVar("T")
 _SUMMARY = "summary"
@@ -59,9 +62,10 @@ class Scan:
         runs: list[ScannedRun],
         declared: Declared,
         executor: Executor,
+        listener: Listener,
     ) -> None:
         self.dataset, self.index, self.store, self.runs, self.declared = dataset, index, store, runs, declared
-        self.summary, self._executor = summary, executor
+        self.summary, self._executor, self._listener = summary, executor, listener
         self.is_first = False  # whether the store knew nothing
 
     @cached_property
@@ -102,16 +106,44 @@ class Scan:
     @cached_property
     def inputs(self) -> "Inputs":
         """What the plan is made from: the examples, or what the steps make of them."""
-        inputs, steps = self.rows.inputs(), self.dataset.steps
-        inputs.declared.decisions += self.corrected.decisions
-        if not steps:
-            return inputs
-        from tfbuild.scan.steps import apply_steps
+        if not self.dataset.config.step:
+            return self._examples()
+        if self.store.writable:
+            self._chain.complete()
+        return self._chain.inputs(self.dataset.paths.state if self.store.writable else None)
 
-        folder = self.dataset.paths.state if self.store.writable else None
-        return apply_steps(steps, inputs, self.corrected.runs, self.store, self._executor, folder)
+    def _examples(self) -> "Inputs":
+        inputs = self.rows.inputs()
+        inputs.declared.decisions += self.corrected.decisions
+        return inputs
+
+    @cached_property
+    def _steps(self) -> "Steps":
+        from tfbuild.steps.fields import Fields, FieldSettings
+        from tfbuild.steps.manifests import Steps
+
+        dataset = self.dataset
+        steps = Steps(dataset.folder, Fields(FieldSettings(dataset.spec, dataset.config.images)), self.store)
+        steps.load(dataset.config.step, self.index)
+        return steps
+
+    @cached_property
+    def _chain(self) -> "Chain":
+        from tfbuild.scan.steps import Chain
+
+        return Chain(self.dataset, self._steps, self.index, self._examples(), self._executor, self._listener)
+
+    def provide(self, members: Iterable[Member]) -> bool:
+        """Gets what steps have returned for these members. If some of it is lost, `inputs` are made anew."""
+        if not (is_provided := self._chain.provide(members, self.inputs)):
+            del self.inputs
+        return is_provided
 
     def note_published(self, index_data: bytes) -> None:
+        if (results := self.dataset.paths.results).is_dir() and ("inputs" in vars(self) or not self.is_published):
+            from tfbuild.steps.results import ResultFolder
+
+            ResultFolder(str(results)).keep_only(self._chain.spare if self.dataset.config.step else ())
         self.summary.index = digest(index_data)
         self.summary.published = self._state(self.summary.index)
         self.save()
@@ -136,7 +168,7 @@ class Scan:
 
     def _state(self, index_hash: str) -> str:
         declared = to_builtins(self.declared, str_keys=True, order="sorted")
-        steps = [step.manifest() for step in self.dataset.steps]
+        steps = self._steps.state() if self.dataset.config.step else []
         return digest_of(
             index_hash, self.summary.code, self._context, declared, steps, [each.run.rows for each in self.runs]
         )
@@ -175,7 +207,7 @@ def read_sources(
     for each in runs:
         each.start, start = start, start + each.run.count
     declared = declarations(dataset, [Declared(warnings=warnings), *(part.declared for part in new.parts.values())])
-    scan = Scan(dataset, index, store, new, runs, declared, executor)
+    scan = Scan(dataset, index, store, new, runs, declared, executor, listener)
     scan.is_first = not old.parts
     return scan
 

@@ -1,1 +1,7 @@
-"""Steps, which map each example to any number of others between the scan and the plan."""
+"""Steps: a user's own functions between the sources and the shards. These names are for those who write one."""
+
+from tfbuild.model.problems import BadExample
+from tfbuild.steps.tiles import tile
+from tfbuild.steps.typed_dicts import StepExample, StepResult
+
+__all__ = ["BadExample", "StepExample", "StepResult", "tile"]

@@ -19,12 +19,11 @@ from tfbuild.containers.base import SMALL_PIECE, Container, FileBytes, Pieces, R
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors.base import Advance, Executor, Job, batches
 from tfbuild.fs import disk
-from tfbuild.fs.file_system import FileSystem, is_local, join_path, read_file
+from tfbuild.fs.file_system import FileSystem, is_local, join_path, read_unchanged
 from tfbuild.hashing import digest, digest_file
 from tfbuild.kinds.base import Patch
-from tfbuild.kinds.encoder import Encoding, RecordEncoder, unpack_encoded
+from tfbuild.kinds.encoder import Encoding, ExampleContent, RecordEncoder, unpack_encoded
 from tfbuild.model.index import Member
-from tfbuild.model.names import LFS_POINTER, LFS_PROBLEM
 from tfbuild.model.problems import BadExample
 from tfbuild.publish.inventory import ShardFile, staged_path
 from tfbuild.text import printable, shown
@@ -216,12 +215,15 @@ def _encoder(settings: bytes) -> RecordEncoder:
 def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> Pieces:
     content, member = unpack_encoded(item.content), item.member
     path, is_on_disk = content.path and join_path(item.root, content.path), content.path and content.encoded is None
+    if content.ready:
+        _add_ready_values(content, member)
+        is_on_disk = is_on_disk and not content.is_replaced
     try:
-        data = _read_unchanged(system, path, member.hash, size=member.size) if is_on_disk else content.encoded or b""
+        data = read_unchanged(system, path, member.hash, size=member.size) if is_on_disk else content.encoded or b""
         if not content.attached:
             return encoder.encode(member, data, content)
         others = {
-            role: _read_unchanged(system, join_path(item.root, each.path), each.hash)
+            role: read_unchanged(system, join_path(item.root, each.path), each.hash)
             if each.path
             else each.encoded or b""
             for role, each in content.attached.items()
@@ -232,13 +234,15 @@ def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> Pieces:
         raise TfbuildError(f"{name}: {error}.") from None
 
 
-def _read_unchanged(system: FileSystem, path: str, hash: str, *, size: int = 0) -> bytes:
-    """The file is hashed again, so that the index never describes other bytes than the shard holds."""
-    if digest(data := read_file(system, path, size)) != hash:
-        if data.startswith(LFS_POINTER):
-            raise TfbuildError(f"{shown(path)} is needed for a shard that has to be written, but {LFS_PROBLEM}.")
-        raise TfbuildError(f"{shown(path)}: changed during the build. Run it again.")
-    return data
+def _add_ready_values(content: ExampleContent, member: Member) -> None:
+    for ready in content.ready or ():
+        data = disk.read_if_there(Path(os.fsdecode(ready.path)))
+        if data is None or digest(data) != ready.hash:
+            raise TfbuildError(
+                f"{printable(member.key)}: the shard or the file that held some of its values is damaged. "
+                "Run `tfbuild verify`, and then build again."
+            )
+        content.values = (content.values or {}) | msgspec.msgpack.decode(data)
 
 
 class _Copier:

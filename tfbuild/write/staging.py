@@ -9,7 +9,7 @@ import threading
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import overload
@@ -28,6 +28,7 @@ from tfbuild.fs.file_system import FileSystem, is_local
 from tfbuild.hashing import digest_file
 from tfbuild.index.files import IndexFiles
 from tfbuild.kinds.encoder import Encoding, unpack_copied
+from tfbuild.model.batches import BATCH
 from tfbuild.model.examples import ShardRecord
 from tfbuild.model.index import Index, Member, Slot
 from tfbuild.model.plan import Found, Origin, PlannedMembers, PlannedShard
@@ -125,10 +126,13 @@ class _Origins:
                     origin.found = found
         return [copy or self._from_source(each.member, each.found) for each, copy in zip(origins, copies, strict=True)]
 
+    def can_copy(self, origin: Origin) -> bool:
+        return bool(origin.was and origin.slot in self._old_shards and self._same_record(origin.was, origin.member))
+
     def _from_old_shard(self, origin: Origin) -> Copy | None:
-        if origin.was and (job := self._old_shards.get(origin.slot)) and self._same_record(origin.was, origin.member):
-            return self._copy(origin.member, job, origin.position)
-        return None
+        return (
+            self._copy(origin.member, self._old_shards[origin.slot], origin.position) if self.can_copy(origin) else None
+        )
 
     def _from_source(self, member: Member, found: Found | None) -> Encode | Copy:
         assert found
@@ -214,6 +218,14 @@ class Staging:
         self._lock = threading.Lock()
         self._failure: BaseException | None = None
         self.written: dict[str, ShardFile] = {}
+
+    def to_encode(self, shards: Iterable[PlannedShard]) -> Iterator[Member]:
+        """Yields the members of these shards whose records no old shard has."""
+        for planned in shards:
+            members = self._old_members(planned) if planned.members is None else planned.members
+            for start in range(0, len(members), BATCH):
+                origins = members.origins(slice(start, min(start + BATCH, len(members))))
+                yield from (each.member for each in origins if not self._origins.can_copy(each))
 
     def start(self, shards: dict[str, PlannedShard], advance: Callable[[int], None]) -> None:
         self._pool = ThreadPoolExecutor(self._executor.shards_at_once, "tfbuild-shard")

@@ -23,7 +23,7 @@ from tfbuild.text import printable, shown
 
 _BYTES_PER_RUN = 8 << 20  # on average, if the examples hold their images
 _LIBRARY = re.escape(sysconfig.get_path("stdlib"))
-_OF_THE_SYSTEM = re.compile(rf"/(site|dist)-packages(/|$)|^({_LIBRARY}|/proc|/sys)(/|$)|^/dev/[^/]+$")
+OF_THE_SYSTEM = re.compile(rf"/(site|dist)-packages(/|$)|^({_LIBRARY}|/proc|/sys)(/|$)|^/dev/[^/]+$")
 
 _STANDARD_ERROR = 2
 _SECONDS_TO_EXIT = 3  # for its clean-up, after its last example
@@ -83,7 +83,7 @@ class Execution:
             path = Path(used.path)
             if used.use == "make":
                 ignored.add(path)
-            elif not (bytes(path) in hashed or _OF_THE_SYSTEM.search(used.path) or ignored & {path, *path.parents}):
+            elif not (bytes(path) in hashed or OF_THE_SYSTEM.search(used.path) or ignored & {path, *path.parents}):
                 files.watch_used(path, is_read=used.use == "read", is_listed=used.use == "list")
                 if used.is_outdated():  # it was saved while the script ran
                     files.never_cache()

@@ -78,7 +78,7 @@ def row_reader(
         if (column := columns.named(feature.field)) is not None:
             per_box = columns.box and feature.key.startswith("image/object/")
             (reader.of_box if per_box else reader.of_image).append((feature, column))
-        elif feature.default is None:
+        elif feature.default is None and not context.config.step:  # or a step may return it
             hint = suggestion(feature.field, filter(None, columns.headings))
             raise ConfigError(f'[features] "{feature.key}": {shown(path)} has no column "{feature.field}". {hint}')
     files = [column for feature, column in reader.of_image if feature.role]
