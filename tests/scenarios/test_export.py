@@ -9,7 +9,7 @@ import yaml
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from support import FOLDERS, Repo, exif, mentions, picture
-from support.boxes import objects, source
+from support.boxes import source
 from support.curation import HALVES, photo, settings, sound, write_coco, write_voc
 from support.masks import png, stripes
 from support.remotes import add_remote, files_in
@@ -21,6 +21,10 @@ def export(repo, format, *flags):
     """Returns the files. What it printed is in `repo.said`."""
     repo.said = repo.ok("export", "--format", format, "--to", "out", *flags)
     return files_in(repo.root / "out")
+
+
+def numbers(row):
+    return [round(float(each), 6) for each in row.split()]
 
 
 def read_back(repo):
@@ -71,19 +75,21 @@ def test_yolo_holds_keypoints_and_counts_the_rest(poses):
     poses.build()
     files = export(poses, "yolo")
     assert mentions(poses.said, "left out", "2 crowd boxes", "5 masks")
-    assert [*map(float, files["labels/train/0.txt"].split())] == [0, 0.15, 0.25, 0.2, 0.3, 0.06, 0.15, 2, 0, 0, 0]
+    assert numbers(files["labels/train/0.txt"]) == [0, 0.15, 0.25, 0.2, 0.3, 0.06, 0.15, 2, 0, 0, 0]
     assert (files["labels/test/3.txt"], files["images/test/3.jpg"]) == (b"", photo(3))
     names = {0: "cat", 1: "unused 1", 2: "dog"}
     splits = {"train": "images/train", "val": None, "test": "images/test"}
     assert yaml.safe_load(files["data.yaml"]) == splits | {"kpt_shape": [2, 3], "names": names}
-    assert objects(read_back(poses), "train") == {f"train/{key}": e for key, e in objects(poses, "train").items()}
+    ours, theirs = poses.by_key()["0.jpg"], read_back(poses).by_key("train")["train/0.jpg"]
+    kept = [key for key in ours if any(word in key for word in ("bbox", "keypoint", "class"))]
+    assert {key: theirs[key] for key in kept} == {key: ours[key] for key in kept}
 
 
 def test_yolo_boxes_fit_a_photo_that_the_build_did_not_turn(repo):
     write_voc(repo, "voc/0", photo(0, exif=exif(3)), more="<difficult>1</difficult>")
     repo.configure(source("voc", "voc") + '[images]\norient = false\n[boxes]\nframe = "stored"\n')
     repo.build()
-    assert [*map(float, export(repo, "yolo")["labels/train/0.txt"].split())] == [0, 0.8, 0.5, 0.2, 0.6]
+    assert numbers(export(repo, "yolo")["labels/train/0.txt"]) == [0, 0.8, 0.5, 0.2, 0.6]
     assert mentions(repo.said, "left out", "1 difficult flag")
 
 

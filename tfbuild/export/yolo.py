@@ -71,6 +71,7 @@ class Yolo(Format):
             self.folder.add(record.member, stem, [(labels, ".txt", text), (images, ending, record.content)])
 
     def _rows(self, record: Record) -> Iterator[str]:
+        """The numbers have all their digits, so that the edges come back exactly."""
         crowds, turn = record.values(CROWD), self._turn(record)
         for at, id, x1, y1, x2, y2 in self.boxes(record, self._numbers):
             if crowds and crowds[at]:  # as a box it would pass for one object, so Ultralytics drops it too
@@ -78,7 +79,7 @@ class Yolo(Format):
                 continue
             if turn:
                 (x1, y1), (x2, y2) = turn(x1, y1), turn(x2, y2)
-            row = f"{self._numbers[id]} {(x1 + x2) / 2:.7f} {(y1 + y2) / 2:.7f} {abs(x2 - x1):.7f} {abs(y2 - y1):.7f}"
+            row = f"{self._numbers[id]} {(x1 + x2) / 2} {(y1 + y2) / 2} {abs(x2 - x1)} {abs(y2 - y1)}"
             yield f"{row}{''.join(self._points(record, at, turn)) if self._keypoints else ''}\n"
 
     def _points(self, record: Record, box: int, turn: PointMap | None) -> Iterator[str]:
@@ -88,7 +89,7 @@ class Yolo(Format):
                 self.left_out["outlying keypoint"] += 1
                 x, y, seen = 0, 0, 0
             x, y = turn(x, y) if turn and seen else (x, y)
-            yield f" {x:.7f} {y:.7f} {seen}"
+            yield f" {x} {y} {seen}"
         yield " 0 0 0" * (self._keypoints - len(points))
 
     def _turn(self, record: Record) -> PointMap | None:

@@ -161,6 +161,14 @@ def _summary(target: Target, writing: Writing) -> Parts:
     return {"@format": writing.layout.jpeg_name if target.kind == "jpeg" else "png", "@height": height, "@width": width}
 
 
+def draw_alike(details: bytes | None, other: bytes | None, size: Size) -> bool:
+    """Whether two descriptions of one image give the same masks, as a polygon and its run lengths do."""
+    if not (details and other) or details == other:
+        return details == other
+    ours, theirs = (_drawn(msgpack.decode(each, type=_Outlines), size) for each in (details, other))
+    return ours == theirs
+
+
 def _drawn(drawn: _Outlines, size: Size) -> list[bytes]:
     """Returns a PNG for each outline."""
     from tfbuild.kinds import masks, outlines

@@ -12,6 +12,7 @@ from tfbuild.kinds.boxes import POINT_FIELDS
 from tfbuild.kinds.encoder import ExampleContent
 from tfbuild.kinds.files import KINDS
 from tfbuild.kinds.geometry import Size, Transform, has_shape
+from tfbuild.kinds.image_kind import draw_alike
 from tfbuild.kinds.layouts import Layout, images_of
 from tfbuild.kinds.members import MemberBuilder
 from tfbuild.model.examples import Box, Boxes, CopiedRecord, Example, Input, Rejected
@@ -22,6 +23,7 @@ from tfbuild.model.problems import BadExample, Reason
 from tfbuild.parsing.values import typed_values
 
 _OF_LABELS = (Reason.BAD_ANNOTATION, Reason.INVALID_BOX, Reason.NO_CLASS, Reason.UNKNOWN_CLASS, Reason.DUPLICATE_KEY)
+_AREA = "image/object/area"
 _ROUNDING = 1e-5  # of an image's side. YOLO's files have six digits
 
 
@@ -92,11 +94,14 @@ class Relabeller:
         except BadExample:
             return False
         values, their_values = content.values or {}, their_content.values or {}
+        boxes = (box for each in (one.item, other.item) if each.boxes for box in each.boxes.items)
+        unstated = {_AREA} if any(box.area is None for box in boxes) else set()  # as in a format without areas
+        frame = KINDS[main.kind].frame(content.facts, self._images) if (main := self._layout.main) else None
         return (
-            (ours.label, ours.boxes, content.details) == (theirs.label, theirs.boxes, their_content.details)
-            and _attached(content) == _attached(their_content)
+            (ours.label, ours.boxes, _attached(content)) == (theirs.label, theirs.boxes, _attached(their_content))
             and values.keys() == their_values.keys()
-            and all(_are_close(key, values[key], their_values[key]) for key in values)
+            and all(_are_close(key, values[key], their_values[key]) for key in values.keys() - unstated)
+            and (not frame or draw_alike(content.details, their_content.details, frame.size))
         )
 
     def _member(self, input: CheckedInput, source: str) -> tuple[Member, ExampleContent]:
@@ -159,7 +164,7 @@ def _attached(content: ExampleContent) -> dict[str, object]:
 def _are_close(key: str, ours: list[Any], theirs: list[Any]) -> bool:
     if ours == theirs or len(ours) != len(theirs) or not key.startswith("image/object/"):
         return ours == theirs
-    share = 100 * _ROUNDING if key.endswith("/area") else 0
+    share = 100 * _ROUNDING if key == _AREA else 0
     pairs = zip(ours, theirs, strict=True)
     return all(isinstance(a, float) and math.isclose(a, b, rel_tol=share, abs_tol=_ROUNDING) for a, b in pairs)
 
