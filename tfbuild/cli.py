@@ -230,6 +230,26 @@ def _init(options: Namespace, console: Console) -> None:
 
 
 @_command(
+    "add",
+    "add a new batch of data to a dataset's settings",
+    "tfbuild add ~/Downloads/week2 --split test",
+    *_NEW_DATA,
+    _flag("--name", help="the dataset, where the repo has several"),
+    _flag("--split", help="put the whole batch into this split"),
+    _switch("override", "take it for corrections, which replace the labels of examples that are already there"),
+)
+def _add(options: Namespace, console: Console) -> None:
+    """Recognises a batch of data as init does, tries the dataset with it, and appends a [[source]] to dataset.toml.
+
+    It reports new classes, and images that the dataset already has. It builds nothing.
+    """
+    from tfbuild.commands.add import Batch, add
+
+    batch = Batch(*(getattr(options, key) for key in Batch._fields))
+    add(_select([] if options.name is None else [options.name]), batch, console)
+
+
+@_command(
     "build",
     "bring the shards up to date",
     "tfbuild build flowers --threads 8",
@@ -318,13 +338,19 @@ def _clean(options: Namespace, console: Console) -> None:
     "write an HTML page that shows what the shards hold",
     "tfbuild report flowers --output flowers.html",
     _flag("name", nargs="?", metavar="NAME", help="a built dataset; by default, the repo's only one"),
-    _flag("-o", "--output", type=Path, metavar="FILE", help="the page (default: NAME-report.html)"),
+    _flag(
+        "-o", "--output", type=Path, metavar="FILE", help="the page (default: NAME-report.html or NAME-changes.html)"
+    ),
+    _flag("--since", metavar="REV", help="show only what changed since this git revision, or tag in the remote"),
 )
 def _report(options: Namespace, console: Console) -> None:
-    """Writes one HTML page that shows what the shards hold: examples, classes, masks, sizes and near-duplicates."""
+    """Writes one HTML page that shows what the shards hold: examples, classes, masks, sizes and near-duplicates.
+
+    With --since, it shows what was added and removed, and each changed example before and after.
+    """
     from tfbuild.commands.report import report
 
-    report(_select([] if options.name is None else [options.name]), console, output=options.output)
+    report(_select([] if options.name is None else [options.name]), console, output=options.output, since=options.since)
 
 
 @_command(

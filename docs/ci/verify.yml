@@ -39,3 +39,26 @@ jobs:
       - name: Say what changed
         if: ${{ !cancelled() && github.event_name == 'pull_request' }}
         run: tfbuild diff HEAD^ --markdown >> "$GITHUB_STEP_SUMMARY"
+
+      # An image that NOT_FETCHED leaves in Git LFS is named on the page, and has no picture.
+      - name: Draw what changed
+        if: ${{ !cancelled() && github.event_name == 'pull_request' }}
+        run: |
+          for settings in datasets/*/dataset.toml; do
+            name=$(basename "$(dirname "$settings")")
+            tfbuild report "$name" --since HEAD^ --output "$RUNNER_TEMP/changes/$name.html"
+          done
+
+      - name: Attach the pictures
+        id: pictures
+        if: ${{ !cancelled() && github.event_name == 'pull_request' }}
+        uses: actions/upload-artifact@v6
+        with:
+          name: changes
+          path: ${{ runner.temp }}/changes
+
+      - name: Link to the pictures
+        if: ${{ !cancelled() && steps.pictures.outputs.artifact-url }}
+        env:
+          URL: ${{ steps.pictures.outputs.artifact-url }}
+        run: printf '\n[The changes as pictures](%s)\n' "$URL" >> "$GITHUB_STEP_SUMMARY"

@@ -3,10 +3,12 @@ import shlex
 import shutil
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
 from support import BIN, HANG, PROJECT, Repo
+from support.reports import thumbnails
 
 WORKFLOW = PROJECT / "docs/ci/verify.yml"
 HOOKS = PROJECT / "docs/ci/pre-commit-config.yaml"
@@ -31,15 +33,17 @@ def test_the_workflow_on_a_shallow_clone_of_a_pull_request(built, tmp_path):
     built.commit()
     built.git("switch", "main")
     built.git("merge", "--no-ff", "owls")
-    checkout, *_, verify, summarise = yaml.safe_load(WORKFLOW.read_text())["jobs"]["verify"]["steps"]
+    checkout, *_, verify, summarise, draw, attach, _ = yaml.safe_load(WORKFLOW.read_text())["jobs"]["verify"]["steps"]
     built.git("clone", "--depth", checkout["with"]["fetch-depth"], built.root.as_uri(), tmp_path / "runner")
     runner, summary = Repo(tmp_path / "runner"), tmp_path / "summary.md"
 
     assert not runner.shards()
-    for step in (verify, summarise):
-        done = run(runner, "bash", "-ec", step["run"], GITHUB_STEP_SUMMARY=str(summary))
+    for step in (verify, summarise, draw):
+        done = run(runner, "bash", "-ec", step["run"], GITHUB_STEP_SUMMARY=str(summary), RUNNER_TEMP=str(tmp_path))
         assert done.returncode == 0, done.stdout + done.stderr
     assert "2 added since `HEAD^`; 60 -> 62 records" in summary.read_text()
+    page = Path(attach["with"]["path"].replace("${{ runner.temp }}", str(tmp_path)), "d.html").read_text()
+    assert sorted(thumbnails(page)) == ["owl/20.jpg", "owl/21.jpg"]
 
     runner.fill(["cat"], [99])
     done = run(runner, "bash", "-ec", verify["run"])

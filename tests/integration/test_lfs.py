@@ -56,6 +56,19 @@ def test_the_workflow_fetches_annotations_and_no_image(boxes):
     assert "changed: 3.jpg" in clone.fails("verify", "--no-shards")
 
 
+def test_corrections_are_matched_by_their_pointers(boxes):
+    boxes.write("fixes/renamed.jpg", (boxes.dataset / "0.jpg").read_bytes())
+    boxes.write("fixes/t.csv", "file,class,xmin,ymin,xmax,ymax\nrenamed.jpg,dog,1,2,9,12\n")
+    boxes.configure(BOXES + '[[source]]\nformat = "table"\npath = "fixes/t.csv"\nlfs = true\noverride = true\n')
+    boxes.build()
+    commit_to_lfs(boxes)
+    clone = clone_of_pointers(boxes)
+    clone.git("lfs", "pull", "--include", "*.csv")
+    clone.ok("verify", "--no-shards")
+    clone.ok("report", "--since", "HEAD^")
+    assert "Its record was not found" in (clone.root / "d-changes.html").read_text()
+
+
 def test_a_build_needs_only_the_images_that_it_cannot_copy(boxes, settled):
     clone = clone_of_pointers(boxes)
     clone.git("lfs", "pull", "--include", "*.csv")

@@ -1,6 +1,8 @@
 """A source with `override = true` replaces labels, and `where` says which file they come from."""
 
 import io
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -133,6 +135,30 @@ def test_a_frozen_split_changes_only_on_request_and_not_for_rounding(vendor):
     assert "--change-frozen" in vendor.fails("build")
     vendor.build("--change-frozen")
     assert objects(vendor, "test")[f"{label.stem}.jpg"] == [DOG]
+
+
+def test_an_export_with_masks_that_nobody_has_edited_changes_nothing(repo):
+    write_coco(repo, "vendor", range(2), segmentation=[[10, 10, 50, 10, 30, 40]])
+    repo.configure(VENDOR + "masks = true\n")
+    repo.build()
+    repo.ok("export", "--format", "coco", "--to", "tool")
+    repo.ok("add", "tool", "--override")
+    assert repo.build() == []
+
+
+def test_a_damaged_store_changes_no_correction(vendor):
+    write_voc(vendor, "fixes/a", photo(3))
+    correct(vendor)
+    vendor.build()
+    digests = vendor.digests()
+    with closing(sqlite3.connect(vendor.out / ".tfbuild/store.sqlite")) as store, store:
+        assert store.execute(
+            "update entry set value = x'00' where instr(value, 'dog') and instr(value, '3.jpg')"
+        ).rowcount
+    for shard in vendor.shards():
+        shard.unlink()
+    assert len(vendor.build()) == 6
+    assert vendor.digests() == digests
 
 
 @pytest.mark.parametrize("fault", [{"bbox": [10, 10, 900, 30]}, {"category_id": 77}], ids=["box", "class"])

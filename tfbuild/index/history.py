@@ -127,7 +127,7 @@ def find_revision(folder: Path, name: str) -> "Revision":
     if git(folder, "rev-parse", "--git-dir") is None:
         raise ConfigError(
             f"{shown(folder)} is not in a git repository, or git is not installed. "
-            "diff compares with a commit: commit the index first."
+            "To compare with a commit, commit the index first."
         )
     if not (commit := commit_of(folder, name)):
         raise ConfigError(

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from tfbuild.kinds.geometry import Size
 from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.kinds.stored import as_text
-from tfbuild.model.index import NO_CLASS, Index, Skipped, Slot
+from tfbuild.model.index import NO_CLASS, ExampleId, Index, Skipped, Slot
 from tfbuild.report.checks import Duplicates, run_checks
 from tfbuild.report.colours import SPLIT_COLOURS, ClassColours, shade
 from tfbuild.report.records import RecordCounts, RecordLocation, in_turn
@@ -138,10 +138,12 @@ class PageData:
         duplicates: Duplicates,
         sample: Sample,
         skipped: list[Skipped],
+        origins: dict[ExampleId, str],
         max_items: int,
     ) -> None:
         self.name, self.index, self.counts, self.sample = name, index, counts, sample
         self.colour, self.duplicates, self.skipped, self.max_items = colours, duplicates, skipped, max_items
+        self.origins = origins  # the annotation file of each record that is drawn
         self.layout = LAYOUTS[index.spec.layout]
         self.indexed_boxes = self.layout.box_count(counts.boxes)
         self.shards = [shard for _, shard in index.shards()]
@@ -273,6 +275,14 @@ def _ticks(largest: int) -> list[int]:
 
 
 def render(page: PageData) -> bytes:
+    sample = page.sample
+    return render_template(
+        "page.html", page=page, index=page.index, counts=page.counts, sample=sample, measured=sample.measured
+    )
+
+
+def render_template(name: str, **values: object) -> bytes:
+    """Every macro sees the values too."""
     environment = Environment(
         loader=PackageLoader("tfbuild.report"),
         autoescape=True,
@@ -295,9 +305,8 @@ def render(page: PageData) -> bytes:
         size_chart=_size_chart,
     )
     environment.tests["binary"] = lambda value: isinstance(value, bytes) and (len(value) > 200 or b"\0" in value)
-    environment.globals.update(page=page, index=page.index, counts=page.counts, sample=page.sample)
-    environment.globals.update(measured=page.sample.measured, NO_CLASS=NO_CLASS, shade=shade, zip=zip)
-    return environment.get_template("page.html").render(prefix=Markup(PREFIX), version=VERSION).encode()
+    environment.globals.update(values, NO_CLASS=NO_CLASS, shade=shade, zip=zip)
+    return environment.get_template(name).render(prefix=Markup(PREFIX), version=VERSION).encode()
 
 
 def _share(share: float) -> str:

@@ -1,9 +1,10 @@
 """Writes a dataset's report: checks the shards, gathers the data, and renders the page."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Protocol
 
 from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, TfbuildError, explained
@@ -16,6 +17,7 @@ from tfbuild.report.colours import ClassColours
 from tfbuild.report.page import PREFIX, PageData, render
 from tfbuild.report.records import count_records, in_turn
 from tfbuild.report.sample import take_sample
+from tfbuild.scan.origins import find_origins
 from tfbuild.text import human_size, shown, some
 
 MAX_PAGE_BYTES = 9_500_000
@@ -24,9 +26,9 @@ MAX_ITEMS = 2000  # classes, thumbnails or files in one section; halved until th
 
 
 def write_report(dataset: Dataset, output: Path, listener: Listener) -> None:
-    """Writes the report from the index and the shards, not the sources. It replaces only an earlier report."""
+    """Writes the report from the index and the shards. It replaces only an earlier report."""
     with explained(output):
-        _refuse_to_overwrite(output)
+        refuse_to_overwrite(output)
         built = dataset.output()
         built.open()
         remedy = f"Run `doit build:{dataset.name}`, or `doit pull`."
@@ -53,16 +55,26 @@ def write_report(dataset: Dataset, output: Path, listener: Listener) -> None:
             duplicates=duplicates,
             sample=sample,
             skipped=skipped,
+            origins=find_origins(dataset, built.files, {(e.source, e.key) for e in wanted if sample.thumbnail(e)}),
             max_items=MAX_ITEMS,
         )
-        # Thumbnails are made to fit. Only very long names, or very many boxes, need a second attempt.
-        while len(data := render(page)) > MAX_PAGE_BYTES:
-            page.max_items //= 2
-        _replace(output.resolve(), data)
-    listener.say(f"{dataset.name}: wrote {shown(output)} ({human_size(len(data))})")
+        write_page(page, lambda: render(page), output, listener)
 
 
-def _refuse_to_overwrite(path: Path) -> None:
+class _Page(Protocol):
+    name: str
+    max_items: int
+
+
+def write_page(page: _Page, render: Callable[[], bytes], output: Path, listener: Listener) -> None:
+    # Thumbnails are made to fit. Only very long names, or very many boxes, need a second attempt.
+    while len(data := render()) > MAX_PAGE_BYTES:
+        page.max_items //= 2
+    _replace(output.resolve(), data)
+    listener.say(f"{page.name}: wrote {shown(output)} ({human_size(len(data))})")
+
+
+def refuse_to_overwrite(path: Path) -> None:
     if path.is_file():
         with path.open("rb") as file:
             if file.read(len(PREFIX)) == PREFIX.encode():

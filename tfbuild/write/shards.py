@@ -191,7 +191,9 @@ class _BatchJob(Job[Pieces], kw_only=True):
         pieces: Pieces = []
         with closing(_Copier()) as copier:
             for item in self.items:
-                pieces += _encode(system, item, encoder) if isinstance(item, Encode) else copier.copy(item, encoder)
+                pieces += (
+                    encode_record(system, item, encoder) if isinstance(item, Encode) else copier.copy(item, encoder)
+                )
         return small_ones_joined(pieces)
 
     def portable_images(self) -> int:
@@ -212,7 +214,7 @@ def _encoder(settings: bytes) -> RecordEncoder:
     return RecordEncoder(msgspec.msgpack.decode(settings, type=Encoding))
 
 
-def _encode(system: FileSystem, item: Encode, encoder: RecordEncoder) -> Pieces:
+def encode_record(system: FileSystem, item: Encode, encoder: RecordEncoder) -> Pieces:
     content, member = unpack_encoded(item.content), item.member
     path, is_on_disk = content.path and join_path(item.root, content.path), content.path and content.encoded is None
     if content.ready:

@@ -32,7 +32,7 @@ from tfbuild.text import counted, decode_text, find_encoding, nfc, printable, sh
 _LFS_SAMPLE = 3
 
 _DODO = "from tfbuild.tasks import *\n"
-_GENERIC_NAMES = (*IMAGE_FOLDERS, "annotations", "labels", "records")
+GENERIC_NAMES = (*IMAGE_FOLDERS, "annotations", "labels", "records")
 
 _FILE_NAME = re.compile(r"(?i).*(label|class|synset|wnid|categor).*|.*\.pbtxt")
 _SYNSET_TEXT = re.compile(r"n\d{8}\t\S")
@@ -53,6 +53,13 @@ def init(
     listener: Listener,
 ) -> None:
     """Creates `datasets/NAME/dataset.toml` for the data at `path`, and `dodo.py`. It never overwrites a file."""
+    with listed(path, images, encoding) as (tree, image_folder):
+        _write_settings(tree, name=name, format=format, images=image_folder, container=container, listener=listener)
+
+
+@contextmanager
+def listed(path: str, images: str | None, encoding: str | None) -> Iterator[tuple[FileTree, Path | None]]:
+    """Yields the files of the data that the user named, and the image folder if that was given."""
     data, image_folder = _located(path), None if images is None else _located(images)
     try:
         find_encoding(encoding or "utf-8")
@@ -60,11 +67,10 @@ def init(
         raise ConfigError(f"--encoding {printable(encoding or '')} is unknown. Give a name such as cp1252.") from None
     try:
         with _file_system([each for each in (data, image_folder) if each], encoding) as system:
-            tree = tree_of_examples(FileTree.listed(data, system, encoding))
-            _write_settings(tree, name=name, format=format, images=image_folder, container=container, listener=listener)
+            yield tree_of_examples(FileTree.listed(data, system, encoding)), image_folder
     except TfbuildError as error:
         if not encoding and 'encoding = "' in str(error):
-            error.args = (f"{error}\n  Give init the encoding with --encoding, and it writes that setting.",)
+            error.args = (f"{error}\n  Give the encoding with --encoding, and that setting is written for you.",)
         raise
 
 
@@ -84,9 +90,7 @@ def _write_settings(
     proposal, trial = choose(tree, folder, format=format, images=images)
     if container and proposal.format == "records" and container != DEFAULT_CONTAINER:
         raise ConfigError(f"--container {container} cannot hold record files, which stay TFRecord. Leave it out.")
-    if any(is_in_lfs(Path(image)) for image in spread([*trial.images], _LFS_SAMPLE)):
-        for source in proposal.sources:
-            source.settings["lfs"] = True
+    mark_lfs(proposal, trial)
     if proposal.layout != PLAIN:
         decide_settings(proposal, trial, tree.system)
     if proposal.traits.needs_class_ids:
@@ -105,6 +109,12 @@ def _write_settings(
     for warning in _warnings(tree, proposal, trial):
         listener.warn(warning)
     listener.say(f"Wrote {' and '.join(map(shown, files))}. Next:\n{_next_steps(repo, folder.name)}")
+
+
+def mark_lfs(proposal: Proposal, trial: Trial) -> None:
+    if any(is_in_lfs(Path(image)) for image in spread([*trial.images], _LFS_SAMPLE)):
+        for source in proposal.sources:
+            source.settings["lfs"] = True
 
 
 def _located(argument: str) -> Path:
@@ -177,7 +187,7 @@ def _name_from_path(tree: FileTree, repo: Path) -> str:
     if data.is_relative_to(repo / "datasets") and (parts := data.relative_to(repo / "datasets").parts):
         return parts[0] if tree.path == tree.root or len(parts) > 1 else data.stem
     folder = as_plain_folders(tree.root)
-    while folder.name.lower() in (*_GENERIC_NAMES, split_named(folder.name)):
+    while folder.name.lower() in (*GENERIC_NAMES, split_named(folder.name)):
         folder = folder.parent
     return re.sub(r"[^\w.]+", "-", nfc(folder.name)).strip("-.")[:50] or "data"
 
@@ -286,6 +296,10 @@ def _warnings(tree: FileTree, proposal: Proposal, trial: Trial) -> Iterator[str]
             f'a build will stop at {counted(len(trial.problems), "bad example")}, unless on_error = "skip" is set. '
             f"The first is {trial.problems[0]}."
         )
+    yield from unused_images(tree, proposal, trial)
+
+
+def unused_images(tree: FileTree, proposal: Proposal, trial: Trial) -> Iterator[str]:
     used = trial.images.keys() | proposal.companions
     if trial.images and (unused := [path for path in tree.image_paths() if path not in used]):
         yield f"{counted(len(unused), tree.noun)} will not be used: {some([*map(shown, unused[:3]), *unused[3:]])}"
