@@ -14,6 +14,8 @@ from support.curation import HALVES, photo, settings, sound, write_coco, write_v
 from support.masks import png, stripes
 from support.remotes import add_remote, files_in
 
+from tfbuild.model.names import SHARD_ENDINGS
+
 POSE = {"keypoints": [12, 15, 2, 0, 0, 0], "segmentation": [[10, 10, 50, 10, 30, 40]], "area": 600}
 
 
@@ -128,6 +130,28 @@ def test_captions_go_into_coco(repo):
     repo.build()
     export(repo, "coco")
     assert [each["caption"] for each in read_back(repo).records()] == [["a café".encode()]]
+
+
+def test_texts_come_back(repo):
+    repo.write("t.csv", "text,label,split\nfine,good,train\nawful,bad,train\npoor,bad,test\nnice,good,test\n")
+    features = '[features]\ntext = { from = "text", type = "text" }\n[labels]\nfirst_id = 3\n'
+    repo.configure('layout = "plain"\n' + source("table", "t.csv") + features)
+    repo.build()
+    export(repo, "folders")
+    twin = read_back(repo)
+    assert "warning" not in twin.said
+    for split in ("train", "test"):
+        ours, theirs = (sorted(each["text"] + each["label"] for each in r.records(split)) for r in (repo, twin))
+        assert ours == theirs
+
+
+@pytest.mark.parametrize("container", SHARD_ENDINGS)
+def test_every_container_gives_the_same_files(poses, container):
+    files = export(poses, "coco")
+    shutil.rmtree(poses.root / "out")
+    poses.configure(settings(poses) + f'[shards]\nformat = "{container}"\n')
+    poses.build()
+    assert export(poses, "coco") == files
 
 
 def test_sounds_texts_and_arrays_go_into_folders(repo):

@@ -11,6 +11,8 @@ from support.masks import png, stripes
 from support.remotes import add_remote
 from support.reports import in_chromium, section, thumbnails, words
 
+from tfbuild.model.names import SHARD_ENDINGS
+
 VENDOR = source("coco", "../../vendor/annotations.json")
 OLD_BOX, NEW_BOX = "10.0% 75.0% 60.0% 5.0%", "20.0% 70.0% 20.0% 10.0%"  # as insets
 
@@ -78,6 +80,16 @@ def test_what_git_never_had_comes_from_the_remote_or_is_said_to_be_lost(vendor, 
     page = changes(vendor)
     assert (boxes(page), page.count("Its record was not found")) == ([NEW_BOX] * 6, 6)
     assert "6 of the records" in vendor.said
+
+
+@pytest.mark.parametrize("container", SHARD_ENDINGS)
+def test_records_are_made_again_for_every_container(vendor, container):
+    vendor.configure(settings(vendor) + f'[shards]\nformat = "{container}"\n')
+    vendor.build()
+    vendor.commit()
+    write_coco(vendor, "../../vendor", range(6), bbox=[20, 20, 40, 60])
+    vendor.build()
+    assert boxes(changes(vendor)) == [OLD_BOX, NEW_BOX] * 6
 
 
 def test_masks_are_drawn_on_both_sides(repo):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tfbuild.containers.base import Features, FileBytes
+from tfbuild.containers.base import Container, Features, FileBytes
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors import create_executor
@@ -107,11 +107,10 @@ def _from_sources(whole: Dataset, files: IndexFiles, wanted: _Wanted) -> _Found:
                     pieces = encode_record(dataset.file_system, Encode(member, found.root, content), encoder)
                 except TfbuildError:  # such as a Git LFS pointer
                     continue
-                yield member, _decoded(b"".join([each for more in encoder.file([pieces]) for each in more]), encoder)
+                yield member, _decoded(b"".join(pieces), encoder.container.plain or encoder.container)
 
 
-def _decoded(shard: bytes, encoder: RecordEncoder) -> Features:
-    """Takes a shard of one record."""
-    reader = encoder.container.open(FileBytes("", len(shard), lambda start, end: shard[start:end]))
+def _decoded(record: bytes, plain: Container) -> Features:
+    reader = plain.open(FileBytes("", len(record), lambda start, end: record[start:end]))
     (payload,) = reader.read(*reader.marks()) or []
-    return encoder.container.decode(payload) or {}
+    return plain.decode(payload) or {}

@@ -49,6 +49,7 @@ from tfbuild.text import nfc, shown, some
 
 _UNREADABLE_IMAGES = frozenset(("cr2", "cr3", "nef", "arw", "dng", "orf", "raf", "rw2", "jxl", "psd", "svg", "dcm"))
 
+CLASS_LIST = "labels.txt"  # beside the class folders, as `export` writes it
 _MATCH = "listed image"  # the topic of a decision
 
 _SYNSET = re.compile(r"n\d{8}")
@@ -124,6 +125,7 @@ class Folders(Source, frozen=True):
         files, folders = context.files.strict_listing(root)
         excluded = self.excluded()
         loose = [name for name in files if context.files.is_image(root, name) and not excluded(prefix + name)]
+        loose = [name for name in loose if name != CLASS_LIST]  # where the examples are texts
         remedy = "Move them into one or, if they have no labels, give them a source with labelled = false"
         context.warn_left_out(loose, "image", f"in {shown(root)} outside any class folder", remedy)
         return [name for name in folders if not excluded(prefix + name)]

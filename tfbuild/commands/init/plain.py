@@ -9,6 +9,7 @@ from typing import Any
 from tfbuild.errors import TfbuildError
 from tfbuild.formats import folders
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, propose_source
+from tfbuild.formats.folders import CLASS_LIST
 from tfbuild.formats.headings import GROUPS, known_headings
 from tfbuild.formats.table.columns import Columns, are_splits, count_words, is_class_heading
 from tfbuild.formats.table.lists import likely_names, split_column_in
@@ -30,14 +31,28 @@ _MOST_BYTES = 1 << 24  # of a table, that are searched for quotes
 
 
 def tree_of_examples(tree: FileTree) -> FileTree:
-    """Lists the files again if the examples are sounds or arrays. Arrays beside images are taken for annotations."""
+    """Lists the files again if the examples are no images. Arrays beside images are taken for annotations."""
     found = Counter(extension(name) for names in tree.other_files.values() for name in names)
     if tree.path != tree.root:  # a table, which may name such files
         found.update(map(extension, tree.head(tree.path).replace(",", " ").replace(";", " ").replace('"', " ").split()))
     for kind, least in (("audio", tree.image_count), ("array", float("inf") if tree.images else 0)):
         if sum(found[each] for each in _EXTENSIONS[kind]) > least:
             return FileTree.listed(tree.path, tree.system, tree.encoding, kind=(kind, _EXTENSIONS[kind]))
-    return tree
+    return _tree_of_texts(tree) or tree
+
+
+def _tree_of_texts(tree: FileTree) -> FileTree | None:
+    """Text files may be annotations of anything, so they count only in the folders of the classes in `labels.txt`."""
+    folders = {folder: names for folder, names in tree.other_files.items() if folder != tree.root}
+    if tree.images or not folders or tree.other_files.get(tree.root) != [CLASS_LIST]:
+        return None
+    classes = {line.partition(":")[2] for line in tree.source_files.read_text(tree.root / CLASS_LIST).splitlines()}
+    for folder, names in folders.items():
+        if classes.isdisjoint(folder.relative_to(tree.root).parts) or {*map(extension, names)} != {"txt"}:
+            return None
+    texts = FileTree.listed(tree.path, tree.system, tree.encoding, kind=("text", frozenset(["txt"])))
+    texts.other_files[tree.root] = texts.images.pop(tree.root)
+    return texts
 
 
 def propose_files(tree: FileTree, format: str | None) -> Proposal:
