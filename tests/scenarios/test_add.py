@@ -132,3 +132,22 @@ def test_sounds_and_texts_are_added(repo):
         repo.ok("add", f"{name}2", "--name", name)
         repo.build(name)
         assert len(Repo(repo.root, name).records()) == count
+
+
+def test_a_batch_and_a_correction_come_before_the_steps(week):
+    week.configure(MINE + '\n[[step]]\nrun = "tfbuild.steps:tile"\nparams = { size = 100 }\n')
+    week.build()
+    week.commit()
+    write_coco(week, "../../week2", [7])
+    said = week.ok("add", "week2")
+    assert mentions(said, "it has 1 image")
+    assert "warning" not in said
+    write_voc(week, "../../fixes/a", photo(3), box=(120, 20, 160, 80))
+    assert mentions(week.ok("add", "fixes", "--override"), "corrects 1 image")
+    week.build()
+    classes = {key: each["object/class/text"] for key, each in week.by_key().items()}
+    assert [classes[key] for key in ("3.jpg#0", "3.jpg#1", "7.jpg#0")] == [[], [b"dog"], [b"cat"]]
+    week.ok("report", "--since", "HEAD")
+    assert "fixes/a.xml" in (week.root / "d-changes.html").read_text()
+    week.ok("export", "--format", "coco", "--to", "out")
+    assert len([*(week.root / "out").glob("*/*.*")]) == 14

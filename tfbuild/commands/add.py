@@ -240,14 +240,14 @@ def _effect(scan: Scan, plan: Plan, names: list[str]) -> _Effect:
     origins, refused = scan.corrected.origins, {each.id for each in plan.bad}
     corrected = {id for id, (run, _) in origins.items() if run.source.title in names}
     known = {label.name for label in scan.index.index.labels} if scan.index.index else set()
-    ours: list[Member] = []
-    for member in (each.member for each in scan.inputs):
+    ours, examples = list[Member](), scan.rows.inputs()  # as they are before any step
+    for member in (each.member for each in examples):
         if member.source not in names and member.id not in corrected:
             known.update(member.classes)
         elif member.id not in refused:
             ours.append(member)
     hashes = set() if corrected else {member.hash for member in ours}
-    others = (each.member for each in (scan.inputs if hashes else ()) if each.member.source not in names)
+    others = (each.member for each in (examples if hashes else ()) if each.member.source not in names)
     twins = {member.hash: member.key for member in others if member.hash in hashes}
     copies = {
         f"{each.source}:{each.key}" if len(names) > 1 else each.key: twins[each.hash]

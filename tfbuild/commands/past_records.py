@@ -101,6 +101,8 @@ def _from_sources(whole: Dataset, files: IndexFiles, wanted: _Wanted) -> _Found:
     with closing(Store(None)) as store, closing(create_executor()) as executor:
         scan = read_sources(dataset, files, store, executor, Listener())
         check_files(scan, executor, Listener())
+        if scan.inputs.pending:  # such an example merely has the member that the index lists
+            return
         for member, found in zip(wanted.values(), scan.inputs.get(list(wanted)), strict=True):
             if found and same_example(found.member, member) and not unpack_copied(content := found.read_content()):
                 try:

@@ -61,10 +61,9 @@ def where(selection: Selection, wanted: str, listener: Listener) -> dict[str, Ma
 
 
 def _matches(images: DatasetImages, examples: list[IndexedMember]) -> Matches:
-    whole, matches = whole_keys(images.files), []
-    origins = find_origins(images.dataset, images.files, {(e.member.source, whole(e.member)) for e in examples})
+    origins, matches = find_origins(images.dataset, images.files, [each.member.id for each in examples]), []
     for each in examples:
-        shard, origin = images.index.shard(each.slot).name, origins.get((each.member.source, whole(each.member)))
+        shard, origin = images.index.shard(each.slot).name, origins.get(each.member.id)
         matches.append(Match(images.key(each), each.split, each.member.label, shard, each.position, origin))
     return Matches(matches)
 

@@ -1,7 +1,7 @@
 """Finds the annotation file, and the row, that an example's labels come from. The index holds neither."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 from functools import cache
 
@@ -12,9 +12,10 @@ from tfbuild.errors import TfbuildError, explained
 from tfbuild.executors import create_executor
 from tfbuild.formats.blocks import moved_by
 from tfbuild.index.files import IndexFiles
+from tfbuild.index.parts import whole_keys
 from tfbuild.listener import Listener
 from tfbuild.model.examples import CopiedRecord, Example, Input
-from tfbuild.model.index import ExampleId
+from tfbuild.model.index import ExampleId, Member
 from tfbuild.scan.object_notes import recall_checks
 from tfbuild.scan.runs import Notes, ScannedRun, require
 from tfbuild.scan.scanner import Scan, check_files, despite_damage, read_sources
@@ -22,15 +23,18 @@ from tfbuild.store import Store
 from tfbuild.text import shown
 
 
-def find_origins(dataset: Dataset, files: IndexFiles, wanted: Collection[ExampleId]) -> dict[ExampleId, str]:
+def find_origins(dataset: Dataset, files: IndexFiles, ids: Iterable[ExampleId]) -> dict[ExampleId, str]:
     """Asks today's sources, and writes nothing. It finds none where they cannot be read, as beside pulled shards."""
+    whole = whole_keys(files)  # a part that a step made has the labels of its example
+    wanted = {id: (id[0], whole(Member(*id, 0, "", ""))) for id in ids}
 
     def find() -> dict[ExampleId, str]:
         scan = read_sources(dataset, files, store, executor, Listener())
         if dataset.has_corrections:  # they are matched by content
             recall_checks(scan)
             check_files(scan, executor, Listener())
-        return _origins_in(scan, wanted)
+        found = _origins_in(scan, set(wanted.values()))
+        return {id: found[example] for id, example in wanted.items() if example in found}
 
     with suppress(TfbuildError), explained(), closing(create_executor()) as executor:  # noqa: SIM117
         with closing(Store(dataset.paths.store)) as store:
