@@ -77,6 +77,16 @@ def test_a_source_is_not_added_twice(week, path):
     assert 'already read by the source "annotations.json"' in refusal(week, path)
 
 
+def test_a_batch_of_one_class_is_known_by_the_datasets_classes(built):
+    assert "already read" in refusal(built, "datasets/d/images/cat")
+    built.write("../../new/owl/x.jpg", picture("x"))
+    built.write("../../other/batch/x.jpg", picture("x"))
+    assert "--format folders" in refusal(built, "other")
+    built.ok("add", "new")
+    built.build()
+    assert built.by_key()["owl/x.jpg"]["class/text"] == [b"owl"]
+
+
 def test_data_of_another_task_is_refused(week):
     classes = Repo(week.root, "classes")
     classes.fill(["cat", "dog"], range(2))

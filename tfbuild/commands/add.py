@@ -23,7 +23,8 @@ from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.executors import create_executor
 from tfbuild.formats import parse_sources
-from tfbuild.formats.discovery import Proposal
+from tfbuild.formats.base import Source
+from tfbuild.formats.discovery import FileTree, Proposal
 from tfbuild.formats.registry import FORMATS
 from tfbuild.fs import disk
 from tfbuild.fs.file_system import as_plain_folders, locate
@@ -77,7 +78,8 @@ def add(selection: Selection, batch: Batch, listener: Listener) -> None:
     dataset.index_files = files = output.files
     _refuse_known(dataset, [locate(Path.cwd(), batch.path)], batch)
     with explained(), listed(batch.path, batch.images, batch.encoding) as (tree, images):
-        proposal, trial = choose(tree, dataset.folder, format=batch.format, images=images)
+        format = batch.format or ("folders" if _is_one_known_class(tree, files) else None)
+        proposal, trial = choose(tree, dataset.folder, format=format, images=images)
         _refuse_known(dataset, [each.path for each in proposal.sources if "list" not in each.settings], batch)
         _refuse_other_task(dataset, proposal, trial.boxes)
         mark_lfs(proposal, trial)
@@ -108,14 +110,21 @@ def add(selection: Selection, batch: Batch, listener: Listener) -> None:
     listener.say(f"Added {some(names, 8)} to {shown(file)}. Next, run `doit` or `tfbuild build`.")
 
 
+def _is_one_known_class(tree: FileTree, files: IndexFiles) -> bool:
+    """A lone folder may be anything to `init`, but here the dataset's classes tell."""
+    tops = {nfc(folder.relative_to(tree.root).as_posix().partition("/")[0]) for folder in tree.images}
+    classes = {label.name for label in files.index.labels} if files.index else set()
+    return len(tops) == 1 and tops <= classes and not tree.other_files
+
+
 # What is refused
 
 
-def _paths_of(dataset: Dataset) -> Iterator[tuple[str, str, str]]:
-    """Yields the name and the format of each source, with each real path that it names."""
+def _paths_of(dataset: Dataset) -> Iterator[tuple[Source, Path]]:
+    """Yields each source with each real path that it names."""
     for source in dataset.sources:
         for path in dataset.context(source).paths(source.path):
-            yield source.title, source.format, os.path.realpath(path)
+            yield source, Path(os.path.realpath(path))
 
 
 def _already_there(batch: Batch, source: str, dataset: Dataset) -> ConfigError:
@@ -126,19 +135,20 @@ def _already_there(batch: Batch, source: str, dataset: Dataset) -> ConfigError:
 
 
 def _refuse_known(dataset: Dataset, paths: list[Path], batch: Batch) -> None:
-    real = set(map(os.path.realpath, paths))
-    for name, _, path in _paths_of(dataset):
-        if path in real:
-            raise _already_there(batch, name, dataset)
+    real = {Path(os.path.realpath(each)) for each in paths}
+    for source, path in _paths_of(dataset):
+        takes_all = source.format == "folders" and not (source.include or source.exclude or batch.override)
+        if path in real or (takes_all and any(each.is_dir() and each.is_relative_to(path) for each in real)):
+            raise _already_there(batch, source.title, dataset)
 
 
 def _refuse_part_of_a_source(dataset: Dataset, proposal: Proposal, effect: _Effect, batch: Batch) -> None:
     """A source may lie around the batch, or inside it, and yet not read it. The images tell."""
     ours = [Path(os.path.realpath(each.path)) for each in proposal.sources]
-    for name, format, path in _paths_of(dataset) if len(effect.copies) == effect.examples else ():
-        overlaps = any(each.is_relative_to(path) or Path(path).is_relative_to(each) for each in ours)
-        if overlaps and format == proposal.format:
-            raise _already_there(batch, name, dataset)
+    for source, path in _paths_of(dataset) if len(effect.copies) == effect.examples else ():
+        overlaps = any(each.is_relative_to(path) or path.is_relative_to(each) for each in ours)
+        if overlaps and source.format == proposal.format:
+            raise _already_there(batch, source.title, dataset)
 
 
 def _answers(layout: Layout) -> set[str]:
