@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image, ImageOps
 from support import FOLDERS, picture, tensorflow
 from support.boxes import source
+from support.data import plain, samples, sound
 from support.pictures import saved, scene
 from support.record_files import LAYOUTS, build_layout, framed, numbered
 
@@ -257,6 +258,16 @@ def test_sound_comes_with_its_lengths_and_text_as_it_is(repo):
     assert batch(repo)["audio/length"].tolist() == [5]
     with pytest.raises(tfbuild.ConfigError, match="size is for images"):
         tfbuild.load(repo.dataset, size=(8, 8))
+
+
+def test_mono_is_in_every_channel_of_its_batch(repo):
+    repo.write("clips/yes/a.wav", sound(0, count=3))
+    repo.write("clips/yes/b.wav", sound(1, count=5, channels=2))
+    repo.configure(plain("folders", "clips", audio="audio:file") + IN_ORDER)
+    repo.build()
+    mono, stereo = batch(repo, features=["key"])["audio"] * 2**15
+    assert mono.tolist() == [[each, each] for each in samples(0, 3)[:, 0]] + [[0, 0]] * 2
+    assert stereo.tolist() == samples(1, 5, 2).tolist()
 
 
 def test_lists_of_texts_are_padded_with_empty_ones():

@@ -169,3 +169,18 @@ def test_the_audit_finds_equal_texts_and_says_what_it_did_not_seek(repo):
     said = repo.fails("audit")
     assert mentions(said, "1 leak, 1 conflict") and mentions(said, "near-duplicates", "only in pictures")
     assert "image" not in said + repo.said
+
+
+def test_several_classes_need_their_layout_and_follow_an_edit(repo):
+    rows = [["one", "a|b"], ["two", "b"], ["two", "c"], ["three", ""]]
+    write(repo, rows[:2])
+    repo.configure(plain("table", "t.csv", 'separator = "|"\n', text="text"))
+    assert mentions(repo.fails("build"), "several classes", 'layout = "plain-multilabel"')
+    repo.reconfigure('"plain"', '"plain-multilabel"')
+    write(repo, rows)
+    repo.build()
+    write(repo, [["one", "a|c"], *rows[1:]])
+    assert repo.build() and "1 relabelled" in repo.said
+    expected = [("one", [1, 0, 1]), ("three", [0, 0, 0]), ("two", [0, 0, 1]), ("two", [0, 1, 0])]
+    assert sorted((each["text"], each["label"].tolist()) for each in items(repo).values()) == expected
+    assert sorted((each["text"].decode(), each["label"].tolist()) for each in loaded(repo).values()) == expected

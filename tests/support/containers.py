@@ -84,6 +84,11 @@ CASES = {
         ),
     ),
     "sound": ('layout = "plain"\n', _features(audio="audio"), lambda n: {"audio_": _flac(n), "label": _label(n)}),
+    "tagged text": (
+        'layout = "plain-multilabel"\n',
+        _features(text="text"),
+        lambda n: {"text_": f"line {n}", "labels": ["cat", "dog"][: n % 3]},
+    ),
     "text": ('layout = "plain"\n', _features(text="text"), lambda n: {"text_": f'"Línea"\r\n{n}'}),
 }
 

@@ -42,6 +42,9 @@ def check_pytorch(page):
         assert torch.nn.functional.cross_entropy(model(batch["image"] / 255), batch["label"]) < GUESSING
     wrapped = torch.utils.data.DataLoader(names["data"], 2, collate_fn=lambda items: tfbuild.collate(items))
     assert next(iter(wrapped))["image"].dtype == torch.uint8
+    assert tfbuild.collate(names["data"][:2], tensors=True)["image"].dtype == torch.uint8
+    arrays = torch.utils.data.DataLoader(names["data"], 2, collate_fn=lambda each: tfbuild.collate(each, tensors=False))
+    assert not torch.is_tensor(next(iter(arrays))["image"])
 
 
 def check_resuming(page):

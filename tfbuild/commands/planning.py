@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfbuild.audit.allowed import AllowList
 from tfbuild.dataset import Dataset
+from tfbuild.errors import TfbuildError
 from tfbuild.executors.base import Executor
 from tfbuild.index.files import IndexFiles
+from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index, IndexedMember, Member
 from tfbuild.model.plan import Found, Plan, PlannedShard
@@ -68,9 +70,15 @@ def scan_and_plan(
             plan = make_plan(scan, scan.inputs, switches)
         return scan, plan
 
-    with dataset.naming_settings_file(), _collecting_seldom():
-        scan, plan = despite_damage(store, attempt)
-    plan.warnings[:0] = scan.declared.warnings
+    worded = LAYOUTS[dataset.config.layout or "classification"].worded
+    try:
+        with dataset.naming_settings_file(), _collecting_seldom():
+            scan, plan = despite_damage(store, attempt)
+    except TfbuildError as error:
+        error.args = (worded(str(error)),)
+        raise
+    # Sources that share a folder give the same warnings.
+    plan.warnings = list(dict.fromkeys(map(worded, (*scan.declared.warnings, *plan.warnings))))
     return scan, plan
 
 

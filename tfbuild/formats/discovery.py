@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from tfbuild.errors import TfbuildError
-from tfbuild.formats.finder import stem_of
+from tfbuild.formats.finder import bare_name, stem_of
 from tfbuild.formats.registry import FORMATS, Format
 from tfbuild.formats.split_lists import ImageLookup, agrees, parse_list, split_named, split_of_list
 from tfbuild.fs.file_system import FileSystem
@@ -110,7 +110,8 @@ class FileTree:
         stems: dict[str, list[tuple[Path, str]]] = {}
         for folder, names in self.images.items():
             for name in names:
-                stems.setdefault(stem_of(name), []).append((folder, name))
+                for stem in filter(None, (stem_of(name), bare_name(name))):
+                    stems.setdefault(stem, []).append((folder, name))
         return stems
 
     def image_paths(self) -> Iterator[str]:
@@ -240,6 +241,7 @@ class Proposal(Struct):
         what = self.traits.description if self.sources[0].is_labelled else "images without labels"
         if self.features:
             kinds = " and ".join(dict.fromkeys(each["type"] for each in self.features.values()))
+            kinds = kinds.replace("array", "arrays")
             what = f"{what} of {kinds}" if self.sources[0].is_labelled else f"{kinds} without labels"
         return f"{what} in {some(list(dict.fromkeys(shown(source.path) for source in self.sources)))}"
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.model.examples import Example
-from tfbuild.model.names import IMAGE_ENDING, IMAGE_EXTENSIONS, extension
+from tfbuild.model.names import AUDIO_EXTENSIONS, IMAGE_ENDING, IMAGE_EXTENSIONS, extension
 from tfbuild.text import nfc
 
 _Folders = tuple[str, ...]  # the folders of a path, case-folded
 _FEW = 8
+_OTHER_EXTENSIONS = AUDIO_EXTENSIONS | {"npy", "txt"}
 _EXTENSION = re.compile(rf"{IMAGE_ENDING}\0")
 _LEADING_OUT = re.compile(r"^(?:\.\./|/)+")
 
@@ -78,11 +79,13 @@ class ImageFinder:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
-        images = defaultdict(list)
+        images, has_others = defaultdict(list), self._files.extensions is not IMAGE_EXTENSIONS
         for prefix, files in self._walked:
             names = self._files.images_among(self.root / prefix, files)
             for stem, name in zip(stems_of(names), names, strict=True):
                 images[stem].append(prefix + name)
+                if has_others and (bare := bare_name(name)):
+                    images[bare].append(prefix + name)
         return images
 
     @cached_property
@@ -128,6 +131,11 @@ def normalised(written: str) -> str:
 def stem_of(name: str) -> str:
     """Returns what the names of one image have in common, whatever their case and extension."""
     return nfc(name.rpartition(".")[0] if extension(name) in IMAGE_EXTENSIONS else name).casefold()
+
+
+def bare_name(name: str) -> str:
+    """Returns the name of a sound, an array or a text without its extension, which `stem_of` keeps. Otherwise blank."""
+    return nfc(name.rpartition(".")[0]).casefold() if extension(name) in _OTHER_EXTENSIONS else ""
 
 
 def stems_of(names: list[str]) -> list[str]:

@@ -123,8 +123,8 @@ class Folders(Source, frozen=True):
 
     def _class_folders(self, root: Path, prefix: str, context: SourceContext) -> Sequence[str]:
         files, folders = context.files.strict_listing(root)
-        excluded = self.excluded()
-        loose = [name for name in files if context.files.is_image(root, name) and not excluded(prefix + name)]
+        excluded, wanted = self.excluded(), self.wanted()
+        loose = [name for name in files if context.files.is_image(root, name) and wanted(prefix + name)]
         loose = [name for name in loose if name != CLASS_LIST]  # where the examples are texts
         remedy = "Move them into one or, if they have no labels, give them a source with labelled = false"
         context.warn_left_out(loose, "image", f"in {shown(root)} outside any class folder", remedy)

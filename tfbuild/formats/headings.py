@@ -47,7 +47,7 @@ def known_headings(given: Given, layout: str = "classification") -> set[str]:
     usual = {name for groups in GROUPS.values() for group in groups for name in group}
     if layout in ANSWERS:
         usual.update(ANSWERS[layout][1].replace("|", "").split())
-    elif layout == "multilabel":
+    elif layout.endswith("multilabel"):
         usual.update(LISTS_OF_LABELS)
     names = (name for each in given.values() for name in ([each] if isinstance(each, str | int) else each))
     return usual | {folded(name) for name in names if isinstance(name, str)}

@@ -6,7 +6,7 @@ from tfbuild.kinds.array_kind import ARRAY
 from tfbuild.kinds.audio_kind import AUDIO
 from tfbuild.kinds.base import File, Kind, own_files
 from tfbuild.kinds.image_kind import IMAGE
-from tfbuild.kinds.layouts import PLAIN, Layout, Role, layout_of, record_spec_of
+from tfbuild.kinds.layouts import PLAIN, PLAIN_LAYOUTS, Layout, Role, layout_of, record_spec_of
 from tfbuild.kinds.mask_kind import MASK
 from tfbuild.kinds.text_kind import FILE, TEXT
 from tfbuild.model.examples import Input
@@ -42,7 +42,7 @@ def has_pictures(layout: Layout) -> bool:
 
 def own_extensions(config: Config) -> frozenset[str] | None:
     """Returns those by which sources find the examples' own files. None takes any file."""
-    if config.layout != PLAIN:
+    if config.layout not in PLAIN_LAYOUTS:
         return (ARRAY if config.images.format == "array" else IMAGE).extensions
     main = layout_of(record_spec_of(PLAIN, config)).main
     return KINDS[main.kind].extensions if main else None

@@ -41,7 +41,7 @@ _DERIVED: dict[str, FeatureType] = {
     "@label_texts": "bytes",
     "@mask": "bytes",
 }
-_THE_IMAGE = re.compile(r"\b(an|no|the|its|another) image(?=[ ,]|\.? |\.?$)")
+_THE_IMAGE = re.compile(r"\b(an|no|the|its|another|same|several|those|new|out|\d+) image(s?)(?=[ ,]|\.? |\.?$)")
 MISSING_MASK = "is missing. Add it, or exclude the image"
 
 
@@ -114,7 +114,7 @@ class Layout(Struct, frozen=True, dict=True):
 
     @property
     def has_image(self) -> bool:
-        return self.name != PLAIN
+        return self.name not in PLAIN_LAYOUTS
 
     def keys_of(self, role: Role) -> dict[str, str]:
         """Returns the key of each part of a file that the records hold."""
@@ -143,7 +143,7 @@ class Layout(Struct, frozen=True, dict=True):
 
     @cached_property
     def has_labels(self) -> bool:
-        """Whether an image has a list of classes."""
+        """Whether an example has a list of classes."""
         return self.derives("@label_ids")
 
     @property
@@ -202,7 +202,7 @@ class Layout(Struct, frozen=True, dict=True):
         """Makes a message that was written for images fit a dataset that has none."""
         if self.has_image or any(role.kind == "image" for role in self.roles):
             return text
-        return _THE_IMAGE.sub(lambda match: f"{match[1].replace('an', 'a')} file", text)
+        return _THE_IMAGE.sub(lambda match: f"{'a' if match[1] == 'an' else match[1]} file{match[2]}", text)
 
     @property
     def title_of_no_class(self) -> str:
@@ -255,6 +255,7 @@ _RGB = (_one("colorspace", "bytes", default="RGB"), _one("channels", "int64", de
 _LABEL = _one("class/label", "int64", "@label_id")
 _TEXT = _one("class/text", "bytes", "@label_text")
 _KEY = _one("filename", "bytes", "@key")
+_PLAIN_KEY = Feature("key", "bytes", derived="@key")
 _NAME_AS_WRITTEN = _one("filename", "bytes", "filename", "@key")
 _EDGES = tuple(_many(f"object/bbox/{edge}", "float") for edge in ("xmin", "xmax", "ymin", "ymax"))
 _DETECTION = (
@@ -273,7 +274,7 @@ _DETECTION = (
     _many("object/keypoint/visibility", "int64", optional=True),
 )
 INSTANCES = "instances"  # what `detection` becomes if its sources have masks = true
-PLAIN = "plain"
+PLAIN, PLAIN_MULTILABEL = PLAIN_LAYOUTS = "plain", "plain-multilabel"
 # What a record holds of a file of `[features]` besides its content, with the type, and whether that is a list.
 _FURTHER_PARTS: dict[str, dict[str, tuple[FeatureType, bool]]] = {
     "audio": {"rate": ("int64", False)},
@@ -355,11 +356,8 @@ _TABLE = (
     ),
     Layout("regression", 1, (*_IMAGE, _answers("target", "float"), _KEY)),
     Layout("caption", 1, (*_IMAGE, _answers("caption", "bytes"), _KEY)),
-    Layout(
-        PLAIN,
-        1,
-        (Feature("key", "bytes", derived="@key"), Feature("label", "int64", derived="@label_id", optional=True)),
-    ),
+    Layout(PLAIN, 1, (_PLAIN_KEY, Feature("label", "int64", derived="@label_id", optional=True))),
+    Layout(PLAIN_MULTILABEL, 1, (_PLAIN_KEY, Feature("label", "int64", derived="@label_ids", default=(), many=True))),
     Layout("records", 1, ()),  # payloads of any kind, copied
 )
 LAYOUTS = {layout.name: layout for layout in _TABLE}
@@ -370,7 +368,7 @@ def is_relabelling(layout: str, lost: list[str], gained: list[str]) -> bool:
     if layout == "segmentation":  # which classes a mask has says little about an edit of its pixels
         return False
     # A box more or less is a changed annotation; a box of another class in its place is a new label.
-    return bool(lost or gained) if layout == "multilabel" else bool(lost and gained)
+    return bool(lost or gained) if layout in ("multilabel", PLAIN_MULTILABEL) else bool(lost and gained)
 
 
 def has_wide_ids(spec: RecordSpec, labels: list[Label]) -> bool:

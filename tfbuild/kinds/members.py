@@ -109,7 +109,7 @@ class MemberBuilder:
         if labelled and self._is_plain and not (example.fields or example.boxes):
             member.annotation = self._plain_annotations.get(label) or self._hash(member, {})
             self._plain_annotations[label] = member.annotation
-        elif not (main or self._others):
+        elif not (main or self._others or self._layout.has_labels):
             content.values = self._values(example.fields or {}, labelled) or None
             member.annotation = self._hash(member, content.values or {})
         else:

@@ -22,7 +22,7 @@ Count = Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
 Positive = Annotated[int, Meta(ge=1, le=2**62)]
 LayoutName = Literal[
     "classification", "slim", "simple", "imagenet", "annotated", "detection",
-    "segmentation", "multilabel", "regression", "caption", "plain",
+    "segmentation", "multilabel", "regression", "caption", "plain", "plain-multilabel",
 ]  # fmt: skip
 DataType = Literal["text", "audio", "array", "image", "file"]
 OWN_FILE = "file"  # as the `from` of such a feature

@@ -3,6 +3,7 @@
 The rules go by the names in an example, since `collate` gets nothing else, and a user may have changed the values.
 """
 
+import importlib
 import math
 import sys
 import traceback
@@ -37,11 +38,12 @@ def _is_sound(name: str, shape: Sequence[int | None], names: Collection[str]) ->
     return f"{name}/rate" in names and len(shape) > 0
 
 
-def collate(examples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def collate(examples: Sequence[Mapping[str, Any]], *, tensors: bool | None = None) -> dict[str, Any]:
     """Makes a batch of the items of `open_dataset`, as PyTorch's `collate_fn` or Grain's `batch_fn`.
 
-    Lists and sounds are padded to the longest, and labels with -1. A sound `NAME` gains `NAME/length`. Numbers come as
-    tensors if a PyTorch loader is asking, and otherwise as numpy arrays. Texts come as lists.
+    Lists and sounds are padded to the longest, and labels with -1. A sound `NAME` gains `NAME/length`. Texts come as
+    lists. Numbers come as PyTorch's tensors if one of its loaders is asking, and otherwise as numpy arrays, unless
+    `tensors` says which.
     """
     if not len(examples) or not all(
         isinstance(each, Mapping) and each.keys() == examples[0].keys() for each in examples
@@ -61,9 +63,9 @@ def collate(examples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         batch[name] = stacked.tolist() if stacked.dtype.kind in "OSU" else stacked
         if _is_sound(name, arrays[0].shape, names):
             batch[f"{name}/length"] = numpy.array(list(map(len, arrays)), numpy.int64)
-    if not _is_called_by_pytorch():
+    if not (_is_called_by_pytorch() if tensors is None else tensors):
         return batch
-    tensor_of = sys.modules["torch"].from_numpy
+    tensor_of = importlib.import_module("torch").from_numpy
     return {name: value if isinstance(value, list) else tensor_of(value) for name, value in batch.items()}
 
 
@@ -89,8 +91,10 @@ def _stacked(name: str, arrays: list[Any], names: Collection[str]) -> Any:
     if len(set(map(len, shapes))) > 1:
         raise ConfigError(f'"{name}" has more axes in some examples than in others. Give them all the same number.')
     padded = numpy.full((len(arrays), *numpy.max(shapes, axis=0)), _fill_of(name, dtype), dtype)
+    is_sound = _is_sound(name, shapes[0], names)
     for row, array in zip(padded, arrays, strict=True):
-        row[tuple(map(slice, array.shape))] = array
+        is_mono = is_sound and array.shape[1:] == (1,)  # which plays in every channel
+        row[slice(len(array)) if is_mono else tuple(map(slice, array.shape))] = array
     return padded
 
 
@@ -112,23 +116,29 @@ def batched(elements: Any, batch_size: int) -> Any:
     free = {name: spec.shape for name, spec in specs.items() if not spec.shape.is_fully_defined()}
     pictures = [name for name, shape in free.items() if _is_picture(name, dtypes[name], shape, specs)]
     sounds = [name for name, shape in free.items() if _is_sound(name, shape, specs)]
+    mixed = [name for name in sounds if free[name].rank == 2 and free[name][1] is None]  # in their channels
 
     def measured(element: Any) -> Any:
         lengths = {f"{name}/length": tf.shape(element[name], tf.int64)[0] for name in sounds}
-        return element | lengths, {name: tf.shape(element[name]) for name in pictures}
+        return element | lengths, {name: tf.shape(element[name]) for name in (*pictures, *mixed)}
 
     def checked(batch: Any, shapes: Any) -> Any:
+        for name in mixed:
+            batch[name] = tf.where(shapes[name][:, 1, None, None] == 1, batch[name][..., :1], batch[name])
         checks = [
             tf.debugging.Assert(
                 tf.reduce_all(each == each[:1]),
                 [f'the examples have "{name}" in different shapes, {_SIZE_REMEDY} tfbuild.load.'],
             )
             for name, each in shapes.items()
+            if name in pictures
         ]
         with tf.control_dependencies(checks):
             return {name: tf.identity(value) for name, value in batch.items()}
 
     fills = {name: tf.constant(_fill_of(name, dtypes[name]), spec.dtype) for name, spec in specs.items()}
     fills |= {f"{name}/length": tf.constant(0, tf.int64) for name in sounds}
-    padded = elements.map(unconverted(measured)).padded_batch(batch_size, None, (fills, dict.fromkeys(pictures, 0)))
+    padded = elements.map(unconverted(measured)).padded_batch(
+        batch_size, None, (fills, dict.fromkeys((*pictures, *mixed), 0))
+    )
     return padded.map(unconverted(checked))

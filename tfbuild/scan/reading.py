@@ -14,6 +14,7 @@ from tfbuild.formats.base import Part, Source, glob_matcher
 from tfbuild.formats.blocks import key_of
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.own_files import OwnFiles
+from tfbuild.kinds.layouts import PLAIN_MULTILABEL
 from tfbuild.model.examples import CopiedRecord, Declared, Example, Input, Rejected
 from tfbuild.model.index import ASKED_IDS, DROPPED
 from tfbuild.model.names import split_problem
@@ -22,7 +23,6 @@ from tfbuild.store import pack
 from tfbuild.text import nfc, printable, shown, suggestion
 
 _DROPPED_BOX = Problem("has a box of a dropped class, and its record is only copied. Drop the class upstream")
-_SEVERAL_LABELS = Problem("has several classes. Give it one", setting='set layout = "multilabel"')
 
 
 class InputRules:
@@ -198,7 +198,8 @@ class _ClassResolver:
         """Renames the item's classes, and removes its dropped boxes. Returns whether it is kept, or why it is bad."""
         self._problem = None
         if isinstance(item, Example) and not self._layout.fit_labels(item, self._renamed):
-            return _SEVERAL_LABELS if self._layout.has_image else replace(_SEVERAL_LABELS, setting="")
+            layout = "multilabel" if self._layout.has_image else PLAIN_MULTILABEL
+            return Problem("has several classes. Give it one", setting=f'set layout = "{layout}"')
         if item.label is not None:
             item.label = self._renamed(item.label)
             if item.label is None:

@@ -83,3 +83,57 @@ def test_one_deep_file_does_not_turn_photos_into_arrays(repo):
     repo.write("images/b/plain.png", picture(1, "PNG"))
     assert mentions(repo.ok("init", repo.images, "--name", "d"), "deep.png", 'format = "array"')
     assert "[images]" not in (repo.dataset / "dataset.toml").read_text()
+
+
+TAGS = [["a"], ["a", "b"], ["b", "c"], []] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.jsonl", "".join(json.dumps({"text": f"t {n}", "labels": tags}) + "\n" for n, tags in enumerate(TAGS))),
+        ("t.csv", table(["text", "tags"], *([f"t {n}", ",".join(tags)] for n, tags in enumerate(TAGS)))),
+        ("t.csv", table(["text", *"abc"], *([f"t {n}", *(int(c in of) for c in "abc")] for n, of in enumerate(TAGS)))),
+    ],
+    ids=["lists", "separator", "columns"],
+)
+def test_texts_with_several_classes(repo, name, text):
+    assert start(repo, {name: text})["layout"] == "plain-multilabel"
+    read = {each["text"]: each["label"].tolist() for each in items(repo).values()}
+    assert read == {f"t {n}": [name in tags for name in "abc"] for n, tags in enumerate(TAGS)}
+
+
+def test_a_table_names_sounds_without_their_extension_and_has_no_header(repo):
+    files = {f"wavs/LJ-{n}.wav": sound(n, count=100 + n) for n in range(8)}
+    texts = [f'"{text}{", so" * (n % 3)}' for n, (text, _) in enumerate(ROWS)]
+    start(repo, files | {"metadata.csv": "".join(f"LJ-{n}|{text}\n" for n, text in enumerate(texts))})
+    assert {len(each["audio"]) - 100: each["text"] for each in items(repo).values()} == dict(enumerate(texts))
+    assert not repo.build() and "image" not in repo.said
+    (repo.dataset / "in/wavs/LJ-3.wav").unlink()
+    assert mentions(repo.fails("build"), "LJ-3", "no file has this name")
+
+
+def test_a_table_of_durations_does_not_displace_the_transcripts(repo):
+    files = {f"clips/{n}.wav": sound(n) for n in range(4)}
+    files["train.csv"] = table(["path", "sentence"], *([f"{n}.wav", ROWS[n][0]] for n in range(4)))
+    start(repo, files | {"durations.csv": table(["clip", "ms"], *([f"{n}.wav", 500] for n in range(4)))})
+    assert items(repo)["2.wav"]["text"] == ROWS[2][0]
+
+
+def test_speakers_with_transcripts_are_not_taken_for_classes(repo):
+    for speaker in (19, 26):
+        repo.write(f"in/{speaker}/1/{speaker}-1-0.flac", sound(speaker, "FLAC"))
+        repo.write(f"in/{speaker}/1/{speaker}-1.trans.txt", f"{speaker}-1-0 HELLO")
+    assert mentions(repo.fails("init", repo.dataset / "in", "--name", "d"), "19-1.trans.txt", "left out")
+
+
+def test_class_folders_of_text_without_the_unlabelled_ones(repo):
+    files = {f"{name}/{n}.txt": f"a rather {name} review, {n}" for name in ("pos", "neg", "unsup") for n in range(4)}
+    start(repo, files | {"README": "hello", "notes.txt": "these are some notes"})
+    assert repo.labels() == {"neg": 0, "pos": 1} and items(repo)["pos/1.txt"]["text"] == "a rather pos review, 1"
+    assert mentions(repo.said, "left out 1 file in", "notes.txt")
+
+
+def test_the_columns_of_a_table_without_labels_are_not_left_out_silently(repo):
+    repo.write("in/t.csv", table(["text", "score"], *([text, n / 3] for n, (text, _) in enumerate(ROWS))))
+    assert mentions(repo.ok("init", repo.dataset / "in", "--name", "d"), "will not hold (score)")

@@ -19,11 +19,11 @@ from tfbuild.formats.discovery import IMAGE_FOLDERS, FileTree, Proposal, read_he
 from tfbuild.formats.split_lists import split_named
 from tfbuild.fs.file_system import ARCHIVE, LOCAL_DISK, FileSystem, as_plain_folders, in_bucket, locate
 from tfbuild.index.git import is_in_lfs
-from tfbuild.kinds.layouts import LAYOUTS, PLAIN
+from tfbuild.kinds.layouts import LAYOUTS, PLAIN_LAYOUTS, PLAIN_MULTILABEL
 from tfbuild.labels.vocabulary import read_vocabulary
 from tfbuild.listener import Listener
 from tfbuild.model.names import DEFAULT_CONTAINER, name_problem
-from tfbuild.model.settings import FILE_NAME, LabelSettings
+from tfbuild.model.settings import FILE_NAME, OWN_FILE, LabelSettings
 from tfbuild.parsing.samples import spread
 from tfbuild.parsing.text_files import NotText
 from tfbuild.repo import dataset_folders
@@ -40,6 +40,7 @@ _DESCRIPTION = re.compile(r'(?m)^"?/[mg]/\w+"?,[^,\d]')  # Open Images has lines
 _MAX_BYTES = 2**20
 
 _ANSWERS = {"multilabel": "any number of classes", "regression": "numbers to predict", "caption": "captions"}
+_ANSWERS[PLAIN_MULTILABEL] = _ANSWERS["multilabel"]
 
 
 def init(
@@ -67,7 +68,7 @@ def listed(path: str, images: str | None, encoding: str | None) -> Iterator[tupl
         raise ConfigError(f"--encoding {printable(encoding or '')} is unknown. Give a name such as cp1252.") from None
     try:
         with _file_system([each for each in (data, image_folder) if each], encoding) as system:
-            yield tree_of_examples(FileTree.listed(data, system, encoding)), image_folder
+            yield tree_of_examples(FileTree.listed(data, system, encoding), may_be_texts=not images), image_folder
     except TfbuildError as error:
         if not encoding and 'encoding = "' in str(error):
             error.args = (f"{error}\n  Give the encoding with --encoding, and that setting is written for you.",)
@@ -91,7 +92,7 @@ def _write_settings(
     if container and proposal.format == "records" and container != DEFAULT_CONTAINER:
         raise ConfigError(f"--container {container} cannot hold record files, which stay TFRecord. Leave it out.")
     mark_lfs(proposal, trial)
-    if proposal.layout != PLAIN:
+    if proposal.layout not in PLAIN_LAYOUTS:
         decide_settings(proposal, trial, tree.system)
     if proposal.traits.needs_class_ids:
         proposal.labels = _find_label_files(tree, {*trial.classes})
@@ -258,14 +259,15 @@ def _add_class_id_file(proposal: Proposal, folder: Path) -> dict[Path, str]:
 
 
 def _findings(proposal: Proposal, trial: Trial, has_splits: bool) -> Iterator[str]:
-    sources = proposal.sources
+    sources, is_plain = proposal.sources, proposal.layout in PLAIN_LAYOUTS
+    noun = "example" if is_plain else "image"
     yield f"Found {proposal.describe()}"
     if proposal.layout in _ANSWERS:
-        yield f'each image has {_ANSWERS[proposal.layout]} (layout = "{proposal.layout}")'
+        yield f'each {noun} has {_ANSWERS[proposal.layout]} (layout = "{proposal.layout}")'
     if folders := list(dict.fromkeys(shown(path) for source in sources if (path := source.settings.get("images")))):
-        yield f"{'files' if proposal.layout == PLAIN else 'images'} from {some(folders)}"
+        yield f"{'files' if is_plain else 'images'} from {some(folders)}"
     for name, feature in proposal.features.items():
-        if feature["type"] == "text":
+        if feature["type"] == "text" and feature["from"] != OWN_FILE:
             yield f'the feature {name} from the column "{feature["from"]}"'
     if proposal.images:
         yield 'the images are deep, so they are stored as arrays ([images] format = "array")'
@@ -274,7 +276,7 @@ def _findings(proposal: Proposal, trial: Trial, has_splits: bool) -> Iterator[st
     if numbered := [shown(source.path) for source in sources if source.settings.get("ids")]:
         yield f"the labels in {some(numbered)} are taken for class ids (ids = true)"
     if trial.splits:
-        yield trial.summary("example" if proposal.layout == PLAIN else "image")
+        yield trial.summary(noun)
     splits = [f"{split or 'train'} {count:,}" for split, count in trial.splits.items()]
     splits = splits or list(dict.fromkeys(source.split for source in sources if source.split))
     if not has_splits:

@@ -17,7 +17,7 @@ from tfbuild.formats import parse_sources
 from tfbuild.formats.discovery import Proposal, ProposedSource
 from tfbuild.formats.registry import Kind
 from tfbuild.fs.file_system import FileSystem, as_written
-from tfbuild.kinds.layouts import MISSING_MASK, RequiredAnswers
+from tfbuild.kinds.layouts import MISSING_MASK, PLAIN_LAYOUTS, RequiredAnswers
 from tfbuild.model.examples import Boxes, Example, Rejected
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.model.settings import DatasetPaths
@@ -44,6 +44,8 @@ _COMMENTS = {
     "drop": "their id is 255, which marks pixels to ignore",
     "names": "a readable text for each class",
 }
+_PLAIN_COMMENTS = {key: _COMMENTS[key].replace("images", "files") for key in ("images", "list", "lfs")}
+_PLAIN_COMMENTS["labelled"] = "these examples have no classes"
 _HEADER = '# Paths are relative to this file.\n# on_error = "skip"  # leave bad inputs out, and list them\n'
 _SPLITS_HINT = """\
 # Everything goes into train. To hold some out:
@@ -105,7 +107,7 @@ def try_out(proposal: Proposal, folder: Path, system: FileSystem) -> Trial:
     except TfbuildError as error:
         trial.failure = str(error)
     if not trial.failure and not trial.splits and proposal.traits.kind is not Kind.RECORDS:
-        trial.failure = f"no example is usable. {trial.problems[0]}." if trial.problems else "it lists no images."
+        trial.failure = f"no example is usable. {trial.problems[0]}." if trial.problems else "it lists no examples."
     return trial
 
 
@@ -159,10 +161,10 @@ def _missing_mask(example: Example, root: Path, system: FileSystem) -> Problem |
 
 def settings_toml(proposal: Proposal, folder: Path, suggest_splits: bool = False, container: str | None = None) -> str:
     """Returns the settings of a dataset in `folder`, with some optional ones commented out."""
-    sources = tomlkit.aot()
+    sources, comments = tomlkit.aot(), _COMMENTS | (_PLAIN_COMMENTS if proposal.layout in PLAIN_LAYOUTS else {})
     for source, name in zip(proposal.sources, _source_names(proposal.sources), strict=True):
         common = {"format": source.format or proposal.format, "name": name, "path": source.path, "split": source.split}
-        sources.append(_table(common | source.settings, folder))
+        sources.append(_table(common | source.settings, folder, comments))
     labels = {**proposal.labels, "encoding": proposal.labels_encoding, "drop": proposal.dropped or None}
     tables = {"source": sources, "labels": _table(labels, folder), "boxes": _table(proposal.boxes, folder)}
     tables |= {"images": _table(proposal.images, folder), "features": _table(proposal.features, folder)}
@@ -185,13 +187,13 @@ def _source_names(sources: list[ProposedSource]) -> list[str | None]:
     return [f"{name} {at}" if name and counts[name] > 1 else name for at, name in enumerate(names, 1)]
 
 
-def _table(settings: dict[str, Any], folder: Path) -> Table:
+def _table(settings: dict[str, Any], folder: Path, comments: dict[str, str] = _COMMENTS) -> Table:
     table = tomlkit.table()
     for key, value in settings.items():
         if value is not None:
             item = tomlkit.item(_toml_value(value, folder))
-            if key in _COMMENTS:
-                item.comment(_COMMENTS[key]).trivia.comment_ws = "  "
+            if key in comments:
+                item.comment(comments[key]).trivia.comment_ws = "  "
             table.add(key, item)
     return table
 

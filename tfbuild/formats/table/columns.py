@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tfbuild.formats.headings import ANSWERS, GROUPS, LISTS_OF_LABELS, PLAIN_ROLES, Given, Name
 from tfbuild.formats.table.label_cells import is_yes_or_no
-from tfbuild.kinds.layouts import PLAIN
+from tfbuild.kinds.layouts import PLAIN, Layout
 from tfbuild.model.names import SPLIT_FOLDERS
 from tfbuild.parsing.samples import mostly
 from tfbuild.parsing.tables import Row, Table, TableError, folded, names_an_image
@@ -257,9 +257,10 @@ def find_columns(
 
 
 def find_plain_columns(
-    table: Table, given: Given, *, reserved: Iterable[str], labelled: bool, own_file: str = "", has_files: bool = False
+    table: Table, given: Given, *, reserved: Iterable[str], labelled: bool, layout: Layout, separator: str | None
 ) -> Columns:
-    """Like `find_columns`, for the plain layout. `own_file` names the feature that holds each row's own file."""
+    """Like `find_columns`, for the layouts without an image."""
+    own_file, has_files = layout.main.name if layout.main else "", bool(layout.main or layout.file_fields)
     columns = Columns(table, given, reserved)
     for role in sorted(given.keys() - {*PLAIN_ROLES, "image"}):
         raise TableError(f"has {role} in columns, which the plain layout cannot hold. Read it in [features]")
@@ -281,6 +282,8 @@ def find_plain_columns(
         roles["split"] = split
     if not labelled:
         columns.answers = []
+    elif "label" not in given and layout.has_labels:
+        _find_labels(columns, separator)
     elif "label" not in given and (spare := columns.spare()):
         label = _usual(columns, "label", spare)
         roles["label"] = _only(columns, spare, "label") if label is None else label

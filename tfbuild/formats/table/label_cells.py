@@ -38,7 +38,7 @@ def marked_classes(cells: Mapping[str, str]) -> list[str]:
     for name, cell in others.items():
         if not (no.fullmatch(cell) if no else not cell and len(others) < len(cells)):
             written = f'"{cell:.60}"' if cell else "blank"
-            raise BadExample(f'its column "{name}" is {written}. Write 1 if the image has that class, or else 0')
+            raise BadExample(f'its column "{name}" is {written}. Write 1 if the example has that class, or else 0')
     return sorted(cells.keys() - others.keys())
 
 

@@ -42,7 +42,7 @@ from tfbuild.formats.table.lists import (
 from tfbuild.formats.table.rows import NO_CAPTION, SOLE_CLASS, Listed, RowReader, Spelling, parse, row_reader
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import open_index
-from tfbuild.kinds.layouts import PLAIN, Feature, Layout
+from tfbuild.kinds.layouts import PLAIN_LAYOUTS, Feature, Layout
 from tfbuild.model.index import NO_LABEL
 from tfbuild.model.names import extension
 from tfbuild.model.settings import Positive
@@ -194,9 +194,8 @@ class TableSource(AnnotationFiles, frozen=True):
             return find_columns(
                 table, given, reserved=reserved, labelled=labelled, layout=layout.name, separator=self.separator
             )
-        own_file, has_files = layout.main.name if layout.main else "", bool(layout.main or layout.file_fields)
         return find_plain_columns(
-            table, given, reserved=reserved, labelled=labelled, own_file=own_file, has_files=has_files
+            table, given, reserved=reserved, labelled=labelled, layout=layout, separator=self.separator
         )
 
     def _parse(self, path: Path, context: SourceContext) -> Table:
@@ -325,7 +324,7 @@ class _Sheet:
 
         if (
             columns.box
-            or (reader.has_lists and self._layout != PLAIN)
+            or (reader.has_lists and self._layout not in PLAIN_LAYOUTS)
             or (self._layout == "caption" and columns.answers)
         ):
             return list(map(of_images, runs(self._by_image(), lambda rows: text_bytes(reader.cell(rows[0], "image")))))
@@ -398,7 +397,8 @@ class _Sheet:
         if are_classes or objection(self.table.sample) in harmless:
             return
         if (held := objection(self.table.rows())) not in harmless:
-            other_way = 'layout = "caption"' if held == "captions" and self._layout != PLAIN else "labelled = false"
+            are_captions = held == "captions" and self._layout not in PLAIN_LAYOUTS
+            other_way = 'layout = "caption"' if are_captions else "labelled = false"
             raise TableError(
                 f"seems to hold {held} in {columns.described(column)}, not classes. Set {other_way}, or "
                 f"{columns.setting(label=columns.name_of(column))} if they are classes"
