@@ -302,6 +302,18 @@ def test_a_frozen_split_keeps_its_edited_pictures(repo):
     assert repo.splits() == expected
 
 
+def test_a_frozen_split_does_not_grow_when_an_edit_and_a_new_picture_both_claim_one_place(repo):
+    fill_with_scenes(repo, SHARES + 'frozen = ["test"]\n')
+    repo.build()
+    key, *others = sorted(repo.by_key("test"))
+    repo.write("images/a/late.jpg", scene(int(key[2:-4]), "small"))
+    repo.build()
+    repo.write(f"images/{key}", scene("other"))
+    repo.build("--change-frozen")
+    assert sorted(repo.by_key("test")) == [*others, "a/late.jpg"] and repo.splits()[key] == "train"
+    repo.ok("verify")
+
+
 def test_a_released_dataset_is_up_to_date_and_its_new_images_join_the_old(pairs):
     pairs.configure(FOLDERS + SHARES)
     released(pairs, "build")

@@ -56,7 +56,7 @@ def masks():
 
 def findings(data, role, settings):
     """Sizes, hashes and wording are left out, since they follow the versions of the libraries."""
-    checked, _ = check.check_file(LOCAL_DISK, "", data, len(data), role, settings)
+    checked = check.check_file(LOCAL_DISK, "", data, len(data), role, settings).checked
     problem = checked.problem and checked.problem.reason
     return to_builtins(replace(checked, size=0, hash="", warning=bool(checked.warning), problem=problem), str_keys=True)
 
@@ -69,8 +69,8 @@ def test_other_findings_need_another_revision():
 def test_other_signatures_need_another_revision():
     rows, columns = np.mgrid[:96, :128]
     data = png((rows * columns // 7 % 251).astype("uint8"))
-    checked, _ = check.check_file(
-        LOCAL_DISK, "", data, len(data), "image", ImageSettings(), "", check.Extras(signature=True)
-    )
+    extras = check.Extras(signature=True)
+    file = check.check_file(LOCAL_DISK, "", data, len(data), "image", ImageSettings(), "", extras)
+    (checked,) = check.signed([file], extras)
     assert checked.signature
     assert digest(checked.signature) == SIGNATURES[check.REVISION]

@@ -13,7 +13,7 @@ from tfbuild.model.problems import BadExample
 from tfbuild.model.settings import ImageSettings
 from tfbuild.similarity import NO_PICTURE, SIZE
 from tfbuild.similarity.search import find_links
-from tfbuild.similarity.signature import as_signatures, signature_from
+from tfbuild.similarity.signature import as_signatures, signature_from, signatures_from
 
 WARPS = {
     "cropped": lambda image: image.crop((12, 9, 228, 171)),
@@ -75,6 +75,24 @@ def test_blank_tiny_and_damaged_images_have_no_picture():
     assert set(map(signature_of, files)) == {NO_PICTURE}
 
 
+def test_a_signature_is_the_same_among_others_of_its_size():
+    size = (64, 64)
+    images = [
+        *(scene(seed, size) for seed in range(4)),
+        *(
+            ImageOps.pad(scene(0, shape), size, centering=(at, at))
+            for shape in ((64, 40), (40, 64))
+            for at in (0, 0.5, 1)
+        ),
+        ImageOps.expand(scene(1, (50, 50)), 7, "white"),
+        ImageOps.expand(scene(1, (20, 20)), 22, "white"),
+        Image.new("L", size, 9),
+        scene(2),
+    ]
+    previews = [None, *(preview_of(saved(image, "PNG")) for image in images)]
+    assert signatures_from(previews) == list(map(signature_from, previews))
+
+
 def examine_with_signature(*arguments):
     info, warning, preview = examine_with_preview(*arguments)
     return info, warning, signature_from(preview)
@@ -112,6 +130,14 @@ def test_the_frames_of_a_fixed_camera_stay_apart_but_a_copy_of_one_is_found(fram
     assert any({7, 200} <= set(group) for group in groups)
 
 
+def test_a_burst_among_other_photos_is_one_group():
+    others = [random.Random(seed).randbytes(SIZE) for seed in range(100)]
+    views = ((x / 2, y / 2, 230 + x / 2, 170 + y / 2) for x, y in (divmod(number, 6) for number in range(30)))
+    burst = [signature_of(saved(scene(0).resize((240, 180), box=view))) for view in views]
+    assert list(range(30)) not in groups_of(burst)
+    assert groups_of(burst + others) == [list(range(30))]
+
+
 def test_a_pan_is_one_chain():
     wide = scene(1, (900, 180))
     pan = [signature_of(saved(wide.crop((x, 0, x + 240, 180)))) for x in range(0, 600, 3)]
@@ -140,7 +166,7 @@ def test_the_order_changes_no_group(originals, frames):
     assert sorted(sorted(order[at] for at in group) for group in shuffled) == groups_of(signatures)
 
 
-@pytest.mark.parametrize("among", [None, [0, 21], [0, 21, *range(100, 300)]], ids=["all", "few", "many"])
+@pytest.mark.parametrize("among", [None, [0, 21], [0, 21, *range(100, 200)]], ids=["all", "few", "many"])
 def test_a_large_set_is_searched_from_either_end_of_a_pair(originals, among, monkeypatch):
     if among:
         monkeypatch.delattr(np, "bitwise_count", raising=False)  # as in numpy 1

@@ -26,7 +26,10 @@ def readmitted(frozen: set[str], inputs: list[Found], *, changes: Changes, gone:
     splits_of: dict[str, set[str]] = defaultdict(set)
     for entry in (*gone, *map(as_removed, (*changes.related, *changes.not_staying()))):
         splits_of[changes.pictures[entry.hash]].add(entry.split)
-    arriving = {found.member.hash for found in inputs}
+    arriving, replaced = {found.member.hash for found in inputs}, changes.look_alikes.replaced
+    for member in (found.member for found in inputs):  # an image has also moved if its edit has another name
+        if (was := replaced.get(member.hash)) and (was.source, was.key) != member.id:
+            arriving.add(was.hash)
 
     def has_the_same_key_and_bytes(position: int) -> bool:
         member = inputs[position].member
@@ -38,7 +41,7 @@ def readmitted(frozen: set[str], inputs: list[Found], *, changes: Changes, gone:
         found = inputs[position]
         member, open_to_it = found.member, frozen if found.split is None else frozen & {found.split}
         indexed, picture = changes.incoming.before.get(position), changes.pictures[member.hash]
-        hash = changes.look_alikes.replaced.get(member.hash, member).hash  # an edit takes the place of its original
+        hash = replaced.get(member.hash, member).hash  # an edit takes the place of its original
         if indexed and indexed.member.hash == member.hash:
             split = indexed.split
         elif split := next((each for each in sorted(open_to_it) if vacancies[hash, each]), ""):

@@ -65,6 +65,7 @@ def find_look_alikes(
     left: list[Removed],
     overwritten: Mapping[str, list[Removed]],
     unchanged: Iterable[int],
+    thorough: bool,
 ) -> LookAlikes:
     """Searches for the incoming images, but for those at the `unchanged` positions.
 
@@ -86,7 +87,8 @@ def find_look_alikes(
     rows = np.flatnonzero(signatures.view(f"S{SIZE}")[:, 0] != b"")
     if not is_new[rows].any():
         return LookAlikes()
-    links = find_links(signatures if len(rows) == len(images) else signatures[rows], np.flatnonzero(is_new[rows]))
+    searched = signatures if len(rows) == len(images) else signatures[rows]
+    links = find_links(searched, np.flatnonzero(is_new[rows]), thorough=thorough)
 
     names = links.groups[links.pictures]
     grouped = np.flatnonzero(_has_several(names, images[rows]) & np.isin(names, names[is_new[rows]]))

@@ -15,7 +15,7 @@ from tfbuild.index.files import IndexFiles
 from tfbuild.kinds.schema import with_extensions_settled
 from tfbuild.model.index import FROZEN, Decision, FeatureSpec, Index, IndexedMember, Label, Member, Removed
 from tfbuild.model.plan import Plan
-from tfbuild.model.problems import BadInput, Problem
+from tfbuild.model.problems import BadInput, Problem, Reason
 from tfbuild.model.settings import Config
 from tfbuild.plan import side_lists
 from tfbuild.plan.assignment import MemberView, ShardAssignment
@@ -39,6 +39,7 @@ class BuildRequest(Struct, frozen=True, kw_only=True):
     regroup: bool = False  # whether examples move to end leaks
     change_frozen: bool = False  # whether a frozen split may lose or change examples
     similar: bool = False  # whether near-duplicates are to share a split
+    thorough: bool = False  # whether the search for them starts from every image, however few are new
     # Takes groups of near-duplicates, and returns those that `[audit] allow` does not let lie apart.
     without_allowed: Callable[[list[list[str]]], list[list[str]]] = list
     signatures_in_shards: Callable[[set[str]], dict[str, bytes]] = lambda hashes: {}  # of those images, if it can
@@ -86,6 +87,8 @@ def _plan(
     plan.warnings += inputs.warnings
     planning = _Planning(request, plan, old, lists, inputs, changes)
     planning.choose_splits()
+    if request.similar and not request.thorough and planning.admits_a_look_alike():
+        return _plan(replace(request, thorough=True), lists, indexed, inputs, parted)
     if (chained := planning.guard_shares(parted)) and not parted:
         return _plan(request, lists, indexed, inputs, chained)
     planning.guard_pointers(sum(not each for each in missing.values()))
@@ -127,6 +130,7 @@ def _search(
         left=left,
         overwritten=overwritten,
         unchanged=() if everything else kept,
+        thorough=request.thorough,
     )
     found.groups = request.without_allowed([group for group in found.groups if not any(h in parted for h in group)])
     return found
@@ -189,6 +193,11 @@ class _Planning:
         if len(settings.ratios) > 1 and changes.pictures:
             for position, problem in would_leak(changes, self._chooser.splits).items():
                 self._chooser.splits[position], self._chooser.refusals[position] = None, problem
+
+    def admits_a_look_alike(self) -> bool:
+        """Whether an image that was left out gets a split. A quicker search than the last may have missed the cause."""
+        skipped = {(each.source, each.key) for each in self._lists.skipped() if each.code == Reason.LOOK_ALIKE}
+        return bool(skipped) and any(each.member.id in skipped for each in self._arriving())
 
     def guard_shares(self, parted: Collection[str]) -> set[str]:
         """Refuses chains that are too long for the shares. Returns the images of those that `group` can divide."""

@@ -6,6 +6,8 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
 
 from msgspec import Struct, msgpack, structs
 
@@ -14,16 +16,18 @@ from tfbuild.fs.file_system import MAX_BYTES, FileSystem, is_local, join_path, r
 from tfbuild.hashing import digest
 from tfbuild.kinds.base import Checked, File
 from tfbuild.kinds.files import KINDS
-from tfbuild.kinds.images import too_large_for_memory
+from tfbuild.kinds.images import Preview, too_large_for_memory
 from tfbuild.model.names import LFS_POINTER, LFS_PROBLEM
 from tfbuild.model.problems import BadExample, Reason
 from tfbuild.model.settings import ImageSettings
+from tfbuild.similarity import NO_PICTURE
 from tfbuild.text import shown
 
 REVISION = 3  # goes up whenever a check would find something else in the same bytes
 _POINTER = re.compile(re.escape(LFS_POINTER) + rb"(?s:.{0,900}?)\noid sha256:([0-9a-f]{64})")
 _FILES_AHEAD = 96
 _BYTES_AHEAD = 128 << 20
+_SIGNED_AT_ONCE = 128
 _pack = msgpack.Encoder().encode
 
 
@@ -35,6 +39,12 @@ class Extras(Struct, frozen=True, array_like=True):
 
 
 NO_EXTRAS = Extras()
+
+
+class CheckedFile(NamedTuple):
+    checked: Checked  # `signed` adds its signature
+    data: bytes
+    preview: Preview | None = None
 
 
 class CheckJob(Job[list[Checked]], kw_only=True):
@@ -50,7 +60,7 @@ class CheckJob(Job[list[Checked]], kw_only=True):
 
     def run(self, executor: Executor, advance: Advance) -> list[Checked]:
         self.prefetch()
-        return list(map(self._check, range(len(self.files))))
+        return signed(map(self._check, range(len(self.files))), self.extras)
 
     def prefetch(self) -> None:
         pairs = zip(self.files, self.sizes, strict=True)
@@ -58,16 +68,16 @@ class CheckJob(Job[list[Checked]], kw_only=True):
             join_path(self.root, file) for file, size in pairs if isinstance(file, str) and size < MAX_BYTES
         )
 
-    def _check(self, at: int) -> Checked:
+    def _check(self, at: int) -> CheckedFile:
         file, size, passed = self.files[at], self.sizes[at], self.passed[at]
-        return check_file(self.system, self.root, file, size, self.kind, self.settings, passed, self.extras)[0]
+        return check_file(self.system, self.root, file, size, self.kind, self.settings, passed, self.extras)
 
     def portable_images(self) -> int:
         return len(self.files) if is_local(self.system) else 0
 
     def confirmed(self, result: list[Checked]) -> list[Checked]:
         """Only this process calls an image bad: a worker may lack a decoder's settings, or have run out of memory."""
-        return [self._check(at) if checked.problem else checked for at, checked in enumerate(result)]
+        return [signed([self._check(at)], self.extras)[0] if each.problem else each for at, each in enumerate(result)]
 
     def as_plain_data(self) -> "CheckJob":
         paths = (join_path(self.root, file) for file in self.files if isinstance(file, str))
@@ -95,14 +105,13 @@ def check_file(
     settings: ImageSettings,
     passed: str = "",
     extras: Extras = NO_EXTRAS,
-) -> tuple[Checked, bytes]:
-    """Checks one file of a `CheckJob`, and returns its bytes too."""
-    checked, data = Checked(0, ""), b""
+) -> CheckedFile:
+    checked, data, preview = Checked(0, ""), b"", None
     try:
         data = file if isinstance(file, bytes) else read_file(system, join_path(root, file), size)
         checked.size, checked.hash = len(data), digest(data)
         if checked.hash == passed:  # the caller has the rest
-            return checked, data
+            return CheckedFile(checked, data)
         if extras.sha256:
             pointer = _POINTER.match(data)
             checked.sha256 = pointer[1].decode() if pointer else hashlib.sha256(data).hexdigest()
@@ -110,10 +119,8 @@ def check_file(
             raise BadExample(LFS_PROBLEM, Reason.LFS_POINTER)
         trusted = bool(passed) and checked.hash.startswith(passed)
         if extras.signature:
-            from tfbuild.similarity.signature import signature_from
-
             facts, checked.warning, preview = KINDS[kind].check_with_preview(data, settings, trusted)
-            checked.signature = signature_from(preview)
+            checked.signature = NO_PICTURE
         else:
             facts, checked.warning = KINDS[kind].check(data, settings, trusted)
         checked.facts = _pack(facts)
@@ -121,7 +128,22 @@ def check_file(
         checked.problem = error.problem
     except MemoryError:
         raise too_large_for_memory(shown(join_path(root, file)) if isinstance(file, str) else "an image") from None
-    return checked, data
+    return CheckedFile(checked, data, preview)
+
+
+def signed(files: Iterable[CheckedFile], extras: Extras) -> list[Checked]:
+    """Gives the checks their signatures, which are far quicker to work out for many pictures at a time."""
+    if not extras.signature:
+        return [each.checked for each in files]
+    from tfbuild.similarity.signature import signatures_from
+
+    results, remaining = [], iter(files)
+    while batch := list(islice(remaining, _SIGNED_AT_ONCE)):
+        for each, signature in zip(batch, signatures_from([each.preview for each in batch]), strict=True):
+            if each.preview:
+                each.checked.signature = signature
+            results.append(each.checked)
+    return results
 
 
 def fetched_ahead(jobs: Iterable[CheckJob]) -> Iterator[CheckJob]:

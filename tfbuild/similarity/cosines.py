@@ -5,7 +5,10 @@ share. The results are the same on every machine: floats hold only whole numbers
 in any order.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +24,7 @@ _FEWEST_LINES = 12  # of a picture
 
 _SHORTEST_SIDE = 32  # in pixels
 _ONE_THREAD = 2**18  # with more products, `@` starts the threads of a BLAS library, which compete with the build's
+_FEWEST_STACKED = 4
 _TURN = 8192  # angles in a full turn
 _UNIT = 2**14
 _SINES = np.rint(np.sin(np.arange(_TURN) * (2 * np.pi / _TURN)) * _UNIT).astype(np.int64)
@@ -48,16 +52,37 @@ def transform(preview: Preview | None, side: int, margin: int = 0) -> Transform 
         return None
     for spans in (_picture_spans, whole_spans):
         rows, columns = spans(preview)
-        (lines, down), (cells, across) = _basis(rows, side, margin), _basis(columns, side, margin)
-        pixels = preview.pixels[lines, cells].astype(np.float64)
-        if pixels.size * side < _ONE_THREAD:
-            products = down @ pixels @ across.T
-        else:
-            products = np.einsum("uc,vc->uv", np.einsum("ur,rc->uc", down, pixels), across)
-        coefficients = products.astype(np.int64) * weights(side)
+        coefficients = _coefficients(preview.pixels, rows, columns, side, margin)
         if np.abs(coefficients).max() >= _FAINTEST:
             return Transform(coefficients, rows, columns)
     return None
+
+
+def transforms(previews: Sequence[Preview | None], side: int, margin: int) -> list[Transform | None]:
+    """Gives the `transform` of each. A call into numpy costs more than a preview, so those of one size are stacked."""
+    stacks, found = defaultdict[tuple[int, ...], dict[int, Preview]](dict), {}
+    for at, each in enumerate(previews):
+        if each and min(each.width, each.height) >= _SHORTEST_SIDE and each.pixels.size * side < _ONE_THREAD:
+            stacks[(each.width, each.height, *each.pixels.shape)][at] = each
+    for stack in (each for each in stacks.values() if len(each) >= _FEWEST_STACKED):
+        pixels, spans = np.array([each.pixels for each in stack.values()]), whole_spans(stack[min(stack)])
+        coefficients = _coefficients(pixels, *spans, side, margin)
+        is_right = (np.abs(coefficients).max(axis=(1, 2)) >= _FAINTEST) & ~_may_have_bars(pixels)
+        for at, own in compress(zip(stack, coefficients, strict=True), is_right.tolist()):
+            found[at] = Transform(own, *spans)
+    return [found.get(at) or transform(each, side, margin) for at, each in enumerate(previews)]
+
+
+def _coefficients(pixels: NDArray[np.uint8], rows: Span, columns: Span, side: int, margin: int) -> NDArray[np.int64]:
+    """Of one preview, or of a stack."""
+    (lines, down), (cells, across) = _basis(rows, side, margin), _basis(columns, side, margin)
+    values = pixels[..., lines, cells].astype(np.float64)
+    if values.shape[-2] * values.shape[-1] * side < _ONE_THREAD:
+        products = down @ values @ across.T
+    else:
+        products = np.einsum("uc,vc->uv", np.einsum("ur,rc->uc", down, values), across)
+    coefficients: NDArray[np.int64] = products.astype(np.int64) * weights(side)
+    return coefficients
 
 
 @cache
@@ -87,6 +112,18 @@ def whole_spans(preview: Preview) -> tuple[Span, Span]:
     """Returns the spans of the rows and of the columns."""
     (rows, columns), steps = preview.pixels.shape, _STEPS // preview.scale
     return Span(0, rows, 0, preview.height * steps), Span(0, columns, 0, preview.width * steps)
+
+
+def _may_have_bars(stack: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Whether `_bar` could find one at any edge of each preview."""
+    found, swapped = np.full(len(stack), False), stack.swapaxes(1, 2)
+    for lines in (stack, stack[:, ::-1], swapped, swapped[:, ::-1]):
+        if len(some := np.flatnonzero(np.ptp(lines[:, 0], axis=1) <= _PLAIN)):
+            contrast = np.abs(lines[some].astype(np.int16) - lines[some, :1, :1])
+            plain = (contrast > _RINGING).reshape(len(some), -1).argmax(axis=1) // lines.shape[2]
+            inner = contrast[np.arange(len(some)), np.minimum(plain + 1, lines.shape[1] - 1)]
+            found[some] |= np.count_nonzero(inner > _PLAIN, axis=1) * 2 >= lines.shape[2]
+    return found
 
 
 def _picture_spans(preview: Preview) -> tuple[Span, Span]:

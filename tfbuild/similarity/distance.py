@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tfbuild.similarity import SIZE
 from tfbuild.similarity.cosines import weights
 from tfbuild.similarity.signature import CELLS, SIDE, WORD_SIDE, Signatures, levels_of
 
@@ -132,9 +133,11 @@ def _least(ours: Floats, theirs: Floats) -> Floats:
     return result
 
 
-def plain_distances(first: Signatures, second: Signatures) -> Floats:
-    """Between the pictures of each pair as they are, in the best turn."""
-    return _least(_in_turns(first, SIDE, 1), _in_turns(second, SIDE))
+def plain_distances(first: Signatures, rows: Signatures) -> Floats:
+    """Between each of the first and the pictures of its row as they are, in the best turn."""
+    ours, theirs = _in_turns(first, SIDE), _in_turns(rows.reshape(-1, SIZE), SIDE, 1).reshape(*rows.shape[:2], -1)
+    result: Floats = 1 - (ours @ theirs.swapaxes(1, 2)).max(axis=1) / _lengths(ours[:, :1]) / _lengths(theirs)
+    return result
 
 
 def rough_distances(signatures: Signatures, first: Positions, second: Positions) -> Floats:

@@ -3,6 +3,7 @@
 Two slides under one microscope can be nearer to each other than a photo is to its cropped copy, so no one distance
 serves. An image's *crowd* is how far away its twelfth nearest image is, and a near-duplicate has to be much nearer than
 that. The next frame of a video is, since later frames are ever further away. Among slides, all are about as far.
+So are the photos of a *burst*, but those are few, and the rest of the set is unlike them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,8 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from tfbuild.similarity import SIZE
-from tfbuild.similarity.candidates import blocks, partners_of
+from tfbuild.similarity.candidates import SLOTS, blocks, partners_of
 from tfbuild.similarity.distance import (
-    WIDE,
-    WIDE_BOTH_WAYS,
     Floats,
     Positions,
     all_distances,
@@ -34,11 +33,17 @@ _NEAR = np.array([0.21, 0.12, 0.03], np.float32)  # by plainness: few strokes or
 _SAME = np.array([0.016, 0.004, 0.004], np.float32)  # as most resized copies are, whatever the crowd
 _CROWD = 12
 _STANDS_OUT = np.array([0.4, 0.2, 0.1], np.float32)  # times the crowd
+_IN_A_BURST = np.array([0.1, 0.03, 0], np.float32)
+_LARGEST_BURST = 100  # pictures, and at most a third of all
 _SAMPLE = 1024  # images by which a crowd is measured, besides the partners
 _SMALL_SET = 2000
-_MOST_WARPED = 5  # like the next, partners of an image, since laying one over another is slow
-_MOST_ALIGNED = 2
-_ROUGH_FACTOR = 1.9  # a pair's rough distance may be this many times the limit
+_QUERIES_FOR_EACH = 20  # image whose links are wanted
+_WARPED_SHARE = 1 / 3  # of an image's slots, since laying one over another is slow
+_MOST_ALIGNED = 2  # partners of an image
+_PAIRS_AT_ONCE = 2048
+_ROUGH_FACTOR = 1.75  # a pair's rough distance may be this many times the limit
+_GAIN = 0.75
+_DOUBTED, _CLOSE = 1, 2  # marks a pair that is near and yet not linked, and one that would be in a burst
 
 
 class Links(NamedTuple):
@@ -59,33 +64,41 @@ class Links(NamedTuple):
         return zip(first[order].tolist(), second[order].tolist(), strict=True)
 
 
-def find_links(signatures: Signatures, among: Positions | None = None) -> Links:
-    """With `among`, it finds only the links of the signatures at those positions, which takes far less time."""
+def find_links(signatures: Signatures, among: Positions | None = None, *, thorough: bool = False) -> Links:
+    """With `among`, it finds only the links of the signatures at those positions.
+
+    That takes far less time and misses a few more, unless it is `thorough`.
+    """
     with threadpool_limits(1, "blas"):  # its threads spin between small products, which is slow on a busy machine
-        return _find_links(signatures, among)
+        return _find_links(signatures, among, thorough)
 
 
-def _find_links(signatures: Signatures, among: Positions | None) -> Links:
+def _find_links(signatures: Signatures, among: Positions | None, thorough: bool) -> Links:
     _, firsts, pictures = np.unique(_folded(signatures), return_index=True, return_inverse=True)
     distinct = signatures.take(firsts, axis=0)
     wanted = np.full(len(distinct), among is None)
     wanted[pictures[among] if among is not None else []] = True
-    # An original leads to its crop more surely than the crop to the original, so a small set is searched whole.
-    queries = np.flatnonzero(wanted | (len(distinct) <= _SMALL_SET))
+    # An original leads to its crop more surely than the crop to the original, so all are queries if that costs little.
+    queries = np.flatnonzero(wanted | (thorough or len(distinct) <= max(_SMALL_SET, _QUERIES_FOR_EACH * wanted.sum())))
     both_ways = len(queries) < len(distinct)
-    partners = partners_of(distinct, queries, WIDE_BOTH_WAYS if both_ways else WIDE)
+    partners, likely = partners_of(distinct, queries, both_ways)
     found = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))]
-    doubted = np.full(partners.shape, False)
-    for block in blocks(len(queries), 128):
-        if (partners[block] >= 0).any():
-            distances, is_linked, doubted[block] = _judge(distinct, queries[block], partners[block], both_ways)
-            ours = queries[block][np.nonzero(is_linked)[0]].astype(np.int32)
-            found.append((ours, partners[block][is_linked], distances[is_linked]))
+    doubts, hopeful = np.zeros(partners.shape, np.uint8), np.flatnonzero(likely)
+    for rows in (hopeful[block] for block in blocks(len(hopeful), _PAIRS_AT_ONCE // partners.shape[1])):
+        distances, is_linked, doubts[rows] = _judge(distinct, queries[rows], partners[rows], likely[rows], both_ways)
+        ours = queries[rows][np.nonzero(is_linked)[0]].astype(np.int32)
+        found.append((ours, partners[rows][is_linked], distances[is_linked]))
     first, second, distances = map(np.concatenate, zip(*found, strict=True))
-    first, second, distances = (each[wanted[first] | wanted[second]] for each in (first, second, distances))
-    groups, unjudged = _groups(len(distinct), first, second), np.full(len(distinct), False)
+    found = [
+        (first, second, distances),
+        _bursts(_joined(np.arange(len(distinct)), first, second), queries, partners, doubts),
+    ]
+    first, second, distances = map(np.concatenate, zip(*found, strict=True))
+    is_wanted = wanted[first] | wanted[second]
+    first, second, distances = first[is_wanted], second[is_wanted], distances[is_wanted]
+    groups, unjudged = _joined(np.arange(len(distinct)), first, second), np.full(len(distinct), False)
     for block in blocks(len(queries)):
-        apart = doubted[block] & (groups[queries[block], None] != groups[partners[block]])
+        apart = (doubts[block] > 0) & (groups[queries[block], None] != groups[partners[block]])
         unjudged[queries[block][apart.any(axis=1)]] = unjudged[partners[block][apart]] = True
     return Links(pictures, first, second, distances, groups, unjudged)
 
@@ -103,7 +116,7 @@ def near(signature: bytes, others: Sequence[bytes]) -> dict[int, float]:
         theirs = theirs[_rough(signatures, ours, theirs, True) <= _ROUGH_FACTOR * _NEAR[0]]
         if len(theirs):
             pairs = signatures[ours[: len(theirs)]], signatures[theirs]
-            distances = np.minimum(plain_distances(*pairs), close_distances(*pairs))
+            distances = np.minimum(plain_distances(pairs[0], pairs[1][:, None])[:, 0], close_distances(*pairs))
             found |= {positions[at]: float(d) for at, d in zip(theirs, distances, strict=True) if d <= _NEAR[0]}
     return found
 
@@ -119,24 +132,25 @@ def _folded(signatures: Signatures) -> NDArray[np.uint64]:
 
 
 def _judge(
-    signatures: Signatures, queries: Positions, partners: NDArray[np.int32], both_ways: bool
-) -> tuple[Floats, NDArray[np.bool_], NDArray[np.bool_]]:
-    """For each slot: the distance, whether the two are near-duplicates, and whether they are near and yet are not."""
+    signatures: Signatures, queries: Positions, partners: NDArray[np.int32], likely: NDArray[np.uint16], both_ways: bool
+) -> tuple[Floats, NDArray[np.bool_], NDArray[np.uint8]]:
+    """For each slot: the distance, whether the two are near-duplicates, and the mark of a doubt, or 0."""
     ours, theirs, filled = np.broadcast_to(queries[:, None], partners.shape), partners.astype(np.intp), partners >= 0
-    first, second = signatures[ours[filled]], signatures[theirs[filled]]
-    distances, rough = np.full((2, *partners.shape), 2, np.float32)
-    plainness = np.zeros(partners.shape, np.uint8)
-    distances[filled] = plain_distances(first, second)
-    plainness[filled] = np.minimum(plainness_of(first), plainness_of(second))
-    crowds = np.sort(distances, axis=1)[:, _CROWD - 1]
+    first, rows_of_partners = signatures[queries], signatures[theirs]
+    rough = np.full(partners.shape, 2, np.float32)
+    distances = np.where(filled, plain_distances(first, rows_of_partners), rough)
+    plainness = np.minimum(plainness_of(first)[:, None], plainness_of(rows_of_partners))
+    crowds = np.sort(distances[:, :SLOTS], axis=1)[:, _CROWD - 1]
 
     # A warp itself adds some distance, so in a close crowd no cropped copy could stand out.
     limits = np.minimum(_NEAR[plainness], _STANDS_OUT[plainness] * crowds[:, None])
-    unsure = filled & (distances > limits) & (limits > _NEAR[-1])
-    if (unsure := unsure & (unsure.cumsum(axis=1) <= _MOST_WARPED)).any():
+    unsure = (np.arange(partners.shape[1]) < likely[:, None]) & (distances > limits) & (limits > _NEAR[-1])
+    if (unsure := unsure & (unsure.cumsum(axis=1) <= _WARPED_SHARE * partners.shape[1])).any():
         rough[unsure] = _rough(signatures, ours[unsure], theirs[unsure], both_ways)
     ranks = np.argsort(np.argsort(rough, axis=1, kind="stable"), axis=1)
-    if (hopeful := (ranks < _MOST_ALIGNED) & (rough <= _ROUGH_FACTOR * limits)).any():
+    # Look-alikes are nearest as they are, so in a crowd only a pair that a wide warp has brought nearer is aligned.
+    may_gain = (limits == _NEAR[plainness]) | (rough <= np.maximum(limits, _GAIN * distances))
+    if (hopeful := (ranks < _MOST_ALIGNED) & (rough <= _ROUGH_FACTOR * limits) & may_gain).any():
         close = close_distances(signatures[ours[hopeful]], signatures[theirs[hopeful]])
         distances[hopeful] = np.minimum(distances[hopeful], close)
 
@@ -149,7 +163,22 @@ def _judge(
         sampled = np.partition(all_distances(signatures[queries[rows]], signatures[:_SAMPLE]), _CROWD, axis=1)
         limits[rows] = np.minimum(limits[rows], _STANDS_OUT[plainness[rows]] * sampled[:, _CROWD, None])
     is_linked = is_same | (distances <= limits)
-    return distances, is_linked, (distances <= _NEAR[0]) & ~is_linked
+    doubts = np.select([is_linked, distances <= _IN_A_BURST[plainness], distances <= _NEAR[0]], [0, _CLOSE, _DOUBTED])
+    return distances, is_linked, doubts.astype(np.uint8)
+
+
+def _bursts(
+    groups: Positions, queries: Positions, partners: NDArray[np.int32], doubts: NDArray[np.uint8]
+) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
+    """Links the close pairs of each small crowd. Its size is known only if all its pictures are queries."""
+    crowds = groups
+    for block in blocks(len(queries)):
+        rows, slots = np.nonzero(doubts[block])
+        crowds = _joined(crowds, queries[block][rows], partners[block][rows, slots])
+    sizes, searched = (np.bincount(each, minlength=len(crowds)) for each in (crowds, crowds[queries]))
+    is_burst = (sizes == searched) & (sizes <= min(_LARGEST_BURST, len(crowds) // 3))
+    rows, slots = np.nonzero((doubts == _CLOSE) & is_burst[crowds[queries], None])
+    return queries[rows].astype(np.int32), partners[rows, slots], np.full(len(rows), _IN_A_BURST[0])
 
 
 def _rough(signatures: Signatures, first: Positions, second: Positions, both_ways: bool) -> Floats:
@@ -157,9 +186,9 @@ def _rough(signatures: Signatures, first: Positions, second: Positions, both_way
     return np.minimum(one_way, rough_distances(signatures, second, first)) if both_ways else one_way
 
 
-def _groups(count: int, first: Positions, second: Positions) -> Positions:
+def _joined(groups: Positions, first: NDArray[np.integer], second: NDArray[np.integer]) -> Positions:
     """A union-find that takes all the links at once."""
-    names = np.arange(count)
+    names = groups.copy()
     while len(first):
         ours, theirs = names[first], names[second]
         np.minimum.at(names, np.maximum(ours, theirs), np.minimum(ours, theirs))

@@ -5,12 +5,14 @@ signs, starting with the 64 of the 8 x 8 lowest, which are the signature's *word
 of their sizes, and last two bits that say how plain the picture is.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from tfbuild.kinds.images import Preview
 from tfbuild.similarity import NO_PICTURE, SIZE
-from tfbuild.similarity.cosines import Transform, transform
+from tfbuild.similarity.cosines import transforms
 
 Signatures = NDArray[np.uint8]  # n x SIZE
 
@@ -22,37 +24,47 @@ CELLS = _STORED[np.argsort(np.maximum(_ROWS, _COLUMNS)[_STORED] >= WORD_SIDE, ki
 
 _MARGIN = 5  # percent at each edge, where a tilted copy has its filled corners
 _LEVELS_FROM = np.array([0.72, 1.18, 1.7])  # of a size's square root, where their mean is 1
-_BITS = np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool)  # of each level
 _PLAIN = 0.5  # like the next, the share of a picture that has one of its four commonest shades, of 64
 _DRAWING = 0.8
 _OUTLINES = 0.92  # the share of all contrast that lies in an eighth of a drawing
 
 
 def signature_from(preview: Preview | None) -> bytes:
-    if preview is None or (found := transform(preview, SIDE, _MARGIN)) is None:
-        return NO_PICTURE
-    plainness = _plainness(preview, found)
-    values = found.coefficients.take(CELLS)
-    roots = np.sqrt(np.abs(values)).astype(np.int64)
-    mean = int(roots.sum()) / len(CELLS)
-    levels = (_LEVELS_FROM * mean).searchsorted(roots)
-    # Most coefficients of a symmetric picture lie around 0, so the line between the signs lies a little below.
-    signs = values > -mean * mean / 50
-    bits = signs, _BITS.take(levels, axis=1).ravel(), [plainness > 0, plainness > 1]
-    return np.packbits(np.concatenate(bits)).tobytes()
+    return signatures_from([preview])[0]
 
 
-def _plainness(preview: Preview, within: Transform) -> int:
+def signatures_from(previews: Sequence[Preview | None]) -> list[bytes]:
+    """Many at a time take a fraction of the time for each."""
+    squares, pictures = [], {}
+    for at, (preview, found) in enumerate(zip(previews, transforms(previews, SIDE, _MARGIN), strict=True)):
+        if preview and found:
+            square, rows, columns = found
+            squares.append(square)
+            pictures[at] = preview.pixels[rows.first : rows.last, columns.first : columns.last]
+    signatures = [NO_PICTURE] * len(previews)
+    if pictures:
+        values, plainness = np.array(squares).reshape(len(squares), -1)[:, CELLS], _plainness(list(pictures.values()))
+        roots = np.sqrt(np.abs(values)).astype(np.int64)
+        means = roots.sum(axis=1, keepdims=True) / len(CELLS)
+        low, middle, high = (roots > level * means for level in _LEVELS_FROM)
+        # Most coefficients of a symmetric picture lie around 0, so the line between the signs lies a little below.
+        bits = values > -means * means / 50, middle, low ^ middle ^ high, plainness[:, None] > (0, 1)
+        for at, signature in zip(pictures, np.packbits(np.hstack(bits), axis=1), strict=True):
+            signatures[at] = signature.tobytes()
+    return signatures
+
+
+def _plainness(pictures: list[NDArray[np.uint8]]) -> NDArray[np.intp]:
     """0 for a photo, 1 if much of the picture is plain, as on a page of text, and 2 for a drawing of a few shades."""
-    _, rows, columns = within
-    pixels = preview.pixels[rows.first : rows.last, columns.first : columns.last]
-    shades = (pixels[::2, ::2] >> 2).ravel()
-    plain = sum(sorted(np.bincount(shades).tolist())[-4:]) / len(shades)
-    if not _PLAIN < plain <= _DRAWING:
-        return 2 if plain > _DRAWING else 0
-    corner, values = pixels[:-1, :-1], pixels.astype(np.int64)
-    contrast = np.sort(np.abs(values[1:, :-1] - corner) + np.abs(values[:-1, 1:] - corner), axis=None) ** 2
-    return 2 if contrast[-len(contrast) // 8 :].sum() > _OUTLINES * contrast.sum() else 1
+    counts = np.array([np.bincount(each[::2, ::2].ravel(), minlength=256) for each in pictures])
+    shades = np.sort(sum(counts[:, step::4] for step in range(4)), axis=1)
+    plain = shades[:, -4:].sum(axis=1) / shades.sum(axis=1)
+    plainness: NDArray[np.intp] = np.searchsorted([_PLAIN, _DRAWING], plain)
+    for at in np.flatnonzero(plainness == 1):
+        corner, values = pictures[at][:-1, :-1], pictures[at].astype(np.int32)
+        contrast = np.sort(np.abs(values[1:, :-1] - corner) + np.abs(values[:-1, 1:] - corner), axis=None) ** 2
+        plainness[at] += contrast[-len(contrast) // 8 :].sum(dtype=np.int64) > _OUTLINES * contrast.sum(dtype=np.int64)
+    return plainness
 
 
 def as_signatures(joined: bytes) -> Signatures:
@@ -67,10 +79,17 @@ def levels_of(signatures: Signatures) -> NDArray[np.uint8]:
 
 
 def plainness_of(signatures: Signatures) -> NDArray[np.uint8]:
-    plainness: NDArray[np.uint8] = (signatures[:, -1] >> 5 & 1) + (signatures[:, -1] >> 4 & 1)
+    plainness: NDArray[np.uint8] = (signatures[..., -1] >> 5 & 1) + (signatures[..., -1] >> 4 & 1)
     return plainness
 
 
 def words_of(signatures: Signatures) -> NDArray[np.uint64]:
     """A byte of a word is a row of signs."""
     return np.ascontiguousarray(signatures[:, :WORD_SIDE]).view("<u8")[:, 0]
+
+
+def strong_bits_of(signatures: Signatures) -> NDArray[np.uint64]:
+    """Marks the signs of each word whose coefficients are large, and which an edit therefore seldom changes."""
+    start, shift = divmod(len(CELLS), 8)
+    some = signatures[:, start : start + WORD_SIDE + 1]
+    return words_of((some[:, :-1] << shift | some[:, 1:] >> 8 - shift).astype(np.uint8))

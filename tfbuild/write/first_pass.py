@@ -31,7 +31,7 @@ from tfbuild.model.plan import Found, Origin, Plan, PlannedMembers
 from tfbuild.model.problems import BadExample
 from tfbuild.plan.shards import describe_shard, record_hasher
 from tfbuild.publish.inventory import ShardFile
-from tfbuild.scan.check import check_file
+from tfbuild.scan.check import check_file, signed
 from tfbuild.scan.checks import load_checks, save_checks
 from tfbuild.scan.found_table import FoundTable, pack_rows
 from tfbuild.scan.inputs import Inputs
@@ -177,10 +177,11 @@ class FirstPass:
             check(scan.runs[number].root, example.path, each.member.size)
             for each, (number, _, example) in zip(origins, inputs, strict=True)
         ]
+        checks = signed(results, scan.summary.extras)
         with self._lock:
-            for (number, at, _), (checked, _) in zip(inputs, results, strict=True):
+            for (number, at, _), checked in zip(inputs, checks, strict=True):
                 self._unsaved[number].append((at, checked))
-        for origin, (number, _, example), (checked, data) in zip(origins, inputs, results, strict=True):
+        for origin, (number, _, example), (checked, data, _) in zip(origins, inputs, results, strict=True):
             planned, source = origin.member, scan.runs[number].source
             try:
                 member, content = self._builder.member(planned.source, source.labelled, example, checked)
