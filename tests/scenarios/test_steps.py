@@ -157,6 +157,9 @@ def test_a_later_step_changes_alone(photos):
     repo.reconfigure('colour"\n', 'colour"\nparams = { scale = 2 }\n')
     assert calls(repo, "halves") == 0 and len(items(repo, BOTH)) == 16
     assert_colours(repo, 2)
+    edit_steps(repo, "getpid", "getppid")
+    said = repo.fails("verify")
+    assert all(mentions(said, f"steps.py:{name}", "steps.py changed") for name in ("halves", "colour"))
 
 
 def test_a_field_that_is_not_stored_serves_later_steps(photos):

@@ -168,13 +168,15 @@ def as_npy(value: Any) -> bytes:
     return file.getvalue()
 
 
-def as_png(value: Any) -> bytes:
-    """Takes pixels as a list or as `.npy`."""
+def as_png(value: Any, level: int = 6) -> bytes:
+    """Takes pixels as an array, a list or `.npy`. `level` is zlib's."""
     from tfbuild.kinds.pillow import Image
 
     pixels = as_array(value)
     if pixels.dtype != "uint8" or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)) or not pixels.size:
         text = f"is a {pixels.dtype.name} array of the shape {pixels.shape}. Give uint8 grey or RGB"
         raise BadExample(text, Reason.UNSUPPORTED_IMAGE, 'set [images] format = "array"')
-    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(file := io.BytesIO(), "PNG")
+    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(
+        file := io.BytesIO(), "PNG", compress_level=level
+    )
     return file.getvalue()

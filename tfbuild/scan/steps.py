@@ -352,6 +352,8 @@ class Chain:
         self.spare = _within(max(_LEAST_SPARE_BYTES, parts.size // 4), spare)
         inputs.declared.decisions += chain.from_iterable(map(Step.decisions, steps, used))
         inputs.pending = [f"{self._describe(at, len(keys))}: {some(keys)}" for at, keys in enumerate(waiting) if keys]
+        later = (step for step, keys in zip(steps, waiting, strict=True) if inputs.pending and step.change and not keys)
+        inputs.pending += [f"the step {step.name} has to run too, since {step.change}" for step in later]
         inputs.warnings += self._warnings()
         return inputs
 

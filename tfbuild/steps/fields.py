@@ -216,6 +216,8 @@ class _File(Field):
         return {self.name: self.kind.decode([parts[name] for name in self.kind.parts])}
 
     def encode(self, returned: Given, given: Given, sides: tuple[int, ...]) -> Encoded:
+        from tfbuild.kinds.arrays import as_png
+
         value = returned[self.name]
         if isinstance(value, str) and self.kind.name == "text":
             value = _typed(self.features[0], value)[0]
@@ -223,7 +225,7 @@ class _File(Field):
             if not self.kind.pixels:
                 raise _unfit(value, "text" if self.kind.name == "text" else "bytes")
             is_pillow = hasattr(value, "getbands") and value.mode in ("1", "P", "CMYK", "YCbCr", "HSV", "LAB")
-            value = self.kind.as_file(_numbers(value.convert("RGB") if is_pillow else value), None)
+            value = as_png(_numbers(value.convert("RGB") if is_pillow else value), level=1)
         return self._encoded(value, trusted=value is not returned[self.name])
 
     def _encoded(self, data: bytes, *, trusted: bool) -> Encoded:
@@ -339,7 +341,7 @@ class _Mask(_File):
         if not (file := self.file(source)):
             return None
         names, turn = file.details
-        return [file.hash, list(names.items()), turn, source.frame, sorted(self.classes(source, None).items())]
+        return [file.hash, list(names.items()), turn, sorted(self.classes(source, None).items())]
 
     def load(self, source: Source, read: Read) -> Given:
         file, classes = self.file(source), self.classes(source, None)
@@ -406,7 +408,7 @@ class _Boxes(Field):
         return _without_empty({each.key: own.get(each.key, []) for each in self.features})
 
     def _identity(self, source: Source) -> object:
-        return [self._values(source), source.member.boxes, source.content.details, source.frame]
+        return [self._values(source), source.member.boxes, source.content.details]
 
     def load(self, source: Source, read: Read) -> Given:
         assert source.frame
@@ -564,14 +566,16 @@ def _listed(value: Any) -> Any:
         raise _unfit(value, 'one value or a flat list, or give the feature type = "array"')
     if hasattr(value, "tolist"):
         return value.tolist()
-    return list(map(_listed, value)) if isinstance(value, list | tuple) else value
+    if not isinstance(value, list | tuple):
+        return value
+    return list(value if {*map(type, value)} <= {int, float, str} else map(_listed, value))
 
 
 def _typed(feature: Feature, value: Any) -> list[Any]:
     types: Any = str if feature.is_text else str | bytes if feature.type == "bytes" else int | float
     wanted = {"bytes": "text" if feature.is_text else "text or bytes", "int64": "whole numbers"}
     try:
-        if all(isinstance(each, types) for each in (value if isinstance(value, list) else [value])):
+        if all(issubclass(each, types) for each in {*map(type, value if isinstance(value, list) else [value])}):
             values = typed_values("", feature.type, value)
             return array("f", values).tolist() if feature.type == "float" else values
     except BadExample:

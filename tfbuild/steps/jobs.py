@@ -72,7 +72,7 @@ class StepJob(Job[Answer], kw_only=True):
 
     def run(self, executor: Executor, advance: Advance) -> Answer:
         request = pickle.dumps(self.as_plain_data())
-        with _POOLS.setdefault(self.setup.token, _Pool(self.setup)).process() as process:
+        with _pool_of(self.setup).process() as process:
             return process.ask(request)
 
     def as_plain_data(self) -> "StepJob":
@@ -171,5 +171,9 @@ class _Pool:
 _POOLS: dict[str, _Pool] = {}  # a closed one stays, so that a late job starts no process
 
 
+def _pool_of(setup: Setup) -> _Pool:
+    return _POOLS.setdefault(setup.token, _Pool(setup))
+
+
 def close_pool(setup: Setup) -> None:
-    _POOLS.setdefault(setup.token, _Pool(setup)).close()
+    _pool_of(setup).close()

@@ -36,7 +36,9 @@ TILE = "tfbuild.steps:tile"
 CODE, FORM = "the module ", "the storage of "  # how the names of `needs` start
 _RUN, _RESULT = "its name", "result"
 _TOPIC = "steps"
-_LOOK_UPS_BY_TEXT = {"globals", "vars", "locals", "eval", "exec", "modules", "__globals__", "import_module"}
+# With any of these, a function can be reached without its name in the code.
+_LOOK_UPS_BY_TEXT = {"globals", "vars", "locals", "eval", "exec", "__import__", "import_module", "modules"}
+_WAYS_TO_THE_MODULE = {"modules", "import_module", "getmodule", "__globals__", "f_globals"}
 
 
 class Step(Struct):
@@ -191,7 +193,10 @@ def _code_hash(code: bytes, function: str, path: Path) -> str:
     while more := {at: each for at, each in enumerate(statements) if at not in reached and is_reached(each)}:
         reached |= more
         for node in (node for each in more.values() for node in ast.walk(each)):
-            names.add(node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else "")
+            if isinstance(node, ast.Name):
+                names.add(node.id)
+            elif isinstance(node, ast.Attribute) and node.attr in _WAYS_TO_THE_MODULE:
+                names.add("globals")
     # The text is hashed and not the tree, which differs between versions of Python.
     spans = ((min(e.lineno for e in (s, *getattr(s, "decorator_list", ()))), s.end_lineno) for s in reached.values())
     return digest_of([lines[first - 1 : last] for first, last in sorted(spans)])

@@ -21,8 +21,8 @@ _LOGS = "logs"
 _CHECKSUM = 16  # characters
 
 
-class Value(Struct, array_like=True, omit_defaults=True, gc=False):
-    """What the plan needs to know of a returned field. Users commit it, so attributes may only be appended."""
+class Value(Struct, omit_defaults=True, gc=False):
+    """What the plan needs to know of a returned field. Users commit it, so a new attribute needs a default."""
 
     hash: str  # of its body; blank if it needs none
     size: int
@@ -34,7 +34,7 @@ class Value(Struct, array_like=True, omit_defaults=True, gc=False):
     extension: str = ""  # of a file
 
 
-class Result(Struct, array_like=True, omit_defaults=True, gc=False):
+class Result(Struct, omit_defaults=True, gc=False):
     parts: list[dict[str, Value]]  # the fields that changed, by name. No part leaves the example out
     is_yielded: bool = False
     problem: str = ""  # why the step called the example bad
