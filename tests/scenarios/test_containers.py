@@ -13,6 +13,8 @@ from support import FOLDERS, HANG, Repo, mentions, picture
 from support.containers import CASES, COUNT, FORMATS, OTHERS, contents, set_format, write_case
 
 import tfbuild
+from tfbuild.containers import CONTAINERS
+from tfbuild.containers.base import DamagedRecord
 from tfbuild.errors import TfbuildError
 
 each_other = pytest.mark.parametrize("format", OTHERS)
@@ -113,6 +115,27 @@ def test_a_damaged_shard_is_named_and_built_again(repo, format):
             contents(repo.dataset)
         repo.build()
         assert repo.digests() == good
+
+
+@each_other
+def test_no_flipped_bit_gives_a_wrong_record(repo, format):
+    count = 1001 if format == "parquet" else 2  # for two row groups
+    write_case(repo, "text", format, count=count, shards="")
+    repo.build()
+    [shard] = repo.shards()
+    whole, container = shard.read_bytes(), CONTAINERS[format]
+
+    def read():
+        return [bytes(payload) for _, payload in container.read_at(str(shard), "none", {0, count - 1})]
+
+    expected, named = read(), 0
+    for at in [at for at, byte in enumerate(whole) if byte][::7]:
+        shard.write_bytes(whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :])
+        try:
+            assert read() == expected, at
+        except DamagedRecord as error:
+            named += shard.name in str(error)
+    assert named > 20
 
 
 @each_other

@@ -1,10 +1,12 @@
 """The Parquet container: a column for each feature, with the types and the metadata that Hugging Face expects.
 
-pyarrow is an extra, and is imported only to write or read a shard.
+Parquet's own checksums leave out the headers of pages and the footer. So a table of CRCs lies just before the footer,
+where other readers do not look. pyarrow is an extra, and is imported only to write or read a shard.
 """
 
 import io
 import json
+import struct
 import threading
 from array import array
 from bisect import bisect_right
@@ -14,6 +16,7 @@ from itertools import accumulate, chain
 from typing import Any
 
 from tfbuild.containers.base import NOT_OURS, Column, Container, DamagedRecord, FileBytes, Pieces, Reader, Schema
+from tfbuild.containers.framing import crc32c
 from tfbuild.containers.rows import ROWS, Row, Rows, boxes_of, payload_of, rows_in
 from tfbuild.errors import TfbuildError, importing
 from tfbuild.text import printable
@@ -21,6 +24,7 @@ from tfbuild.text import printable
 # To get one record, a reader takes its whole row group.
 _GROUP_BYTES, _GROUP_ROWS = 1 << 20, 1000
 _MEDIA = {"image": "Image", "mask": "Image", "audio": "Audio"}  # Hugging Face's type, by kind
+_PAIR = struct.Struct("<QI")  # where a row group ends, and its CRC. The last has their number, and the CRC of the rest
 
 _Type = dict[str, Any]  # as Hugging Face spells it
 
@@ -45,24 +49,22 @@ class _Parquet(Rows):
     def file(self, batches: Iterable[Pieces], schema: Schema) -> Iterator[Pieces]:
         pa, sink, types = _pyarrow(), _Sink(), _types(schema)
         fields = pa.schema([(name, _arrow_type(pa, each)) for name, each in types.items()], _metadata(schema))
-        leaves = {leaf for field in fields for leaf in _leaves(pa, field.name, field.type)}
-        files = {leaf for leaf, type in leaves if type == pa.binary()}
+        leaves = dict(leaf for field in fields for leaf in _leaves(pa, field.name, field.type))
         compressed = {f"{each.name}.bytes" for each in schema.columns.values() if each.kind in _MEDIA}
         writer = pa.parquet.ParquetWriter(
             sink,
             fields,
-            compression={leaf: "none" if leaf in compressed else "snappy" for leaf, _ in sorted(leaves, key=str)},
+            compression={leaf: "none" if leaf in compressed else "snappy" for leaf in leaves},
             use_dictionary=False,
-            write_statistics=sorted({leaf for leaf, _ in leaves} - files),
-            write_page_checksum=True,
+            write_statistics=[leaf for leaf, type in leaves.items() if type != pa.binary()],
         )
         with writer:
             for group in _row_groups(batches):
                 columns = _columns(group, schema)
                 arrays = [_checked(pa, field.name, _array(pa, field.type, columns[field.name])) for field in fields]
                 writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=fields))
-                yield sink.take()
-        yield sink.take()
+                yield sink.take_group()
+        yield sink.take_footer()
 
     def open(self, file: FileBytes) -> Reader:
         return _Reader(file)
@@ -125,21 +127,36 @@ def _leaves(pa: Any, path: str, type: Any) -> list[tuple[str, Any]]:
 
 
 class _Sink(io.RawIOBase):
-    """Collects what pyarrow writes."""
+    """Collects what pyarrow writes, and adds the table of CRCs."""
 
     def __init__(self) -> None:
         self._pieces: Pieces = []
+        self._size, self._table = 0, b""
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
         self._pieces.append(bytes(data))
+        self._size += len(data)
         return len(data)
 
-    def take(self) -> Pieces:
-        pieces, self._pieces = self._pieces, []
+    def take_group(self) -> Pieces:
+        pieces, self._pieces, crc = self._pieces, [], 0
+        for piece in pieces:
+            crc = crc32c(piece, crc)
+        self._table += _PAIR.pack(self._size, crc)
         return pieces
+
+    def take_footer(self) -> Pieces:
+        rest, table = b"".join(self._pieces), self._table
+        start = len(rest) - _footer_size(rest)
+        return [rest[:start], table, _PAIR.pack(len(table) // _PAIR.size, crc32c(table + rest[start:])), rest[start:]]
+
+
+def _footer_size(end: bytes) -> int:
+    """A file ends with the length of its metadata and four letters."""
+    return int.from_bytes(end[-8:-4], "little") + 8
 
 
 def _row_groups(batches: Iterable[Pieces]) -> Iterator[list[tuple[str, Row]]]:
@@ -207,54 +224,59 @@ class _Reader(Reader):
         self._last: tuple[int, Any] = (-1, None)  # the row group that was read last, after its number
 
     @cached_property
+    def _checksums(self) -> list[tuple[int, int]]:
+        """Where each row group ends, and its CRC. Raises ValueError unless the footer is intact."""
+        file = self.file
+
+        def read(start: int, end: int) -> bytes:
+            if start < 0:
+                raise ValueError(start)
+            return file.read(start, end)
+
+        footer = file.size - _footer_size(read(file.size - 8, file.size))
+        count, crc = _PAIR.unpack(read(footer - _PAIR.size, footer))
+        table = read(footer - _PAIR.size * (count + 1), footer - _PAIR.size)
+        if crc32c(table + read(footer, file.size)) != crc:
+            raise ValueError(crc)
+        return list(_PAIR.iter_unpack(table))
+
+    @cached_property
     def _opened(self) -> tuple[Any, list[list[Any]], list[int]]:
         """The file, the key, type and column of each feature, and the first row of each group."""
-        file = _pyarrow().parquet.ParquetFile(self.file.path, page_checksum_verification=True, pre_buffer=False)
-        features, footer = json.loads((file.schema_arrow.metadata or {})[b"tfbuild"]), file.metadata
-        firsts = list(accumulate((footer.row_group(at).num_rows for at in range(footer.num_row_groups)), initial=0))
-        if firsts[-1] != footer.num_rows:
-            raise ValueError(footer.num_rows)
-        return file, features, firsts
+        groups = range(len(self._checksums))
+        file = _pyarrow().parquet.ParquetFile(self.file.path, pre_buffer=False)
+        firsts = list(accumulate((file.metadata.row_group(at).num_rows for at in groups), initial=0))
+        return file, json.loads(file.schema_arrow.metadata[b"tfbuild"]), firsts
 
     def marks(self) -> "array[int]":
         try:
             return array("q", range(self._opened[2][-1] + 1))
-        except self._errors() as error:
-            _raise_if_of_disk(error)
+        except ValueError:
             raise DamagedRecord(self.file.name, 0, None, NOT_OURS) from None
 
     def read(self, start: int, end: int) -> list[memoryview] | None:
-        payloads: list[memoryview] = []
-        try:
-            _, features, firsts = self._opened
-            while start < end:
-                number = bisect_right(firsts, start) - 1
-                stop = min(end, firsts[number + 1])
-                rows = self._group(number).slice(start - firsts[number], stop - start)
-                columns = [_values_in(rows[name]) for *_, name in features]
-                for key, *cells in zip(rows["key"].to_pylist(), *columns, strict=True):
-                    row = ((each[0], each[1], cell) for each, cell in zip(features, cells, strict=True))
-                    payloads.append(payload_of(key, row))
-                start = stop
-        except self._errors() as error:
-            _raise_if_of_disk(error)
-            return None
+        _, features, firsts = self._opened
+        payloads = []
+        while start < end:
+            number = bisect_right(firsts, start) - 1
+            if (group := self._group(number)) is None:
+                return None
+            rows = group.slice(start - firsts[number], min(end, firsts[number + 1]) - start)
+            columns = [_values_in(rows[name]) for *_, name in features]
+            for key, *cells in zip(rows["key"].to_pylist(), *columns, strict=True):
+                row = ((each[0], each[1], cell) for each, cell in zip(features, cells, strict=True))
+                payloads.append(payload_of(key, row))
+            start += len(rows)
         return payloads
 
     def _group(self, number: int) -> Any:
+        """Returns None if it is damaged."""
         with self._lock:
             if self._last[0] != number:
-                self._last = number, self._opened[0].read_row_group(number, use_threads=False)
+                start, (end, crc) = self._checksums[number - 1][0] if number else 0, self._checksums[number]
+                is_intact = crc32c(self.file.read(start, end)) == crc
+                self._last = number, self._opened[0].read_row_group(number, use_threads=False) if is_intact else None
             return self._last[1]
-
-    def _errors(self) -> tuple[type[Exception], ...]:
-        return _pyarrow().ArrowException, OSError, ValueError, LookupError
-
-
-def _raise_if_of_disk(error: Exception) -> None:
-    """pyarrow also reports damage as an OSError, but without a number."""
-    if getattr(error, "errno", None):
-        raise error
 
 
 def _values_in(column: Any) -> list[list[Any] | None]:
