@@ -253,7 +253,7 @@ def describe_damage(result: "Inspection") -> Iterator[str]:
     yield from (f"{damage}." for damage in result.damage[:_MOST_FILES])
     if result.damage:
         places = counted(len(result.damage), "place")
-        yield f"there is damage in {places}. Restore the files, or keep the intact records: `tfbuild merge --salvage`."
+        yield f"there is damage in {places}. Restore the files. Of TFRecord, `tfbuild merge --salvage` keeps the rest."
 
 
 def _inspection_lines(result: "Inspection") -> Iterator[str]:

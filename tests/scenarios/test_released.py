@@ -230,6 +230,14 @@ def test_a_released_dataset_stays_as_it_is(pushed, name):
     assert published(pushed / f"pulled-{name}").items() <= {**files, **remote}.items()
 
 
+def test_the_release_asks_for_an_upgrade_at_another_container(repo, release):
+    repo.fill(["cat"], range(2))
+    repo.configure('[[source]]\nformat = "folders"\npath = "images"\n[shards]\nformat = "webdataset"\n')
+    repo.build()
+    script = "import tfbuild\ntry: tfbuild.open_dataset('datasets/d/records')\nexcept Exception as error: print(error)"
+    assert "Upgrade tfbuild" in release(repo.root, "-c", script)
+
+
 def test_ids_that_the_release_shifted_are_kept(repo, release):
     """The release took the empty root category of a Roboflow export for a class, and added one to every id."""
     configure(repo, coco(repo, CLASSES, root_category=True))

@@ -58,7 +58,10 @@ def check_webdataset(case, folder, expected):
             same(sample["depth.npy"], example["depth"], strict=True)
         if "image" in example:
             same(next(sample[name] for name in ("jpg", "png", "npy") if name in sample), example["image"])
-    rows = datasets.load_dataset(str(folder), split="train")
+    rows = datasets.load_dataset(str(folder), split="train", streaming=case == "sound")
+    if case == "sound":  # reading it would need FFmpeg
+        assert isinstance(rows.features["audio.flac"], datasets.Audio)
+        return
     assert [each["key"] for each in rows["json"]] == [each["key"] for each in expected]
     if "jpg" in rows.features:
         assert all(isinstance(each, Image.Image) for each in rows["jpg"])
