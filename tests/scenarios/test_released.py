@@ -234,7 +234,8 @@ def test_the_release_asks_for_an_upgrade_at_another_container(repo, release):
     repo.fill(["cat"], range(2))
     repo.configure('[[source]]\nformat = "folders"\npath = "images"\n[shards]\nformat = "webdataset"\n')
     repo.build()
-    script = "import tfbuild\ntry: tfbuild.open_dataset('datasets/d/records')\nexcept Exception as error: print(error)"
+    repo.reconfigure('format = "webdataset"', "")  # at which it would stop first
+    script = "import sys, tfbuild.cli; sys.stderr = sys.stdout; tfbuild.cli.main(['verify', '--no-sources'])"
     assert "Upgrade tfbuild" in release(repo.root, "-c", script)
 
 
