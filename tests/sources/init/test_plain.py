@@ -137,3 +137,8 @@ def test_class_folders_of_text_without_the_unlabelled_ones(repo):
 def test_the_columns_of_a_table_without_labels_are_not_left_out_silently(repo):
     repo.write("in/t.csv", table(["text", "score"], *([text, n / 3] for n, (text, _) in enumerate(ROWS))))
     assert mentions(repo.ok("init", repo.dataset / "in", "--name", "d"), "will not hold (score)")
+
+
+def test_a_comment_is_not_taken_for_the_heading_of_a_single_column(repo):
+    repo.write("in/t.csv", "# Exported: today\n" + "".join(f'"{text}",{label}\n' for text, label in ROWS))
+    assert mentions(repo.fails("init", repo.dataset / "in", "--name", "d"), "t.csv", "above its header")

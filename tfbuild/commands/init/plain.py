@@ -219,7 +219,10 @@ def _source_of_texts(tree: FileTree, path: Path, columns: Columns) -> tuple[Prop
     headed = filter(columns.headings.__getitem__, columns.free())
     texts = [at for at in headed if columns.folded[at] in _TEXTS or _holds_prose(columns, at)]
     texts.sort(key=lambda at: columns.folded[at] != "text")
-    return (ProposedSource(path, tree.split_of(path)), texts) if texts else None
+    source = ProposedSource(path, tree.split_of(path))
+    if len(columns.headings) == 1 and not re.fullmatch(r"[\w -]+", columns.headings[0]):
+        source.objection = f"{shown(path)} seems to have a title or a comment above its header. Remove that"
+    return (source, texts) if texts else None
 
 
 def _add_roles(source: ProposedSource, columns: Columns, texts: list[int]) -> bool:
