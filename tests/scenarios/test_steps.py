@@ -269,7 +269,18 @@ def test_parts_share_the_split_and_the_group_of_their_source(photos):
     assert repo.splits() == {f"{key}#{m}#{n}": split for key, split in before.items() for m in "01" for n in "01"}
 
 
-def test_parts_are_no_duplicates_and_lead_to_their_source(repo):
+def test_the_parts_of_a_renamed_image_only_move_even_in_a_frozen_split(photos):
+    repo = photos
+    repo.configure(FOLDERS + SPLITS + 'frozen = ["test"]\n' + step("tfbuild.steps:tile", "params = { size = 6 }"))
+    repo.build()
+    key = min(repo.by_key("test")).partition("#")[0]
+    (repo.images / key).rename(repo.images / key.replace(".", "_new."))
+    repo.build()
+    assert mentions(repo.said, "d: 12 moved; wrote")
+    assert f"{key.replace('.', '_new.')}#11" in repo.by_key("test")
+
+
+def test_parts_are_no_duplicates_and_lead_to_their_source(repo, monkeypatch):
     for number in range(4):
         repo.write(f"images/cat/{number}.jpg", scene(number))
     with_body(repo, "for side in ('left', 'right'):\n    yield {'image': example['image'][:9, :9], 'label': side}")
@@ -278,6 +289,11 @@ def test_parts_are_no_duplicates_and_lead_to_their_source(repo):
     assert "warning" not in repo.said and set(repo.labels()) == {"left", "right"}
     assert "same image" not in repo.ok("diff", "HEAD")
     assert "cat/" not in repo.ok("audit")
+    for most in (100, 0):  # a large dataset's report compares only hashes
+        monkeypatch.setattr("tfbuild.report.checks.MAX_SEARCHED", most)
+        repo.ok("report")
+        page = (repo.root / "d-report.html").read_text()
+        assert "cat/1.jpg#0" in page and 'class="copies"' not in page
     for wanted in ("cat/1.jpg", "1.jpg", repo.images / "cat/1.jpg"):
         matches = json.loads(repo.ok("where", wanted, "--json"))["datasets"]["d"]["matches"]
         assert [each["key"] for each in matches] == ["cat/1.jpg#0", "cat/1.jpg#1"]
@@ -286,6 +302,7 @@ def test_parts_are_no_duplicates_and_lead_to_their_source(repo):
     said = repo.tfbuild("audit").text
     assert "cat/1.jpg" in said and "cat/copy.jpg" in said and "#" not in said
     repo.ok("report")
+    assert 'class="copies"' in (repo.root / "d-report.html").read_text()
     (both := Repo(repo.root, "both")).configure(source("dataset", "d"))
     both.build("both")
     assert "#" not in both.tfbuild("audit", "both").text

@@ -26,6 +26,10 @@ def without_part_numbers(key: str) -> str:
     return _PART_NUMBERS.sub("", key) if "#" in key else key
 
 
+def part_numbers(key: str) -> str:
+    return key.removeprefix(without_part_numbers(key)) if "#" in key else ""
+
+
 def name_problem(name: str) -> str:
     """Returns why this cannot name a file in the output folder, or "" if it can."""
     if not name or name[0] == "." or re.search(r"[/\\\x00-\x1f\x7f]", name) or len(name.encode()) > 200:

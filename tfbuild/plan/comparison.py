@@ -11,6 +11,7 @@ from tfbuild.index.files import IndexFiles
 from tfbuild.index.parts import first_parts
 from tfbuild.kinds.layouts import LAYOUTS, is_relabelling
 from tfbuild.model.index import FROZEN, Index, IndexedMember, Member
+from tfbuild.model.names import part_numbers
 from tfbuild.model.plan import Plan
 from tfbuild.text import counted, some
 
@@ -65,8 +66,9 @@ def compare_members(
         # A renamed source is known by its keys.
         lambda each: (each.member.source in lasting and each.member.source, each.member.key, each.member.hash),
         # Of identical images, the likeliest is the one that moved.
-        lambda each: (each.member.hash, each.member.classes, each.split),
+        lambda each: (each.member.hash, part_numbers(each.member.key), each.member.classes, each.split),
         lambda each: (each.member.hash, each.member.key.rpartition("/")[2]),
+        lambda each: (each.member.hash, part_numbers(each.member.key)),
         lambda each: each.member.hash,
         # Last, since a moved image may have taken another's name.
         lambda each: (each.member.source in lasting and each.member.source, each.member.key),

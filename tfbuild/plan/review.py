@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.model.index import Index, Label, Member
-from tfbuild.model.names import without_part_numbers
+from tfbuild.model.names import part_numbers
 from tfbuild.model.settings import SplitSettings
 from tfbuild.plan.changes import Changes
 from tfbuild.plan.comparison import MemberInSplit
@@ -81,7 +81,7 @@ def find_clashes(changes: Changes, splits: Sequence[str | None]) -> Iterator[Cla
 
 def _are_other_parts(*keys: str) -> bool:
     """Different parts of one image, such as its tiles, may well have different classes."""
-    numbers = {key.removeprefix(without_part_numbers(key)) for key in keys}
+    numbers = set(map(part_numbers, keys))
     return len(numbers) > 1 and all(numbers)
 
 

@@ -13,6 +13,7 @@ from tfbuild.audit.images import DatasetImages, NoImages, Stored
 from tfbuild.dataset import Dataset
 from tfbuild.executors import create_executor
 from tfbuild.index.files import IndexFiles
+from tfbuild.index.parts import first_parts, whole_keys
 from tfbuild.kinds.files import has_pictures
 from tfbuild.kinds.layouts import LAYOUTS, layout_of
 from tfbuild.listener import Listener
@@ -85,17 +86,17 @@ def find_duplicates(dataset: Dataset, files: IndexFiles, repeated: Collection[st
 
 def _identical_groups(files: IndexFiles, repeated: Collection[str], allowed: AllowList) -> list[Group]:
     """Reads only the index, so of the annotations only the classes are compared."""
-    index = files.require()
+    index, whole = files.require(), whole_keys(files)
     by_hash: defaultdict[str, list[IndexedMember]] = defaultdict(list)
-    for example in files.with_images(repeated):
+    for example in first_parts(files, files.with_images(repeated)):
         by_hash[example.member.hash].append(example)
     groups = []
-    for examples in by_hash.values():
+    for examples in (each for each in by_hash.values() if len(each) > 1):
         examples.sort(key=lambda each: each.member.id)
         labels = {frozenset(each.member.classes) for each in examples if each.member.classes}
         group = Group(
             examples=examples,
-            keys=[index.describe(*each.member.id) for each in examples],
+            keys=[index.describe(each.member.source, whole(each.member)) for each in examples],
             is_identical=True,
             disagreement="labels" if len(labels) > 1 else "",
             allowed_by=allowed.entry_for(each.member for each in examples),
