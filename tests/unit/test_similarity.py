@@ -154,6 +154,15 @@ def test_plain_shapes_do_not_chain():
     assert max(map(len, groups_of([shape(random.Random(seed)) for seed in range(300)]))) <= 8
 
 
+def test_tiles_that_show_only_a_speck_at_a_corner_stay_apart(originals):
+    def tile(width, height, shade):
+        image = Image.blend(Image.linear_gradient("L").resize((32, 32)), Image.new("L", (32, 32), shade), 0.5)
+        ImageDraw.Draw(image).ellipse((-width, -height, width, height), 255)
+        return signature_of(saved(image, "PNG"))
+
+    assert groups_of([*originals, tile(4, 4, 40), tile(4, 6, 200)]) == []
+
+
 def test_dozens_of_copies_are_one_group(originals):
     copies = [saved(edit(scene(0, (240 + step, 180)))) for edit in EDITS.values() for step in range(0, 50, 10)]
     assert groups_of(originals + list(map(signature_of, copies))) == [[0, *range(20, 75)]]

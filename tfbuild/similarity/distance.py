@@ -26,6 +26,7 @@ TURNS = range(8)
 _INNER = SIDE - 1  # a warp gets the highest coefficients wrong, since they depend on some that no signature has
 _VALUES = np.array([-1, -4, -8, -16, 1, 4, 8, 16], np.float32)  # of the levels
 _SPOT = 0.58  # which one photo in twenty reaches
+_SPECK = 0.8
 _UNIT = 64  # of a warp's matrix
 
 
@@ -92,7 +93,9 @@ def _matrix(warps: tuple[Warp, ...], side: int) -> Floats:
 
 
 def _warped(signatures: Signatures, warps: tuple[Warp, ...], side: int) -> Floats:
-    return (_VALUES.take(levels_of(signatures)) @ _matrix(warps, side)).reshape(len(signatures), len(warps), -1)
+    return (_VALUES.take(levels_of(signatures)) @ _matrix(warps, side)).reshape(
+        len(signatures), len(warps), side * side
+    )
 
 
 def warped_words(signatures: Signatures, warps: tuple[Warp, ...]) -> NDArray[np.uint64]:
@@ -164,10 +167,10 @@ def all_distances(first: Signatures, second: Signatures) -> Floats:
     return result
 
 
-def is_one_spot(signatures: Signatures) -> NDArray[np.bool_]:
-    """Whether most of each picture's contrast lies in a twelfth of it, as with one small object on a calm ground."""
+def spottiness(signatures: Signatures) -> Positions:
+    """1 where most of the contrast lies in a twelfth of the picture, as with one small object, and 2 for nearly all."""
     cosines = np.rint(4 * np.cos(np.pi * np.outer(np.arange(12) + 0.5, np.arange(1, _INNER + 1)) / 12 + 1e-3))
     squares = _warped(signatures, WIDE[:1], _INNER).reshape(-1, _INNER, _INNER)
     cells = np.sort((cosines @ squares @ cosines.T).reshape(-1, 144) ** 2, axis=1)
-    result: NDArray[np.bool_] = cells[:, -12:].sum(axis=1) > _SPOT * cells.sum(axis=1)
+    result: Positions = np.searchsorted([_SPOT, _SPECK], cells[:, -12:].sum(axis=1) / cells.sum(axis=1).clip(1))
     return result

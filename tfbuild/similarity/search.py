@@ -20,9 +20,9 @@ from tfbuild.similarity.distance import (
     Positions,
     all_distances,
     close_distances,
-    is_one_spot,
     plain_distances,
     rough_distances,
+    spottiness,
 )
 from tfbuild.similarity.signature import Signatures, as_signatures, plainness_of
 
@@ -91,7 +91,7 @@ def _find_links(signatures: Signatures, among: Positions | None, thorough: bool)
     first, second, distances = map(np.concatenate, zip(*found, strict=True))
     found = [
         (first, second, distances),
-        _bursts(_joined(np.arange(len(distinct)), first, second), queries, partners, doubts),
+        _bursts(distinct, _joined(np.arange(len(distinct)), first, second), queries, partners, doubts),
     ]
     first, second, distances = map(np.concatenate, zip(*found, strict=True))
     is_wanted = wanted[first] | wanted[second]
@@ -155,9 +155,8 @@ def _judge(
         distances[hopeful] = np.minimum(distances[hopeful], close)
 
     # A tick on a leaf and a skier on snow are each one dark spot, so those must be as close as plain pictures.
-    if (loose := (distances > _NEAR[1]) & (distances <= limits)).any():
-        are_spots = is_one_spot(signatures[ours[loose]]) & is_one_spot(signatures[theirs[loose]])
-        limits[loose] = np.where(are_spots, _NEAR[1], limits[loose])
+    if (loose := (distances > _NEAR[-1]) & (distances <= limits)).any():
+        limits[loose] = np.minimum(limits[loose], _NEAR[_spottiness(signatures, ours[loose], theirs[loose])])
     is_same = distances <= _SAME[plainness]
     if len(signatures) > _CROWD and (rows := ((distances <= limits) & ~is_same).any(axis=1)).any():
         sampled = np.partition(all_distances(signatures[queries[rows]], signatures[:_SAMPLE]), _CROWD, axis=1)
@@ -168,7 +167,11 @@ def _judge(
 
 
 def _bursts(
-    groups: Positions, queries: Positions, partners: NDArray[np.int32], doubts: NDArray[np.uint8]
+    signatures: Signatures,
+    groups: Positions,
+    queries: Positions,
+    partners: NDArray[np.int32],
+    doubts: NDArray[np.uint8],
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], Floats]:
     """Links the close pairs of each small crowd. Its size is known only if all its pictures are queries."""
     crowds = groups
@@ -178,7 +181,14 @@ def _bursts(
     sizes, searched = (np.bincount(each, minlength=len(crowds)) for each in (crowds, crowds[queries]))
     is_burst = (sizes == searched) & (sizes <= min(_LARGEST_BURST, len(crowds) // 3))
     rows, slots = np.nonzero((doubts == _CLOSE) & is_burst[crowds[queries], None])
-    return queries[rows].astype(np.int32), partners[rows, slots], np.full(len(rows), _IN_A_BURST[0])
+    first, second, kept = queries[rows], partners[rows, slots], np.empty(len(rows), bool)
+    for block in blocks(len(rows), _PAIRS_AT_ONCE):
+        kept[block] = _spottiness(signatures, first[block], second[block]) < 2
+    return first[kept].astype(np.int32), second[kept], np.full(kept.sum(), _IN_A_BURST[0])
+
+
+def _spottiness(signatures: Signatures, first: Positions, second: NDArray[np.integer]) -> Positions:
+    return np.minimum(spottiness(signatures[first]), spottiness(signatures[second]))
 
 
 def _rough(signatures: Signatures, first: Positions, second: Positions, both_ways: bool) -> Floats:
