@@ -469,7 +469,10 @@ class History(RuleBasedStateMachine):
         in_test = {at: record.item.image for at, record in found.items() if record.split == "test"}
         edited = {image for at, image in in_test.items() if at in old.records and old.records[at].split == "test"}
         if self.settings["frozen"] and old.frozen:
-            assert set(in_test.values()) - edited <= old.frozen, "the frozen split grew"
+            # An edit under another name may take the place of its original.
+            vacant = Counter(self.scenes.get(image, image) for image in old.frozen - set(in_test.values()))
+            new = Counter(self.scenes.get(image, image) for image in set(in_test.values()) - edited - old.frozen)
+            assert new <= vacant, "the frozen split grew"
         if self.settings["frozen"] and "--change-frozen" not in flags:
             had, has = (
                 Counter((each.item.image, each.id) for each in records.values() if each.split == "test")
