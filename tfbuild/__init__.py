@@ -1,4 +1,4 @@
-"""make for TFRecord shards. These names, `tfbuild.tasks` and `tfbuild.steps`, are the whole public interface."""
+"""make for record shards. These names, `tfbuild.tasks` and `tfbuild.steps`, are the whole public interface."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -80,7 +80,7 @@ def _parser(arguments: Sequence[str]) -> ArgumentParser:
         raise ConfigError(f'"{verb}" is not a tfbuild command. {suggestion(verb, COMMANDS)}')
     parser = ArgumentParser(
         prog="tfbuild",
-        description="make for TFRecord shards: rewrites only what is stale.",
+        description="make for record shards: rewrites only what is stale.",
         epilog="example:\n  tfbuild init photos/ && tfbuild build\n\n`tfbuild COMMAND --help` says more.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
