@@ -238,3 +238,18 @@ def test_boxes_and_their_masks_outlast_a_new_image_and_take_new_classes(repo, ob
         (after,) = items(repo).values()
         np.testing.assert_equal(after | {"box_labels": 0}, before | {"image": before["image"] // 2, "box_labels": 0})
     assert repo.records()[0]["object/class/text"] == [b"sail", b"flag"]
+
+
+def test_a_change_in_place_counts_only_if_it_is_returned(repo, objects):
+    write_steps(repo, "def f(example):\n    example['boxes'] /= 2\n    return {'box_labels': ['sail', 'flag']}\n")
+    repo.configure(objects + step("f"))
+    repo.build()
+    (each,) = items(repo).values()
+    np.testing.assert_allclose(each["boxes"], [[0, 0.25, 1, 0.75], [0, 0, 0.2, 0.1]])
+
+
+def test_the_classes_of_a_mask_can_be_changed_in_place(repo, segmented):
+    write_steps(repo, "def f(example):\n    example['mask_classes'][1] = 'rock'\n    return example\n")
+    repo.configure(segmented + step("f"))
+    repo.build()
+    assert np.array_equal(items(repo)["a.png"]["mask"][..., 0], stripes(0, 2, repo.labels()["rock"], 255))

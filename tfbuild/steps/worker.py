@@ -1,6 +1,7 @@
 """What runs in a step's process. It decodes examples, calls the user's function, and stores what that returns."""
 
 import contextlib
+import copy
 import importlib
 import inspect
 import os
@@ -65,7 +66,7 @@ def _receive(connection: socket.socket, requests: "SimpleQueue[bytes]") -> None:
 
 
 class _Loaded:
-    """The example of a call. `given` stays as it is, even if the function changes its own dict."""
+    """The example of a call. `given` stays as it is, whatever the function does to its argument."""
 
     def __init__(self, call: Call, given: Given, sides: tuple[int, ...]) -> None:
         self.call, self.given, self.sides = call, given, sides
@@ -253,7 +254,7 @@ class _Worker:
         if torch := sys.modules.get("torch"):
             torch.manual_seed(seeds[0])
         params = settings.params | ({"seed": seeds if settings.batch else seeds[0]} if self._takes_seed else {})
-        dicts = [dict(each.given) for each in examples]
+        dicts = [copy.deepcopy(each.given) for each in examples]
         returned = _guarded(partial(function, dicts if settings.batch else dicts[0], **params))
         if not settings.batch:
             return [returned]
