@@ -253,3 +253,18 @@ def test_the_classes_of_a_mask_can_be_changed_in_place(repo, segmented):
     repo.configure(segmented + step("f"))
     repo.build()
     assert np.array_equal(items(repo)["a.png"]["mask"][..., 0], stripes(0, 2, repo.labels()["rock"], 255))
+
+
+@pytest.mark.parametrize("value", [1, 7])
+def test_a_later_step_keeps_the_names_that_an_earlier_one_gave_a_mask(repo, segmented, value):
+    result = f"{{'mask': (example['mask'] > 0) * {value}, 'mask_classes': {{{value}: 'solid'}}}}"
+    write_steps(repo, f"def f(example):\n    return {result}\n")
+    repo.configure(segmented + step("f") + tiles("size = [16, 12]"))
+    repo.build()
+    assert (items(repo)["a.png#1"]["mask"] == repo.labels()["solid"]).all()
+
+
+def test_the_classes_of_a_mask_must_be_a_dict(repo, segmented):
+    write_steps(repo, "def f(example):\n    return {'mask_classes': ['sea', 'rock', 'ice']}\n")
+    repo.configure(segmented + step("f"))
+    assert mentions(repo.fails("build"), "a.png", "mask_classes", "dict")

@@ -357,11 +357,14 @@ class _Mask(_File):
     def encode(self, returned: Given, given: Given, sides: tuple[int, ...]) -> Encoded:
         import numpy
 
-        mask, named = _numbers((given | returned).get("mask")), returned.get("mask_classes") or {}
+        mask, named = _numbers((given | returned).get("mask")), returned.get("mask_classes", {})
         if mask.dtype.kind not in "biu" or mask.ndim < 2 or mask.shape[2:] not in ((), (1,)) or not mask.size:
             raise _unfit(mask, "whole numbers, as height x width")
-        if not isinstance(named, Mapping) or named == given.get("mask_classes"):
-            named = {}
+        if not isinstance(named, Mapping):
+            raise BadExample(f'has {named!r:.60} as "mask_classes". Give a dict of names by number')
+        before = given.get("mask_classes", {})
+        of_earlier_steps = {value: name for value, name in before.items() if name != self._by_value.get(value)}
+        named = {**of_earlier_steps, **({} if named == before else named)}
         values, known = [int(each) for each in numpy.unique(mask) if each != IGNORED], {**self._by_value, **named}
         if unknown := [each for each in values if each not in known or not 0 <= each < 2**16]:
             raise BadExample(f'has the value {unknown[0]}, which is no class. Name it in the field "mask_classes"')
