@@ -2,6 +2,7 @@
 
 import json
 import os
+import py_compile
 import shutil
 import signal
 import subprocess
@@ -137,6 +138,40 @@ def test_imported_modules_and_dependencies_count(photos):
     repo.ok("verify")
     repo.fill(["cat"], [9])
     assert mentions(repo.fails("build", status=2), "match no file", "weights/*")
+
+
+@pytest.mark.parametrize(
+    ("imports", "new", "code"),
+    [
+        ("try:\n    from local import N\nexcept ImportError:\n    N = 1", "local.py", "N = 2"),
+        ("from shared import N", "shared.py", "N = 2"),
+        ("from shared import N", "../../shared/__init__.py", "N = 2"),
+        ("from ours.scales import N", "ours/__init__.py", "from . import scales\nscales.N = 2"),
+    ],
+)
+def test_a_new_file_that_an_import_finds_counts(repo, imports, new, code):
+    repo.fill(["cat"], [0])
+    for name in ("../../shared.py", "ours/scales.py"):
+        repo.write(name, "N = 1")
+    write_steps(repo, f"{imports}\ndef f(example):\n    note()\n    return {{'colour': np.array([N])}}\n")
+    repo.configure(FOLDERS + step("f") + COLOUR)
+    assert (calls(repo), calls(repo)) == (1, 0)
+    repo.write(new, code)
+    assert mentions(repo.fails("verify"), f"{new} changed")
+    assert calls(repo) == 1 and items(repo)["cat/0.jpg"]["colour"] == [2]
+
+
+@pytest.mark.parametrize("run", ["f", "helper:f"])
+def test_old_bytecode_is_not_run(repo, run):
+    repo.fill(["cat"], [0])
+    code = "def f(example):\n    return {'colour': [1]}\n"
+    os.utime(helper := repo.write("helper.py", code), (1e9, 1e9))
+    py_compile.compile(helper)
+    os.utime(repo.write("helper.py", code.replace("1", "2")), (1e9, 1e9 + 0.5))
+    write_steps(repo, "from helper import f\n")
+    repo.configure(FOLDERS + step(run) + COLOUR)
+    repo.build()
+    assert items(repo)["cat/0.jpg"]["colour"] == [2]
 
 
 def test_a_module_of_the_repo_can_be_a_step(photos):

@@ -34,12 +34,12 @@ from tfbuild.hashing import rank
 from tfbuild.kinds.encoder import Attached, unpack_encoded
 from tfbuild.model.problems import BadExample
 from tfbuild.steps.fields import Field, Fields, Given, as_plain_data
+from tfbuild.steps.imports import OUR_CODE, ImportWatch
 from tfbuild.steps.jobs import Answer, Call, Setup, StepJob
 from tfbuild.steps.manifests import CODE, FORM, module_hash
 from tfbuild.steps.results import Entry, Result, Value
 from tfbuild.text import counted, human_size, printable, some, suggestion
 
-_OUR_CODE = str(Path(__file__).parents[1]) + os.sep
 _SECONDS_IDLE = 600  # a Dask worker outlives a build that was killed
 
 
@@ -133,18 +133,9 @@ class _Worker:
         folders = [*self._roots, *map(str, islice(checkouts, 1))]
         return tuple(os.path.join(each, "") for each in (*folders, *map(os.path.realpath, folders)))
 
-    def _note_module(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "exec" or (event == "import" and arguments[1]):  # the latter is a compiled extension
-            path = os.path.abspath(getattr(arguments[0], "co_filename", "") if event == "exec" else arguments[1])
-            is_users = path.startswith(self._watched) and not (OF_THE_SYSTEM.search(path) or path.startswith(_OUR_CODE))
-            if is_users and arguments[0] is not self._code and os.path.isfile(path):
-                name = os.path.relpath(os.path.realpath(path), os.path.realpath(self._setup.folder))
-                self._needs.setdefault(CODE + name, module_hash(Path(path)))
-
-    @cached_property
-    def _code(self) -> types.CodeType:
-        """The bytes are those that the build hashed."""
-        return compile(self._setup.code, self._script, "exec")
+    def _note_module(self, path: str) -> None:
+        name = os.path.relpath(os.path.realpath(path), os.path.realpath(self._setup.folder))
+        self._needs.setdefault(CODE + name, module_hash(Path(path)))
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
@@ -161,9 +152,9 @@ class _Worker:
         return function
 
     def _import(self) -> types.ModuleType:
-        code, _ = self._code, self._watched  # the hook needs both
+        code = compile(self._setup.code, self._script, "exec")  # the bytes that the build hashed
         sys.path[:0], sys.argv = self._roots, [self._settings.module]
-        sys.addaudithook(lambda event, arguments: self._note_module(event, arguments))
+        ImportWatch(self._watched, code, _Worker._import.__code__, self._note_module).start()
         if not self._settings.is_script:
             return importlib.import_module(self._settings.module)
         sys.modules["tfbuild_step"] = module = types.ModuleType("tfbuild_step")
@@ -179,7 +170,7 @@ class _Worker:
 
     def _failure(self, error: BaseException, occasion: str) -> TfbuildError:
         """Names the last line of the user's code that the error passed."""
-        frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(_OUR_CODE)]
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(OUR_CODE)]
         frames = [each for each in frames if not each.filename.startswith("<")]
         own = next((each for each in reversed(frames) if not OF_THE_SYSTEM.search(each.filename)), None)
         places = [f"{each.filename}, line {each.lineno}" for each in (own, *frames[-1:]) if each]
