@@ -161,3 +161,16 @@ def test_a_batch_and_a_correction_come_before_the_steps(week):
     assert "fixes/a.xml" in (week.root / "d-changes.html").read_text()
     week.ok("export", "--format", "coco", "--to", "out")
     assert len([*(week.root / "out").glob("*/*.*")]) == 14
+
+
+@pytest.mark.parametrize(
+    "form", ['\ufeff[[source]]\r\nformat = "coco"\r\n{}\r\n', 'source = [{{ format = "coco", {} }}]']
+)
+def test_the_file_keeps_its_form_and_no_comment_is_promised_that_it_lacks(repo, form):
+    for folder in "ab":
+        write_coco(repo, folder, range(2))
+    file = repo.write("dataset.toml", before := form.format('path = "a/annotations.json"'))
+    said, after = repo.ok("add", repo.dataset / "b"), file.read_bytes().decode()
+    assert after.startswith(before.removesuffix("]"))
+    assert "override = true" in said
+    assert ("as a comment" in said) == ("# override" in after)

@@ -1,5 +1,6 @@
 """The `add` verb: detects the format of a new batch, tries the dataset with it, and appends it to the settings."""
 
+import codecs
 import difflib
 import os
 import re
@@ -98,14 +99,15 @@ def add(selection: Selection, batch: Batch, listener: Listener) -> None:
         error.args = (f"{shown(batch.path)} was not added, since the dataset would not build with it.\n  {error}",)
         raise
     is_mostly_there = 2 * len(effect.copies) > effect.examples
-    _replace(file, _appended(before, tables, _OFFER * is_mostly_there))
+    _replace(file, after := _appended(before, tables, _OFFER * is_mostly_there))
     listener.say("\n  ".join([f"Found {proposal.describe()}", *_findings(effect, batch, dataset.layout.noun)]))
     for warning in (*warnings, *_warnings(effect, plan, extended, names)):
         listener.warn(warning)
     if is_mostly_there:
+        hint = ", where that line waits as a comment" if _OFFER.strip() in after else ""  # an inline table takes none
         listener.warn(
             f"most of this batch is already in {dataset.name}. If it corrects those labels, set override = true on its "
-            "source, where that line waits as a comment. Otherwise the dataset will hold them twice"
+            f"source{hint}. Otherwise the dataset will hold them twice"
         )
     listener.say(f"Added {some(names, 8)} to {shown(file)}. Next, run `doit` or `tfbuild build`.")
 
@@ -238,7 +240,8 @@ def _dataset_from(text: str, like: Dataset) -> Dataset:
 def _replace(file: Path, text: str) -> None:
     real = file.resolve()
     with explained(file):
-        disk.write_file(temporary := real.with_name(f".{real.name}.{os.getpid()}"), text.encode())
+        encoding = "utf-8-sig" if real.read_bytes().startswith(codecs.BOM_UTF8) else "utf-8"
+        disk.write_file(temporary := real.with_name(f".{real.name}.{os.getpid()}"), text.encode(encoding))
         shutil.copymode(real, temporary)
         disk.rename(temporary, real)
 
