@@ -177,7 +177,7 @@ def test_sounds_texts_and_arrays_go_into_folders(repo):
 @pytest.mark.parametrize("format", ["coco", "yolo", "folders"])
 def test_no_key_or_class_leads_out_of_the_folder_or_onto_another(repo, tmp_path, format):
     keys = ["../../up.jpg", f"{tmp_path}/absolute.jpg", "..\\..\\w.jpg", "a.jpg", "a.png", "a.jpg/b.jpg", "up.jpg"]
-    keys += ["x" * 300, ".hidden.jpg", "..", "images/c.jpg", "classes.jpg"]
+    keys += ["x" * 300, ".hidden.jpg", "..", "images/c.jpg", "classes.jpg", "A.jpg", "a.JPG"]
     answer = '"label": "../.."' if format == "folders" else '"boxes": []'
     for number, key in enumerate(keys):
         repo.write(f"{number}.img", picture(number, "PNG" if key == "a.png" else "JPEG"))
@@ -189,8 +189,9 @@ def test_no_key_or_class_leads_out_of_the_folder_or_onto_another(repo, tmp_path,
     files = export(repo, format)
     outside = {path for path in set(tmp_path.rglob("*")) - before if not path.is_relative_to(repo.root / "out")}
     assert [path for path in outside if not path.is_relative_to(repo.out)] == []
-    images = [data for name, data in files.items() if name.endswith((".jpg", ".png")) and "/." not in name]
+    images = [data for name, data in files.items() if name.lower().endswith((".jpg", ".png")) and "/." not in name]
     assert sorted(images) == sorted(each["encoded"][0] for each in repo.records())
+    assert len({name.lower() for name in files}) == len(files)
     assert "changed the file name" in repo.said
 
 

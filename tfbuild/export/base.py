@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import sqlite3
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,7 @@ from tfbuild.model.index import Decision, Index, Label, Member
 from tfbuild.model.names import SNIFF_BYTES, split_named_by
 from tfbuild.model.names import sniff as image_format
 from tfbuild.readers.snapshot import Records, Snapshot, all_ranges
+from tfbuild.text import nfc
 
 EDGES = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
 POINTS = tuple(f"image/object/keypoint/{part}" for part in ("x", "y", "visibility"))
@@ -83,8 +85,11 @@ class Folder:
         self.path = path
         self.renamed = 0  # how many examples could not have the name that their key gives
         self._writer, self._unwritten = ThreadPoolExecutor(1), deque[Future[None]]()
+        self._names = sqlite3.connect("")  # a temporary database, which spills to the disk
+        self._names.execute("CREATE TABLE names (name BLOB PRIMARY KEY) WITHOUT ROWID")
 
     def close(self) -> None:
+        self._names.close()
         self._writer.shutdown()
         self.wait()
 
@@ -119,7 +124,8 @@ class Folder:
         written = []
         try:
             for folder, ending, data in files:
-                self.write(name := f"{folder}/{stem}{ending}", data)
+                self._claim(name := f"{folder}/{stem}{ending}")
+                self.write(name, data)
                 written.append(name)
         except OSError as error:
             if error.errno not in _TAKEN or os.path.isfile(f"{self.path}/{folder}"):
@@ -128,6 +134,12 @@ class Folder:
                 os.remove(f"{self.path}/{name}")
             return False
         return True
+
+    def _claim(self, name: str) -> None:
+        """An export is handed on, and on macOS or Windows names that differ only in case are one file."""
+        folded = nfc(name.casefold()).encode()
+        if not self._names.execute("INSERT OR IGNORE INTO names VALUES (?)", [folded]).rowcount:
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), name)
 
 
 def _fill(descriptor: int, data: bytes | memoryview) -> None:
