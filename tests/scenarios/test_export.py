@@ -232,3 +232,27 @@ def test_a_stopped_export_leaves_nothing_and_a_killed_one_is_cleared(repo, exist
     repo.write(f"../../{'out/' if exists else '.out'}.tfbuild-unfinished/train/cat/old.jpg", "left by a kill")
     assert len(export(repo, "folders")) == 5
     assert not [*repo.root.rglob("*unfinished")]
+
+
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_unlabelled_images_do_not_pass_for_empty_ones(repo, format):
+    write_coco(repo, "a", range(2))
+    for seed, folder in enumerate(["pool", "pool", "hidden"], 2):
+        repo.write(f"{folder}/{seed}.jpg", photo(seed))
+    write_voc(repo, "fixes/2", photo(2))
+    repo.configure(
+        source("coco", "a/annotations.json")
+        + source("folders", "pool", 'labelled = false\nsplit = "train"')
+        + source("folders", "hidden", 'labelled = false\nsplit = "test"')
+        + source("voc", "fixes", "override = true")
+    )
+    repo.build()
+    files = export(repo, format)
+    assert mentions(repo.said, "left out", "1 unlabelled image")
+    assert mentions(repo.said, "wrote 4 images", "train 3", "test 1")
+    assert sorted(name[-5] for name in files if name.endswith(".jpg")) == ["0", "1", "2", "4"]
+    assert "labels/test/4.txt" not in files
+    assert b"annotations" not in files.get("test.json", b"")
+    twin = read_back(repo)
+    assert len(twin.records("train")) == 3
+    assert {"coco": "labelled = false", "yolo": 'exclude = "test"'}[format] in settings(twin)

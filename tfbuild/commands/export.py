@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError, explained
 from tfbuild.export.base import Built
 from tfbuild.export.write import refuse_unless_empty, write_export
@@ -22,7 +23,8 @@ def export(
     """`name` is a dataset of the repo, or the URL of a remote. Without `splits`, all are written."""
     if not to or "://" in to:
         raise ConfigError("--to is empty, or a URL. Give a local folder.")
-    where = name if name and is_url(name) else str(select([name] if name else []).only("an export is of one dataset"))
+    url = name if name and is_url(name) else None
+    where = url or str(select([name] if name else []).only("an export is of one dataset"))
     wanted, folder = list(dict.fromkeys(splits)), locate(Path.cwd(), to)
 
     def chosen(index: Index) -> list[str]:
@@ -38,4 +40,6 @@ def export(
         if isinstance(snapshot, PinnedSnapshot):  # a pin has only the lists of members
             home = Path(snapshot.where)
             files = IndexFiles(home / "records" if (home / "records").is_dir() else home, files.data, files.index)
-        write_export(Built(snapshot, chosen(snapshot.index), files.decisions()), format, folder, listener)
+        sources = [] if url else Dataset.load(Path(where)).sources
+        unlabelled = {each.title for each in sources if not each.labelled}  # the index does not say which they are
+        write_export(Built(snapshot, chosen(snapshot.index), files.decisions(), unlabelled), format, folder, listener)

@@ -45,9 +45,17 @@ class Record(NamedTuple):
 class Built:
     """The version of a dataset that is exported."""
 
-    def __init__(self, snapshot: Snapshot, splits: list[str], decisions: list[Decision]) -> None:
+    def __init__(self, snapshot: Snapshot, splits: list[str], decisions: list[Decision], unlabelled: set[str]) -> None:
         self.index, self.layout = snapshot.index, layout_of(snapshot.index.spec)
         self.splits, self._decisions, self._snapshot = splits, decisions, snapshot
+        self._unlabelled = unlabelled & self.index.sources.keys() if self.layout.has_boxes else set()
+
+    def is_unlabelled(self, member: Member) -> bool:
+        """Whether nobody has said what objects it shows. A correction may have labelled it."""
+        return member.source in self._unlabelled and not member.classes
+
+    def lacks_labels(self, split: str) -> bool:
+        return bool(self._unlabelled) and all(map(self.is_unlabelled, self.members(split)))
 
     def decisions(self, topic: str) -> list[Decision]:
         return [each for each in self._decisions if each.topic == topic]
@@ -182,6 +190,7 @@ class Format(ABC):
     """Gets the records of each split in turn."""
 
     title: str
+    holds_boxes = False  # so that an image without any is taken to show no objects
 
     def __init__(self, built: Built, folder: Folder) -> None:
         self.built, self.folder = built, folder

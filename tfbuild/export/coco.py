@@ -40,6 +40,7 @@ _Entry = dict[str, Any]
 
 class Coco(Format):
     title = "COCO"
+    holds_boxes = True
 
     def __init__(self, built: Built, folder: Folder) -> None:
         super().__init__(built, folder)
@@ -83,9 +84,10 @@ class Coco(Format):
                     annotations += self._annotations(record, image, [next(masks) for _ in record.values(MASKS)])
                 _append(file, images, start)
                 _append(waiting, annotations, 0)
-            file.write(b'],"annotations":[')
-            waiting.seek(0)
-            shutil.copyfileobj(waiting, file)
+            if not self.built.lacks_labels(split):
+                file.write(b'],"annotations":[')
+                waiting.seek(0)
+                shutil.copyfileobj(waiting, file)
             file.write(b"]}\n")
 
     def finish(self) -> None:

@@ -33,7 +33,7 @@ def refuse_unless_empty(folder: Path) -> None:
 
 def write_export(built: Built, format: str, folder: Path, listener: Listener) -> None:
     index, content_key = built.index, _content_key(built, format)
-    total = sum(index.splits[split].records for split in built.splits)
+    total, written = sum(index.splits[split].records for split in built.splits), Counter[str]()
     with (
         _staged(folder) as staging,
         closing(Folder(str(staging))) as files,
@@ -44,20 +44,25 @@ def write_export(built: Built, format: str, folder: Path, listener: Listener) ->
         keys = (writer.keys() | {each.key for each in unheld}) & index.features.keys()
 
         def batches(split: str) -> Iterator[list[Record]]:
-            for batch in built.batches(split, content_key, keys):
+            takes_all = not writer.holds_boxes or built.lacks_labels(split)
+            for found in built.batches(split, content_key, keys):
+                batch = found if takes_all else [each for each in found if not built.is_unlabelled(each.member)]
+                written[split] += len(batch)
                 for feature in unheld:
                     lost[feature.key] += sum(_amount(feature, each.values(feature.key)) for each in batch)
                 yield batch
-                progress.advance(len(batch))
+                progress.advance(len(found))
 
         for split in built.splits:
             writer.write_split(split, batches(split))
+        if unlabelled := total - written.total():
+            writer.left_out["unlabelled image"] = unlabelled
         files.wait()
         writer.finish()
     for warning in _warnings(writer, +lost):
         listener.warn(f"{index.name}: {warning}")
-    splits = some([f"{split} {index.splits[split].records:,}" for split in built.splits], 8)
-    listener.say(f"{index.name}: wrote {counted(total, built.layout.noun)} ({splits}) into {shown(folder)}")
+    splits = some([f"{split} {written[split]:,}" for split in built.splits], 8)
+    listener.say(f"{index.name}: wrote {counted(written.total(), built.layout.noun)} ({splits}) into {shown(folder)}")
 
 
 def _content_key(built: Built, format: str) -> str:

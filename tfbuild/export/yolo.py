@@ -33,6 +33,7 @@ _MOST_GAPS = 100
 
 class Yolo(Format):
     title = "YOLO"
+    holds_boxes = True
 
     @staticmethod
     def content_key(layout: Layout, index: Index) -> str | None:
@@ -68,7 +69,8 @@ class Yolo(Format):
             stem, ending = image_name(_IMAGE_FOLDER.sub("", below_split(record.member.key)), record.content)
             stem += "_" * (stem.rpartition("/")[2] == "classes")  # labelling tools keep the class names there
             text = "".join(self._rows(record)).encode()
-            self.folder.add(record.member, stem, [(labels, ".txt", text), (images, ending, record.content)])
+            label_file = [] if self.built.is_unlabelled(record.member) else [(labels, ".txt", text)]
+            self.folder.add(record.member, stem, [*label_file, (images, ending, record.content)])
 
     def _rows(self, record: Record) -> Iterator[str]:
         """The numbers have all their digits, so that the edges come back exactly."""
