@@ -256,3 +256,12 @@ def test_unlabelled_images_do_not_pass_for_empty_ones(repo, format):
     twin = read_back(repo)
     assert len(twin.records("train")) == 3
     assert {"coco": "labelled = false", "yolo": 'exclude = "test"'}[format] in settings(twin)
+
+
+def test_an_untouched_export_of_small_images_corrects_nothing(repo):
+    write_coco(repo, "a", range(2), bbox=[10.123, 10.789, 40.456, 30.321], keypoints=[12.345, 15.678, 2])
+    repo.configure(source("coco", "a/annotations.json") + "[images]\nmax_side = 22\n")
+    repo.build()
+    export(repo, "coco")
+    repo.ok("add", repo.root / "out", "--override")
+    assert repo.build() == []

@@ -1,5 +1,6 @@
 """COCO: `SPLIT.json`, with the images in `SPLIT/`."""
 
+import math
 import os
 import shutil
 import tempfile
@@ -32,7 +33,8 @@ from tfbuild.model.names import EXPORTED
 from tfbuild.text import counted
 
 _WIDTH, _HEIGHT, _CAPTION = "image/width", "image/height", "image/caption"
-_DIGITS = 3  # of a pixel. A record's 32 bits hold no more
+_DIGITS = 3  # of a pixel. For a photo, a record's 32 bits hold no more
+_STEPS = 200_000  # at least, along a side. Coarser rounding would count as a change if it came back as a correction
 _UNFINISHED = ".unfinished"
 
 _Entry = dict[str, Any]
@@ -123,21 +125,22 @@ class Coco(Format):
             yield {"id": next(self._annotation_ids), "image_id": image["id"], "caption": caption.decode()}
         width, height, areas, crowds = image["width"], image["height"], record.values(AREA), record.values(CROWD)
         has_points = record.values(POINTS[0])
+        digits = max(_DIGITS, math.ceil(math.log10(_STEPS / min(width, height))))
         for at, id, xmin, ymin, xmax, ymax in self.boxes(record, self._names):
             box = [xmin * width, ymin * height, (xmax - xmin) * width, (ymax - ymin) * height]
             entry = {
                 "id": next(self._annotation_ids),
                 "image_id": image["id"],
                 "category_id": id,
-                "bbox": [round(each, _DIGITS) for each in box],
-                "area": areas[at] if at < len(areas) else round(box[2] * box[3], _DIGITS),
+                "bbox": [round(each, digits) for each in box],
+                "area": areas[at] if at < len(areas) else round(box[2] * box[3], digits),
                 "iscrowd": crowds[at] if crowds else 0,
             }
             if masks:
                 entry["segmentation"] = masks[at]
             if has_points:
                 points = keypoints_of(record, at)
-                scaled = ((round(x * width, _DIGITS), round(y * height, _DIGITS), seen) for x, y, seen in points)
+                scaled = ((round(x * width, digits), round(y * height, digits), seen) for x, y, seen in points)
                 entry["keypoints"] = [value for point in scaled for value in point]
                 entry["num_keypoints"] = sum(seen > 0 for *_, seen in points)
             yield entry
