@@ -102,6 +102,14 @@ def test_a_new_version_with_the_same_results_rewrites_no_shard(coloured, setting
     assert calls(coloured) == 8 and not coloured.written
 
 
+def test_each_call_gets_the_params_as_they_are_written(photos):
+    write_steps(photos, "def f(example, table):\n    return {'colour': [table.popitem()[1]]}\n")
+    for table, last in (("a = 1, b = 2", 2), ("b = 2, a = 1", 1)):
+        photos.configure(FOLDERS + step("f", f"params = {{ table = {{ {table} }} }}") + COLOUR)
+        photos.build()
+        assert [each["colour"].item() for each in items(photos).values()] == [last] * 8
+
+
 def test_only_the_code_that_a_step_can_reach_counts(coloured):
     repo = coloured
     edit_steps(repo, "1::2", "1::3")

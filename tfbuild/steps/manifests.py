@@ -124,7 +124,8 @@ class Steps:
     def _read(self, settings: StepSettings) -> tuple[bytes, Manifest]:
         manifest = {
             _RUN: settings.run,
-            "its params": digest_of(settings.params),
+            # As text, since the function also sees the order of a table, and whether a date is in quotes.
+            "its params": digest_of({name: ascii(value) for name, value in settings.params.items()}),
             "its uses": digest_of(None if settings.uses is None else sorted(set(settings.uses))),
             "its version": digest_of(settings.version, tiles.REVISION if settings.run == TILE else 0),
         }

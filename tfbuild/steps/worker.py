@@ -244,7 +244,9 @@ class _Worker:
         numpy.random.seed(seeds[0])
         if torch := sys.modules.get("torch"):
             torch.manual_seed(seeds[0])
-        params = settings.params | ({"seed": seeds if settings.batch else seeds[0]} if self._takes_seed else {})
+        params = copy.deepcopy(settings.params)
+        if self._takes_seed:
+            params["seed"] = seeds if settings.batch else seeds[0]
         dicts = [copy.deepcopy(each.given) for each in examples]
         returned = _guarded(partial(function, dicts if settings.batch else dicts[0], **params))
         if not settings.batch:
