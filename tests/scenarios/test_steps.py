@@ -217,6 +217,11 @@ def test_a_field_that_is_not_stored_serves_later_steps(photos):
     assert items(repo, BOTH).keys() == {key for key, mean in means.items() if mean < most}
 
 
+def test_a_step_that_leaves_everything_out_is_named_as_the_cause(photos):
+    with_body(photos, "example['label'] = 'forgot to return'")
+    assert mentions(photos.fails("build"), "steps left out every example", '"images"')
+
+
 def test_status_and_verify_import_nothing_of_a_step(coloured):
     coloured.write("steps.py", "import absent\n" + (coloured.dataset / "steps.py").read_text())
     assert "absent" not in coloured.ok("status") + coloured.fails("verify")

@@ -404,6 +404,7 @@ class _Parts:
         self._bad, self._batch, self._ids, self._rows = [*was.bad], list[Found](), array("Q"), array("Q")
         self._specs, self._target_counts = set[tuple[str, FeatureSpec]](), dict[int, str]()
         self.origins, self.size = array("q"), 0
+        self._has_parts = dict[str, bool]()  # by source
 
     def add(self, way: _Way, last_step: Step) -> None:
         member = way.found.member
@@ -425,6 +426,8 @@ class _Parts:
     def _append(self, way: _Way, parts: list[Found]) -> None:
         self._declared.decisions += decision_for(way.found.member)
         self._check_group(way.found.member.key, parts)
+        source = way.found.member.source
+        self._has_parts[source] = bool(parts or way.due or self._has_parts.get(source))
         for found in parts:
             self._ids.append(id_hash(*found.member.id))
             self._rows.append(row_hash(found.member, found.split))
@@ -447,6 +450,9 @@ class _Parts:
         if len(counts := self._target_counts) > 1:
             cases = ", and ".join(f"{printable(counts[n])} has {counted(n, 'target')}" for n in sorted(counts)[:2])
             raise TfbuildError(f"after the steps, {cases}. Return as many numbers for each example.")
+        emptied = (printable(source) for source, has_parts in self._has_parts.items() if not has_parts)
+        hints = (f'The steps left out every example of "{source}"' for source in emptied)
+        self._declared.warnings = [*self._declared.warnings, *hints]
         ids, rows = (np.frombuffer(each, np.uint64) for each in (self._ids, self._rows))
         inputs = Inputs(sources=self._was.sources, declared=self._declared, ids=ids, rows=rows, table=self._table)
         inputs.bad, inputs.warnings, inputs.converts = self._bad, [*self._was.warnings], self._was.converts
