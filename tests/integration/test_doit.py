@@ -115,7 +115,7 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(built):
     shown = os.read(screen, 1 << 16).decode(errors="replace")
     os.close(screen)
     os.close(terminal)
-    assert re.search(r"d: checking .* images/s, \d+ s left", shown)
+    assert re.search(r"d: checking .* files/s, \d+ s left", shown)
     assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
 
 

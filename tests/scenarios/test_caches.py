@@ -230,15 +230,18 @@ def test_a_file_that_moved_is_not_decoded_again(built, settled, old, new):
     (built.images / old).rename(built.images / new)
     built.write("images/cat/new.jpg", picture("new"))
     decoded = []
-    threading.setprofile(
-        lambda frame, event, _: (event, frame.f_code.co_name) == ("call", "check_pixels") and decoded.append(1)
-    )
-    sys.setprofile(threading.getprofile())
+
+    def watch(frame, event, argument):
+        if event == "call" and frame.f_code.co_name in ("check_pixels", "whole_preview"):
+            decoded.append(frame.f_locals["data"])
+
+    threading.setprofile(watch)
+    sys.setprofile(watch)
     try:
         built.build()
     finally:
         sys.setprofile(None), threading.setprofile(None)
-    assert len(decoded) == 1 and any(key.startswith(new) for key in built.by_key())
+    assert decoded == [picture("new")] and any(key.startswith(new) for key in built.by_key())
 
 
 def test_another_file_of_the_same_size_and_time_is_checked(built, settled):

@@ -258,6 +258,16 @@ def test_unlabelled_images_do_not_pass_for_empty_ones(repo, format):
     assert {"coco": "labelled = false", "yolo": 'exclude = "test"'}[format] in settings(twin)
 
 
+def test_a_source_without_settings_or_boxes_counts_as_unlabelled(repo):
+    write_coco(repo, "a", range(2))
+    repo.write("pool/2.jpg", photo(2))
+    repo.configure(source("coco", "a/annotations.json") + source("folders", "pool", "labelled = false"))
+    repo.build()
+    repo.configure(source("coco", "a/annotations.json"))
+    export(repo, "yolo")
+    assert mentions(repo.said, "wrote 2 images", "1 unlabelled image")
+
+
 def test_an_untouched_export_of_small_images_corrects_nothing(repo):
     write_coco(repo, "a", range(2), bbox=[10.123, 10.789, 40.456, 30.321], keypoints=[12.345, 15.678, 2])
     repo.configure(source("coco", "a/annotations.json") + "[images]\nmax_side = 22\n")

@@ -83,7 +83,7 @@ def check_parquet(case, folder, expected):
             cell = row[name]
             if f"{name}/dtype" in row:
                 cell = np.frombuffer(cell, row[f"{name}/dtype"]).reshape(row[f"{name}/shape"])
-            elif (case, name) == ("multilabel", "label"):
+            elif name == "label" and np.ndim(value):
                 value = np.flatnonzero(value)
             elif name == "captions":
                 cell = np.array([each.encode() for each in cell], object)

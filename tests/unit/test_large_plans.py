@@ -122,7 +122,7 @@ def test_a_recipe_is_the_hash_of_the_settings_and_the_records(repo, count):
     index = Planner(repo).plan(map(example, range(3))).index
     rows, record_hashes = [example(number).member for number in range(count)], record_hasher(index)
     expected = digest_of(index.spec_hash, "none", b"".join(record_hashes(rows)).hex())
-    assert describe_shard(rows, record_hashes, index).recipe == expected
+    assert describe_shard(rows, record_hashes, index.spec_hash, "none").recipe == expected
 
 
 def test_a_first_plan_holds_no_object_for_each_example(repo):

@@ -41,5 +41,5 @@ def export(
             home = Path(snapshot.where)
             files = IndexFiles(home / "records" if (home / "records").is_dir() else home, files.data, files.index)
         sources = [] if url else Dataset.load(Path(where)).sources
-        unlabelled = {each.title for each in sources if not each.labelled}  # the index does not say which they are
-        write_export(Built(snapshot, chosen(snapshot.index), files.decisions(), unlabelled), format, folder, listener)
+        labelled = {each.title: each.labelled for each in sources}  # the index does not say
+        write_export(Built(snapshot, chosen(snapshot.index), files.decisions(), labelled), format, folder, listener)

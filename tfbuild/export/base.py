@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tfbuild.containers.base import Features
@@ -45,10 +46,22 @@ class Record(NamedTuple):
 class Built:
     """The version of a dataset that is exported."""
 
-    def __init__(self, snapshot: Snapshot, splits: list[str], decisions: list[Decision], unlabelled: set[str]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, splits: list[str], decisions: list[Decision], labelled: dict[str, bool]
+    ) -> None:
+        """`labelled` has that setting of each source, as far as the settings are at hand."""
         self.index, self.layout = snapshot.index, layout_of(snapshot.index.spec)
         self.splits, self._decisions, self._snapshot = splits, decisions, snapshot
-        self._unlabelled = unlabelled & self.index.sources.keys() if self.layout.has_boxes else set()
+        self._labelled = labelled
+
+    @cached_property
+    def _unlabelled(self) -> set[str]:
+        """A source whose settings are unknown counts if it has no box at all, since an empty label could be wrong."""
+        if not self.layout.has_boxes:
+            return set()
+        if unknown := self.index.sources.keys() - self._labelled.keys():
+            unknown -= {each.source for split in self.splits for each in self.members(split) if each.classes}
+        return unknown | {name for name in self.index.sources if self._labelled.get(name) is False}
 
     def is_unlabelled(self, member: Member) -> bool:
         """Whether nobody has said what objects it shows. A correction may have labelled it."""

@@ -135,14 +135,14 @@ def signed(files: Iterable[CheckedFile], extras: Extras) -> list[Checked]:
     """Gives the checks their signatures, which are far quicker to work out for many pictures at a time."""
     if not extras.signature:
         return [each.checked for each in files]
-    from tfbuild.similarity.signature import signatures_from
-
-    results, remaining = [], iter(files)
+    results, remaining = list[Checked](), iter(files)
     while batch := list(islice(remaining, _SIGNED_AT_ONCE)):
-        for each, signature in zip(batch, signatures_from([each.preview for each in batch]), strict=True):
-            if each.preview:
+        results += [each.checked for each in batch]
+        if pictures := [each for each in batch if each.preview]:  # files that were only touched need no numpy
+            from tfbuild.similarity.signature import signatures_from
+
+            for each, signature in zip(pictures, signatures_from([each.preview for each in pictures]), strict=True):
                 each.checked.signature = signature
-            results.append(each.checked)
     return results
 
 

@@ -205,7 +205,9 @@ def test_init_downloads_each_annotation_once(tmp_path, bucket):
     assert new.counts() == COUNTS
 
 
-@pytest.mark.parametrize("more", ["[splits]\ntrain = 0.5\ntest = 0.5\n", '[labels]\ndrop = ["owl"]\n[audit]\n'])
+@pytest.mark.parametrize(
+    "more", ["[splits]\ntrain = 0.5\ntest = 0.5\nsimilar = false\n", '[labels]\ndrop = ["owl"]\n[audit]\n']
+)
 def test_other_settings_download_no_image_that_stays_as_it_is(repo, bucket, photos, more):
     repo.build()
     bucket.downloads()
