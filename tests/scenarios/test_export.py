@@ -265,7 +265,7 @@ def test_a_source_without_settings_or_boxes_counts_as_unlabelled(repo):
     repo.build()
     repo.configure(source("coco", "a/annotations.json"))
     export(repo, "yolo")
-    assert mentions(repo.said, "wrote 2 images", "1 unlabelled image")
+    assert mentions(repo.said, "wrote 2 images") and mentions(repo.said, "left out", "1 unlabelled image")
 
 
 def test_an_untouched_export_of_small_images_corrects_nothing(repo):
