@@ -66,10 +66,15 @@ def save_checks(run: Run, checks: Checks, store: Store) -> None:
 
 def results_of(run: Run, store: Store) -> list[Checked | None]:
     """Returns the checks of a run whose files have all been checked."""
+    return results_and_packed(run, store)[0]
+
+
+def results_and_packed(run: Run, store: Store) -> tuple[list[Checked | None], bytes]:
+    """Adds the same checks as bytes, which testing their hash has made anyway."""
     results = load_checks(run, store).results
-    if digest(pack(results)) != run.results:
+    if digest(packed := pack(results)) != run.results:
         raise Damaged
-    return results
+    return results, packed
 
 
 def lost_a_file(run: Run, root: bytes, stamps: Stamps, store: Store, system: FileSystem) -> bool:
@@ -115,10 +120,10 @@ def adopt(orphans: Orphans, runs: list[ScannedRun], store: Store, layout: Layout
     """Lends each file that has no check that of a vanished one which looks the same. Its hash will tell if it is."""
     for scanned in (each for each in runs if orphans and each.touched):
         assert scanned.touched
-        checks, roles = (
-            load_checks(scanned.run, store),
-            files_of(require(store, scanned.run.inputs, list[Input]), layout).roles,
-        )
+        checks = load_checks(scanned.run, store)
+        if None not in checks.results:
+            continue
+        roles = files_of(require(store, scanned.run.inputs, list[Input]), layout).roles
         for at, (role, stamp) in enumerate(zip(roles, _split(scanned.touched.joined), strict=True)):
             size, time = _size_and_time(stamp)
             known = orphans.get((role.kind, size, time)) or orphans.get((role.kind, size, None))

@@ -31,7 +31,7 @@ from tfbuild.model.examples import Declared, Input
 from tfbuild.model.index import ExampleId, Member, add_features
 from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadInput, Problem
-from tfbuild.scan.checks import results_of
+from tfbuild.scan.checks import results_and_packed
 from tfbuild.scan.found_table import FoundTable
 from tfbuild.scan.index_table import Hashes, Positions, as_column, finder, id_hash
 from tfbuild.scan.rows import BadRow, LfsNotes, Rows, RowsJob
@@ -120,17 +120,18 @@ class RunRows:
 
     def _job(self, scanned: ScannedRun) -> RowsJob:
         run, source, rules = scanned.run, scanned.source, self._dataset.rules(self._declared)
-        checks, decisions = results_of(run, self._store), []
+        (checks, packed), decisions = results_and_packed(run, self._store), []
         if source.lfs:
             kinds = [role.kind for role in files_of(require(self._store, run.inputs, list[Input]), rules.layout).roles]
-            decisions, checks = list(self.lfs.decisions(kinds, checks)), list(map(self.lfs.resolved, kinds, checks))
+            decisions = list(self.lfs.decisions(kinds, checks))
+            packed = pack(list(map(self.lfs.resolved, kinds, checks)))
         return RowsJob(
             source=source.title,
             labelled=source.labelled,
             root=scanned.root,
             count=run.count,
             inputs=require(self._store, run.inputs, bytes),
-            checks=pack(checks),
+            checks=packed,
             decisions=decisions,
             rules=rules,
             light=True,
