@@ -125,3 +125,17 @@ def test_where_finds_a_sound_by_its_bytes(repo):
     repo.build()
     said = repo.ok("where", repo.write("copy.wav", sound(2)))
     assert "dog/b.wav" in said and "a.wav" not in said
+
+
+def test_messages_about_sounds_leave_names_with_the_word_image_as_they_are(repo):
+    repo.write("clips/image/good.wav", sound(1))
+    repo.write("clips/image/the image 1.wav", sound(2)[:30])
+    repo.write("clips/no image 2.wav", sound(3))
+    repo.configure(CLIPS)
+    assert "image/the image 1.wav" in repo.fails("build")
+    repo.skip_bad_inputs()
+    repo.build()
+    assert mentions(repo.said, "left out 1 file", "(no image 2.wav)") and list(repo.labels()) == ["image"]
+    repo.write("names.txt", "image/good.wav\nimage/its image 3.wav\n")
+    repo.configure(CLIPS.replace('path = "clips"', 'path = "clips"\nlist = "names.txt"'))
+    assert mentions(repo.fails("build"), "names.txt, line 2", "no file has this name")

@@ -49,7 +49,7 @@ def test_several_labels(table, text, settings):
 
 
 def test_a_blank_column_of_labels_gets_a_warning(table):
-    assert "no image has a class" in table("multilabel", "image,labels\na.jpg,\nb.jpg,\n").ok("build")
+    assert "no example has a class" in table("multilabel", "image,labels\na.jpg,\nb.jpg,\n").ok("build")
     assert "warning" not in table("multilabel", "image,labels\na.jpg,\nb.jpg,\nc.jpg,\n", "labelled = false").ok(
         "build"
     )

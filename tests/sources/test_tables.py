@@ -116,7 +116,7 @@ def test_what_is_wrong_or_ambiguous_is_named(table, text, words):
     [
         ("filename,class\n007.jpg,cat, big\n", "3 cells ... 2 columns", Reason.BAD_ANNOTATION),
         ("filename,class\n007.jpg,cat\nsub/b.jpg,\n", "line 3 ... datasets/d/sub/b.jpg", Reason.NO_CLASS),
-        ("filename,class\n007.jpg,cat\n,dog\n", "names no image", Reason.BAD_ANNOTATION),
+        ("filename,class\n007.jpg,cat\n,dog\n", "names no file", Reason.BAD_ANNOTATION),
         ("filename,class\n007.jpg,cat\ngone.jpg,dog\n", "line 3 ... gone.jpg", Reason.MISSING_FILE),
         ("filename,class\n007.jpg,cat\n./007.jpg,dog\n", 'on_duplicate = "last"', Reason.DUPLICATE_KEY),
         (CORNERS + "007.jpg,cat,1,2,NaN,40\n", 'xmax ... "NaN"', Reason.BAD_ANNOTATION),

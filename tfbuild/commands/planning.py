@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfbuild.audit.allowed import AllowList
 from tfbuild.dataset import Dataset
-from tfbuild.errors import TfbuildError
 from tfbuild.executors.base import Executor
 from tfbuild.index.files import IndexFiles
-from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.listener import Listener
 from tfbuild.model.index import Index, IndexedMember, Member
 from tfbuild.model.plan import Found, Plan, PlannedShard
@@ -70,15 +68,10 @@ def scan_and_plan(
             plan = make_plan(scan, scan.inputs, switches)
         return scan, plan
 
-    worded = LAYOUTS[dataset.config.layout or "classification"].worded
-    try:
-        with dataset.naming_settings_file(), _collecting_seldom():
-            scan, plan = despite_damage(store, attempt)
-    except TfbuildError as error:
-        error.args = (worded(str(error)),)
-        raise
+    with dataset.naming_settings_file(), _collecting_seldom():
+        scan, plan = despite_damage(store, attempt)
     # Sources that share a folder give the same warnings.
-    plan.warnings = list(dict.fromkeys(map(worded, (*scan.declared.warnings, *plan.warnings))))
+    plan.warnings = list(dict.fromkeys((*scan.declared.warnings, *plan.warnings)))
     return scan, plan
 
 

@@ -24,7 +24,7 @@ from tfbuild.formats.discovery import (
     read_lists,
 )
 from tfbuild.formats.finder import stem_of
-from tfbuild.formats.named_images import has_hash, replaced_image
+from tfbuild.formats.named_images import has_hash, replaced_file
 from tfbuild.formats.split_lists import (
     Entry,
     ImageLookup,
@@ -127,7 +127,7 @@ class Folders(Source, frozen=True):
         loose = [name for name in files if context.files.is_image(root, name) and wanted(prefix + name)]
         loose = [name for name in loose if name != CLASS_LIST]  # where the examples are texts
         remedy = "Move them into one or, if they have no labels, give them a source with labelled = false"
-        context.warn_left_out(loose, "image", f"in {shown(root)} outside any class folder", remedy)
+        context.warn_left_out(loose, context.layout.file_noun, f"in {shown(root)} outside any class folder", remedy)
         return [name for name in folders if not excluded(prefix + name)]
 
     def read(self, part: Part, context: SourceContext) -> Iterator[Input | Block]:
@@ -234,7 +234,7 @@ class _ListedImages:
                     found = self._remembered(entry.name, example)
                     yield Rejected(example, _wrong_label(entry, example)) if entry in disputed else found
                     continue
-                problem = unmatched(fits, "Restore the image, or take the line out of the list", "the path")
+                problem = unmatched(fits, self._context.layout.file_noun)
                 yield Rejected(Example(list_path(entry.name) or f"line {entry.line}", where=where), problem)
         if all("list" in each for each in self._sources) and self._sources[0]["list"] == pattern:
             self._warn_of_unlisted()
@@ -249,7 +249,7 @@ class _ListedImages:
             indexed.record(_MATCH, name, nfc(example.key))
             return example
         indexed.record(_MATCH, name, earlier)
-        return Rejected(Example(earlier, where=example.where), replaced_image(earlier, example.key).problem)
+        return Rejected(Example(earlier, where=example.where), replaced_file(earlier, example.key).problem)
 
     def remaining(self) -> Iterator[Example]:
         """Returns the examples that no list names."""
@@ -261,7 +261,8 @@ class _ListedImages:
     def _warn_of_unlisted(self) -> None:
         left = list(filter(self._source.wanted(), (each.key for each in self.remaining())))
         why = f"of {shown(self._context.files.locate(self._source.path))} that no list names"
-        self._context.warn_left_out(left, "image", why, "To use them, add a source with the same path and no list")
+        remedy = "To use them, add a source with the same path and no list"
+        self._context.warn_left_out(left, self._context.layout.file_noun, why, remedy)
 
 
 def _disputed(classes: dict[Entry, str | None], folders: set[str | None]) -> set[Entry]:
@@ -277,7 +278,7 @@ def _disputed(classes: dict[Entry, str | None], folders: set[str | None]) -> set
 
 def _wrong_label(entry: Entry, example: Example) -> Problem:
     return Problem(
-        f'its label "{entry.label}" does not go with its folder, {example.label}. Correct the line or move the image',
+        f'its label "{entry.label}" does not go with its folder, {example.label}. Correct the line or move the file',
         setting='read the list with format = "table" to use its labels',
     )
 

@@ -251,7 +251,7 @@ class EntryReader(Struct, frozen=True):
         try:
             self._fill(example, entry)
             if example.encoded is None and not name and self.has_own_file:
-                raise BadExample("has no filename. Give it one, or the image itself as encoded")
+                raise BadExample("has no filename. Give it one, or the file itself as encoded")
         except BadExample as error:
             return _rejected(example, name, error)
         return Named(name, example) if example.encoded is None and self.has_own_file else example
@@ -448,7 +448,7 @@ def _image_bytes(encoded: Any) -> bytes:
         text = "".join(re.sub(r"^data:[^,]*,", "", encoded).split()).rstrip("=")
         return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
     except (TypeError, ValueError):
-        raise BadExample("encoded is not base64. Encode the bytes of the image file") from None
+        raise BadExample("encoded is not base64. Encode the bytes of the file") from None
 
 
 # The names of classes, where an entry has a number, a text, or both, and the two need not agree throughout

@@ -153,7 +153,7 @@ class NamedImages:
         self._context.indexed.record(_FOLDER, "", self._setting)
         for folder in self._folders:
             topic = f"loose in {os.path.join(folder, '')}"
-            self._context.warn_of_remarks(topic, "", "name", f" fitted an image in {shown(folder)} only loosely")
+            self._context.warn_of_remarks(topic, "", "name", f" fitted a file in {shown(folder)} only loosely")
 
     def _candidates(self, written: str, where: str) -> list[Example]:
         if found := self._finder.exact(written):
@@ -199,6 +199,7 @@ class _StoredMatches:
     def __init__(self, root: str, context: SourceContext, *, same_folder: bool) -> None:
         """`root` is the part's, and ends in a slash. Earlier matches say nothing unless it is the `same_folder`."""
         self._root, self._files, self._indexed, self._same_folder = root, context.files, context.indexed, same_folder
+        self._noun = context.layout.file_noun
 
     def has_any(self) -> bool:
         return bool(self._indexed.recorded(_MATCH))
@@ -218,7 +219,7 @@ class _StoredMatches:
             self._indexed.record(_MATCH, subject, prefix + earlier)  # it stays even while the image is gone
             chosen = self._earlier_or_moved(name, earlier)
         else:
-            chosen = _only(fits)
+            chosen = _only(fits, self._noun)
             if lacks_only_extension:
                 return chosen
         path = os.path.relpath(os.path.join(self._root, chosen.path), self._root)
@@ -230,7 +231,7 @@ class _StoredMatches:
         if self._files.has_file(self._root, earlier):
             return example
         if not name.candidates:
-            raise _no_image()
+            raise _no_file(self._noun)
         return self.moved(name.key or nfc(example.key), earlier, name.candidates)
 
     def moved(self, key: str, gone: str, candidates: list[Example]) -> Example:
@@ -239,7 +240,7 @@ class _StoredMatches:
         for candidate in candidates[:_MAX_HASHED]:
             if has_hash(self._files, os.path.join(self._root, candidate.path), hash):
                 return candidate
-        raise replaced_image(gone, candidates[0].key)
+        raise replaced_file(gone, candidates[0].key)
 
     def _implied_by_keys(self, name: _InexactName) -> str | None:
         """Returns the earlier image of a name that needed no decision then: it was exact, or lacked its extension."""
@@ -266,12 +267,12 @@ class _StoredMatches:
         return by_stem
 
 
-def _only(candidates: list[Example]) -> Example:
+def _only(candidates: list[Example], noun: str) -> Example:
     if len(candidates) > 1:
         keys = some([each.key for each in candidates])
-        raise BadExample(f"its name fits several images ({keys}). Write the path in full", Reason.AMBIGUOUS_NAME)
+        raise BadExample(f"its name fits several {noun}s ({keys}). Write the path in full", Reason.AMBIGUOUS_NAME)
     if not candidates:
-        raise _no_image()
+        raise _no_file(noun)
     return candidates[0]
 
 
@@ -286,14 +287,14 @@ def has_hash(files: SourceFiles, path: str | Path, hash: str | None) -> bool:
     return False
 
 
-def _no_image() -> BadExample:
-    text = "no image has this name. Restore the image, correct the name, or set the source's images"
+def _no_file(noun: str) -> BadExample:
+    text = f"no {noun} has this name. Restore the {noun}, correct the name, or set the source's images"
     return BadExample(text, Reason.MISSING_FILE)
 
 
-def replaced_image(gone: str, candidate: str) -> BadExample:
+def replaced_file(gone: str, candidate: str) -> BadExample:
     return BadExample(
-        f"its image, {gone}, is gone, and {candidate} is another image. "
+        f"its file, {gone}, is gone, and {candidate} is another file. "
         "Restore it or, if that one is meant, write its name in full",
         Reason.REPLACED_IMAGE,
     )

@@ -181,11 +181,11 @@ def listed_in(files: SourceFiles, lists: Iterable[Path], find: Find) -> set[str]
     return {image for path in lists for _, fits in read_list(files, path, find) for image in fits}
 
 
-def unmatched(fits: list[str], remedy: str, name: str) -> Problem:
-    """Describes a line that fits no image, for which there is the `remedy`, or several. `name` is what to write out."""
+def unmatched(fits: list[str], noun: str) -> Problem:
+    """Describes a line that fits no file, or several. `noun` is what the files are called."""
     if fits:
-        return Problem(f"its name fits several images ({some(fits)}). Write {name} in full", Reason.AMBIGUOUS_NAME)
-    return Problem(f"no image has this name. {remedy}", Reason.MISSING_FILE)
+        return Problem(f"its name fits several {noun}s ({some(fits)}). Write the path in full", Reason.AMBIGUOUS_NAME)
+    return Problem(f"no {noun} has this name. Restore it, or take the line out of the list", Reason.MISSING_FILE)
 
 
 def _readings(text: str) -> Iterator[list[Entry]]:

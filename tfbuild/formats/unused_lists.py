@@ -43,7 +43,7 @@ def refuse_held_out(
     for path in lists if goes_into_train(context, source) else ():
         if (split := split_of_list(path.name)) not in (None, "", "train", "trainval") and names_an_example(path):
             raise ConfigError(
-                f'{shown(path)} holds out images that the source "{source.title}" would put into train. Give each '
+                f'{shown(path)} holds out examples that the source "{source.title}" would put into train. Give each '
                 f'list a source of its own, as with list = "{context.where(path)}" and split = "{split}". '
                 "To ignore the lists, set resplit = true."
             )
@@ -147,8 +147,8 @@ def check_beside_class_folders(source: Source, parts: Sequence[Part], context: S
     if not unused:
         return
     text = (
-        f'the source "{source.title}" does not read {some(unused)}, which may list the images of a split. For each '
-        """list, with an image's path on each line, add a source with the same path, list = "..." and split = "...". """
+        f'the source "{source.title}" does not read {some(unused)}, which may list the files of a split. For each '
+        """list, with a file's path on each line, add a source with the same path, list = "..." and split = "...". """
         "To pass over such a file, add its name to the source's exclude, or set resplit = true"
     )
     if not source.split:

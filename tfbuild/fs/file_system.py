@@ -298,7 +298,7 @@ def read_file(system: FileSystem, path: str, expected_size: int = 0) -> bytes:
     except NotAFile:
         raise BadExample("is not a file. Remove it", Reason.UNREADABLE_FILE) from None
     except FileTooLarge:
-        raise BadExample("is over the limit of 512 MiB for an image. Shrink or tile it", Reason.TOO_LARGE) from None
+        raise BadExample("is over the limit of 512 MiB for a file. Shrink or divide it", Reason.TOO_LARGE) from None
     except OSError as error:
         if error.errno in _NOT_THE_FILES_FAULT:
             raise
@@ -308,7 +308,7 @@ def read_file(system: FileSystem, path: str, expected_size: int = 0) -> bytes:
         if link := lost_folder(system, Path(path).parent):
             raise lost_folder_error(link) from None
         found = "a link that leads nowhere" if system.kind(path) is PathKind.BROKEN_LINK else "missing"
-        raise BadExample(f"is {found}. Restore the image, or remove what refers to it", Reason.MISSING_FILE) from None
+        raise BadExample(f"is {found}. Restore it, or remove what refers to it", Reason.MISSING_FILE) from None
 
 
 def read_unchanged(system: FileSystem, path: str, hash: str, *, size: int = 0) -> bytes:

@@ -3,7 +3,6 @@
 To add a layout, add an entry to `_TABLE`.
 """
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -41,7 +40,6 @@ _DERIVED: dict[str, FeatureType] = {
     "@label_texts": "bytes",
     "@mask": "bytes",
 }
-_THE_IMAGE = re.compile(r"\b(an|no|the|its|another|same|several|those|new|out|\d+) image(s?)(?=[ ,]|\.? |\.?$)")
 MISSING_MASK = "is missing. Add it, or exclude the image"
 
 
@@ -198,11 +196,10 @@ class Layout(Struct, frozen=True, dict=True):
         """What an example is called."""
         return self.main.name if self.main and self.has_image else "record"
 
-    def worded(self, text: str) -> str:
-        """Makes a message that was written for images fit a dataset that has none."""
-        if self.has_image or any(role.kind == "image" for role in self.roles):
-            return text
-        return _THE_IMAGE.sub(lambda match: f"{'a' if match[1] == 'an' else match[1]} file{match[2]}", text)
+    @property
+    def file_noun(self) -> str:
+        """What an example's own file is called."""
+        return "image" if self.has_image else "file"
 
     @property
     def title_of_no_class(self) -> str:

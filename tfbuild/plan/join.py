@@ -216,7 +216,7 @@ def _join_memory(kept: Branch, other: Branch) -> tuple[list[Removed], list[str]]
     for entry in (*kept.removed, *other.removed):
         if entry.hash not in members:
             memory.setdefault((entry.source, entry.key, entry.hash), entry)
-    notes = [f"the two sides put {counted(len(disputed), 'image')} in different splits; now: {some(disputed, 10)}"]
+    notes = [f"the two sides put {counted(len(disputed), 'example')} in different splits; now: {some(disputed, 10)}"]
     return sorted(memory.values(), key=lambda entry: (entry.source, entry.key)), notes if disputed else []
 
 

@@ -282,7 +282,7 @@ class _Planning:
                 f"not taken for near-duplicates, since they may only look alike: {counted(unjudged, 'image')}"
             )
         if self._dataset.layout.lacks_classes(plan.index.labels) and any(e.labelled for e in self._dataset.sources):
-            plan.warnings.append("no image has a class. Check where the labels are read from, or set labelled = false")
+            plan.warnings.append("no example has a class. Check where labels are read from, or set labelled = false")
 
     def _sample(self) -> list[Removed]:
         """Takes their splits from the examples that are not in the sample. Returns those that have to be remembered."""

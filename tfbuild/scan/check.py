@@ -127,7 +127,7 @@ def check_file(
     except BadExample as error:
         checked.problem = error.problem
     except MemoryError:
-        raise too_large_for_memory(shown(join_path(root, file)) if isinstance(file, str) else "an image") from None
+        raise too_large_for_memory(shown(join_path(root, file)) if isinstance(file, str) else "a file") from None
     return CheckedFile(checked, data, preview)
 
 

@@ -35,15 +35,15 @@ from tfbuild.text import shown
 
 T = TypeVar("T")
 _NO_MATCH = Problem(
-    "is a correction, but no example has its image or its key. Remove it, or add it through a source without override",
+    "is a correction, but no example has its file or its key. Remove it, or add it through a source without override",
     Reason.UNMATCHED_CORRECTION,
 )
 _SEVERAL = Problem(
-    "is a correction, and several different images have its key. Give it the very file of the one that is meant",
+    "is a correction, and several different files have its key. Give it the very file of the one that is meant",
     Reason.AMBIGUOUS_NAME,
 )
 _CONFLICT = Problem(
-    "corrects the same image as another in its source, with other labels. Remove one", Reason.DUPLICATE_KEY
+    "corrects the same example as another in its source, with other labels. Remove one", Reason.DUPLICATE_KEY
 )
 
 
@@ -217,7 +217,7 @@ class _Stage:
                     original, scanned.source.title, correction, theirs.source.title, root=theirs.root
                 )
             except BadExample as error:
-                problems[order] = replace(error.problem, text=self._layout.worded(error.problem.text))
+                problems[order] = error.problem
             else:
                 by_source[theirs.source.title].append((correction.item.key == original.item.key, order, result))
         for good in reversed(by_source.values()):

@@ -203,7 +203,7 @@ def _warning(dataset: Dataset, what: Problem, cases: list[str]) -> str:
     have = "has" if len(keys) == 1 else "have"
     total = f" ({len(cases):,} in all)" if len(cases) > len(keys) else ""
     advice = f" ({what.setting})" if what.setting and dataset.has_settings_file else ""
-    return f"{counted(len(keys), 'image')} {have} {what.text}{advice}{total}: {some(keys)}"
+    return f"{counted(len(keys), dataset.layout.file_noun)} {have} {what.text}{advice}{total}: {some(keys)}"
 
 
 def _bad_input(dataset: Dataset, scanned: ScannedRun, bad: BadRow) -> BadInput:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from tfbuild.executors.base import Advance, Executor, Job
 from tfbuild.index.files import IndexFiles
@@ -124,9 +123,7 @@ def _make_rows(job: RowsJob, inputs: list[Input], checks: list[Checked | None]) 
         except BadExample as error:
             item = each.example if isinstance(each, Rejected) else each
             path, where = (item.path, item.where) if isinstance(item, Example) else ("", "")
-            bad.append(
-                BadRow(item.key, path, where, replace(error.problem, text=rules.layout.worded(error.problem.text)))
-            )
+            bad.append(BadRow(item.key, path, where, error.problem))
         else:
             found.append((at, Found(member, each.split, job.root, pack_content(content), builder.target(each))))
             hashes[at] = row_hash(member, each.split)

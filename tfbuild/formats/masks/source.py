@@ -134,7 +134,7 @@ class Masks(LegendSource, frozen=True):
                     chosen.add(fits[0])
                 else:
                     example = Example(entry.name, where=f"{context.where(path)}, line {entry.line}")
-                    yield Rejected(example, unmatched(fits, "Restore it, or remove the line", "it"))
+                    yield Rejected(example, unmatched(fits, "image"))
         return [image for image in images if image in chosen]
 
     def _lists_of_others(self, context: SourceContext) -> Iterator[Path]:

@@ -78,8 +78,8 @@ class ListedNames:
         found = list(filter(self._find, held))
         if found and (partitions or 2 * len(found) >= len(held)):  # a note may mention an image
             raise TfbuildError(
-                f"{shown(path)} holds out images of {shown(self._files.locate(self._path))}, such as {found[0]}, which "
-                f"could go into train. {remedy}, or else set resplit = true."
+                f"{shown(path)} holds out examples of {shown(self._files.locate(self._path))}, such as {found[0]}, "
+                f"which could go into train. {remedy}, or else set resplit = true."
             )
 
     def _read(self, path: Path) -> list[str]:
@@ -103,14 +103,14 @@ class ListedNames:
         for entry in entries:
             if len(fits := self._find(entry)) > 1:
                 raise TfbuildError(
-                    f"{shown(path)} has {entry}, which fits several images of the table ({some(fits)}). "
+                    f"{shown(path)} has {entry}, which fits several names in the table ({some(fits)}). "
                     "Give its folders as the table does."
                 )
             if fits:
                 yield entry, fits[0]
             else:
                 unknown.append(entry)
-        self._context.warn_left_out(unknown, "image", f"of {shown(path)} that no row names")
+        self._context.warn_left_out(unknown, self._context.layout.file_noun, f"of {shown(path)} that no row names")
 
     def _warn_of_unlisted(self, pattern: str) -> None:
         """Of several sources with one path, only the first warns."""
@@ -121,7 +121,7 @@ class ListedNames:
         entries = (entry for path in paths for entry in self._entries(path))
         left = sorted(self._names - {name for entry in entries for name in self._find(entry)})
         why = f"of {shown(self._files.locate(self._path))} that no list names"
-        self._context.warn_left_out(left, "image", why, "To use them, add them to a list")
+        self._context.warn_left_out(left, self._context.layout.file_noun, why, "To use them, add them to a list")
 
 
 def refuse_unread_lists(path: str, tables: list[Path], names: Callable[[], set[str]], context: SourceContext) -> None:
@@ -149,7 +149,7 @@ def _only(split: str | None, splits: dict[str, str], path: Path) -> dict[str, st
         return splits
     if not (wanted := found & {split} or {each for each in found if agrees(each.lower(), split)}):
         raise TfbuildError(
-            f'{shown(path)} puts no image in "{split}" (it has: {some(sorted(found))}). '
+            f'{shown(path)} puts no example in "{split}" (it has: {some(sorted(found))}). '
             f'Say which that is, as in split_names = {{ "{min(found)}" = "{split}" }}.'
         )
     return {name: each for name, each in splits.items() if each in wanted}

@@ -172,7 +172,7 @@ class RowReader(Struct):
         elif written:
             return Named(written, found)
         else:
-            problem = Problem("names no image. Add one")
+            problem = Problem("names no file. Add one")
         example.key = " ".join(filter(None, rows[0].cells))[:200]
         return Rejected(example, problem)
 
@@ -263,7 +263,7 @@ class RowReader(Struct):
             raise BadExample(f'its rows are in different splits ("{example.split or ""}", "{split}"). Give all one')
         elif example.fields != (fields or None):
             raise BadExample(
-                "its rows differ in a column that [features] reads once an image. "
+                "its rows differ in a column that [features] reads once for each file. "
                 'For a value with each box, start the key with "image/object/"'
             )
         if self.box:
