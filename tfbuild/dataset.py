@@ -20,7 +20,15 @@ from tfbuild.hashing import digest_of
 from tfbuild.index.files import IndexFiles
 from tfbuild.kinds.base import Rules
 from tfbuild.kinds.files import own_extensions
-from tfbuild.kinds.layouts import Layout, check_copies, layout_of, record_spec_of, spec_of_copies, with_box_masks
+from tfbuild.kinds.layouts import (
+    Layout,
+    check_container,
+    check_copies,
+    layout_of,
+    record_spec_of,
+    spec_of_copies,
+    with_box_masks,
+)
 from tfbuild.labels.vocabulary import Vocabulary, read_vocabulary
 from tfbuild.model.examples import Declared
 from tfbuild.model.index import FORMAT, MINOR, BuildSettings, Index, RecordSpec
@@ -122,7 +130,7 @@ class Dataset:
         for name, theirs in finished.items():
             if theirs:
                 check_copies(name, theirs, spec, config.layout, only_copies=all(finished.values()))
-        config.shards.check_layout(spec.layout)
+        check_container(spec, config.shards.format)
         return spec
 
     def _default_layout(self) -> str:

@@ -155,12 +155,12 @@ def _refuse_part_of_a_source(dataset: Dataset, proposal: Proposal, effect: _Effe
 
 def _answers(layout: Layout) -> set[str]:
     held = {
-        "classes": layout.derives("@label_id") or layout.has_labels,
+        "classes": layout.has_own_classes,
         "several classes for an image": layout.has_labels,
         "boxes": layout.has_boxes,
         "masks": layout.has_mask,
         "numbers to predict": layout.has_target,
-        "captions": layout.name == "caption",
+        "captions": layout.has_captions,
     }
     return {name for name, is_held in held.items() if is_held}
 

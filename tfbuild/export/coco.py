@@ -51,7 +51,7 @@ class Coco(Format):
 
     @staticmethod
     def content_key(layout: Layout, index: Index) -> str | None:
-        return image_key(layout) if layout.has_boxes or layout.name == "caption" else None
+        return image_key(layout) if layout.has_boxes or layout.has_captions else None
 
     def keys(self) -> set[str]:
         return {

@@ -42,7 +42,7 @@ class Captions(Source, frozen=True):
         return [Part("", context.folder_of_images(self.path, advice))]
 
     def read(self, part: Part, context: SourceContext) -> Reading:
-        self.require_layout(context, "captions", self.layout, fits=context.layout.name == self.layout)
+        self.require_layout(context, "captions", self.layout, fits=context.layout.has_captions)
         unused: list[str] = []
         is_wanted = self.wanted()
         for prefix, names in context.files.walk(part.root):

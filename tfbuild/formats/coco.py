@@ -56,7 +56,7 @@ class Coco(OutlinedObjects, frozen=True):
         return *named, "images", "data", "../images"
 
     def read(self, part: Part, context: SourceContext) -> Reading:
-        if context.layout.name != "caption":
+        if not context.layout.has_captions:
             self.require_boxes(context)
         images = NamedImages(self, part, context)
         for path in context.paths(self.path):
@@ -130,7 +130,7 @@ def _read_file(source: Coco, path: Path, context: SourceContext) -> tuple[list[R
         by_image[_id_of(reference.image_id)].append(raw)
         if not declared and reference.keypoints:
             most_keypoints = max(most_keypoints, len(reference.keypoints) // 3)
-    has_classes = context.layout.name != "caption"
+    has_classes = not context.layout.has_captions
     if labelled and has_classes and not categories and _has_captions(document):
         raise TfbuildError(f'{shown(path)} has captions, and no categories. Set layout = "caption".')
     names = _declare(categories, by_image, path, context) if has_classes else {}

@@ -258,7 +258,7 @@ class Annotator(Struct, frozen=True):
     @classmethod
     def of(cls, source: Source, context: SourceContext) -> "Annotator":
         layout, fills = context.layout, source.fill_rectangles if isinstance(source, DrawnObjects) else None
-        return cls(source.labelled, layout.has_boxes, layout.name == "caption", source.has_box_masks, fills)
+        return cls(source.labelled, layout.has_boxes, layout.has_captions, source.has_box_masks, fills)
 
     def annotated(self, name: str, found: Example | Rejected, read: Callable[[], Drawing]) -> Named:
         """`name` is the image's. `read` may raise BadExample."""

@@ -98,7 +98,7 @@ class Folders(Source, frozen=True):
                 f'the source "{self.title}" has files, and no feature holds them. '
                 'Add one to [features], such as audio = { from = "file", type = "audio" }.'
             )
-        if self.labelled and not (context.layout.derives("@label_id") or context.layout.has_labels):
+        if self.labelled and not context.layout.has_own_classes:
             raise ConfigError(
                 f'the {context.layout.name} layout has no place for the classes of the source "{self.title}". Choose '
                 "another layout or, if its images show no objects, set labelled = false on it."

@@ -147,8 +147,8 @@ def entry_reader(context: SourceContext, labelled: bool, *, with_splits: bool = 
     of_labels = () if labelled else ("object/", "class/label", "class/text")
     fields = [feature.field for feature in layout.features if feature.field] + sorted(layout.file_fields)
     return EntryReader(
-        is_annotated=layout.name == "annotated",
-        as_given=layout.name == "annotated" and not managed,
+        is_annotated=layout.mirrors_manifests,
+        as_given=layout.mirrors_manifests and not managed,
         has_class=labelled and layout.derives("@label_id"),
         has_boxes=labelled and layout.has_boxes,
         has_label_file=context.vocabulary.ids is not None,

@@ -15,6 +15,7 @@ from tfbuild.errors import ConfigError
 from tfbuild.model.examples import Example
 from tfbuild.model.index import FeatureType, Index, Label, RecordSpec
 from tfbuild.model.masks import IGNORED
+from tfbuild.model.names import DEFAULT_CONTAINER
 from tfbuild.model.problems import BadExample, Problem, Reason
 from tfbuild.model.settings import OWN_FILE, Config, ImageSettings, OwnFeature
 from tfbuild.parsing.values import typed_values
@@ -139,6 +140,20 @@ class Layout(Struct, frozen=True, dict=True):
         """Whether an image has numbers to predict."""
         return self.name == "regression"
 
+    @property
+    def has_captions(self) -> bool:
+        return self.name == "caption"
+
+    @property
+    def mirrors_manifests(self) -> bool:
+        """Whether its features are the fields of a manifest's entries, which may be stored just as they are written."""
+        return self.name == "annotated"
+
+    @property
+    def has_own_classes(self) -> bool:
+        """Whether an example as a whole has a class, or several."""
+        return self.derives("@label_id") or self.has_labels
+
     @cached_property
     def has_labels(self) -> bool:
         """Whether an example has a list of classes."""
@@ -200,6 +215,11 @@ class Layout(Struct, frozen=True, dict=True):
     def file_noun(self) -> str:
         """What an example's own file is called."""
         return "image" if self.has_image else "file"
+
+    @property
+    def with_several_classes(self) -> str:
+        """The name of the layout to advise for examples that have several."""
+        return "multilabel" if self.has_image else PLAIN_MULTILABEL
 
     @property
     def title_of_no_class(self) -> str:
@@ -429,6 +449,13 @@ def check_copies(source: str, theirs: RecordSpec, spec: RecordSpec, asked: str |
         raise ConfigError(
             f'the source "{source}" has the layout {_shape(theirs)}, but this dataset has '
             f"{_shape(spec, asked)}. Records are copied, so give both the same layout and [features]."
+        )
+
+
+def check_container(spec: RecordSpec, container: str) -> None:
+    if spec.layout == "records" and container != DEFAULT_CONTAINER:
+        raise ConfigError(
+            f'[shards] format = "{container}" cannot hold a records source, which stays TFRecord. Remove format.'
         )
 
 

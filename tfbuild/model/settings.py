@@ -88,12 +88,6 @@ class ShardSettings(Settings, frozen=True):
         """The `name` with the ending of its format."""
         return self.name.removesuffix(SHARD_ENDINGS[self.format]) + SHARD_ENDINGS[self.format]
 
-    def check_layout(self, layout: str) -> None:
-        if layout == "records" and self.format != DEFAULT_CONTAINER:
-            raise ConfigError(
-                f'[shards] format = "{self.format}" cannot hold a records source, which stays TFRecord. Remove format.'
-            )
-
     def sizing(self, split: str) -> Sizing:
         if isinstance(self.count, dict):
             if split not in self.count:

@@ -12,6 +12,7 @@ from tfbuild.dataset import Dataset
 from tfbuild.errors import ConfigError
 from tfbuild.index import upgrade
 from tfbuild.index.files import IndexFiles
+from tfbuild.kinds.layouts import check_container
 from tfbuild.kinds.schema import with_extensions_settled
 from tfbuild.model.index import FROZEN, Decision, FeatureSpec, Index, IndexedMember, Label, Member, Removed
 from tfbuild.model.plan import Plan
@@ -152,7 +153,7 @@ def _features(dataset: Dataset, inputs: Inputs, old: Index, blank: Index) -> dic
 def plan_reshard(config: Config, old: Index, lists: IndexFiles, features: dict[str, FeatureSpec]) -> Plan:
     """Places the indexed records as a first build would. `features` are the old ones, with their extensions."""
     shards = config.shards
-    shards.check_layout(old.spec.layout)
+    check_container(old.spec, shards.format)
     settings = replace(
         old.settings,
         seed=config.seed,

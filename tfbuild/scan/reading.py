@@ -14,7 +14,6 @@ from tfbuild.formats.base import Part, Source, glob_matcher
 from tfbuild.formats.blocks import key_of
 from tfbuild.formats.context import SourceContext
 from tfbuild.formats.own_files import OwnFiles
-from tfbuild.kinds.layouts import PLAIN_MULTILABEL
 from tfbuild.model.examples import CopiedRecord, Declared, Example, Input, Rejected
 from tfbuild.model.index import ASKED_IDS, DROPPED
 from tfbuild.model.names import split_problem
@@ -198,7 +197,7 @@ class _ClassResolver:
         """Renames the item's classes, and removes its dropped boxes. Returns whether it is kept, or why it is bad."""
         self._problem = None
         if isinstance(item, Example) and not self._layout.fit_labels(item, self._renamed):
-            layout = "multilabel" if self._layout.has_image else PLAIN_MULTILABEL
+            layout = self._layout.with_several_classes
             return Problem("has several classes. Give it one", setting=f'set layout = "{layout}"')
         if item.label is not None:
             item.label = self._renamed(item.label)

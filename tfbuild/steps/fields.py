@@ -441,7 +441,7 @@ class _Boxes(Field):
     def encode(self, returned: Given, given: Given, sides: tuple[int, ...]) -> Encoded:
         import numpy
 
-        if self.fields.layout.name == "annotated":
+        if self.fields.layout.mirrors_manifests:
             raise BadExample('cannot change in the annotated layout. Set layout = "detection"')
         if not sides:
             raise BadExample('needs the size of the image. Add "image" or "boxes" to the step\'s uses')
@@ -629,7 +629,7 @@ class Fields:
     def _all(self) -> Iterator[Field]:
         layout, classes = self.layout, {"audio": _Audio, "array": _Array, "mask": _Mask}
         yield from (classes.get(role.kind, _File)(self, role) for role in layout.roles)
-        if layout.has_labels or layout.derives("@label_id"):
+        if layout.has_own_classes:
             label = _Label(self, "label")
             label.features = tuple(each for each in layout.features if each.derived.startswith("@label"))
             yield label

@@ -93,7 +93,7 @@ def _newest_in(path: Path, run: TaskRun) -> dict[str, Recency]:
 
 def _find_controls(source: LabelStudio, setup: "Setup", path: Path, layout: Layout) -> Controls:
     controls = Controls(_names(source.choices), has_labels=setup.has_labels)
-    if layout.name == "caption":
+    if layout.has_captions:
         if source.captions is None and len(setup.captions) > 1:
             raise ConfigError(
                 f"{shown(path)} has the texts of several controls ({some(sorted(setup.captions))}). "

@@ -162,7 +162,7 @@ def _check_lists(lists: set[tuple[Any, ...]], script: Path, multi_hot: bool | No
 def _dicts_of(source: PythonSource, script: Path, context: SourceContext) -> "_Dicts":
     layout = context.layout
     own = (each for each in layout.features if each.key in context.config.features and each.field)
-    has_classes = layout.derives("@label_id") or layout.has_labels
+    has_classes = layout.has_own_classes
     held = {"label": has_classes, "labels": has_classes, "boxes": layout.has_boxes, "mask": layout.has_mask}
     own_file = "image" if layout.has_image else OWN_FILE if layout.main else ""
     return _Dicts(

@@ -57,17 +57,17 @@ def row_reader(
     decimal_marks: Callable[[list[int]], set[str]],
 ) -> "RowReader":
     """Works out how a table's cells are read. `decimal_marks` returns those that some columns show in all of it."""
-    table, layout = columns.table, context.layout.name
+    table, layout = columns.table, context.layout
     if not spelling.in_pixels:
         columns.take_groups_for_crowds()
     shape = columns.headings, columns.roles, columns.answers, columns.box, table.delimiter
-    reader = RowReader(path, context.where(path), layout, spelling, *shape)
+    reader = RowReader(path, context.where(path), layout.has_captions, layout.has_target, spelling, *shape)
     reader.dropped, reader.negative = sorted(context.vocabulary.drop), negative_classes(context.vocabulary)
-    if layout not in ("regression", "caption"):
+    if not (layout.has_target or layout.has_captions):
         reader.class_columns = {columns.headings[at]: at for at in columns.answers}
     for name in reader.class_columns:
         columns.named(name)  # refuses two columns of one class
-    reader.has_lists = bool(spelling.separator or context.layout.has_labels) and "label" in columns.roles
+    reader.has_lists = bool(spelling.separator or layout.has_labels) and "label" in columns.roles
     if reader.has_lists or (isinstance(table, JsonTable) and not columns.box):
         reader.separator = spelling.separator
     if reader.has_lists and columns.is_from_open_images:
@@ -83,10 +83,10 @@ def row_reader(
             raise ConfigError(f'[features] "{feature.key}": {shown(path)} has no column "{feature.field}". {hint}')
     files = [column for feature, column in reader.of_image if feature.role]
     reader.name_column = columns.roles.get("image", columns.roles.get("key", next(iter(files), None)))
-    reader.has_own_file = context.layout.main is not None
+    reader.has_own_file = layout.main is not None
     numeric = [column for feature, column in (*reader.of_image, *reader.of_box) if feature.type != "bytes"]
     numeric += [columns.roles[role] for role in columns.box if role != "bbox"]
-    numeric += columns.answers if layout == "regression" else []
+    numeric += columns.answers if layout.has_target else []
     if numeric:
         reader.marks = table.number_marks(partial(decimal_marks, numeric))
     return reader
@@ -104,7 +104,8 @@ class RowReader(Struct):
 
     path: Path
     where: str
-    layout: str
+    has_captions: bool
+    has_target: bool
     spelling: Spelling
     headings: list[str]  # these four are as in `Columns`
     roles: dict[str, int]
@@ -133,7 +134,7 @@ class RowReader(Struct):
 
     def image(self, row: Row) -> str:
         name = row.cell(self.name_column)
-        return numbered_name(name)[0] if self.layout == "caption" else name
+        return numbered_name(name)[0] if self.has_captions else name
 
     def image_name(self, row: Row) -> str:
         """Returns what the rows of one image have in common."""
@@ -216,7 +217,7 @@ class RowReader(Struct):
                     f'is in "{example.split}" by its row, but in "{listed_split}" by the list. Correct one'
                 )
             example.split = listed_split
-        if self.layout == "caption" and self.answers:
+        if self.has_captions and self.answers:
             example.fields = {**(example.fields or {}), "caption": self._captions(rows, remarks)}
         if example.boxes:  # the order of the rows is no part of a record
             example.boxes.items.sort(key=lambda b: (b.xmin, b.ymin, b.xmax, b.ymax, b.label, str(b.fields)))
@@ -278,7 +279,7 @@ class RowReader(Struct):
         elif self.has_lists:
             is_absent = row.cell(self.confidence) in ("0", "0.0")  # Open Images also lists what an image lacks
             example.labels = sorted({*(example.labels or ()), *(() if is_absent else labels)})
-        elif self.layout == "regression" and self.answers:
+        elif self.has_target and self.answers:
             cells = ((self.headings[at] or "target", row.cell(at)) for at in self.answers)
             texts = ((name, text) for name, cell in cells for text in items_of(cell) or [cell])
             example.fields = fields | {"target": [float(numeral(name, text, *self.marks)) for name, text in texts]}

@@ -42,7 +42,7 @@ from tfbuild.formats.table.lists import (
 from tfbuild.formats.table.rows import NO_CAPTION, SOLE_CLASS, Listed, RowReader, Spelling, parse, row_reader
 from tfbuild.fs.source_files import SourceFiles
 from tfbuild.index.files import open_index
-from tfbuild.kinds.layouts import PLAIN_LAYOUTS, Feature, Layout
+from tfbuild.kinds.layouts import Feature, Layout
 from tfbuild.model.index import NO_LABEL
 from tfbuild.model.names import extension
 from tfbuild.model.settings import Positive
@@ -166,19 +166,19 @@ class TableSource(AnnotationFiles, frozen=True):
         files = [role for role in context.layout.roles if role.field in context.layout.file_fields]
         features += [Feature(role.name, "bytes", role.field, role=role) for role in files]
         with naming_file(path):
-            table, layout = self._parse(path, context), context.layout.name
+            table, layout = self._parse(path, context), context.layout
             if not table.sample and not table.header:
                 raise TableError("is empty. Restore it, or export it again")
-            columns = self._columns(table, [feature.field for feature in features], context.layout)
+            columns = self._columns(table, [feature.field for feature in features], layout)
             if columns.box and self.separator:
                 raise TableError("has boxes, and a box has one class. Remove the source's separator")
             if columns.box:
                 self.require_boxes(context)
-            elif self.labelled and context.layout.has_boxes and not context.layout.derives("@label_id"):
+            elif self.labelled and layout.has_boxes and not layout.derives("@label_id"):
                 raise TableError(
                     f"has no boxes (it has: {columns.listed()}). Name them in columns, or change the layout"
                 )
-            if layout == "regression" and self.labelled and not table.header:
+            if layout.has_target and self.labelled and not table.header:
                 refuse_decimal_commas(table)
             if self.override:  # what a correction lacks, its example keeps
                 features = [each for each in features if columns.named(each.field) is not None]
@@ -210,7 +210,7 @@ class TableSource(AnnotationFiles, frozen=True):
             names = [*layout.fields & {own.origin for own in context.config.features.values()}]
             names += [str(name) for name in self.columns.values() if not isinstance(name, tuple)]
             return parse_strict_table(utf8_of(read(path), path, self.encoding), names, headings, quotes=self.quotes)
-        table = parse_table(text_of(read(path), path, self.encoding), headings, is_prose=layout.name == "caption")
+        table = parse_table(text_of(read(path), path, self.encoding), headings, is_prose=layout.has_captions)
         return with_a_row_for_each_object(table, path) if context.config.layout == "detection" else table
 
 
@@ -262,7 +262,7 @@ class _Sheet:
 
     def __init__(self, columns: Columns, reader: RowReader, pieces: _Pieces, context: SourceContext) -> None:
         self.path, self.table, self.columns = reader.path, columns.table, columns
-        self.reader, self._pieces, self._context, self._layout = reader, pieces, context, reader.layout
+        self.reader, self._pieces, self._context, self._layout = reader, pieces, context, context.layout
         self._names: dict[int, list[str]] = {}  # by piece. A cached method would keep the whole table in a cycle
         self.listed: dict[str, Listed] | None = None  # if set, the rows of other `image_names` are left out
 
@@ -322,11 +322,7 @@ class _Sheet:
             labels = (label for row in rows for label in reader.listed(row))
             return block(hashed, first, labels, (reader.image_name(each[0]) for each in run))
 
-        if (
-            columns.box
-            or (reader.has_lists and self._layout not in PLAIN_LAYOUTS)
-            or (self._layout == "caption" and columns.answers)
-        ):
+        if columns.box or (reader.has_lists and self._layout.has_image) or (reader.has_captions and columns.answers):
             return list(map(of_images, runs(self._by_image(), lambda rows: text_bytes(reader.cell(rows[0], "image")))))
         return [of_piece(at, piece) for at, piece in enumerate(self._pieces.all)]
 
@@ -346,7 +342,7 @@ class _Sheet:
             self._context.declare(name)
         if reader.has_lists and columns.has_box_headings:
             self._context.warn(
-                f"{shown(self.path)} has boxes, of which the {self._layout} layout holds only the classes"
+                f"{shown(self.path)} has boxes, of which the {self._layout.name} layout holds only the classes"
             )
         elif reader.class_columns or reader.has_lists:
             self._check_unread_columns()
@@ -397,7 +393,7 @@ class _Sheet:
         if are_classes or objection(self.table.sample) in harmless:
             return
         if (held := objection(self.table.rows())) not in harmless:
-            are_captions = held == "captions" and self._layout not in PLAIN_LAYOUTS
+            are_captions = held == "captions" and self._layout.has_image
             other_way = 'layout = "caption"' if are_captions else "labelled = false"
             raise TableError(
                 f"seems to hold {held} in {columns.described(column)}, not classes. Set {other_way}, or "
