@@ -5,7 +5,6 @@ a body can be taken from a shard again. Numpy is imported late, since a build wi
 """
 
 import io
-from array import array
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,8 +29,19 @@ from tfbuild.model.problems import BadExample
 from tfbuild.model.settings import ImageSettings
 from tfbuild.parsing.values import typed_values
 from tfbuild.steps.results import Value
+from tfbuild.steps.returned import (
+    as_box_edges,
+    as_box_masks,
+    as_builtin,
+    as_class_names,
+    as_numbers,
+    as_plain_data,
+    as_values,
+    as_values_by_box,
+    unfit,
+)
 from tfbuild.steps.tiles import AREA
-from tfbuild.text import counted, nfc
+from tfbuild.text import counted
 
 Given = dict[str, Any]  # by the names that a step knows
 Read = Callable[[Attached], bytes]
@@ -114,7 +124,7 @@ class _Label(Field):
 
     def encode(self, returned: Given, given: Given, sides: tuple[int, ...]) -> Encoded:
         label = returned["label"]
-        names = sorted(set(_class_names(label))) if self.fields.layout.has_labels else _class_names([label])
+        names = sorted(set(as_class_names(label))) if self.fields.layout.has_labels else as_class_names([label])
         return b"", Value("", 0, classes=tuple(names))
 
     def apply(self, value: Value, member: Member, content: ExampleContent) -> None:
@@ -156,8 +166,8 @@ class _Plain(Field):
         return {self.name: decoded if is_list else decoded[0]}
 
     def encode(self, returned: Given, given: Given, sides: tuple[int, ...]) -> Encoded:
-        (feature,), value = self.features, _listed(returned[self.name])
-        values, is_list = _typed(feature, value), feature.many or isinstance(value, list)
+        (feature,), value = self.features, as_builtin(returned[self.name])
+        values, is_list = as_values(feature, value), feature.many or isinstance(value, list)
         if feature.is_answer and not values:
             raise BadExample("is empty. Give it at least one value")
         target = tuple(values[:1]) if feature.is_answer and feature.type == "float" else ()
@@ -220,12 +230,12 @@ class _File(Field):
 
         value = returned[self.name]
         if isinstance(value, str) and self.kind.name == "text":
-            value = _typed(self.features[0], value)[0]
+            value = as_values(self.features[0], value)[0]
         elif not isinstance(value, bytes):
             if not self.kind.pixels:
-                raise _unfit(value, "text" if self.kind.name == "text" else "bytes")
+                raise unfit(value, "text" if self.kind.name == "text" else "bytes")
             is_pillow = hasattr(value, "getbands") and value.mode in ("1", "P", "CMYK", "YCbCr", "HSV", "LAB")
-            value = as_png(_numbers(value.convert("RGB") if is_pillow else value), level=1)
+            value = as_png(as_numbers(value.convert("RGB") if is_pillow else value), level=1)
         return self._encoded(value, trusted=value is not returned[self.name])
 
     def _encoded(self, data: bytes, *, trusted: bool) -> Encoded:
@@ -271,7 +281,7 @@ class _Audio(_File):
         sound, rate = ((given | returned).get(name) for name in (self.name, self._rate))
         if isinstance(sound, bytes):
             return self._encoded(sound, trusted=False)
-        return self._encoded(self.kind.as_file(_numbers(sound), _listed(rate)), trusted=True)
+        return self._encoded(self.kind.as_file(as_numbers(sound), as_builtin(rate)), trusted=True)
 
 
 class _Array(_File):
@@ -295,9 +305,9 @@ class _Array(_File):
     def encode(self, returned: Given, given: Given, sides: tuple[int, ...]) -> Encoded:
         from tfbuild.kinds.arrays import raw_bytes
 
-        values, before = _numbers((given | returned).get(self.name)), given.get(self.name)
+        values, before = as_numbers((given | returned).get(self.name)), given.get(self.name)
         keeps_axes = getattr(before, "ndim", 0) == values.ndim
-        axis = _listed(returned.get(self._axis, given.get(self._axis, 0) if keeps_axes else 0))
+        axis = as_builtin(returned.get(self._axis, given.get(self._axis, 0) if keeps_axes else 0))
         if type(axis) is not int or axis < 0:
             raise BadExample(f'has {axis!r:.60} as "{self._axis}". Give the number of the axis of its rows')
         if not (size := size_of(values.shape, axis) or ()) and self.role.is_main and self.fields.layout.has_image:
@@ -357,9 +367,9 @@ class _Mask(_File):
     def encode(self, returned: Given, given: Given, sides: tuple[int, ...]) -> Encoded:
         import numpy
 
-        mask, named = _numbers((given | returned).get("mask")), returned.get("mask_classes", {})
+        mask, named = as_numbers((given | returned).get("mask")), returned.get("mask_classes", {})
         if mask.dtype.kind not in "biu" or mask.ndim < 2 or mask.shape[2:] not in ((), (1,)) or not mask.size:
-            raise _unfit(mask, "whole numbers, as height x width")
+            raise unfit(mask, "whole numbers, as height x width")
         if not isinstance(named, Mapping):
             raise BadExample(f'has {named!r:.60} as "mask_classes". Give a dict of names by number')
         before = given.get("mask_classes", {})
@@ -368,7 +378,7 @@ class _Mask(_File):
         values, known = [int(each) for each in numpy.unique(mask) if each != IGNORED], {**self._by_value, **named}
         if unknown := [each for each in values if each not in known or not 0 <= each < 2**16]:
             raise BadExample(f'has the value {unknown[0]}, which is no class. Name it in the field "mask_classes"')
-        classes = _class_names([known[each] for each in values]) if named else ()
+        classes = as_class_names([known[each] for each in values]) if named else ()
         plane = mask.reshape(mask.shape[:2])
         return self._body(plane), Value("", 0, sides=plane.shape[::-1], classes=classes, numbers=tuple(values))
 
@@ -446,18 +456,18 @@ class _Boxes(Field):
         if not sides:
             raise BadExample('needs the size of the image. Add "image" or "boxes" to the step\'s uses')
         merged = given | returned
-        boxes, classes = _box_edges(merged.get("boxes")), _class_names(merged.get("box_labels", ()))
+        boxes, classes = as_box_edges(merged.get("boxes")), as_class_names(merged.get("box_labels", ()))
         if len(classes) != len(boxes):
             raise BadExample(f'has {counted(len(boxes), "row")}, but "box_labels" has {len(classes)}. Return both')
         values = {edge: boxes[:, at].tolist() for at, edge in enumerate(_EDGES)}
         areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * sides[0] * sides[1]
         if self.fields.layout.has_box_masks:
-            values[_BOX_MASKS], areas = _box_masks(merged.get("masks", ()), len(boxes), sides[:2])
+            values[_BOX_MASKS], areas = as_box_masks(merged.get("masks", ()), len(boxes), sides[:2])
         if AREA not in returned or numpy.shape(returned[AREA]) != areas.shape:
             merged[AREA] = areas if returned.keys() & {"boxes", "masks"} else merged[AREA]
         before = len(given.get("boxes", ()))
         for feature in self._others:
-            values[feature.key] = _for_each_box(feature, merged.get(feature.key, ()), len(boxes), given, before)
+            values[feature.key] = as_values_by_box(feature, merged.get(feature.key, ()), len(boxes), given, before)
         has_keypoints = any(values[each.key] for each in self._others if each.optional)
         return _pack(_without_empty(values)), Value("", 0, None, "keypoints" * has_keypoints, sides[:2], classes)
 
@@ -471,41 +481,6 @@ class _Boxes(Field):
     def specs(self, source: Source, value: Value | None, image: Size | None) -> dict[str, FeatureSpec]:
         optional = (each for each in self._others if each.optional and value and value.dtype)
         return {each.key: FeatureSpec(each.type, many=True) for each in optional}
-
-
-def _box_edges(value: Any) -> Any:
-    boxes = _numbers(value)
-    if boxes.size and boxes.shape[1:] != (4,):
-        raise _unfit(boxes, "a row of ymin, xmin, ymax and xmax for each box")
-    boxes = boxes.reshape(-1, 4).astype("float32")
-    is_valid = ((boxes >= -1e-6) & (boxes <= 1 + 1e-6)).all(axis=1) & (boxes[:, :2] < boxes[:, 2:]).all(axis=1)
-    if not is_valid.all():
-        row = ", ".join(f"{each:g}" for each in boxes[~is_valid][0])
-        raise BadExample(f"has the row {row}. Give ymin, xmin, ymax and xmax in 0..1, with some area between them")
-    return boxes.clip(0, 1)
-
-
-def _box_masks(value: Any, count: int, size: tuple[int, ...]) -> tuple[list[bytes], Any]:
-    """Returns a PNG and the area of each."""
-    from tfbuild.kinds.masks import encode_plane
-
-    masks, wanted = _numbers(value), (count, *size[::-1])
-    if masks.shape != wanted and (count or len(masks)):
-        raise BadExample(f'needs "masks" of the shape {wanted}, and has {masks.shape}. Return a mask for each box')
-    planes = (masks.reshape(wanted) != 0).astype("uint8")
-    return [encode_plane(each, size=(size[0], size[1])) for each in planes], planes.sum(axis=(1, 2))
-
-
-def _for_each_box(feature: Feature, value: Any, count: int, given: Given, count_before: int) -> list[Any]:
-    """Flags that are all 0 need not be returned with other boxes."""
-    values, is_flag = _typed(feature, _listed(value)), feature.key.endswith(("/is_crowd", "/difficult"))
-    if is_flag and not any(values):
-        return [0] * count
-    had = len(given.get(feature.key, ()))
-    each = 1 if is_flag else had // count_before if had and count_before else len(values) // max(count, 1)
-    if len(values) != each * count:
-        raise BadExample(f'has {counted(count, "row")}, but "{feature.key}" has {len(values)} values. Return both')
-    return values
 
 
 class _Unstored(Field):
@@ -524,75 +499,6 @@ class _Unstored(Field):
 
     def body_in(self, record: Features, ids: Mapping[str, int]) -> bytes:
         return b""
-
-
-def as_plain_data(value: Any) -> bytes:
-    """Raises BadExample."""
-    import numpy
-
-    def saved(value: Any) -> Any:
-        if isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "OSU":
-            return value.tolist()
-        numpy.save(file := io.BytesIO(), _numbers(value))
-        return msgpack.Ext(0, file.getvalue())
-
-    try:
-        return msgpack.encode(value, enc_hook=saved)
-    except (OverflowError, RecursionError, TypeError, ValueError):
-        raise _unfit(value, "arrays, numbers, texts, or lists and dicts of those") from None
-
-
-# Checks of what a step returns. Each raises BadExample, with words that follow the field's name.
-
-
-def _unfit(value: Any, wanted: str) -> BadExample:
-    if hasattr(value, "shape") and hasattr(value, "dtype") and value.shape:
-        return BadExample(f"is an array of {value.dtype} with the shape {tuple(value.shape)}. Return {wanted}")
-    return BadExample(f"is {value!r:.60}. Return {wanted}")
-
-
-def _numbers(value: Any) -> Any:
-    import numpy
-
-    try:
-        numbers = numpy.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:  # the last two are for a tensor on a GPU, or with gradients
-        raise BadExample(f"is no array of numbers ({error!s:.200}). Convert it") from None
-    if numbers.dtype.kind not in "biufc" or numbers.itemsize > (16 if numbers.dtype.kind == "c" else 8):
-        raise _unfit(value, "an array of numbers")
-    return numbers
-
-
-def _listed(value: Any) -> Any:
-    """Turns arrays and their numbers into Python's own."""
-    if getattr(value, "ndim", 0) > 1:
-        raise _unfit(value, 'one value or a flat list, or give the feature type = "array"')
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if not isinstance(value, list | tuple):
-        return value
-    return list(value if {*map(type, value)} <= {int, float, str} else map(_listed, value))
-
-
-def _typed(feature: Feature, value: Any) -> list[Any]:
-    types: Any = str if feature.is_text else str | bytes if feature.type == "bytes" else int | float
-    wanted = {"bytes": "text" if feature.is_text else "text or bytes", "int64": "whole numbers"}
-    try:
-        if all(issubclass(each, types) for each in {*map(type, value if isinstance(value, list) else [value])}):
-            values = typed_values("", feature.type, value)
-            return array("f", values).tolist() if feature.type == "float" else values
-    except BadExample:
-        pass
-    raise _unfit(value, wanted.get(feature.type, "finite numbers"))
-
-
-def _class_names(value: Any) -> tuple[str, ...]:
-    if not isinstance(names := _listed(value), list):
-        raise _unfit(value, "a list of class names")
-    for name in names:
-        if not (isinstance(name, str) and name.strip() and name.isprintable()):
-            raise _unfit(name, "a class by its name, as text")
-    return tuple(map(nfc, names))
 
 
 def _array(feature: Feature, values: list[Any]) -> Any:

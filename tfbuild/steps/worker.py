@@ -33,11 +33,12 @@ from tfbuild.fs.file_system import MAX_BYTES, FileSystem, join_path, read_unchan
 from tfbuild.hashing import rank
 from tfbuild.kinds.encoder import Attached, unpack_encoded
 from tfbuild.model.problems import BadExample
-from tfbuild.steps.fields import Field, Fields, Given, as_plain_data
+from tfbuild.steps.fields import Field, Fields, Given
 from tfbuild.steps.imports import OUR_CODE, ImportWatch
 from tfbuild.steps.jobs import Answer, Call, Setup, StepJob
 from tfbuild.steps.manifests import CODE, FORM, module_hash
 from tfbuild.steps.results import Entry, Result, Value
+from tfbuild.steps.returned import as_plain_data
 from tfbuild.text import counted, human_size, printable, some, suggestion
 
 _SECONDS_IDLE = 600  # a Dask worker outlives a build that was killed
