@@ -148,6 +148,22 @@ def test_imported_modules_and_dependencies_count(photos):
     assert mentions(repo.fails("build", status=2), "match no file", "weights/*")
 
 
+@pytest.mark.parametrize("pattern", ["weights", "weights/*"])
+def test_hidden_dependencies_count_but_not_what_tools_leave_behind(photos, pattern):
+    repo = photos
+    repo.write("weights/a", "1")
+    repo.write("weights/.model/.scale", "1")
+    body = "note()\nreturn {'colour': example['image'].mean((0, 1)) * int(open('weights/.model/.scale').read())}"
+    with_body(repo, body, f'depends = ["{pattern}"]', COLOUR)
+    assert calls(repo) == 8
+    for name in (".git/HEAD", ".gitkeep", ".DS_Store", ".a.swp", ".cache/huggingface/download/a.metadata"):
+        repo.write(f"weights/{name}", "litter")
+    assert calls(repo) == 0
+    repo.write("weights/.model/.scale", "2")
+    assert calls(repo) == 8
+    assert_colours(repo, 2)
+
+
 @pytest.mark.parametrize(
     ("imports", "new", "code"),
     [
@@ -215,6 +231,18 @@ def test_a_field_that_is_not_stored_serves_later_steps(photos):
     repo.reconfigure("256", str(most))
     assert calls(repo) == 0
     assert items(repo, BOTH).keys() == {key for key, mean in means.items() if mean < most}
+
+
+def test_a_misspelt_field_in_a_later_step_is_refused_and_the_earlier_results_are_kept(photos):
+    repo = photos
+    write_steps(repo, CODE + "def look(example):\n    return {} if example.get('colour') is not None else None\n")
+    repo.configure(BASE + step("colour", IMAGE) + step("look", 'uses = ["color"]'))
+    assert mentions(repo.fails("build", status=2), 'steps.py:look uses "color"', 'mean "colour"')
+    assert len(notes(repo)) == 8 and not repo.shards()
+    repo.reconfigure('"color"', '"colour"')
+    assert calls(repo) == 0 and len(repo.records()) == 8
+    repo.reconfigure('["colour"]', '["colour", "lable"]')
+    assert mentions(repo.fails("build", status=2), '"lable"', 'mean "label"')
 
 
 def test_a_step_that_leaves_everything_out_is_named_as_the_cause(photos):

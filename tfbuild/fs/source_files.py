@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -31,6 +32,10 @@ from tfbuild.text import human_size, nfc, shown
 
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 _SYSTEM_FILES = ("Thumbs.db", "desktop.ini", "Desktop.ini")
+_LEFT_BY_TOOLS = re.compile(
+    r"\.(git(ignore|attributes|keep|modules)?|hg|svn|tfbuild|doit\.db.*|venv|idea|vscode|ipynb_checkpoints"
+    r"|(mypy|pytest|ruff)_cache|DS_Store|[_#].*|nfs[0-9a-f]+|.*\.sw[op])"
+)
 _USUAL_ENDINGS = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG")
 _SMALL_FORMATS = ("xml", "yaml", "yml")  # their parsers take many times a file's size in memory
 _MAX_SMALL_BYTES = 256 << 20
@@ -147,7 +152,7 @@ class SourceFiles:
             files, folders = listing = Listing([], [])
             for each in entries:
                 (folders if each.is_dir() else files).append(each.name)
-            return Listing(*(_visible(matching(names, pattern)) for names in listing))
+            return Listing(*(self._visible(matching(names, pattern)) for names in listing))
         return Listing([], [])
 
     def _entries_to_match(self, folder: Path, pattern: str) -> _Entries:
@@ -270,8 +275,8 @@ class SourceFiles:
         return self._last_listed[1]
 
     def _sort_out(self, folder: Path, content: FolderContent) -> _Entries:
-        folders, broken_links, folder_links = _visible(content.folders), [], []
-        for name in _visible(content.links):
+        folders, broken_links, folder_links = self._visible(content.folders), [], []
+        for name in self._visible(content.links):
             # Where a link leads can change while the listing stays the same.
             if extension(name) not in IMAGE_EXTENSIONS or self.system.is_folder(f"{folder}/{name}"):
                 kind = self._recorded_kind(folder / name)
@@ -280,11 +285,15 @@ class SourceFiles:
                 elif kind in (PathKind.MISSING, PathKind.BROKEN_LINK):
                     broken_links.append(name)
         folders += folder_links
-        files = _visible(content.names, but=folders)
+        files = self._visible(content.names, but=folders)
         for output in self.outputs:
             if output.name in folders and self.system.real_path(folder / output.name) == output:
                 folders.remove(output.name)
         return _Entries(_sorted(files), _sorted(folders), broken_links, folder_links)
+
+    def _visible(self, names: list[str], but: Iterable[str] = ()) -> list[str]:
+        left_out = _SYSTEM_FOLDERS.union(but)
+        return [name for name in names if name[0] != "." and name not in left_out]
 
     # Reading
 
@@ -337,6 +346,14 @@ class SourceFiles:
         self.dependencies.append(Dependency("never", b"", ""))
 
 
+class FilesWithHidden(SourceFiles):
+    """Lists hidden names too, but for what tools leave behind, which differs from one machine to the next."""
+
+    def _visible(self, names: list[str], but: Iterable[str] = ()) -> list[str]:
+        left_out = _SYSTEM_FOLDERS.union(but)
+        return [name for name in names if name not in left_out and not _LEFT_BY_TOOLS.fullmatch(name)]
+
+
 class ScriptFiles(SourceFiles):
     """A glob here depends on its matches, and not on the other names beside them. A script may be slow, and may itself
     write to its folder, so no other file must make it run again.
@@ -380,11 +397,6 @@ def walk_folders(
             yield prefix, files
             in_order = folders if breadth_first else reversed(folders)
             waiting += [(folder / name, f"{prefix}{name}/", (*above, real)) for name in in_order]
-
-
-def _visible(names: list[str], but: Iterable[str] = ()) -> list[str]:
-    left_out = _SYSTEM_FOLDERS.union(but)
-    return [name for name in names if name[0] != "." and name not in left_out]
 
 
 def _sorted(names: list[str]) -> list[str]:

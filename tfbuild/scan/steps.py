@@ -114,11 +114,16 @@ class Chain:
     def _uses(self) -> list[list[str] | None]:
         """For each step: the fields that it names."""
         fields, uses = self._fields, [step.settings.uses for step in self._steps.all]
-        for name in uses[0] or ():
-            if name != "key" and fields.named(name)[0][0].name not in fields.stored:
-                hint = suggestion(name, ["key", *fields.stored])
-                raise ConfigError(f'the step {self._steps.all[0].name} uses "{name}", which is no field. {hint}')
+        self._check_uses(0)
         return [None if each is None else sorted({fields.named(name)[0][0].name for name in each}) for each in uses]
+
+    def _check_uses(self, number: int) -> None:
+        """The earlier steps must have run, since only that shows which fields they add."""
+        fields, step = self._fields, self._steps.all[number]
+        known = ["key", *fields.stored, *(name for each in self._steps.all[:number] for name in each.returns)]
+        for name in (name for name in step.settings.uses or () if fields.named(name)[0][0].name not in known):
+            cause = "is no field, and which no earlier step has returned" if number else "is no field"
+            raise ConfigError(f'the step {step.name} uses "{name}", which {cause}. {suggestion(name, known)}')
 
     def _ways(self, positions: Sequence[int]) -> Iterator[_Way]:
         for batch in slices(positions):
@@ -202,6 +207,7 @@ class Chain:
 
     def _run(self, number: int, inputs: set[str], positions: Sequence[int]) -> None:
         step, executor = self._steps.all[number], self._executor
+        self._check_uses(number)
         if absent := [each for each in step.settings.patterns if each in self._steps.absent]:
             raise ConfigError(f"the step {step.name} has to run, but its depends match no file: {some(absent)}.")
         self._listener.explain(self._describe(number, len(inputs)))

@@ -19,7 +19,7 @@ from tfbuild.errors import ConfigError, TfbuildError, explained
 from tfbuild.fs import disk
 from tfbuild.fs.dependencies import settled_stamp
 from tfbuild.fs.file_system import LOCAL_DISK
-from tfbuild.fs.source_files import SourceFiles
+from tfbuild.fs.source_files import FilesWithHidden
 from tfbuild.fs.stamps import DISTRUSTED
 from tfbuild.hashing import digest, digest_of
 from tfbuild.index.files import IndexFiles
@@ -36,6 +36,7 @@ TILE = "tfbuild.steps:tile"
 CODE, FORM = "the module ", "the storage of "  # how the names of `needs` start
 _RUN, _RESULT = "its name", "result"
 _TOPIC = "steps"
+_DOWNLOAD_NOTES = "/.cache/huggingface/download/"  # where its client notes the time at which each file came
 # With any of these, a function can be reached without its name in the code.
 _LOOK_UPS_BY_TEXT = {"globals", "vars", "locals", "eval", "exec", "__import__", "import_module", "modules"}
 _WAYS_TO_THE_MODULE = {"modules", "import_module", "getmodule", "__globals__", "f_globals"}
@@ -52,6 +53,11 @@ class Step(Struct):
     @property
     def name(self) -> str:
         return printable(self.settings.run)
+
+    @property
+    def returns(self) -> list[str]:
+        """The names of the fields that it has returned so far."""
+        return [name.removeprefix(FORM) for name in self.needs if name.startswith(FORM)]
 
     def decisions(self, results: dict[str, str]) -> Iterator[Decision]:
         topic = f"{STEP} {self.id}"
@@ -139,7 +145,7 @@ class Steps:
         return code, manifest | {f"its code in {settings.module}": _code_hash(code, settings.function, path)}
 
     def _dependency(self, pattern: str) -> str:
-        files = SourceFiles(self._folder, outputs=((self._folder / "records").resolve(),))
+        files = FilesWithHidden(self._folder, outputs=((self._folder / "records").resolve(),))
         try:
             matches = files.find(pattern)
         except TfbuildError:
@@ -149,7 +155,7 @@ class Steps:
         for folder in (match for match in matches if match.is_dir()):
             paths += [folder / prefix / name for prefix, names in files.walk(folder) for name in names]
         base = files.glob_base(pattern)
-        named = {os.fsencode(os.path.relpath(path, base)): path for path in paths if "__pycache__" not in path.parts}
+        named = {os.fsencode(os.path.relpath(path, base)): path for path in paths if _DOWNLOAD_NOTES not in str(path)}
         known = self._store.load(_TOPIC, key := digest_of(pattern), dict[bytes, tuple[bytes, str]]) or {}
         hashes = {name: _stamp_and_hash(path, known.get(name)) for name, path in sorted(named.items())}
         if hashes != known:
