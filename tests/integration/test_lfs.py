@@ -159,3 +159,31 @@ def test_a_new_image_joins_a_near_duplicate_that_is_only_a_pointer(repo):
         clone.write(f"images/b/{n}.jpg", scene(n, "mirrored"))
     clone.build()
     assert all(clone.splits()[f"b/{n}.jpg"] == repo.splits()[f"a/{n}.jpg"] for n in range(8))
+
+
+def test_a_pointer_that_was_left_out_stays_out(repo):
+    for name, edit in (("train/a/1", ""), ("test/a/1", "small")):
+        repo.write(f"given/{name}.jpg", scene(1, edit))
+    repo.write("images/a/2.jpg", scene(2))
+    repo.write("images/a/1.jpg", scene(1, "mirrored"))
+    sources = (FOLDERS.replace("images", folder) + "lfs = true\n" for folder in ("given", "images"))
+    repo.configure("".join(sources) + "[splits]\ntrain = 0.5\ntest = 0.5\n")
+    repo.build()
+    assert "left out" in repo.said
+    commit_to_lfs(repo)
+    clone_of_pointers(repo).ok("verify", "--no-shards")
+
+
+def test_pointers_without_signatures_are_compared_by_their_shards(repo):
+    for n in range(8):
+        repo.write(f"images/a/{n}.jpg", scene(n))
+    repo.configure(FOLDERS + "lfs = true\n[splits]\ntrain = 0.5\ntest = 0.5\nsimilar = false\n")
+    repo.build()
+    commit_to_lfs(repo)
+    (clone := clone_of_pointers(repo)).reconfigure("similar = false", "")
+    for shard in repo.shards():
+        shutil.copy(shard, clone.out)
+    for n in range(8):
+        clone.write(f"images/b/{n}.jpg", scene(n, "mirrored"))
+    clone.build()
+    assert all(clone.splits()[f"b/{n}.jpg"] == repo.splits()[f"a/{n}.jpg"] for n in range(8))

@@ -237,18 +237,6 @@ def test_an_allowed_group_is_left_as_it_is_whether_together_or_apart(pairs):
     assert apart(pairs) == []
 
 
-def test_it_says_that_copied_records_are_not_compared(pairs):
-    pairs.configure(FOLDERS)
-    pairs.build()
-    copy = Repo(pairs.root, "copy")
-    settings = f'[[source]]\nformat = "records"\npath = "{pairs.shards()[0].as_posix()}"\n'
-    copy.configure(settings + SHARES)
-    for flags in ([], ["--regroup"]):
-        copy.build(*flags)
-        assert mentions(copy.said, "copy", "warning", "near-duplicates", "audit")
-    assert "--regroup" not in copy.fails("audit", "copy")
-
-
 def shrink_and_rename(repo):
     """Returns the split that each new file's original has."""
     before = repo.splits()

@@ -8,36 +8,32 @@ import contextlib
 import os
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tfbuild.containers import CONTAINERS, container_of
-from tfbuild.containers.base import Container, Features
-from tfbuild.containers.tfrecord import TFRECORD, record_views
+from tfbuild.containers import container_of
 from tfbuild.dataset import Dataset
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.executors import create_executor
 from tfbuild.executors.base import Call, Executor
 from tfbuild.fs.file_system import join_path, read_file
-from tfbuild.hashing import digest, digest_file
+from tfbuild.hashing import digest
 from tfbuild.kinds.base import Values
-from tfbuild.kinds.encoder import ExampleContent, unpack_content
-from tfbuild.kinds.files import KINDS, has_pictures
+from tfbuild.kinds.encoder import ExampleContent, unpack_content, unpack_copied
+from tfbuild.kinds.files import KINDS, has_pictures, picture_role
 from tfbuild.kinds.geometry import PointMap
 from tfbuild.kinds.image_check import preview_of
-from tfbuild.kinds.layouts import images_of, layout_of
+from tfbuild.kinds.layouts import Role, images_of, layout_of
 from tfbuild.listener import Listener
-from tfbuild.model.examples import RawRecord, ShardRecord
 from tfbuild.model.index import IndexedMember, Member, Slot
-from tfbuild.model.names import SNIFF_BYTES, sniff
 from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadExample
 from tfbuild.scan.check import REVISION
 from tfbuild.scan.object_notes import recall_checks
+from tfbuild.scan.pictures import image_batches, image_in, read_records, values_at
 from tfbuild.scan.scanner import Scan, check_files, despite_damage, read_sources
 from tfbuild.similarity import NO_PICTURE, SIZE
 from tfbuild.similarity.likeness import details_from
@@ -46,8 +42,6 @@ from tfbuild.store import Store, pack
 from tfbuild.text import counted, shown, some
 
 _TOPIC = "signature"
-_BATCH_BYTES = 2 << 20
-_BATCH_IMAGES = 256
 
 
 class Stored(NamedTuple):
@@ -93,13 +87,15 @@ class DatasetImages:
             members = (each for each in members if each.id in built)
         return [self.index.describe(*each.id) for each in members if not _is_same(each, built.get(each.id))]
 
-    def is_copied(self, example: IndexedMember) -> bool:
-        """Whether its source copies finished records."""
-        return example.member.source in self.dataset.copying_sources
-
     def has_source_image(self, example: IndexedMember) -> bool:
         found = self._found(example, with_annotation=False)
-        return found is not None and isinstance(unpack_content(found.read_content()), ExampleContent)
+        return found is not None and self._main is not None and not unpack_copied(found.read_content())
+
+    @cached_property
+    def _main(self) -> Role | None:
+        """The role of the file that stands for an example, unless that is a picture which only its record gives."""
+        layout = self.dataset.layout
+        return layout.main if picture_role(layout) in (None, layout.main) else None
 
     def read(self, examples: Iterable[IndexedMember], *, with_annotation: bool = False) -> Iterator[Stored]:
         """Yields the examples in any order. Their values are the index's only `with_annotation`. Raises NoImages."""
@@ -146,7 +142,7 @@ class DatasetImages:
 
     def _from_file(self, example: IndexedMember, with_annotation: bool) -> Stored | None:
         found = self._found(example, with_annotation)
-        if found is None or not (main := self.dataset.layout.main):
+        if found is None or not (main := self._main):
             return None
         if not isinstance(content := unpack_content(found.read_content()), ExampleContent):
             return None
@@ -168,49 +164,24 @@ class DatasetImages:
         for slot, wanted in by_slot.items():
             shard = self.index.shard(slot)
             if self._output.ledger.hash_of(path := self.dataset.paths.output / shard.name) == shard.xxh3:
-                yield from _at_positions(container_of(self.index), str(path), wanted)
+                yield from self._stored(values_at(container_of(self.index).name, str(path), wanted))
 
     def _from_copied_files(self, examples: list[IndexedMember], with_annotation: bool) -> Iterator[Stored]:
         """Reads the record files that a `dataset` or `records` source copies from."""
-        in_shards: dict[tuple[str, str, str], dict[int, IndexedMember]] = defaultdict(dict)
-        in_files: dict[str, dict[int, IndexedMember]] = defaultdict(dict)
-        for example in examples:
-            found = self._found(example, with_annotation)
-            record = getattr(unpack_content(found.read_content()), "record", None) if found else None
-            if isinstance(record, ShardRecord):
-                in_shards[record.container, record.path, record.shard_hash][record.position] = example
-            elif isinstance(record, RawRecord):
-                in_files[record.path][record.offset] = example
-        for (container, path, hash), wanted in in_shards.items():
-            with contextlib.suppress(FileNotFoundError):
-                yield from _at_positions(CONTAINERS[container], path, wanted) if digest_file(path) == hash else ()
-        for path, wanted in in_files.items():
-            # A source may be salvaged, so damage is passed over.
-            for offset, payload in record_views(path, TFRECORD.compression_of(path), lambda damage: None):
-                if offset in wanted and digest(payload) == wanted[offset].member.hash:
-                    yield _from_record(wanted[offset], TFRECORD.decode(payload))
+        found = ((each, self._found(each, with_annotation)) for each in examples)
+        contents = ((example, each and unpack_copied(each.read_content())) for example, each in found)
+        records = ((example, content.record) for example, content in contents if content)
+        return self._stored(read_records(records, self.dataset.file_system))
+
+    def _stored(self, records: Iterable[tuple[IndexedMember, Values]]) -> Iterator[Stored]:
+        layout = layout_of(self.index.spec)
+        return (Stored(example, image_in(values, layout), values) for example, values in records)
 
 
 def _is_same(member: Member, other: Member | None) -> bool:
     if other is None:
         return False
     return (member.hash, member.annotation, member.classes) == (other.hash, other.annotation, other.classes)
-
-
-def _at_positions(container: Container, path: str, wanted: Mapping[int, IndexedMember]) -> Iterator[Stored]:
-    for position, payload in container.read_at(path, container.compression_of(path), wanted.keys()):
-        yield _from_record(wanted[position], container.decode(payload))
-
-
-def _from_record(example: IndexedMember, features: Features | None) -> Stored:
-    values = {key: values for key, (_, values) in (features or {}).items()}
-    # Another program's records may have the image under any key.
-    keys = sorted(values, key=lambda key: (key != "image/encoded", "image" not in key, len(key), key))
-    return Stored(example, next((values[key][0] for key in keys if _is_image(values[key])), b""), values)
-
-
-def _is_image(values: list[Any]) -> bool:
-    return bool(values) and isinstance(values[0], bytes) and sniff(values[0][:SNIFF_BYTES]) not in (None, "ppm")
 
 
 # The signature of every image in a built dataset. They are cached by content, so each image is decoded once.
@@ -249,16 +220,6 @@ def pictures_of(images: DatasetImages) -> dict[str, Picture]:
     return pictures
 
 
-def signatures_in_shards(dataset: Dataset, hashes: set[str]) -> dict[str, bytes]:
-    """Returns the signatures of those of these images that a shard on this machine holds."""
-    signatures = {}
-    with contextlib.suppress(NoImages), contextlib.closing(create_executor()) as executor:
-        images = DatasetImages(dataset, executor, Listener(), only_shards=True)
-        for stored in images.read(images.files.with_images(hashes)):
-            signatures[stored.example.member.hash] = signature_from(preview_of(stored.image))
-    return signatures
-
-
 def _keys(images: DatasetImages, hash: str) -> tuple[str, str]:
     """Returns the key of an image's picture, and that of one which is read from a shard that holds other bytes."""
     return f"{REVISION} {hash}", f"{REVISION} {hash} {images.index.spec_hash}"
@@ -266,7 +227,8 @@ def _keys(images: DatasetImages, hash: str) -> tuple[str, str]:
 
 def _make_pictures(images: DatasetImages, examples: list[IndexedMember], store: Store) -> dict[str, Picture]:
     are_foreign, made = not images.index.features, {}
-    jobs = (Call(partial(_pictures, batch)) for batch in _batches(images.read(examples)))
+    read = ((each.example.member.hash, each.image) for each in images.read(examples))
+    jobs = (Call(partial(_pictures, batch)) for batch in image_batches(read))
     title = f"{images.dataset.name}: comparing"
     with contextlib.closing(images.listener.progress(title, len(examples), "images")) as progress:
         for pictures in images.executor.map(jobs):
@@ -280,23 +242,9 @@ def _make_pictures(images: DatasetImages, examples: list[IndexedMember], store: 
     return made
 
 
-def _pictures(batch: list[Stored]) -> dict[str, Picture]:
+def _pictures(batch: list[tuple[str, bytes]]) -> dict[str, Picture]:
     pictures = {}
-    for stored in batch:
-        hash, preview = stored.example.member.hash, preview_of(stored.image)
-        pictures[hash] = Picture(
-            signature_from(preview), details_from(preview), digest(stored.image) if stored.image else hash
-        )
+    for hash, image in batch:
+        preview = preview_of(image)
+        pictures[hash] = Picture(signature_from(preview), details_from(preview), digest(image) if image else hash)
     return pictures
-
-
-def _batches(items: Iterable[Stored]) -> Iterator[list[Stored]]:
-    batch, size = [], 0
-    for stored in items:
-        batch.append(stored)
-        size += len(stored.image)
-        if size >= _BATCH_BYTES or len(batch) == _BATCH_IMAGES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

@@ -138,8 +138,6 @@ def _leak_advice(images: DatasetImages, leaks: list[Group]) -> Iterator[str]:
 
     def can_join(group: Group) -> bool:
         """Whether `--regroup` has a split that it may move the whole group to."""
-        if len({each.member.hash for each in group.examples}) > 1 and any(map(images.is_copied, group.examples)):
-            return False  # a build does not look into those records
         open_splits = {split for split in group.splits if settings.ratios.get(split) and split not in settings.frozen}
         return any(all(each.split == split for each in filter(is_fixed, group.examples)) for split in open_splits)
 

@@ -4,7 +4,7 @@ import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -88,6 +88,7 @@ def _collecting_seldom() -> Iterator[None]:
 
 def make_plan(scan: Scan, inputs: "Inputs", switches: Switches = NO_SWITCHES) -> Plan:
     from tfbuild.plan.planner import BuildRequest, plan_build
+    from tfbuild.scan.pictures import further_signatures, signatures_in_shards
 
     dataset, allowed = scan.dataset, AllowList(scan.dataset.config.audit)
     request = BuildRequest(
@@ -96,19 +97,14 @@ def make_plan(scan: Scan, inputs: "Inputs", switches: Switches = NO_SWITCHES) ->
         change_frozen=switches.change_frozen,
         similar=joins_similar(dataset, switches.regroup),
         without_allowed=partial(_without_allowed, scan, allowed),
-        signatures_in_shards=partial(_signatures_in_shards, dataset),
+        further_signatures=cache(partial(further_signatures, scan, inputs)),
+        signatures_in_shards=partial(signatures_in_shards, scan),
         is_allowed=lambda members: allowed.entry_for(members) is not None,
     )
     plan = plan_build(request, scan.index, scan.indexed, inputs)
     plan.pending = inputs.pending
     plan.blockers = _bad_inputs(dataset, plan) or _empty_sources(dataset, plan, inputs) or plan.blockers
     return plan
-
-
-def _signatures_in_shards(dataset: Dataset, hashes: set[str]) -> dict[str, bytes]:
-    from tfbuild.audit.images import signatures_in_shards
-
-    return signatures_in_shards(dataset, hashes)
 
 
 def _without_allowed(scan: Scan, allowed: AllowList, groups: list[list[str]]) -> list[list[str]]:

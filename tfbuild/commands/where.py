@@ -13,7 +13,7 @@ from tfbuild.fs.file_system import LOCAL_DISK, read_file
 from tfbuild.hashing import digest
 from tfbuild.index.files import INDEX
 from tfbuild.index.parts import whole_keys
-from tfbuild.kinds.files import has_pictures
+from tfbuild.kinds.files import has_pictures, picture_role
 from tfbuild.kinds.layouts import layout_of
 from tfbuild.listener import Listener
 from tfbuild.model.index import IndexedMember
@@ -53,7 +53,9 @@ def where(selection: Selection, wanted: str, listener: Listener) -> dict[str, Ma
                 built.append(DatasetImages(dataset, executor, listener))
         found = [_with_key(images, nfc(wanted)) for images in built]
         if not any(found) and os.path.isfile(wanted):
-            query = _query(wanted, listener, is_image=all(has_pictures(layout_of(each.index.spec)) for each in built))
+            layouts = [layout_of(each.index.spec) for each in built]
+            is_image = all(has_pictures(each) and each.main in (None, picture_role(each)) for each in layouts)
+            query = _query(wanted, listener, is_image=is_image)
             found = [_looking_like(images, query) for images in built]
         elif not any(found):
             found = [_with_ending(images, nfc(wanted)) for images in built]

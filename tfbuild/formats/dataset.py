@@ -112,6 +112,7 @@ class OtherDataset(Source, frozen=True):
                 copied = CopiedRecord(
                     key, record, label=member.label, split=slot.split, box_labels=member.boxes, number=member.source_id
                 )
+                copied.signature = member.signature
                 if context.layout.has_mask:
                     copied.mask_classes = {ids[name]: name for name in member.boxes}
                 yield copied

@@ -34,10 +34,14 @@ def files_of(inputs: list[Input], layout: Layout) -> Files:
     return files
 
 
+def picture_role(layout: Layout) -> Role | None:
+    """The file by which an example's near-duplicates are found: its first image."""
+    return next((role for role in layout.roles if KINDS[role.kind].has_pictures), None)
+
+
 def has_pictures(layout: Layout) -> bool:
     """Whether near-duplicates can be sought. Records of no known layout may hold pictures too."""
-    roles = [layout.main] if layout.main else layout.roles
-    return not layout.features or any(KINDS[role.kind].has_pictures for role in roles)
+    return not layout.features or picture_role(layout) is not None
 
 
 def own_extensions(config: Config) -> frozenset[str] | None:

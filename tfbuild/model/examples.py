@@ -82,6 +82,7 @@ class CopiedRecord(Struct, tag=1, array_like=True, omit_defaults=True, gc=False)
     box_labels: tuple[str, ...] = ()  # as in `Member.boxes`
     number: int | None = None
     mask_classes: dict[int, str | None] | None = None  # the class of each id in its mask; None if it is dropped
+    signature: bytes = b""  # of its picture, if the other dataset's index has that
 
 
 class Rejected(Struct, tag=2, array_like=True, gc=False):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from tfbuild.model.index import NO_CLASS, Member
+from tfbuild.model.index import NO_CLASS, Member, Skipped
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.plan.changes import Changes
 from tfbuild.plan.shares import ClassCounts
@@ -36,6 +36,13 @@ def would_leak(changes: Changes, splits: Sequence[str | None]) -> dict[int, Prob
     if changes.columns.group_of:
         new |= _parted_from_groups(changes, splits, [at for at, its in new.items() if len(its) == 1], new.keys())
     return {position: left_out(its) for position, its in new.items() if len(its) > 1}
+
+
+def still_left_out(changes: Changes, skipped: list[Skipped]) -> dict[int, Problem]:
+    """The images that were left out, and cannot be compared again on this machine, such as Git LFS pointers."""
+    texts = {(each.source, each.key): each.reason for each in skipped if each.code == Reason.LOOK_ALIKE}
+    unsigned = ((at, each.id) for at, each in enumerate(changes.incoming if texts else ()) if not each.signature)
+    return {at: Problem(texts[id], Reason.LOOK_ALIKE) for at, id in unsigned if id in texts}
 
 
 def _parted_from_groups(

@@ -46,13 +46,13 @@ def listed(count: int, read: Callable[[Sequence[int]], Sequence[Member | Removed
     return Listed(images, signatures, lambda some: [row for batch in slices(some.tolist()) for row in read(batch)])
 
 
-def missing_signatures(indexed: IndexTable, inputs: Inputs) -> dict[str, bytes]:
+def missing_signatures(indexed: IndexTable, inputs: Inputs, further: Mapping[str, bytes]) -> dict[str, bytes]:
     """Returns, by hash, the signatures that the scan has for members that have none. It is blank for an LFS pointer."""
     missing: dict[str, bytes] = {}
     for members in batched(each.member for each in indexed.members(np.flatnonzero(indexed.column("unsigned")))):
         positions = inputs.positions([each.id for each in members])
         found = {each.hash: each.signature for each in inputs.members([at for at in positions if at >= 0])}
-        missing |= {each.hash: found[each.hash] for each in members if each.hash in found}
+        missing |= {each.hash: further.get(each.hash, found[each.hash]) for each in members if each.hash in found}
     return missing
 
 

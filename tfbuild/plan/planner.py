@@ -23,7 +23,14 @@ from tfbuild.plan.assignment import MemberView, ShardAssignment
 from tfbuild.plan.changes import Changes, Incoming, as_removed, find_changes, find_dirty, same_example
 from tfbuild.plan.comparison import Change, MemberInSplit, compare_members, frozen_notes
 from tfbuild.plan.labels import ClassNumbering
-from tfbuild.plan.leaks import describe_chains, long_chains, starved_split, swallowed_classes, would_leak
+from tfbuild.plan.leaks import (
+    describe_chains,
+    long_chains,
+    starved_split,
+    still_left_out,
+    swallowed_classes,
+    would_leak,
+)
 from tfbuild.plan.look_alikes import LookAlikes, find_look_alikes, listed, missing_signatures
 from tfbuild.plan.regrouping import Regrouping
 from tfbuild.plan.review import Tally, class_warnings, find_clashes, split_warnings
@@ -43,6 +50,7 @@ class BuildRequest(Struct, frozen=True, kw_only=True):
     thorough: bool = False  # whether the search for them starts from every image, however few are new
     # Takes groups of near-duplicates, and returns those that `[audit] allow` does not let lie apart.
     without_allowed: Callable[[list[list[str]]], list[list[str]]] = list
+    further_signatures: Callable[[], dict[str, bytes]] = dict  # by hash: of the pictures that are no checked main file
     signatures_in_shards: Callable[[set[str]], dict[str, bytes]] = lambda hashes: {}  # of those images, if it can
     is_allowed: Callable[[Sequence[Member]], bool] = lambda members: False  # whether it accepts these copies
 
@@ -69,7 +77,7 @@ def _plan(
     reconsider |= bool(now.group) and upgrade.groups_may_span_splits(old)
     other_settings = (old.minor, old.spec_hash, before) != (blank.minor, blank.spec_hash, now)
     dirty = find_dirty(inputs, indexed, everything=reconsider or other_settings)
-    missing = missing_signatures(indexed, inputs) if request.similar else {}
+    missing = missing_signatures(indexed, inputs, request.further_signatures()) if request.similar else {}
     search = partial(_search, request, lists, indexed, missing, parted, request.regroup or now.ratios != before.ratios)
     changes = find_changes(
         old,
@@ -114,6 +122,7 @@ def _search(
     incoming: Incoming,
     departed: list[IndexedMember],
 ) -> LookAlikes:
+    incoming.known |= request.further_signatures()
     overwritten, left = defaultdict(list), list(map(as_removed, departed))
     for member, entry in incoming.overwritten():
         overwritten[member.hash].append(entry)
@@ -191,9 +200,11 @@ class _Planning:
         if self._request.regroup:
             self._regrouping = Regrouping(settings, changes, self._chooser.splits)
             self._regrouping.regroup()
-        if len(settings.ratios) > 1 and changes.pictures:
-            for position, problem in would_leak(changes, self._chooser.splits).items():
-                self._chooser.splits[position], self._chooser.refusals[position] = None, problem
+        leaking = would_leak(changes, self._chooser.splits) if len(settings.ratios) > 1 and changes.pictures else {}
+        if self._request.similar:
+            leaking |= still_left_out(changes, self._lists.skipped())
+        for position, problem in leaking.items():
+            self._chooser.splits[position], self._chooser.refusals[position] = None, problem
 
     def admits_a_look_alike(self) -> bool:
         """Whether an image that was left out gets a split. A quicker search than the last may have missed the cause."""
@@ -221,12 +232,12 @@ class _Planning:
         return set()
 
     def guard_pointers(self, count: int) -> None:
-        """`count` members have no signature, and are Git LFS pointers here."""
+        """`count` members have no signature, and neither their files nor their shards are here."""
         changes = self._changes
         if count and any(changes.is_unseen(*each) for each in enumerate(changes.incoming)):
             text = (
                 f"new images cannot be compared with {counted(count, 'image')} that the index has no signature of, "
-                "since those are only Git LFS pointers. Run `git lfs pull` and build once"
+                "since neither their files nor their shards are here. Run `git lfs pull` or `doit pull`, and build once"
             )
             if self._config.splits.similar or self._request.regroup:
                 self._plan.blockers.append(f"{self._plan.index.name}: {text}.")
@@ -273,11 +284,6 @@ class _Planning:
         self._guard_against_leaks(self._regrouping)
         self._warn_of_classes()
         plan.warnings += split_warnings(self._config.splits, plan.index, self._old)
-        if self._request.similar and (plan.added or self._regrouping) and (copying := self._dataset.copying_sources):
-            plan.warnings.append(
-                f"a build does not look for near-duplicates in copied records, such as those of {some(copying)}. "
-                "`tfbuild audit` does"
-            )
         if unjudged := self._changes.look_alikes.unjudged:
             plan.notes.append(
                 f"not taken for near-duplicates, since they may only look alike: {counted(unjudged, 'image')}"

@@ -167,7 +167,7 @@ class PendingRun:
                     passed=passed[batch],
                     settings=images,
                     kind=role.kind,
-                    extras=extras if role.is_main else Extras(sha256=extras.sha256),
+                    extras=extras,  # for every role, since a file keeps its check when it gets another
                     light=light,
                 )
 

@@ -145,7 +145,7 @@ def _objects(scan: Scan, scanned: ScannedRun, stamps: bytes) -> Iterator[_Object
             path = os.path.normpath(join_path(scanned.root, file))
             if bucket := IN_BUCKET.match(path):
                 start = _encode((path[bucket.end() + 1 :], role.kind, f"{size}-{token:016x}"))[:-1] + b","
-                yield _Object(at, start, signatures and role.is_main, scanned.source.lfs)
+                yield _Object(at, start, signatures, scanned.source.lfs)
 
 
 @cache

@@ -12,7 +12,7 @@ from tfbuild.executors.base import Advance, Executor, Job
 from tfbuild.index.files import IndexFiles
 from tfbuild.kinds.base import Checked, File, Findings, Rules
 from tfbuild.kinds.encoder import Content, pack_content
-from tfbuild.kinds.files import files_of
+from tfbuild.kinds.files import files_of, picture_role
 from tfbuild.kinds.members import CopyBuilder, MemberBuilder
 from tfbuild.kinds.notes import TOPIC_END, check_from, note_of
 from tfbuild.model.examples import CopiedRecord, Example, Input, Rejected
@@ -108,16 +108,19 @@ def _make_rows(job: RowsJob, inputs: list[Input], checks: list[Checked | None]) 
             others[files.owners[at]][files.roles[at].name] = files.items[at], checked
     builder, copies = MemberBuilder(rules), CopyBuilder(rules)
     found, bad, hashes = [], [], array("Q", [0]) * len(inputs)
+    role, without_picture = picture_role(rules.layout), b"" if rules.config.step else NO_PICTURE  # a step may add one
+    is_main = role == rules.layout.main
     content: Content
     for at, each in enumerate(inputs):
         try:
             if isinstance(each, Example):
                 main = checks[at] if mains else None
                 member, content = builder.member(name, labelled, each, main, others.get(at))
-                member.signature = main.signature if main else NO_PICTURE
+                picture = main if is_main else others[at][role.name][1] if role and role.name in others[at] else None
+                member.signature = picture.signature if picture else without_picture
             elif isinstance(each, CopiedRecord):
                 member, content = copies.member(name, each)
-                member.signature = NO_PICTURE
+                member.signature = each.signature
             else:
                 raise BadExample(each.problem.text, each.problem.reason, each.problem.setting)
         except BadExample as error:

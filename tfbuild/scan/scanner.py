@@ -21,7 +21,7 @@ from tfbuild.fs.file_system import is_local
 from tfbuild.fs.stamps import file_stamp
 from tfbuild.hashing import digest, digest_of
 from tfbuild.index.files import IndexFiles
-from tfbuild.kinds.files import KINDS
+from tfbuild.kinds.files import has_pictures
 from tfbuild.kinds.layouts import images_of
 from tfbuild.listener import Listener
 from tfbuild.model.examples import Declared, Input
@@ -65,7 +65,7 @@ class Scan:
         listener: Listener,
     ) -> None:
         self.dataset, self.index, self.store, self.runs, self.declared = dataset, index, store, runs, declared
-        self.summary, self._executor, self._listener = summary, executor, listener
+        self.summary, self.executor, self.listener = summary, executor, listener
         self.is_first = False  # whether the store knew nothing
 
     @cached_property
@@ -101,7 +101,7 @@ class Scan:
     def rows(self) -> "RunRows":
         from tfbuild.scan.inputs import RunRows
 
-        return RunRows(self.dataset, self.corrected.runs, self.declared, self.store, self.index, self._executor)
+        return RunRows(self.dataset, self.corrected.runs, self.declared, self.store, self.index, self.executor)
 
     @cached_property
     def inputs(self) -> "Inputs":
@@ -131,7 +131,7 @@ class Scan:
     def _chain(self) -> "Chain":
         from tfbuild.scan.steps import Chain
 
-        return Chain(self.dataset, self._steps, self.index, self._examples(), self._executor, self._listener)
+        return Chain(self.dataset, self._steps, self.index, self._examples(), self.executor, self.listener)
 
     def provide(self, members: Iterable[Member]) -> bool:
         """Gets what steps have returned for these members. If some of it is lost, `inputs` are made anew."""
@@ -176,10 +176,9 @@ class Scan:
 
 def joins_similar(dataset: Dataset, regroup: bool) -> bool:
     """Whether near-duplicates are to share a split, for which the checks have to leave signatures."""
-    settings, main = dataset.config.splits, dataset.layout.main
+    settings = dataset.config.splits
     has_choice = regroup or sum(share > 0 for share in settings.ratios.values()) > 1
-    may_have_pictures = KINDS[main.kind].has_pictures if main else bool(dataset.copying_sources)
-    return may_have_pictures and (has_choice if settings.similar is None else settings.similar)
+    return has_pictures(dataset.layout) and (has_choice if settings.similar is None else settings.similar)
 
 
 def read_sources(
