@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from tfbuild.commands.init.annotation_search import BOX_LAYOUTS, Annotations, find_annotations
+from tfbuild.commands.init.mask_search import stray_masks
 from tfbuild.commands.init.plain import propose_files, propose_texts
-from tfbuild.commands.init.review import BOX_LAYOUTS, PYTHON_SOURCE, Annotations, find_annotations, review, stray_masks
+from tfbuild.commands.init.review import PYTHON_SOURCE, review
 from tfbuild.commands.init.trial import Trial, try_out
 from tfbuild.errors import ConfigError, TfbuildError
 from tfbuild.formats.discovery import FileTree, Proposal, ProposedSource, detector_of

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import random
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from enum import Enum, StrEnum, auto
-from functools import cache, partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
-import numpy as np
-
+from tfbuild.commands.init.annotation_search import BOX_LAYOUTS, Annotations, Look, has_image
+from tfbuild.commands.init.mask_search import stray_masks
 from tfbuild.commands.init.trial import Trial
-from tfbuild.formats.captions import holds_coordinates
-from tfbuild.formats.discovery import TABLE_EXTENSIONS, FileTree, Proposal, possible_lists, read_head
-from tfbuild.formats.finder import stem_of
+from tfbuild.formats.discovery import FileTree, Proposal, possible_lists, read_head
 from tfbuild.formats.registry import Kind
 from tfbuild.formats.split_lists import (
     ImageLookup,
@@ -31,12 +24,7 @@ from tfbuild.formats.split_lists import (
     split_of_list,
 )
 from tfbuild.formats.table.lists import read_partitions
-from tfbuild.fs.file_system import read_file
-from tfbuild.kinds.conversion import opened
-from tfbuild.kinds.pillow import Image
-from tfbuild.model.names import IMAGE_EXTENSIONS, extension, sniff
-from tfbuild.model.problems import BadExample
-from tfbuild.parsing.samples import mostly, spread
+from tfbuild.parsing.samples import mostly
 from tfbuild.text import counted, nfc, shown, some
 
 PYTHON_SOURCE = 'a few lines of Python can read it: see format = "python" in docs/formats/python.md'
@@ -44,40 +32,6 @@ _TIME = re.compile(r"(?:19|20)\d\d[-/:_.]\d\d[-/:_.]\d\d(?:[T _].*)?|\d\d?:\d\d:
 _SYNSET = re.compile(r"n\d{8}\b")
 _MOST_TABLE_BYTES = 1 << 24
 _FEW = 20  # among fewer labels, classes need not repeat
-
-_NUMBER = r"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
-_HARMLESS = re.compile(
-    r"(?i)readme|licen[cs]e|copying|credits|attribution|citation|changelog|checksum|md5|sha\d|submission|predictions"
-    # What cameras, editors, map tools and trainers put beside an image.
-    r"|\.(?:md|html?|log|url|xmp|aae|thm|pp3|dop|aux\.xml|prj|wld|tfw|jgw|pgw|svg|eps|npz)$"
-)
-_LISTS = (*TABLE_EXTENSIONS, "json", "jsonl", "ndjson", "odgt", "idl", "xml", "yaml", "yml")
-_ARRAYS = re.compile(r"(?i).*\.(?:mat|npy|h5|hdf5|pkl|nrrd|nii|nii\.gz|roi)")
-_NAMED_SHEET = re.compile(r"(?i).*(?:label|anno|truth|box).*\.(?:mat|xlsx?|ods|parquet)")
-_IMAGE_NAME = re.compile(rf"""(?i)(?<![^\s"',;<>|=])[^\s"',;<>|=]+\.(?:{"|".join(IMAGE_EXTENSIONS)})\b""")
-_KEY = r"""(?im)(?:["'<]|^[\s-]*)(?:{})(?:["']?\s*:|[ >])"""  # in JSON, XML or YAML
-_SHAPE_KEY = re.compile(
-    _KEY.format(r"\w*box(?:es|2d)?|\w*points|polygons?|poly2d|landmarks|joints|x_?min|shape_attributes|segmentation")
-)
-_CAPTION_KEY = re.compile(_KEY.format(r"captions?|text|prompt"))
-_LABEL_KEY = re.compile(_KEY.format(r"labels?|class(?:es|_?id|_?name)?|category(?:_id)?|captions?|sentences"))
-_SOURCE_NOTE = re.compile(r"://|\b[0-9a-f]{32}|(?i:©|copyright|licen[cs]e|\bcc[- ]by)")
-_COORDINATES = re.compile(rf"(?<![\w.])(?:{_NUMBER}[ \t,;]+){{3}}{_NUMBER}|(?:^{_NUMBER} +{_NUMBER}\s+){{4}}", re.M)
-_FILES_SAMPLED = 12
-_MAX_LINES = 20
-_MAX_LISTS = 300
-_MAX_BYTES_PER_ROW = 200
-
-_IMAGES_SAMPLED = 40
-_GROUPS = 12  # of which a few images each are opened as well, since the masks may be few
-_PER_GROUP = 4
-_SIDE = 192  # to which pictures are thinned
-_FEW_VALUES = 32
-_ICON_SIDE = 32  # the strokes of digits this small pass for texture
-_FEW_FILES = 8  # in a folder that belongs to one photo
-_NO_DIGITS = str.maketrans("", "", "0123456789")
-
-T = TypeVar("T")
 
 
 def review(tree: FileTree, proposal: Proposal, trial: Trial, annotations: list[Annotations]) -> list[str]:
@@ -122,22 +76,12 @@ def _adds_to_a_class(tree: FileTree, path: Path, trial: Trial) -> bool:
     folder = path.parent
     if _SYNSET.match(folder.name):
         return folder.name in trial.classes
-    return folder.name in trial.classes and folder not in tree.images and not _has_image(tree, path.name)
+    return folder.name in trial.classes and folder not in tree.images and not has_image(tree, path.name)
 
 
 def _are_panoptic(proposal: Proposal, annotations: Annotations) -> bool:
     """Whether the masks are those that these files explain, and not others of the same images."""
     return any(str(path.with_suffix("")) + os.sep in mask for path in annotations.paths for mask in proposal.companions)
-
-
-def stray_masks(tree: FileTree, classes: Mapping[str, str | None]) -> Iterator[str]:
-    if pairs := _find_stray_masks(tree, classes):
-        mask, photo = pairs[0]
-        others = f", and so do others, such as {shown(pairs[-1][0])}" if len(pairs) > 1 else ""
-        yield (
-            f"{shown(mask)} looks like a mask of {shown(photo)}{others}. Write a source that pairs the photos with "
-            "their masks, as docs/formats/masks.md shows, or add the masks to a source's exclude"
-        )
 
 
 def _classes_of_one(proposal: Proposal, trial: Trial) -> Iterator[str]:
@@ -256,268 +200,3 @@ def _unused_lists(tree: FileTree, proposal: Proposal, trial: Trial) -> list[Path
         return not all(any(agrees(listed, split) for split in each) for each in given)
 
     return [*filter(is_unused, paths)]
-
-
-# The files that look like annotations, in any format, show what a result misses.
-
-
-class Look(StrEnum):
-    """Each completes "FILE looks like"."""
-
-    KITTI = "boxes in the KITTI layout"
-    DOTA = "boxes in the DOTA layout"
-    KERAS_YOLO = "boxes in the Keras-YOLO layout"
-    PANOPTIC = "the classes of the segments in panoptic masks"
-    CAPTIONED_PAIRS = "pairs of images with captions"
-    PAIRS = "pairs of images, or images and their masks"
-    COORDINATES = "boxes or points"
-    LABELS = "labels or captions"
-    ARRAYS = "annotations or masks in a binary format"
-    DOWNLOADS = "img2dataset's notes, whose numbered folders are no classes"
-
-
-# A whole line of each layout's text files.
-BOX_LAYOUTS = {
-    # A class, then truncation, occlusion, angle, box, size, position, rotation and perhaps a score.
-    Look.KITTI: re.compile(rf"[^\W\d][\w-]*(?:\s+{_NUMBER}){{14,15}}"),
-    # Four corners, a class and perhaps a flag for difficult objects.
-    Look.DOTA: re.compile(rf"(?:{_NUMBER}\s+){{8}}[^\W\d][\w-]*(?:\s+\d)?"),
-    # An image, then xmin,ymin,xmax,ymax,class for each box.
-    Look.KERAS_YOLO: re.compile(rf".+\.[A-Za-z]{{3,4}}(?:\s+(?:{_NUMBER},){{4}}\d+)+"),
-}
-
-
-class Annotations(NamedTuple):
-    paths: list[Path]
-    look: Look
-
-    def describe(self) -> str:
-        names = some([shown(path) for path in self.paths[:3]], total=len(self.paths))
-        return f"{names} {'looks' if len(self.paths) == 1 else 'look'} like {self.look}"
-
-
-def find_annotations(tree: FileTree) -> list[Annotations]:
-    """Returns the files that each go with one image, by split and extension, and those that describe many."""
-    beside: dict[tuple[str | None, str], list[Path]] = defaultdict(list)
-    others: list[Path] = []
-    for folder, names in tree.other_files.items():
-        split = tree.split_of(folder)
-        for name in (name for name in names if not _HARMLESS.search(name)):
-            if _has_image(tree, name):
-                beside[split, extension(name)].append(folder / name)
-            elif extension(name) in _LISTS or _NAMED_SHEET.fullmatch(name):
-                others.append(folder / name)
-    found = []
-    for paths in beside.values():
-        looks = [_look_of_one(tree, path) for path in spread(paths, _FILES_SAMPLED)]
-        look = max(filter(None, looks), key=looks.count, default=None)
-        if look in BOX_LAYOUTS or (look and 10 * len(paths) * looks.count(look) > tree.image_count * len(looks)):
-            found.append(Annotations(paths, look))  # a few notes among many images are no annotations
-    lists = defaultdict(list)
-    for path in others[:_MAX_LISTS]:  # the tree is breadth first, so these are the nearest
-        if look := _look_of_list(tree, path):
-            lists[look].append(path)
-    return found + [Annotations(paths, look) for look, paths in lists.items()]
-
-
-def _has_image(tree: FileTree, name: str) -> bool:
-    """Whether the file is named after an image, as 1.txt, 1.jpg.cat, gt_1.txt and 1_boxes.json are after 1.jpg."""
-    stem = stem_of(name.rpartition(".")[0] or name)
-    cores = (stem, stem.partition(".")[0], stem.partition("_")[2], stem.rpartition("_")[0])
-    return any(map(tree.images_by_stem.__contains__, cores))
-
-
-def _box_layout(text: str) -> Look | None:
-    lines = [line.strip() for line in text.splitlines()[:_MAX_LINES]]
-    return next((look for look, pattern in BOX_LAYOUTS.items() if any(map(pattern.fullmatch, lines))), None)
-
-
-def _look_of_one(tree: FileTree, path: Path) -> Look | None:
-    """Judges a file that goes with one image."""
-    if _ARRAYS.fullmatch(path.name):
-        return Look.ARRAYS
-    text = tree.head(path).strip()
-    if extension(path.name) == "json" and re.fullmatch(r"(\d{5})/\1\d+", f"{path.parent.name}/{path.stem}"):
-        return Look.DOWNLOADS
-    if text.startswith(("{", "[", "<")) or extension(path.name) in ("yaml", "yml"):
-        is_label = _LABEL_KEY.search(text) and path.parent.name not in text
-        return Look.COORDINATES if _SHAPE_KEY.search(text) else Look.LABELS if is_label else None
-    if _COORDINATES.search(text):
-        return _box_layout(text) or Look.COORDINATES
-    is_note = _SOURCE_NOTE.search(text) or re.match(r"[\w ]+[:=]", text)  # such as "Camera: X100"
-    return Look.LABELS if text and text != path.parent.name and not is_note else None
-
-
-def _look_of_list(tree: FileTree, path: Path) -> Look | None:
-    """Judges a file that may describe many images. One that only lists them, or repeats their folders, says nothing."""
-    if _NAMED_SHEET.fullmatch(path.name):
-        return Look.ARRAYS
-    text = tree.head(path)
-    if extension(path.name) == "json" and ('"segments_info"' in text or "panoptic" in path.name):
-        return Look.PANOPTIC
-    if extension(path.name) == "txt" and (layout := _box_layout(text)):
-        return layout
-    if len({*_images_named(tree, text)}) < min(tree.image_count, 2) or not tree.images:
-        return Look.COORDINATES if holds_coordinates(text) and _has_row_for_each_image(tree, path) else None
-    rest = _IMAGE_NAME.sub("", text)
-    if _SHAPE_KEY.search(rest) or _COORDINATES.search(rest):
-        return Look.COORDINATES
-    rows = re.split(r"\}" if text.lstrip().startswith(("{", "[")) else "\n", text.strip().rstrip("}]"))[:_MAX_LINES]
-    if len(rows) > 1 and mostly(partial(_is_pair, tree), rows):
-        return Look.CAPTIONED_PAIRS if _CAPTION_KEY.search(rest) else Look.PAIRS
-    has_labels = _LABEL_KEY.search(rest) or _CAPTION_KEY.search(rest) or re.search(r'""\s*:\s*["\d]', rest)
-    repeats_folders = any(f'"{folder.name}"' in rest for folder in tree.images)
-    return Look.LABELS if has_labels and not (repeats_folders or _SOURCE_NOTE.search(rest)) else None
-
-
-def _images_named(tree: FileTree, text: str) -> Iterator[str]:
-    """Yields the names of the tree's images in a text. A bare number is too likely to be something else."""
-    words = _IMAGE_NAME.findall(text) or [word for word in re.findall(r"[\w-]{4,}", text) if not word.isdigit()]
-    return (word for word in words if stem_of(re.split(r"[/\\]", word)[-1]) in tree.images_by_stem)
-
-
-def _is_pair(tree: FileTree, row: str) -> bool:
-    """Whether a row names two images, and not one by both its name and its path."""
-    names = sorted({name for name in _images_named(tree, row) if "://" not in name}, key=len)
-    return 2 <= len(names) <= 4 and not names[-1].endswith(f"/{names[0]}")
-
-
-def _has_row_for_each_image(tree: FileTree, path: Path) -> bool:
-    is_small = tree.size(path) < _MAX_BYTES_PER_ROW * tree.image_count
-    return is_small and len(tree.system.read(path).strip().splitlines()) == tree.image_count
-
-
-# Masks among the images that a result takes for photos are found by opening a sample. Few values alone do not make
-# a mask, since drawings, digits and scanned text have few too. A mask also has a photo of its own shape, with a related
-# name or close by.
-
-
-def _find_stray_masks(tree: FileTree, classes: Mapping[str, str | None]) -> list[tuple[Path, Path]]:
-    """Returns some masks, each with its photo, if many of these images are masks. `classes` is by an image's path."""
-    picture = cache(partial(_picture, tree))
-    relatives = _relatives(tree)
-
-    def masks_among(paths: list[str], count: int, share: float) -> list[tuple[Path, Path]]:
-        sample, found = sorted(map(Path, _sample(paths, count))), []
-        for mask in (path for path in sample if picture(path).content in (_Content.REGIONS, _Content.BLANK)):
-            candidates = relatives(mask, not picture(mask).is_on_white)
-            if photo := next((path for path in candidates if picture(path).may_have(picture(mask))), None):
-                found.append((mask, photo))
-        drawn = [pair for pair in found if picture(pair[0]).content is _Content.REGIONS]
-        return drawn if len(found) >= share * len(sample) else []
-
-    in_groups = (pair for paths in _small_groups(classes) for pair in masks_among(paths, _PER_GROUP, 1))
-    return masks_among([*classes], _IMAGES_SAMPLED, 1 / 6) or [*dict.fromkeys(in_groups)]
-
-
-class _Content(Enum):
-    PHOTO = auto()
-    REGIONS = auto()  # flat ones, as in a mask
-    BLANK = auto()  # as is the mask of a photo with no object
-    OTHER = auto()
-
-
-class _Picture(NamedTuple):
-    content: _Content
-    sides: tuple[int, ...] = ()  # sorted, since a photo may be turned
-    is_on_white: bool = False  # as charts and clip art are, and few masks
-
-    def may_have(self, mask: _Picture) -> bool:
-        """Whether this is a photo of the mask's size, or of its shape, since some masks are stored smaller."""
-        if self.content is not _Content.PHOTO:
-            return False
-        may_be_scaled = not mask.is_on_white and max(mask.sides) >= _ICON_SIDE
-        scale = self.sides[1] / mask.sides[1] if may_be_scaled else 1
-        return scale <= 4 and all(abs(own / scale - side) < 1 for own, side in zip(self.sides, mask.sides, strict=True))
-
-
-def _small_groups(classes: Mapping[str, str | None]) -> Iterator[list[str]]:
-    """Yields the images of the smallest classes, and those whose names end in the rarest ways, such as _m.png."""
-    by_class, by_ending = defaultdict(list), defaultdict(list)
-    for path, name in classes.items():
-        by_class[name].append(path)
-        by_ending[path[-len("_m.png") :].translate(_NO_DIGITS)].append(path)
-    for groups in (by_class.values(), by_ending.values()):
-        yield from sorted((paths for paths in groups if len(paths) >= _PER_GROUP), key=len)[:_GROUPS]
-
-
-def _sample(items: list[T], count: int) -> list[T]:
-    """Not at even steps, which could miss every mask where photos and masks alternate."""
-    return random.Random(0).sample(items, min(count, len(items)))
-
-
-def _relatives(tree: FileTree) -> Callable[[Path, bool], list[Path]]:
-    """Returns a function that gives a few images that a mask could belong to. A loose tie is a number or a position."""
-
-    @cache
-    def by_number() -> dict[str, list[tuple[Path, str]]]:
-        images: dict[str, list[tuple[Path, str]]] = defaultdict(list)
-        for stem, places in tree.images_by_stem.items():
-            images[_number_in(stem)] += places
-        return images | {"": []}
-
-    @cache
-    def lone_images(top: Path) -> list[Path]:
-        """Those that have a folder to themselves, in or just below `top`."""
-        lone = (each for each, names in tree.images.items() if len(names) == 1 and top in (each, each.parent))
-        return [folder / tree.images[folder][0] for folder in lone][:_FEW_FILES]
-
-    @cache
-    def twins(folder: Path) -> list[Path]:
-        """The folders beside this one that have as many images."""
-        alike = (each for each, names in tree.images.items() if len(names) == len(tree.images[folder]))
-        return [each for each in alike if each.parent == folder.parent and each != folder][:_FEW_FILES]
-
-    def relatives(mask: Path, loosely: bool) -> list[Path]:
-        stem, folder = stem_of(mask.name), mask.parent
-        cuts = [match.start() for match in re.finditer(r"[-_. ]", stem)]
-        cores = (stem, *(stem[:cut] for cut in cuts), *(stem[cut + 1 :] for cut in cuts))
-        places = {place for core in cores for place in tree.images_by_stem.get(core, ())}
-        names = tree.images.get(folder, [])
-        if loosely and mask.name in names:
-            places.update(by_number().get(_number_in(stem), ()))
-            places.update((each, tree.images[each][names.index(mask.name)]) for each in twins(folder))
-        named = sorted(folder / name for folder, name in places)
-        nearest = sorted(named, key=lambda path: -len(os.path.commonpath([path, mask])))[:4]
-        beside = names if len(names) <= _FEW_FILES else []
-        return [*nearest, *_sample(named, 4), *(folder / name for name in beside), *lone_images(folder.parent)]
-
-    return relatives
-
-
-def _number_in(stem: str) -> str:
-    """Returns the longest number, as DRIVE's 21_training.tif and 21_manual1.gif share it, or ""."""
-    digits: str = max(re.findall(r"\d+", stem), key=len, default="")
-    return digits.lstrip("0") or digits[:1]
-
-
-def _picture(tree: FileTree, path: Path) -> _Picture:
-    with contextlib.suppress(BadExample):
-        data = read_file(tree.system, str(path))
-        with opened(data, sniff(data) or "png") as image:
-            sides = tuple(sorted(image.size))
-            image.draft(None, (4 * _SIDE, 4 * _SIDE))
-            small = image.resize((min(image.width, _SIDE), min(image.height, _SIDE)), Image.Resampling.NEAREST)
-            pixels = np.asarray(small.convert("RGB") if small.mode in ("1", "P") else small)
-        return _judged(np.atleast_3d(pixels).astype(float), sides)
-    return _Picture(_Content.OTHER)
-
-
-def _judged(pixels: np.ndarray, sides: tuple[int, ...]) -> _Picture:
-    values = pixels @ 256.0 ** np.arange(pixels.shape[2])  # one number for each colour
-    kinds, counts = np.unique(values, return_counts=True)
-    if len(kinds) == 1:
-        return _Picture(_Content.BLANK, sides)
-    steps = np.diff(values, append=values[:, -1:])
-    is_even, ground = steps == 0, pixels[values == kinds[counts.argmax()]][0]
-    figure = np.asarray((abs(pixels - ground) > 24).any(axis=2))
-    has_few_values = np.sort(counts)[-_FEW_VALUES:].sum() > 0.97 * values.size
-    # JPEG and feathering give a mask many values, but leave the inside of its objects even.
-    is_soft = is_even.mean() > 0.5 and is_even[figure].sum() > 0.25 * figure.sum()
-    if not (is_soft or (has_few_values and is_even.mean() > 0.7)):
-        has_texture = max(values.shape) > _ICON_SIDE and (steps[:, 1:] * steps[:, :-1] < 0).mean() > 0.08
-        return _Picture(_Content.PHOTO if has_texture or is_even.mean() < 0.3 else _Content.OTHER, sides)
-    inner = figure[1:-1, 1:-1] & figure[:-2, 1:-1] & figure[2:, 1:-1] & figure[1:-1, :-2] & figure[1:-1, 2:]
-    is_thin, is_on_white = inner.sum() < 0.7 * figure.sum(), ground[:3].min() > 200
-    # Thin lines on white are a drawing or a text. On black, they may be cracks or vessels.
-    return _Picture(_Content.OTHER if is_thin and is_on_white else _Content.REGIONS, sides, is_on_white)
