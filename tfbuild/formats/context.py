@@ -64,7 +64,8 @@ class SourceContext:
 
     def held_out_folders(self, folder: Path) -> Iterator[Path]:
         """Yields the folders of this path that are named like held-out data, unless the dataset lies in them too."""
-        for each in (folder, *folder.parents):
+        suspects = [at for at, name in enumerate(reversed(folder.parts)) if _may_be_held_out(name)]
+        for each in (folder, *folder.parents)[: suspects[-1] + 1] if suspects else ():
             if self.folder.is_relative_to(each) or each.parent.name in ("s3:", "gs:"):
                 return
             # Outside the repo, dev and eval are more often someone's working folders.
@@ -116,6 +117,11 @@ class SourceContext:
         """Warns of the remarks so far, if there are any, with their count and noun between two phrases."""
         if cases := self.blocks.take_remarks(topic):
             self.warn(f"{before}{' ' if before else ''}{counted(cases.count, noun)}{after}: {cases.some()}")
+
+
+def _may_be_held_out(name: str) -> bool:
+    """This is quick, and comparing paths is not."""
+    return bool(_HELD_OUT_WORD.search(name) or _HELD_OUT_FOLDER.match(name))
 
 
 def where_below(folder: Path, dataset: Path) -> str:

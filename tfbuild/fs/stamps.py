@@ -8,7 +8,7 @@ import os
 import struct
 import sys
 
-STAMP = struct.Struct("<qqqQ")
+STAMP = struct.Struct("=qqqQ")
 MISSING = STAMP.pack(-1, 0, 0, 0)
 DISTRUSTED = STAMP.pack(-2, 0, 0, 0)  # equals no file's stamp, so the file is read again
 SETTLING_NS = 2_000_000_000
@@ -44,6 +44,10 @@ def stamp_of(status: os.stat_result) -> bytes:
     return STAMP.pack(status.st_size, mtime, status.st_ctime_ns, status.st_ino)
 
 
+def sizes_in(stamps: bytes) -> list[int]:
+    return memoryview(stamps).cast("q")[::4].tolist()
+
+
 def without_ctime(stamp: bytes) -> bytes:
     """Returns what stays the same when a file is renamed, or gains or loses a hard link."""
     return stamp[:16] + stamp[24:]
@@ -54,7 +58,11 @@ def if_settled(stamps: bytes, taken_ns: int) -> bytes:
 
     Such a file could change again within the same tick of a coarse clock, and keep its stamp.
     """
-    early, late, settled = taken_ns - SETTLING_NS, taken_ns + SETTLING_NS, bytearray(stamps)
+    early, late = taken_ns - SETTLING_NS, taken_ns + SETTLING_NS
+    numbers = memoryview(stamps).cast("q")
+    if not stamps or (max(numbers[1::4]) <= early and max(numbers[2::4]) <= early):
+        return stamps
+    settled = bytearray(stamps)
     for at, (_, mtime, ctime, _) in enumerate(STAMP.iter_unpack(stamps)):
         if ctime > early or early < mtime < late:
             settled[at * STAMP.size : (at + 1) * STAMP.size] = DISTRUSTED

@@ -17,7 +17,7 @@ from tfbuild.model.plan import Found
 from tfbuild.model.settings import Config, SplitSettings
 from tfbuild.plan.look_alikes import LookAlikes
 from tfbuild.plan.shards import shuffle_ranks, tie_breaks
-from tfbuild.scan.index_table import Hashes, IndexTable, Positions, as_column, group_hash, image_hash
+from tfbuild.scan.index_table import Hashes, IndexTable, Positions, as_column, group_hash, image_hash, is_among
 from tfbuild.scan.inputs import Inputs, as_sequence
 
 
@@ -267,7 +267,7 @@ def find_dirty(inputs: Inputs, indexed: IndexTable, *, everything: bool) -> Dirt
     if everything:
         return Dirty(np.flatnonzero(is_good), np.arange(len(rows)))
     on_one_side = np.setxor1d(inputs.rows[is_good], rows, assume_unique=True)
-    return Dirty(np.flatnonzero(np.isin(inputs.rows, on_one_side)), np.flatnonzero(np.isin(rows, on_one_side)))
+    return Dirty(np.flatnonzero(is_among(inputs.rows, on_one_side)), np.flatnonzero(is_among(rows, on_one_side)))
 
 
 class Changes(Struct, dict=True, kw_only=True):

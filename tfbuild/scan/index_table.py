@@ -26,6 +26,7 @@ Positions = NDArray[np.intp]
 Column = Literal["row", "id", "image", "group", "source_id", "unsigned"]
 NO_SOURCE_ID = 2**64 - 1
 _TOPIC = "index"
+_FEW = 16
 
 
 def row_hash(member: Member, given_split: str | None) -> int:
@@ -53,6 +54,15 @@ def joined_signatures(rows: Iterable[Member | Removed]) -> bytes:
 
 def as_column(hashes: Iterable[int]) -> Hashes:
     return np.fromiter(hashes, np.uint64)
+
+
+def is_among(column: Hashes, values: Hashes) -> NDArray[np.bool_]:
+    """Works like `np.isin`, which takes several times the time and the memory unless the values are few."""
+    if len(values) < _FEW:
+        return np.isin(column, values)
+    values = np.sort(values)
+    found: NDArray[np.bool_] = values.take(values.searchsorted(column), mode="clip") == column
+    return found
 
 
 def finder(column: Hashes) -> Callable[[Hashes], Positions]:
@@ -108,9 +118,9 @@ class IndexTable:
 
     def sharing(self, images: Hashes, groups: Hashes) -> Iterator[IndexedMember]:
         """Yields the members that have one of these images, or are in one of these groups."""
-        found = np.isin(self.column("image"), images)
+        found = is_among(self.column("image"), images)
         if len(groups):
-            found |= np.isin(self.column("group"), groups)
+            found |= is_among(self.column("group"), groups)
         return self.members(np.flatnonzero(found))
 
     def hashes_of(self, source: str, keys: list[str]) -> list[str]:

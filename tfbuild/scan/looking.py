@@ -5,8 +5,8 @@ machine compares one stamp of each answer with its own, and looks for itself if 
 """
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice, starmap, tee
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import Any, TypeVar
 
 from tfbuild.executors.base import Advance, Executor, Job
@@ -16,6 +16,7 @@ from tfbuild.fs.stamps import DISTRUSTED, MISSING, STAMP, file_stamps
 
 T = TypeVar("T")
 _MOST_JOBS = 4096
+_STAMPS_PER_IMAGE = 4  # so many take about as long as checking a tiny image
 
 
 def workers_look(system: FileSystem, executor: Executor) -> bool:
@@ -23,15 +24,16 @@ def workers_look(system: FileSystem, executor: Executor) -> bool:
     return not executor.runs_calls and is_local(system)
 
 
-def take_stamps(
-    questions: Iterable[tuple[bytes, bytes]], count: int, system: FileSystem, executor: Executor
-) -> Iterator[bytes]:
-    """Yields `system.stamps` for each of `count` roots with their paths."""
-    if not workers_look(system, executor):
+def take_stamps(questions: Iterable[tuple[bytes, bytes]], system: FileSystem, executor: Executor) -> Iterator[bytes]:
+    """Yields `system.stamps` for each root with its paths."""
+    if not is_local(system):
         yield from starmap(system.stamps, questions)
         return
-    asked, kept = tee(questions)
-    for (root, paths), stamps in zip(kept, _on_workers(file_stamps, asked, count, executor), strict=True):
+    if not workers_look(system, executor):
+        yield from executor.map(_StampJob(*each, light=True) for each in questions)
+        return
+    asked = list(questions)
+    for (root, paths), stamps in zip(asked, _on_workers(file_stamps, asked, executor), strict=True):
         names = paths.split(b"\0")
         first = next((at for at, name in enumerate(names) if name), 0)
         is_alike = stamps.startswith(system.stamps(root, names[first]), first * STAMP.size)
@@ -46,7 +48,7 @@ def listed_ahead(
         yield from folders
         return
     every = [(path,) for paths in folders.values() for path in paths]
-    contents = _on_workers(_listing, every, len(every), executor)
+    contents = _on_workers(_listing, every, executor)
     for name, paths in folders.items():
         for path, content in zip(paths, contents, strict=False):
             if content and content.stamp == settled_stamp(system, path) != DISTRUSTED:
@@ -60,6 +62,17 @@ def _listing(path: bytes) -> FolderContent | None:
     return None
 
 
+class _StampJob(Job[bytes]):
+    root: bytes
+    paths: bytes
+
+    def run(self, executor: Executor, advance: Advance) -> bytes:
+        return file_stamps(self.root, self.paths)
+
+    def portable_images(self) -> int:
+        return self.paths.count(0) // _STAMPS_PER_IMAGE
+
+
 class _Calls(Job[list[Any]]):
     function: Callable[..., Any]
     arguments: list[tuple[bytes, ...]]
@@ -68,10 +81,8 @@ class _Calls(Job[list[Any]]):
         return list(starmap(self.function, self.arguments))
 
 
-def _on_workers(
-    function: Callable[..., T], arguments: Iterable[tuple[bytes, ...]], count: int, executor: Executor
-) -> Iterator[T]:
-    waiting = iter(arguments)
-    batches = iter(lambda: list(islice(waiting, count // _MOST_JOBS + 1)), [])
+def _on_workers(function: Callable[..., T], arguments: Sequence[tuple[bytes, ...]], executor: Executor) -> Iterator[T]:
+    step = len(arguments) // _MOST_JOBS + 1
+    batches = (list(arguments[start : start + step]) for start in range(0, len(arguments), step))
     for results in executor.map(_Calls(function, batch) for batch in batches):
         yield from results

@@ -44,8 +44,8 @@ from tfbuild.scan.runs import (
     add,
     joined_paths,
     require,
-    stamp_new_runs,
     stamping,
+    with_stamps,
 )
 from tfbuild.store import Store, pack
 from tfbuild.text import counted, escaped, shown
@@ -85,7 +85,7 @@ def read_parts(
     dataset: Dataset, old: Summary, new: Summary, store: Store, executor: Executor, listener: Listener
 ) -> tuple[list[ScannedRun], list[str]]:
     """Fills in the parts of `new`. Returns their runs, in the sources' order, and the warnings of `find_parts`."""
-    system, listings, scanned = dataset.file_system, Listings(), list[ScannedRun]()
+    system, listings = dataset.file_system, Listings()
     other_settings = changed(old.reading | old.checking, new.reading | new.checking)
 
     def why_stale(found: FoundPart, stored: StoredPart | None) -> str:
@@ -101,7 +101,26 @@ def read_parts(
                 return f"{shown(os.fsdecode(each.path))} changed" if each.path else "it depends on no file"
         return ""
 
-    orphans: Orphans = {}
+    def runs_of(name: str, reason: str) -> Iterable[ScannedRun]:
+        found, stored = parts[name], old.parts.get(name)
+        current = [_current(found, run, stamper, store, system) for run in stored.runs] if stored and not reason else []
+        if stored and not reason and all(current):
+            new.parts[name] = stored
+            return filter(None, current)
+        listener.explain(f"reading {shown(found.part.root)}, since {reason or 'one of its files is not as it was'}")
+        context = dataset.context(found.source)
+        context.files.listings = listings
+        reader = PartReader(found, context, store, checker)
+        if stored and not other_settings and stored.root == os.fsencode(found.part.root):
+            reader.start_from(stored, stamper)
+        fresh = reader.read(executor)
+        new.parts[name] = reader.stored_part()
+        if stored and not changed(old.checking, new.checking):
+            orphans.update(carry_over(stored.runs, [each.run for each in fresh], store, dataset.layout))
+        listings.pop(roots.get(name, b""), None)
+        return fresh
+
+    orphans, checker = Orphans(), digest_of(new.checking)
     earlier = [] if other_settings else [(part.root, run) for part in old.parts.values() for run in part.runs]
     with stamping(earlier, store, system, executor) as stamper:
         parts, warnings = find_parts(dataset)
@@ -112,28 +131,8 @@ def read_parts(
         # A part that gives a label is a class folder, which reading it will list.
         roots = {name: os.fsencode(each.part.root) for name, each in parts.items() if each.part.label and reasons[name]}
         folders = {name: [roots[name]] if name in roots and roots[name] not in listings else [] for name in parts}
-        for name in listed_ahead(folders, listings, system, executor):
-            found, stored, reason = parts[name], old.parts.get(name), reasons[name]
-            current = (
-                [_current(found, run, stamper, store, system) for run in stored.runs] if stored and not reason else []
-            )
-            if stored and not reason and all(current):
-                new.parts[name] = stored
-                scanned += filter(None, current)
-                continue
-            listener.explain(f"reading {shown(found.part.root)}, since {reason or 'one of its files is not as it was'}")
-            context = dataset.context(found.source)
-            context.files.listings = listings
-            reader = PartReader(found, context, store, digest_of(new.checking))
-            if stored and not other_settings and stored.root == os.fsencode(found.part.root):
-                reader.start_from(stored, stamper)
-            fresh = reader.read(executor)
-            new.parts[name] = reader.stored_part()
-            if stored and not changed(old.checking, new.checking):
-                orphans |= carry_over(stored.runs, [each.run for each in fresh], store, dataset.layout)
-            scanned += fresh
-            listings.pop(roots.get(name, b""), None)
-    stamp_new_runs(scanned, store, system, executor)
+        names = listed_ahead(folders, listings, system, executor)
+        scanned = with_stamps((run for name in names for run in runs_of(name, reasons[name])), store, system, executor)
     if not changed(old.checking, new.checking):
         for name in old.parts.keys() - parts.keys():
             orphans |= carry_over(old.parts[name].runs, [], store, dataset.layout)
@@ -305,7 +304,7 @@ class PartReader:
             checks=digest_of(self._checker, root, paths, len(inputs), contents),
             annotation_stamps=digest(b"".join([stamp for _, stamp in annotations])),
         )
-        return ScannedRun(self._found.source, str(self._found.part.root), run, Stamps(b"", 0))  # see `stamp_new_runs`
+        return ScannedRun(self._found.source, str(self._found.part.root), run, Stamps(b"", 0))  # see `with_stamps`
 
     def _number_equal_rows(self) -> None:
         """Tells apart the inputs that got one key from their content. The numbers do not depend on their order."""

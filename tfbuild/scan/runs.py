@@ -10,7 +10,8 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple, TypeVar
 
 from msgspec import Struct, field
@@ -20,7 +21,7 @@ from tfbuild.formats.base import Source
 from tfbuild.formats.blocks import BlockRecord
 from tfbuild.fs.dependencies import Dependency
 from tfbuild.fs.file_system import FileSystem
-from tfbuild.fs.stamps import STAMP
+from tfbuild.fs.stamps import STAMP, sizes_in
 from tfbuild.hashing import digest
 from tfbuild.model.examples import Declared
 from tfbuild.scan.check import NO_EXTRAS, Extras
@@ -100,7 +101,7 @@ class Stamps(Struct):
     taken_ns: int
 
     def sizes(self) -> list[int]:
-        return [stamp[0] for stamp in STAMP.iter_unpack(self.joined)]
+        return sizes_in(self.joined)
 
 
 class ScannedRun(Struct):
@@ -170,7 +171,7 @@ def stamping(runs: list[tuple[bytes, Run]], store: Store, system: FileSystem, ex
     with contextlib.ExitStack() as cleanup:
         if workers_look(system, executor):
             questions = ((root, require(store, run.paths, bytes)) for root, run in runs)
-            answers = take_stamps(questions, len(runs), system, executor)
+            answers = take_stamps(questions, system, executor)
             stamper.taken = dict(zip([(root, run.paths) for root, run in runs], answers, strict=True))
         elif command and count > 1:
             for first in range(count):
@@ -179,16 +180,23 @@ def stamping(runs: list[tuple[bytes, Run]], store: Store, system: FileSystem, ex
         yield stamper
 
 
-def stamp_new_runs(runs: list[ScannedRun], store: Store, system: FileSystem, executor: Executor) -> None:
-    """Takes the stamps of the files of those runs that were just read."""
-    new, now = [each for each in runs if each.touched and each.run.files and not each.touched.joined], time.time_ns()
+def with_stamps(runs: Iterable[ScannedRun], store: Store, system: FileSystem, executor: Executor) -> list[ScannedRun]:
+    """Returns the runs. The files of those that were just read get their stamps while the next are being read."""
+    every, asked = list[ScannedRun](), deque[Stamps]()
 
-    def question(scanned: ScannedRun) -> tuple[bytes, bytes]:
-        paths = require(store, scanned.run.paths, bytes).split(b"\0")
-        return os.fsencode(scanned.root), b"\0".join(paths[: scanned.run.files])
+    def questions() -> Iterator[tuple[bytes, bytes]]:
+        for scanned in runs:
+            every.append(scanned)
+            if (stamps := scanned.touched) and scanned.run.files and not stamps.joined:
+                stamps.taken_ns = time.time_ns()
+                asked.append(stamps)
+                paths = require(store, scanned.run.paths, bytes)
+                annotations = paths.count(0) + 1 - scanned.run.files
+                yield os.fsencode(scanned.root), paths.rsplit(b"\0", annotations)[0]
 
-    for each, joined in zip(new, take_stamps(map(question, new), len(new), system, executor), strict=True):
-        each.touched = Stamps(joined, now)
+    for joined in take_stamps(questions(), system, executor):
+        asked.popleft().joined = joined
+    return every
 
 
 def _start_helper(
