@@ -56,7 +56,7 @@ def masks():
 
 def findings(data, role, settings):
     """Sizes, hashes and wording are left out, since they follow the versions of the libraries."""
-    checked = check.check_file(LOCAL_DISK, "", data, len(data), role, settings).checked
+    checked = check.check_file(LOCAL_DISK, "", role, settings, check.NO_EXTRAS, data, len(data)).checked
     problem = checked.problem and checked.problem.reason
     return to_builtins(replace(checked, size=0, hash="", warning=bool(checked.warning), problem=problem), str_keys=True)
 
@@ -70,7 +70,7 @@ def test_other_signatures_need_another_revision():
     rows, columns = np.mgrid[:96, :128]
     data = png((rows * columns // 7 % 251).astype("uint8"))
     extras = check.Extras(signature=True)
-    file = check.check_file(LOCAL_DISK, "", data, len(data), "image", ImageSettings(), "", extras)
+    file = check.check_file(LOCAL_DISK, "", "image", ImageSettings(), extras, data, len(data))
     (checked,) = check.signed([file], extras)
     assert checked.signature
     assert digest(checked.signature) == SIGNATURES[check.REVISION]

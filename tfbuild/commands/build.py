@@ -17,6 +17,7 @@ from tfbuild.commands.planning import (
     NO_SWITCHES,
     Switches,
     changes_index,
+    collecting_seldom,
     list_bad,
     make_plan,
     scan_and_plan,
@@ -225,7 +226,8 @@ class Build:
         if name in self.stale:
             with self._starting:
                 self._staging = self._staging or self._start_staging()
-            self._staging.wait(name)
+            with collecting_seldom():
+                self._staging.wait(name)
 
     def _start_staging(self) -> "Staging":
         index, shards = self.plan.index, {name: planned for name, (planned, _) in self.stale.items()}

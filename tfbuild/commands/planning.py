@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 _MOST_POINTERS = 5
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class Switches(NamedTuple):
@@ -68,7 +68,7 @@ def scan_and_plan(
             plan = make_plan(scan, scan.inputs, switches)
         return scan, plan
 
-    with dataset.naming_settings_file(), _collecting_seldom():
+    with dataset.naming_settings_file(), collecting_seldom():
         scan, plan = despite_damage(store, attempt)
     # Sources that share a folder give the same warnings.
     plan.warnings = list(dict.fromkeys((*scan.declared.warnings, *plan.warnings)))
@@ -76,8 +76,8 @@ def scan_and_plan(
 
 
 @contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """A scan makes many objects and hardly any cycles, and looking for those took a tenth of a small rebuild."""
+def collecting_seldom() -> Iterator[None]:
+    """A build makes many objects and hardly any cycles, and looking for those took a tenth of a small rebuild."""
     first, *older = gc.get_threshold()
     gc.set_threshold(first and max(first, _OBJECTS_BETWEEN_COLLECTIONS), *older)
     try:

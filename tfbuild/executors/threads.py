@@ -6,7 +6,8 @@ All the shards that are being written share both.
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Generic, NamedTuple
 
@@ -15,6 +16,7 @@ from tfbuild.executors.base import Advance, Executor, Job, Result, Stopped, no_p
 
 MAX_SHARDS_AT_ONCE = 8  # a shard's own thread only hashes, writes and syncs
 IMAGES_FOR_A_WORKER = 6_000  # handling this many tiny images takes about as long as starting a process
+_IMAGES_IN_A_BUNDLE = 500
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +31,37 @@ def cores() -> int:
 class _Started(NamedTuple, Generic[Result]):
     result: Callable[[], Result]  # waits for it
     cancel: Callable[[], object] = lambda: None
+
+
+class _Bundle(Job[list[Result]]):
+    """Jobs that go to a worker in one message, since a message costs about as much as fifty tiny images."""
+
+    jobs: list[Job[Result]]
+
+    def run(self, executor: Executor, advance: Advance) -> list[Result]:
+        return [executor.run(job) for job in self.jobs]
+
+    def portable_images(self) -> int:
+        return sum(job.portable_images() for job in self.jobs)
+
+    def confirmed(self, result: list[Result]) -> list[Result]:
+        return [job.confirmed(each) for job, each in zip(self.jobs, result, strict=True)]
+
+
+def _bundled(jobs: Iterable[Job[Result]]) -> Iterator[_Bundle[Result]]:
+    """A job that no worker process may run stays alone."""
+    waiting, images = list[Job[Result]](), 0
+    for job in jobs:
+        if more := job.portable_images() if job.light else 0:
+            waiting.append(job)
+            images += more
+        if waiting and (images >= _IMAGES_IN_A_BUNDLE or not more):
+            yield _Bundle(waiting, light=True)
+            waiting, images = [], 0
+        if not more:
+            yield _Bundle([job], light=job.light)
+    if waiting:
+        yield _Bundle(waiting, light=True)
 
 
 class ThreadExecutor(Executor):
@@ -48,6 +81,11 @@ class ThreadExecutor(Executor):
         self._stopped = False
 
     def map(self, jobs: Iterable[Job[Result]]) -> Generator[Result, None, None]:
+        with closing(self._map(_bundled(jobs))) as bundles:
+            for results in bundles:
+                yield from results
+
+    def _map(self, jobs: Iterable[Job[Result]]) -> Generator[Result, None, None]:
         running: deque[_Started[Result]] = deque()
         self._maps.append(token := object())
         try:

@@ -45,6 +45,9 @@ class PlannedMembers(Members, Protocol):
     def sizes(self) -> Sequence[int]: ...
     def origins(self, run: slice) -> list[Origin]: ...
 
+    def old_place(self, run: slice) -> tuple[Slot, range] | None:
+        """Returns their shard and positions in the old index, if they follow each other there and have not changed."""
+
 
 class PlannedShard(Struct):
     slot: Slot

@@ -118,7 +118,7 @@ class ShardSettings(Settings, frozen=True):
             raise ValueError(f'name = "{self.name}" {problem}')
 
 
-class ImageSettings(Settings, frozen=True):
+class ImageSettings(Settings, frozen=True, cache_hash=True):
     """`[images]`. Where a key is unset, the layout decides."""
 
     check: Literal["decode", "header"] = "decode"

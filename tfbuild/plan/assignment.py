@@ -155,6 +155,11 @@ class MemberStore:
     def origins(self, references: Sequence[int]) -> list[Origin]:
         return _by_table(references, self._origins)
 
+    def old_place(self, references: Sequence[int]) -> tuple[Slot, range] | None:
+        if references[0] >> 32 in self._slots and (run := _as_run(references)):
+            return self._slots[run[0]], run[1]
+        return None
+
     def _members(self, number: int, positions: Sequence[int]) -> list[Member]:
         if number in self._incoming:
             return self._incoming[number].members(positions)
@@ -177,14 +182,21 @@ class MemberStore:
         return origins
 
 
+def _as_run(references: Sequence[int]) -> tuple[int, range] | None:
+    """Returns a table's number and the positions in it, if the references follow each other."""
+    run = range(references[0], references[0] + len(references))
+    if references[-1] != run[-1] or not (references == run or all(map(eq, references, run))):
+        return None
+    number, start = divmod(run.start, FIRST_OLD)
+    return number, range(start, start + len(run))
+
+
 def _by_table(references: Sequence[int], read: Callable[[int, Sequence[int]], list[Row]]) -> list[Row]:
     """Reads each table's share of the references at once, and returns the rows in the references' order."""
     if not references:
         return []
-    run = range(references[0], references[0] + len(references))
-    if references[-1] == run[-1] and (references == run or all(map(eq, references, run))):
-        number, start = divmod(run.start, FIRST_OLD)
-        return read(number, range(start, start + len(run)))
+    if run := _as_run(references):
+        return read(*run)
     positions = defaultdict(list)
     for each in references:
         positions[each >> 32].append(each % FIRST_OLD)
@@ -219,6 +231,9 @@ class MemberView:
 
     def origins(self, run: slice) -> list[Origin]:
         return self._store.origins(self._references[run])
+
+    def old_place(self, run: slice) -> tuple[Slot, range] | None:
+        return self._store.old_place(self._references[run])
 
 
 class ShardAssignment:

@@ -6,8 +6,9 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any
 
 from msgspec import Struct, msgpack, structs
 
@@ -41,10 +42,20 @@ class Extras(Struct, frozen=True, array_like=True):
 NO_EXTRAS = Extras()
 
 
-class CheckedFile(NamedTuple):
+class CheckedFile(Struct, gc=False):
     checked: Checked  # `signed` adds its signature
     data: bytes
     preview: Preview | None = None
+
+
+class _Results(list[Checked]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """MessagePack takes a fifth of pickle's time."""
+        return _unpack_results, (_pack(list(self)),)
+
+
+def _unpack_results(packed: bytes) -> list[Checked]:
+    return msgpack.decode(packed, type=list[Checked])
 
 
 class CheckJob(Job[list[Checked]], kw_only=True):
@@ -60,7 +71,7 @@ class CheckJob(Job[list[Checked]], kw_only=True):
 
     def run(self, executor: Executor, advance: Advance) -> list[Checked]:
         self.prefetch()
-        return signed(map(self._check, range(len(self.files))), self.extras)
+        return _Results(self._checks(self.files, self.sizes, self.passed))
 
     def prefetch(self) -> None:
         pairs = zip(self.files, self.sizes, strict=True)
@@ -68,16 +79,18 @@ class CheckJob(Job[list[Checked]], kw_only=True):
             join_path(self.root, file) for file, size in pairs if isinstance(file, str) and size < MAX_BYTES
         )
 
-    def _check(self, at: int) -> CheckedFile:
-        file, size, passed = self.files[at], self.sizes[at], self.passed[at]
-        return check_file(self.system, self.root, file, size, self.kind, self.settings, passed, self.extras)
+    def _checks(self, files: list[File], sizes: list[int], passed: list[str]) -> list[Checked]:
+        check = partial(check_file, self.system, self.root, self.kind, self.settings, self.extras)
+        return signed(map(check, files, sizes, passed), self.extras)
 
     def portable_images(self) -> int:
         return len(self.files) if is_local(self.system) else 0
 
     def confirmed(self, result: list[Checked]) -> list[Checked]:
         """Only this process calls an image bad: a worker may lack a decoder's settings, or have run out of memory."""
-        return [signed([self._check(at)], self.extras)[0] if each.problem else each for at, each in enumerate(result)]
+        for at in [at for at, each in enumerate(result) if each.problem]:
+            (result[at],) = self._checks([self.files[at]], [self.sizes[at]], [self.passed[at]])
+        return result
 
     def as_plain_data(self) -> "CheckJob":
         paths = (join_path(self.root, file) for file in self.files if isinstance(file, str))
@@ -99,12 +112,12 @@ class CheckJob(Job[list[Checked]], kw_only=True):
 def check_file(
     system: FileSystem,
     root: str,
-    file: File,
-    size: int,
     kind: str,
     settings: ImageSettings,
+    extras: Extras,
+    file: File,
+    size: int,
     passed: str = "",
-    extras: Extras = NO_EXTRAS,
 ) -> CheckedFile:
     checked, data, preview = Checked(0, ""), b"", None
     try:

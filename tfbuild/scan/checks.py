@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
-from msgspec import Struct, msgpack
+from msgspec import Raw, Struct, msgpack
 
 from tfbuild.executors.base import batches
 from tfbuild.fs.file_system import FileSystem
@@ -38,6 +38,8 @@ class Checks(Struct, array_like=True):
 
     def holding(self, stamps: Stamps) -> list[bool]:
         """Whether each file has a check that is still true."""
+        if not any(self.results):
+            return [False] * len(self.results)
         now = _split(stamps.joined)
         return [
             each is not None and was == stamp for each, was, stamp in zip(self.results, self.stamps, now, strict=True)
@@ -66,15 +68,14 @@ def save_checks(run: Run, checks: Checks, store: Store) -> None:
 
 def results_of(run: Run, store: Store) -> list[Checked | None]:
     """Returns the checks of a run whose files have all been checked."""
-    return results_and_packed(run, store)[0]
+    return msgpack.decode(packed_results_of(run, store), type=list[Checked | None])
 
 
-def results_and_packed(run: Run, store: Store) -> tuple[list[Checked | None], bytes]:
-    """Adds the same checks as bytes, which testing their hash has made anyway."""
-    results = load_checks(run, store).results
-    if digest(packed := pack(results)) != run.results:
+def packed_results_of(run: Run, store: Store) -> bytes:
+    stored = store.load(TOPIC, run.checks, tuple[Raw, Raw])
+    if digest(packed := bytes(stored[1]) if stored else pack([None] * run.files)) != run.results:
         raise Damaged
-    return results, packed
+    return packed
 
 
 def lost_a_file(run: Run, root: bytes, stamps: Stamps, store: Store, system: FileSystem) -> bool:
@@ -149,7 +150,9 @@ class PendingRun:
         self.due = [at for at, file in enumerate(self._files) if file != "" and not holding[at]]
         self.results: list[Checked] = []  # of its jobs so far
 
-    def jobs(self, system: FileSystem, images: ImageSettings, extras: Extras, known: KnownGood) -> Iterator[CheckJob]:
+    def jobs(
+        self, system: FileSystem, images: ImageSettings, extras: Extras, known: KnownGood | None
+    ) -> Iterator[CheckJob]:
         all_sizes = self._stamps.sizes()
         for role, group in groupby(self.due, self._roles.__getitem__):
             due = list(group)

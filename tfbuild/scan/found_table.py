@@ -30,7 +30,14 @@ class _MemberOnly(Struct, array_like=True, gc=False):
     member: Member
 
 
-_unpack_rows = msgpack.Decoder(list[tuple[Member, str | None, bytes | tuple[int, int], float | None]]).decode
+class _Row(Struct, array_like=True, gc=False):
+    member: Member
+    split: str | None
+    content: bytes | tuple[int, int]  # or where it is, and its length
+    target: float | None
+
+
+_unpack_rows = msgpack.Decoder(list[_Row]).decode
 _unpack_members = msgpack.Decoder(list[_MemberOnly]).decode
 
 
@@ -88,8 +95,8 @@ class FoundTable:
         rows = _unpack_rows(_as_array(len(positions), self._rows(positions)))
         roots = map(self._roots.__getitem__, take(self._root_numbers, positions))
         return [
-            Found(member, split, root, content if isinstance(content, bytes) else self._reader(*content), target)
-            for (member, split, content, target), root in zip(rows, roots, strict=True)
+            Found(row.member, row.split, root, c if type(c := row.content) is bytes else self._reader(*c), row.target)
+            for row, root in zip(rows, roots, strict=True)
         ]
 
     def gather(self, positions: Sequence[int]) -> range:

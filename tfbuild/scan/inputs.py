@@ -24,6 +24,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.executors.base import Executor
 from tfbuild.formats.blocks import moved_by
 from tfbuild.index.files import IndexFiles
+from tfbuild.kinds.base import Rules
 from tfbuild.kinds.files import files_of
 from tfbuild.kinds.members import check_agreement
 from tfbuild.model.batches import batched, slices
@@ -31,7 +32,7 @@ from tfbuild.model.examples import Declared, Input
 from tfbuild.model.index import ExampleId, Member, add_features
 from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadInput, Problem
-from tfbuild.scan.checks import results_and_packed
+from tfbuild.scan.checks import packed_results_of, results_of
 from tfbuild.scan.found_table import FoundTable
 from tfbuild.scan.index_table import Hashes, Positions, as_column, finder, id_hash
 from tfbuild.scan.rows import BadRow, LfsNotes, Rows, RowsJob
@@ -118,10 +119,15 @@ class RunRows:
             self._made.add(scanned.start)
             yield rows
 
+    @cached_property
+    def _rules(self) -> Rules:
+        return self._dataset.rules(self._declared)
+
     def _job(self, scanned: ScannedRun) -> RowsJob:
-        run, source, rules = scanned.run, scanned.source, self._dataset.rules(self._declared)
-        (checks, packed), decisions = results_and_packed(run, self._store), []
+        run, source, rules = scanned.run, scanned.source, self._rules
+        packed, decisions = packed_results_of(run, self._store), []
         if source.lfs:
+            checks = results_of(run, self._store)
             kinds = [role.kind for role in files_of(require(self._store, run.inputs, list[Input]), rules.layout).roles]
             decisions = list(self.lfs.decisions(kinds, checks))
             packed = pack(list(map(self.lfs.resolved, kinds, checks)))

@@ -218,20 +218,20 @@ def check_files(scan: Scan, executor: Executor, listener: Listener) -> None:
     total = sum(e.run.real_files - sum(load_checks(e.run, store).holding(e.touched)) for e in touched if e.touched)
 
     def known_good(source: str, keys: list[str]) -> list[str]:
-        return scan.indexed.hashes_of(source, keys) if is_as_strict else [""] * len(keys)
+        return scan.indexed.hashes_of(source, keys)
 
     def jobs() -> Iterator[CheckJob]:
         for each in touched:
             inputs = require(store, each.run.inputs, list[Input])
             pending.append(PendingRun(each, inputs, load_checks(each.run, store), scan.dataset.layout))
-            yield from pending[-1].jobs(system, scan.images, scan.summary.extras, known_good)
+            yield from pending[-1].jobs(system, scan.images, scan.summary.extras, known)
             finish_runs()
 
     def finish_runs() -> None:
         while pending and len(pending[0].results) == len(pending[0].due):
             pending.popleft().finish(store)
 
-    is_as_strict = _index_was_checked_as_strictly(scan)
+    known = known_good if _index_was_checked_as_strictly(scan) else None
     with closing(listener.progress(f"{scan.dataset.name}: checking", total, "files")) as progress:
         for results in executor.map(fetched_ahead(jobs()) if executor.runs_calls and not is_local(system) else jobs()):
             finish_runs()

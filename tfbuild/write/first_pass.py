@@ -168,27 +168,25 @@ class FirstPass:
             raise _PlanIsWrong
         scan, members, pieces = self._scan, [], []
         kind = scan.dataset.layout.roles[0].kind  # of the main file
-        check = partial(
-            check_file, scan.dataset.file_system, kind=kind, settings=scan.images, extras=scan.summary.extras
-        )
+        system, how = scan.dataset.file_system, (kind, scan.images, scan.summary.extras)
         inputs = [_unpack_content(each.found.read_content()) for each in origins if each.found]
         # A decode pushes Python out of the processor's caches, so each step is done for the whole batch at once.
         results = [
-            check(scan.runs[number].root, example.path, each.member.size)
+            check_file(system, scan.runs[number].root, *how, example.path, each.member.size)
             for each, (number, _, example) in zip(origins, inputs, strict=True)
         ]
         checks = signed(results, scan.summary.extras)
         with self._lock:
             for (number, at, _), checked in zip(inputs, checks, strict=True):
                 self._unsaved[number].append((at, checked))
-        for origin, (number, _, example), (checked, data, _) in zip(origins, inputs, results, strict=True):
-            planned, source = origin.member, scan.runs[number].source
+        for origin, (number, _, example), result in zip(origins, inputs, results, strict=True):
+            checked, planned, source = result.checked, origin.member, scan.runs[number].source
             try:
                 member, content = self._builder.member(planned.source, source.labelled, example, checked)
                 members.append(member := replace(member, source_id=planned.source_id))
                 if self._changes_splits(planned, member, checked.signature):
                     raise _PlanIsWrong
-                pieces += self._encoder.encode(member, data, content)
+                pieces += self._encoder.encode(member, result.data, content)
             except BadExample:  # the scan or the writer reports it
                 raise _PlanIsWrong from None
         if self._changes_schema():

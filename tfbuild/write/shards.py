@@ -2,10 +2,11 @@
 
 import os
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
 from io import FileIO
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 from tfbuild.containers import CONTAINERS
 from tfbuild.containers.base import SMALL_PIECE, Container, FileBytes, Pieces, Reader
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.executors.base import Advance, Executor, Job, batches
+from tfbuild.executors.base import Advance, Batch, Executor, Job
 from tfbuild.fs import disk
 from tfbuild.fs.file_system import FileSystem, is_local, join_path, read_unchanged
 from tfbuild.hashing import digest, digest_file
@@ -68,20 +69,18 @@ class ShardJob(Job[Written], kw_only=True):
     recipe: str
     encoding: Encoding
     compression: str
-    # Only ever sliced, one batch at a time, so it may be lazy. A slice may give one `Copy` for a run of members.
-    items: Sequence[Encode | Copy]
-    sizes: Sequence[int]  # of each member, to divide the items into batches
+    batches: list[Batch]  # of its members
+    items: Iterable[list[Encode | Copy]]  # for each batch. They may be made as they are taken
 
     def run(self, executor: Executor, advance: Advance) -> Written:
         return write_shard(self, executor, advance)
 
     def steps(self) -> int:
-        return len(self.sizes)
+        return self.batches[-1].items.stop if self.batches else 0
 
     def as_plain_data(self) -> "ShardJob":
-        items = list(self.items[0 : len(self.sizes)])
-        paths = (path for item in items if isinstance(item, Encode) for path in _paths_of(item))
-        return replace(self, system=self.system.for_worker(paths), items=items, sizes=list(self.sizes))
+        items = list(self.items)
+        return replace(self, system=self.system.for_worker(_paths_of(chain.from_iterable(items))), items=items)
 
     def sample_paths(self) -> list[str]:
         return [self.staging]
@@ -97,22 +96,21 @@ class ChangedRecord(TfbuildError):
 
 
 def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
-    runs, settings = list(batches(job.sizes)), _pack(job.encoding)
+    settings = _pack(job.encoding)
     encoder, read = _encoder(settings), list[str]()
 
     def jobs() -> Iterator[_BatchJob]:
-        for run, light in runs:
-            items = _adjacent_copies_joined(job.items[run], encoder.container)
+        for batch, items in zip(job.batches, job.items, strict=True):
             if not is_local(job.system):
-                read.extend(paths := [path for item in items if isinstance(item, Encode) for path in _paths_of(item)])
+                read.extend(paths := _paths_of(items))
                 job.system.prefetch(paths)
-            yield _BatchJob(system=job.system, settings=settings, items=items, light=light)
+            yield _BatchJob(system=job.system, settings=settings, items=items, light=batch.light)
 
     results = executor.map(jobs())
 
     def records() -> Generator[Pieces, None, None]:
         with closing(results):
-            for (run, _), pieces in zip(runs, results, strict=True):
+            for (run, _), pieces in zip(job.batches, results, strict=True):
                 yield pieces
                 advance(run.stop - run.start)
 
@@ -121,8 +119,9 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     return Written(str(file.path), file.xxh3)
 
 
-def _paths_of(item: Encode) -> list[str]:
-    return [join_path(item.root, path) for path in unpack_encoded(item.content).paths()]
+def _paths_of(items: Iterable[Encode | Copy]) -> list[str]:
+    encoded = (item for item in items if isinstance(item, Encode))
+    return [join_path(item.root, path) for item in encoded for path in unpack_encoded(item.content).paths()]
 
 
 def write_staged(
@@ -162,21 +161,6 @@ def _write_hashed(descriptor: int, batches: Iterable[Pieces], compression: str) 
     if compressor:
         emit([compressor.flush()])
     return hasher.hexdigest()
-
-
-def _adjacent_copies_joined(items: Sequence[Encode | Copy], container: Container) -> list[Encode | Copy]:
-    """Turns records that follow each other in a file into one `Copy`. After a small change, nearly all of them do."""
-    joined: list[Encode | Copy] = []
-    run: Copy | None = None
-    for item in items:
-        if isinstance(item, Encode) or item.payload_hash or not item.is_verbatim(container):
-            joined.append(item)
-            run = None
-        elif run and item.start == run.end and item.path == run.path and item.inode == run.inode:
-            run.end = item.end
-        else:
-            joined.append(run := replace(item))
-    return joined
 
 
 class _BatchJob(Job[Pieces], kw_only=True):

@@ -9,10 +9,9 @@ import threading
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import overload
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,7 +21,7 @@ from tfbuild.containers.base import Container, DamagedRecord, Pieces
 from tfbuild.containers.compression import Compression, decompressed_blocks
 from tfbuild.containers.tfrecord import TFRECORD, marks_of
 from tfbuild.errors import TfbuildError, explained
-from tfbuild.executors.base import Advance, Executor, Job, Stopped
+from tfbuild.executors.base import Advance, Executor, Job, Stopped, batches
 from tfbuild.fs import disk
 from tfbuild.fs.file_system import FileSystem, is_local
 from tfbuild.hashing import digest_file
@@ -102,7 +101,7 @@ class _Origins:
     ) -> None:
         """`files` is the old index, `index` the planned one."""
         self._scratch, self._executor, self._find_inputs = str(scratch), executor, find_inputs
-        self._system, self._lock = system, threading.Lock()
+        self._system, self._container, self._lock = system, container_of(index), threading.Lock()
         self._opening: dict[tuple[str, bool], threading.Lock] = defaultdict(threading.Lock)
         self._opened: dict[tuple[str, bool], _Opened] = {}
         self._old_shards: dict[Slot | None, _OpenJob] = {}  # those that are on disk
@@ -118,13 +117,23 @@ class _Origins:
                     container=container, path=str(file.path), scratch=self._scratch, find_marks=True
                 )
 
-    def items(self, origins: list[Origin], from_source: bool) -> list[Encode | Copy]:
-        copies = [None if from_source else self._from_old_shard(origin) for origin in origins]
-        if lacking := [each for each, copy in zip(origins, copies, strict=True) if not (copy or each.found)]:
-            with self._lock:
-                for origin, found in zip(lacking, self._find_inputs([each.member for each in lacking]), strict=True):
-                    origin.found = found
-        return [copy or self._from_source(each.member, each.found) for each, copy in zip(origins, copies, strict=True)]
+    def items(self, members: PlannedMembers, run: slice, from_source: bool) -> list[Encode | Copy]:
+        if from_source or not self._old_shards:
+            return _adjacent_copies_joined(self._from_sources(members.origins(run)), self._container)
+        if copy := self._copy_of_all(members, run):
+            return [copy]
+        origins = members.origins(run)
+        copies = list(map(self._from_old_shard, origins))
+        others = iter(self._from_sources([each for each, copy in zip(origins, copies, strict=True) if not copy]))
+        return _adjacent_copies_joined([copy or next(others) for copy in copies], self._container)
+
+    def _copy_of_all(self, members: PlannedMembers, run: slice) -> Copy | None:
+        """After a small change, nearly every batch is one stretch of an old shard, whose members need not be read."""
+        if not (self._same_ids and (place := members.old_place(run)) and place[0] in self._old_shards):
+            return None
+        (first,) = members.origins(slice(run.start, run.start + 1))
+        copy = self._copy(first.member, self._old_shards[place[0]], place[1].start, len(place[1]))
+        return copy if copy.is_verbatim(self._container) else None
 
     def can_copy(self, origin: Origin) -> bool:
         return bool(origin.was and origin.slot in self._old_shards and self._same_record(origin.was, origin.member))
@@ -133,6 +142,13 @@ class _Origins:
         return (
             self._copy(origin.member, self._old_shards[origin.slot], origin.position) if self.can_copy(origin) else None
         )
+
+    def _from_sources(self, origins: list[Origin]) -> list[Encode | Copy]:
+        if lacking := [each for each in origins if not each.found]:
+            with self._lock:
+                for origin, found in zip(lacking, self._find_inputs([each.member for each in lacking]), strict=True):
+                    origin.found = found
+        return [self._from_source(each.member, each.found) for each in origins]
 
     def _from_source(self, member: Member, found: Found | None) -> Encode | Copy:
         assert found
@@ -155,11 +171,11 @@ class _Origins:
     def _same_record(self, was: Member, member: Member) -> bool:
         return (was is member and self._same_ids) or self._old_hashes([was]) == self._new_hashes([member])
 
-    def _copy(self, member: Member, job: _OpenJob, position: int) -> Copy:
+    def _copy(self, member: Member, job: _OpenJob, position: int, count: int = 1) -> Copy:
         opened = self._open(job)
-        if position + 1 >= len(opened.marks):
+        if position + count >= len(opened.marks):
             raise ChangedRecord(f"{shown(job.path)} has fewer records than its index lists. Delete it and rebuild.")
-        start, end = opened.marks[position : position + 2]
+        start, end = opened.marks[position], opened.marks[position + count]
         return Copy(member, opened.container, opened.path, opened.inode, start, end)
 
     def _open(self, job: _OpenJob) -> _Opened:
@@ -176,24 +192,19 @@ class _Origins:
         return self._opened[key]
 
 
-class _ShardItems(Sequence[Encode | Copy]):
-    """The writer's items for one shard. They are made as they are asked for, a slice at a time."""
-
-    def __init__(self, members: PlannedMembers, origins: _Origins, from_source: bool) -> None:
-        """`from_source` says not to copy from the old shards."""
-        self._members, self._origins, self._from_source = members, origins, from_source
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-    @overload
-    def __getitem__(self, at: int) -> Encode | Copy: ...
-    @overload
-    def __getitem__(self, at: slice) -> list[Encode | Copy]: ...
-    def __getitem__(self, at: int | slice) -> Encode | Copy | list[Encode | Copy]:
-        if isinstance(at, int):
-            return self[at : at + 1 or None][0]
-        return self._origins.items(self._members.origins(at), self._from_source)
+def _adjacent_copies_joined(items: list[Encode | Copy], container: Container) -> list[Encode | Copy]:
+    """Turns records that follow each other in a file into one `Copy`."""
+    joined: list[Encode | Copy] = []
+    run: Copy | None = None
+    for item in items:
+        if isinstance(item, Encode) or item.payload_hash or not item.is_verbatim(container):
+            joined.append(item)
+            run = None
+        elif run and item.start == run.end and item.path == run.path and item.inode == run.inode:
+            run.end = item.end
+        else:
+            joined.append(run := replace(item))
+    return joined
 
 
 class Staging:
@@ -262,15 +273,15 @@ class Staging:
     def _write(self, planned: PlannedShard, advance: Callable[[int], None], from_source: bool) -> Written:
         index = self._index
         members = self._old_members(planned) if planned.members is None else planned.members
-        recipe = index.shard(planned.slot).recipe
+        recipe, runs = index.shard(planned.slot).recipe, list(batches(members.sizes()))
         job = ShardJob(
             system=self._system,
             staging=str(self._folder),
             recipe=recipe,
             encoding=Encoding.of(index),
             compression=index.settings.compression,
-            items=_ShardItems(members, self._origins, from_source),
-            sizes=members.sizes(),
+            batches=runs,
+            items=(self._origins.items(members, run, from_source) for run, _ in runs),
         )
         return self._executor.run(job, advance)
 
