@@ -49,7 +49,7 @@ def partners_of(signatures: Signatures, queries: Positions, both_ways: bool) -> 
     ours = np.empty((len(queries), len(warps)), np.uint64)
     for block in blocks(len(queries), 512):
         ours[block] = warped_words(signatures[queries[block]], warps)
-    theirs, strong = _in_turns(words_of(signatures), _FLIPS), _in_turns(strong_bits_of(signatures), 0 * _FLIPS)
+    theirs, strong = words_of(signatures), strong_bits_of(signatures)
     width = min(_MOST_SLOTS, max(SLOTS, _ALL_SLOTS // max(1, len(queries)))) if both_ways else SLOTS
     slots, most_bits = np.full((len(queries), width), _EMPTY, np.uint32), _MOST_DIFFERING_BITS[both_ways]
 
@@ -58,9 +58,11 @@ def partners_of(signatures: Signatures, queries: Positions, both_ways: bool) -> 
         limits: NDArray[np.uint8] = np.minimum(slots.max(axis=1) >> _PARTNER_BITS, most_bits).astype(np.uint8)
         return limits
 
-    if ours.size <= _FEW_WORDS or ours.size * theirs.size <= _FEW_COMPARISONS[both_ways]:
-        hits = _among_all(ours, theirs, strong, most_bits)
+    if ours.size <= _FEW_WORDS or ours.size * len(theirs) * len(TURNS) <= _FEW_COMPARISONS[both_ways]:
+        turned = _in_turns(ours.ravel(), _FLIPS).reshape(len(ours), len(warps) * len(TURNS))  # the fewer of the two
+        hits = _among_all(turned, theirs, strong, most_bits)
     else:
+        theirs, strong = _in_turns(theirs, _FLIPS), _in_turns(strong, 0 * _FLIPS)
         hits = _among_neighbours(ours, theirs, strong, useful_bits, queries)
     for numbers, partners, scores in hits:
         mixed = (queries[numbers] << 32 | partners).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
@@ -107,14 +109,14 @@ def _scores(differing: Words, strong: Words) -> NDArray[np.uint8]:
 
 
 def _among_all(ours: Words, theirs: Words, strong: Words, most_bits: int) -> Iterator[Hits]:
-    for columns in blocks(theirs.size):
-        others = theirs.ravel()[columns]
+    for columns in blocks(len(theirs)):
+        others = theirs[columns]
         for rows in blocks(ours.size, 2 * _BLOCK // len(others)):
             differing = (ours.ravel()[rows, None] ^ others).ravel()
             if len(close := np.flatnonzero(_bit_counts(differing) <= most_bits)):
                 row, column = np.divmod(close, len(others))
-                scores = _scores(differing[close], strong.ravel()[columns][column])
-                yield (rows.start + row) // ours.shape[1], (columns.start + column) // len(TURNS), scores
+                scores = _scores(differing[close], strong[columns][column])
+                yield (rows.start + row) // ours.shape[1], columns.start + column, scores
 
 
 def _among_neighbours(

@@ -120,7 +120,7 @@ def _turning(side: int) -> tuple[Positions, NDArray[np.int8]]:
 def _in_turns(signatures: Signatures, side: int, turns: int = len(TURNS)) -> Floats:
     cells, signs = _turning(side)
     values = _softened(_UNIT * _VALUES).astype(np.int8).take(levels_of(signatures))
-    moved: Floats = (values.T[cells[:turns]] * signs[:turns, :, None]).transpose(2, 0, 1).astype(np.float32, "C")
+    moved: Floats = (values.take(cells[:turns], axis=1) * signs[:turns]).astype(np.float32)
     return moved
 
 
