@@ -387,6 +387,7 @@ def test_a_chain_that_would_swallow_the_set_needs_a_group(repo):
     repo.configure(FOLDERS + SHARES + "group = 'v-(\\d)'\n")
     repo.build()
     assert len(repo.by_key("test")) == 20 and mentions(repo.said, "warning", "chain", "audit")
+    assert mentions(repo.fails("audit"), "[splits] group", "exclude", "a/v-")
     repo.ok("verify")
 
 

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from support import FOLDERS, Repo, mentions
+from support.pictures import frames
 from support.release import released
 from support.scenes import scene
 from support.steps import step, write_steps
@@ -28,8 +29,8 @@ def splits_of(repo):
     return {names[v[0]]: split for split, record in records for v in record.values() if v and v[0] in names}
 
 
-def write_records(repo, edit, key="picture"):
-    features = ([TFRECORD.feature(key, "bytes", [scene(n, edit)])] for n in SCENES)
+def write_records(repo, edit, key="picture", images=()):
+    features = ([TFRECORD.feature(key, "bytes", [each])] for each in images or (scene(n, edit) for n in SCENES))
     pieces = (TFRECORD.record(Member("", "", 0, "", "", None, ()), each) for each in features)
     repo.write(f"parts/{edit}1.tfrecord", b"".join(map(b"".join, pieces)))
 
@@ -66,6 +67,12 @@ def test_copied_records_keep_their_splits_through_an_edit(repo):
     write_records(repo, "small", "image/encoded")
     repo.build()
     assert apart(before | splits_of(repo)) == []
+
+
+def test_records_that_are_one_video_need_their_splits(repo):
+    write_records(repo, "", images=frames("v", 40))
+    repo.configure(RECORDS + SHARES)
+    assert mentions(repo.fails("build"), "record files", "split", "similar = false")
 
 
 def test_released_copies_stay_as_they_are_until_they_are_regrouped(repo):

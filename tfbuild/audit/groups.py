@@ -148,6 +148,7 @@ class Group(Struct):
     is_identical: bool  # whether they all have the same bytes
     disagreement: str  # "labels", "targets", "boxes" or nothing
     allowed_by: Entry | None  # the entry of `[audit] allow` that accepts it
+    is_in_long_chain: bool = False
 
     @property
     def splits(self) -> set[str]:
@@ -186,6 +187,7 @@ def find_groups(images: DatasetImages) -> Findings:
     found = [sorted(examples, key=images.key) for examples in divided if len(examples) > 1]
     found.sort(key=lambda examples: list(map(images.key, examples)))
     allowed = AllowList(images.dataset.config.audit)
+    chained = {picture for group in by_name.values() if len(group) > LONG_CHAIN for picture in group}
     groups = [
         Group(
             examples=examples,
@@ -193,6 +195,7 @@ def find_groups(images: DatasetImages) -> Findings:
             is_identical=len({pictures[each.member.hash].hash for each in examples}) == 1,
             disagreement=disagreement,
             allowed_by=allowed.entry_for(each.member for each in examples),
+            is_in_long_chain=search.picture(pictures[examples[0].member.hash].hash) in chained,
         )
         for examples, disagreement in zip(found, _conflicts(images, found, pictures), strict=True)
     ]

@@ -145,10 +145,16 @@ def _leak_advice(images: DatasetImages, leaks: list[Group]) -> Iterator[str]:
     if movable := len(leaks) - len(fixed):
         setting = "remove [splits] similar = false, and " if settings.similar is False else ""
         yield f"To put {counted(movable, 'leaking group')} in one split each, {setting}run `tfbuild build --regroup`."
+    if cuts := [group for group in leaks if settings.group and group.is_in_long_chain and can_join(group)]:
+        yield f"That keeps the cuts that [splits] group makes in too long a chain. For those, {_removal(images, cuts)}"
+    if fixed:
+        yield f"For the leaks that a build cannot end, {_removal(images, fixed)}"
+
+
+def _removal(images: DatasetImages, leaks: list[Group]) -> str:
     keys = []
-    for group in fixed:
-        kept = split_to_keep(group.splits, images.index, settings.frozen)
+    for group in leaks:
+        kept = split_to_keep(group.splits, images.index, images.dataset.config.splits.frozen)
         keys += [images.key(each) for each in group.examples if each.split != kept]
-    if keys:
-        how = "`exclude` these" if images.index.features else "take these out of its record files"
-        yield f"For the leaks that a build cannot end, {how}: {some(list(dict.fromkeys(keys)), _MOST_GROUPS)}"
+    how = "`exclude` these" if images.index.features else "take these out of its record files"
+    return f"{how}: {some(list(dict.fromkeys(keys)), _MOST_GROUPS)}"

@@ -222,9 +222,12 @@ class _Planning:
         if not (chains := long_chains(self._changes, chooser.splits, chooser.open)):
             return set()
         if split := starved_split(chains, chooser.open, counts := chooser.chosen_counts()):
+            remedy = "Set [splits] group to say which of them belong together, such as those of one minute"
+            if not self._dataset.layout.features:  # the keys are hashes
+                remedy = "Give the record files their splits, each in a [[source]] with a split"
             plan.blockers.append(
-                f"{plan.index.name}: {describe_chains(chains, split)}.\nSet [splits] group to say which of them belong "
-                "together, such as those of one minute. If they only look alike, set [splits] similar = false."
+                f"{plan.index.name}: {describe_chains(chains, split)}.\n"
+                f"{remedy}. If they only look alike, set [splits] similar = false."
             )
             return {e.hash for chain in chains if group_of and all(group_of(e.key) for e in chain) for e in chain}
         if names := swallowed_classes(chains, counts):

@@ -11,6 +11,7 @@ from support.buckets import SourceBucket, gcs_put
 from support.data import plain, sound
 from support.downloads import COUNTS, Newcomer, roboflow_coco
 from support.history_sources import DATASETS, Item
+from support.scenes import scene
 from support.servers import aim_clients, gcs_server, refusal
 
 from tfbuild.errors import TfbuildError
@@ -242,3 +243,23 @@ def test_sounds_and_their_companions_are_found_in_a_bucket(repo, bucket):
     bucket.put("words/a/2.txt", b"take 2")
     repo.build()
     assert sorted(each["text"] for each in repo.records()) == [[b"take %d" % number] for number in range(3)]
+
+
+@pytest.mark.parametrize("features", ["", 'layout = "plain"\n[features]\nphoto = { from = "photo", type = "image" }\n'])
+def test_a_clone_joins_near_duplicates_and_downloads_only_the_new_ones(repo, bucket, features):
+    def add(edit):
+        for n in range(8):
+            bucket.put(f"{n}{edit}.jpg", scene(n, edit))
+            rows.append(f"{n}{edit}.jpg,a\n")
+        repo.write("t.csv", "".join(rows))
+        repo.build()
+
+    rows = ["photo,label\n" if features else "file,label\n"]
+    source = f'[[source]]\nformat = "table"\npath = "t.csv"\nimages = "{bucket.url}"\n'
+    repo.configure(f"{features}{source}[splits]\ntrain = 0.5\ntest = 0.5\n")
+    add("")
+    shutil.rmtree(repo.out / ".tfbuild")
+    bucket.downloads()
+    add("small")
+    assert bucket.downloads() == [f"{n}small.jpg" for n in range(8)]
+    assert mentions(repo.ok("audit"), "8 groups", "0 leaks")
