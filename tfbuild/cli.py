@@ -4,6 +4,8 @@ A verb's code is imported only when it runs, so that `--help` and a build with n
 """
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -52,7 +54,9 @@ _BOOLEANS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        exit_quickly()
     console = Console()
     try:
         options = _parser(arguments).parse_args(arguments)
@@ -71,6 +75,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.interrupted()
         raise
+
+
+def exit_quickly() -> None:
+    """Spares Python its last search for garbage, which takes a seventh of a build with nothing to do."""
+    atexit.register(gc.freeze)
 
 
 def _parser(arguments: Sequence[str]) -> ArgumentParser:

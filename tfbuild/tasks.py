@@ -15,7 +15,7 @@ from doit.exceptions import BaseFail, InvalidDodoFile, InvalidTask, TaskFailed, 
 from doit.reporter import ConsoleReporter
 from doit.task import DelayedLoader, Task
 
-from tfbuild.cli import COMMANDS, HELP
+from tfbuild.cli import COMMANDS, HELP, exit_quickly
 from tfbuild.commands.build import Build
 from tfbuild.commands.planning import Switches
 from tfbuild.console import Console
@@ -122,6 +122,8 @@ class Reporter(ConsoleReporter):  # type: ignore[misc]
 
     def initialize(self, tasks: dict[str, Task], selected_tasks: Sequence[str]) -> None:
         self.run.console  # noqa: B018 - binds the streams before any task captures them
+        if all(map(_is_ours, tasks.values())):  # a user's own tasks may leave files for the collector to close
+            exit_quickly()
 
     def execute_task(self, task: Task) -> None:
         if not _is_ours(task):

@@ -17,6 +17,7 @@ from tfbuild.executors.base import Advance, Executor, Job, Result, Stopped, no_p
 MAX_SHARDS_AT_ONCE = 8  # a shard's own thread only hashes, writes and syncs
 IMAGES_FOR_A_WORKER = 6_000  # handling this many tiny images takes about as long as starting a process
 _IMAGES_IN_A_BUNDLE = 500
+_JOBS_IN_A_BUNDLE = 4  # the caller may hold much for each, however small it is
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -55,7 +56,7 @@ def _bundled(jobs: Iterable[Job[Result]]) -> Iterator[_Bundle[Result]]:
         if more := job.portable_images() if job.light else 0:
             waiting.append(job)
             images += more
-        if waiting and (images >= _IMAGES_IN_A_BUNDLE or not more):
+        if waiting and (not more or images >= _IMAGES_IN_A_BUNDLE or len(waiting) == _JOBS_IN_A_BUNDLE):
             yield _Bundle(waiting, light=True)
             waiting, images = [], 0
         if not more:

@@ -128,6 +128,8 @@ def read_parts(
         folders = {name: [] if other_settings else _folders_of(old.parts.get(name)) for name in parts}
         names = listed_ahead(folders, listings, system, executor)
         reasons = {name: why_stale(parts[name], old.parts.get(name)) for name in names}
+        if any(reasons.values()):
+            import numpy  # noqa: F401 - a plan will need it, and now is the time to wait
         # A part that gives a label is a class folder, which reading it will list.
         roots = {name: os.fsencode(each.part.root) for name, each in parts.items() if each.part.label and reasons[name]}
         folders = {name: [roots[name]] if name in roots and roots[name] not in listings else [] for name in parts}

@@ -223,21 +223,20 @@ def check_files(scan: Scan, executor: Executor, listener: Listener) -> None:
     def jobs() -> Iterator[CheckJob]:
         for each in touched:
             inputs = require(store, each.run.inputs, list[Input])
-            pending.append(PendingRun(each, inputs, load_checks(each.run, store), scan.dataset.layout))
-            yield from pending[-1].jobs(system, scan.images, scan.summary.extras, known)
-            finish_runs()
-
-    def finish_runs() -> None:
-        while pending and len(pending[0].results) == len(pending[0].due):
-            pending.popleft().finish(store)
+            run = PendingRun(each, inputs, load_checks(each.run, store), scan.dataset.layout)
+            if run.due:
+                pending.append(run)
+                yield from run.jobs(system, scan.images, scan.summary.extras, known)
+            else:
+                run.finish(store)
 
     known = known_good if _index_was_checked_as_strictly(scan) else None
     with closing(listener.progress(f"{scan.dataset.name}: checking", total, "files")) as progress:
         for results in executor.map(fetched_ahead(jobs()) if executor.runs_calls and not is_local(system) else jobs()):
-            finish_runs()
             pending[0].results += results
             progress.advance(len(results))
-        finish_runs()
+            if len(pending[0].results) == len(pending[0].due):
+                pending.popleft().finish(store)
     for each in scan.runs:
         scan.name_rows(each)
     scan.save()

@@ -100,11 +100,11 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
     encoder, read = _encoder(settings), list[str]()
 
     def jobs() -> Iterator[_BatchJob]:
-        for batch, items in zip(job.batches, job.items, strict=True):
+        for (run, light), items in zip(job.batches, job.items, strict=True):
             if not is_local(job.system):
                 read.extend(paths := _paths_of(items))
                 job.system.prefetch(paths)
-            yield _BatchJob(system=job.system, settings=settings, items=items, light=batch.light)
+            yield _BatchJob(system=job.system, settings=settings, items=items, records=run.stop - run.start, light=light)
 
     results = executor.map(jobs())
 
@@ -169,6 +169,7 @@ class _BatchJob(Job[Pieces], kw_only=True):
     system: FileSystem
     settings: bytes  # the packed `Encoding`
     items: list[Encode | Copy]
+    records: int = 0  # that they make
 
     def run(self, executor: Executor, advance: Advance) -> Pieces:
         system, encoder = self.system, _encoder(self.settings)
@@ -181,8 +182,8 @@ class _BatchJob(Job[Pieces], kw_only=True):
         return small_ones_joined(pieces)
 
     def portable_images(self) -> int:
-        """A run of copied records counts as one, since sending it back would cost as much as copying it."""
-        return len(self.items) if is_local(self.system) else 0
+        """Sending back long stretches of copied records would cost as much as copying them."""
+        return len(self.items) if is_local(self.system) and 2 * len(self.items) > self.records else 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         """MessagePack takes a tenth of pickle's time for the items, and sending them is serial work."""
