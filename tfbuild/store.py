@@ -33,7 +33,7 @@ _SECONDS_BETWEEN_WRITES = 1
 _SECONDS_TO_WAIT = 30  # for a command that runs beside a build
 # The checksums make up for the syncs. A write-ahead log is not used, since it does not work on NFS.
 _SETUP = """
-pragma page_size = 16384;
+pragma page_size = 8192;
 pragma journal_mode = persist;
 pragma journal_size_limit = 1000000;
 pragma synchronous = off;
