@@ -5,7 +5,7 @@ build the import of protobuf. Decoding has to accept any bytes, and is left to p
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -21,14 +21,24 @@ def encode_feature(key: str, kind: FeatureType | None, values: Sequence[Any]) ->
     """Encodes one entry of the feature map. Entries are joined by `encode_example`."""
     if kind == "bytes" and len(values) == 1:
         return b"".join((bytes_feature_head(key, len(values[0])), values[0]))
+    if kind == "float" and values:
+        head, pack = _floats(key, len(values))
+        return head + pack(*values)
     if kind == "bytes":
         encoded = b"".join([_field_prefix(1, len(value)) + value for value in values])
     elif kind and values:
-        packed = struct.pack(f"<{len(values)}f", *values) if kind == "float" else b"".join(map(_encode_varint, values))
+        packed = b"".join(map(_encode_varint, values))
         encoded = _field_prefix(1, len(packed)) + packed
     else:
         encoded = b""
     return _feature_head(key, kind, len(encoded)) + encoded
+
+
+@lru_cache(maxsize=8192)
+def _floats(key: str, count: int) -> tuple[bytes, Callable[..., bytes]]:
+    """Returns what comes before so many floats, and what packs them."""
+    prefix = _field_prefix(1, 4 * count)
+    return _feature_head(key, "float", len(prefix) + 4 * count) + prefix, struct.Struct(f"<{count}f").pack
 
 
 def encode_text(key: str, text: str) -> bytes:

@@ -122,6 +122,8 @@ class _Annotations:
         folder, name, place, images = pair
         stem, base = name[:-4], written.replace("\\", "/").rpartition("/")[2]
         where = self._where(folder) + escaped(name)
+        if images and images == base:  # the one image with its stem is the one that it names
+            return example_at(place + images, self._root, where)
         if images:
             fits = images.split("/")
             fits = [each for each in fits if nfc(each).startswith(nfc(stem))] or fits
@@ -320,14 +322,23 @@ def _shape(element: Element) -> tuple[Edges, float]:
         x, y, width, height, angle = _numbers(boxes[0], "cx", "cy", "w", "h", "angle")
         return (x - width / 2, y - height / 2, x + width / 2, y + height / 2), math.degrees(angle)
     left, top, right, bottom = _numbers(boxes[0], "xmin", "ymin", "xmax", "ymax")
-    listed = (each for parent in element.findall("attributes") for each in parent.findall("attribute"))
+    if not (parents := element.findall("attributes")):
+        return (left, top, right, bottom), 0
+    listed = (each for parent in parents for each in parent.findall("attribute"))
     attributes = {_text(each, "name"): _text(each, "value") for each in listed}
     rotation = attributes.get("rotation", "")  # CVAT's. Any other text is a user's own attribute
     return (left, top, right, bottom), float(numeral("rotation", rotation)) if rotation and is_numeral(rotation) else 0
 
 
 def _numbers(element: Element, *tags: str) -> list[float]:
-    return [float(numeral(f"<{tag}>", _text(element, tag))) for tag in tags]
+    return [_number(element, tag) for tag in tags]
+
+
+def _number(element: Element, tag: str) -> float:
+    found = element.find(tag)
+    if found is not None and (text := found.text) and text.isdigit() and text.isascii() and not len(found):
+        return float(text)  # as nearly all are
+    return float(numeral(f"<{tag}>", _text(element, tag)))
 
 
 def _coordinates(polygons: list[Element], axis: str) -> list[float]:

@@ -59,8 +59,8 @@ def if_settled(stamps: bytes, taken_ns: int) -> bytes:
     Such a file could change again within the same tick of a coarse clock, and keep its stamp.
     """
     early, late = taken_ns - SETTLING_NS, taken_ns + SETTLING_NS
-    numbers = memoryview(stamps).cast("q")
-    if not stamps or (max(numbers[1::4]) <= early and max(numbers[2::4]) <= early):
+    numbers = memoryview(stamps).cast("q").tolist()
+    if max(numbers[1::4] + numbers[2::4], default=0) <= early:
         return stamps
     settled = bytearray(stamps)
     for at, (_, mtime, ctime, _) in enumerate(STAMP.iter_unpack(stamps)):

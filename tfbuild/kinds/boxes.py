@@ -21,6 +21,7 @@ _EDGES = ("object/bbox/xmin", "object/bbox/ymin", "object/bbox/xmax", "object/bb
 KEYPOINT_FIELDS = ("object/keypoint/x", "object/keypoint/y", "object/keypoint/visibility")
 POINT_FIELDS = (KEYPOINT_FIELDS, ("object/parts/x", "object/parts/y", "object/parts/v"))
 _FLAGS = ("object/is_crowd", "object/difficult")
+_USUAL_FIELDS = (*_EDGES, "object/pixel_area", *_FLAGS)
 _SET_INVALID = 'set [boxes] invalid = "clip" or "drop"'
 _SET_SIZE = 'set [boxes] size = "annotation" to scale the boxes with the image, or "image" if the annotation is wrong'
 _ROTATION = "@rotation"
@@ -70,36 +71,51 @@ def place_boxes(
     labels: list[str | None] = []
     outlines = []
     columns: dict[str, list[Any]] = defaultdict(list)
+    xmins, ymins, xmaxes, ymaxes, areas, crowded, difficult = [columns[name] for name in _USUAL_FIELDS]
     for box in boxes.items:
-        edges = (box.xmin / unit[0], box.ymin / unit[1], box.xmax / unit[0], box.ymax / unit[1])
-        degrees = box.fields.get(_ROTATION, 0) if box.fields else 0
-        if not all(map(math.isfinite, (*edges, degrees))):
-            raise BadExample(f"{_described(box)} has a value that is not a number. Correct it", Reason.INVALID_BOX)
-        if wrong_unit := _wrong_unit(box, boxes.pixels, width, height):
-            raise BadExample(f"{_described(box)} {wrong_unit}", Reason.INVALID_BOX)
-        if degrees:
-            edges = _rotated(edges, degrees, width / height)
-        left, right = sorted(_clip(x) for x in edges[::2])
-        top, bottom = sorted(_clip(y) for y in edges[1::2])
-        empty = left == right or top == bottom
-        if fault := _fault(edges, empty, width, height):
-            if settings.invalid == "bad":
-                raise _invalid(box, fault, boxes, measured)
-            dropped = settings.invalid == "drop" or empty
-            warn(Problem(f"an invalid box, which was {'dropped' if dropped else 'corrected'}"))
-            if dropped:
+        left, top, right, bottom = box.xmin / unit[0], box.ymin / unit[1], box.xmax / unit[0], box.ymax / unit[1]
+        is_plain = 0 < left < right <= 1 and 0 < top < bottom <= 1 and not (boxes.pixels and box.xmax <= 1)
+        if not is_plain or (box.fields and _ROTATION in box.fields):
+            if not (edges := _checked(box, (left, top, right, bottom), boxes, measured, settings, warn)):
                 continue
+            left, top, right, bottom = edges
         (x1, y1), (x2, y2) = turn(left, top), turn(right, bottom)
-        for name, edge in zip(_EDGES, (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)), strict=True):
-            columns[name].append(edge)
-        area = (right - left) * width * (bottom - top) * height if box.area is None else box.area
-        columns["object/pixel_area"].append(area * shrink)
-        for name, value in _box_fields(box, unit, turn).items():
-            columns[name].extend(value if isinstance(value, list | tuple) else (value,))
+        xmins.append(x1 if x1 <= x2 else x2)  # `min` and `max` take four times as long
+        ymins.append(y1 if y1 <= y2 else y2)
+        xmaxes.append(x2 if x1 < x2 else x1)
+        ymaxes.append(y2 if y1 < y2 else y1)
+        areas.append(((right - left) * width * (bottom - top) * height if box.area is None else box.area) * shrink)
+        if box.fields:
+            for name, value in _box_fields(box.fields, unit, turn).items():
+                columns[name].extend(value if isinstance(value, list | tuple) else (value,))
+        else:
+            crowded.append(0)
+            difficult.append(0)
         labels.append(box.label)
         if with_outlines:
             outlines.append(_outline(box, measured, size, pixels=boxes.pixels))
-    return PlacedBoxes(labels, columns, outlines, upright)
+    return PlacedBoxes(labels, columns if labels else {}, outlines, upright)
+
+
+def _checked(box: Box, edges: Edges, boxes: Boxes, size: Size, settings: BoxSettings, warn: Warn) -> Edges | None:
+    """Takes a box's edges as 0..1, and returns them in order and inside the image, or None if the box is dropped."""
+    (width, height), degrees = size, box.fields.get(_ROTATION, 0) if box.fields else 0
+    if not all(map(math.isfinite, (*edges, degrees))):
+        raise BadExample(f"{_described(box)} has a value that is not a number. Correct it", Reason.INVALID_BOX)
+    if wrong_unit := _wrong_unit(box, boxes.pixels, width, height):
+        raise BadExample(f"{_described(box)} {wrong_unit}", Reason.INVALID_BOX)
+    if degrees:
+        edges = _rotated(edges, degrees, width / height)
+    (left, right), (top, bottom) = sorted(map(_clip, edges[::2])), sorted(map(_clip, edges[1::2]))
+    empty = left == right or top == bottom
+    if fault := _fault(edges, empty, width, height):
+        if settings.invalid == "bad":
+            raise _invalid(box, fault, boxes, size)
+        dropped = settings.invalid == "drop" or empty
+        warn(Problem(f"an invalid box, which was {'dropped' if dropped else 'corrected'}"))
+        if dropped:
+            return None
+    return left, top, right, bottom
 
 
 def _are_upright(boxes: Boxes, stated: Size | None, transform: Transform, settings: BoxSettings) -> bool:
@@ -213,8 +229,8 @@ def _fault(edges: Edges, empty: bool, width: int, height: int) -> str:
     return "has no area" if empty else ""
 
 
-def _box_fields(box: Box, unit: tuple[int, int], turn: PointMap) -> dict[str, Any]:
-    fields = dict.fromkeys(_FLAGS, 0) | (box.fields or {})
+def _box_fields(given: dict[str, Any], unit: tuple[int, int], turn: PointMap) -> dict[str, Any]:
+    fields = dict.fromkeys(_FLAGS, 0) | given
     fields.pop(_ROTATION, None)
     for x_name, y_name, visibility_name in POINT_FIELDS:
         if x_name in fields and y_name in fields:

@@ -45,6 +45,7 @@ class MemberBuilder:
         self._main, self._others = self._layout.main, [role for role in self._layout.roles if not role.is_main]
         self._from_fields = [feature for feature in self._layout.features if feature.field]
         self._is_whole = not rules.config.step  # else steps may still return what `[features]` names
+        self._defaults: dict[str, list[Any] | None] = {}  # by key, typed once they are needed
         required = (each for each in self._from_fields if not each.derived and each.default is None)
         self._required = list(required) if self._is_whole else []
         self._label = next((each for each in self._layout.features if each.derived == "@label_id"), None)
@@ -265,13 +266,14 @@ class MemberBuilder:
             if feature.optional or (len(typed) != 1 and not feature.many):
                 self._findings.features[feature.key] = FeatureSpec(feature.type, many=True)
             # Spelling out a default is no change.
-            if feature.optional or feature.derived or typed != _default(feature):
+            if feature.optional or feature.derived or typed != self._default(feature):
                 values[feature.key] = typed
         return values
 
-
-def _default(feature: Feature) -> list[Any] | None:
-    return None if feature.default is None else typed_values(feature.key, feature.type, feature.default)
+    def _default(self, feature: Feature) -> list[Any] | None:
+        if (key := feature.key) not in self._defaults:
+            self._defaults[key] = None if feature.default is None else typed_values(key, feature.type, feature.default)
+        return self._defaults[key]
 
 
 def _check_texts(field: str, value: Any, texts: list[bytes]) -> None:

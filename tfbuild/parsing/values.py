@@ -11,22 +11,32 @@ from tfbuild.model.index import FeatureType
 from tfbuild.model.problems import BadExample
 
 _MAX_FLOAT32 = 3.4028234e38
+_MAX_INT64 = 2**63 - 1
 
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SPACED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:[ '\u2019\xa0\u202f][0-9]{3})+(?:[.,][0-9]*)?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?P<mark>[.,])[0-9]{3}(?:(?P=mark)[0-9]{3})*(?:(?!(?P=mark))[.,][0-9]*)?")
-_FLAGS = dict.fromkeys(("", "false", "no", "none", "unspecified"), 0) | dict.fromkeys(("true", "yes"), 1)
+_FLAGS = dict.fromkeys(("", "0", "false", "no", "none", "unspecified"), 0) | dict.fromkeys(("1", "true", "yes"), 1)
 
 
 def typed_values(name: str, kind: FeatureType, value: Any) -> list[Any]:
     """Returns a value or a list of them as a list of the feature's type. `name` is for the message."""
-    values = value if isinstance(value, list | tuple) else (value,)
+    values = value if isinstance(value, (list, tuple)) else (value,)
     try:
-        return list(map(_CONVERTERS[kind], values))
+        return list(values) if _are_typed(kind, values) else list(map(_CONVERTERS[kind], values))
     except (TypeError, ValueError, OverflowError):
         wanted = {"bytes": "text", "int64": "a whole number", "float": "a finite number"}[kind]
         raise BadExample(f"{name} is {value!r:.60}, which is not {wanted}. Correct it") from None
+
+
+def _are_typed(kind: FeatureType, values: Iterable[Any]) -> bool:
+    """Most numbers need no converting, and this takes a third of the time."""
+    plain, limit = (float, _MAX_FLOAT32) if kind == "float" else (int, _MAX_INT64)
+    for each in values:  # noqa: SIM110 - `all` is slower
+        if kind == "bytes" or type(each) is not plain or not -limit <= each <= limit:
+            return False
+    return True
 
 
 def as_list(value: Any) -> list[Any]:
@@ -49,7 +59,7 @@ def _bytes(value: Any) -> bytes:
 def _int64(value: Any) -> int:
     if isinstance(value, str):
         value = int(value) if value.strip().lstrip("+-").isdigit() else float(value)
-    if (whole := int(value)) != value or not -(2**63) <= whole < 2**63:
+    if (whole := int(value)) != value or not -_MAX_INT64 - 1 <= whole <= _MAX_INT64:
         raise ValueError
     return whole
 

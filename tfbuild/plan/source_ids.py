@@ -11,7 +11,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.hashing import rank
 from tfbuild.model.index import REFUSED_ID, Decision, ExampleId, Member
 from tfbuild.plan.changes import Changes, Dirty
-from tfbuild.scan.index_table import NO_SOURCE_ID, Hashes, IndexTable, as_column
+from tfbuild.scan.index_table import NO_SOURCE_ID, Hashes, IndexTable, as_column, is_among
 from tfbuild.scan.inputs import Inputs
 
 _LIMIT = 2**24
@@ -32,7 +32,7 @@ def assign_source_ids(
     numbering = _Numbering(changes, None if decisions is None else earlier)
     staying = indexed.column("source_id") if len(changes.incoming) else as_column(())
     former = as_column(id for id in numbering.former if id is not None)
-    ids = numbering.ids(_IdSet(staying[(staying != NO_SOURCE_ID) & ~np.isin(staying, former)]))
+    ids = numbering.ids(_IdSet(staying[(staying != NO_SOURCE_ID) & ~is_among(staying, former)]))
 
     # An example that is away keeps its decision for its return, and one that is not dirty keeps it too.
     is_dirty = np.isin(inputs.positions(list(earlier)), dirty.inputs)

@@ -213,7 +213,7 @@ class PartReader:
                 else:
                     inputs = self._rules.apply(cast(Iterable[Input], items))
                     for run in runs(inputs, lambda each: text_bytes(each.key)):
-                        self._add(storable(run), Notes(b""))
+                        self._add(run, Notes(b""))
             self._rules.finish()
             if not self._context.layout.has_image:
                 self._number_equal_rows()
@@ -256,10 +256,10 @@ class PartReader:
     def _add_block(self, block: Block, key: str, parsed: _Parsed | None) -> None:
         """Without `parsed`, the block is parsed here."""
         classes = self._rules.classes
-        classes.met.clear()
+        classes.start_block()
         with self._context.blocks.recording() as (record, read):
             linked = block.link(parsed[0]) if parsed else block.inputs(self._context.files)
-            inputs = storable(list(self._rules.apply(linked)))
+            inputs = list(self._rules.apply(linked))
         names = sorted(classes.met)
         notes = Notes(b"", names, classes.hash_of_outcomes(names), record)
         if not (record.reusable and _can_pack(notes)):
@@ -290,11 +290,12 @@ class PartReader:
 
     def _new_run(self, inputs: list[Input], notes: Notes, annotations: Sequence[_Stamped]) -> ScannedRun:
         """`annotations` are the files that only this run is read from, with their stamps."""
+        inputs, packed = storable(inputs)
         root, files = os.fsencode(self._found.part.root), files_of(inputs, self._context.layout).items
         paths = joined_paths(files)
         notes.key_hashes = array("Q", map(xxh3_64_intdigest, [each.key.encode() for each in inputs])).tobytes()
         all_paths = b"\0".join([paths] * bool(files) + [path for path, _ in annotations])
-        keys = add(self._store, pack(inputs), pack(notes), all_paths)
+        keys = add(self._store, packed, pack(notes), all_paths)
         contents = [(at, digest(each)) for at, each in enumerate(files) if isinstance(each, bytes)]
         run = Run(
             count=len(inputs),

@@ -117,18 +117,23 @@ class InputRules:
         self.classes.finish(self._source.labelled)
 
 
-def storable(inputs: list[Input]) -> list[Input]:
-    """Returns the inputs, with those rejected that neither the cache nor a record could hold."""
+def storable(inputs: list[Input]) -> tuple[list[Input], bytes]:
+    """Returns the inputs, with those rejected that neither the cache nor a record could hold, and the same packed."""
     try:
-        pack(inputs)
+        return inputs, pack(inputs)
+    except (UnicodeError, OverflowError, RecursionError):
+        return (inputs := list(map(_storable, inputs))), pack(inputs)
+
+
+def _storable(each: Input) -> Input:
+    try:
+        pack([each])
     except UnicodeError:
         text = "its name or annotation is not valid Unicode. Rename the file, or correct the text"
-        problem = Problem(text, Reason.INVALID_TEXT)
+        return _rejected(each, Problem(text, Reason.INVALID_TEXT))
     except (OverflowError, RecursionError):
-        problem = Problem("its annotation has a number or a nesting that is too large. Correct it")
-    else:
-        return inputs
-    return [storable([each])[0] for each in inputs] if len(inputs) > 1 else [_rejected(inputs[0], problem)]
+        return _rejected(each, Problem("its annotation has a number or a nesting that is too large. Correct it"))
+    return each
 
 
 def _rejected(each: Input, problem: Problem, spelled: Callable[[str], str] = printable) -> Rejected:
@@ -172,7 +177,11 @@ class _ClassResolver:
         self._context, self._layout = context, context.layout
         self._outcomes: dict[str, str | Problem | None] = {}  # by the source's name: the dataset's, or None to drop
         self._problem: Problem | None = None  # the first of the input at hand
-        self.met: set[str] = set()  # the names that inputs had, since the caller last emptied it
+        self.met: set[str] = set()  # the names that inputs of this block had
+        self._unchanged: set[str] = set()  # those of them that stay as they are
+
+    def start_block(self) -> None:
+        self.met, self._unchanged = set(), set()
 
     def _outcome(self, name: str) -> str | Problem | None:
         if name not in self._outcomes:
@@ -191,6 +200,8 @@ class _ClassResolver:
         if isinstance(outcome := self._outcome(name), Problem):
             self._problem = self._problem or outcome
             return name
+        if outcome == name:
+            self._unchanged.add(name)
         return outcome
 
     def resolve(self, item: Example | CopiedRecord) -> bool | Problem:
@@ -213,8 +224,8 @@ class _ClassResolver:
             return self._problem or True
         if item.labels:
             item.labels = sorted({name for name in map(self._renamed, item.labels) if name})
-        if item.boxes:
-            boxes = ((box, box.label and self._renamed(box.label)) for box in item.boxes.items)
+        if item.boxes and not self._unchanged.issuperset(labels := [box.label for box in item.boxes.items]):
+            boxes = zip(item.boxes.items, [label and self._renamed(label) for label in labels], strict=True)
             kept = [replace(box, label=name) for box, name in boxes if name or not box.label]
             item.boxes = replace(item.boxes, items=kept)
         return self._problem or True

@@ -104,7 +104,9 @@ def write_shard(job: ShardJob, executor: Executor, advance: Advance) -> Written:
             if not is_local(job.system):
                 read.extend(paths := _paths_of(items))
                 job.system.prefetch(paths)
-            yield _BatchJob(system=job.system, settings=settings, items=items, records=run.stop - run.start, light=light)
+            yield _BatchJob(
+                system=job.system, settings=settings, items=items, records=run.stop - run.start, light=light
+            )
 
     results = executor.map(jobs())
 
