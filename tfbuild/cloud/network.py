@@ -1,22 +1,23 @@
 """Sends HTTP requests through libcurl, with time limits and retries. One thread moves the bytes of all of them."""
 
-import asyncio
 import contextlib
 import io
+import math
 import os
 import random
+import select
 import socket
 import ssl
 import threading
+import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import certifi
 import pycurl
-from msgspec import Struct
+from msgspec import Struct, field
 
 REQUESTS_AT_ONCE = 32
 SECONDS_TO_CONNECT = 5
@@ -34,6 +35,11 @@ _UNREACHABLE = (
     pycurl.E_PEER_FAILED_VERIFICATION,
     pycurl.E_SSL_CACERT_BADFILE,
 )
+_EVENTS = {
+    pycurl.POLL_IN: select.POLLIN,
+    pycurl.POLL_OUT: select.POLLOUT,
+    pycurl.POLL_INOUT: select.POLLIN | select.POLLOUT,
+}
 _MOST_UNSENT_BYTES = 64 << 10
 _LOOKS = 10  # at a transfer, before its silence counts as a stall
 
@@ -82,39 +88,29 @@ class Session:
     def __init__(self, is_transient: Callable[[Request, Response], bool], tries: int = 0, trusted: str = "") -> None:
         """`trusted` is a file of certificates, in place of the system's."""
         self._is_transient, self._fewest_tries = is_transient, max(FEWEST_TRIES, tries)
-        self._certificates = trusted or ssl.get_default_verify_paths().cafile or certifi.where()
+        self.certificates = trusted or ssl.get_default_verify_paths().cafile or certifi.where()
         self._has_answered = self._gave_up = False
 
     def start(self, request: Request) -> Future[Response]:
         """The result is the last try's response, whatever its status, or else a ConnectionError."""
-        engine = _engine()
-        return engine.submit(partial(self._repeat, engine, request))
+        transfer = _Transfer(self, request, Future())
+        _engine().submit(transfer)
+        return transfer.future
 
-    async def _repeat(self, engine: "_Engine", request: Request) -> Response:
-        tries, waited = 0, 0.0  # the time that a slow transfer spends moving does not count against it
-        while True:
-            tries += 1
-            silence = SECONDS_OF_SILENCE if self._has_answered else SECONDS_FOR_FIRST_ANSWER
-            try:
-                response = await engine.transfer(request, self._certificates, silence)
-            except TimeoutError:
-                if self._gives_up(tries, waited := waited + silence):
-                    raise ConnectionError("no answer in time") from None
-            except pycurl.error as error:
-                code, text = error.args
-                waited += SECONDS_TO_CONNECT if code == pycurl.E_OPERATION_TIMEDOUT else 0
-                if self._gives_up(tries, waited, is_unreachable=code in _UNREACHABLE):
-                    raise ConnectionError(text) from None
-            else:
-                self._has_answered = True
-                if not self._is_transient(request, response):
-                    self._gave_up = False
-                    return response
-                if self._gives_up(tries, waited):
-                    return response
-            # The request keeps its turn meanwhile, so that a busy store gets fewer.
-            await asyncio.sleep(pause := min(0.125 * 2 ** min(tries, 9), LONGEST_PAUSE) * random.uniform(0.5, 1))
-            waited += pause
+    @property
+    def silence(self) -> float:
+        """After how many seconds of it a try has stalled."""
+        return SECONDS_OF_SILENCE if self._has_answered else SECONDS_FOR_FIRST_ANSWER
+
+    def tries_again(self, transfer: "_Transfer", outcome: "Response | _Failure") -> bool:
+        if isinstance(outcome, _Failure):
+            transfer.waited += outcome.seconds
+            return not self._gives_up(transfer.tries, transfer.waited, is_unreachable=outcome.is_unreachable)
+        self._has_answered = True
+        if not self._is_transient(transfer.request, outcome):
+            self._gave_up = False
+            return False
+        return not self._gives_up(transfer.tries, transfer.waited)
 
     def _gives_up(self, tries: int, waited: float, *, is_unreachable: bool = False) -> bool:
         if self._has_answered:
@@ -124,73 +120,145 @@ class Session:
         return self._gave_up
 
 
-_Work = Callable[[], Awaitable[Response]]
+class _Failure(NamedTuple):
+    """A try that got no response."""
+
+    cause: str
+    seconds: float  # that it spent waiting
+    is_unreachable: bool = False
+
+
+class _Transfer(Struct, eq=False):
+    """A request, and how far it has come."""
+
+    session: Session
+    request: Request
+    future: Future[Response]
+    tries: int = 0
+    waited: float = 0  # the time that a slow transfer spends moving does not count against it
+    due: float = 0  # when to look at it, or to end its pause
+    # Of the try that is under way:
+    curl: pycurl.Curl | None = None
+    body: io.BytesIO = field(default_factory=io.BytesIO)
+    head: list[bytes] = []
+    pieces: list[bytes] = []
+    silence: float = 0
+    moved: int = 0  # at the last look
+    silent_looks: int = 0
 
 
 class _Engine:
-    """A process's connections, and the event loop that serves them."""
+    """A process's connections, and the loop that serves them. pycurl's for asyncio takes twice as long a request."""
 
     def __init__(self) -> None:
-        self.loop, self._multi = asyncio.new_event_loop(), pycurl.AsyncCurlMulti()
+        self._multi, self._poll, self._libcurl_due = pycurl.CurlMulti(), select.poll(), math.inf
         self._multi.setopt(pycurl.M_MAXCONNECTS, 2 * REQUESTS_AT_ONCE)
+        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
+        self._multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
+        self._waiting, self._under_way = deque[_Transfer](), set[_Transfer]()
+        self._busy: dict[pycurl.Curl, _Transfer] = {}
         self._idle: list[pycurl.Curl] = []
-        self._waiting: deque[tuple[Future[Response], _Work]] = deque()
-        self._tasks, self._lock = 0, threading.Lock()
+        (self._alarm, self._bell), self._wants_more = os.pipe(), False
+        self._poll.register(self._alarm, select.POLLIN)
 
-    def submit(self, work: _Work) -> Future[Response]:
-        """A few tasks share a queue, since a task for each request would take as long as a small download."""
-        with self._lock:
-            self._waiting.append((future := Future[Response](), work))
-            if self._tasks < REQUESTS_AT_ONCE:
-                self._tasks += 1
-                asyncio.run_coroutine_threadsafe(self._serve(), self.loop)
-        return future
+    def submit(self, transfer: _Transfer) -> None:
+        self._waiting.append(transfer)
+        if self._wants_more:
+            os.write(self._bell, b"!")
 
-    async def _serve(self) -> None:
+    def serve(self) -> None:
         while True:
-            with self._lock:
-                if not self._waiting:
-                    self._tasks -= 1
-                    return
-                future, work = self._waiting.popleft()
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(await work())
-                except Exception as error:
-                    future.set_exception(error)
+            self._take_waiting()
+            self._move_bytes()
+            _, answered, failed = self._multi.info_read()
+            for curl in answered:
+                transfer, status = self._busy[curl], curl.getinfo(pycurl.RESPONSE_CODE)
+                self._end_try(transfer, Response(status, transfer.head, b"".join(transfer.pieces)))
+            for curl, code, text in failed:
+                seconds = SECONDS_TO_CONNECT if code == pycurl.E_OPERATION_TIMEDOUT else 0
+                self._end_try(self._busy[curl], _Failure(text, seconds, code in _UNREACHABLE))
+            now = time.monotonic()
+            for transfer in [each for each in self._under_way if each.due <= now]:
+                (self._look if transfer.curl else self._start_try)(transfer)
 
-    async def transfer(self, request: Request, certificates: str, silence: float) -> Response:
-        """Makes one try, and raises TimeoutError if it stalls. libcurl's own limit, on a mean speed, notices late."""
-        curl, body = self._idle.pop() if self._idle else pycurl.Curl(), io.BytesIO(request.body)
-        head: list[bytes] = []
-        pieces: list[bytes] = []
-        timer: asyncio.TimerHandle
-        own = {pycurl.CAINFO: certificates, pycurl.WRITEFUNCTION: pieces.append}
+    def _take_waiting(self) -> None:
+        while len(self._under_way) < REQUESTS_AT_ONCE:
+            self._wants_more = True  # before the look, so that no request goes unheard
+            if not self._waiting:
+                return
+            self._wants_more = False
+            if (transfer := self._waiting.popleft()).future.set_running_or_notify_cancel():
+                self._under_way.add(transfer)
+                self._start_try(transfer)
+
+    def _move_bytes(self) -> None:
+        """Waits until a socket is ready, a request has come, or something is due."""
+        due = min([self._libcurl_due, *[each.due for each in self._under_way]])
+        for descriptor, events in self._poll.poll(None if due == math.inf else max(0, due - time.monotonic()) * 1000):
+            if descriptor == self._alarm:
+                os.read(descriptor, 1 << 10)
+            else:  # libcurl finds an error or a hang-up by reading
+                readable, writable = bool(events & ~select.POLLOUT), bool(events & select.POLLOUT)
+                self._multi.socket_action(descriptor, readable * pycurl.CSELECT_IN | writable * pycurl.CSELECT_OUT)
+        if self._libcurl_due <= time.monotonic():
+            self._libcurl_due = math.inf
+            self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
+
+    def _watch(self, what: int, descriptor: int, *_: object) -> None:
+        if what == pycurl.POLL_REMOVE:
+            with contextlib.suppress(KeyError):
+                self._poll.unregister(descriptor)
+        else:
+            self._poll.register(descriptor, _EVENTS.get(what, 0))
+
+    def _set_timer(self, milliseconds: int) -> None:
+        self._libcurl_due = time.monotonic() + milliseconds / 1000 if milliseconds >= 0 else math.inf
+
+    def _start_try(self, transfer: _Transfer) -> None:
+        request, curl = transfer.request, self._idle.pop() if self._idle else pycurl.Curl()
+        transfer.body, transfer.head, transfer.pieces = io.BytesIO(request.body), [], []
+        own = {pycurl.CAINFO: transfer.session.certificates, pycurl.WRITEFUNCTION: transfer.pieces.append}
         if request.wants_head:
-            own[pycurl.HEADERFUNCTION] = head.append
-        for option, value in (_options(request, body) | own).items():
-            curl.setopt(option, value)
-
-        def look(before: int, looks_left: int) -> None:
-            nonlocal timer
-            moved = body.tell() + len(head) + len(pieces)
-            if looks_left := looks_left - 1 if moved == before else _LOOKS:
-                timer = self.loop.call_later(silence / _LOOKS, look, moved, looks_left)
-            else:
-                done.cancel()
-
-        done, timer = self._multi.add_handle(curl), self.loop.call_later(silence / _LOOKS, look, 0, _LOOKS)
+            own[pycurl.HEADERFUNCTION] = transfer.head.append
         try:
-            await done
-        except asyncio.CancelledError:
-            raise TimeoutError from None
-        finally:
-            timer.cancel()
-        response = Response(curl.getinfo(pycurl.RESPONSE_CODE), head, b"".join(pieces))
-        pieces.clear()
+            for option, value in (_options(request, transfer.body) | own).items():
+                curl.setopt(option, value)
+            self._multi.add_handle(curl)
+        except Exception as error:  # such as a header that cannot be encoded
+            self._under_way.remove(transfer)
+            transfer.future.set_exception(error)
+            return
+        self._busy[curl], transfer.curl, transfer.silence = transfer, curl, transfer.session.silence
+        transfer.tries, transfer.moved, transfer.silent_looks = transfer.tries + 1, 0, 0
+        transfer.due = time.monotonic() + transfer.silence / _LOOKS
+
+    def _look(self, transfer: _Transfer) -> None:
+        """Ends a try that has stalled. libcurl's own limit, on a mean speed, notices that late."""
+        moved = transfer.body.tell() + len(transfer.head) + len(transfer.pieces)
+        transfer.silent_looks, transfer.moved = transfer.silent_looks + 1 if moved == transfer.moved else 0, moved
+        transfer.due = time.monotonic() + transfer.silence / _LOOKS
+        if transfer.silent_looks == _LOOKS:
+            self._end_try(transfer, _Failure("no answer in time", transfer.silence))
+
+    def _end_try(self, transfer: _Transfer, outcome: Response | _Failure) -> None:
+        assert transfer.curl
+        curl, transfer.curl = transfer.curl, None
+        del self._busy[curl]
+        self._multi.remove_handle(curl)
         curl.reset()
         self._idle.append(curl)
-        return response
+        try:
+            if transfer.session.tries_again(transfer, outcome):
+                # The request keeps its turn meanwhile, so that a busy store gets fewer.
+                pause = min(0.125 * 2 ** min(transfer.tries, 9), LONGEST_PAUSE) * random.uniform(0.5, 1)
+                transfer.waited, transfer.due = transfer.waited + pause, time.monotonic() + pause
+                return
+            if isinstance(outcome, _Failure):
+                raise ConnectionError(outcome.cause)
+            transfer.future.set_result(outcome)
+        except Exception as error:
+            transfer.future.set_exception(error)
+        self._under_way.remove(transfer)
 
 
 def _options(request: Request, body: io.BytesIO) -> dict[int, Any]:
@@ -231,5 +299,5 @@ _engines: dict[int, _Engine] = {}
 
 def _engine() -> _Engine:
     if (process := os.getpid()) not in _engines and _engines.setdefault(process, new := _Engine()) is new:
-        threading.Thread(target=new.loop.run_forever, name="tfbuild-network", daemon=True).start()
+        threading.Thread(target=new.serve, name="tfbuild-network", daemon=True).start()
     return _engines[process]

@@ -110,7 +110,8 @@ class Bucket(Mount):
         return data
 
     def read(self, name: str, size: int) -> bytes:
-        if name not in self._pending and (file := self.file(name)) and not self._cache.has(self._key(name), file.stamp):
+        file = None if name in self._pending else self.file(name)
+        if file and self._cache.lacking({self._key(name): file.stamp}):
             self._start(self._next_small_files(name), self._cache)
         data = self._take(name, self._cache)
         return data if size < 0 else data[:size]
@@ -137,11 +138,12 @@ class Bucket(Mount):
 
     def _start(self, names: Iterable[str], copies: LocalCopies) -> None:
         with self._lock, contextlib.suppress(AccessDenied):  # whoever takes the file hears of it
-            files = {name: self.file(name) for name in names if name not in self._pending}
+            new = (name for name in names if name not in self._pending)
+            files = {self._key(name): (name, file) for name in new if (file := self.file(name))}
             with self._client.explained(self._url):
-                for name, file in files.items():
-                    if file and not copies.has(self._key(name), file.stamp):
-                        self._pending[name] = self._client.start_download(str(file.place), file.version)
+                for key in copies.lacking({key: file.stamp for key, (_, file) in files.items()}):
+                    name, file = files[key]
+                    self._pending[name] = self._client.start_download(str(file.place), file.version)
 
     def _take(self, name: str, copies: LocalCopies, limit: int = -1) -> bytes:
         started, url = self._pending.pop(name, None), self._key(name)

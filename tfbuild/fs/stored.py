@@ -94,13 +94,18 @@ class LocalCopies:
     def _path(self, name: str) -> str:
         return f"{self.folder}/{digest(os.fsencode(name))}"
 
-    def has(self, name: str, stamp: bytes) -> bool:
+    def lacking(self, stamps: dict[str, bytes]) -> list[str]:
+        """Returns the names of which it has no copy with this stamp."""
+        has_files = bool(self.folder and self.folder.is_dir())
+        return [name for name, stamp in stamps.items() if self._stamp_of(name, has_files) != stamp]
+
+    def _stamp_of(self, name: str, has_files: bool) -> bytes | None:
         if held := self._held.get(name):
-            return held[0] == stamp
-        if self.folder and os.access(path := self._path(name), os.R_OK):
-            with contextlib.suppress(OSError), open(path, "rb") as file:
-                return file.read(len(stamp)) == stamp
-        return False
+            return held[0]
+        if has_files:
+            with contextlib.suppress(OSError), open(self._path(name), "rb") as file:
+                return file.read(STAMP.size)
+        return None
 
     def get(self, name: str, stamp: bytes) -> bytes | None:
         if held := self._held.get(name):

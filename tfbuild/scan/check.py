@@ -166,7 +166,8 @@ def fetched_ahead(jobs: Iterable[CheckJob]) -> Iterator[CheckJob]:
         job.prefetch()
         waiting.append(job)
         while (
-            sum(len(each.files) for each in waiting) > _FILES_AHEAD or sum(sum(e.sizes) for e in waiting) > _BYTES_AHEAD
+            sum(len(each.files) for each in islice(waiting, 1, None)) > _FILES_AHEAD
+            or sum(sum(each.sizes) for each in waiting) > _BYTES_AHEAD
         ):
             yield waiting.popleft()
     yield from waiting
