@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import xxhash
@@ -33,7 +34,7 @@ from tfbuild.fs.file_system import is_local, locate
 from tfbuild.hashing import digest, digest_file
 from tfbuild.index import upgrade
 from tfbuild.index.files import DECISIONS, INDEX, REMOVED, SKIPPED, IndexFiles, NoIndex, list_name
-from tfbuild.index.format1 import encode_index, encode_list, encode_list_in_pieces
+from tfbuild.index.format1 import encode_header, encode_index, encode_list
 from tfbuild.index.git import rule_that_ignores
 from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.listener import Listener, Progress
@@ -343,7 +344,7 @@ def changed_index_files(plan: Plan, old: IndexFiles) -> Iterator[tuple[str, Iter
     for planned in plan.shards:
         if planned.members is not None:
             hasher = xxhash.xxh3_128()
-            yield list_name(planned.slot), _hashed(encode_list_in_pieces(planned.members, Member), hasher)
+            yield list_name(planned.slot), _hashed(chain([encode_header(Member)], planned.members.encoded()), hasher)
             shards = index.splits[planned.slot.split].shards
             shards[planned.slot.position] = replace(shards[planned.slot.position], members=hasher.hexdigest())
         elif planned.old_slot and planned.old_slot != planned.slot:

@@ -10,7 +10,7 @@ import sys
 from array import array
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import accumulate, repeat
+from itertools import accumulate, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from tfbuild.errors import TfbuildError
 from tfbuild.fs.disk import names_in, read_if_there
 from tfbuild.fs.file_system import locate
 from tfbuild.hashing import digest
-from tfbuild.index.format1 import Row, decode_index, decode_list, encode_list, is_newer
+from tfbuild.index.format1 import Row, decode_index, decode_list, encode_header, encode_list, encode_rows, is_newer
 from tfbuild.model.batches import slices
 from tfbuild.model.index import Decision, Index, IndexedMember, Member, Removed, Skipped, Slot
 from tfbuild.model.names import name_problem, split_problem
@@ -34,7 +34,8 @@ SKIPPED = "index/skipped.jsonl"
 DECISIONS = "index/decisions.jsonl"
 LIST_NAME = re.compile(r"(.+-\d{5}|removed|skipped|decisions)\.jsonl")
 
-_HEADER = encode_list([], Member).partition(b',"signature"')[0]  # a row may end before its signature
+_WHOLE_HEADER = encode_header(Member)
+_HEADER = _WHOLE_HEADER.partition(b',"signature"')[0]  # a row may end before its signature
 _members = msgspec.json.Decoder(Member)
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 _RESTORE = (
@@ -99,6 +100,10 @@ class MemberList:
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
+    def lines(self) -> Iterator[bytes]:
+        """Yields each row as it is written."""
+        return islice(io.BytesIO(self._data), 1, None)
+
     def members(self, positions: Sequence[int]) -> list[Member]:
         try:
             rows = _members.decode_lines(self._lines(positions))
@@ -107,6 +112,11 @@ class MemberList:
         if len(rows) != len(positions):
             raise self._damaged("it does not have one row on each line")
         return rows
+
+    def encoded(self, positions: range) -> bytes:
+        """Returns these rows as this release writes them."""
+        is_ours = self._data.startswith(_WHOLE_HEADER)
+        return self._lines(positions) if is_ours else encode_rows(self.members(positions))
 
     def _lines(self, positions: Sequence[int]) -> bytes:
         data, offsets = self._data, self._offsets

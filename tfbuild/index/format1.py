@@ -7,7 +7,7 @@ An index of another container than TFRecord gives its format as 2, so that earli
 """
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -201,14 +201,17 @@ def decode_index(data: bytes) -> Index:
 
 def encode_list(rows: Iterable[Row], kind: type[Row]) -> bytes:
     buffer = io.BytesIO()  # joining the pieces would hold the list twice
-    buffer.writelines(encode_list_in_pieces(rows, kind))
+    buffer.write(encode_header(kind))
+    buffer.writelines(map(encode_rows, batched(rows)))
     return buffer.getvalue()
 
 
-def encode_list_in_pieces(rows: Iterable[Row], kind: type[Row]) -> Iterator[bytes]:
-    encoder = msgspec.json.Encoder()
-    yield encoder.encode(_ListHeader(_COLUMNS[kind])) + b"\n"
-    yield from map(encoder.encode_lines, batched(rows))
+def encode_header(kind: type[Row]) -> bytes:
+    return msgspec.json.encode(_ListHeader(_COLUMNS[kind])) + b"\n"
+
+
+def encode_rows(rows: list[Row]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(rows)
 
 
 def decode_list(data: bytes, kind: type[Row]) -> list[Row]:

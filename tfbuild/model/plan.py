@@ -45,6 +45,9 @@ class PlannedMembers(Members, Protocol):
     def sizes(self) -> Sequence[int]: ...
     def origins(self, run: slice) -> list[Origin]: ...
 
+    def encoded(self) -> Iterator[bytes]:
+        """Yields the lines of their list, a batch at a time."""
+
     def old_place(self, run: slice) -> tuple[Slot, range] | None:
         """Returns their shard and positions in the old index, if they follow each other there and have not changed."""
 

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from tfbuild.errors import ConfigError
 from tfbuild.index.files import IndexFiles, MemberList
+from tfbuild.index.format1 import encode_rows
 from tfbuild.kinds.schema import packing_of
 from tfbuild.model.batches import slices, take
 from tfbuild.model.index import Index, IndexedMember, Member, Shard, Sizing, Slot, Split
@@ -160,6 +161,11 @@ class MemberStore:
             return self._slots[run[0]], run[1]
         return None
 
+    def encoded(self, references: Sequence[int]) -> bytes:
+        if not (self._renamed or self.signatures) and (place := self.old_place(references)):
+            return self.table(place[0]).encoded(place[1])
+        return encode_rows(self.members(references))
+
     def _members(self, number: int, positions: Sequence[int]) -> list[Member]:
         if number in self._incoming:
             return self._incoming[number].members(positions)
@@ -231,6 +237,9 @@ class MemberView:
 
     def origins(self, run: slice) -> list[Origin]:
         return self._store.origins(self._references[run])
+
+    def encoded(self) -> Iterator[bytes]:
+        return map(self._store.encoded, slices(self._references))
 
     def old_place(self, run: slice) -> tuple[Slot, range] | None:
         return self._store.old_place(self._references[run])

@@ -17,8 +17,17 @@ from tfbuild.model.plan import Found
 from tfbuild.model.settings import Config, SplitSettings
 from tfbuild.plan.look_alikes import LookAlikes
 from tfbuild.plan.shards import shuffle_ranks, tie_breaks
-from tfbuild.scan.index_table import Hashes, IndexTable, Positions, as_column, group_hash, image_hash, is_among
-from tfbuild.scan.inputs import Inputs, as_sequence
+from tfbuild.scan.index_table import (
+    Hashes,
+    IndexTable,
+    Positions,
+    as_column,
+    as_sequence,
+    group_hash,
+    image_hash,
+    is_among,
+)
+from tfbuild.scan.inputs import Inputs
 
 
 class Group(NamedTuple):

@@ -1,20 +1,21 @@
 """The members of an index as columns of 64-bit hashes, for comparing and searching them without parsing their lists.
 
-The columns of a list are facts about its content, so the store has them until the list changes.
+The columns of a list are facts about its content, so the store has them until the list changes. Then only the lines
+that are new are parsed.
 """
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import repeat
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from tfbuild.hashing import digest_of
-from tfbuild.index.files import IndexFiles
+from tfbuild.index.files import IndexFiles, MemberList
 from tfbuild.model.batches import slices
 from tfbuild.model.index import IndexedMember, Member, Removed, Slot
 from tfbuild.model.settings import SplitSettings
@@ -26,6 +27,7 @@ Positions = NDArray[np.intp]
 Column = Literal["row", "id", "image", "group", "source_id", "unsigned"]
 NO_SOURCE_ID = 2**64 - 1
 _TOPIC = "index"
+_WIDTHS = dict.fromkeys((*get_args(Column), "line"), 8) | {"signature": SIZE}  # in bytes
 _FEW = 16
 
 
@@ -54,6 +56,13 @@ def joined_signatures(rows: Iterable[Member | Removed]) -> bytes:
 
 def as_column(hashes: Iterable[int]) -> Hashes:
     return np.fromiter(hashes, np.uint64)
+
+
+def as_sequence(ascending: Positions) -> Sequence[int]:
+    """Returns positions in a form that Python is quick with. A range tells the table that they follow each other."""
+    if not len(ascending) or ascending[-1] - ascending[0] == len(ascending) - 1:
+        return range(ascending[0], ascending[-1] + 1) if len(ascending) else range(0)
+    return array("q", ascending.astype(np.int64).tobytes())
 
 
 def is_among(column: Hashes, values: Hashes) -> NDArray[np.bool_]:
@@ -96,14 +105,16 @@ class IndexTable:
     def _joined(self, name: str) -> bytearray:
         keys, joined, is_new = self._keys, bytearray(), False
         stored = self._store.get_all(_TOPIC, [f"{key} {name}" for key in keys])
-        for (slot, _), key, values in zip(self._shards, keys, stored, strict=True):
+        for (slot, shard), key, values in zip(self._shards, keys, stored, strict=True):
             if values is None:
                 columns, is_new = self._columns_of(slot), True
-                self._store.put_all(_TOPIC, [(f"{key} {each}", data) for each, data in columns.items()])
+                entries = [(f"{key} {each}", data) for each, data in columns.items()]
+                self._store.put_all(_TOPIC, [*entries, (self._key_of_latest(slot), key.encode())])
                 values = columns[name]
-            joined += values
+            joined += values or bytes(SIZE * shard.records if name == "signature" else 0)
         if is_new:
-            self._store.keep_only(_TOPIC, {f"{key} {each}" for key in keys for each in columns})
+            latest = (self._key_of_latest(slot) for slot, _ in self._shards)
+            self._store.keep_only(_TOPIC, {*latest, *(f"{key} {each}" for key in keys for each in _WIDTHS)})
         return joined
 
     def members(self, positions: Positions) -> Iterator[IndexedMember]:
@@ -142,12 +153,33 @@ class IndexTable:
             digest_of(self._producer, shard.members, slot.split, self._settings.group) for slot, shard in self._shards
         ]
 
+    def _key_of_latest(self, slot: Slot) -> str:
+        """Leads to the columns of the list that was last seen in this slot."""
+        return digest_of(self._producer, slot, self._settings.group)
+
     def _columns_of(self, slot: Slot) -> dict[str, bytes]:
-        table, group_of = self._files.member_table(slot), self._settings.group_finder()
+        """The columns of the groups and of the signatures are blank if there are none."""
+        table, key = self._files.member_table(slot), self._store.get(_TOPIC, self._key_of_latest(slot)) or b""
+        earlier = dict(zip(_WIDTHS, self._store.get_all(_TOPIC, [f"{key.decode()} {n}" for n in _WIDTHS]), strict=True))
+        lines = as_column(map(xxh3_64_intdigest, table.lines()))
+        had = finder(np.frombuffer(b"" if None in earlier.values() else earlier["line"] or b"", np.uint64))(lines)
+        is_new, is_old = had < 0, had >= 0
+        parsed, columns = self._parse(table, np.flatnonzero(is_new), slot.split), {"line": lines.tobytes()}
+        for name in parsed:
+            before, kind = is_old.any() and earlier[name], f"V{_WIDTHS[name]}"
+            column = np.zeros(len(lines) if before or parsed[name] else 0, kind)
+            if before:
+                column[is_old] = np.frombuffer(before, kind)[had[is_old]]
+            if parsed[name]:
+                column[is_new] = np.frombuffer(parsed[name], kind)
+            columns[name] = column.tobytes()
+        return columns
+
+    def _parse(self, table: MemberList, positions: Positions, split: str) -> dict[str, bytes]:
+        group_of, signatures = self._settings.group_finder(), []
         rows, ids, images, groups, numbers, unsigned = (array("Q") for _ in range(6))
-        signatures = []
-        for members in map(table.members, slices(range(len(table)))):
-            rows.extend([row_hash(each, slot.split if each.split_given else None) for each in members])
+        for members in map(table.members, slices(as_sequence(positions))):
+            rows.extend([row_hash(each, split if each.split_given else None) for each in members])
             ids.extend([id_hash(each.source, each.key) for each in members])
             images.extend([image_hash(each.hash) for each in members])
             groups.extend([group_hash(group_of(each.key) or "") for each in members] if group_of else ())
@@ -162,4 +194,5 @@ class IndexTable:
             "source_id": numbers,
             "unsigned": unsigned,
         }
-        return {name: values.tobytes() for name, values in columns.items()} | {"signature": b"".join(signatures)}
+        joined = b"" if all(unsigned) else b"".join(signatures)
+        return {name: values.tobytes() for name, values in columns.items()} | {"signature": joined}

@@ -6,7 +6,6 @@ filled for a run only when one of its inputs is needed.
 
 import os
 import threading
-from array import array
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -34,7 +33,7 @@ from tfbuild.model.plan import Found
 from tfbuild.model.problems import BadInput, Problem
 from tfbuild.scan.checks import packed_results_of, results_of
 from tfbuild.scan.found_table import FoundTable
-from tfbuild.scan.index_table import Hashes, Positions, as_column, finder, id_hash
+from tfbuild.scan.index_table import Hashes, Positions, as_column, as_sequence, finder, id_hash
 from tfbuild.scan.rows import BadRow, LfsNotes, Rows, RowsJob
 from tfbuild.scan.runs import TOPIC, ScannedRun, require
 from tfbuild.store import Store, pack, unpack
@@ -84,13 +83,6 @@ class Inputs(Struct, dict=True, kw_only=True):
     @cached_property
     def _find_ids(self) -> Callable[[Hashes], Positions]:
         return finder(np.where(self.rows != 0, self.ids, 0))
-
-
-def as_sequence(ascending: Positions) -> Sequence[int]:
-    """Returns positions in a form that Python is quick with. A range tells the table that they follow each other."""
-    if not len(ascending) or ascending[-1] - ascending[0] == len(ascending) - 1:
-        return range(ascending[0], ascending[-1] + 1) if len(ascending) else range(0)
-    return array("q", ascending.astype(np.int64).tobytes())
 
 
 class RunRows:

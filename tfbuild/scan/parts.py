@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from msgspec import Raw, msgpack
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
@@ -52,6 +53,7 @@ from tfbuild.text import counted, escaped, shown
 
 _IMAGES_PER_ITEM = 3  # parsing an item of a run takes about as long as checking this many tiny images
 
+_unpack_input = msgpack.Decoder(Input).decode
 _Stamped = tuple[bytes, bytes]  # a file's path and its stamp
 _Parsed = tuple[list[Any], list[_Stamped]]  # what a parse gave, and the files that it read
 
@@ -314,9 +316,9 @@ class PartReader:
         places = _repeated_keys(self._key_hashes)
         groups: dict[str, list[tuple[str, int, int]]] = defaultdict(list)
         for at, rows in places.items():
-            inputs = self._inputs_of(self._runs[at].run)
+            packed = require(self._store, self._runs[at].run.inputs, list[Raw])
             for row in rows:
-                if not isinstance(each := inputs[row], CopiedRecord) and example_of(each).is_keyless:
+                if not isinstance(each := _unpack_input(packed[row]), CopiedRecord) and example_of(each).is_keyless:
                     groups[each.key].append((key_of(_apart_from_where(each)[0]), at, row))
         numbers: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for group in groups.values():

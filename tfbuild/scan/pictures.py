@@ -31,8 +31,8 @@ from tfbuild.model.names import SNIFF_BYTES, sniff
 from tfbuild.model.plan import Found
 from tfbuild.model.settings import ImageSettings
 from tfbuild.scan.check import REVISION, CheckJob, Extras
-from tfbuild.scan.index_table import as_column, finder, image_hash
-from tfbuild.scan.inputs import Inputs, as_sequence
+from tfbuild.scan.index_table import as_column, as_sequence, finder, image_hash
+from tfbuild.scan.inputs import Inputs
 from tfbuild.scan.scanner import Scan
 from tfbuild.similarity import NO_PICTURE
 from tfbuild.store import pack

@@ -222,7 +222,7 @@ def check_files(scan: Scan, executor: Executor, listener: Listener) -> None:
 
     def jobs() -> Iterator[CheckJob]:
         for each in touched:
-            inputs = require(store, each.run.inputs, list[Input])
+            inputs = require(store, each.run.inputs, list[Input]) if each.run.files else []
             run = PendingRun(each, inputs, load_checks(each.run, store), scan.dataset.layout)
             if run.due:
                 pending.append(run)
