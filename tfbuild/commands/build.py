@@ -141,6 +141,7 @@ class Build:
             output.refuse_foreign_files(index, self._inventory)
             self.stale = stale_shards(self.plan, self._old.index, self._inventory)
             output.remove_unfinished(self._inventory)
+            self._store.flush()
 
     def _check_workers(self) -> None:
         dataset = self.dataset
@@ -159,20 +160,18 @@ class Build:
             self._listener,
             self._switches,
             self._write_while_checking,
-            self._has_results,
+            self._to_encode,
         )
         self._keep_early_shards([] if plan.blockers else [shard for _, shard in plan.index.shards()])
         if plan.blockers:
             raise TfbuildError("\n".join(plan.blockers))
         return plan
 
-    def _has_results(self, scan: Scan, plan: Plan) -> bool:
-        """Whether the records can be written as planned. A step whose results are lost may give others."""
-        if plan.blockers or not self.dataset.config.step:
-            return True
-        inventory = self._output.inventory(splits=plan.index.splits)
-        shards = [each.planned for each in stale_shards(plan, self._old.index, inventory).values()]
-        return not shards or scan.provide(self._new_staging(plan.index, inventory).to_encode(shards))
+    def _to_encode(self, plan: Plan) -> Iterator[Member]:
+        if not plan.blockers:
+            inventory = self._output.inventory(splits=plan.index.splits)
+            if shards := [each.planned for each in stale_shards(plan, self._old.index, inventory).values()]:
+                yield from self._new_staging(plan.index, inventory).to_encode(shards)
 
     def _write_while_checking(self, scan: Scan) -> None:
         """Stages the shards that a first build of photos will most likely have."""

@@ -2,7 +2,7 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import chain
@@ -50,9 +50,9 @@ def scan_and_plan(
     listener: Listener,
     switches: Switches = NO_SWITCHES,
     before_checks: Callable[[Scan], None] = lambda scan: None,
-    holds: Callable[[Scan, Plan], bool] = lambda scan, plan: True,
+    to_encode: Callable[[Plan], Iterable[Member]] = lambda plan: (),
 ) -> tuple[Scan, Plan]:
-    """The plan is made again until it `holds`, which may change the scan's inputs."""
+    """`to_encode` yields the members of a plan whose records a build has to make anew."""
 
     def attempt() -> tuple[Scan, Plan]:
         scan = read_sources(dataset, index, store, executor, listener, regroup=switches.regroup)
@@ -64,7 +64,7 @@ def scan_and_plan(
             plan = Plan(index.index, [PlannedShard(slot, slot, None) for slot, _ in index.index.shards()])
         else:
             plan = make_plan(scan, scan.inputs, switches)
-        while not holds(scan, plan):
+        while not scan.stage.provide(to_encode(plan)):
             plan = make_plan(scan, scan.inputs, switches)
         return scan, plan
 

@@ -6,7 +6,7 @@ Only the blocks that have changed are read, and only the files that were touched
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cached_property
 from importlib.util import find_spec
@@ -25,7 +25,6 @@ from tfbuild.kinds.files import has_pictures
 from tfbuild.kinds.layouts import images_of
 from tfbuild.listener import Listener
 from tfbuild.model.examples import Declared, Input
-from tfbuild.model.index import Member
 from tfbuild.model.settings import ImageSettings
 from tfbuild.scan import check
 from tfbuild.scan.check import CheckJob, Extras, fetched_ahead
@@ -34,14 +33,13 @@ from tfbuild.scan.code import code_hash, reading_code_hash
 from tfbuild.scan.parts import changed, read_parts
 from tfbuild.scan.reading import declarations
 from tfbuild.scan.runs import TOPIC, Manifest, ScannedRun, Summary, require
+from tfbuild.scan.stage import Stage, StepStage
 from tfbuild.store import Damaged, Store, pack
 
 if TYPE_CHECKING:
     from tfbuild.scan.corrections import Corrected
     from tfbuild.scan.index_table import IndexTable
     from tfbuild.scan.inputs import Inputs, RunRows
-    from tfbuild.scan.steps import Chain
-    from tfbuild.steps.manifests import Steps
 
 T = TypeVar("T")
 _SUMMARY = "summary"
@@ -104,46 +102,22 @@ class Scan:
         return RunRows(self.dataset, self.corrected.runs, self.declared, self.store, self.index, self.executor)
 
     @cached_property
+    def stage(self) -> Stage:
+        kind = StepStage if self.dataset.config.step else Stage
+        return kind(self.dataset, self.index, self.store, self._examples, self.executor, self.listener)
+
+    @property
     def inputs(self) -> "Inputs":
         """What the plan is made from: the examples, or what the steps make of them."""
-        if not self.dataset.config.step:
-            return self._examples()
-        if self.store.writable:
-            self._chain.complete()
-        return self._chain.inputs(self.dataset.paths.state if self.store.writable else None)
+        return self.stage.inputs
 
     def _examples(self) -> "Inputs":
         inputs = self.rows.inputs()
         inputs.declared.decisions += self.corrected.decisions
         return inputs
 
-    @cached_property
-    def _steps(self) -> "Steps":
-        from tfbuild.steps.fields import Fields, FieldSettings
-        from tfbuild.steps.manifests import Steps
-
-        dataset = self.dataset
-        steps = Steps(dataset.folder, Fields(FieldSettings(dataset.spec, dataset.config.images)), self.store)
-        steps.load(dataset.config.step, self.index)
-        return steps
-
-    @cached_property
-    def _chain(self) -> "Chain":
-        from tfbuild.scan.steps import Chain
-
-        return Chain(self.dataset, self._steps, self.index, self._examples(), self.executor, self.listener)
-
-    def provide(self, members: Iterable[Member]) -> bool:
-        """Gets what steps have returned for these members. If some of it is lost, `inputs` are made anew."""
-        if not (is_provided := self._chain.provide(members, self.inputs)):
-            del self.inputs
-        return is_provided
-
     def note_published(self, index_data: bytes) -> None:
-        if (results := self.dataset.paths.results).is_dir() and ("inputs" in vars(self) or not self.is_published):
-            from tfbuild.steps.results import ResultFolder
-
-            ResultFolder(str(results)).keep_only(self._chain.spare if self.dataset.config.step else ())
+        self.stage.tidy(was_planned=not self.is_published)
         self.summary.index = digest(index_data)
         self.summary.published = self._state(self.summary.index)
         self.save()
@@ -168,7 +142,7 @@ class Scan:
 
     def _state(self, index_hash: str) -> str:
         declared = to_builtins(self.declared, str_keys=True, order="sorted")
-        steps = self._steps.state() if self.dataset.config.step else []
+        steps = self.stage.state()
         return digest_of(
             index_hash, self.summary.code, self._context, declared, steps, [each.run.rows for each in self.runs]
         )

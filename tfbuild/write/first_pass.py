@@ -133,6 +133,7 @@ class FirstPass:
                 checks = load_checks(scanned.run, store)
                 checks.enter(scanned.touched, results)
                 save_checks(scanned.run, checks, store)
+            store.flush()
             self._save_at = time.monotonic() + SECONDS_BETWEEN_SAVES * max(1.0, time.monotonic() - started)
 
     def _write(self, planned: PlannedMembers, advance: Advance) -> None:
