@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import closing
+from typing import get_args
 
 import pytest
 from support import FOLDERS, HANG, PROJECT, SKIP, Repo, mentions, picture
@@ -17,8 +18,11 @@ from tfbuild.commands.build import Build
 from tfbuild.dataset import Dataset
 from tfbuild.executors import create_executor
 from tfbuild.fs import stamps
+from tfbuild.index.files import open_index
 from tfbuild.listener import Listener, Progress
 from tfbuild.scan import code
+from tfbuild.scan.index_table import Column, IndexTable
+from tfbuild.store import Store
 
 
 def test_a_new_text_upstream_reaches_the_images_beside_it(repo, settled):
@@ -251,3 +255,19 @@ def test_another_file_of_the_same_size_and_time_is_checked(built, settled):
     old.unlink()
     os.utime(built.write("images/dog/other.jpg", data[:200].ljust(len(data), b"\0")), ns=(0, status.st_mtime_ns))
     assert "other.jpg" in built.fails("build")
+
+
+@pytest.mark.parametrize("settings", ["", "[splits]\ntrain = 0.5\ntest = 0.5\ngroup = '(.)\\.jpg'\n"])
+def test_the_columns_of_a_changed_list_are_those_of_its_lines(repo, settings):
+    def columns(store):
+        table = IndexTable(open_index(repo.out), store, Dataset.load(repo.dataset).config.splits, "")
+        return [table.signatures(), *(table.column(name).tolist() for name in get_args(Column))]
+
+    repo.configure(FOLDERS + settings)
+    with closing(Store(None)) as kept:
+        for numbers in (range(12), range(12, 14), range(14, 15)):
+            repo.fill("ab", numbers)
+            (repo.images / f"a/{numbers[0] // 2}.jpg").unlink()
+            repo.build()
+            with closing(Store(None)) as empty:
+                assert columns(kept) == columns(empty)

@@ -3,7 +3,10 @@
 import json
 import shutil
 
+import pytest
 from support import Repo, mentions, picture
+from support.containers import FORMATS
+from support.data import plain, table
 
 
 def test_only_content_counts(built):
@@ -95,3 +98,23 @@ def test_a_new_layout_revision_makes_everything_stale(built, monkeypatch):
     monkeypatch.setitem(LAYOUTS, "classification", replace(LAYOUTS["classification"], revision=2))
     reasons = built.status()["reasons"].values()
     assert [mentions(reason, "classification", "revision 2") for reason in reasons] == [True] * 8
+
+
+def _sentences(repo, numbers):
+    repo.write("t.csv", table(["id", "text", "label"], *([f"k{n}", f"sentence {n}", "abc"[n % 3]] for n in numbers)))
+
+
+@pytest.mark.parametrize("container", FORMATS)
+def test_a_small_change_to_a_long_shard_gives_what_a_first_build_does(repo, tmp_path, container):
+    """Stretches of the old shard and of its list are then copied without being read."""
+    settings = plain("table", "t.csv", text="text").replace("[features]", 'columns = { key = "id" }\n[features]')
+    settings += f'[shards]\nformat = "{container}"\n'
+    repo.configure(settings)
+    for numbers in (range(3500), range(3501), range(1, 3502)):
+        _sentences(repo, numbers)
+        assert len(repo.build()) == 1
+    (fresh := Repo(tmp_path / "fresh")).configure(settings)
+    _sentences(fresh, numbers)
+    fresh.build()
+    assert repo.digests() == fresh.digests()
+    assert len({(each.out / "index/train-00000.jsonl").read_bytes() for each in (repo, fresh)}) == 1

@@ -35,6 +35,22 @@ def test_a_store_that_is_only_read_leaves_its_file_alone(tmp_path):
     assert (tmp_path / "s").read_bytes() == before
 
 
+def test_values_are_in_the_file_once_they_are_large_or_late(tmp_path, monkeypatch):
+    def saved(*keys):
+        with closing(Store(tmp_path / "s")) as other:
+            return [each is not None for each in other.get_all("t", keys)]
+
+    monkeypatch.setattr("tfbuild.store._SECONDS_BETWEEN_WRITES", 1e6)
+    with closing(Store(tmp_path / "s", writable=True)) as store:
+        store.put("t", "small", b"x")
+        assert (store.get("t", "small"), saved("small")) == (b"x", [False])
+        store.put("t", "large", bytes(2 << 20))
+        assert saved("small", "large") == [True, True]
+        monkeypatch.setattr("tfbuild.store._SECONDS_BETWEEN_WRITES", -1)
+        store.put("t", "late", b"x")
+        assert saved("late") == [True]
+
+
 def test_no_flipped_bit_gives_another_value_or_an_error(tmp_path):
     entries = {f"key{number}": random.Random(number).randbytes(number * 40) for number in range(8)}
     whole = written(tmp_path / "s", **entries).read_bytes()

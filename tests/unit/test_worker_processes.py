@@ -107,6 +107,13 @@ def test_results_keep_their_order_when_threads_share_the_workers(executor, worke
         assert set().union(*pool.map(run, range(3))) == {*workers, os.getpid()}
 
 
+def test_only_a_few_jobs_are_taken_ahead(executor, workers, tmp_path):
+    jobs = iter([check_job(tmp_path)] * 1000)
+    with closing(executor.map(jobs)) as results:
+        next(results)
+    assert len(list(jobs)) > 950
+
+
 def test_an_abandoned_map_leaves_no_result_for_the_next(executor, workers):
     with closing(executor.map(Probe(value="old") for _ in range(99))) as results:
         next(results)
