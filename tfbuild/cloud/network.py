@@ -139,16 +139,22 @@ class _Transfer(Struct, eq=False):
     due: float = 0  # when to look at it, or to end its pause
     # Of the try that is under way:
     curl: pycurl.Curl | None = None
-    body: io.BytesIO = field(default_factory=io.BytesIO)
-    head: list[bytes] = []
+    body: io.BytesIO = field(default_factory=io.BytesIO)  # the request's
+    head: list[bytes] = []  # these two are the response's
     pieces: list[bytes] = []
     silence: float = 0
     moved: int = 0  # at the last look
     silent_looks: int = 0
 
+    def take_body(self) -> bytes:
+        try:
+            return b"".join(self.pieces)
+        finally:
+            self.pieces.clear()
+
 
 class _Engine:
-    """A process's connections, and the loop that serves them. pycurl's for asyncio takes twice as long a request."""
+    """A process's connections, and the loop that serves them. With asyncio, a request takes twice the work."""
 
     def __init__(self) -> None:
         self._multi, self._poll, self._libcurl_due = pycurl.CurlMulti(), select.poll(), math.inf
@@ -158,7 +164,8 @@ class _Engine:
         self._waiting, self._under_way = deque[_Transfer](), set[_Transfer]()
         self._busy: dict[pycurl.Curl, _Transfer] = {}
         self._idle: list[pycurl.Curl] = []
-        (self._alarm, self._bell), self._wants_more = os.pipe(), False
+        self._alarm, self._bell = os.pipe()  # a byte that another thread writes to the bell wakes the loop
+        self._wants_more = False  # whether the loop has room for a request, and so has to be woken for one
         self._poll.register(self._alarm, select.POLLIN)
 
     def submit(self, transfer: _Transfer) -> None:
@@ -167,19 +174,23 @@ class _Engine:
             os.write(self._bell, b"!")
 
     def serve(self) -> None:
+        """Every request waits for this loop, so whatever can fail for one of them must go to its future."""
         while True:
             self._take_waiting()
             self._move_bytes()
-            _, answered, failed = self._multi.info_read()
-            for curl in answered:
-                transfer, status = self._busy[curl], curl.getinfo(pycurl.RESPONSE_CODE)
-                self._end_try(transfer, Response(status, transfer.head, b"".join(transfer.pieces)))
-            for curl, code, text in failed:
-                seconds = SECONDS_TO_CONNECT if code == pycurl.E_OPERATION_TIMEDOUT else 0
-                self._end_try(self._busy[curl], _Failure(text, seconds, code in _UNREACHABLE))
-            now = time.monotonic()
-            for transfer in [each for each in self._under_way if each.due <= now]:
-                (self._look if transfer.curl else self._start_try)(transfer)
+            self._follow_up()
+
+    def _follow_up(self) -> None:
+        """Ends the tries that are over, and attends to the transfers that are due."""
+        _, answered, failed = self._multi.info_read()
+        for curl in answered:
+            self._end_try(self._busy[curl])
+        for curl, code, text in failed:
+            seconds = SECONDS_TO_CONNECT if code == pycurl.E_OPERATION_TIMEDOUT else 0
+            self._end_try(self._busy[curl], _Failure(text, seconds, code in _UNREACHABLE))
+        now = time.monotonic()
+        for transfer in [each for each in self._under_way if each.due <= now]:
+            (self._look if transfer.curl else self._start_try)(transfer)
 
     def _take_waiting(self) -> None:
         while len(self._under_way) < REQUESTS_AT_ONCE:
@@ -240,14 +251,16 @@ class _Engine:
         if transfer.silent_looks == _LOOKS:
             self._end_try(transfer, _Failure("no answer in time", transfer.silence))
 
-    def _end_try(self, transfer: _Transfer, outcome: Response | _Failure) -> None:
+    def _end_try(self, transfer: _Transfer, failure: _Failure | None = None) -> None:
         assert transfer.curl
         curl, transfer.curl = transfer.curl, None
+        status = curl.getinfo(pycurl.RESPONSE_CODE)
         del self._busy[curl]
         self._multi.remove_handle(curl)
         curl.reset()
         self._idle.append(curl)
         try:
+            outcome = failure or Response(status, transfer.head, transfer.take_body())
             if transfer.session.tries_again(transfer, outcome):
                 # The request keeps its turn meanwhile, so that a busy store gets fewer.
                 pause = min(0.125 * 2 ** min(transfer.tries, 9), LONGEST_PAUSE) * random.uniform(0.5, 1)

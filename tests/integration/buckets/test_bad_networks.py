@@ -3,9 +3,10 @@
 import contextlib
 import random
 import socket
+import sys
 
 import pytest
-from support.servers import Relay, aim_clients, gcs_server, s3_server, shorten_waits
+from support.servers import Front, Relay, aim_clients, gcs_server, s3_server, shorten_waits
 
 from tfbuild.cloud import client
 from tfbuild.errors import TfbuildError
@@ -116,3 +117,27 @@ def test_an_endpoint_that_never_answers_is_named(monkeypatch, scheme):
         aim_clients(monkeypatch, silent.getsockname()[1])
         with pytest.raises(TfbuildError, match="the connection failed"):
             connect_url(f"{scheme}://bucket/d")
+
+
+SHORT_OF_MEMORY = """
+import resource, sys
+from tfbuild.cloud import network
+
+def get(megabytes):
+    return network.Session(network.is_busy).start(network.Request("GET", f"{sys.argv[1]}/{megabytes}"))
+
+get(1).result()
+with open("/proc/self/statm") as file:
+    room = int(file.read().split()[0]) * resource.getpagesize() + (150 << 20)
+resource.setrlimit(resource.RLIMIT_AS, (room, room))
+assert isinstance(get(100).exception(), MemoryError)  # its pieces fit, but not a second time
+assert len(get(1).result().body) == 1 << 20
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
+def test_a_download_that_is_too_large_for_the_memory_fails_alone(repo):
+    with contextlib.closing(Front(0)) as front:
+        front.answer = lambda request: (200, {}, bytes(int(request.path[1:]) * MB))
+        ran = repo.process("python", "-c", SHORT_OF_MEMORY, f"http://127.0.0.1:{front.server_port}", cwd=None)
+    assert ran.status == 0, ran.text
