@@ -7,7 +7,7 @@ from support import FOLDERS, Repo, mentions
 from support.pictures import frames
 from support.release import released
 from support.scenes import scene
-from support.steps import step, write_steps
+from support.steps import edit_steps, step, write_steps
 
 from tfbuild.containers.tfrecord import TFRECORD
 from tfbuild.model.index import Member
@@ -178,3 +178,35 @@ def test_the_tiles_of_near_duplicates(repo):
     repo.build()
     splits = {(key.partition(".")[0].replace("mirrored", ""), split) for key, split in repo.splits().items()}
     assert len(splits) == len(SCENES)
+
+
+def test_the_image_of_an_edited_step_beside_what_only_the_shards_hold(repo):
+    other = "def measure(example):\n    return {'size': len(example['raw'])}\n"
+    write_steps(repo, f"{other}def develop(example):\n    return {{'photo': np.zeros((9, 9, 3), 'uint8')}}\n")
+    write_files(repo, "")
+    features = (
+        f'[features]\nraw = {{ from = "file", type = "file" }}\n{PICTURE}size = {{ from = "size", type = "int64" }}\n'
+    )
+    steps = step("measure") + step("develop", 'uses = ["raw"]')
+    repo.configure(f'layout = "plain"\n{FOLDERS}{steps}{features}{SHARES}')
+    repo.build()
+    edit_steps(repo, "np.zeros((9, 9, 3), 'uint8')", "example['raw']")
+    repo.build()
+    write_files(repo, "small")
+    repo.build()
+    assert apart(splits_of(repo)) == []
+    repo.ok("verify")
+
+
+def test_an_image_that_a_step_made_before_its_example_was_edited(repo):
+    write_steps(repo, "def find(example):\n    return {'photo': open(example['key'][:-3] + 'jpg', 'rb').read()}\n")
+    write_table(repo, "", "small")
+    repo.write("t.csv", "file\n" + "".join(f"{n}{edit}.txt\n" for n in SCENES for edit in ("", "small")))
+    finding = step("find", 'uses = ["key"]')
+    repo.configure(f'{TABLE}{finding}[features]\nnote = {{ from = "file", type = "file" }}\n{PICTURE}{SHARES}')
+    repo.build()
+    for n in SCENES:
+        repo.write(f"{n}.txt", f"another note on {n}")
+    repo.build()
+    assert apart(splits_of(repo)) == []
+    repo.ok("verify")

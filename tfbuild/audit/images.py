@@ -23,7 +23,7 @@ from tfbuild.fs.file_system import join_path, read_file
 from tfbuild.hashing import digest
 from tfbuild.kinds.base import Values
 from tfbuild.kinds.encoder import ExampleContent, unpack_content, unpack_copied
-from tfbuild.kinds.files import KINDS, has_pictures, picture_role
+from tfbuild.kinds.files import KINDS, has_companion_picture, has_pictures
 from tfbuild.kinds.geometry import PointMap
 from tfbuild.kinds.image_check import preview_of
 from tfbuild.kinds.layouts import Role, images_of, layout_of
@@ -95,7 +95,7 @@ class DatasetImages:
     def _main(self) -> Role | None:
         """The role of the file that stands for an example, unless that is a picture which only its record gives."""
         layout = self.dataset.layout
-        return layout.main if picture_role(layout) in (None, layout.main) else None
+        return None if has_companion_picture(layout) else layout.main
 
     def read(self, examples: Iterable[IndexedMember], *, with_annotation: bool = False) -> Iterator[Stored]:
         """Yields the examples in any order. Their values are the index's only `with_annotation`. Raises NoImages."""

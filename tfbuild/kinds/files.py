@@ -39,6 +39,11 @@ def picture_role(layout: Layout) -> Role | None:
     return next((role for role in layout.roles if KINDS[role.kind].has_pictures), None)
 
 
+def has_companion_picture(layout: Layout) -> bool:
+    """Whether an example has a picture that is not its main file."""
+    return picture_role(layout) not in (None, layout.main)
+
+
 def has_pictures(layout: Layout) -> bool:
     """Whether near-duplicates can be sought. Records of no known layout may hold pictures too."""
     return not layout.features or picture_role(layout) is not None

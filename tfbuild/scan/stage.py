@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Stage:
-    """That of a dataset without steps."""
+    """The stage of a dataset without steps, which passes the examples on as they are."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Stage:
         return self._examples()
 
     def provide(self, members: Iterable[Member]) -> bool:
-        """Gets what these members' records are made from. Returns False if some is lost, and `inputs` have changed."""
+        """Gets what these members' records are made from. Returns False if the plan has to be made anew."""
         return True
 
     def tidy(self, *, was_planned: bool) -> None:
@@ -58,7 +58,7 @@ class Stage:
 
 
 class StepStage(Stage):
-    """What only a changed dataset needs is imported late, to keep an idle build quick."""
+    """Runs the steps. What only a changed dataset needs is imported late, to keep an idle build quick."""
 
     def state(self) -> object:
         return self._steps.state()

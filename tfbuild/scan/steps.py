@@ -30,6 +30,7 @@ from tfbuild.hashing import digest, digest_of
 from tfbuild.index.files import IndexFiles
 from tfbuild.index.parts import decision_for, whole_keys
 from tfbuild.kinds.encoder import Ready, pack_content, unpack_encoded
+from tfbuild.kinds.files import has_companion_picture
 from tfbuild.kinds.members import MAX_BYTES
 from tfbuild.listener import Listener
 from tfbuild.model.batches import batched, slices
@@ -284,7 +285,7 @@ class Chain:
         return {hash: _Wanted(name, by) for name, hash, by in made if hash and by not in self._at_hand}
 
     def provide(self, members: Iterable[Member], inputs: Inputs) -> bool:
-        """Gets the bodies that the records of these members need. Returns False if a step has to run again for that."""
+        """Gets the bodies that the records of these members need. Returns False if the plan has to be made anew."""
         if len(self._at_hand) == sum(map(len, self._results)):
             return True
         ids = {member.id for member in members}
@@ -293,7 +294,9 @@ class Chain:
         for way in self._ways(positions):
             for part in (part for part in way.parts if (way.found.member.source, part.key) in ids):
                 wanted |= self._bodies(part, self._fields.stored)
-        return self._fetch(wanted, positions)
+        # The plan could not search for the near-duplicates of a picture whose bodies were only in the shards.
+        was_blind = has_companion_picture(self._dataset.layout) and not all(map(self._folder.has, wanted))
+        return self._fetch(wanted, positions) and not was_blind
 
     def _fetch(self, wanted: dict[str, _Wanted], positions: Sequence[int]) -> bool:
         """Takes bodies from the shards. If some are in none, it forgets their results, and returns False."""
