@@ -28,7 +28,7 @@ Column = Literal["row", "id", "image", "group", "source_id", "unsigned"]
 NO_SOURCE_ID = 2**64 - 1
 _TOPIC = "index"
 _WIDTHS = dict.fromkeys((*get_args(Column), "line"), 8) | {"signature": SIZE}  # in bytes
-_FEW = 16
+_FEW = 16  # values, for which `np.isin` compares one at a time
 
 
 def row_hash(member: Member, given_split: str | None) -> int:

@@ -131,7 +131,7 @@ def read_parts(
         names = listed_ahead(folders, listings, system, executor)
         reasons = {name: why_stale(parts[name], old.parts.get(name)) for name in names}
         if any(reasons.values()):
-            import numpy  # noqa: F401 - a plan will need it, and now is the time to wait
+            import numpy  # noqa: F401 - a plan will need it, and it loads while the helpers take stamps
         # A part that gives a label is a class folder, which reading it will list.
         roots = {name: os.fsencode(each.part.root) for name, each in parts.items() if each.part.label and reasons[name]}
         folders = {name: [roots[name]] if name in roots and roots[name] not in listings else [] for name in parts}
