@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import annotated
@@ -101,23 +102,27 @@ def class_folders(bench: Bench) -> None:
 
 
 def upgrade(bench: Bench) -> None:
-    """Each round runs a copy of tfbuild with another version and another planner."""
+    """Each round runs a copy of tfbuild with another version, and with another planner or another reader of folders."""
     repo = corpus.tiny(bench.work, count := bench.scaled(400_000), 1000)
     _bring_up_to_date(bench, repo, FOLDERS + _sharded(count, bench.shard_records))
     python, copy = bench.bin / "python", bench.work / "upgraded/tfbuild"
     installed = subprocess.check_output([python, "-P", "-c", "import tfbuild; print(*tfbuild.__path__)"], text=True)
 
-    def install_another() -> None:
+    def install_another(changed: str) -> None:
         shutil.rmtree(copy, ignore_errors=True)
         shutil.copytree(installed.strip(), copy)
-        for module in ("version.py", "plan/planner.py"):
+        for module in ("version.py", changed):
             with open(copy / module, "a") as file:
                 file.write(f"RELEASED = {time.time_ns()}\n")
         subprocess.run([python, "-m", "compileall", "-q", copy], check=True)
 
     command = ["env", f"PYTHONPATH={copy.parent}", bench.bin / "doit"]
-    first = Job(f"the first `doit` after an upgrade, {count:,} images", command, repo, install_another, "up to date")
-    compare(first, [(bench.find(images(repo)), 2)], bench.rounds)
+    for what, module in (("planning", "plan/planner.py"), ("reading", "formats/folders.py")):
+        name, before = (
+            f"the first `doit` after an upgrade of {what}, {count:,} images",
+            partial(install_another, module),
+        )
+        compare(Job(name, command, repo, before, "up to date"), [(bench.find(images(repo)), 2)], bench.rounds)
 
 
 def flat_folder(bench: Bench) -> None:
