@@ -1,5 +1,6 @@
 """Near-duplicates share a split by whatever route their pictures come into a dataset."""
 
+import json
 import shutil
 
 import pytest
@@ -140,6 +141,44 @@ def test_a_replaced_image_of_the_same_main_file_is_the_one_that_is_compared(repo
         write_table(repo, *edits)
         repo.build()
     assert apart(splits_of(repo)) == []
+
+
+@pytest.mark.parametrize("at_first", [SHARES, APART])
+def test_examples_that_share_a_main_file_are_each_compared(repo, at_first):
+    def build(*edits):
+        for edit in edits:
+            write_files(repo, edit, ".")
+        rows = [(f"{n}{edit}", f"{edit}{n // 2}") for edit in edits for n in SCENES]
+        for _, note in rows:
+            repo.write(f"{note}.txt", note)
+        repo.write("t.csv", "id,file,photo\n" + "".join(f"{name},{note}.txt,{name}.jpg\n" for name, note in rows))
+        repo.build()
+
+    features = f'[features]\nnote = {{ from = "file", type = "file" }}\n{PICTURE}'
+    repo.configure(f'{TABLE}columns = {{ key = "id" }}\n{features}{at_first}')
+    build("")
+    repo.reconfigure(at_first, SHARES)
+    build("", "small")
+    assert apart(splits_of(repo)) == []
+    lists = [path.read_bytes() for path in sorted(repo.out.glob("index/t*"))]
+    rows = [json.loads(line) for each in lists for line in each.splitlines()[1:]]
+    assert len({row[-1] for row in rows if row[1].isdigit()}) == len(SCENES)
+    repo.build("--regroup")
+    assert [path.read_bytes() for path in sorted(repo.out.glob("index/t*"))] == lists
+    assert mentions(repo.ok("audit"), "only exact copies", "12 examples")
+
+
+def test_an_image_that_is_replaced_beside_its_main_file_joins_its_near_duplicate(repo):
+    write_table(repo, "", "small")
+    for n in SCENES:
+        repo.write(f"{n}small.jpg", scene(f"earlier {n}"))
+    repo.configure(f'{TABLE}[features]\nnote = {{ from = "file", type = "file" }}\n{PICTURE}{SHARES}')
+    repo.build()
+    write_table(repo, "", "small")
+    repo.build()
+    assert apart(splits_of(repo)) == []
+    without_cache(repo)
+    repo.ok("verify")
 
 
 def test_a_companion_that_becomes_a_main_image(repo, settled):

@@ -201,10 +201,13 @@ def find_groups(images: DatasetImages) -> Findings:
     ]
     leaking = {(e.member.source, whole(e.member)) for group in groups if group.is_leak for e in group.examples}
     leaked = Counter(each.split for each in images.examples if (each.member.source, whole(each.member)) in leaking)
+    # Examples that share a main file are compared by one of their pictures.
+    shown = (each.member for picture, own in by_picture.items() if isinstance(picture, int) for each in own)
+    passed_over = sum(each.signature not in (b"", pictures[each.hash].signature) for each in shown)
     return Findings(
         groups=groups,
         leaked={split: leaked[split] for split in held_out_splits(images.index)},
-        uncompared=sum(len(examples) for picture, examples in by_picture.items() if isinstance(picture, str)),
+        uncompared=passed_over + sum(len(own) for picture, own in by_picture.items() if isinstance(picture, str)),
         unjudged=sum(len(by_picture[picture]) for picture in search.links.unjudged.nonzero()[0].tolist()),
         pictures=pictures,
     )

@@ -100,7 +100,7 @@ def _lines(images: DatasetImages, findings: Findings) -> Iterator[str]:
     if not has_pictures(layout_of(index.spec)):
         yield "only identical content was sought, since the audit looks for near-duplicates only in pictures"
     elif findings.uncompared:
-        yield f"only exact copies are found of {counted(findings.uncompared, 'example')}: blank, tiny or no image"
+        yield f"only exact copies are found of {counted(findings.uncompared, 'example')}, such as blank or tiny ones"
     if findings.unjudged:
         yield (
             f"could not judge {counted(findings.unjudged, 'example')}: each is near another, but may only look alike. "

@@ -63,6 +63,11 @@ class Member(Struct, array_like=True, gc=False):
         return self.source, self.key
 
     @property
+    def content(self) -> str:
+        """Names all that its record is made from. Where its picture is not its main file, the hash alone does not."""
+        return self.hash + self.annotation
+
+    @property
     def classes(self) -> tuple[str, ...]:
         return self.boxes if self.label is None else (self.label, *self.boxes)
 

@@ -26,6 +26,7 @@ from tfbuild.model.names import MAX_SHARDS, name_problem
 from tfbuild.model.plan import Members, Origin, Plan, PlannedShard
 from tfbuild.model.settings import ShardSettings
 from tfbuild.plan.changes import Changes, Incoming, Order, same_example
+from tfbuild.plan.look_alikes import signature_of
 from tfbuild.plan.shards import describe_shard, fingerprint, is_renumbered, record_hasher, shuffle_ranks, tie_breaks
 from tfbuild.scan.inputs import Inputs
 
@@ -126,7 +127,7 @@ class MemberStore:
         self._slots = dict(enumerate((slot for slot, _ in old.shards()), start=1))
         self._numbers = {slot: number for number, slot in self._slots.items()}
         self._opened: dict[Slot, MemberList] = {}
-        self.signatures: Mapping[str, bytes] = {}  # by hash, for the old members that have none
+        self.signatures: Mapping[str, bytes] = {}  # for the old members that have none
 
     def table(self, slot: Slot) -> MemberList:
         if slot not in self._opened:
@@ -173,7 +174,7 @@ class MemberStore:
         for member in members if self._renamed else ():
             member.source = self._renamed.get(member.source, member.source)
         for member in members if self.signatures else ():
-            member.signature = member.signature or self.signatures.get(member.hash, b"")
+            member.signature = member.signature or signature_of(member, self.signatures)
         return members
 
     def _origins(self, number: int, positions: Sequence[int]) -> list[Origin]:

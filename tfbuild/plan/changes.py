@@ -15,7 +15,7 @@ from tfbuild.model.batches import batched, slices, take
 from tfbuild.model.index import GroupOf, Index, IndexedMember, Member, Removed
 from tfbuild.model.plan import Found
 from tfbuild.model.settings import Config, SplitSettings
-from tfbuild.plan.look_alikes import LookAlikes
+from tfbuild.plan.look_alikes import LookAlikes, signature_of
 from tfbuild.plan.shards import shuffle_ranks, tie_breaks
 from tfbuild.scan.index_table import (
     Hashes,
@@ -75,7 +75,7 @@ class Incoming:
         self._found, self.rows = found, rows
         self.before = before  # by position: what the index has under the same key
         self.source_ids: array[int] | None = None  # once they are assigned
-        self.known: dict[str, bytes] = {}  # by hash: the signatures that the index has, which hold on every machine
+        self.known: dict[str, bytes] = {}  # see `signature_of`. The index's hold on every machine, so they come first
         self.signs = False  # whether the other members keep the ones that the scan gave them
 
     def __len__(self) -> int:
@@ -98,6 +98,13 @@ class Incoming:
         for batch in batched(positions):
             yield from zip(batch, self.members(batch), strict=True)
 
+    def learn(self, indexed: Iterable[IndexedMember]) -> None:
+        """Takes signatures from the index. Members of one hash may have different pictures, and each keeps its own."""
+        self.known |= {each.member.hash: each.member.signature for each in indexed if each.member.signature}
+        for member in (each.member for each in self.before.values()):
+            if member.signature and self.known.get(member.hash) != member.signature:
+                self.known.setdefault(member.content, member.signature)
+
     def gathered(self, positions: Sequence[int]) -> "Incoming":
         """Just these examples, made quick to read in this order."""
         rows = array("q", map(self.rows.__getitem__, positions))
@@ -118,7 +125,7 @@ class Incoming:
     def _complete(self, members: list[Member], positions: Sequence[int]) -> None:
         if self.known or not self.signs:
             for member in members:
-                member.signature = self.known.get(member.hash, member.signature if self.signs else b"")
+                member.signature = signature_of(member, self.known) or (member.signature if self.signs else b"")
         if self.source_ids is not None:
             for member, id in zip(members, take(self.source_ids, positions), strict=True):
                 member.source_id = id
@@ -307,7 +314,7 @@ class Changes(Struct, dict=True, kw_only=True):
 
     def is_new_image(self, position: int, member: Member) -> bool:
         """Whether the index lacks this incoming image under its key."""
-        return (before := self.incoming.before.get(position)) is None or before.member.hash != member.hash
+        return (before := self.incoming.before.get(position)) is None or not same_image(before.member, member)
 
     def is_unseen(self, position: int, member: Member) -> bool:
         """Whether this incoming image is new, and neither a renamed nor an edited one."""
@@ -397,10 +404,9 @@ def find_changes(
     rows = as_sequence(np.flatnonzero(is_incoming))
     incoming = Incoming(inputs, rows, {bisect_left(rows, at): before[at] for at in sorted(before)})
 
-    known = chain[Member | Removed](
-        removed() if len(incoming) else (), (each.member for each in (*departed, *before.values()))
-    )
-    incoming.known, incoming.signs = {each.hash: each.signature for each in known if each.signature}, bool(search)
+    incoming.known = {each.hash: each.signature for each in (removed() if len(incoming) else ()) if each.signature}
+    incoming.signs = bool(search)
+    incoming.learn([*departed, *before.values()])
     departed.sort(key=lambda each: each.member.id)
     look_alikes = search(incoming, departed) if search and len(incoming) else LookAlikes()
     pictures = Pictures.of(look_alikes.groups)
@@ -411,7 +417,7 @@ def find_changes(
         sharing = indexed.sharing(np.concatenate([images, as_column(map(image_hash, pictures))]), groups)
         others = {(each.slot, each.position) for each in (*departed, *before.values())}
         related = [each for each in under_new_names(sharing) if (each.slot, each.position) not in others]
-        incoming.known |= {each.member.hash: each.member.signature for each in related if each.member.signature}
+        incoming.learn(related)
     return Changes(
         incoming=incoming,
         columns=columns,
@@ -428,6 +434,11 @@ def find_changes(
 def as_removed(indexed: IndexedMember) -> Removed:
     member = indexed.member
     return Removed(member.source, member.key, member.hash, indexed.split, member.signature)
+
+
+def same_image(before: Member, member: Member) -> bool:
+    """The signatures tell where the picture is not the main file."""
+    return before.hash == member.hash and len({before.signature, member.signature} - {b""}) < 2
 
 
 def same_example(one: Member, other: Member) -> bool:

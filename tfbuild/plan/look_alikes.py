@@ -20,6 +20,8 @@ from tfbuild.similarity import SIZE
 from tfbuild.similarity.search import Links, find_links
 from tfbuild.similarity.signature import as_signatures
 
+_HASH = 32  # characters, at the start of `Member.content`
+
 
 class LookAlikes(Struct):
     """Images are known by their hashes."""
@@ -46,13 +48,19 @@ def listed(count: int, read: Callable[[Sequence[int]], Sequence[Member | Removed
     return Listed(images, signatures, lambda some: [row for batch in slices(some.tolist()) for row in read(batch)])
 
 
+def signature_of(member: Member, signatures: Mapping[str, bytes]) -> bytes:
+    """They are by hash or, for a picture that is not its example's main file, by `Member.content`."""
+    return signatures.get(member.content) or signatures.get(member.hash, b"")
+
+
 def missing_signatures(indexed: IndexTable, inputs: Inputs, further: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Returns, by hash, the signatures that the scan has for members that have none. It is blank for an LFS pointer."""
+    """Returns the signatures that the scan has for members that have none. It is blank for an LFS pointer."""
     missing: dict[str, bytes] = {}
     for members in batched(each.member for each in indexed.members(np.flatnonzero(indexed.column("unsigned")))):
-        positions = inputs.positions([each.id for each in members])
-        found = {each.hash: each.signature for each in inputs.members([at for at in positions if at >= 0])}
-        missing |= {each.hash: further.get(each.hash, found[each.hash]) for each in members if each.hash in found}
+        positions, hashes = inputs.positions([each.id for each in members]), {each.hash for each in members}
+        for each in (each for each in inputs.members([at for at in positions if at >= 0]) if each.hash in hashes):
+            name = each.content if each.content in further else each.hash
+            missing[name] = further.get(name, each.signature)
     return missing
 
 
@@ -73,7 +81,7 @@ def find_look_alikes(
     """
     if not incoming.signatures.strip(b"\0"):
         return LookAlikes()
-    others = [*removed, *(Removed("", "", hash, "", signature) for hash, signature in missing.items())]
+    others = [*removed, *(Removed("", "", name[:_HASH], "", signature) for name, signature in missing.items())]
     lists = [
         incoming,
         Listed(indexed.column("image"), indexed.signatures(), lambda at: [e.member for e in indexed.members(at)]),
@@ -102,10 +110,22 @@ def find_look_alikes(
     gone = list(compress(gone, _absent([each.hash for each in gone], incoming.images)))
     unknown = list(compress(sorted(new), _absent(sorted(new), images[len(incoming.images) :]))) if gone else []
     return LookAlikes(
-        groups=sorted(map(sorted, groups.values())),
+        groups=sorted(map(sorted, _disjoint(groups.values()))),
         replaced=_replacements(unknown, gone, overwritten, pictures, links),
         unjudged=int(links.unjudged[links.pictures[is_new[rows]]].sum()),
     )
+
+
+def _disjoint(groups: Iterable[set[str]]) -> Iterable[set[str]]:
+    """Joins those that share a hash, as they may if examples with one main file have different pictures."""
+    owners: dict[str, set[str]] = {}
+    for group in groups:
+        others = {id(owners[hash]): owners[hash] for hash in group if hash in owners}.values()
+        largest, *smaller = sorted([set[str](), *others], key=len, reverse=True)
+        for each in (group, *smaller):
+            largest |= each
+            owners |= dict.fromkeys(each, largest)
+    return {id(each): each for each in owners.values()}.values()
 
 
 def _has_several(names: Positions, images: Hashes) -> NDArray[np.bool_]:

@@ -20,7 +20,7 @@ from tfbuild.model.problems import BadInput, Problem, Reason
 from tfbuild.model.settings import Config
 from tfbuild.plan import side_lists
 from tfbuild.plan.assignment import MemberView, ShardAssignment
-from tfbuild.plan.changes import Changes, Incoming, as_removed, find_changes, find_dirty, same_example
+from tfbuild.plan.changes import Changes, Incoming, as_removed, find_changes, find_dirty, same_example, same_image
 from tfbuild.plan.comparison import Change, MemberInSplit, compare_members, frozen_notes
 from tfbuild.plan.labels import ClassNumbering
 from tfbuild.plan.leaks import (
@@ -50,7 +50,7 @@ class BuildRequest(Struct, frozen=True, kw_only=True):
     thorough: bool = False  # whether the search for them starts from every image, however few are new
     # Takes groups of near-duplicates, and returns those that `[audit] allow` does not let lie apart.
     without_allowed: Callable[[list[list[str]]], list[list[str]]] = list
-    further_signatures: Callable[[], dict[str, bytes]] = dict  # by hash: of the pictures that are no checked main file
+    further_signatures: Callable[[], dict[str, bytes]] = dict  # of the pictures that are no checked main file
     signatures_in_shards: Callable[[set[str]], dict[str, bytes]] = lambda hashes: {}  # of those images, if it can
     is_allowed: Callable[[Sequence[Member]], bool] = lambda members: False  # whether it accepts these copies
 
@@ -127,9 +127,9 @@ def _search(
     for member, entry in incoming.overwritten():
         overwritten[member.hash].append(entry)
         left.append(entry)
-    changed = {(entry.source, entry.key) for entry in left}
     # An example whose split was given may need one to be chosen now.
-    kept = (at for at, e in incoming.before.items() if e.member.id not in changed and not e.member.split_given)
+    chosen = (at for at, each in incoming.before.items() if not each.member.split_given)
+    kept = (at for at, member in incoming.with_members(chosen) if same_image(incoming.before[at].member, member))
     if left and lists.index and upgrade.predates_signatures(lists.index):
         missing = {**missing, **request.signatures_in_shards({entry.hash for entry in left} - missing.keys())}
     found = find_look_alikes(

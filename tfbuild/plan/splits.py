@@ -16,7 +16,7 @@ from tfbuild.model.batches import slices
 from tfbuild.model.index import Index, Member, Removed
 from tfbuild.model.problems import Problem
 from tfbuild.model.settings import SplitSettings
-from tfbuild.plan.changes import Changes, Units
+from tfbuild.plan.changes import Changes, Units, same_image
 from tfbuild.plan.frozen import readmitted, refusal, refused
 from tfbuild.plan.shares import Quotas, Stratification, Unit
 from tfbuild.similarity.search import LONG_CHAIN
@@ -154,7 +154,7 @@ class SplitChooser:
     def _earlier_split(self, position: int, member: Member, present: Splits, past: Splits) -> str | None:
         """Bytes count for more than the key, so files that are renumbered keep their splits."""
         before = self._changes.incoming.before.get(position)
-        if before and before.member.hash == member.hash:
+        if before and same_image(before.member, member):
             has_share = not before.member.split_given or before.split in self._settings.ratios
             return before.split if has_share and self._still_valid(before.split) else None
         if (renamed := self._renamed.get(member.hash)) and self._still_valid(renamed):

@@ -44,25 +44,33 @@ _BATCH_IMAGES = 256
 
 
 def further_signatures(scan: Scan, inputs: Inputs) -> dict[str, bytes]:
-    """Returns, by hash, the signatures that a plan is to use in place of those that its inputs and the index have."""
+    """Returns the signatures that a plan is to use in place of those that its inputs and the index have.
+
+    They are by hash if a hash always stands for one picture, and otherwise by `Member.content`.
+    """
     dataset, layout = scan.dataset, scan.dataset.layout
-    # Whether a hash always stands for one picture. It does not if it is that of a sound, or of what a step gets.
+    # The hash of a sound does not, nor that of what a step makes the picture from.
     is_fixed = layout.main == picture_role(layout) or not (layout.main or dataset.config.step)
     if is_fixed and not (dataset.copying_sources or scan.summary.extras.sha256):
         return {}
-    signatures, due, unsigned = dict[str, bytes](), dict[str, Found](), set[str]()
-    for found, is_signed in _changed(scan, inputs):
-        hash = found.member.hash
-        if (is_fixed and is_signed) or hash in signatures or hash in due:
-            continue
-        if not found.member.signature:
-            due[hash] = found
-            unsigned.update(() if is_signed else [hash])
-        elif not is_fixed:
-            signatures[hash] = found.member.signature
-    signatures |= _from_contents(scan, due)
+    signatures, unsigned = dict[str, bytes](), dict[str, str]()
+
+    def due() -> Iterator[tuple[str, Found]]:
+        for found, is_signed in _changed(scan, inputs):
+            member = found.member
+            name = member.hash if is_fixed else member.content
+            if (is_fixed and is_signed) or name in signatures or name in unsigned:
+                continue
+            if not member.signature:
+                unsigned[name] = "" if is_signed else member.hash
+                yield name, found
+            elif not is_fixed:
+                signatures[name] = member.signature
+
+    signatures |= _from_contents(scan, due())
     has_whole_pictures = not (is_fixed and dataset.config.step)  # the shards may hold tiles of them
-    return signatures | signatures_in_shards(scan, unsigned - signatures.keys() if has_whole_pictures else set())
+    lacking = {hash for name, hash in unsigned.items() if hash and name not in signatures and has_whole_pictures}
+    return signatures | signatures_in_shards(scan, lacking)
 
 
 def _changed(scan: Scan, inputs: Inputs) -> Iterator[tuple[Found, bool]]:
@@ -76,23 +84,21 @@ def _changed(scan: Scan, inputs: Inputs) -> Iterator[tuple[Found, bool]]:
         yield from zip(found, find(as_column(image_hash(each.member.hash) for each in found)) >= 0, strict=True)
 
 
-def _from_contents(scan: Scan, due: Mapping[str, Found]) -> dict[str, bytes]:
+def _from_contents(scan: Scan, due: Iterable[tuple[str, Found]]) -> dict[str, bytes]:
     """Leaves out the pictures that are not on this machine."""
-    if not due:
-        return {}
     stored = scan.store.load(_TOPIC, str(REVISION), dict[str, bytes]) or {}
     signatures, records, made = {}, [], []
-    for hash, found in due.items():
-        if signature := stored.get(hash + found.member.annotation):
-            signatures[hash] = signature
+    for name, found in due:
+        if signature := stored.get(name):
+            signatures[name] = signature
         elif isinstance(content := unpack_content(found.read_content()), RecordContent):
-            records.append((hash, content.record))
+            records.append((name, content.record))
         elif scan.dataset.config.step and scan.dataset.layout.main != picture_role(scan.dataset.layout):
-            made.append((hash, content))
+            made.append((name, content))
     if records or made:
         values = chain(read_records(records, scan.dataset.file_system), _results_of_steps(made))
         signatures |= _signed(scan, values, len(records) + len(made))
-        scan.store.put(_TOPIC, str(REVISION), pack({h + due[h].member.annotation: s for h, s in signatures.items()}))
+        scan.store.put(_TOPIC, str(REVISION), pack(signatures))
     return signatures
 
 
