@@ -354,11 +354,12 @@ class History(RuleBasedStateMachine):
         with short_cuts():
             if "up" in self.sources:
                 repo.ok("build", "up")
-            foretold = repo.status()["stale_shards"]
+            status = repo.status()
+            foretold, is_a_guess = status["stale_shards"], any("is a guess" in each for each in status["other_work"])
             written = repo.build(*flags)
         assert (repo.digests(), repo.index()) == (twin.digests(), twin.index())
         # If a shard comes out with the bytes that it had, the old file stays.
-        if "--regroup" not in flags:
+        if "--regroup" not in flags and not is_a_guess:
             assert set(written) <= set(foretold)
             assert not foretold or f"wrote {len(foretold)} of" in repo.said
         assert {name: (repo.out / name).read_bytes() for name in USERS_FILES} == USERS_FILES

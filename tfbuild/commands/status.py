@@ -79,6 +79,7 @@ def _status(dataset: Dataset, executor: Executor, listener: Listener, *, stale_u
         other_work = [
             *waiting,
             *plan.pending,
+            *(["which shards are stale is a guess until the steps have run"] if plan.pending and stale else []),
             *plan.notes,
             *_other_work(plan, output, inventory, writes_shards=bool(stale)),
         ]
