@@ -403,12 +403,10 @@ class ShardAssignment:
 
         def ranks(references: Sequence[int]) -> Sequence[int]:
             if changes and are_incoming(references):
-                return take(changes.columns.ranks, references)
+                return changes.columns.shuffled.ranks(references)
             return shuffle_ranks(seed, self.store.members(references))
 
         def ties(references: Sequence[int]) -> Sequence[int]:
-            if changes and are_incoming(references):
-                return take(changes.columns.tie_breaks, references)
             return tie_breaks(self.store.members(references))
 
         def source_ranks(references: Sequence[int]) -> Sequence[int]:

@@ -156,9 +156,13 @@ class Order(NamedTuple):
             return np.fromiter(chain.from_iterable(map(numbers, slices(rows))), np.uint64, len(rows))
 
         order = np.argsort(ranks := column(self.ranks))
-        if (np.diff(ranks[order]) == 0).any():
-            order = np.lexsort((column(self.tie_breaks), ranks))
-        return array("q", np.asarray(rows, np.int64)[order].tobytes())
+        ranks.sort()
+        if (ranks[1:] == ranks[:-1]).any():
+            order = np.lexsort((column(self.tie_breaks), column(self.ranks)))
+        del ranks
+        result = array("q", [0]) * len(rows)
+        np.asarray(rows, np.int64).take(order, out=np.frombuffer(result, np.int64), mode="clip")
+        return result
 
 
 class Columns(Struct, kw_only=True):
@@ -169,8 +173,7 @@ class Columns(Struct, kw_only=True):
 
     kinds: list[Kind]
     sizes: "array[int]"
-    ranks: "array[int]"  # these two give the shuffled order
-    tie_breaks: "array[int]"
+    shuffled: Order
     targets: "array[float]"  # empty unless the examples have some
     classes: set[str]  # of the examples and of their boxes
     pictures: Pictures
@@ -183,10 +186,6 @@ class Columns(Struct, kw_only=True):
     @property
     def constraint_count(self) -> int:
         return len(self.hashes)
-
-    @property
-    def shuffled(self) -> Order:
-        return Order(partial(take, self.ranks), partial(take, self.tie_breaks))
 
     def tied(self) -> Iterator[int]:
         """The examples that share a constraint with another incoming one."""
@@ -221,7 +220,7 @@ def columns_of(incoming: Incoming, settings: SplitSettings, pictures: Pictures, 
     count, group_of, known = len(incoming), settings.group_finder(), _Kinds()
     # The columns get their full size at once. Growing side by side, they would leave holes in the heap.
     kinds, targets, classes = [Kind("", None, "", None)] * count, array("d"), set[str]()
-    sizes, ranks, ties = (array("Q", [0]) * count for _ in range(3))
+    sizes, ranks = array("Q", [0]) * count, array("Q", [0]) * count
     images, groups = np.empty(count, np.uint64), np.empty(count if group_of else 0, np.uint64)
     for positions in slices(range(count)):
         inputs, batch = incoming.inputs(positions), slice(positions[0], positions[-1] + 1)
@@ -231,7 +230,7 @@ def columns_of(incoming: Incoming, settings: SplitSettings, pictures: Pictures, 
             for member, found in zip(members, inputs, strict=True)
         ]
         sizes[batch] = array("Q", [member.size for member in members])
-        ranks[batch], ties[batch] = array("Q", shuffle_ranks(seed, members)), array("Q", tie_breaks(members))
+        ranks[batch] = array("Q", shuffle_ranks(seed, members))
         classes.update(*[member.boxes for member in members if member.boxes])
         targets.extend([found.target or 0 for found in inputs] if inputs[0].target is not None else ())
         hashes = [pictures[member.hash] if pictures else member.hash for member in members]
@@ -244,15 +243,18 @@ def columns_of(incoming: Incoming, settings: SplitSettings, pictures: Pictures, 
     distinct: list[Hashes] = []
     numbers, is_tied = np.empty((count, 2 if group_of else 1), np.int32), np.zeros(count, bool)
     for place, column in enumerate((images, groups) if group_of else (images,)):
-        values, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
-        numbers[:, place] = inverse + sum(map(len, distinct))
-        is_tied |= (counts > 1)[inverse]
-        distinct.append(values)
+        order = np.argsort(column)  # `np.unique` would take twice the memory, at the peak of a build
+        column.sort()
+        is_first = np.ones(count + 1, bool)
+        is_first[1:-1] = column[1:] != column[:-1]
+        numbers[order, place] = np.cumsum(is_first[:-1], dtype=np.int32) + (sum(map(len, distinct)) - 1)
+        is_tied[order] |= ~(is_first[:-1] & is_first[1:])
+        del order
+        distinct.append(column[is_first[:-1]])
     return Columns(
         kinds=kinds,
         sizes=sizes,
-        ranks=ranks,
-        tie_breaks=ties,
+        shuffled=Order(partial(take, ranks), lambda positions: tie_breaks(incoming.members(positions))),
         targets=targets,
         classes=classes,
         pictures=pictures,
