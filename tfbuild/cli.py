@@ -56,6 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     if arguments is None:
         arguments = sys.argv[1:]
+        gc.set_threshold(10_000)  # the process is ours, and its imports make many objects and no garbage
         exit_quickly()
     console = Console()
     try:

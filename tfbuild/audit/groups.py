@@ -15,9 +15,9 @@ from tfbuild.kinds.image_check import preview_of
 from tfbuild.kinds.layouts import LAYOUTS
 from tfbuild.model.index import IndexedMember
 from tfbuild.plan.held_out import held_out_splits
-from tfbuild.similarity import SIZE
+from tfbuild.similarity import LONG_CHAIN, SIZE
 from tfbuild.similarity.likeness import Edges, Likeness, details_from, fitting_turns, in_picture, likeness, turned_box
-from tfbuild.similarity.search import LONG_CHAIN, Links, find_links
+from tfbuild.similarity.search import Links, find_links
 from tfbuild.similarity.signature import as_signatures
 from tfbuild.text import counted, some
 

@@ -7,7 +7,7 @@ from tfbuild.model.index import NO_CLASS, Member, Skipped
 from tfbuild.model.problems import Problem, Reason
 from tfbuild.plan.changes import Changes
 from tfbuild.plan.shares import ClassCounts
-from tfbuild.similarity.search import LONG_CHAIN
+from tfbuild.similarity import LONG_CHAIN
 from tfbuild.text import counted, some
 
 

@@ -6,7 +6,7 @@ The search goes by signatures alone, so it reads no image, and it recognises one
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, compress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -17,8 +17,9 @@ from tfbuild.model.index import Member, Removed
 from tfbuild.scan.index_table import Hashes, IndexTable, Positions, as_column, image_hash, joined_signatures
 from tfbuild.scan.inputs import Inputs
 from tfbuild.similarity import SIZE
-from tfbuild.similarity.search import Links, find_links
-from tfbuild.similarity.signature import as_signatures
+
+if TYPE_CHECKING:
+    from tfbuild.similarity.search import Links
 
 _HASH = 32  # characters, at the start of `Member.content`
 
@@ -81,6 +82,9 @@ def find_look_alikes(
     """
     if not incoming.signatures.strip(b"\0"):
         return LookAlikes()
+    from tfbuild.similarity.search import find_links
+    from tfbuild.similarity.signature import as_signatures
+
     others = [*removed, *(Removed("", "", name[:_HASH], "", signature) for name, signature in missing.items())]
     lists = [
         incoming,
@@ -150,7 +154,7 @@ def _replacements(
     gone: list[Removed],
     overwritten: Mapping[str, list[Removed]],
     pictures: Mapping[str, int],
-    links: Links,
+    links: "Links",
 ) -> dict[str, Removed]:
     """Pairs new images with those that left: first under one key, and then the nearest first."""
     replaced, vacant = dict[str, Removed](), {(each.source, each.key): each for each in gone}

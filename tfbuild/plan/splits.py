@@ -19,7 +19,7 @@ from tfbuild.model.settings import SplitSettings
 from tfbuild.plan.changes import Changes, Units, same_image
 from tfbuild.plan.frozen import readmitted, refusal, refused
 from tfbuild.plan.shares import Quotas, Stratification, Unit
-from tfbuild.similarity.search import LONG_CHAIN
+from tfbuild.similarity import LONG_CHAIN
 
 Splits = dict[int, str]  # by the number of a constraint
 

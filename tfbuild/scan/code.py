@@ -17,7 +17,7 @@ _AFTER_THE_SCAN = {
     *("answers.py", "api.py", "cli.py", "console.py", "repo.py", "tasks.py", "version.py"),
     *("audit", "commands", "executors", "export", "plan", "publish", "readers", "remote", "report", "write"),
 }
-_COMMENT_OR_BLANK = re.compile(rb"(?m)^ *(?:#.*)?\n")
+_COMMENT_OR_BLANK = re.compile(rb"\n *(?:#.*)?(?=\n)")
 
 
 @cache
@@ -28,7 +28,7 @@ def code_hash() -> str:
 @cache
 def reading_code_hash() -> str:
     """Covers the code that turns sources into members."""
-    return digest_of(sorted(digest(_COMMENT_OR_BLANK.sub(b"", each)) for each in _modules(_AFTER_THE_SCAN)))
+    return digest_of(sorted(digest(_COMMENT_OR_BLANK.sub(b"", b"\n" + each)) for each in _modules(_AFTER_THE_SCAN)))
 
 
 def _modules(left_out: set[str]) -> Iterator[bytes]:

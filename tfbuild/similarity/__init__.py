@@ -2,3 +2,4 @@
 
 SIZE = 45  # of a signature. Indexes hold signatures, so one that is made in another way needs another size
 NO_PICTURE = b"\0"  # the signature of what is blank, tiny or no image
+LONG_CHAIN = 24  # a group of more images than this is taken for a run of frames

@@ -26,8 +26,6 @@ from tfbuild.similarity.distance import (
 )
 from tfbuild.similarity.signature import Signatures, as_signatures, plainness_of
 
-LONG_CHAIN = 24  # a group of more images than this is taken for a run of frames
-
 # These are distances. Of three million pairs of unrelated photos, the closest are 0.27 apart, but for lone spots.
 _NEAR = np.array([0.21, 0.12, 0.03], np.float32)  # by plainness: few strokes or shapes are easily alike by chance
 _SAME = np.array([0.016, 0.004, 0.004], np.float32)  # as most resized copies are, whatever the crowd
