@@ -460,7 +460,9 @@ def test_a_stopped_build_leaves_no_worker_and_keeps_its_results(photos, stop):
     body = "note()\nwhile os.path.exists('hold') and len(open('../../calls.log').readlines()) > 5:\n"
     body += "    open('waiting', 'w').close()\n    __import__('time').sleep(600)\n"
     with_body(repo, body + "return {'colour': example['image'].mean((0, 1))}", "workers = 1", COLOUR)
-    with subprocess.Popen([BIN / "tfbuild", "build"], cwd=repo.root, stderr=subprocess.DEVNULL) as build:
+    heeding = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a background job would ignore it
+    command = [BIN / "tfbuild", "build"]
+    with subprocess.Popen(command, cwd=repo.root, stderr=subprocess.DEVNULL, preexec_fn=heeding) as build:
         wait_for((repo.dataset / "waiting").exists)
         build.send_signal(stop)
         assert build.wait(HANG)
