@@ -145,20 +145,28 @@ def test_init_says_that_pointers_may_hide_masks(repo):
     assert "git lfs pull" in repo.fails("init", repo.dataset / "pairs", status=2)
 
 
-def test_a_new_image_joins_a_near_duplicate_that_is_only_a_pointer(repo):
+def commit_scenes(repo, settings=""):
     for n in range(8):
         repo.write(f"images/a/{n}.jpg", scene(n))
-    repo.configure(FOLDERS + "lfs = true\n[splits]\ntrain = 0.5\ntest = 0.5\n")
+    repo.configure(FOLDERS + "lfs = true\n[splits]\ntrain = 0.5\ntest = 0.5\n" + settings)
     repo.build()
     commit_to_lfs(repo)
-    clone = clone_of_pointers(repo)
-    clone.ok("verify", "--no-shards")
+
+
+def assert_mirrored_copies_join(clone, repo):
     for shard in repo.shards():
         shutil.copy(shard, clone.out)
     for n in range(8):
         clone.write(f"images/b/{n}.jpg", scene(n, "mirrored"))
     clone.build()
     assert all(clone.splits()[f"b/{n}.jpg"] == repo.splits()[f"a/{n}.jpg"] for n in range(8))
+
+
+def test_a_new_image_joins_a_near_duplicate_that_is_only_a_pointer(repo):
+    commit_scenes(repo)
+    clone = clone_of_pointers(repo)
+    clone.ok("verify", "--no-shards")
+    assert_mirrored_copies_join(clone, repo)
 
 
 def test_a_pointer_that_was_left_out_stays_out(repo):
@@ -175,15 +183,6 @@ def test_a_pointer_that_was_left_out_stays_out(repo):
 
 
 def test_pointers_without_signatures_are_compared_by_their_shards(repo):
-    for n in range(8):
-        repo.write(f"images/a/{n}.jpg", scene(n))
-    repo.configure(FOLDERS + "lfs = true\n[splits]\ntrain = 0.5\ntest = 0.5\nsimilar = false\n")
-    repo.build()
-    commit_to_lfs(repo)
+    commit_scenes(repo, "similar = false\n")
     (clone := clone_of_pointers(repo)).reconfigure("similar = false", "")
-    for shard in repo.shards():
-        shutil.copy(shard, clone.out)
-    for n in range(8):
-        clone.write(f"images/b/{n}.jpg", scene(n, "mirrored"))
-    clone.build()
-    assert all(clone.splits()[f"b/{n}.jpg"] == repo.splits()[f"a/{n}.jpg"] for n in range(8))
+    assert_mirrored_copies_join(clone, repo)

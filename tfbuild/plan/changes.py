@@ -193,7 +193,7 @@ class Columns(Struct, kw_only=True):
 
     def alike(self) -> list[int]:
         """The examples that have a near-duplicate."""
-        wanted = np.isin(self.hashes[: self.image_count], as_column(map(image_hash, self.pictures.values())))
+        wanted = is_among(self.hashes[: self.image_count], as_column(map(image_hash, self.pictures.values())))
         return np.flatnonzero(wanted[np.asarray(self.numbers)[:: 2 if self.group_of else 1]]).tolist()
 
     def constraints(self, position: int) -> Sequence[int]:

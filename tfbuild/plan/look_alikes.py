@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tfbuild.model.batches import batched, slices
 from tfbuild.model.index import Member, Removed
-from tfbuild.scan.index_table import Hashes, IndexTable, Positions, as_column, image_hash, joined_signatures
+from tfbuild.scan.index_table import Hashes, IndexTable, Positions, as_column, image_hash, is_among, joined_signatures
 from tfbuild.scan.inputs import Inputs
 from tfbuild.similarity import SIZE
 
@@ -140,7 +140,7 @@ def _has_several(names: Positions, images: Hashes) -> NDArray[np.bool_]:
 
 
 def _absent(hashes: list[str], images: Hashes) -> NDArray[np.bool_]:
-    return ~np.isin(as_column(map(image_hash, hashes)), images)
+    return ~is_among(as_column(map(image_hash, hashes)), images)
 
 
 def _rows_at(lists: list[Listed], rows: Positions) -> Iterator[Member | Removed]:

@@ -31,7 +31,7 @@ from tfbuild.model.names import SNIFF_BYTES, sniff
 from tfbuild.model.plan import Found
 from tfbuild.model.settings import ImageSettings
 from tfbuild.scan.check import REVISION, CheckJob, Extras
-from tfbuild.scan.index_table import as_column, as_sequence, finder, image_hash
+from tfbuild.scan.index_table import as_column, as_sequence, finder, image_hash, is_among
 from tfbuild.scan.inputs import Inputs
 from tfbuild.scan.scanner import Scan
 from tfbuild.similarity import NO_PICTURE
@@ -79,7 +79,7 @@ def _changed(scan: Scan, inputs: Inputs) -> Iterator[tuple[Found, bool]]:
     rows, images = (scan.indexed.column(name)[is_signed] for name in ("row", "image"))
     removed = scan.index.removed() if scan.index.index else []
     find = finder(np.concatenate([images, as_column(image_hash(each.hash) for each in removed if each.signature)]))
-    for positions in slices(as_sequence(np.flatnonzero((inputs.rows != 0) & ~np.isin(inputs.rows, rows)))):
+    for positions in slices(as_sequence(np.flatnonzero((inputs.rows != 0) & ~is_among(inputs.rows, rows)))):
         found = inputs.found(positions)
         yield from zip(found, find(as_column(image_hash(each.member.hash) for each in found)) >= 0, strict=True)
 
